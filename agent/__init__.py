@@ -1,0 +1,1 @@
+"""The pilot: its JobAgent loop, its node's resources and its end."""

@@ -1,0 +1,148 @@
+"""Make a checkout usable in place. Needs only the standard library.
+
+    checkout.py run | dev    build the virtual environment .envs/run or .envs/dev, unless it is current
+    checkout.py typing       lay out the source as one package in build/typing, for mypy and editors
+
+An environment is built aside and published by one rename, so a caller sees a whole one or none, even
+where locks hold within one host only. The source is linked into it, not installed: edits and new files
+count at once, and no import hook slows the start of every process.
+"""
+
+import configparser
+import contextlib
+import fcntl
+import hashlib
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import sysconfig
+import tomllib
+import uuid
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+ENVS = ROOT / ".envs"
+PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+STAMP = "built-from"
+
+PACKAGE_INIT = """\
+# Written by bin/checkout.py: `pilotage` is the checkout's api/ folder, plus the folders linked here.
+__path__.insert(0, __import__("os").path.realpath(__path__[0] + "/.api"))
+exec(type(__loader__)(__name__, __path__[0] + "/__init__.py").get_code(__name__))
+"""
+CONSOLE_SCRIPT = """\
+#!{python}
+import sys
+from {module} import {function}
+sys.exit({function}())
+"""
+
+
+def subpackages() -> dict[str, Path]:
+    """The folder of each subpackage of `pilotage`, as setup.cfg maps them."""
+    config = configparser.ConfigParser()
+    config.read(ROOT / "setup.cfg")
+    pairs = (line.split(" = ") for line in config["options"]["package_dir"].strip().splitlines())
+    return {name.removeprefix("pilotage."): ROOT / folder for name, folder in pairs if name != "pilotage"}
+
+
+def link(path: Path, target: Path) -> None:
+    """Point `path` at `target` in one step. The link is relative, so the checkout can be moved."""
+    staged = path.with_name(f".link-{uuid.uuid4().hex}")
+    staged.symlink_to(os.path.relpath(target, path.parent))
+    staged.replace(path)
+
+
+def link_typing_tree() -> None:
+    package = ROOT / "build/typing/pilotage"
+    shutil.rmtree(package, ignore_errors=True)
+    package.mkdir(parents=True)
+    modules = {path.name: path for path in (ROOT / "api").iterdir() if path.name != "__pycache__"}
+    for name, target in (modules | subpackages()).items():
+        link(package / name, target)
+
+
+def link_source(env: Path) -> None:
+    site_packages = Path(sysconfig.get_path("purelib", "venv", {"base": str(env)}))
+    package = site_packages / "pilotage"
+    package.mkdir()
+    (package / "__init__.py").write_text(PACKAGE_INIT)
+    for name, folder in ({".api": ROOT / "api"} | subpackages()).items():
+        link(package / name, folder)
+
+    metadata = site_packages / f"pilotage-{PROJECT['version']}.dist-info/METADATA"
+    metadata.parent.mkdir()
+    metadata.write_text(f"Metadata-Version: 2.1\nName: pilotage\nVersion: {PROJECT['version']}\n")
+
+    module, function = PROJECT["scripts"]["pilotage"].split(":")
+    script = env / "bin/pilotage"
+    script.write_text(CONSOLE_SCRIPT.format(python=env / "bin/python", module=module, function=function))
+    script.chmod(0o755)
+
+
+def run_step(step: str, *argv: str | Path) -> None:
+    # The caller's stdin may be a task list, and its stdout is for results.
+    if subprocess.run(argv, stdin=subprocess.DEVNULL, stdout=sys.stderr).returncode:
+        raise OSError(f"{step} failed")
+
+
+def build_environment(kind: str, requirements: list[str], fingerprint: str) -> None:
+    # Only this host's leftovers are sure to be dead: the lock may not reach other hosts.
+    prefix = f"{kind}-{socket.gethostname()}+"
+    for leftover in ENVS.glob(f"{prefix}*"):
+        if not (leftover / STAMP).exists():
+            shutil.rmtree(leftover, ignore_errors=True)
+
+    env = ENVS / f"{prefix}{uuid.uuid4().hex[:8]}"
+    print(f"pilotage: setting up {ENVS / kind} (only needed once)", file=sys.stderr)
+    run_step("creating a virtual environment", sys.executable, "-I", "-m", "venv", env)
+    pip = ["-I", "-m", "pip", "install", "--quiet", "--disable-pip-version-check", "--no-input", "--no-user"]
+    run_step(
+        "installing the dependencies (which needs a package index)", env / "bin/python", *pip, *requirements
+    )
+    link_source(env)
+    (env / STAMP).write_text(fingerprint)
+    link(ENVS / kind, env)
+
+
+def ensure_environment(kind: str) -> None:
+    requirements = PROJECT["dependencies"] + (
+        PROJECT["optional-dependencies"]["dev"] if kind == "dev" else []
+    )
+    inputs = (requirements, sorted(subpackages()), PROJECT["version"], PROJECT["scripts"], PACKAGE_INIT)
+    fingerprint = hashlib.sha256(repr(inputs).encode()).hexdigest()
+    stamp = ENVS / kind / STAMP
+    ENVS.mkdir(exist_ok=True)
+    with open(ENVS / f"{kind}.lock", "w") as lock:
+        with contextlib.suppress(OSError):  # A file system without locks costs only duplicate builds.
+            fcntl.flock(lock, fcntl.LOCK_EX)
+        if (ENVS / kind / "bin/python").exists() and stamp.exists() and stamp.read_text() == fingerprint:
+            stamp.touch()  # The launchers compare only dates.
+        else:
+            build_environment(kind, requirements, fingerprint)
+        if kind == "dev" and not os.path.lexists(ROOT / ".venv"):
+            link(ROOT / ".venv", ENVS / kind)
+
+
+def main() -> int:
+    try:
+        match sys.argv[1:]:
+            case ["run" | "dev" as kind]:
+                ensure_environment(kind)
+            case ["typing"]:
+                link_typing_tree()
+            case _:
+                print(__doc__, file=sys.stderr)
+                return 2
+    except OSError as error:
+        print(f"pilotage: cannot set up {ROOT}: {error}", file=sys.stderr)
+        return 3
+    except KeyboardInterrupt:
+        return 130
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,1 @@
+"""The PoolCE, its workers and the inner computing elements."""

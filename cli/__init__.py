@@ -1,0 +1,1 @@
+"""The command line: commands, tables and progress, on top of the client."""

@@ -1,0 +1,1 @@
+"""Stuck-job scenarios on real processes, and the simulator."""
