@@ -1,11 +1,66 @@
 """Settings and fixtures of every suite."""
 
 import os
+import shutil
 
+import pytest
 from hypothesis import HealthCheck, settings
 
+from apptainer_images import build_images, find_apptainer
+from slurm_cluster import running_cluster
+
+HOW_TO_ENABLE = "run tests/testbed/install, then the tests, as root"
+
 settings.register_profile(
-    "quick", max_examples=50, derandomize=True, deadline=None, suppress_health_check=[HealthCheck.too_slow]
+    "quick",
+    max_examples=50,
+    derandomize=True,
+    deadline=None,
+    suppress_health_check=[HealthCheck.too_slow],
 )
+settings.register_profile("thorough", settings.get_profile("quick"), max_examples=2000, derandomize=False)
 settings.load_profile("quick")
-os.environ["PILOTAGE_CONFIG_HOST"] = "127.0.0.1"
+
+
+def pytest_addoption(parser):
+    parser.addoption("--no-skips", action="store_true", help="fail the run if any test is skipped")
+
+
+def pytest_configure():
+    # The tests must not take over an allocation or a state folder in which their developer is working.
+    for name in list(os.environ):
+        if name.startswith(("PILOTAGE_", "SLURM", "SRUN_", "SBATCH_")):
+            del os.environ[name]
+    os.environ["PILOTAGE_CONFIG_HOST"] = "127.0.0.1"
+
+
+def pytest_sessionfinish(session):
+    reporter = session.config.pluginmanager.get_plugin("terminalreporter")
+    if session.config.getoption("--no-skips") and reporter and reporter.stats.get("skipped"):
+        reporter.write_line("\nTests were skipped, which --no-skips forbids.", red=True)
+        session.exitstatus = session.exitstatus or pytest.ExitCode.TESTS_FAILED
+
+
+@pytest.fixture(scope="session")
+def slurm_session():
+    path = f"{os.environ['PATH']}:/usr/sbin:/sbin"
+    tools = ("slurmctld", "slurmd", "sbatch", "munged", "ss")
+    if os.geteuid() != 0 or not all(shutil.which(tool, path=path) for tool in tools):
+        pytest.skip(f"needs Slurm's daemons: {HOW_TO_ENABLE}")
+    with running_cluster(cpus=(4, 4, 4, 2)) as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def slurm(slurm_session):
+    """The one cluster of this test run, idle whatever the previous test did to it."""
+    slurm_session.reset()
+    return slurm_session
+
+
+@pytest.fixture(scope="session")
+def apptainer():
+    executable = find_apptainer()
+    if os.geteuid() != 0 or not executable or not shutil.which("busybox"):
+        pytest.skip(f"needs Apptainer and a static BusyBox: {HOW_TO_ENABLE}")
+    return build_images(executable)
