@@ -1,0 +1,1 @@
+"""What every other part shares: job specs, resources, states, messages, the wire and settings."""

@@ -1,0 +1,71 @@
+"""What a job asks for and a pilot offers. CPUs and GPUs are thousandths, so that sums are exact."""
+
+from __future__ import annotations
+
+from msgspec import Struct
+
+from pilotage.core.units import format_size
+
+WHOLE = 1000
+
+
+class Resources(Struct, frozen=True, omit_defaults=True):
+    cpus: int = 0
+    mem: int = 0
+    """Bytes."""
+    gpus: int = 0
+    counted: tuple[tuple[str, int], ...] = ()
+    """`--resource NAME=N`, sorted by name."""
+
+    def plus(self, other: Resources, times: int = 1) -> Resources:
+        counted = self.counted
+        if other.counted:
+            totals = dict(counted)
+            for name, amount in other.counted:
+                totals[name] = totals.get(name, 0) + amount * times
+            counted = tuple(sorted(item for item in totals.items() if item[1]))
+        return Resources(
+            self.cpus + other.cpus * times,
+            self.mem + other.mem * times,
+            self.gpus + other.gpus * times,
+            counted,
+        )
+
+    def minus(self, other: Resources) -> Resources:
+        return self.plus(other, -1)
+
+    def holds(self, need: Resources, at_most: int = 1) -> int:
+        """How many times `need` fits in here, up to `at_most`."""
+        count = at_most
+        if need.cpus:
+            count = min(count, self.cpus // need.cpus)
+        if need.mem:
+            count = min(count, self.mem // need.mem)
+        if need.gpus:
+            count = min(count, self.gpus // need.gpus)
+        if need.counted:
+            have = dict(self.counted)
+            count = min(count, *(have.get(name, 0) // amount for name, amount in need.counted))
+        return max(count, 0)
+
+    def amounts(self) -> dict[str, float]:
+        """In users' units: CPUs, bytes, GPUs and counts. What is zero is left out, but for CPUs."""
+        amounts = {"cpus": in_wholes(self.cpus), "mem": self.mem, "gpus": in_wholes(self.gpus)}
+        amounts.update(self.counted)
+        return {name: amount for name, amount in amounts.items() if amount or name == "cpus"}
+
+    def describe(self) -> str:
+        return ", ".join(describe_amount(name, amount) for name, amount in self.amounts().items())
+
+
+def in_wholes(thousandths: int) -> float:
+    """4000 as the integer 4, and 500 as 0.5."""
+    return thousandths // WHOLE if thousandths % WHOLE == 0 else thousandths / WHOLE
+
+
+def describe_amount(name: str, amount: float) -> str:
+    if name == "mem":
+        return f"{format_size(amount)} of memory"
+    if name in ("cpus", "gpus"):
+        return f"{amount:g} {name[:3].upper()}{'' if amount == 1 else 's'}"
+    return f"{amount:g} of resource {name}"

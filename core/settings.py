@@ -1,0 +1,37 @@
+"""Settings of the matcher, the pilots and the commands. None means: find out, or no limit."""
+
+from msgspec import Struct
+
+
+class Settings(Struct, frozen=True, omit_defaults=True):
+    # The matcher.
+    host: str | None = None
+    port: int = 0
+    pilot_timeout: float = 30.0
+    take_over: bool = False
+
+    # A pilot. CPUs and GPUs are thousandths, memory is bytes.
+    name: str | None = None
+    cpus: int | None = None
+    mem: int | None = None
+    gpus: int | None = None
+    resources: tuple[tuple[str, int], ...] = ()
+    tags: tuple[str, ...] = ()
+    scratch: bytes | None = None
+    image_cache: bytes | None = None
+    walltime: float | None = None
+    idle_timeout: float | None = None
+    matcher_timeout: float = 300.0
+    grace: float | None = None
+    pin: bool = True
+
+    # Commands.
+    start_timeout: float = 60.0
+    """For each start-up step: the matcher, `srun` with its pilots, and each worker."""
+    request_timeout: float = 20.0
+    """How long a command waits for a matcher that does not answer."""
+
+    # Defaults for the jobs that a command submits.
+    retries: int = 0
+    max_reschedules: int = 3
+    launch_timeout: float = 120.0

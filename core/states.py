@@ -1,0 +1,71 @@
+"""The life of a job: its states, every legal move between them, and how an attempt can end.
+
+    Blocked --> Waiting --> Matched --> Running --> Done | Failed
+       |           ^-----------+-----------+   rescheduled
+       +--> Skipped                 any state that is not final --> Killed
+
+Each match opens an attempt, and each attempt ends with one outcome. The numbers are stored.
+"""
+
+from enum import IntEnum, StrEnum
+
+
+class State(IntEnum):
+    ABSENT = 0  # Never submitted, or forgotten.
+    BLOCKED = 1
+    WAITING = 2
+    MATCHED = 3
+    RUNNING = 4
+    DONE = 5
+    FAILED = 6
+    KILLED = 7
+    SKIPPED = 8
+
+    @property
+    def label(self) -> str:
+        return self.name.capitalize()
+
+
+QUEUED = frozenset({State.BLOCKED, State.WAITING})
+ACTIVE = frozenset({State.MATCHED, State.RUNNING})
+UNFINISHED = QUEUED | ACTIVE
+UNSUCCESSFUL = frozenset({State.FAILED, State.KILLED, State.SKIPPED})
+FINAL = UNSUCCESSFUL | {State.DONE}
+PRESENT = UNFINISHED | FINAL
+
+_ENDS = frozenset({State.WAITING, State.DONE, State.FAILED, State.KILLED})
+
+TRANSITIONS: dict[State, frozenset[State]] = {
+    State.ABSENT: QUEUED,
+    State.BLOCKED: frozenset({State.WAITING, State.SKIPPED, State.FAILED, State.KILLED}),
+    # Waiting fails when it can never fit, and is blocked again when a resume gives it dependencies.
+    State.WAITING: frozenset({State.MATCHED, State.BLOCKED, State.FAILED, State.KILLED}),
+    # A short job's start and end arrive together, so Matched can go straight to a result.
+    State.MATCHED: _ENDS | {State.RUNNING},
+    State.RUNNING: _ENDS,
+    State.DONE: frozenset({State.ABSENT}),
+    # Retry and resume revive these; forget removes them.
+    State.FAILED: QUEUED | {State.ABSENT},
+    State.KILLED: QUEUED | {State.ABSENT},
+    State.SKIPPED: QUEUED | {State.ABSENT},
+}
+
+
+class Outcome(StrEnum):
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"
+    TIMED_OUT = "timed_out"
+    OUT_OF_MEMORY = "out_of_memory"
+    CANCELLED = "cancelled"
+    LAUNCH_FAILED = "launch_failed"
+    LOST = "lost"  # Its pilot or worker vanished.
+    INTERRUPTED = "interrupted"  # Its pilot was told to stop, or it asked to be requeued.
+    RETURNED = "returned"  # Handed back unstarted.
+
+
+class PilotState(StrEnum):
+    ACTIVE = "active"
+    DRAINING = "draining"
+    QUARANTINED = "quarantined"
+    LOST = "lost"
+    ENDED = "ended"
