@@ -1,0 +1,43 @@
+"""Slurm's compressed lists: of hosts, such as `n[08-11],gpu3`, and of counts, such as `4(x2),2`."""
+
+import itertools
+import re
+
+_PATTERN = re.compile(r"(?:[^\s,\[\]]|\[[^\[\]]*\])+")
+_BRACKETS = re.compile(r"\[([^\[\]]*)\]")
+_RANGE = re.compile(r"([0-9]+)(?:-([0-9]+))?")
+_COUNT = re.compile(r"([0-9]+)(?:\(x([0-9]+)\))?")
+
+
+def expand_hostlist(text: str) -> list[str]:
+    """Every name in a host list, in order. Raises ValueError if it is malformed."""
+    if re.search(r"[\[\]]", _PATTERN.sub("", text)):
+        raise ValueError(f"unbalanced brackets in host list {text!r}")
+    return [name for pattern in _PATTERN.findall(text) for name in _expand_pattern(pattern)]
+
+
+def expand_counts(text: str) -> list[int]:
+    """One count per node. Raises ValueError if the list is malformed."""
+    counts: list[int] = []
+    for item in text.split(","):
+        if not (match := _COUNT.fullmatch(item)):
+            raise ValueError(f"bad list of counts {text!r}")
+        counts += [int(match[1])] * int(match[2] or 1)
+    return counts
+
+
+def _expand_pattern(pattern: str) -> list[str]:
+    pieces = _BRACKETS.split(pattern)  # Plain text and the insides of brackets, in turns.
+    choices = [_expand_ranges(piece) if position % 2 else [piece] for position, piece in enumerate(pieces)]
+    return ["".join(parts) for parts in itertools.product(*choices)]
+
+
+def _expand_ranges(ranges: str) -> list[str]:
+    numbers: list[str] = []
+    for item in ranges.split(","):
+        match = _RANGE.fullmatch(item)
+        if not match or (last := int(match[2] or match[1])) < int(match[1]):
+            raise ValueError(f"bad range {item!r} in a host list")
+        # Each range is padded to the width of its own first number: n[8-11] starts at n8, not n08.
+        numbers += [str(number).zfill(len(match[1])) for number in range(int(match[1]), last + 1)]
+    return numbers

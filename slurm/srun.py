@@ -1,0 +1,82 @@
+"""The step that runs one pilot on each node of an allocation."""
+
+from collections.abc import Mapping, Sequence
+
+from pilotage.slurm.allocation import Allocation
+from pilotage.slurm.commands import SlurmError, run_command
+from pilotage.slurm.environment import describes_step
+from pilotage.slurm.queries import gpus_by_node
+
+_OPTIONS = (
+    # All that the job holds on each node, without keeping a restarted pilot or a job's own srun waiting.
+    "--overlap",
+    "--whole",
+    "--mem=0",
+    "--cpu-bind=none",
+    # Pilots are independent: neither a dead one nor a failed node ends the others.
+    "--kill-on-bad-exit=0",
+    "--wait=0",
+    "--no-kill",
+    "--mpi=none",
+    "--export=ALL",
+    "--input=none",
+)
+
+
+def pilot_step(
+    allocation: Allocation, nodes: Sequence[str], argv: Sequence[str], environ: Mapping[str, str]
+) -> tuple[list[str], dict[str, str]]:
+    """The srun command, and its environment, that runs `argv` once on each of `nodes`.
+
+    A step has the same number of GPUs on every node; `step_groups` says how to leave none unused.
+    """
+    command = [
+        "srun",
+        f"--jobid={allocation.job_id}",
+        f"--nodes={len(nodes)}",
+        f"--ntasks={len(nodes)}",
+        *_OPTIONS,
+    ]
+    if set(nodes) != set(allocation.nodes):
+        command.append(f"--nodelist={','.join(nodes)}")
+    if gpus := _gpus_to_ask_for(allocation, environ):
+        fewest = min(gpus.get(node, 0) for node in nodes)
+        command.append(f"--gres=gpu:{fewest}" if fewest else "--gres=none")
+    if ":" in argv:  # srun would begin a second step there, so hide it from srun in a shell's quotes.
+        import shlex
+
+        argv = ["/bin/bash", "-pc", f"exec {shlex.join(argv)}"]
+    return [*command, *argv], {name: value for name, value in environ.items() if not describes_step(name)}
+
+
+def step_groups(allocation: Allocation, environ: Mapping[str, str]) -> list[tuple[str, ...]]:
+    """The nodes that can share a step: all of them, unless they hold different numbers of GPUs."""
+    gpus = _gpus_to_ask_for(allocation, environ)
+    groups: dict[int, list[str]] = {}
+    for node in allocation.nodes:
+        groups.setdefault(gpus.get(node, 0), []).append(node)
+    return [tuple(group) for group in groups.values()]
+
+
+def signal_step(job_id: str, step_id: str, signal_name: str) -> bool:
+    """Signal the tasks of a step, and say whether Slurm took the request.
+
+    A signal to srun itself would not do: srun answers SIGTERM by killing its tasks outright.
+    """
+    try:
+        run_command("scancel", f"--signal={signal_name.removeprefix('SIG')}", f"{job_id}.{step_id}")
+    except SlurmError:
+        return False
+    return True
+
+
+def _gpus_to_ask_for(allocation: Allocation, environ: Mapping[str, str]) -> dict[str, int]:
+    """GPUs by node; empty if a step gets them all without asking, or if Slurm does not say."""
+    # A step inherits the job's request. One made per node suits us; these give a lone task a single GPU.
+    requests = ("SLURM_GPUS", "SLURM_GPUS_PER_TASK", "SLURM_GPUS_PER_SOCKET")
+    if not any(name in environ for name in requests) and "gpu" not in environ.get("SLURM_TRES_PER_TASK", ""):
+        return {}
+    try:
+        return gpus_by_node(allocation.job_id)
+    except SlurmError:
+        return {}
