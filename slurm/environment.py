@@ -126,10 +126,13 @@ def job_variables(
 
 
 def _srun_defaults(pilot_environ: Mapping[str, str], gpus: int) -> dict[str, str]:
-    """What lets a job's own srun start at once, although the pilot's step spans the whole node."""
+    """What lets a job's own srun start at once, although the pilot's step spans the whole node.
+
+    Slurm may put that step on any node of the allocation; `srun -w "$SLURMD_NODENAME"` keeps it here.
+    """
     defaults = {"SLURM_OVERLAP": "1"}
     if "SLURM_GPUS_ON_NODE" in pilot_environ:  # Else the step would ask one node for the allocation's GPUs.
-        defaults["SLURM_GRES"] = f"gpu:{gpus}" if gpus else "none"
+        defaults |= {"SLURM_GPUS": str(gpus)} if gpus else {"SLURM_GRES": "none"}
     if "SLURM_CONF" in pilot_environ:  # The job ID means something only to the pilot's cluster.
         defaults["SLURM_CONF"] = pilot_environ["SLURM_CONF"]
     return defaults

@@ -1,5 +1,6 @@
 """The step that runs one pilot on each node of an allocation."""
 
+import shlex
 from collections.abc import Mapping, Sequence
 
 from pilotage.slurm.allocation import Allocation
@@ -20,6 +21,7 @@ _OPTIONS = (
     "--mpi=none",
     "--export=ALL",
     "--input=none",
+    "--quiet",  # Errors are still printed.
 )
 
 
@@ -41,10 +43,9 @@ def pilot_step(
         command.append(f"--nodelist={','.join(nodes)}")
     if gpus := _gpus_to_ask_for(allocation, environ):
         fewest = min(gpus.get(node, 0) for node in nodes)
-        command.append(f"--gres=gpu:{fewest}" if fewest else "--gres=none")
+        request = f"--gpus={fewest}" if len(nodes) == 1 else f"--gres=gpu:{fewest}"
+        command.append(request if fewest else "--gres=none")
     if ":" in argv:  # srun would begin a second step there, so hide it from srun in a shell's quotes.
-        import shlex
-
         argv = ["/bin/bash", "-pc", f"exec {shlex.join(argv)}"]
     return [*command, *argv], {name: value for name, value in environ.items() if not describes_step(name)}
 
@@ -52,21 +53,28 @@ def pilot_step(
 def step_groups(allocation: Allocation, environ: Mapping[str, str]) -> list[tuple[str, ...]]:
     """The nodes that can share a step: all of them, unless they hold different numbers of GPUs."""
     gpus = _gpus_to_ask_for(allocation, environ)
-    groups: dict[int, list[str]] = {}
+    alike: dict[int, list[str]] = {}
     for node in allocation.nodes:
-        groups.setdefault(gpus.get(node, 0), []).append(node)
-    return [tuple(group) for group in groups.values()]
+        alike.setdefault(gpus.get(node, 0), []).append(node)
+    groups: list[tuple[str, ...]] = []
+    poorer = 0
+    for _, nodes in sorted(alike.items()):
+        # Slurm 22.05 may refuse a request per node unless the step outnumbers the poorer nodes.
+        groups += [tuple(nodes)] if len(nodes) > poorer else [(node,) for node in nodes]
+        poorer += len(nodes)
+    return groups
 
 
 def signal_step(job_id: str, step_id: str, signal_name: str) -> bool:
-    """Signal the tasks of a step, and say whether Slurm took the request.
+    """Signal the tasks of a step, if any are left. False if Slurm could not be asked.
 
     A signal to srun itself would not do: srun answers SIGTERM by killing its tasks outright.
     """
     try:
         run_command("scancel", f"--signal={signal_name.removeprefix('SIG')}", f"{job_id}.{step_id}")
-    except SlurmError:
-        return False
+    except SlurmError as error:
+        # Once any node's task has ended, scancel says that there is no such job, yet signals the rest.
+        return "Invalid job id" in str(error)
     return True
 
 
