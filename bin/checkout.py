@@ -59,7 +59,7 @@ def link_typing_tree() -> None:
     package = ROOT / "build/typing/pilotage"
     shutil.rmtree(package, ignore_errors=True)
     package.mkdir(parents=True)
-    modules = {path.name: path for path in (ROOT / "api").iterdir() if path.name != "__pycache__"}
+    modules = {path.name: path for path in ROOT.glob("api/*") if path.name != "__pycache__"}
     for name, target in (modules | subpackages()).items():
         link(package / name, target)
 

@@ -4,7 +4,7 @@ import time
 
 
 def wait_until(condition, timeout=30.0, what=None):
-    """Poll `condition` until it is true and return its value; fail, naming `what`, after `timeout` seconds."""
+    """Poll `condition` until it is true and return its value; fail, naming `what`, after `timeout` s."""
     __tracebackhide__ = True
     deadline = time.monotonic() + timeout
     pause = 0.005

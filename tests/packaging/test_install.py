@@ -1,0 +1,56 @@
+"""Installed in the usual ways, outside the checkout, Pilotage runs its main job."""
+
+import os
+import shutil
+import subprocess
+import sys
+import sysconfig
+from pathlib import Path
+
+import pytest
+
+pytestmark = pytest.mark.timeout(400)  # Builds download their tools.
+
+
+def run(*argv, cwd=None):
+    done = subprocess.run(argv, cwd=cwd, stdin=subprocess.DEVNULL, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def wheel_from_sdist(source, folder):
+    run(sys.executable, "-P", "-m", "build", "--outdir", folder, source)  # Makes the wheel from the sdist.
+    [wheel] = folder.glob("*.whl")
+    return wheel
+
+
+def git_url(source, folder):
+    shutil.copytree(source, folder)
+    run("git", "init", cwd=folder)
+    run("git", "add", ".", cwd=folder)
+    identity = ["-c", "user.name=Test", "-c", "user.email=test@example.org", "-c", "commit.gpgsign=false"]
+    run("git", *identity, "commit", "-m", "Everything", cwd=folder)
+    return f"git+{folder.as_uri()}"
+
+
+@pytest.mark.parametrize("package", [wheel_from_sdist, git_url])
+def test_an_installation_is_one_package_that_runs_the_example(package, fresh_copy, tmp_path):
+    venv = tmp_path / "venv"
+    run(sys.executable, "-m", "venv", "--without-pip", venv)
+    pip = [sys.executable, "-m", "pip", "--python", venv / "bin/python"]
+    run(*pip, "install", "--no-compile", package(fresh_copy, tmp_path / "package"))
+
+    site_packages = Path(sysconfig.get_path("purelib", "venv", {"base": venv}))
+    [record] = site_packages.glob("pilotage-*.dist-info/RECORD")
+    files = {line.split(",")[0] for line in record.read_text().splitlines()}
+    modules = {
+        "pilotage/" + str(path.relative_to(fresh_copy)).removeprefix("api/")
+        for init in fresh_copy.glob("*/__init__.py")
+        for path in init.parent.rglob("*.py")
+    }
+    assert modules <= files
+    elsewhere = {file for file in files if file.split("/")[0] not in ("pilotage", record.parent.name)}
+    assert elsewhere == {os.path.relpath(venv / "bin/pilotage", site_packages)}
+
+    shutil.copytree(fresh_copy / "configs", tmp_path / "configs")
+    run(venv / "bin/pilotage", "run", "configs/examples/tasks.txt", cwd=tmp_path)
