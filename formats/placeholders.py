@@ -1,0 +1,67 @@
+"""Finding `{name}` in a user's words, and telling it from braces that belong to the command."""
+
+import re
+from collections.abc import Mapping
+
+from pilotage.core.errors import InputError
+from pilotage.core.spec import ATTEMPT, INDEX, JOB_ID, Text
+from pilotage.core.text import printable
+from pilotage.formats.text import decode
+from pilotage.formats.values import nearest
+
+_BUILT_IN = {"index": INDEX, "id": JOB_ID, "attempt": ATTEMPT}
+# ${NAME} is the shell's and {{name}} a template's; they match first, so as to be passed over.
+_BRACES = re.compile(rb"\$\{[^{}]*\}|\{\{[^{}]*\}\}|(?P<escape>\\)?\{(?P<name>[^{}]*)\}")
+_AWK_STATEMENTS = frozenset({"print", "next", "nextfile", "exit", "getline", "break", "continue"})
+
+
+def canonical(name: str) -> str:
+    """`Sample ID`, `sample-id` and `sample_id` are one name."""
+    return re.sub(r"[\s_-]+", "_", name.strip()).casefold()
+
+
+class Placeholders:
+    """The names that one form of work fills in."""
+
+    def __init__(self, columns: Mapping[str, int] | None = None, *, strict: bool = False) -> None:
+        """Under `strict` any other word in braces is taken for a mistake; otherwise only a near miss is."""
+        self._numbers = _BUILT_IN | {canonical(name): number for name, number in (columns or {}).items()}
+        self._spellings = [*(columns or ()), *_BUILT_IN]
+        self._strict = strict
+
+    def compile(self, word: bytes) -> Text:
+        if b"{" not in word:
+            return (word,)
+        pieces: list[bytes | int] = []
+        literal, done = b"", 0
+        for match in _BRACES.finditer(word):
+            if match["name"] is None:
+                continue
+            name = decode(match["name"])
+            if match["escape"]:
+                if self._number(name) is not None or name.isidentifier():
+                    literal, done = literal + word[done : match.start()], match.start() + 1
+            elif (number := self._number(name)) is not None:
+                pieces += [literal + word[done : match.start()], number]
+                literal, done = b"", match.end()
+            else:
+                self._refuse_misspelling(name)
+        return tuple(piece for piece in [*pieces, literal + word[done:]] if piece != b"")
+
+    def _number(self, name: str) -> int | None:
+        return self._numbers.get(canonical(name)) if name == name.strip() else None
+
+    def _refuse_misspelling(self, name: str) -> None:
+        if name in _AWK_STATEMENTS or not re.fullmatch(r"[^\W\d](?:[\w -]*\w)?", name):
+            return
+        match = nearest(name, self._spellings, cutoff=0.75)
+        if match is None and not (self._strict and name.isidentifier()):
+            return
+        choices = ", ".join(f"{{{spelling}}}" for spelling in self._spellings)
+        hint = f"did you mean {{{match}}}?" if match else f"the choices are {printable(choices, 400)}."
+        escape = f" If the braces belong to the command, write \\{{{name}}}" if name.isidentifier() else ""
+        raise InputError(printable(f"unknown placeholder {{{name}}}; {hint}{escape}"))
+
+
+def uses_row(text: Text) -> bool:
+    return any(isinstance(piece, int) and piece >= 0 for piece in text)

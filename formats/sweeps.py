@@ -1,0 +1,165 @@
+"""One command over many values: an array's indices, a file's lines, a table's rows or a grid."""
+
+import os
+import re
+from collections.abc import Iterator, Sequence
+from itertools import groupby, pairwise, product
+from math import prod
+
+from msgspec import structs
+
+from pilotage.core.errors import InputError
+from pilotage.core.spec import MAX_JOBS_PER_BATCH, Blanks, Indices, Row, Stage, Template, Text
+from pilotage.core.text import printable
+from pilotage.core.units import parse_ranges
+from pilotage.formats.options import JobOptions
+from pilotage.formats.placeholders import Placeholders, canonical, uses_row
+from pilotage.formats.text import decode, encode, error_at
+from pilotage.formats.values import OptionError, as_pairs, as_text
+
+Command = bytes | tuple[bytes, ...]
+"""A bash line, or an argv."""
+MAX_GRID_ROWS = 10_000_000
+ITEM_VARIABLE = b"PILOTAGE_ITEM"
+
+# A column's name must not take over a variable that decides how every program starts.
+_RESERVED = re.compile(
+    r"PATH|HOME|USER|LOGNAME|SHELL|PWD|IFS|ENV|LANG|TERM|TZ|TMPDIR|HOSTNAME|UID|EUID|PPID|GROUPS|RANDOM|"
+    r"SECONDS|SHELLOPTS|(?:LD_|LC_|BASH|PYTHON|SLURM_|PILOTAGE_).*"
+)
+
+
+def parse_indices(value: object) -> Indices:
+    ranges = parse_ranges(as_text(value))
+    if (count := sum(map(len, ranges))) > MAX_JOBS_PER_BATCH:
+        raise InputError(f"{count:,} jobs are more than the {MAX_JOBS_PER_BATCH:,} that one batch may hold")
+    if (doubled := _doubled_index(ranges)) is not None:
+        raise InputError(f"the index {doubled} is given twice")
+    return tuple((indices.start, indices[-1] + 1, indices.step) for indices in ranges)
+
+
+def _doubled_index(ranges: list[range]) -> int | None:
+    from heapq import merge
+
+    ordered = sorted(ranges, key=lambda indices: indices.start)
+    if all(low[-1] < high[0] for low, high in pairwise(ordered)):
+        return None
+    return next((low for low, high in pairwise(merge(*ordered)) if low == high), None)
+
+
+def command_template(command: Command, options: JobOptions, placeholders: Placeholders) -> Template:
+    if isinstance(command, bytes):
+        program = options.program(placeholders, line=placeholders.compile(command))
+    else:
+        program = options.program(placeholders, argv=tuple(map(placeholders.compile, command)))
+    return options.template(program, placeholders)
+
+
+def array_stage(command: Command, options: JobOptions, indices: Indices) -> Stage:
+    template = structs.replace(command_template(command, options, Placeholders()), kind="array")
+    return Stage(template, indices, dependencies=options.dependencies)
+
+
+def item_stages(command: Command, options: JobOptions, items: list[bytes], name: str) -> list[Stage]:
+    """For `--each`. Every row has all three parts, so that using one more does not make other jobs."""
+    names = [os.path.basename(item.rstrip(b"/")) for item in items]
+    rows: list[Row] = [
+        (item, os.path.splitext(last)[0], last) for item, last in zip(items, names, strict=True)
+    ]
+    placeholders = Placeholders({"": 0, "stem": 1, "name": 2})
+    sweep = _Sweep(command, options, placeholders, ("item", "", ""), {ITEM_VARIABLE: (0,)})
+    return list(sweep.stages(rows, name, None))
+
+
+def row_stages(
+    command: Command,
+    options: JobOptions,
+    columns: tuple[str, ...],
+    rows: list[Row],
+    name: str,
+    lines: Sequence[int] | None = None,
+) -> list[Stage]:
+    """For `--table` and `--param`. `lines` tells where each row is in the file `name`."""
+    numbers = {column: number for number, column in enumerate(columns) if column}
+    variables: dict[bytes, Text] = {
+        variable: (number,) for column, number in numbers.items() for variable in _variable_names(column)
+    }
+    placeholders = Placeholders(numbers, strict=True)
+    sweep = _Sweep(command, options, placeholders, tuple(map(printable, columns)), variables)
+    return list(sweep.stages(rows, name, lines))
+
+
+def grid(params: object) -> tuple[tuple[str, ...], list[Row]]:
+    """Every combination of NAME=a,b,c, with the last name changing fastest."""
+    pairs = as_pairs(params)
+    columns = tuple(decode(name).strip() for name, _ in pairs)
+    for at, column in enumerate(columns):
+        if not re.fullmatch(r"[^{}]+", column) or not pairs[at][1]:
+            raise InputError(f"'{printable(column)}' needs a name and values: write NAME=a,b,c")
+        if canonical(column) in map(canonical, columns[:at]):
+            raise InputError(f"the parameter '{printable(column)}' is given twice")
+    choices = [values.split(b",") for _, values in pairs]
+    if (count := prod(map(len, choices))) > MAX_GRID_ROWS:
+        raise InputError(f"{count:,} combinations are more than the limit of {MAX_GRID_ROWS:,}")
+    return columns, list(product(*choices))
+
+
+def _variable_names(column: str) -> list[bytes]:
+    """`Sample ID` is both $Sample_ID and $sample_id."""
+    name = re.sub(r"\W+", "_", column, flags=re.ASCII).strip("_")
+    usable = [each for each in {name, name.lower()} if each.isidentifier() and not _RESERVED.fullmatch(each)]
+    return sorted(map(encode, usable))
+
+
+class _Sweep:
+    """Rows to stages. A stage has one template, so a new one starts where a row needs another."""
+
+    def __init__(
+        self,
+        command: Command,
+        options: JobOptions,
+        placeholders: Placeholders,
+        columns: tuple[str, ...],
+        variables: dict[bytes, Text],
+    ) -> None:
+        self._options = structs.replace(options, per_row=())
+        self._per_row = [(key, placeholders.compile(text)) for key, text in options.per_row]
+        template = command_template(command, self._options, placeholders)
+        env = tuple(sorted((variables | dict(template.program.env)).items()))
+        program = structs.replace(template.program, env=env)
+        self._template = structs.replace(template, program=program, columns=columns, kind="list")
+        # A folder that begins with a cell is joined to the submitter's only where that cell is relative.
+        cwd = placeholders.compile(os.path.normpath(options.cwd))
+        self._cwd_from_cell = cwd if uses_row(cwd[:1]) else None
+        self._templates: dict[tuple[bool, Row], Template] = {}
+
+    def stages(self, rows: list[Row], name: str, lines: Sequence[int] | None) -> Iterator[Stage]:
+        done = 0
+        for variant, group in groupby(enumerate(rows, 1), self._variant):
+            run = [row for _, row in group]
+            if variant not in self._templates:
+                try:
+                    self._templates[variant] = self._template_for(*variant)
+                except OptionError as error:
+                    if lines is None:
+                        raise
+                    raise error_at(name, lines[done], error) from None
+            indices = ((done + 1, done + len(run) + 1, 1),)
+            yield Stage(self._templates[variant], indices, run, self._options.dependencies)
+            done += len(run)
+
+    def _variant(self, numbered: tuple[int, Row]) -> tuple[bool, Row]:
+        if self._cwd_from_cell is None and not self._per_row:
+            return False, ()
+        blanks = Blanks(numbered[1], numbered[0], 0, 0)
+        absolute = self._cwd_from_cell is not None and blanks.fill(self._cwd_from_cell).startswith(b"/")
+        return absolute, tuple(blanks.fill(text) for _, text in self._per_row)
+
+    def _template_for(self, absolute: bool, texts: Row) -> Template:
+        options = self._options
+        for (key, _), text in zip(self._per_row, texts, strict=True):
+            options = options.updated({key: text})
+        program = self._template.program
+        if absolute:
+            program = structs.replace(program, cwd=self._cwd_from_cell)
+        return structs.replace(self._template, program=program, needs=options.needs)

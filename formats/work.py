@@ -1,0 +1,160 @@
+"""Each form of WORK, turned into what the matcher queues. A reader is imported when its form is used."""
+
+import os
+import re
+import shlex
+from collections.abc import Sequence
+from hashlib import blake2b
+
+from pilotage.core.errors import InputError
+from pilotage.core.spec import MAX_JOBS_PER_BATCH, Stage, Text, Work
+from pilotage.core.text import printable
+from pilotage.formats.options import JobOptions
+from pilotage.formats.placeholders import Placeholders, canonical, uses_row
+from pilotage.formats.sweeps import (
+    ITEM_VARIABLE,
+    Command,
+    array_stage,
+    grid,
+    item_stages,
+    parse_indices,
+    row_stages,
+)
+from pilotage.formats.task_list import task_list_stages
+from pilotage.formats.text import STDIN, Source, decode, read_text, source_name
+from pilotage.formats.values import OptionError, absolute, as_bytes, as_items
+
+TypedCommand = str | bytes | Sequence[object]
+"""A string is a bash line, and a list is an argv."""
+
+_SHELLS = (b"sh", b"bash", b"dash", b"zsh", b"ksh")
+
+
+def file_work(source: Source, options: JobOptions) -> Work:
+    """A file of the form that its name says, or a task list on stdin for "-"."""
+    return task_list_work(source, options)
+
+
+def task_list_work(source: Source, options: JobOptions) -> Work:
+    stages, notices = task_list_stages(read_text(source), source_name(source), options)
+    origin = _origin(source, options)
+    return _work(printable(origin), (origin,), stages, options, notices)
+
+
+def command_work(command: TypedCommand, options: JobOptions) -> Work:
+    """One job. It has no placeholders in its command, and it runs whatever ran before."""
+    words, placeholders = _command(command), Placeholders()
+    if isinstance(words, bytes):
+        program = options.program(placeholders, line=(words,))
+    else:
+        program = options.program(placeholders, argv=tuple((word,) for word in words))
+    stage = Stage(options.template(program, placeholders), dependencies=options.dependencies)
+    return _work(_shown(words), None, [stage], options)
+
+
+def array_work(array: object, command: TypedCommand, options: JobOptions) -> Work:
+    words = _command(command)
+    try:
+        indices = parse_indices(array)
+    except InputError as error:
+        raise OptionError("array", error) from None
+    source = f"--array {printable(as_bytes(array), 80)} -- {_shown(words)}"
+    return _work(source, ("array", indices, words), [array_stage(words, options, indices)], options)
+
+
+def each_work(source: Source, command: TypedCommand, options: JobOptions) -> Work:
+    words, name, origin = _command(command), source_name(source), _origin(source, options)
+    lines = [line.strip() for line in read_text(source).split(b"\n")]
+    items = [line for line in lines if line and not line.startswith(b"#")]
+    if not items:
+        raise InputError(f"{name} has only comments and blank lines")
+    stages = item_stages(words, options, items, name)
+    notices = _shell_notices(stages, f'"${ITEM_VARIABLE.decode()}"')
+    if not any(map(uses_row, _texts(stages[0]))) and ITEM_VARIABLE.decode() not in _shown(words):
+        notices += (f"the command has no {{}}, so a job finds its line only in ${ITEM_VARIABLE.decode()}",)
+    shown = f"--each {printable(origin)} -- {_shown(words)}"
+    return _work(shown, ("each", origin, words), stages, options, notices)
+
+
+def table_work(source: Source, command: TypedCommand, options: JobOptions) -> Work:
+    from pilotage.formats.tables import read_table
+
+    words, origin = _command(command), _origin(source, options)
+    table = read_table(source, _names_used(words, options))
+    stages = row_stages(words, options, table.columns, table.rows, table.name, table.lines)
+    notices = table.notices + _shell_notices(stages, '"$column"')
+    shown = f"--table {printable(origin)} -- {_shown(words)}"
+    return _work(shown, ("table", origin, words), stages, options, notices)
+
+
+def param_work(params: Sequence[str], command: TypedCommand, options: JobOptions) -> Work:
+    words, typed = _command(command), [as_bytes(param) for param in params]
+    try:
+        columns, rows = grid(typed)
+    except InputError as error:
+        raise OptionError("param", error) from None
+    stages = row_stages(words, options, columns, rows, "--param")
+    shown = "".join(f"--param {printable(param, 80)} " for param in typed) + f"-- {_shown(words)}"
+    return _work(shown, ("param", typed, words), stages, options, _shell_notices(stages, '"$name"'))
+
+
+def _work(
+    source: str,
+    origin: tuple[object, ...] | None,
+    stages: Sequence[Stage],
+    options: JobOptions,
+    notices: tuple[str, ...] = (),
+) -> Work:
+    if (count := sum(map(len, stages))) > MAX_JOBS_PER_BATCH:
+        raise InputError(f"{count:,} jobs are more than the {MAX_JOBS_PER_BATCH:,} that one batch may hold")
+    key = origin and blake2b(ascii((origin, options.identity)).encode(), digest_size=16).hexdigest()
+    return Work(source, stages, key or None, options.max_running, options.max_failures, notices)
+
+
+def _origin(source: Source, options: JobOptions) -> bytes:
+    return b"-" if source == STDIN else absolute(as_bytes(source), options.folder)
+
+
+def _command(command: TypedCommand) -> Command:
+    words = tuple(map(as_bytes, as_items(command)))
+    if not words or not words[0].strip():
+        raise InputError("the command is empty")
+    return words[0] if isinstance(command, str | bytes) else words
+
+
+def _shown(command: Command) -> str:
+    return printable(command if isinstance(command, bytes) else shlex.join(map(os.fsdecode, command)), 1000)
+
+
+def _names_used(command: Command, options: JobOptions) -> frozenset[str]:
+    """Whatever looks like {name} or $name in the command and the options."""
+    texts = [command] if isinstance(command, bytes) else list(command)
+    texts += [options.name or b"", options.cwd, options.stdout or b"", options.stderr or b""]
+    texts += [text for _, text in (*options.env, *options.per_row)]
+    found = re.findall(r"\{([^{}$]+)\}|\$(\w+)", decode(b"\n".join(texts)))
+    return frozenset(canonical(braced or variable) for braced, variable in found)
+
+
+def _texts(stage: Stage) -> list[Text]:
+    program = stage.template.program
+    return [*program.argv, program.line or (), program.cwd]
+
+
+def _shell_notices(stages: Sequence[Stage], variable: str) -> tuple[str, ...]:
+    """A warning if a value that means something to a shell is put into the script of `sh -c`."""
+    argv = stages[0].template.program.argv
+    if not argv or not isinstance(argv[0][0], bytes) or os.path.basename(argv[0][0]) not in _SHELLS:
+        return ()
+    flags = [at for at, word in enumerate(argv[:-1]) if re.fullmatch(r"-[a-z]*c[a-z]*", _literal(word))]
+    columns = (
+        [piece for piece in argv[flags[0] + 1] if isinstance(piece, int) and piece >= 0] if flags else []
+    )
+    special = re.compile(rb"""[\s"'`$\\;&|<>()*?]""")
+    for value in (row[column] for column in columns for stage in stages for row in stage.rows):
+        if special.search(value):
+            return (f"the shell will evaluate '{printable(value, 60)}'; write {variable} to keep it as text",)
+    return ()
+
+
+def _literal(text: Text) -> str:
+    return decode(b"".join(piece for piece in text if isinstance(piece, bytes)))
