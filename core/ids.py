@@ -106,7 +106,9 @@ class IdSet:
     __hash__ = None  # type: ignore[assignment]
 
     def __str__(self) -> str:
-        return ",".join(f"{start}-{stop - 1}" if stop - start > 1 else str(start) for start, stop in self.spans())
+        return ",".join(
+            f"{start}-{stop - 1}" if stop - start > 1 else str(start) for start, stop in self.spans()
+        )
 
     def __repr__(self) -> str:
         return f"IdSet({self.spans()})"

@@ -1,0 +1,231 @@
+"""What a client returns. `as_json` gives each record in the form that the commands print."""
+
+import os
+from itertools import groupby
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from pilotage.core.ids import IdSet
+from pilotage.core.requests import BatchView, Counts, JobPage, JobRow, PilotView
+from pilotage.core.resources import WHOLE, Resources, in_wholes
+from pilotage.core.results import ContainerStatus
+from pilotage.core.rows import GANG, Attempt
+from pilotage.core.spec import Blanks, Template
+from pilotage.core.states import PRESENT
+
+
+class Record(Struct, frozen=True):
+    def as_json(self) -> dict[str, Any]:
+        """Ready for `json.dumps`. Bytes that were not UTF-8 are lone surrogates, as in `os.fsdecode`."""
+        fields: dict[str, Any] = msgspec.to_builtins(self)
+        return fields
+
+
+class AttemptRecord(Record, frozen=True, omit_defaults=True):
+    number: int
+    pilot: str
+    outcome: str | None
+    reason: str | None
+    exit_code: int | None
+    signal: int | None
+    matched_at: float
+    started_at: float | None
+    ended_at: float | None
+    cpu_seconds: float | None
+    max_rss_bytes: int | None
+    containers: dict[str, ContainerStatus] | None = None
+    members: "list[AttemptRecord] | None" = None
+    role: str | None = None
+    rank: int | None = None
+
+
+class JobRecord(Record, frozen=True):
+    id: int
+    batch: int
+    name: str | None
+    state: str
+    reason: str | None
+    exit_code: int | None
+    signal: int | None
+    command: str
+    cwd: str
+    index: int | None
+    params: dict[str, str]
+    resources: dict[str, float]
+    attempts: list[AttemptRecord]
+    time: float | None
+    priority: int
+    tags: list[str]
+    image: str | None
+
+
+class BatchRecord(Record, frozen=True):
+    batch: int
+    source: str
+    created_at: float
+    first: int
+    last: int
+    total: int
+    jobs: dict[str, int]
+
+
+class PilotRecord(Record, frozen=True):
+    name: str
+    state: str
+    reason: str | None
+    cpus: float
+    mem: int
+    gpus: float
+    resources: dict[str, int]
+    tags: list[str]
+    containers: bool
+    jobs: int
+    cpus_used: float
+    seconds_left: float | None
+    reserved_for: int | None
+    id: str
+    host: str
+    pid: int
+    allocation: str | None
+    joined_at: float
+    ended_at: float | None
+
+
+class MatcherRecord(Record, frozen=True):
+    alive: bool
+    """It answered. If not, Matched and Running may be stale."""
+    host: str | None
+    pid: int | None
+
+
+class Status(Record, frozen=True):
+    jobs: dict[str, int]
+    matcher: MatcherRecord
+    pilots: dict[str, int]
+    as_of: float
+    trouble: str | None
+
+
+class Submission(Struct, frozen=True):
+    batch: int
+    ids: IdSet
+    kept: int = 0
+    """Jobs that were Done already."""
+    resumed: int = 0
+    """Jobs that go on under their old IDs, the kept ones included."""
+    retired: int = 0
+    """Unfinished jobs that are no longer in the work, and were killed."""
+    changed_variables: tuple[str, ...] = ()
+
+    def as_json(self) -> dict[str, int]:
+        return {"batch": self.batch, "first": self.ids.first(), "last": self.ids.last()}
+
+
+def labelled(counts: Counts) -> dict[str, int]:
+    return {state.label: counts.get(state, 0) for state in sorted(PRESENT)}
+
+
+def job_record(job: JobRow, page: JobPage) -> JobRecord:
+    batch, template = page.parts[job.part]
+    attempts = [
+        _attempt_record(list(rows), template, page.pilot_names)
+        for _, rows in groupby(job.attempts, lambda row: row.number)
+    ]
+    last = attempts[-1] if attempts else None
+    concluded = last if job.state.label in ("Done", "Failed", "Killed") else None
+    blanks = Blanks(job.row, job.index, job.id, last.number if last else 1)
+    resources, command = template.needs.resources, blanks.command(template.program)
+    if template.roles:
+        resources = Resources()
+        for role in template.roles:
+            resources = resources.plus(role.resources, role.replicas)
+        command = command or "; ".join(
+            f"{role.name} x{role.replicas}: {blanks.command(role.program) or 'idle'}"
+            for role in template.roles
+        )
+    return JobRecord(
+        id=job.id,
+        batch=batch,
+        name=None if template.name is None else os.fsdecode(blanks.fill(template.name)),
+        state=job.state.label,
+        reason=job.reason,
+        exit_code=concluded.exit_code if concluded else None,
+        signal=concluded.signal if concluded else None,
+        command=command,
+        cwd=os.fsdecode(blanks.fill(template.program.cwd)),
+        index=job.index,
+        params={
+            name: os.fsdecode(value) for name, value in zip(template.columns, job.row, strict=False) if name
+        },
+        resources=resources.amounts(),
+        attempts=attempts,
+        time=template.needs.time,
+        priority=template.needs.priority,
+        tags=list(template.needs.tags),
+        image=None if template.program.image is None else os.fsdecode(template.program.image),
+    )
+
+
+def _attempt_record(rows: list[Attempt], template: Template, names: dict[str, str]) -> AttemptRecord:
+    if rows[0].member != GANG:
+        return _member_record(rows[0], names)
+    members = []
+    for row in rows[1:]:
+        role, rank = template.role_of(row.member)
+        members.append(msgspec.structs.replace(_member_record(row, names), role=role.name, rank=rank))
+    return msgspec.structs.replace(_member_record(rows[0], names), members=members)
+
+
+def _member_record(row: Attempt, names: dict[str, str]) -> AttemptRecord:
+    containers = None
+    if row.containers is not None:
+        containers = msgspec.msgpack.decode(row.containers, type=dict[str, ContainerStatus])
+    return AttemptRecord(
+        row.number,
+        names.get(row.pilot, row.pilot),
+        row.outcome,
+        row.reason,
+        row.exit_code,
+        row.signal,
+        row.matched_at,
+        row.started_at,
+        row.ended_at,
+        row.cpu_seconds,
+        row.max_rss_bytes,
+        containers,
+    )
+
+
+def batch_record(view: BatchView) -> BatchRecord:
+    batch, ids = view.batch, IdSet(view.batch.ids)
+    total = sum(view.counts.values())
+    return BatchRecord(
+        batch.id, batch.source, batch.created_at, ids.first(), ids.last(), total, labelled(view.counts)
+    )
+
+
+def pilot_record(view: PilotView) -> PilotRecord:
+    row, offer = view.row, view.row.offer
+    return PilotRecord(
+        name=offer.name,
+        state=row.state.value,
+        reason=row.reason,
+        cpus=in_wholes(offer.resources.cpus),
+        mem=offer.resources.mem,
+        gpus=offer.resources.gpus // WHOLE,
+        resources=dict(offer.resources.counted),
+        tags=list(offer.tags),
+        containers=offer.containers,
+        jobs=view.jobs,
+        cpus_used=in_wholes(min(view.used.cpus, offer.resources.cpus)),
+        seconds_left=view.seconds_left,
+        reserved_for=view.reserved_for,
+        id=row.id,
+        host=offer.process.host,
+        pid=offer.process.pid,
+        allocation=offer.allocation,
+        joined_at=row.joined_at,
+        ended_at=row.ended_at,
+    )

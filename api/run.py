@@ -1,0 +1,232 @@
+"""`pilotage run`: start a matcher and pilots, see some work through, and stop them."""
+
+import os
+import signal
+import time
+from collections.abc import Mapping
+from typing import Protocol
+
+from msgspec import Struct, structs
+
+from pilotage.client import Client
+from pilotage.core import requests
+from pilotage.core.errors import PilotageError
+from pilotage.core.ids import MAX_JOB_ID, IdSet
+from pilotage.core.listener import LOOPBACK
+from pilotage.core.messages import Command
+from pilotage.core.requests import Impasse, Selector
+from pilotage.core.signals import SignalInbox
+from pilotage.core.spec import Work
+from pilotage.core.states import UNFINISHED, State
+from pilotage.core.units import plural
+from pilotage.crew import Crew
+from pilotage.printer import OutputPrinter
+from pilotage.progress import Progress, StallWatch
+from pilotage.records import Submission, labelled
+from pilotage.slurm.allocation import find_allocation
+
+EXIT_OUT_OF_TIME = 5
+_POLL_SECONDS = 0.1
+_UNUSABLE_SECONDS = 10.0
+
+
+class Observer(Protocol):
+    """Hears how a run goes. `output` is called from a thread of its own, the others from the caller's."""
+
+    def submitted(self, submission: Submission) -> None: ...
+
+    def notice(self, message: str) -> None: ...
+
+    def progress(self, progress: Progress) -> None: ...
+
+    def output(self, data: bytes, stderr: bool) -> None:
+        """A piece of a finished job's output. One job's pieces are never mixed with another's.
+
+        BrokenPipeError stops the run, as SIGPIPE would.
+        """
+
+
+class RunResult(Struct, frozen=True):
+    exit_code: int
+    ids: IdSet
+    """For `Client.summary`."""
+    batch: int | None
+    progress: Progress
+    stopped: str | None = None
+    """Why it ended with work left."""
+
+
+def run(
+    client: Client,
+    work: Work | None,
+    observer: Observer,
+    *,
+    quiet: bool = False,
+    fresh: bool = False,
+    limit: int | None = None,
+    environ: Mapping[bytes, bytes] | None = None,
+) -> RunResult:
+    """Run `work`, or whatever is queued. Call it from the main thread: it handles Ctrl-C and SIGTERM."""
+    allocation = find_allocation(os.environ)
+    settings = client.settings
+    if allocation is None and settings.host is None:
+        client.channel.settings = structs.replace(settings, host=LOOPBACK)
+    with client.channel.session(create=work is not None, is_run=True) as session:
+        if work is None:
+            submission, last_job = None, client.channel.status().last_job
+            ids = client.select(Selector(states=UNFINISHED))
+            if limit is None:
+                ids.add(last_job + 1, MAX_JOB_ID)  # What is queued meanwhile.
+            else:
+                ids = ids.head(limit)
+        else:
+            submission = client.submit_work(work, resume=True, fresh=fresh, limit=limit, environ=environ)
+            observer.submitted(submission)
+            ids = submission.ids
+        crew = Crew(client.folder, settings, allocation, session.session, observer.notice)
+        supervisor = _Supervisor(client, crew, observer, ids)
+        with SignalInbox((signal.SIGINT, signal.SIGTERM, signal.SIGHUP)) as signals:
+            exit_code = supervisor.see_through(signals, quiet, _uses_gpus(work))
+    batch = submission.batch if submission else None
+    return RunResult(exit_code, ids, batch, supervisor.progress, supervisor.stopped)
+
+
+def _uses_gpus(work: Work | None) -> bool:
+    if work is None:
+        return True
+    templates = (stage.template for stage in work.stages)
+    return any(
+        template.needs.resources.gpus or any(role.resources.gpus for role in template.roles)
+        for template in templates
+    )
+
+
+class _Supervisor:
+    def __init__(self, client: Client, crew: Crew, observer: Observer, ids: IdSet) -> None:
+        self._client, self._crew, self._observer, self._ids = client, crew, observer, ids
+        self._began = time.monotonic()
+        self._printer = OutputPrinter(client.folder, observer.output)
+        self._unreported = IdSet()
+        self._has_scope = self._more_to_print = False
+        self._command: Command | None = None
+        self._exit_code: int | None = None
+        self._unusable_since: float | None = None
+        self._trouble: str | None = None
+        self.progress = Progress(labelled({}), 0.0)
+        self.stopped: str | None = None
+
+    def see_through(self, signals: SignalInbox, quiet: bool, uses_gpus: bool) -> int:
+        if not quiet:
+            self._unreported = self._ids - self._client.select(
+                Selector(self._ids.spans(), states=frozenset({State.DONE}))
+            )
+        self._watch(0)
+        try:
+            if self.progress.unfinished:
+                self._crew.start(uses_gpus)
+                self._work(signals)
+        finally:
+            self._stop_pilots(signals)
+        self._finish_printing(signals)
+        if self._exit_code is not None:
+            return self._exit_code
+        return 0 if self.progress.all_done else 1
+
+    def _work(self, signals: SignalInbox) -> None:
+        stall = StallWatch(self._client)
+        while self.progress.unfinished and self._exit_code is None:
+            answer = self._attach()
+            self._watch(_POLL_SECONDS)
+            self._obey(signals)
+            if self.progress.unfinished and self._exit_code is None:
+                self._judge(answer)
+                if notice := stall.check(self.progress, self._ids):
+                    self._observer.notice(notice)
+
+    def _attach(self) -> requests.AttachAnswer:
+        answer = self._client.channel.attach(
+            scope=None if self._has_scope else self._ids.spans(),
+            expected=self._crew.size,
+            settled=self._crew.settled and self._command is None,
+            dead_launches=self._crew.dead_launches(),
+            command=self._command,
+        )
+        self._has_scope = answer.has_scope
+        if answer.trouble != self._trouble and answer.trouble:
+            self._observer.notice(answer.trouble)
+        self._trouble = answer.trouble
+        return answer
+
+    def _watch(self, wait: float) -> None:
+        unreported = [] if self._printer.is_behind else self._unreported.spans()
+        answer = self._client.channel.call(
+            requests.Watch(self._ids.spans(), wait, unreported), requests.WatchAnswer
+        )
+        for start, stop in answer.ended:
+            self._unreported.remove(start, stop)
+        self._printer.add(answer.outputs)
+        self._more_to_print = bool(answer.ended or (self._unreported and not unreported))
+        self.progress = Progress(labelled(answer.counts), time.monotonic() - self._began)
+        self._observer.progress(self.progress)
+
+    def _judge(self, answer: requests.AttachAnswer) -> None:
+        """End the run if its pilots can do no more."""
+        left = plural(self.progress.unfinished, "job")
+        failure = self._crew.tend(answer.pilots)
+        if answer.impasse is not Impasse.UNUSABLE:
+            self._unusable_since = None
+        elif self._unusable_since is None:
+            self._unusable_since = time.monotonic()
+        if answer.impasse is Impasse.OUT_OF_TIME or self._crew.out_of_time:
+            self._end(EXIT_OUT_OF_TIME, f"the pilots' time is up, with {left} left")
+        elif failure:
+            self._end(PilotageError.exit_code, failure)
+        elif self._unusable_since and time.monotonic() - self._unusable_since > _UNUSABLE_SECONDS:
+            self._end(PilotageError.exit_code, f"no pilot can run the {left} left: {answer.trouble}")
+
+    def _end(self, exit_code: int, reason: str) -> None:
+        if self._exit_code is None:
+            self._exit_code, self.stopped = exit_code, reason
+
+    def _obey(self, signals: SignalInbox) -> bool:
+        """Returns whether the user insists, with a second Ctrl-C."""
+        for number in signals.take():
+            # Slurm sends SIGTERM twice, so only Ctrl-C can insist.
+            if number == signal.SIGINT and self._exit_code == 128 + signal.SIGINT:
+                self._command = Command.HURRY
+            elif number == signal.SIGINT and self._exit_code is None:
+                self._observer.notice("Stopping. Press Ctrl-C again to skip the jobs' grace time.")
+            self._end(128 + number, f"stopped by {number.name}")
+        if self._printer.error is not None:
+            if isinstance(self._printer.error, BrokenPipeError):
+                self._end(128 + signal.SIGPIPE, "its output was closed")
+            self._end(PilotageError.exit_code, f"cannot print the jobs' output: {self._printer.error}")
+        return self._command is Command.HURRY
+
+    def _stop_pilots(self, signals: SignalInbox) -> None:
+        self._command = self._command or Command.STOP
+        pilots: list[requests.RunPilot] | None = None
+        while self._crew.size and not self._crew.stop(pilots, hurry=self._obey(signals)):
+            try:
+                pilots = self._attach().pilots
+            except PilotageError:
+                self._crew.abandon()
+                raise
+        if self._crew.size:
+            self._attach()  # Any pilot that left without a word is now known to be dead.
+
+    def _finish_printing(self, signals: SignalInbox) -> None:
+        # A reader that does not read must not keep an interrupted run from ending.
+        give_up = None
+        self._watch(0)
+        while self._more_to_print or not self._printer.wait(0.05):
+            insists = self._obey(signals)
+            if give_up is None and self._exit_code is not None and self._exit_code > 128:
+                give_up = time.monotonic() + 1
+            if insists or self._printer.error or (give_up and time.monotonic() > give_up):
+                break
+            if self._printer.is_behind:
+                self._printer.wait(0.05)
+            self._watch(0)
+        self._obey(signals)
+        self._printer.close()

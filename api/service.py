@@ -1,0 +1,33 @@
+"""Starting and stopping the matcher as a service."""
+
+import time
+
+from pilotage.client import Client
+from pilotage.core import requests
+from pilotage.core.errors import UnreachableError
+from pilotage.launching import MatcherProcess
+from pilotage.records import MatcherRecord
+from pilotage.store.ownership import is_owned
+
+
+def start_matcher(client: Client) -> MatcherRecord:
+    """Start a detached matcher, and return once it answers. Refused if the folder has one."""
+    client.folder.create()
+    MatcherProcess(client.folder, client.settings, "service").wait_until_up()
+    client.channel.call(requests.GetStatus(), requests.StatusAnswer)
+    return client.status().matcher
+
+
+def stop_matcher(client: Client) -> bool:
+    """Return once it has let go of the folder; False if none was running. Running jobs run on."""
+    if not client.channel.may_have_matcher():
+        return False
+    owner = client.channel.call(requests.StopMatcher(), requests.StatusAnswer).matcher
+    deadline = time.monotonic() + client.settings.request_timeout
+    while is_owned(client.folder, by=owner):
+        if time.monotonic() > deadline:
+            raise UnreachableError(
+                f"the matcher agreed to stop, but is still there: see {client.folder.matcher_log}"
+            )
+        time.sleep(0.01)
+    return True

@@ -1,0 +1,43 @@
+"""Names a process so that it is never confused with another host's, or with a reuse of its pid."""
+
+import os
+from functools import cache
+
+from msgspec import Struct
+
+
+class ProcessIdentity(Struct, frozen=True):
+    host: str
+    pid: int
+    kernel: str = ""
+    """The boot and the pid namespace: within these, a pid can be looked up."""
+    started: int = 0
+
+    @classmethod
+    def own(cls) -> "ProcessIdentity":
+        pid = os.getpid()
+        return cls(os.uname().nodename, pid, _kernel(), _start_ticks(pid) or 0)
+
+    def is_alive(self) -> bool | None:
+        """None if it cannot be seen from here."""
+        if not self.kernel or self.kernel != _kernel():
+            return None
+        return _start_ticks(self.pid) == self.started
+
+
+@cache
+def _kernel() -> str:
+    try:
+        with open("/proc/sys/kernel/random/boot_id") as boot:
+            return f"{boot.read().strip()} {os.readlink('/proc/self/ns/pid')}"
+    except OSError:
+        return ""
+
+
+def _start_ticks(pid: int) -> int | None:
+    try:
+        with open(f"/proc/{pid}/stat", "rb") as stat:
+            fields = stat.read().rpartition(b")")[2].split()
+    except OSError:
+        return None
+    return int(fields[19]) if fields and fields[0] not in (b"Z", b"X") else None

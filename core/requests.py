@@ -1,0 +1,304 @@
+"""What a client asks the matcher, and the answers. Asking twice is always safe."""
+
+from enum import StrEnum
+from typing import Annotated
+
+from msgspec import Meta, Raw, Struct
+
+from pilotage.core.ids import MAX_JOB_ID, Spans
+from pilotage.core.messages import Command
+from pilotage.core.processes import ProcessIdentity
+from pilotage.core.resources import Resources
+from pilotage.core.rows import Attempt, Batch, Chunks, PilotRow, Tally
+from pilotage.core.spec import Dependencies, Indices, Row, Seconds, Template
+from pilotage.core.states import State
+
+Number = Annotated[int, Meta(ge=0, le=MAX_JOB_ID + 1)]
+IdSpans = list[tuple[Number, Number]]
+Counts = dict[State, int]
+
+
+class Selector(Struct, frozen=True, omit_defaults=True):
+    """Jobs that meet every condition given."""
+
+    ids: IdSpans | None = None
+    batch: Number | None = None
+    states: frozenset[State] | None = None
+
+
+class Request(Struct, frozen=True, tag=True):
+    pass
+
+
+class GetStatus(Request, frozen=True):
+    pass
+
+
+class StatusAnswer(Struct, frozen=True):
+    counts: Counts
+    as_of: float
+    last_job: int = 0
+    matcher: ProcessIdentity | None = None
+    pilots: dict[str, int] = {}
+    """Live ones, by state."""
+    trouble: str | None = None
+
+
+class Select(Request, frozen=True):
+    """Answered with spans: a page of them, from `start`."""
+
+    selector: Selector
+    start: Number = 0
+
+
+class ListJobs(Request, frozen=True):
+    selector: Selector
+    start: Number = 0
+
+
+class JobRow(Struct, frozen=True, array_like=True):
+    id: int
+    part: int
+    state: State
+    reason: str | None
+    index: int | None
+    row: Row
+    attempts: list[Attempt]
+
+
+class JobPage(Struct, frozen=True):
+    jobs: list[JobRow]
+    parts: dict[int, tuple[int, Template]]
+    """Batch and template."""
+    pilot_names: dict[str, str]
+    next: int | None
+
+
+class ListBatches(Request, frozen=True):
+    start: Number = 0
+
+
+class BatchView(Struct, frozen=True):
+    batch: Batch
+    counts: Counts
+
+
+class ListPilots(Request, frozen=True):
+    skip: Number = 0
+
+
+class PilotView(Struct, frozen=True):
+    row: PilotRow
+    jobs: int = 0
+    used: Resources = Resources()
+    seconds_left: float | None = None
+    reserved_for: int | None = None
+
+
+class Explain(Request, frozen=True):
+    job: Number
+
+
+class Watch(Request, frozen=True):
+    """Answered when all of `ids` are final, or after `wait` seconds."""
+
+    ids: IdSpans
+    wait: Annotated[float, Meta(ge=0, le=10)] = 0
+    unreported: IdSpans = []
+    """Say which of these are final, and where their output is."""
+
+
+class WatchAnswer(Struct, frozen=True):
+    counts: Counts
+    ended: Spans
+    outputs: list[Attempt]
+
+
+class Summarize(Request, frozen=True):
+    ids: IdSpans
+    batch: Number | None = None
+
+
+class Cause(Struct, frozen=True):
+    state: State
+    reason: str | None
+    count: int
+    examples: list[int]
+
+
+class SummaryAnswer(Struct, frozen=True):
+    counts: Counts
+    causes: list[Cause]
+    """The commonest first."""
+    tally: Tally
+
+
+class PutBlob(Request, frozen=True):
+    data: bytes
+
+
+class GetBlob(Request, frozen=True):
+    digest: bytes
+
+
+class FindParts(Request, frozen=True):
+    """The earlier parts that a resume may take jobs from."""
+
+    identities: list[bytes]
+
+
+class EarlierPart(Struct, frozen=True, array_like=True):
+    batch: int
+    identity: bytes
+    ids: Spans
+    indices: Indices
+    chunks: Chunks
+
+
+class EarlierParts(Struct, frozen=True):
+    parts: list[EarlierPart]
+    """The newest batch first, and each batch's parts in order."""
+    last_batch: int
+    environment: bytes | None
+    """That of the newest of them."""
+
+
+class NewPart(Struct, frozen=True, omit_defaults=True):
+    template: Template
+    identity: bytes
+    indices: Indices = ()
+    chunks: Chunks = ()
+    dependencies: Dependencies = Dependencies()
+    label: str | None = None
+    reuse: list[tuple[Number, Number]] = []
+    """Runs of positions, from the first on: an earlier job's ID (0 for new jobs) and a count."""
+
+
+class Publish(Request, frozen=True):
+    """Queue a batch, whole, from blobs sent before. A token that was seen before gets the same answer."""
+
+    token: str
+    source: str
+    environment: bytes
+    parts: list[NewPart]
+    key: str | None = None
+    resumable: bool = False
+    partial: bool = False
+    """Only the head of the work, so what is absent was not deleted."""
+    basis: Number | None = None
+    """For a resume, the last batch when `reuse` was worked out."""
+    max_running: Annotated[int, Meta(ge=1)] | None = None
+    max_failures: Annotated[int, Meta(ge=1)] | None = None
+
+
+class Published(Struct, frozen=True):
+    batch: Batch | None
+    """None if a blob is missing or the basis is out of date: start again."""
+    retired: int = 0
+
+
+class Cancel(Request, frozen=True):
+    selector: Selector
+
+
+class Retry(Request, frozen=True):
+    selector: Selector
+    cpus: Number | None = None
+    mem: Annotated[int, Meta(ge=0)] | None = None
+    time: Seconds | None = None
+
+
+class Forget(Request, frozen=True):
+    """Answered with the number of jobs dropped in this step, and whether the batch is gone."""
+
+    batch: Number
+
+
+class Drain(Request, frozen=True):
+    name: str
+
+
+class Execute(Request, frozen=True):
+    """Pass a ticket to a gang member's pilot. Answered with whether the member is running yet."""
+
+    job: Number
+    attempt: Number
+    role: str
+    rank: Number
+    ticket: bytes
+
+
+class StopMatcher(Request, frozen=True):
+    pass
+
+
+class Attach(Request, frozen=True):
+    """A command's heartbeat. A matcher that was started for commands lives while one is attached."""
+
+    session: str
+    process: ProcessIdentity
+    allocation: str | None = None
+    is_run: bool = False
+    scope: IdSpans | None = None
+    """The jobs that its pilots take. None: as before."""
+    expected: int = 0
+    """Pilots to wait for, briefly, so that the first does not take all the work."""
+    settled: bool = False
+    """No more pilots will come: fail what none can fit."""
+    dead_launches: list[int] = []
+    command: Command | None = None
+
+
+class Impasse(StrEnum):
+    OUT_OF_TIME = "out_of_time"
+    UNUSABLE = "unusable"
+
+
+class RunPilot(Struct, frozen=True, array_like=True):
+    name: str
+    launch: int
+    state: str
+    reason: str | None
+
+
+class AttachAnswer(Struct, frozen=True):
+    has_scope: bool
+    pilots: list[RunPilot]
+    """The run's newest pilot of each name."""
+    impasse: Impasse | None = None
+    trouble: str | None = None
+
+
+class Detach(Request, frozen=True):
+    """Answered with whether the matcher now leaves."""
+
+    session: str
+
+
+Query = GetStatus | Select | ListJobs | ListBatches | ListPilots | Explain | Watch | Summarize
+"""Answered from the store alone if no matcher is running."""
+AnyRequest = (
+    Query
+    | PutBlob
+    | GetBlob
+    | FindParts
+    | Publish
+    | Cancel
+    | Retry
+    | Forget
+    | Drain
+    | Execute
+    | StopMatcher
+    | Attach
+    | Detach
+)
+
+
+class Call(Struct, frozen=True, tag="call"):
+    id: int
+    request: AnyRequest
+
+
+class Answer(Struct, frozen=True, tag="answer"):
+    call: int
+    body: Raw

@@ -1,0 +1,38 @@
+"""Turns signals into data for a loop that waits in one poll."""
+
+import os
+import signal
+from collections.abc import Iterable
+from contextlib import suppress
+from types import TracebackType
+
+
+class SignalInbox:
+    """While entered, the given signals only make `fileno()` readable. For the main thread."""
+
+    def __init__(self, numbers: Iterable[signal.Signals]) -> None:
+        # Under nohup a hang-up is meant to pass unnoticed.
+        self._numbers = [n for n in numbers if n != signal.SIGHUP or signal.getsignal(n) != signal.SIG_IGN]
+
+    def __enter__(self) -> "SignalInbox":
+        self._read, self._write = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        self._old_fd = signal.set_wakeup_fd(self._write, warn_on_full_buffer=False)
+        self._old_handlers = {number: signal.signal(number, lambda *_: None) for number in self._numbers}
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
+    ) -> None:
+        for number, handler in self._old_handlers.items():
+            signal.signal(number, handler)
+        signal.set_wakeup_fd(self._old_fd)
+        os.close(self._read)
+        os.close(self._write)
+
+    def fileno(self) -> int:
+        return self._read
+
+    def take(self) -> list[signal.Signals]:
+        with suppress(BlockingIOError):
+            return [signal.Signals(number) for number in os.read(self._read, 256) if number in self._numbers]
+        return []
