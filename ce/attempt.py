@@ -1,0 +1,290 @@
+"""One job in its worker, from the launch until nothing of it is left.
+
+    launch -> started -> the payload exits, or is ended -> its other processes are ended
+           -> the result is held, if a SIGTERM may be on its way -> output closed -> scratch removed
+
+An inner CE drives the first steps through the public methods. The worker calls `settle` after every event.
+"""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
+
+from pilotage.ce import companions, tree, verdict
+from pilotage.ce.capture import Capture
+from pilotage.ce.family import Family, OnExit
+from pilotage.ce.inner import LaunchError, launch_timed_out
+from pilotage.ce.job import PlainJob
+from pilotage.ce.memory import MemoryMeter
+from pilotage.ce.messages import Launching, RunBeside, Started
+from pilotage.ce.programs import describe_error
+from pilotage.ce.verdict import Ending, Exit
+from pilotage.core.results import ContainerStatus, Fault, Result
+from pilotage.core.states import Outcome
+from pilotage.core.text import printable
+from pilotage.core.units import format_duration, format_size
+
+if TYPE_CHECKING:
+    from pilotage.ce.worker import Worker
+
+_ANNOUNCE_AFTER = 0.02
+_SAMPLE_WITH_LIMIT, _SAMPLE_WITHOUT_LIMIT = 0.25, 10.0
+STOP_SIGNALLED = "the pilot was told to stop"
+
+
+class Attempt:
+    # What an inner CE may set.
+    grace: float
+    containers: dict[str, ContainerStatus] | None = None
+    enter: Sequence[bytes] = ()
+    """The words that run a command in the job's container."""
+    is_runtime: Callable[[int], bool] | None = None
+    """Tells the processes that the payload needs until it has ended, so that SIGTERM spares them."""
+
+    started_at: float | None = None
+    _exit: Exit | None = None
+    _ending: Ending | None = None
+    _warning: int | None = None
+    _meter: MemoryMeter | None = None
+    _ended_at: float | None = None
+    _fallback = Ending(Outcome.LOST, None)
+    """The outcome of a payload that succeeded, if some of its output had to be dropped."""
+    _is_long = _told_start = _suspect = False
+    _started_on_clock = _held_until = 0.0
+    _launch_deadline: object = None
+    _waiting_beside: tuple[RunBeside, ...] = ()
+
+    def __init__(self, worker: Worker, job: PlainJob) -> None:
+        self.worker = worker
+        self.job = job
+        self.loop = worker.loop
+        self.scratch = worker.scratch
+        self.grace = worker.setup.grace
+        self.family = Family(self.loop)
+        self.capture = Capture(job, worker.sink, self.loop, worker.tell_trouble)
+        self.env: dict[bytes, bytes] = {}
+        self.own_env: dict[bytes, bytes] = {}
+        """The part of `env` that was set for this job, and not inherited."""
+        self.payloads: list[int] = []
+        """The processes under which a checkpoint signal looks for the program."""
+        self.cleanups: list[Callable[[], object]] = []
+
+    # For inner CEs.
+
+    @property
+    def is_over(self) -> bool:
+        """The outcome is decided, and nothing more should be started."""
+        return self._exit is not None or self._ending is not None
+
+    def spawn(
+        self, program: bytes, argv: Sequence[bytes], env: Mapping[bytes, bytes], on_exit: OnExit
+    ) -> int:
+        """Start a process in the job's folder, with its output captured. May raise LaunchError."""
+        return self.family.spawn(program, argv, env, self.capture.inlets(None), on_exit)
+
+    def mark_started(self) -> None:
+        """There is positive evidence that the payload runs."""
+        self._launch_deadline = None
+        if self.started_at is not None:
+            return
+        job = self.job
+        self.started_at = self.worker.progress[0] = time.time()
+        self._started_on_clock = time.monotonic()
+        if self._is_long or job.member is not None or job.ready is not None:
+            self._announce()
+        if job.time_limit is not None:
+            self.loop.call_later(job.time_limit, self._time_out)
+        if job.ready is not None:
+            companions.ReadyCheck(self, job.ready).run()
+        for order in self._waiting_beside:
+            self.run_beside(order)
+
+    def conclude(self, exit: Exit) -> None:
+        """The payload has ended."""
+        if self._exit is not None:
+            return
+        self._exit, self._ended_at = exit, time.time()
+        if self._ending is None:
+            now = time.monotonic()
+            self._suspect = verdict.may_be_slurms_doing(exit, now - self.worker.continued_at)
+            hold = verdict.HOLD_SECONDS if self._suspect else verdict.precaution(now - self._started_on_clock)
+            if hold:
+                self._held_until = now + hold
+                self.loop.call_later(hold, lambda: None)
+
+    def fail_launch(self, reason: str, fault: Fault | None = None) -> None:
+        self._decide(Ending(Outcome.LAUNCH_FAILED, reason, fault))
+
+    def expect_start(self, seconds: float, reason: str | None = None) -> None:
+        """Fail the launch unless `mark_started`, or this again, is called in time."""
+        deadline = self._launch_deadline = object()
+
+        def check() -> None:
+            if self._launch_deadline is deadline and not self.is_over:
+                self.fail_launch(reason or launch_timed_out(seconds))
+                self.family.kill()
+
+        self.loop.call_later(seconds, check)
+
+    # For the worker.
+
+    def launch(self, base_env: Mapping[bytes, bytes]) -> None:
+        if self.is_over:
+            return
+        self.loop.call_later(_ANNOUNCE_AFTER, self._settle_in)
+        job = self.job
+        self._set_variables(base_env)
+        try:
+            os.chdir(job.cwd)
+        except OSError as error:
+            folder = printable(job.cwd, 200)
+            raise LaunchError(f"cannot enter the folder {folder}: {describe_error(error)}") from None
+        self.worker.pin(job.cpu_set)
+        self.worker.inner.launch(self)
+        if self.started_at is None and self._launch_deadline is None:
+            self.expect_start(job.launch_timeout)
+
+    def crash(self, error: Exception) -> None:
+        """The inner CE raised."""
+        if isinstance(error, LaunchError):
+            self.fail_launch(printable(error.reason, 400), error.fault)
+        elif self.started_at is None:
+            self.fail_launch(f"the launch failed: {describe_error(error)}")
+        else:
+            self._decide(Ending(Outcome.LOST, f"its worker failed: {describe_error(error)}"))
+        self.family.reap()
+
+    def end(self, outcome: Outcome, reason: str) -> None:
+        self.family.reap()  # A payload that has exited by itself keeps its result.
+        if outcome is Outcome.INTERRUPTED and self._suspect:
+            self.interrupt(reason)
+        else:
+            self._decide(Ending(outcome, reason))
+        self.loop.call_later(self.grace, lambda: self._give_up_output(Ending(outcome, reason)))
+
+    def interrupt(self, reason: str = STOP_SIGNALLED) -> None:
+        """SIGTERM reached the worker, so the payload may have had it too, and have exited of it."""
+        if self._ending is None and (self._exit is None or time.monotonic() < self._held_until):
+            self._ending, self._held_until = Ending(Outcome.INTERRUPTED, reason), 0.0
+
+    def hurry(self) -> None:
+        self.grace = 0.0
+        if self.is_over:
+            self.family.kill()
+            self._give_up_output(Ending(Outcome.INTERRUPTED, STOP_SIGNALLED))
+
+    def warn(self, number: int) -> None:
+        self.family.reap()
+        if self.is_over:
+            return
+        if self.started_at is None:
+            self._decide(Ending(Outcome.RETURNED, "the pilot is about to end"))
+            return
+        self._warning = number
+        listeners = [pid for root in self.payloads for pid in tree.listeners(root, number)]
+        tree.send(listeners or tree.with_descendants(self.payloads), number)
+
+    def run_beside(self, order: RunBeside) -> None:
+        if self.started_at is None:
+            self._waiting_beside += (order,)
+        elif not self.is_over:
+            companions.run_beside(self, order)
+
+    def settle(self) -> Result | None:
+        """Take the next step towards the end. The result, once nothing is left."""
+        if self._exit is None and self._ending is None:
+            return None
+        if self.family.alive:
+            self.family.terminate(self.grace, self.is_runtime if self._exit is None else None)
+            return None
+        if (self._held_until and time.monotonic() < self._held_until) or not self.capture.finish():
+            return None
+        return self._tidy(self._result())
+
+    def _set_variables(self, base_env: Mapping[bytes, bytes]) -> None:
+        job, folder = self.job, self.scratch.prepare()
+        own = self.own_env = {b"TMPDIR": folder, **job.env, b"PILOTAGE_SCRATCH": folder, b"PWD": job.cwd}
+        for number, (name, content) in enumerate(job.files.items()):
+            own[name] = self.scratch.write_private(b"file%d" % number, content)
+        deadline = job.deadline
+        if job.time_limit is not None:
+            deadline = min(time.time() + job.time_limit, deadline or float("inf"))
+        if deadline is not None:
+            own[b"PILOTAGE_DEADLINE"] = b"%d" % deadline
+        self.env = {**base_env, **own}
+
+    def _decide(self, ending: Ending) -> None:
+        if not self.is_over:
+            self._ending = ending
+
+    def _give_up_output(self, ending: Ending) -> None:
+        self._fallback = ending
+        self.capture.abandon()
+
+    def _announce(self) -> None:
+        if self._told_start or self.started_at is None:
+            return
+        self._told_start = True
+        self.worker.tell(Started(self.started_at))
+
+    def _settle_in(self) -> None:
+        """The job is not a short one, so it is worth a message and a look at its memory."""
+        self._is_long = True
+        if self.started_at is None:
+            self.worker.tell(Launching())
+        self._announce()
+        self._meter = MemoryMeter(self.job.mem)
+        self._sample(self._meter, _SAMPLE_WITH_LIMIT)
+
+    def _sample(self, meter: MemoryMeter, interval: float) -> None:
+        if self.started_at is not None and self.family.alive and meter.exceeded():
+            reason = f"used more than its {format_size(self.job.mem)} of memory"
+            self._decide(Ending(Outcome.OUT_OF_MEMORY, reason))
+            self.family.kill()  # With a grace it would go on growing, at its neighbours' cost.
+        later = interval if self.job.mem else min(interval * 2, _SAMPLE_WITHOUT_LIMIT)
+        self.loop.call_later(interval, lambda: self._sample(meter, later))
+
+    def _time_out(self) -> None:
+        self.family.reap()
+        limit = format_duration(self.job.time_limit or 0)
+        self._decide(Ending(Outcome.TIMED_OUT, f"exceeded its time limit of {limit}"))
+
+    def _result(self) -> Result:
+        exit, started = self._exit, self.started_at is not None
+        ending = verdict.judge(exit, self._ending, started, self._warning)
+        if self.capture.lost and ending.outcome is Outcome.SUCCEEDED:
+            ending = Ending(self._fallback.outcome, self.capture.lost)
+        interrupted = ending.outcome is Outcome.INTERRUPTED and not self.capture.lost
+        return Result(
+            ending.outcome,
+            ending.reason,
+            exit.code if exit else None,
+            exit.signal if exit else None,
+            self.started_at,
+            max(self._ended_at or time.time(), self.started_at or 0),
+            self.family.cpu_seconds if started else None,
+            self.family.peak_memory(self._meter.peak if self._meter else 0) if started else None,
+            self.capture.receipt,
+            ending.fault,
+            interrupted and verdict.has_checkpointed(exit, self._warning),
+            self.containers,
+        )
+
+    def _tidy(self, result: Result) -> Result:
+        warning = None
+        try:
+            for cleanup in self.cleanups:
+                cleanup()
+            self.worker.inner.finish(self, result)
+        except Exception as error:
+            warning = f"bookkeeping failed: {describe_error(error)}"
+        if not self.scratch.recycle():
+            self._announce()  # A slow removal must not look like a launch that hangs.
+            if not self.scratch.remove():
+                warning = "part of its scratch folder could not be removed"
+        return replace(result, reason=f"warning: {warning}") if warning and not result.reason else result

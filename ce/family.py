@@ -1,0 +1,75 @@
+"""All the processes of one job. They are the worker's descendants, since it adopts every orphan."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from resource import RUSAGE_SELF, getrusage
+
+from pilotage.ce import programs, tree
+from pilotage.ce.loop import Loop
+from pilotage.ce.verdict import Exit, exit_of
+
+OnExit = Callable[[Exit], object]
+_FIRST_KILL_INTERVAL, _LAST_KILL_INTERVAL = 0.005, 1.0
+
+
+class Family:
+    def __init__(self, loop: Loop) -> None:
+        self._loop = loop
+        self._on_exit: dict[int, OnExit] = {}
+        self._largest_kib = 0
+        self.alive = False
+        self.terminated = False
+        self.killed = False
+        self.cpu_seconds = 0.0
+
+    def spawn(
+        self,
+        program: bytes,
+        argv: Sequence[bytes],
+        env: Mapping[bytes, bytes],
+        descriptors: Mapping[int, int],
+        on_exit: OnExit,
+    ) -> int:
+        pid = programs.spawn(program, argv, env, descriptors)
+        self._on_exit[pid] = on_exit
+        self.alive = True
+        return pid
+
+    def reap(self) -> None:
+        while True:
+            try:
+                pid, status, usage = os.wait4(-1, os.WNOHANG)
+            except ChildProcessError:
+                self.alive = False
+                return
+            if not pid:
+                self.alive = True
+                return
+            self.cpu_seconds += usage.ru_utime + usage.ru_stime
+            self._largest_kib = max(self._largest_kib, usage.ru_maxrss)
+            if on_exit := self._on_exit.pop(pid, None):
+                on_exit(exit_of(status))
+
+    def terminate(self, grace: float, spare: Callable[[int], bool] | None) -> None:
+        if not self.terminated:
+            self.terminated = True
+            pids = tree.with_descendants(tree.own_children())
+            tree.terminate([pid for pid in pids if not (spare and spare(pid))])
+            self._loop.call_later(grace, self.kill)
+
+    def kill(self) -> None:
+        if not self.killed:
+            self.terminated = self.killed = True
+            self._keep_killing(_FIRST_KILL_INTERVAL)
+
+    def peak_memory(self, sampled: int) -> int:
+        """A child's own count starts at the worker's peak, so up to there only a sample can tell."""
+        if sampled and self._largest_kib <= getrusage(RUSAGE_SELF).ru_maxrss:
+            return sampled
+        return max(sampled, self._largest_kib * 1024)
+
+    def _keep_killing(self, interval: float) -> None:
+        if self.alive:
+            tree.kill_trees(tree.own_children())
+            longer = min(interval * 1.2, _LAST_KILL_INTERVAL)
+            self._loop.call_later(interval, lambda: self._keep_killing(longer))

@@ -1,0 +1,49 @@
+"""A worker's one poll: descriptors and deadlines, each with a callback."""
+
+import select
+from collections.abc import Callable
+from heapq import heappop, heappush
+from itertools import count
+from time import monotonic
+
+Callback = Callable[[], object]
+_LONGEST_WAIT = 86400.0  # poll() takes milliseconds in 32 bits.
+
+
+class Loop:
+    def __init__(self) -> None:
+        self._poll = select.poll()
+        self._readers: dict[int, Callback] = {}
+        self._timers: list[tuple[float, int, Callback]] = []
+        self._order = count()
+
+    def watch(self, descriptor: int, on_readable: Callback) -> None:
+        self._readers[descriptor] = on_readable
+        self._poll.register(descriptor, select.POLLIN)
+
+    def unwatch(self, descriptor: int) -> None:
+        if self._readers.pop(descriptor, None):
+            self._poll.unregister(descriptor)
+
+    def call_later(self, seconds: float, callback: Callback) -> None:
+        heappush(self._timers, (monotonic() + seconds, next(self._order), callback))
+
+    def cancel_timers(self) -> None:
+        self._timers.clear()
+
+    def readable(self) -> list[int]:
+        return [descriptor for descriptor, _ in self._poll.poll(0)]
+
+    def turn(self) -> None:
+        """Wait for something to happen, and call back. Events go first: they may make a deadline moot."""
+        timers = self._timers
+        wait = min(max(timers[0][0] - monotonic(), 0), _LONGEST_WAIT) * 1000 if timers else None
+        now = monotonic()
+        events = self._poll.poll(wait)
+        for descriptor, _ in events:
+            if reader := self._readers.get(descriptor):
+                reader()
+        if not events:
+            now = monotonic()
+        while timers and timers[0][0] <= now:
+            heappop(timers)[2]()

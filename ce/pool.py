@@ -1,0 +1,376 @@
+"""PoolCE: runs jobs in worker processes, and gives exactly one result for each, whatever happens.
+
+It has no thread. It acts only within its methods, and `poll` is the one that takes in news.
+"""
+
+import os
+import pickle
+import resource
+import sys
+import time
+from collections import deque
+from collections.abc import Mapping, Sequence
+from functools import cache
+from time import monotonic
+from typing import Self
+
+from msgspec import Raw
+
+from pilotage.ce import messages
+from pilotage.ce.crew import Crew
+from pilotage.ce.inner import InnerCE, launch_timed_out
+from pilotage.ce.job import Job, Key, Variables, made_plain, plain_variables
+from pilotage.ce.links import NEVER, WorkerLink
+from pilotage.ce.messages import End, Gone, Report, encode
+from pilotage.ce.programs import describe_error
+from pilotage.core.output import OutputSink
+from pilotage.core.resources import WHOLE, describe_amount
+from pilotage.core.results import Fault, Result
+from pilotage.core.states import Outcome
+from pilotage.core.units import format_duration
+
+_SPARE_DESCRIPTORS = 32
+_MOST_DESCRIPTORS = 65536
+_LONGEST_WAIT = 86400.0
+_TIME_TO_ANSWER = 1.0
+"""What a worker gets beyond a deadline that it should have kept itself."""
+
+
+class Accepted:
+    """A job as it was when submitted."""
+
+    __slots__ = ("base_env", "cpus", "encoded", "job", "orders")
+
+    def __init__(self, job: Job, base_env: Mapping[bytes, bytes]) -> None:
+        self.job = job
+        self.cpus = round(job.cpus * WHOLE)
+        self.encoded = Raw(encode(made_plain(job)))
+        self.base_env = base_env
+        self.orders: tuple[messages.Order, ...] = ()
+        """Given while it was queued."""
+
+
+class PoolCE:
+    def __init__(
+        self,
+        cpus: float,
+        *,
+        scratch: str | bytes | os.PathLike[str] | None = None,
+        sink: OutputSink | None = None,
+        grace: float = 5,
+        name: str = "",
+        start_timeout: float = 60,
+        image_cache: str | bytes | os.PathLike[str] | None = None,
+        inner: InnerCE | None = None,
+    ) -> None:
+        self.task_results: dict[Key, Result] = {}
+        """One for each accepted job, once nothing is left of it. The caller pops them."""
+        self.cpus = cpus
+        self._capacity = self._free = round(cpus * WHOLE)
+        self._grace = grace
+        self._start_timeout = start_timeout
+        self._accepted: dict[Key, Accepted] = {}
+        self._queue: deque[Accepted] = deque()
+        self._running: dict[Key, WorkerLink] = {}
+        self._started: list[tuple[Key, float]] = []
+        self._ready: list[Key] = []
+        self._troubles: dict[Key, str] = {}
+        self._next_check = NEVER
+        self._own_env: dict[bytes, bytes] = {}
+        self._stop_reason: str | None = None
+        self._is_shut_down = False
+        setup = messages.Setup(
+            name=name,
+            scratch=_absolute(scratch or os.environ.get("TMPDIR") or "/tmp"),
+            grace=grace,
+            patience=start_timeout,
+            image_cache=None if image_cache is None else _absolute(image_cache),
+            open_files=_original_open_files(),
+            import_path=_import_path(),
+            plugins=pickle.dumps((sink, inner)),
+        )
+        self.slots = _count_slots()
+        """How many jobs can run at once under the limit on open files."""
+        self._crew = Crew(setup, sink is None, self._take_report, self._account_for)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.shutdown()
+
+    def submit(self, job: Job) -> None:
+        """Accept a job. That says nothing of its launch: only its result does."""
+        key = job.key
+        if key in self._accepted or key in self.task_results:
+            raise ValueError(f"job {key} is still in the pool, or its result is unread")
+        if self._is_shut_down:
+            raise RuntimeError("the pool is shut down")
+        try:
+            accepted = Accepted(job, self._callers_env() if job.base_env is None else job.base_env)
+        except OSError as error:
+            reason = f"cannot find the current folder: {describe_error(error)}"
+            self.task_results[key] = _unstarted(Outcome.LAUNCH_FAILED, reason)
+            return
+        if self._stop_reason is not None:
+            self.task_results[key] = _unstarted(Outcome.RETURNED, self._stop_reason)
+        elif not 0 <= accepted.cpus <= self._capacity:
+            reason = f"needs {describe_amount('cpus', job.cpus)}, and the pool has {self.cpus:g}"
+            self.task_results[key] = _unstarted(Outcome.LAUNCH_FAILED, reason)
+        else:
+            self._accepted[key] = accepted
+            self._queue.append(accepted)
+            self._dispatch()
+
+    def fileno(self) -> int:
+        """Readable when `poll` has something to do."""
+        return self._crew.epoll.fileno()
+
+    def next_deadline(self) -> float | None:
+        """When to call `poll` at the latest, on the clock of `time.monotonic`."""
+        return self._next_check if self._running and self._next_check != NEVER else None
+
+    def poll(self, timeout: float | None = 0) -> None:
+        """Take in what the workers report, waiting up to `timeout` seconds for the first of it."""
+        if timeout != 0:
+            until_check = (self.next_deadline() or NEVER) - monotonic()
+            timeout = max(min(NEVER if timeout is None else timeout, until_check, _LONGEST_WAIT), 0)
+        self._crew.poll(timeout)
+        if monotonic() >= self._next_check:
+            self._check_deadlines()
+        if self._queue:
+            self._dispatch()
+
+    def wait(self, timeout: float | None = None) -> bool:
+        """Until every accepted job has its result. False if `timeout` passed first."""
+        give_up_at = monotonic() + (NEVER if timeout is None else timeout)
+        while self._accepted:
+            self.poll(max(give_up_at - monotonic(), 0))
+            if monotonic() >= give_up_at:
+                break
+        return not self._accepted
+
+    def take_started(self) -> list[tuple[Key, float]]:
+        """Payloads that have started, and when. One that ends at once shows only in its result."""
+        started, self._started = self._started, []
+        return started
+
+    def take_ready(self) -> list[Key]:
+        """Jobs whose `ready` check has succeeded."""
+        ready, self._ready = self._ready, []
+        return ready
+
+    @property
+    def trouble(self) -> str | None:
+        """Why a job's output cannot be written, for as long as it cannot."""
+        return next(iter(self._troubles.values()), None)
+
+    def end(self, key: Key, outcome: Outcome, reason: str) -> None:
+        """SIGTERM, the grace, SIGKILL. A job that has exited by itself keeps its own result."""
+        if worker := self._running.get(key):
+            if worker.ending is None:
+                worker.ending = End(outcome, reason)
+                worker.send(worker.ending)
+                self._expect_end(worker, self._grace)
+        elif accepted := self._accepted.pop(key, None):
+            self._queue.remove(accepted)
+            self.task_results[key] = _unstarted(outcome, reason)
+            self._dispatch()
+
+    def warn(self, key: Key, signal: int) -> None:
+        """Send the job's program its checkpoint signal. However it exits after that, it is interrupted."""
+        if worker := self._running.get(key):
+            worker.send(messages.Warn(int(signal)))
+        else:
+            self.end(key, Outcome.RETURNED, "the pilot is about to end")
+
+    def run_beside(self, key: Key, argv: Sequence[str | bytes], env: Variables) -> None:
+        """Start one more process with a job's folder, variables and CPUs. It is ended with the job."""
+        order = messages.RunBeside(tuple(map(os.fsencode, argv)), plain_variables(env))
+        if worker := self._running.get(key):
+            worker.send(order)
+        elif accepted := self._accepted.get(key):
+            accepted.orders += (order,)
+
+    def stop(self, reason: str) -> None:
+        """Interrupt the running jobs, and return the others and any that follow. Does not wait."""
+        self._stop_reason = self._stop_reason or reason
+        while self._queue:
+            key = self._queue.popleft().job.key
+            del self._accepted[key]
+            self.task_results[key] = _unstarted(Outcome.RETURNED, reason)
+        for key in self._running:
+            self.end(key, Outcome.INTERRUPTED, reason)
+
+    def hurry(self) -> None:
+        """Skip the grace of the jobs that are in the pool now."""
+        for worker in self._running.values():
+            worker.send(messages.Hurry())
+            if worker.ending:
+                self._expect_end(worker, 0)
+
+    def shutdown(self) -> None:
+        """Stop, and wait until every accepted job has its result and no process or folder is left."""
+        if not self._is_shut_down:
+            self.stop("the pool was shut down")
+            self.wait()
+            self._is_shut_down = True
+            self._crew.disband(self._grace + self._start_timeout)
+
+    def _callers_env(self) -> dict[bytes, bytes]:
+        if (now := dict(os.environb)) != self._own_env:
+            self._own_env = now
+        return self._own_env
+
+    def _dispatch(self) -> None:
+        queue = self._queue
+        while queue and queue[0].cpus <= self._free and len(self._running) < self.slots:
+            accepted = queue.popleft()
+            try:
+                worker = self._crew.hire(accepted.job.cpu_set)
+            except OSError as error:
+                del self._accepted[accepted.job.key]
+                self.task_results[accepted.job.key] = _no_worker(describe_error(error))
+            else:
+                self._hand_over(accepted, worker)
+
+    def _hand_over(self, accepted: Accepted, worker: WorkerLink) -> None:
+        job = worker.job = accepted.job
+        self._running[job.key] = worker
+        self._free -= accepted.cpus
+        is_known = worker.base_env is accepted.base_env
+        worker.base_env = accepted.base_env
+        worker.send(messages.Run(accepted.encoded, None if is_known else plain_variables(accepted.base_env)))
+        for order in accepted.orders:
+            worker.send(order)
+        self._set_deadline(worker, self._start_timeout if worker.pid is None else job.launch_timeout)
+
+    def _set_deadline(self, worker: WorkerLink, seconds: float) -> None:
+        worker.deadline = monotonic() + seconds
+        if worker.deadline < self._next_check:
+            self._next_check = worker.deadline
+
+    def _expect_end(self, worker: WorkerLink, grace: float) -> None:
+        # A worker that is stuck in a launch has nothing to save. One that is removing files needs time.
+        allowed = grace + (self._start_timeout if worker.is_attentive else _TIME_TO_ANSWER)
+        self._set_deadline(worker, min(allowed, worker.deadline - monotonic()))
+
+    def _take_report(self, worker: WorkerLink, report: Report) -> None:
+        if isinstance(report, messages.Hello):
+            worker.pid = report.pid
+        if (job := worker.job) is None:
+            return
+        match report:
+            case messages.Finished():
+                self._vacate(worker, job, report.result)
+                self._crew.release(worker)
+            case messages.Started():
+                worker.started_at = report.at
+                self._started.append((job.key, report.at))
+                self._trust(worker)
+            case messages.Launching():
+                self._trust(worker)
+            case messages.Hello() if worker.ending is None:
+                self._set_deadline(worker, job.launch_timeout)
+            case messages.Ready():
+                self._ready.append(job.key)
+            case messages.Trouble(text=None):
+                self._troubles.pop(job.key, None)
+            case messages.Trouble(text=str(text)):
+                self._troubles[job.key] = text
+
+    def _trust(self, worker: WorkerLink) -> None:
+        """The launch did not hang, and the worker now keeps its job's deadlines itself."""
+        if not worker.is_attentive and not worker.overdue:
+            worker.is_attentive, worker.deadline = True, NEVER
+            if worker.ending:
+                self._expect_end(worker, self._grace)
+
+    def _vacate(self, worker: WorkerLink, job: Job, result: Result | None) -> None:
+        """Free the job's place. With no result, it goes back to the head of the queue."""
+        key = job.key
+        accepted = self._accepted[key]
+        del self._running[key]
+        self._free += accepted.cpus
+        self._troubles.pop(key, None)
+        worker.job = worker.ending = worker.started_at = None
+        worker.is_attentive = False
+        if result is None:
+            self._queue.appendleft(accepted)
+        else:
+            del self._accepted[key]
+            self.task_results[key] = result
+
+    def _account_for(self, worker: WorkerLink, gone: Gone) -> None:
+        if worker.job is not None:
+            self._vacate(worker, worker.job, _result_without_worker(worker, worker.job, gone))
+
+    def _check_deadlines(self) -> None:
+        self._crew.poll(0)  # If we were the slow one, the answers are waiting.
+        now = monotonic()
+        for worker in [worker for worker in self._running.values() if worker.deadline <= now]:
+            if worker.job is not None:
+                self._give_up_on(worker)
+        self._next_check = min((worker.deadline for worker in self._running.values()), default=NEVER)
+
+    def _give_up_on(self, worker: WorkerLink) -> None:
+        if worker.pid is None:
+            template_is_stuck = worker.ending is None and worker.template is not None
+            self._crew.write_off(worker, f"it did not come up within {format_duration(self._start_timeout)}")
+            if template_is_stuck:
+                self._crew.replace_template()
+        elif worker.overdue:
+            self._crew.write_off(worker, "it could not be cleaned up after")
+        else:
+            worker.overdue = True
+            worker.kill()
+            self._set_deadline(worker, self._start_timeout)
+
+
+def _result_without_worker(worker: WorkerLink, job: Job, gone: Gone) -> Result | None:
+    started_at = worker.started_at or gone.started_at
+    if worker.ending and started_at is None:
+        return _unstarted(worker.ending.outcome, worker.ending.reason)
+    if worker.ending:
+        return Result(
+            worker.ending.outcome, worker.ending.reason, started_at=started_at, ended_at=time.time()
+        )
+    if worker.pid is None:
+        return _no_worker(gone.cause)
+    if worker.overdue and started_at is None:
+        return _unstarted(Outcome.LAUNCH_FAILED, launch_timed_out(job.launch_timeout))
+    if not gone.had_job and worker.has_worked:
+        return None  # It died while idle, and never read this job.
+    reason = "its worker stopped answering" if worker.overdue else f"its worker died: {gone.cause}"
+    return Result(Outcome.LOST, reason, started_at=started_at, ended_at=time.time())
+
+
+def _unstarted(outcome: Outcome, reason: str, fault: Fault | None = None) -> Result:
+    outcome = Outcome.RETURNED if outcome is Outcome.INTERRUPTED else outcome
+    return Result(outcome, reason, ended_at=time.time(), fault=fault)
+
+
+def _no_worker(cause: str) -> Result:
+    return _unstarted(Outcome.LAUNCH_FAILED, f"cannot start a worker: {cause}", Fault.PILOT)
+
+
+def _absolute(path: str | bytes | os.PathLike[str]) -> bytes:
+    return os.path.abspath(os.fsencode(path))
+
+
+def _import_path() -> list[bytes]:
+    """Where the template finds a caller's own sink or inner CE. Never in the working folder."""
+    here = os.path.realpath("/proc/self/cwd")
+    return [os.fsencode(entry) for entry in sys.path if os.path.isabs(entry) and entry != here]
+
+
+@cache
+def _original_open_files() -> int:
+    return resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+
+
+def _count_slots() -> int:
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    soft = max(soft, min(hard, _MOST_DESCRIPTORS))
+    resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))
+    return max(soft - len(os.listdir("/proc/self/fd")) - _SPARE_DESCRIPTORS, 1)

@@ -1,0 +1,64 @@
+"""Finding and starting programs."""
+
+import errno
+import os
+from collections.abc import Mapping, Sequence
+
+from pilotage.ce.inner import LaunchError
+from pilotage.core.results import Fault
+from pilotage.core.text import printable
+
+DEFAULT_PATH = b"/usr/local/bin:/usr/bin:/bin"
+_EXHAUSTED = (errno.EAGAIN, errno.ENOMEM, errno.EMFILE, errno.ENFILE)
+
+
+def search_path(name: bytes, path: bytes) -> bytes | None:
+    for folder in path.split(b":"):
+        candidate = folder + name if folder.endswith(b"/") else (folder or b".") + b"/" + name
+        if os.access(candidate, os.X_OK) and not os.path.isdir(candidate):
+            return candidate
+    return None
+
+
+def find_program(name: bytes, env: Mapping[bytes, bytes]) -> bytes:
+    """On the job's PATH, where `posix_spawnp` would search the worker's."""
+    if b"/" in name:
+        return name
+    path = env.get(b"PATH", DEFAULT_PATH)
+    if b"\0" not in name + path and (found := search_path(name, path)):
+        return found
+    exists = any(os.path.isfile(os.path.join(folder, name)) for folder in path.split(b":"))
+    raise LaunchError(_cannot_run(name, "permission denied" if exists else "not found on PATH"))
+
+
+def spawn(
+    program: bytes, argv: Sequence[bytes], env: Mapping[bytes, bytes], descriptors: Mapping[int, int]
+) -> int:
+    """Start it in a new session, with no signal blocked. `descriptors` maps its numbers to ours."""
+    actions = [(os.POSIX_SPAWN_DUP2, ours, its) for its, ours in descriptors.items()]
+    try:
+        return os.posix_spawn(program, tuple(argv), env, file_actions=actions, setsid=True, setsigmask=())
+    except OSError as error:
+        if error.errno in _EXHAUSTED:
+            raise LaunchError(f"cannot start a process: {describe_error(error)}", Fault.PILOT) from None
+        raise LaunchError(_cannot_run(program, _why_not(program, error))) from None
+    except ValueError as error:
+        raise LaunchError(_cannot_run(program, str(error))) from None
+
+
+def _why_not(program: bytes, error: OSError) -> str:
+    if error.errno == errno.ENOEXEC:
+        return "not a program for this machine, and no #! line"
+    if error.errno == errno.ENOENT and os.path.exists(program):
+        return "its interpreter was not found"
+    return describe_error(error)
+
+
+def _cannot_run(program: bytes, why: str) -> str:
+    return f"cannot run {printable(program, 200)}: {why}"
+
+
+def describe_error(error: BaseException) -> str:
+    if isinstance(error, OSError) and error.strerror:
+        return printable(error.strerror[0].lower() + error.strerror[1:], 200)
+    return printable(f"{type(error).__name__}: {error}".removesuffix(": "), 200)

@@ -1,0 +1,197 @@
+"""Scratch space. Each worker has one folder, whose lock shows that the worker lives:
+
+pilotage-HOST-WORKER/lock
+                    /tmp7      PILOTAGE_SCRATCH of its present or next job
+                    /private   files that the worker makes for the job
+"""
+
+import errno
+import fcntl
+import os
+import re
+import stat
+import time
+from contextlib import suppress
+
+from pilotage.ce import tree
+from pilotage.ce.inner import LaunchError
+from pilotage.ce.removal import remove_tree
+from pilotage.core.results import Fault
+from pilotage.core.text import printable
+
+_PATIENCE_WITH_STRAYS = 5.0
+
+
+def _prefix() -> bytes:
+    # Scratch may be shared between nodes on a file system whose locks are not.
+    return b"pilotage-" + re.sub(rb"[^\w.-]", b"_", os.fsencode(os.uname().nodename)) + b"-"
+
+
+def worker_folder(base: bytes, worker: str) -> bytes:
+    return os.path.join(base, _prefix() + worker.encode())
+
+
+class Scratch:
+    def __init__(self, base: bytes, worker: str) -> None:
+        self._base = base
+        self._home = worker_folder(base, worker)
+        self._lock: int | None = None
+        self._serial = 0
+        self._untouched: tuple[int, ...] | None = None
+        self._changed_at = 0
+        self._has_private = False
+        self.path = b""
+
+    def prepare(self) -> bytes:
+        """An empty private folder for the next job."""
+        if self._untouched is None or self._look()[0] != self._untouched:
+            try:
+                self._make()
+            except OSError as error:
+                raise self._unusable(error) from None
+        return self.path
+
+    def private_folder(self) -> bytes:
+        path = self._home + b"/private"
+        if not self._has_private:
+            try:
+                os.makedirs(path, 0o700, exist_ok=True)
+            except OSError as error:
+                raise self._unusable(error) from None
+            self._has_private = True
+        return path
+
+    def write_private(self, name: bytes, content: bytes) -> bytes:
+        path = os.path.join(self.private_folder(), name)
+        try:
+            with open(path, "wb") as file:
+                file.write(content)
+        except OSError as error:
+            raise self._unusable(error) from None
+        return path
+
+    def recycle(self) -> bool:
+        """If the job left no trace, keep its folder under a new name: far cheaper than a new one."""
+        before = self._changed_at
+        if self._has_private or self._look() != (self._untouched, before):
+            return False
+        try:
+            os.rename(self.path, self._next_path())
+        except OSError:
+            self._serial -= 1
+            self._path_from_serial()
+            return False
+        return True
+
+    def remove(self) -> bool:
+        """Remove what the job had, and tell whether all is gone."""
+        with suppress(OSError):
+            os.chmod(self._home, 0o700)
+        paths = [self.path] * bool(self.path) + [self._home + b"/private"] * self._has_private
+        self._untouched, self._has_private, self.path = None, False, b""
+        return all([remove_tree(path) for path in paths])  # noqa: C419 (each must be tried)
+
+    def close(self) -> None:
+        if self._lock is not None:
+            os.close(self._lock)  # First, as NFS keeps an open file in the folder under another name.
+            remove_tree(self._home)
+
+    def _look(self) -> tuple[tuple[int, ...] | None, int]:
+        try:
+            info = os.lstat(self.path)
+        except OSError:
+            return None, -1
+        self._changed_at = info.st_ctime_ns
+        return (info.st_ino, info.st_mode, info.st_gid, info.st_mtime_ns), info.st_ctime_ns
+
+    def _next_path(self) -> bytes:
+        self._serial += 1
+        return self._path_from_serial()
+
+    def _path_from_serial(self) -> bytes:
+        self.path = b"%s/tmp%d" % (self._home, self._serial)
+        return self.path
+
+    def _make(self) -> None:
+        self.remove()
+        while not self._is_locked():
+            self._make_home()
+        os.mkdir(self._next_path(), 0o700)
+        # Dated back, so that a change shows even within one tick of the file system's clock.
+        earlier = os.lstat(self.path).st_mtime - 2
+        os.utime(self.path, (earlier, earlier))
+        self._untouched = self._look()[0]
+
+    def _is_locked(self) -> bool:
+        try:
+            return self._lock is not None and os.path.samestat(
+                os.fstat(self._lock), os.lstat(self._home + b"/lock")
+            )
+        except FileNotFoundError:
+            return False
+
+    def _make_home(self) -> None:
+        if self._lock is not None:
+            os.close(self._lock)
+            self._lock = None
+        os.makedirs(self._base, exist_ok=True)
+        with suppress(FileExistsError):
+            os.mkdir(self._home, 0o700)
+        with suppress(FileNotFoundError):  # A sweep took the new folder for abandoned. The caller repeats.
+            if not _is_own_folder(self._home):
+                raise PermissionError(errno.EACCES, os.strerror(errno.EACCES))
+            self._lock = _open_lock(self._home)
+            with suppress(OSError):  # With no locks on this file system, no sweep gets one either.
+                fcntl.flock(self._lock, fcntl.LOCK_EX)
+
+    def _unusable(self, error: OSError) -> LaunchError:
+        state = "is full" if error.errno in (errno.ENOSPC, errno.EDQUOT) else "is not writable"
+        return LaunchError(f"scratch folder {printable(self._base)} {state}", Fault.PILOT)
+
+
+def _is_own_folder(path: bytes) -> bool:
+    info = os.lstat(path)
+    return stat.S_ISDIR(info.st_mode) and info.st_uid == os.geteuid()
+
+
+def _open_lock(folder: bytes) -> int:
+    return os.open(folder + b"/lock", os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
+
+
+def sweep_abandoned(base: bytes) -> None:
+    """Clean up after this user's dead workers on this node."""
+    ours = re.compile(re.escape(_prefix()) + rb"[0-9a-f]{12}-[0-9]+")
+    with suppress(OSError):
+        for name in filter(ours.fullmatch, os.listdir(base)):
+            with suppress(OSError):  # Above all, the lock is held.
+                _sweep_if_unlocked(os.path.join(base, name))
+
+
+def _sweep_if_unlocked(folder: bytes) -> None:
+    if not _is_own_folder(folder):
+        return
+    with open(_open_lock(folder), "rb") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        if not os.path.samestat(os.fstat(lock.fileno()), os.lstat(folder + b"/lock")):
+            return
+        if contents := [name for name in os.listdir(folder) if name != b"lock"]:
+            kill_strays(folder)
+        for name in contents:
+            remove_tree(os.path.join(folder, name))
+        os.unlink(folder + b"/lock")  # Last, for a worker that has only just made this folder.
+    os.rmdir(folder)
+
+
+def kill_strays(folder: bytes) -> None:
+    """Kill what is left of a job that has lost its worker and its template, and so its ancestry.
+
+    Its processes are known by the scratch folder in their environment, or by descent from such a one.
+    """
+    mark = b"\0PILOTAGE_SCRATCH=" + folder + b"/"
+    give_up_at = time.monotonic() + _PATIENCE_WITH_STRAYS
+    while time.monotonic() < give_up_at:
+        marked = [pid for pid in tree.all_pids() if mark in b"\0" + tree.read_proc(pid, "environ")]
+        if not marked or os.getpid() in tree.with_descendants(marked):
+            return
+        tree.kill_trees(marked)
+        time.sleep(0.01)

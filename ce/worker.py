@@ -1,0 +1,177 @@
+"""A worker: a small, long-lived process that runs one job at a time and outlives all of its processes."""
+
+from __future__ import annotations
+
+import os
+import signal
+import time
+from contextlib import suppress
+
+from msgspec import ValidationError
+from msgspec.msgpack import Decoder
+
+from pilotage.ce import linux
+from pilotage.ce.attempt import Attempt
+from pilotage.ce.inner import InnerCE
+from pilotage.ce.job import PlainJob
+from pilotage.ce.loop import Loop
+from pilotage.ce.messages import (
+    End,
+    Finished,
+    Hello,
+    Hurry,
+    Order,
+    Report,
+    Run,
+    Setup,
+    Trouble,
+    Unframer,
+    Warn,
+    framed,
+)
+from pilotage.ce.scratch import Scratch
+from pilotage.core.output import OutputSink
+from pilotage.core.results import Result
+from pilotage.core.states import Outcome
+from pilotage.core.text import printable
+from pilotage.core.titles import set_title
+
+IDLE, LAUNCHING = 0.0, -1.0
+
+_decode_order = Decoder[Order](Order).decode
+_decode_job = Decoder(PlainJob).decode
+
+
+class Worker:
+    def __init__(
+        self,
+        name: str,
+        socket: int,
+        setup: Setup,
+        sink: OutputSink,
+        inner: InnerCE,
+        progress: memoryview[float],
+    ) -> None:
+        self.setup = setup
+        self.sink = sink
+        self.inner = inner
+        self.progress = progress
+        """Memory that the template reads if we die: IDLE, LAUNCHING, or when the payload started."""
+        self.loop = Loop()
+        self.scratch = Scratch(setup.scratch, name)
+        self.continued_at = float("-inf")
+        self._title = f"worker {setup.name}".rstrip()
+        self._socket = socket
+        self._unframer = Unframer()
+        self._base_env: dict[bytes, bytes] = {}
+        self._attempt: Attempt | None = None
+        self._trouble: str | None = None
+        self._has_pool = True
+        self._all_cpus = os.sched_getaffinity(0)
+        self._cpu_set: tuple[int, ...] = ()
+        self._signals = linux.open_signals([signal.SIGCHLD, signal.SIGTERM, signal.SIGCONT])
+
+    def serve(self) -> None:
+        linux.adopt_orphans()
+        self.loop.watch(self._signals, self._take_signals)
+        self.loop.watch(self._socket, self._take_orders)
+        set_title(f"{self._title}: idle")
+        self.tell(Hello(os.getpid()))
+        while self._has_pool or self._attempt:
+            try:
+                self.loop.turn()
+            except Exception as error:
+                if self._attempt is None:
+                    raise
+                self._attempt.crash(error)
+            if self._attempt and (result := self._attempt.settle()):
+                self._finish(result)
+        self.scratch.close()
+
+    def tell(self, report: Report) -> None:
+        data = framed(report)
+        try:
+            while data:
+                data = data[os.write(self._socket, data) :]
+        except ConnectionError:
+            pass  # The pool is gone, which the next read finds out.
+
+    def tell_trouble(self, text: str | None) -> None:
+        if text != self._trouble:
+            self._trouble = text
+            self.tell(Trouble(text))
+
+    def pin(self, cpu_set: tuple[int, ...]) -> None:
+        """Pin the worker itself, so that the payload is pinned from its first instruction."""
+        if cpu_set != self._cpu_set:
+            self._cpu_set = cpu_set
+            try:
+                os.sched_setaffinity(0, cpu_set or self._all_cpus)
+            except OSError:  # None of these CPUs exists, and pinning is only an aid.
+                with suppress(OSError):
+                    os.sched_setaffinity(0, self._all_cpus)
+
+    def _take_signals(self) -> None:
+        signals = linux.read_signals(self._signals)
+        if signal.SIGCONT in signals:
+            self.continued_at = time.monotonic()
+        if self._attempt:
+            if signal.SIGTERM in signals:
+                self._attempt.interrupt()
+            self._attempt.family.reap()
+
+    def _take_orders(self) -> None:
+        try:
+            data = os.read(self._socket, 65536)
+        except ConnectionError:
+            data = b""
+        if not data:
+            self._lose_pool()
+            return
+        previous = self._attempt
+        for body in self._unframer.feed(data):
+            order = _decode_order(body)
+            if isinstance(order, Run):
+                self._accept(order)
+            elif self._attempt:  # Otherwise the order crossed with the result.
+                self._obey(self._attempt, order)
+        # Only now, so that a job whose end was ordered with it never starts.
+        if self._attempt and previous is None:
+            self._attempt.launch(self._base_env)
+
+    def _accept(self, order: Run) -> None:
+        if order.base_env is not None:
+            self._base_env = order.base_env
+            self._base_env.pop(b"PILOTAGE_DEADLINE", None)  # That of a job which submitted this one.
+        try:
+            job = _decode_job(order.job)
+        except ValidationError as error:
+            self.tell(Finished(Result(Outcome.LAUNCH_FAILED, printable(f"not a valid job: {error}", 200))))
+            return
+        self.progress[0] = LAUNCHING
+        self._attempt = Attempt(self, job)
+        set_title(f"{self._title}: job {job.id}")
+
+    def _obey(self, attempt: Attempt, order: Order) -> None:
+        if isinstance(order, End):
+            self._take_signals()  # Slurm's SIGTERM may be why the payload has just exited.
+            attempt.end(order.outcome, order.reason)
+        elif isinstance(order, Warn):
+            attempt.warn(order.signal)
+        elif isinstance(order, Hurry):
+            attempt.hurry()
+        elif not isinstance(order, Run):
+            attempt.run_beside(order)
+
+    def _lose_pool(self) -> None:
+        self._has_pool = False
+        self.loop.unwatch(self._socket)
+        if self._attempt:
+            self._attempt.end(Outcome.LOST, "its pilot is gone")
+
+    def _finish(self, result: Result) -> None:
+        self._attempt = self._trouble = None
+        self.loop.cancel_timers()
+        self.tell(Finished(result))
+        self.progress[0] = IDLE
+        set_title(f"{self._title}: idle")
