@@ -62,6 +62,8 @@ class JobOptions(Struct, frozen=True):
 
     per_row: tuple[tuple[str, bytes], ...] = ()
     """Keys with values that name a column, to be parsed for each row."""
+    given: frozenset[str] = frozenset()
+    """The keys that do not merely have their defaults."""
 
     def updated(self, values: Mapping[str, object]) -> JobOptions:
         """With `values` on top; None is "not given". Variables, resources, tags and binds add up."""
@@ -79,7 +81,8 @@ class JobOptions(Struct, frozen=True):
                     changes[key] = self._merged(key, _PARSERS[key](value))
             except InputError as error:
                 raise OptionError(key, error) from None
-        return structs.replace(self, per_row=tuple(per_row), **changes)
+        given = self.given.union(changes) if changes else self.given
+        return structs.replace(self, per_row=tuple(per_row), given=given, **changes)
 
     def _merged(self, key: str, value: Any) -> object:
         if key in ("env", "resource"):

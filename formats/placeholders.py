@@ -54,7 +54,8 @@ class Placeholders:
     def _refuse_misspelling(self, name: str) -> None:
         if name in _AWK_STATEMENTS or not re.fullmatch(r"[^\W\d](?:[\w -]*\w)?", name):
             return
-        match = nearest(name, self._spellings, cutoff=0.75)
+        # Too many words are one letter from `id`: pid, uid, ids.
+        match = nearest(name, [each for each in self._spellings if self._strict or each != "id"], cutoff=0.75)
         if match is None and not (self._strict and name.isidentifier()):
             return
         choices = ", ".join(f"{{{spelling}}}" for spelling in self._spellings)

@@ -9,7 +9,7 @@ from math import prod
 from msgspec import structs
 
 from pilotage.core.errors import InputError
-from pilotage.core.spec import MAX_JOBS_PER_BATCH, Blanks, Indices, Row, Stage, Template, Text
+from pilotage.core.spec import MAX_JOBS_PER_BATCH, Blanks, Indices, Program, Row, Stage, Template, Text
 from pilotage.core.text import printable
 from pilotage.core.units import parse_ranges
 from pilotage.formats.options import JobOptions
@@ -47,12 +47,14 @@ def _doubled_index(ranges: list[range]) -> int | None:
     return next((low for low, high in pairwise(merge(*ordered)) if low == high), None)
 
 
-def command_template(command: Command, options: JobOptions, placeholders: Placeholders) -> Template:
+def command_program(command: Command, options: JobOptions, placeholders: Placeholders) -> Program:
     if isinstance(command, bytes):
-        program = options.program(placeholders, line=placeholders.compile(command))
-    else:
-        program = options.program(placeholders, argv=tuple(map(placeholders.compile, command)))
-    return options.template(program, placeholders)
+        return options.program(placeholders, line=placeholders.compile(command))
+    return options.program(placeholders, argv=tuple(map(placeholders.compile, command)))
+
+
+def command_template(command: Command, options: JobOptions, placeholders: Placeholders) -> Template:
+    return options.template(command_program(command, options, placeholders), placeholders)
 
 
 def array_stage(command: Command, options: JobOptions, indices: Indices) -> Stage:

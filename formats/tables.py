@@ -109,7 +109,7 @@ def _layouts(delimiter: str, records: list[_Record], wanted: frozenset[str]) -> 
         titles, below = records[:at], records[at + 1 :]
         regular = all(len(record.cells) == len(header.cells) for record in below)
         looks_like_title = all(title.filled == 1 < header.filled for title in titles)
-        if not titles or named or (looks_like_title and regular and below and not wanted):
+        if not titles or named or (looks_like_title and regular and below):
             yield _Layout(delimiter, header, titles, (named, header.filled > 1, regular, -at))
 
 

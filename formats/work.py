@@ -6,6 +6,8 @@ import shlex
 from collections.abc import Sequence
 from hashlib import blake2b
 
+from msgspec import structs
+
 from pilotage.core.errors import InputError
 from pilotage.core.spec import MAX_JOBS_PER_BATCH, Stage, Text, Work
 from pilotage.core.text import printable
@@ -20,7 +22,7 @@ from pilotage.formats.sweeps import (
     parse_indices,
     row_stages,
 )
-from pilotage.formats.task_list import task_list_stages
+from pilotage.formats.task_list import refuse_other_formats, task_list_stage
 from pilotage.formats.text import STDIN, Source, decode, read_text, source_name
 from pilotage.formats.values import OptionError, absolute, as_bytes, as_items
 
@@ -32,13 +34,40 @@ _SHELLS = (b"sh", b"bash", b"dash", b"zsh", b"ksh")
 
 def file_work(source: Source, options: JobOptions) -> Work:
     """A file of the form that its name says, or a task list on stdin for "-"."""
-    return task_list_work(source, options)
+    suffix = os.path.splitext(source)[1].lower()
+    if suffix in (".csv", ".tsv"):
+        raise InputError(f"{source_name(source)} is a table: write --table FILE -- COMMAND {{column}}")
+    return yaml_work(source, options) if suffix in (".yaml", ".yml") else task_list_work(source, options)
 
 
 def task_list_work(source: Source, options: JobOptions) -> Work:
-    stages, notices = task_list_stages(read_text(source), source_name(source), options)
-    origin = _origin(source, options)
-    return _work(printable(origin), (origin,), stages, options, notices)
+    text, name, origin = read_text(source), source_name(source), _origin(source, options)
+    refuse_other_formats(text, name, options)
+    in_force = options
+    if b"#SWARM" in text:
+        from pilotage.formats.swarm import with_swarm_options
+
+        in_force = with_swarm_options(text, name, options)
+    if b"DISBATCH" in text or re.search(rb"#(?i:disbatch)", text):
+        from pilotage.formats.disbatch import disbatch_stages
+
+        stages = disbatch_stages(text, name, origin, in_force)
+    else:
+        stages = [task_list_stage(text, name, in_force)]
+    work = _work(printable(origin), (origin,), stages, options)
+    return structs.replace(work, max_running=in_force.max_running)
+
+
+def yaml_work(source: Source, options: JobOptions) -> Work:
+    from pilotage.formats.workflow import read_workflow
+    from pilotage.formats.yaml_text import read_documents
+
+    documents, origin = read_documents(source), _origin(source, options)
+    if len(documents) > 1:
+        raise documents[1].error("a workflow is one document, but a second one starts here")
+    workflow = read_workflow(documents[0], options)
+    work = _work(printable(origin), (origin,), workflow.stages, options, workflow.notices)
+    return structs.replace(work, **workflow.limits)
 
 
 def command_work(command: TypedCommand, options: JobOptions) -> Work:
@@ -68,6 +97,10 @@ def each_work(source: Source, command: TypedCommand, options: JobOptions) -> Wor
     items = [line for line in lines if line and not line.startswith(b"#")]
     if not items:
         raise InputError(f"{name} has only comments and blank lines")
+    if foreign := re.search(r"(?<!\$)\{(?:\.|/|//|/\.|#|%)\}", _shown(words)):
+        raise InputError(
+            f"{foreign[0]} is GNU parallel's; here there are {{}}, {{name}}, {{stem}} and {{index}}"
+        )
     stages = item_stages(words, options, items, name)
     notices = _shell_notices(stages, f'"${ITEM_VARIABLE.decode()}"')
     if not any(map(uses_row, _texts(stages[0]))) and ITEM_VARIABLE.decode() not in _shown(words):
@@ -127,12 +160,13 @@ def _shown(command: Command) -> str:
 
 
 def _names_used(command: Command, options: JobOptions) -> frozenset[str]:
-    """Whatever looks like {name} or $name in the command and the options."""
+    """Whatever looks like {name} in the command and the options; failing that, like $name."""
     texts = [command] if isinstance(command, bytes) else list(command)
     texts += [options.name or b"", options.cwd, options.stdout or b"", options.stderr or b""]
     texts += [text for _, text in (*options.env, *options.per_row)]
-    found = re.findall(r"\{([^{}$]+)\}|\$(\w+)", decode(b"\n".join(texts)))
-    return frozenset(canonical(braced or variable) for braced, variable in found)
+    text = decode(b"\n".join(texts))
+    names = re.findall(r"(?<!\$)\{([^{}$,]+)\}", text) or re.findall(r"\$\{?([^\W\d]\w*)", text)
+    return frozenset(map(canonical, names))
 
 
 def _texts(stage: Stage) -> list[Text]:

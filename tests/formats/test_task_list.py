@@ -1,0 +1,144 @@
+import subprocess
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from pilotage.core.errors import InputError
+from pilotage.core.resources import Resources
+from pilotage.formats.work import file_work
+
+EXAMPLE = Path(__file__).resolve().parents[2] / "configs/examples/tasks.txt"
+
+
+@pytest.fixture
+def read(saved, options):
+    return lambda text, **values: file_work(saved("tasks.txt", text), options(**values))
+
+
+def test_each_command_is_a_row_and_is_never_substituted(read):
+    [stage] = read(b"#!/bin/bash\n\n  echo {index} \n  # note\ntrue\ntrue\ncat caf\xe9").stages
+    assert stage.rows == [(b"echo {index}",), (b"true",), (b"true",), (b"cat caf\xe9",)]
+    assert (stage.indices, stage.template.program.line, stage.template.kind) == (((1, 5, 1),), (0,), "list")
+
+
+def test_the_key_follows_the_path_and_the_identity_options_only(read, saved, options):
+    key = read("true").key
+    assert read("false", cpus=4, retries=2, stdout="none").key == key
+    assert read("#SWARM -m R -J name\ntrue").key == key
+    assert file_work("./tasks.txt", options(cwd=".")).key == key
+    others = [read("true", **{name: "A=b"}).key for name in ("cwd", "name", "env", "setup", "image")]
+    assert len({key, file_work(saved("other", "true"), options()).key, *others}) == 7
+
+
+def test_the_example_succeeds_and_writes_nothing(options, commands, tmp_path):
+    outputs = [
+        subprocess.check_output(["bash", "-c", line]) for line in commands(file_work(EXAMPLE, options()))
+    ]
+    assert outputs[0] == b"primes up to 1000: 168\n"
+    assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("echo a \\\n  b\\\r\nc\ntrue", ["echo a   bc", "true"]),
+        ("echo a\\\\\ntrue", ["echo a\\\\", "true"]),
+        ("# note \\\ntrue", ["true"]),
+        ("echo a # note \\\ntrue", ["echo a # note \\", "true"]),
+        ("echo 'a # b' \\\nc", ["echo 'a # b' c"]),
+    ],
+)
+def test_a_backslash_continues_a_line_as_in_bash(read, commands, text, expected):
+    assert commands(read(text)) == expected
+
+
+def test_disbatch_directives_shape_the_commands(read, commands, variables):
+    work = read(
+        "#DISBATCH PREFIX ( cd w ; \n#DISBATCH SUFFIX  ) > $DISBATCH_TASKID_ZP.$DISBATCH_STREAM_INDEX\na\n"
+        "#DISBATCH SUFFIX )\n#DISBATCH REPEAT 2 start 100 step 50 b\n##DISBATCH BARRIER\n"
+    )
+    assert commands(work) == [
+        "( cd w ; a ) > $DISBATCH_TASKID_ZP.$DISBATCH_STREAM_INDEX",
+        *["( cd w ; b)"] * 2,
+    ]
+    names = ("NAMETASKS", "TASKID_ZP", "STREAM_INDEX", "REPEAT_INDEX")
+    assert [[job[f"DISBATCH_{name}"] for name in names] for job in variables(work)] == [
+        ["tasks.txt", "000000", "3", "-1"],
+        ["tasks.txt", "000001", "5", "100"],
+        ["tasks.txt", "000002", "5", "150"],
+    ]
+
+
+def test_a_barrier_orders_and_a_check_stops_all_that_follows(read):
+    stages = read("a\n#DISBATCH BARRIER\nb\nc\n#DISBATCH BARRIER CHECK\nd\n#DISBATCH BARRIER\ne").stages
+    assert [(stage.indices, stage.dependencies.after, stage.dependencies.after_any) for stage in stages] == [
+        (((1, 2, 1),), (), ()),
+        (((2, 4, 1),), (), (0,)),
+        (((4, 5, 1),), (1,), ()),
+        (((5, 6, 1),), (1,), (2,)),
+    ]
+
+
+def test_swarm_options_hold_unless_the_command_line_gives_them(read):
+    text = "#swarm -f a comment\n#SWARM -t 4 -g1.5 --time=40\n"
+    text += "#SWARM --module R/4,x --maxrunning 3 --gres gpu:a100:2\na"
+    work = read(text, cpus=1)
+    template = work.stages[0].template
+    assert template.needs.resources == Resources(1000, 1536 * 2**20, 2000)
+    assert (template.needs.time, template.program.setup, work.max_running) == (2400, b"module load R/4 x", 3)
+    assert read(text).stages[0].template.needs.resources.cpus == 4000
+
+
+def test_launchers_job_number_counts_commands(read, variables):
+    assert variables(read("a $LAUNCHER_JID\n\nb $LAUNCHER_NJOBS")) == [
+        {"LAUNCHER_JID": "1", "LAUNCHER_NJOBS": "2"},
+        {"LAUNCHER_JID": "2", "LAUNCHER_NJOBS": "2"},
+    ]
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("# nothing\n", "no commands"),
+        ("true\necho a \\ \nb", "line 2: a space follows"),
+        ("true\necho a \\\n", "line 2: .*no line follows"),
+        ("true\n#DISBATCH PERENGINE START x\n", "line 2: #DISBATCH PERENGINE is not honoured"),
+        ("#DISBATCH REPEAT many x\n", "line 1: write #DISBATCH REPEAT COUNT"),
+        ("#DISBATCH REPEAT 999999999 x\n", "use --array"),
+        ("#SWARM -t 2 --sbatch '--x'\ntrue", "line 1: #SWARM --sbatch is not honoured"),
+        ("#SWARM -t auto\ntrue", "line 1: #SWARM -t: 'auto'"),
+        ("#!/bin/bash\n#SBATCH -N 2\ntrue", "line 2: #SBATCH"),
+        ("true\necho $LAUNCHER_TSK_ID", "line 2: .LAUNCHER_TSK_ID"),
+        ("# flow\njobs:\n  a: b", "looks like YAML"),
+    ],
+)
+def test_what_would_run_the_wrong_thing_is_refused(read, text, cause):
+    with pytest.raises(InputError, match=cause):
+        read(text)
+
+
+PIECES = [
+    "#DISBATCH ",
+    "#SWARM ",
+    "PREFIX ",
+    "REPEAT ",
+    "BARRIER",
+    "2 ",
+    "-t",
+    "--time",
+    "a",
+    *"\n\n\\ '#=\r",
+]
+
+
+@settings(suppress_health_check=list(HealthCheck))
+@given(st.lists(st.sampled_from(PIECES), max_size=14).map("".join))
+def test_any_list_gives_commands_or_an_explanation(read, commands, text):
+    try:
+        lines = commands(read(text))
+    except InputError as error:
+        assert str(error).startswith("tasks.txt")
+    else:
+        assert lines and all(line.strip() for line in lines)
