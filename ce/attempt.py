@@ -11,6 +11,7 @@ from __future__ import annotations
 import os
 import time
 from collections.abc import Callable, Mapping, Sequence
+from itertools import filterfalse
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
@@ -37,14 +38,17 @@ _SAMPLE_WITH_LIMIT, _SAMPLE_WITHOUT_LIMIT = 0.25, 10.0
 STOP_SIGNALLED = "the pilot was told to stop"
 
 
+def _no_process(pid: int) -> bool:
+    return False
+
+
 class Attempt:
     # What an inner CE may set.
     grace: float
     containers: dict[str, ContainerStatus] | None = None
     enter: Sequence[bytes] = ()
     """The words that run a command in the job's container."""
-    is_runtime: Callable[[int], bool] | None = None
-    """Tells the processes that the payload needs until it has ended, so that SIGTERM spares them."""
+    mem_limit: int
 
     started_at: float | None = None
     _exit: Exit | None = None
@@ -65,6 +69,9 @@ class Attempt:
         self.loop = worker.loop
         self.scratch = worker.scratch
         self.grace = worker.setup.grace
+        self.mem_limit = job.mem
+        self.is_runtime: Callable[[int], bool] = _no_process
+        """Tells the processes that only serve the payload. They get no SIGTERM, and use no `mem_limit`."""
         self.family = Family(self.loop)
         self.capture = Capture(job, worker.sink, self.loop, worker.tell_trouble)
         self.env: dict[bytes, bytes] = {}
@@ -127,7 +134,6 @@ class Attempt:
         def check() -> None:
             if self._launch_deadline is deadline and not self.is_over:
                 self.fail_launch(reason or launch_timed_out(seconds))
-                self.family.kill()
 
         self.loop.call_later(seconds, check)
 
@@ -165,7 +171,10 @@ class Attempt:
             self.interrupt(reason)
         else:
             self._decide(Ending(outcome, reason))
-        self.loop.call_later(self.grace, lambda: self._give_up_output(Ending(outcome, reason)))
+        if outcome in (Outcome.INTERRUPTED, Outcome.LOST):  # The pilot cannot wait for a pod's longer grace.
+            self.loop.call_later(self.worker.setup.grace, self.family.kill)
+        grace = min(self.grace, self.worker.setup.grace)
+        self.loop.call_later(grace, lambda: self._give_up_output(Ending(outcome, reason)))
 
     def interrupt(self, reason: str = STOP_SIGNALLED) -> None:
         """SIGTERM reached the worker, so the payload may have had it too, and have exited of it."""
@@ -186,8 +195,8 @@ class Attempt:
             self._decide(Ending(Outcome.RETURNED, "the pilot is about to end"))
             return
         self._warning = number
-        listeners = [pid for root in self.payloads for pid in tree.listeners(root, number)]
-        tree.send(listeners or tree.with_descendants(self.payloads), number)
+        listeners = [pid for root in self.payloads for pid in tree.listeners(root, number, self.is_runtime)]
+        tree.send(listeners or filterfalse(self.is_runtime, tree.with_descendants(self.payloads)), number)
 
     def run_beside(self, order: RunBeside) -> None:
         if self.started_at is None:
@@ -200,7 +209,9 @@ class Attempt:
         if self._exit is None and self._ending is None:
             return None
         if self.family.alive:
-            self.family.terminate(self.grace, self.is_runtime if self._exit is None else None)
+            if self.started_at is None:
+                self.family.kill()  # Nothing has run that could have anything to save.
+            self.family.terminate(self.grace, self.is_runtime)
             return None
         if (self._held_until and time.monotonic() < self._held_until) or not self.capture.finish():
             return None
@@ -238,15 +249,15 @@ class Attempt:
         if self.started_at is None:
             self.worker.tell(Launching())
         self._announce()
-        self._meter = MemoryMeter(self.job.mem)
+        self._meter = MemoryMeter(self.mem_limit, lambda pid: self.is_runtime(pid))
         self._sample(self._meter, _SAMPLE_WITH_LIMIT)
 
     def _sample(self, meter: MemoryMeter, interval: float) -> None:
         if self.started_at is not None and self.family.alive and meter.exceeded():
-            reason = f"used more than its {format_size(self.job.mem)} of memory"
+            reason = f"used more than its {format_size(self.mem_limit)} of memory"
             self._decide(Ending(Outcome.OUT_OF_MEMORY, reason))
             self.family.kill()  # With a grace it would go on growing, at its neighbours' cost.
-        later = interval if self.job.mem else min(interval * 2, _SAMPLE_WITHOUT_LIMIT)
+        later = interval if self.mem_limit else min(interval * 2, _SAMPLE_WITHOUT_LIMIT)
         self.loop.call_later(interval, lambda: self._sample(meter, later))
 
     def _time_out(self) -> None:

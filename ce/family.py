@@ -50,11 +50,11 @@ class Family:
             if on_exit := self._on_exit.pop(pid, None):
                 on_exit(exit_of(status))
 
-    def terminate(self, grace: float, spare: Callable[[int], bool] | None) -> None:
+    def terminate(self, grace: float, spare: Callable[[int], bool]) -> None:
         if not self.terminated:
             self.terminated = True
             pids = tree.with_descendants(tree.own_children())
-            tree.terminate([pid for pid in pids if not (spare and spare(pid))])
+            tree.terminate([pid for pid in pids if not spare(pid)] or pids)
             self._loop.call_later(grace, self.kill)
 
     def kill(self) -> None:

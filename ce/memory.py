@@ -1,10 +1,14 @@
 """How much memory a job's processes use together."""
 
+from collections.abc import Callable
+from itertools import filterfalse
+
 from pilotage.ce.tree import field, own_children, read_proc, with_descendants
 
 
 class MemoryMeter:
-    def __init__(self, limit: int) -> None:
+    def __init__(self, limit: int, ignore: Callable[[int], bool]) -> None:
+        self._ignore = ignore
         self._limit = limit
         self.peak = 0
 
@@ -15,7 +19,7 @@ class MemoryMeter:
     def _sample(self) -> int:
         """Bytes in use, but for mapped files, which the kernel can take back."""
         resident = {}
-        for pid in with_descendants(own_children()):
+        for pid in filterfalse(self._ignore, with_descendants(own_children())):
             status = read_proc(pid, "status")
             resident[pid] = _bytes(status, b"RssAnon") + _bytes(status, b"RssShmem")
             self.peak = max(self.peak, _bytes(status, b"VmHWM"))

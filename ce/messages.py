@@ -82,6 +82,7 @@ class Setup(Message, frozen=True):
     patience: float
     """How long after the grace a worker may take to finish, before it is killed."""
     image_cache: bytes | None
+    fetch_timeout: float
     open_files: int
     import_path: list[bytes]
     plugins: bytes

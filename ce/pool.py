@@ -61,6 +61,7 @@ class PoolCE:
         name: str = "",
         start_timeout: float = 60,
         image_cache: str | bytes | os.PathLike[str] | None = None,
+        fetch_timeout: float = 1800,
         inner: InnerCE | None = None,
     ) -> None:
         self.task_results: dict[Key, Result] = {}
@@ -85,6 +86,7 @@ class PoolCE:
             grace=grace,
             patience=start_timeout,
             image_cache=None if image_cache is None else _absolute(image_cache),
+            fetch_timeout=fetch_timeout,
             open_files=_original_open_files(),
             import_path=_import_path(),
             plugins=pickle.dumps((sink, inner)),
@@ -168,10 +170,9 @@ class PoolCE:
     def end(self, key: Key, outcome: Outcome, reason: str) -> None:
         """SIGTERM, the grace, SIGKILL. A job that has exited by itself keeps its own result."""
         if worker := self._running.get(key):
-            if worker.ending is None:
-                worker.ending = End(outcome, reason)
-                worker.send(worker.ending)
-                self._expect_end(worker, self._grace)
+            worker.ending = worker.ending or End(outcome, reason)
+            worker.send(End(outcome, reason))
+            self._expect_end(worker, self._grace_of(worker))
         elif accepted := self._accepted.pop(key, None):
             self._queue.remove(accepted)
             self.task_results[key] = _unstarted(outcome, reason)
@@ -250,6 +251,10 @@ class PoolCE:
         if worker.deadline < self._next_check:
             self._next_check = worker.deadline
 
+    def _grace_of(self, worker: WorkerLink) -> float:
+        pod = worker.job.pod if worker.job else None
+        return max(self._grace, pod.grace or 0) if pod else self._grace
+
     def _expect_end(self, worker: WorkerLink, grace: float) -> None:
         # A worker that is stuck in a launch has nothing to save. One that is removing files needs time.
         allowed = grace + (self._start_timeout if worker.is_attentive else _TIME_TO_ANSWER)
@@ -284,7 +289,7 @@ class PoolCE:
         if not worker.is_attentive and not worker.overdue:
             worker.is_attentive, worker.deadline = True, NEVER
             if worker.ending:
-                self._expect_end(worker, self._grace)
+                self._expect_end(worker, self._grace_of(worker))
 
     def _vacate(self, worker: WorkerLink, job: Job, result: Result | None) -> None:
         """Free the job's place. With no result, it goes back to the head of the queue."""

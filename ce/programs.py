@@ -41,7 +41,7 @@ def spawn(
     except OSError as error:
         if error.errno in _EXHAUSTED:
             raise LaunchError(f"cannot start a process: {describe_error(error)}", Fault.PILOT) from None
-        raise LaunchError(_cannot_run(program, _why_not(program, error))) from None
+        raise LaunchError(_cannot_run(program, _why_not(program, error))) from error
     except ValueError as error:
         raise LaunchError(_cannot_run(program, str(error))) from None
 

@@ -7,7 +7,17 @@ from pilotage.core.results import Result
 
 class StandardCE:
     def launch(self, attempt: Attempt) -> None:
-        if attempt.job.command == ():
+        job = attempt.job
+        # Imported when first needed, so that a pool of plain jobs starts sooner and stays smaller.
+        if job.pod is not None:
+            from pilotage.ce.pod import PodRun
+
+            PodRun(attempt, job.pod).launch()
+        elif job.image is not None:
+            from pilotage.ce.container_job import launch_container
+
+            launch_container(attempt, job.image)
+        elif job.command == ():
             attempt.mark_started()
         else:
             launch_process(attempt)

@@ -88,17 +88,21 @@ def kill_trees(children: list[int]) -> None:
     send(found, signal.SIGKILL)
 
 
-def listeners(root: int, number: int) -> list[int]:
+def listeners(root: int, number: int, skip: Callable[[int], bool]) -> list[int]:
     """The processes that a warning is meant for: the uppermost programs that handle it.
 
     A shell around such a program would die of the signal, and so would helpers like `tee`.
     """
     children_of = children_finder()
-    found, fallback, pending = [], [], [root]
+    found: list[int] = []
+    fallback: list[int] = []
+    pending = [root]
     for pid in pending:
         status = read_proc(pid, "status")
         caught = int(field(status, b"SigCgt"), 16)
-        if not _is_shell(pid):
+        if skip(pid):
+            pass
+        elif not _is_shell(pid):
             if _has(caught | int(field(status, b"SigBlk"), 16), number) or _is_in_sigwait(pid):
                 found.append(pid)
                 continue
