@@ -3,6 +3,7 @@
 import os
 import re
 import signal
+import socket
 import time
 from collections import deque
 from collections.abc import Mapping
@@ -30,7 +31,7 @@ class PodRun:
         self._waiting = deque(pod.init_containers)
         self._main_exits: dict[str, Exit] = {}
         self._images: dict[bytes, bytes] = {}
-        self._statuses = {container.name: ContainerStatus() for container in pod.all_containers}
+        self._statuses = dict.fromkeys(pod.container_names(), ContainerStatus())
         attempt.containers = self._statuses
         attempt.mem_limit = pod.mem_limit and max(pod.mem_limit, attempt.job.mem)
         if pod.grace is not None:
@@ -120,10 +121,19 @@ def _variables(container: Container, job_env: Mapping[bytes, bytes]) -> dict[byt
     for variable in container.env:
         if variable.source == "node":
             variables[variable.name] = job_env.get(b"SLURMD_NODENAME") or os.fsencode(os.uname().nodename)
+        elif variable.source == "address":
+            variables[variable.name] = _node_address()
         else:
             is_text = variable.source == "text"
             variables[variable.name] = expand(variable.value, variables) if is_text else variable.value
     return variables
+
+
+def _node_address() -> bytes:
+    try:
+        return socket.gethostbyname(os.uname().nodename).encode()
+    except OSError:
+        return b"127.0.0.1"
 
 
 def expand(text: bytes, variables: Mapping[bytes, bytes]) -> bytes:

@@ -15,8 +15,8 @@ Name = Annotated[str, Meta(pattern=NAME_PATTERN)]
 class Variable(Struct, frozen=True, omit_defaults=True):
     name: bytes
     value: bytes = b""
-    source: Literal["text", "data", "node"] = "text"
-    """In text, `$(NAME)` is an earlier variable. Data is taken as it is. "node" is the node's name."""
+    source: Literal["text", "data", "node", "address"] = "text"
+    """In text, `$(NAME)` is an earlier variable. Data is taken as it is. The others are the node's."""
 
     def __repr__(self) -> str:
         return f"Variable({self.name!r})"
@@ -76,3 +76,6 @@ class Pod(Struct, frozen=True, omit_defaults=True):
     @property
     def all_containers(self) -> tuple[Container, ...]:
         return self.init_containers + self.containers
+
+    def container_names(self) -> list[str]:
+        return [container.name for container in self.all_containers]

@@ -63,6 +63,11 @@ def yaml_work(source: Source, options: JobOptions) -> Work:
     from pilotage.formats.yaml_text import read_documents
 
     documents, origin = read_documents(source), _origin(source, options)
+    if isinstance(documents[0].value, dict) and "kind" in documents[0].value:
+        from pilotage.formats.kubernetes import read_pods
+
+        pods = read_pods(documents, source, options)
+        return _work(printable(origin), (origin,), pods.stages, options, pods.notices)
     if len(documents) > 1:
         raise documents[1].error("a workflow is one document, but a second one starts here")
     workflow = read_workflow(documents[0], options)
