@@ -67,10 +67,7 @@ def _parsed(key: str, value: object) -> dict[str, Any]:
     field = _FLAG_SPELLINGS.get(field, field)
     if field not in _PARSERS:
         raise InputError(parse.unknown("setting", key, _PARSERS))
-    try:
-        return {field: _PARSERS[field](value)}
-    except InputError as error:
-        raise OptionError(key, error) from None
+    return {field: parse.parsed(key, _PARSERS[field], value)}
 
 
 def _from_variables(environ: Mapping[str, str]) -> dict[str, Any]:

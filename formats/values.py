@@ -2,7 +2,8 @@
 
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from typing import TypeVar
 
 from pilotage.core.errors import InputError
 from pilotage.core.ids import MAX_JOB_ID, IdSet, Spans
@@ -13,6 +14,7 @@ MAX_SECONDS = 1e9
 MAX_COUNT = 2**31 - 1
 MAX_SEPARATE_IDS = 1_000_000
 
+_T = TypeVar("_T")
 _TRUTHS = {"true": True, "yes": True, "on": True, "1": True}
 _TRUTHS |= {"false": False, "no": False, "off": False, "0": False}
 
@@ -27,6 +29,14 @@ class OptionError(InputError):
 
     def __str__(self) -> str:
         return f"{self.key}: {self.problem}"
+
+
+def parsed(key: str, parser: Callable[[object], _T], value: object) -> _T | None:
+    """None is "not given"."""
+    try:
+        return None if value is None else parser(value)
+    except InputError as error:
+        raise OptionError(key, error) from None
 
 
 def nearest(word: str, known: Iterable[str], cutoff: float = 0.6) -> str | None:

@@ -130,11 +130,12 @@ class _Builder:
         self._values = 0
 
     def take(self, event: Any) -> None:
+        line = event.start_mark.line + 1
         if isinstance(event, yaml.ScalarEvent):
             text = (
                 event.value if event.value.isascii() else os.fsdecode(encode(event.value.translate(_RESTORE)))
             )
-            node = Node(text, self._name, event.start_mark.line + 1, bool(event.style or event.tag))
+            node = Node(text, self._name, line, bool(event.style or event.tag))
             size = 1 + len(text) // 100
             self._count(event, size, 0)
             self._finish(event, node, size, 0)

@@ -1,0 +1,3 @@
+from pilotage.cli.main import main
+
+main()

@@ -1,0 +1,87 @@
+"""Writing for people and for programs. Results go to stdout and messages to stderr."""
+
+import io
+import os
+import sys
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from itertools import chain, islice
+
+from pilotage.core.text import printable
+
+STDOUT, STDERR = 1, 2
+
+_MEASURED_ROWS = 1000
+_GREEN, _RED, _YELLOW = "32", "31", "33"
+_STATE_COLOURS = {"Done": _GREEN, "active": _GREEN, "Skipped": _YELLOW, "draining": _YELLOW}
+_STATE_COLOURS |= dict.fromkeys(("Failed", "Killed", "lost", "quarantined"), _RED)
+
+
+def prepare_streams() -> None:
+    """Any text can be printed in any locale, and no socket gets the number of a closed stream."""
+    for number, name in enumerate(("stdin", "stdout", "stderr")):
+        stream = getattr(sys, name)
+        if stream is None:
+            os.dup2(os.open(os.devnull, os.O_RDWR), number)
+            os.set_inheritable(number, True)
+            setattr(sys, name, os.fdopen(number, "w" if number else "r", errors="backslashreplace"))
+        elif number and isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+
+
+def is_lively(descriptor: int) -> bool:
+    """Whether colour and animation are welcome."""
+    return os.isatty(descriptor) and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+
+
+def write_all(descriptor: int, data: bytes) -> None:
+    rest = memoryview(data)
+    while rest:
+        try:
+            rest = rest[os.write(descriptor, rest) :]
+        except BlockingIOError:  # Another process that shares the stream made it non-blocking.
+            import select
+
+            select.select([], [descriptor], [])
+
+
+def say(message: str) -> None:
+    """Tell the user. Nothing in it can drive the terminal, and the command goes on if nobody listens."""
+    text = "".join(f"{printable(line)}\n" for line in message.split("\n"))
+    with suppress(OSError):
+        write_all(STDERR, text.encode(sys.stderr.encoding, "backslashreplace"))
+
+
+def print_json(records: Iterable[object]) -> None:
+    """One on each line, in ASCII."""
+    import json
+
+    sys.stdout.writelines(f"{json.dumps(record)}\n" for record in records)
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """The first rows set the widths, so that a million rows stream. None is shown as "-"."""
+    texts = (["-" if cell is None else printable(str(cell)) for cell in row] for row in rows)
+    first = [list(header), *islice(texts, _MEASURED_ROWS)]
+    widths = [max(map(len, column)) for column in zip(*first, strict=True)]
+    coloured = header.index("STATE") if "STATE" in header and is_lively(STDOUT) else None
+    for row in chain(first, texts):
+        cells = list(map(str.ljust, row, widths))
+        if coloured is not None and (colour := _STATE_COLOURS.get(row[coloured])):
+            cells[coloured] = f"\x1b[{colour}m{cells[coloured]}\x1b[0m"
+        sys.stdout.write("  ".join(cells).rstrip() + "\n")
+
+
+def shown_counts(counts: Mapping[str, int]) -> str:
+    return ", ".join(f"{count:,} {name}" for name, count in counts.items() if count) or "none"
+
+
+def shown_time(epoch_seconds: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(epoch_seconds))
+
+
+def warn_if_stale(stale: bool, active: int) -> None:
+    if stale and active:
+        sys.stdout.flush()
+        say("No matcher answered, so Matched and Running may be stale.")

@@ -1,0 +1,100 @@
+"""Flags that several commands share. Values stay as typed, for `formats` to check."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+
+from pilotage.client import Client, selector
+from pilotage.core.errors import InputError
+from pilotage.core.requests import Selector
+from pilotage.core.settings import Settings
+from pilotage.formats.settings import load_settings
+from pilotage.formats.values import as_words
+
+_F = TypeVar("_F", bound=Callable[..., Any])
+Flags = Mapping[str, Any]
+
+SETTING_PREFIX = "setting_"
+
+
+def together(*decorators: Callable[[Any], Any]) -> Callable[[_F], _F]:
+    def decorate(function: _F) -> _F:
+        for decorator in reversed(decorators):
+            function = decorator(function)
+        return function
+
+    return decorate
+
+
+def setting(flag: str, metavar: str, help: str, **more: Any) -> Callable[[_F], _F]:
+    """A flag that `settings_from` passes on, under the flag's own name."""
+    return click.option(flag, SETTING_PREFIX + flag[2:].replace("-", "_"), metavar=metavar, help=help, **more)
+
+
+folder_flags = together(
+    click.option(
+        "--dir",
+        type=click.Path(readable=False),
+        metavar="DIR",
+        help="The state folder. [default: $PILOTAGE_DIR, else ./.pilotage]",
+    ),
+    click.option("--config", type=click.Path(readable=False), metavar="FILE", help="Settings, in TOML."),
+)
+json_flag = click.option("--json", "as_json", is_flag=True, help="Print JSON, one record on each line.")
+filter_flags = together(
+    click.option("--batch", type=int, metavar="N", help="Only the jobs of this batch."),
+    click.option("--state", multiple=True, metavar="S", help="Only the jobs in this state. Repeatable."),
+)
+selection_flags = together(click.argument("ids", nargs=-1, metavar="[IDS]"), filter_flags)
+take_over_flag = click.option(
+    "--take-over",
+    SETTING_PREFIX + "take_over",
+    flag_value="yes",
+    default=None,
+    help="Take the state folder from a matcher on another host that you know to be dead.",
+)
+start_timeout_flag = setting("--start-timeout", "DURATION", "For each start-up step. [default: 60s]")
+matcher_flags = together(
+    setting("--host", "HOST", "The one address that the matcher listens on and advertises."),
+    setting("--port", "PORT", "The matcher's port. [default: any free one]"),
+    setting("--pilot-timeout", "DURATION", "A pilot that is silent for this long is lost. [default: 30s]"),
+    take_over_flag,
+)
+pilot_flags = together(
+    setting("--scratch", "DIR", "Where jobs get their private folders."),
+    setting("--image-cache", "DIR", "Where remote container images are kept."),
+    setting("--walltime", "DURATION", "How long a pilot may live. [default: to the allocation's end]"),
+    setting("--idle-timeout", "DURATION", "A pilot leaves after this long with no job."),
+    setting("--matcher-timeout", "DURATION", "An idle pilot leaves after this long alone. [default: 5m]"),
+    setting("--grace", "DURATION", "From SIGTERM to SIGKILL, when a job is ended."),
+    click.option(
+        "--no-pin", SETTING_PREFIX + "pin", flag_value="no", default=None, help="Do not bind jobs to CPUs."
+    ),
+)
+
+
+def settings_from(flags: Flags) -> Settings:
+    given = {
+        name.removeprefix(SETTING_PREFIX): value
+        for name, value in flags.items()
+        if name.startswith(SETTING_PREFIX) and value != ()
+    }
+    return load_settings(given, None if flags["config"] is None else Path(flags["config"]))
+
+
+def open_client(flags: Flags) -> Client:
+    """For a command that has `folder_flags`."""
+    if flags["dir"] == "":
+        raise InputError("--dir: the value is empty")
+    return Client(flags["dir"], settings_from(flags))
+
+
+def selection_from(flags: Flags, *, required: bool = False) -> Selector:
+    if required and not (flags["ids"] or flags["state"] or flags["batch"] is not None):
+        raise click.UsageError("say which jobs: IDS (as in 7, 1-100 or all), --batch N or --state S")
+    ids = ",".join(flags["ids"]) if flags["ids"] else None
+    return selector(ids, flags["batch"], as_words(flags["state"]))

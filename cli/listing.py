@@ -1,0 +1,117 @@
+"""`pilotage jobs`: as a table, as JSON, as CSV or as a task list. All of them stream."""
+
+import os
+import re
+import sys
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import click
+
+from pilotage.cli.console import print_json, print_table, warn_if_stale
+from pilotage.cli.flags import folder_flags, json_flag, open_client, selection_flags, selection_from
+from pilotage.client import Client
+from pilotage.core.requests import Selector
+from pilotage.core.text import printable
+from pilotage.core.units import format_duration
+from pilotage.records import AttemptRecord, JobRecord
+
+_JOB_COLUMNS = ("id", "batch", "name", "state", "reason", "exit_code", "signal", "command", "cwd", "index")
+_RESOURCE_COLUMNS = ("cpus", "mem", "gpus")
+_ATTEMPT_COLUMNS = ("pilot", "started_at", "ended_at", "cpu_seconds", "max_rss_bytes")
+
+
+@click.command(short_help="List jobs.")
+@selection_flags
+@json_flag
+@click.option("--csv", "as_csv", is_flag=True, help="Print CSV, for a spreadsheet.")
+@click.option("--commands", is_flag=True, help="Print their commands, as a task list.")
+@folder_flags
+def jobs(**flags: Any) -> None:
+    """List jobs (by default, all) in ID order. IDS is a range, as in 7, 1-100 or 1,4,7-9.
+
+    \b
+    Examples:
+      pilotage jobs --state Failed
+      pilotage jobs --batch 2 --csv > results.csv
+      pilotage jobs --state Failed --commands > failed.txt
+    """
+    printers = {"as_json": _print_records, "as_csv": _print_csv, "commands": _print_commands}
+    chosen = [printer for flag, printer in printers.items() if flags[flag]] or [_print_table]
+    if len(chosen) > 1:
+        raise click.UsageError("give only one of --json, --csv and --commands")
+    with open_client(flags) as client:
+        chosen[0](_noting_staleness(client, selection_from(flags)))
+
+
+def _noting_staleness(client: Client, selection: Selector) -> Iterator[JobRecord]:
+    active = 0
+    for job in client.jobs(selection):
+        active += job.state in ("Matched", "Running")
+        yield job
+    warn_if_stale(client.stale, active)
+
+
+def _print_records(found: Iterable[JobRecord]) -> None:
+    print_json(job.as_json() for job in found)
+
+
+def _print_table(found: Iterable[JobRecord]) -> None:
+    print_table(("ID", "BATCH", "STATE", "EXIT", "TRIES", "TIME", "PILOT", "JOB"), map(_table_row, found))
+
+
+def _table_row(job: JobRecord) -> tuple[object, ...]:
+    last = job.attempts[-1] if job.attempts else None
+    what = printable(f"{job.name}: {job.command}" if job.name else job.command, 200)
+    if job.reason and job.state != "Done" and job.exit_code is None:
+        what += f"  # {job.reason}"
+    return (
+        job.id,
+        job.batch,
+        job.state,
+        job.exit_code,
+        len(job.attempts),
+        last and run_time(last),
+        last and last.pilot,
+        what,
+    )
+
+
+def run_time(attempt: AttemptRecord) -> str | None:
+    if attempt.started_at is None or attempt.ended_at is None:
+        return None
+    return format_duration(attempt.ended_at - attempt.started_at)
+
+
+def _print_csv(found: Iterator[JobRecord]) -> None:
+    import csv
+    import json
+    from itertools import chain, islice
+
+    first = list(islice(found, 1))  # So that an error comes before the header.
+    writer = csv.writer(sys.stdout, lineterminator="\n")
+    writer.writerow([*_JOB_COLUMNS, *_RESOURCE_COLUMNS, "attempts", *_ATTEMPT_COLUMNS, "params"])
+    for job in chain(first, found):
+        cells = [getattr(job, column) for column in _JOB_COLUMNS]
+        cells += [*(job.resources.get(column, 0) for column in _RESOURCE_COLUMNS), len(job.attempts)]
+        cells += [getattr(job.attempts[-1], column) if job.attempts else None for column in _ATTEMPT_COLUMNS]
+        cells.append(json.dumps(job.params, ensure_ascii=False) if job.params else None)
+        writer.writerow(inert_cell(cell) if isinstance(cell, str) else cell for cell in cells)
+
+
+def inert_cell(text: str) -> str:
+    """Text that a spreadsheet does not take for a formula, even one that splits it at semicolons."""
+    return re.sub(r"""(^|;)(?=[ "]*[=+@-])""", r"\1'", printable(text))
+
+
+def _print_commands(found: Iterable[JobRecord]) -> None:
+    for job in found:
+        sys.stdout.buffer.write(task_line(job.command) + b"\n")
+
+
+def task_line(command: str) -> bytes:
+    """One line of a task list that runs `command`, whatever line breaks or control characters it has."""
+    data = os.fsencode(command)
+    if not re.search(r"[\0-\x08\n-\x1f\x7f-\x9f]|\\\Z", command):
+        return data
+    return b"eval $'%s'" % re.sub(rb"[^ -&(-\[\]-~]", lambda byte: b"\\x%02x" % byte[0][0], data)

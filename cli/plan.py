@@ -1,0 +1,68 @@
+"""`run --dry-run`: what some work would queue."""
+
+from collections.abc import Iterator
+
+from pilotage.core.ids import IdSet
+from pilotage.core.spec import Blanks, Role, Stage, Work, index_at
+from pilotage.core.text import printable
+from pilotage.core.units import format_duration, plural
+
+_JOBS_SHOWN = 20
+
+
+def plan_lines(work: Work, limit: int | None) -> Iterator[str]:
+    """Jobs are numbered as in an empty state folder."""
+    total = sum(map(len, work.stages))
+    planned = min(total, limit or total)
+    yield f"{plural(planned, 'job')}{f' of {total:,}' if planned < total else ''} from {work.source}"
+    first = 1
+    for at, stage in enumerate(work.stages):
+        if (count := min(len(stage), planned - first + 1)) <= 0:
+            break
+        yield f"\n{_title(work, at)}: {', '.join([plural(count, 'job'), *_conditions(work, stage)])}"
+        for position in range(min(count, _JOBS_SHOWN)):
+            row = stage.rows[position] if stage.rows else ()
+            yield from _job_lines(stage, Blanks(row, index_at(stage.indices, position), first + position, 1))
+        if count > _JOBS_SHOWN:
+            yield f"  ... and {count - _JOBS_SHOWN:,} more"
+        first += count
+
+
+def _title(work: Work, at: int) -> str:
+    return work.stages[at].label or f"stage {at + 1}"
+
+
+def _conditions(work: Work, stage: Stage) -> Iterator[str]:
+    needs, waits = stage.template.needs, stage.dependencies
+    yield "a gang" if stage.template.roles else needs.resources.describe()
+    if needs.time:
+        yield f"at most {format_duration(needs.time)}"
+    yield from (f"tag {tag}" for tag in needs.tags)
+    if image := stage.template.program.image:
+        yield f"in {printable(image)}"
+    for word, earlier in (
+        ("after", waits.after),
+        ("after_each", waits.after_each),
+        ("after_any", waits.after_any),
+    ):
+        if earlier:
+            yield f"{word} {' and '.join(_title(work, at) for at in earlier)}"
+    if waits.after_ids:
+        yield f"after IDs {IdSet(waits.after_ids)}"
+
+
+def _job_lines(stage: Stage, blanks: Blanks) -> Iterator[str]:
+    template = stage.template
+    name = "" if template.name is None else f"{printable(blanks.fill(template.name))}: "
+    yield f"  {name}{printable(blanks.command(template.program))}".rstrip()
+    for role in template.roles:
+        yield f"    {_shown_role(role)}: {printable(blanks.command(role.program)) or 'idle'}"
+
+
+def _shown_role(role: Role) -> str:
+    traits = [
+        role.resources.describe(),
+        *(f"after {other}" for other in role.after),
+        *["leader"] * role.leader,
+    ]
+    return f"{role.name} x{role.replicas} ({', '.join(traits)})"

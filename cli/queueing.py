@@ -1,0 +1,88 @@
+"""`pilotage submit` and `pilotage wait`."""
+
+import sys
+from typing import Any
+
+import click
+
+from pilotage.cli.console import print_json, say
+from pilotage.cli.flags import (
+    Flags,
+    folder_flags,
+    json_flag,
+    open_client,
+    selection_flags,
+    selection_from,
+    start_timeout_flag,
+    take_over_flag,
+)
+from pilotage.cli.progress import Display
+from pilotage.cli.summary import detail_lines, headline, resume_lines
+from pilotage.cli.work_flags import WorkCommand, work_flags, work_from
+from pilotage.client import Client, selector
+from pilotage.core.ids import IdSet
+from pilotage.core.text import printable
+from pilotage.core.units import plural
+from pilotage.formats.values import as_duration, parsed
+
+
+@click.command(cls=WorkCommand, short_help="Queue WORK, all or nothing.")
+@click.option("--wait", is_flag=True, help="Then wait for the jobs, as `pilotage wait` does.")
+@click.option("--resume", is_flag=True, help="Keep what is Done of the same WORK, and queue only the rest.")
+@json_flag
+@work_flags
+@take_over_flag
+@start_timeout_flag
+@folder_flags
+def submit(**flags: Any) -> int:
+    """Queue WORK, all or nothing. It runs when a pilot joins, or under `pilotage run`.
+
+    FILE is a task list (one bash command on each line; - for stdin) or a workflow (*.yaml).
+
+    \b
+    Examples:
+      pilotage submit tasks.txt --mem 4G --time 1h
+      pilotage submit --array 1-100 --json -- ./sim {index}
+      pilotage submit --after 1-100 --wait -- ./merge
+    """
+    with open_client(flags) as client:
+        if (work := work_from(flags, client)) is None:
+            raise click.UsageError("WORK is missing: give a file, - for stdin, or a command after --")
+        for notice in work.notices:
+            say(notice)
+        submission = client.submit_work(work, resume=flags["resume"])
+        for line in resume_lines(submission, offer_fresh=False):
+            say(line)
+        ids = submission.ids
+        if flags["as_json"]:
+            print_json([submission.as_json()])
+        else:
+            shown_ids = f"{'ID' if len(ids) == 1 else 'IDs'} {printable(str(ids), 200)}"
+            print(f"Batch {submission.batch}: {plural(len(ids), 'job')}, {shown_ids}")
+        sys.stdout.flush()
+        return _wait_for(client, flags, ids, submission.batch, None) if flags["wait"] else 0
+
+
+@click.command(short_help="Wait until jobs are final.")
+@selection_flags
+@click.option("--timeout", metavar="DURATION", help="Exit with 4 if they are not final by then.")
+@folder_flags
+def wait(**flags: Any) -> int:
+    """Wait until jobs (by default, all) are final. Exits with 0 if every one is Done, else with 1.
+
+    \b
+    Example:
+      pilotage wait --batch 2 --timeout 1h
+    """
+    timeout = parsed("timeout", as_duration, flags["timeout"])
+    with open_client(flags) as client:
+        return _wait_for(client, flags, client.select(selection_from(flags)), flags["batch"], timeout)
+
+
+def _wait_for(client: Client, flags: Flags, ids: IdSet, batch: int | None, timeout: float | None) -> int:
+    with Display(prints_output=False) as display:
+        progress = client.wait(selector(ids), timeout, display.progress, display.notice)
+    say(headline(progress))
+    for line in detail_lines(client, flags, ids, batch):
+        say(line)
+    return 0 if progress.all_done else 1

@@ -1,0 +1,96 @@
+"""`pilotage run`."""
+
+from typing import Any
+
+import click
+
+from pilotage.cli.console import say
+from pilotage.cli.flags import (
+    SETTING_PREFIX,
+    Flags,
+    folder_flags,
+    matcher_flags,
+    open_client,
+    pilot_flags,
+    start_timeout_flag,
+)
+from pilotage.cli.progress import Display
+from pilotage.cli.summary import detail_lines, headline, resume_lines
+from pilotage.cli.work_flags import WorkCommand, work_flags, work_from
+from pilotage.client import Client
+from pilotage.core.spec import Work
+from pilotage.records import Submission
+
+
+class _RunDisplay(Display):
+    def submitted(self, submission: Submission) -> None:
+        for line in resume_lines(submission, offer_fresh=True):
+            self.notice(line)
+
+
+@click.command(cls=WorkCommand, short_help="Start a matcher and pilots, run WORK, and stop them.")
+@click.option(
+    "-j",
+    "--jobs",
+    SETTING_PREFIX + "cpus",
+    type=click.FloatRange(0.001, 1e6),
+    metavar="N",
+    help="CPUs for each pilot. [default: all that it has]",
+)
+@click.option("-q", "--quiet", is_flag=True, help="Do not print the jobs' output; it is still kept.")
+@click.option("--fresh", is_flag=True, help="Run everything, also what is Done.")
+@click.option("--dry-run", is_flag=True, help="Show the plan and do nothing.")
+@click.option("--limit", type=click.IntRange(min=1), metavar="N", help="Try only the first N jobs.")
+@work_flags
+@pilot_flags
+@matcher_flags
+@start_timeout_flag
+@folder_flags
+def run(**flags: Any) -> int:
+    """Start a matcher and pilots, run WORK, and stop them. In a Slurm allocation every node gets a pilot.
+
+    FILE is a task list (one bash command on each line; - for stdin) or a workflow (*.yaml). With no WORK,
+    run whatever is queued. Running the same WORK again resumes it: Done jobs are kept.
+
+    \b
+    Examples:
+      pilotage run tasks.txt -j 8 --retries 2
+      pilotage run --array 1-100 --cpus 4 -- ./sim {index}
+      pilotage run --each inputs.txt --stdout 'out/{stem}.txt' -- wc -l {}
+      pilotage run --table samples.csv -- ./align {sample} --rate {rate}
+      pilotage run --param n=1,2,4 --param mode=fast,exact -- ./fit {n} {mode}
+      pilotage run workflow.yaml --dry-run
+    """
+    with open_client(flags) as client:
+        work = work_from(flags, client)
+        if work is None and (flags["dry_run"] or flags["fresh"]):
+            raise click.UsageError(f"{'--fresh' if flags['fresh'] else '--dry-run'} needs WORK")
+        for notice in work.notices if work else ():
+            say(notice)
+        if work is None or not flags["dry_run"]:
+            return _see_through(client, work, flags)
+    from pilotage.cli.plan import plan_lines
+
+    for line in plan_lines(work, flags["limit"]):
+        print(line)
+    return 0
+
+
+def _see_through(client: Client, work: Work | None, flags: Flags) -> int:
+    from pilotage.run import run as run_work
+
+    with _RunDisplay(prints_output=not flags["quiet"]) as display:
+        result = run_work(
+            client, work, display, quiet=flags["quiet"], fresh=flags["fresh"], limit=flags["limit"]
+        )
+    say(headline(result.progress))
+    for line in detail_lines(client, flags, result.ids, result.batch):
+        say(line)
+    if result.stopped:
+        again = (
+            "Run the same command again to resume."
+            if work and work.key
+            else "`pilotage run` goes on with it."
+        )
+        say(f"The run ended early: {result.stopped}." + (f" {again}" if result.progress.unfinished else ""))
+    return result.exit_code

@@ -1,0 +1,91 @@
+"""`pilotage matcher` and `pilotage pilot`: the two long-lived processes."""
+
+from typing import Any
+
+import click
+
+from pilotage.cli.console import say
+from pilotage.cli.flags import (
+    folder_flags,
+    matcher_flags,
+    open_client,
+    pilot_flags,
+    setting,
+    start_timeout_flag,
+)
+
+
+@click.group(short_help="Start or stop the service that holds the queue.")
+def matcher() -> None:
+    """The service that holds the queue, for pilots that come and go.
+
+    \b
+    Example:
+      pilotage matcher start --detach
+    """
+
+
+@matcher.command(short_help="Start the matcher.")
+@click.option("--detach", is_flag=True, help="Start it in the background, and return once it answers.")
+@matcher_flags
+@start_timeout_flag
+@folder_flags
+def start(**flags: Any) -> int:
+    """Start the matcher: in this very process, unless --detach is given.
+
+    \b
+    Example:
+      pilotage matcher start --detach --pilot-timeout 2m
+    """
+    with open_client(flags) as client:
+        if flags["detach"]:
+            from pilotage.service import start_matcher
+
+            started = start_matcher(client)
+            say(f"The matcher is running on {started.host}, pid {started.pid}.")
+            return 0
+    from pilotage.matcher.main import serve
+
+    return serve(client.dir, client.settings)
+
+
+@matcher.command(short_help="Stop the matcher.")
+@folder_flags
+def stop(**flags: Any) -> None:
+    """Stop the matcher. Running jobs run on, and the next matcher takes their results.
+
+    \b
+    Example:
+      pilotage matcher stop
+    """
+    from pilotage.service import stop_matcher
+
+    with open_client(flags) as client:
+        say("The matcher has stopped." if stop_matcher(client) else "No matcher is running.")
+
+
+@click.command(short_help="Run one pilot on this node.")
+@setting("--name", "NAME", "What to call this pilot. [default: the node's name]")
+@setting("--cpus", "N", "The CPUs to offer; they may exceed the machine's.")
+@setting("--mem", "SIZE", "The memory to offer.")
+@setting("--gpus", "N", "The GPUs to offer; with no visibility variable, devices 0 to N-1.")
+@setting("--resource", "NAME=N", "A counted resource to offer. Repeatable.", multiple=True)
+@setting("--tag", "TAG", "A tag that jobs may ask for. Repeatable.", multiple=True)
+@pilot_flags
+@start_timeout_flag
+@folder_flags
+def pilot(**flags: Any) -> int:
+    """Run one pilot, which takes jobs from the state folder's matcher.
+
+    What is not given is read from the Slurm allocation, else from the machine.
+
+    \b
+    Examples:
+      pilotage pilot --cpus 8 --tag bigmem
+      srun --ntasks-per-node 1 pilotage pilot --idle-timeout 5m
+    """
+    from pilotage.agent.main import run_pilot
+
+    with open_client(flags) as client:
+        folder, settings = client.dir, client.settings
+    return run_pilot(folder, settings)
