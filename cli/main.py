@@ -7,7 +7,7 @@ import sys
 from typing import NoReturn
 
 from pilotage.cli.console import prepare_streams, say
-from pilotage.core.errors import PilotageError
+from pilotage.core.errors import InputError, PilotageError
 from pilotage.core.text import printable
 
 
@@ -37,6 +37,9 @@ def _exit_code_of(arguments: list[str]) -> int:
         return 128 + signal.SIGINT
     except BrokenPipeError:
         return 128 + signal.SIGPIPE
+    except MemoryError:
+        say("pilotage: out of memory; if the input is large, submit it in parts")
+        return InputError.exit_code
     except OSError as error:
         place = f"{printable(str(error.filename))}: " if error.filename else ""
         say(f"pilotage: {place}{error.strerror or error}")

@@ -92,9 +92,8 @@ def _from_file(config: Path) -> dict[str, Any]:
     try:
         table = tomllib.loads(text, parse_float=str)
     except ValueError as error:
-        raise InputError(
-            f'{name} is not valid TOML: {error}. Text needs quotes, as in grace = "10s"'
-        ) from None
+        hint = "It has a no-break space" if "\xa0" in text else 'Text needs quotes, as in grace = "10s"'
+        raise InputError(f"{name} is not valid TOML: {error}. {hint}") from None
     except RecursionError:
         raise InputError(f"{name} is nested too deeply") from None
     chosen: dict[str, Any] = {}

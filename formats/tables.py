@@ -127,6 +127,8 @@ def _column_names(name: str, header: _Record) -> tuple[str, ...]:
 
 def _row(name: str, record: _Record, columns: tuple[str, ...], header: _Record) -> Row:
     cells = record.cells
+    if cells == header.cells:
+        raise error_at(name, record.line, "the header is repeated here; remove the line")
     if len(cells) < len(columns) or any(cells[len(columns) :]):
         problem = f"the row has {plural(len(cells), 'cell')}, but the header on line {header.line} has"
         raise error_at(name, record.line, f"{problem} {len(columns)}")

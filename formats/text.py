@@ -10,6 +10,7 @@ import sys
 from typing import BinaryIO
 
 from pilotage.core.errors import InputError
+from pilotage.core.spec import MAX_JOBS_PER_BATCH
 from pilotage.core.text import printable
 from pilotage.core.units import format_size
 
@@ -60,6 +61,8 @@ def read_text(source: Source, limit: int = MAX_FILE_BYTES, *, may_be_empty: bool
     text = normalise(data, name)
     if not may_be_empty and (not text or text.isspace()):
         raise InputError(f"{name} is empty")
+    if len(text) > MAX_JOBS_PER_BATCH and text.count(b"\n") > MAX_JOBS_PER_BATCH:
+        raise InputError(f"{name} has more lines than the {MAX_JOBS_PER_BATCH:,} jobs that a batch may hold")
     return text
 
 
@@ -89,7 +92,15 @@ def normalise(data: bytes, name: str) -> bytes:
     if b"\r" in data:
         data = data.replace(b"\r\r\n", b"\n").replace(b"\r\n", b"\n")
         data = data.removesuffix(b"\r") if b"\n" in data else data.replace(b"\r", b"\n")
-    return data.replace(b"\n" + codecs.BOM_UTF8, b"\n").removesuffix(b"\x1a")  # DOS's end-of-file mark.
+    data = data.replace(b"\n" + codecs.BOM_UTF8, b"\n").removesuffix(b"\x1a")  # DOS's end-of-file mark.
+    return _unfenced(data)
+
+
+def _unfenced(data: bytes) -> bytes:
+    """Without the Markdown fence that a paste brings along. Lines keep their numbers."""
+    if data.startswith(b"```") and data.rstrip().endswith(b"\n```"):
+        return data[data.index(b"\n") :].rstrip().removesuffix(b"```")
+    return data
 
 
 def _wide_encoding(data: bytes) -> str | None:

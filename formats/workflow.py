@@ -75,6 +75,8 @@ def _title(kind: str, name: str) -> str:
 
 def _entries(node: Node, title: str, keys: Collection[str]) -> _Entries:
     """With keys spelt with _, and none that is null. A command by itself stands for `run`."""
+    if isinstance(node.value, str) and (key := node.value.partition(":"))[1] and key[0] in keys:
+        raise node.error(f"{title}: a plain space must follow `{key[0]}:`")
     if not isinstance(node.value, dict):
         return {} if node.is_null else {"run": node}
     entries = {key.replace("-", "_"): value for key, value in node.value.items()}

@@ -100,6 +100,7 @@ def test_params_give_every_combination(options, commands, variables):
         'Doses, 2024\n\n"sample","dose"\n"a","007"\n"b c","1.0"\n',
         "Doses;;\n;;\nsample;dose;\na;007;\n;;\nb c;1.0;\n",
         "# it's \"made\n Sample , DOSE\na, 007\n# x,y\n\nb c , 1.0\n",
+        "```csv\nsample,dose\na,007\nb c,1.0\n```\n",
         ",dose,sample\n0,007,a\n1,1.0,b c\n",
     ],
 )
@@ -158,6 +159,7 @@ def test_a_folder_from_a_cell_may_be_absolute_or_relative(table, spelt_out, tmp_
         ("sample,x\na,1\n", "{dose}; the choices are {sample}, {x}"),
         ('sample,dose\na,"1\nb,2\n', "line 2: .*stray quote"),
         ("sample,dose\n", "no rows"),
+        ("sample,dose\na,1\nsample,dose\nb,2", "line 3: the header is repeated"),
     ],
 )
 def test_a_bad_table_is_refused_by_name(table, text, cause):

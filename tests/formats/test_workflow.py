@@ -119,6 +119,7 @@ BOMB = "x-0: &a0 [x, x, x]\n" + "".join(f"x-{n + 1}: &a{n + 1} [*a{n}, *a{n}, *a
         ("jobs:\n  a: \x1b", "line 2: .*control"),
         ('jobs:\n  a: "x\\0"', "line 2: .*NUL"),
         ("jobs: {a: x}\n---\njobs: {b: x}", "line 3: .*one document"),
+        ("jobs:\n  a:\n    run:\xa0echo", "line 2: .*a plain space must follow `run:`"),
         ("jobs:", "no jobs"),
         ("# nothing", "only comments"),
         ("jobs: &a [*a]", "no earlier anchor"),
