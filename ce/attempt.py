@@ -17,7 +17,6 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from pilotage.ce import companions, tree, verdict
-from pilotage.ce.capture import Capture
 from pilotage.ce.family import Family, OnExit
 from pilotage.ce.inner import LaunchError, launch_timed_out
 from pilotage.ce.job import PlainJob
@@ -73,7 +72,8 @@ class Attempt:
         self.is_runtime: Callable[[int], bool] = _no_process
         """Tells the processes that only serve the payload. They get no SIGTERM, and use no `mem_limit`."""
         self.family = Family(self.loop)
-        self.capture = Capture(job, worker.sink, self.loop, worker.tell_trouble)
+        self.capture = worker.capture
+        self.capture.begin(job)
         self.env: dict[bytes, bytes] = {}
         self.own_env: dict[bytes, bytes] = {}
         """The part of `env` that was set for this job, and not inherited."""
@@ -244,8 +244,9 @@ class Attempt:
         self.worker.tell(Started(self.started_at))
 
     def _settle_in(self) -> None:
-        """The job is not a short one, so it is worth a message and a look at its memory."""
+        """The job is not a short one, so it is worth a title, a message and a look at its memory."""
         self._is_long = True
+        self.worker.show(f"job {self.job.id}")
         if self.started_at is None:
             self.worker.tell(Launching())
         self._announce()

@@ -16,6 +16,7 @@ _CHUNK = 64 * 1024
 _RETRY_SECONDS = 0.25
 # Enough for the largest pipe. A process outside the job may hold the other end, and never stop.
 _LAST_CHUNKS = 32
+_USUAL_STREAMS = frozenset({STDOUT, STDERR})
 
 
 class ConsoleSink:
@@ -34,28 +35,35 @@ class ConsoleSink:
 
 
 class Capture:
-    """One attempt's output. While a write fails, the chunk is kept and the payload waits on its pipe."""
+    """The output of one worker's jobs. While a write fails, the chunk is kept and the payload waits."""
 
-    def __init__(
-        self, job: PlainJob, sink: OutputSink, loop: Loop, on_trouble: Callable[[str | None], None]
-    ) -> None:
-        self._job = job
+    _job: PlainJob
+    _writer: OutputWriter | None
+    _last_chunks: int
+    _abandoned: bool
+    lost: str | None
+    """Why some of this job's output was given up."""
+    receipt: int | None
+
+    def __init__(self, sink: OutputSink, loop: Loop, on_trouble: Callable[[str | None], None]) -> None:
         self._sink = sink
         self._loop = loop
         self._on_trouble = on_trouble
-        self._writer: OutputWriter | None = None
-        self._streams: dict[int, str | int] = {}
-        """By a pipe's reading end: the sink's stream, or the descriptor of a file."""
         self._inlets: dict[str | bytes, int] = {}
+        """What processes write to, by stream or by file."""
         self._outlets: dict[int, int] = {}
+        """The reading end of each inlet that is a pipe."""
+        self._targets: dict[int, str | int] = {}
+        """For each outlet, the sink's stream or the descriptor of a file."""
         self._opened: list[int] = []
         self._unwritten: list[tuple[str | int, bytes]] = []
+        self._is_stalled = self._has_job = False
+
+    def begin(self, job: PlainJob) -> None:
+        self._job = job
+        self._writer = self.lost = self.receipt = None
         self._last_chunks = 0
-        self._abandoned = False
-        self.trouble: str | None = None
-        self.lost: str | None = None
-        """Why some output was given up."""
-        self.receipt: int | None = None
+        self._abandoned, self._has_job = False, True
 
     def inlets(self, container: str | None) -> dict[int, int]:
         """The descriptors for a process's stdout and stderr."""
@@ -65,38 +73,39 @@ class Capture:
         }
 
     def add_to_stderr(self, data: bytes, container: str | None = None) -> None:
-        inlet = self.inlets(container)[2]
-        if inlet in self._outlets:
-            self._unwritten.append((self._streams[self._outlets[inlet]], data))
-            if self.trouble is None:
+        if data and (outlet := self._outlets.get(self.inlets(container)[2])):
+            self._unwritten.append((self._targets[outlet], data))
+            if not self._is_stalled:
                 self._flush()
 
     def finish(self) -> bool:
         """Once the processes are gone. False while the rest cannot be written: ask again later."""
-        while self.trouble is None and self._last_chunks < _LAST_CHUNKS * len(self._streams):
-            waiting = self._streams.keys() & self._loop.readable()
-            if not waiting:
-                break
-            self._last_chunks += 1
-            self._read(min(waiting))
-        if self.trouble is None and self._writer is not None:
+        while not self._is_stalled and (waiting := self._targets.keys() & self._loop.readable()):
+            if self._last_chunks > _LAST_CHUNKS * len(self._targets):
+                self._close()
+            else:
+                self._last_chunks += 1
+                self._read(min(waiting))
+        if self._writer is not None and not self._is_stalled:
             try:
                 self.receipt = self._writer.close()
             except Exception as error:
                 self._stall(error)
-        if self.trouble is not None:
+        if self._is_stalled:
             return False
-        self._close()
+        self._has_job = False
+        # The usual two pipes serve the next job too, unless this one changed their mode.
+        if self._inlets.keys() != _USUAL_STREAMS or not all(map(os.get_blocking, self._outlets)):
+            self._close()
         return True
 
     def abandon(self) -> None:
         """From now on, drop what cannot be written: the job has to end."""
         self._abandoned = True
-        if self.trouble is not None:
-            self._retry()
+        self._retry()
 
     def _inlet(self, stream: str, path: bytes | None) -> int:
-        key = stream if path is None else os.path.realpath(path)
+        key = stream if path is None else _resolved(path)
         if key not in self._inlets:
             if key == b"/dev/null":
                 self._inlets[key] = self._open_file(b"/dev/null")
@@ -109,25 +118,29 @@ class Capture:
         # The writing end stays open here, so that no end of file ever wakes the worker.
         outlet, inlet = os.pipe()
         self._opened += (outlet, inlet)
-        self._streams[outlet] = target
         self._outlets[inlet] = outlet
-        if self.trouble is None:
+        self._targets[outlet] = target
+        if not self._is_stalled:
             self._loop.watch(outlet, partial(self._read, outlet))
         return inlet
 
     def _open_file(self, path: bytes) -> int:
+        flags = os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_APPEND | os.O_NOCTTY
         try:
             with suppress(FileExistsError):
                 os.makedirs(os.path.dirname(path) or b".", exist_ok=True)
-            descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_APPEND, 0o666)
+            descriptor = os.open(path, flags, 0o666)
         except OSError as error:
             raise LaunchError(f"cannot write to {printable(path, 200)}: {describe_error(error)}") from None
         self._opened.append(descriptor)
         return descriptor
 
     def _read(self, outlet: int) -> None:
-        self._unwritten.append((self._streams[outlet], os.read(outlet, _CHUNK)))
-        self._flush()
+        if self._has_job:
+            self._unwritten.append((self._targets[outlet], os.read(outlet, _CHUNK)))
+            self._flush()
+        else:  # The last job handed its pipe to an outsider.
+            self._close()
 
     def _flush(self) -> None:
         try:
@@ -150,34 +163,42 @@ class Capture:
         return b""
 
     def _stall(self, error: Exception) -> None:
-        trouble = f"cannot write the output: {describe_error(error)}"
         if self._abandoned or not isinstance(error, OSError):
-            self.lost = trouble
+            self.lost = _cannot_write(error)
             self._unwritten.clear()
             return
-        self.trouble = trouble
-        self._on_trouble(trouble)
-        for outlet in self._streams:
+        self._is_stalled = True
+        self._on_trouble(_cannot_write(error))
+        for outlet in self._targets:
             self._loop.unwatch(outlet)
         self._loop.call_later(_RETRY_SECONDS, self._retry)
 
     def _retry(self) -> None:
-        if self.trouble is None:
+        if not self._is_stalled:
             return
-        self.trouble = None
-        wrote_nothing = not self._unwritten  # It was the closing that failed, which `finish` repeats.
+        self._is_stalled = False
+        was_writing = bool(self._unwritten)  # Otherwise it was closing, which `finish` repeats.
         self._flush()
-        if self.trouble is None and not wrote_nothing:
-            self._on_trouble(None)
-        if self.trouble is None:
-            for outlet in self._streams:
+        if not self._is_stalled:
+            for outlet in self._targets:
                 self._loop.watch(outlet, partial(self._read, outlet))
+            if was_writing:
+                self._on_trouble(None)
 
     def _close(self) -> None:
-        for outlet in self._streams:
+        for outlet in self._targets:
             self._loop.unwatch(outlet)
         for descriptor in self._opened:
             try:
                 os.close(descriptor)
             except OSError as error:  # NFS reports a full disk only now.
-                self.lost = f"cannot write the output: {describe_error(error)}"
+                self.lost = _cannot_write(error)
+        self._inlets, self._outlets, self._targets, self._opened = {}, {}, {}, []
+
+
+def _resolved(path: bytes) -> bytes:
+    return path if path == b"/dev/null" else os.path.realpath(path)
+
+
+def _cannot_write(error: Exception) -> str:
+    return f"cannot write the output: {describe_error(error)}"

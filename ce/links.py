@@ -13,10 +13,10 @@ from msgspec.msgpack import Decoder
 
 from pilotage.ce.job import Job
 from pilotage.ce.messages import End, Gone, Order, Report, Request, Setup, Unframer, encode, framed
+from pilotage.core.interpreter import python_module
 
 NEVER = float("inf")
 _READ, _READ_OR_WRITE = select.EPOLLIN, select.EPOLLIN | select.EPOLLOUT
-_START_TEMPLATE = "from pilotage.ce.template import main; main()"
 _ROOM_FOR_A_TITLE = " " * 80
 
 _decode_report = Decoder[Report](Report).decode
@@ -83,7 +83,7 @@ def _spawn_template(control: int, shares_stdout: bool) -> int:
     silence = [] if shares_stdout else [(os.POSIX_SPAWN_OPEN, 1, os.devnull, os.O_WRONLY, 0)]
     return os.posix_spawn(
         sys.executable,
-        [sys.executable, "-P", "-c", _START_TEMPLATE, _ROOM_FOR_A_TITLE],
+        [*python_module("pilotage.ce.template"), _ROOM_FOR_A_TITLE],
         os.environb,
         file_actions=[(os.POSIX_SPAWN_DUP2, control, 0), *silence],
         setsid=True,

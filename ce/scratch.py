@@ -38,13 +38,14 @@ class Scratch:
         self._lock: int | None = None
         self._serial = 0
         self._untouched: tuple[int, ...] | None = None
-        self._changed_at = 0
+        self._as_given: tuple[int, ...] = ()
         self._has_private = False
         self.path = b""
 
     def prepare(self) -> bytes:
         """An empty private folder for the next job."""
-        if self._untouched is None or self._look()[0] != self._untouched:
+        self._as_given = self._look()
+        if self._as_given[:-1] != self._untouched:
             try:
                 self._make()
             except OSError as error:
@@ -72,62 +73,61 @@ class Scratch:
 
     def recycle(self) -> bool:
         """If the job left no trace, keep its folder under a new name: far cheaper than a new one."""
-        before = self._changed_at
-        if self._has_private or self._look() != (self._untouched, before):
+        if self._has_private or self._untouched is None or self._look() != self._as_given:
             return False
+        renamed = self._next_path()
         try:
-            os.rename(self.path, self._next_path())
+            os.rename(self.path, renamed)
         except OSError:
-            self._serial -= 1
-            self._path_from_serial()
             return False
+        self.path = renamed
         return True
 
     def remove(self) -> bool:
         """Remove what the job had, and tell whether all is gone."""
         with suppress(OSError):
             os.chmod(self._home, 0o700)
-        paths = [self.path] * bool(self.path) + [self._home + b"/private"] * self._has_private
+        is_gone = not self.path or remove_tree(self.path)
+        if self._has_private:
+            is_gone &= remove_tree(self._home + b"/private")
         self._untouched, self._has_private, self.path = None, False, b""
-        return all([remove_tree(path) for path in paths])  # noqa: C419 (each must be tried)
+        return is_gone
 
     def close(self) -> None:
         if self._lock is not None:
             os.close(self._lock)  # First, as NFS keeps an open file in the folder under another name.
             remove_tree(self._home)
 
-    def _look(self) -> tuple[tuple[int, ...] | None, int]:
+    def _look(self) -> tuple[int, ...]:
+        """The change time is last, since our own renaming moves it."""
         try:
             info = os.lstat(self.path)
         except OSError:
-            return None, -1
-        self._changed_at = info.st_ctime_ns
-        return (info.st_ino, info.st_mode, info.st_gid, info.st_mtime_ns), info.st_ctime_ns
+            return ()
+        return info.st_ino, info.st_mode, info.st_gid, info.st_mtime_ns, info.st_ctime_ns
 
     def _next_path(self) -> bytes:
         self._serial += 1
-        return self._path_from_serial()
-
-    def _path_from_serial(self) -> bytes:
-        self.path = b"%s/tmp%d" % (self._home, self._serial)
-        return self.path
+        return b"%s/tmp%d" % (self._home, self._serial)
 
     def _make(self) -> None:
         self.remove()
         while not self._is_locked():
             self._make_home()
-        os.mkdir(self._next_path(), 0o700)
+        self.path = self._next_path()
+        os.mkdir(self.path, 0o700)
         # Dated back, so that a change shows even within one tick of the file system's clock.
         earlier = os.lstat(self.path).st_mtime - 2
         os.utime(self.path, (earlier, earlier))
-        self._untouched = self._look()[0]
+        self._as_given = self._look()
+        self._untouched = self._as_given[:-1]
 
     def _is_locked(self) -> bool:
         try:
             return self._lock is not None and os.path.samestat(
                 os.fstat(self._lock), os.lstat(self._home + b"/lock")
             )
-        except FileNotFoundError:
+        except OSError:
             return False
 
     def _make_home(self) -> None:

@@ -193,3 +193,7 @@ def main() -> None:
     gc.freeze()  # So that the workers' collectors leave the shared pages alone.
     template.serve()
     os._exit(0)
+
+
+if __name__ == "__main__":
+    main()

@@ -12,6 +12,7 @@ from msgspec.msgpack import Decoder
 
 from pilotage.ce import linux
 from pilotage.ce.attempt import Attempt
+from pilotage.ce.capture import Capture
 from pilotage.ce.inner import InnerCE
 from pilotage.ce.job import PlainJob
 from pilotage.ce.loop import Loop
@@ -53,14 +54,14 @@ class Worker:
         progress: memoryview[float],
     ) -> None:
         self.setup = setup
-        self.sink = sink
         self.inner = inner
         self.progress = progress
         """Memory that the template reads if we die: IDLE, LAUNCHING, or when the payload started."""
         self.loop = Loop()
+        self.capture = Capture(sink, self.loop, self._tell_trouble)
         self.scratch = Scratch(setup.scratch, name)
         self.continued_at = float("-inf")
-        self._title = f"worker {setup.name}".rstrip()
+        self._activity = ""
         self._socket = socket
         self._unframer = Unframer()
         self._base_env: dict[bytes, bytes] = {}
@@ -75,7 +76,7 @@ class Worker:
         linux.adopt_orphans()
         self.loop.watch(self._signals, self._take_signals)
         self.loop.watch(self._socket, self._take_orders)
-        set_title(f"{self._title}: idle")
+        self.show("idle")
         self.tell(Hello(os.getpid()))
         while self._has_pool or self._attempt:
             try:
@@ -96,10 +97,10 @@ class Worker:
         except ConnectionError:
             pass  # The pool is gone, which the next read finds out.
 
-    def tell_trouble(self, text: str | None) -> None:
-        if text != self._trouble:
-            self._trouble = text
-            self.tell(Trouble(text))
+    def show(self, activity: str) -> None:
+        if activity != self._activity:
+            self._activity = activity
+            set_title(f"worker {self.setup.name}".rstrip() + f": {activity}")
 
     def pin(self, cpu_set: tuple[int, ...]) -> None:
         """Pin the worker itself, so that the payload is pinned from its first instruction."""
@@ -110,6 +111,11 @@ class Worker:
             except OSError:  # None of these CPUs exists, and pinning is only an aid.
                 with suppress(OSError):
                     os.sched_setaffinity(0, self._all_cpus)
+
+    def _tell_trouble(self, text: str | None) -> None:
+        if text != self._trouble:
+            self._trouble = text
+            self.tell(Trouble(text))
 
     def _take_signals(self) -> None:
         signals = linux.read_signals(self._signals)
@@ -150,7 +156,6 @@ class Worker:
             return
         self.progress[0] = LAUNCHING
         self._attempt = Attempt(self, job)
-        set_title(f"{self._title}: job {job.id}")
 
     def _obey(self, attempt: Attempt, order: Order) -> None:
         if isinstance(order, End):
@@ -174,4 +179,4 @@ class Worker:
         self.loop.cancel_timers()
         self.tell(Finished(result))
         self.progress[0] = IDLE
-        set_title(f"{self._title}: idle")
+        self.show("idle")
