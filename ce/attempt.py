@@ -67,7 +67,7 @@ class Attempt:
         self.job = job
         self.loop = worker.loop
         self.scratch = worker.scratch
-        self.grace = worker.setup.grace
+        self.grace = self._pilot_grace = worker.setup.grace if job.grace is None else job.grace
         self.mem_limit = job.mem
         self.is_runtime: Callable[[int], bool] = _no_process
         """Tells the processes that only serve the payload. They get no SIGTERM, and use no `mem_limit`."""
@@ -172,8 +172,8 @@ class Attempt:
         else:
             self._decide(Ending(outcome, reason))
         if outcome in (Outcome.INTERRUPTED, Outcome.LOST):  # The pilot cannot wait for a pod's longer grace.
-            self.loop.call_later(self.worker.setup.grace, self.family.kill)
-        grace = min(self.grace, self.worker.setup.grace)
+            self.loop.call_later(self._pilot_grace, self.family.kill)
+        grace = min(self.grace, self._pilot_grace)
         self.loop.call_later(grace, lambda: self._give_up_output(Ending(outcome, reason)))
 
     def interrupt(self, reason: str = STOP_SIGNALLED) -> None:

@@ -37,14 +37,20 @@ def _plan(attempt: Attempt, image: bytes) -> Plan:
     else:
         argv = job.command
     folders = [job.cwd] * (job.cwd not in _SYSTEM_FOLDERS) + [scratch.path, scratch.private_folder()]
+    # The runtime carries variables as JSON, which mangles all but UTF-8.
+    fragile = {name: value for name, value in attempt.env.items() if not _is_utf8(value) and name != b"PATH"}
     return Plan(
         image,
         argv,
         job.cwd,
         inherited={name: value for name, value in attempt.env.items() if name not in attempt.own_env},
-        env=attempt.own_env,
+        env=fragile | attempt.own_env,
         binds=tuple(Bind(folder, folder) for folder in folders),
         flags=job_flags(attempt),
         program_name=argv[0],
         may_borrow_bash=needs_bash,
     )
+
+
+def _is_utf8(value: bytes) -> bool:
+    return value.decode(errors="replace").encode() == value

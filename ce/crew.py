@@ -8,10 +8,12 @@ from contextlib import suppress
 from itertools import count
 from time import monotonic
 
-from pilotage.ce.links import TemplateLink, WorkerLink
+from pilotage.ce.links import NEVER, TemplateLink, WorkerLink
 from pilotage.ce.messages import Fork, Gone, Report, Setup, Sweep
 
 _TEMPLATE_ENDED = "the template process ended"
+# A used worker holds about 2.5 MB of its own, and a new one takes a few milliseconds.
+_KEPT_IDLE, _IDLE_SECONDS = 16, 3.0
 
 
 class Crew:
@@ -23,6 +25,7 @@ class Crew:
         on_gone: Callable[[WorkerLink, Gone], None],
     ) -> None:
         self.epoll = select.epoll()
+        self.next_retirement = NEVER
         self._setup = setup
         self._shares_stdout = shares_stdout
         self._on_report = on_report
@@ -51,7 +54,18 @@ class Crew:
         if worker.outlived_template:  # Nobody would adopt its next job if it died.
             self._dismiss(worker)
         elif not worker.overdue:
+            worker.idle_since = monotonic()
             self._idle.append(worker)
+            if len(self._idle) > _KEPT_IDLE:
+                self.next_retirement = self._idle[0].idle_since + _IDLE_SECONDS
+
+    def retire_idle(self) -> None:
+        while len(self._idle) > _KEPT_IDLE:
+            self.next_retirement = self._idle[0].idle_since + _IDLE_SECONDS
+            if self.next_retirement > monotonic():
+                return
+            self._dismiss(self._idle[0])
+        self.next_retirement = NEVER
 
     def write_off(self, worker: WorkerLink, cause: str) -> None:
         """Stop waiting for a worker that does not come up, or cannot be cleaned up after."""

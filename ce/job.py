@@ -51,6 +51,8 @@ class Job(Struct, frozen=True, array_like=True, gc=False):
     ready_timeout: float = 300
     files: Mapping[bytes, bytes] = {}
     """Contents by variable name. Each variable is set to the path of a private file."""
+    grace: float | None = None
+    """In place of the pool's, which it must not exceed."""
 
     @property
     def key(self) -> Key:

@@ -113,6 +113,7 @@ class WorkerLink:
         self.is_attentive = False
         """It has spoken since the launch, which therefore does not hang."""
         self.has_worked = False
+        self.idle_since = 0.0
         self.overdue = False
         """It missed a deadline and was killed."""
         self._epoll = epoll

@@ -130,16 +130,22 @@ class PoolCE:
 
     def next_deadline(self) -> float | None:
         """When to call `poll` at the latest, on the clock of `time.monotonic`."""
-        return self._next_check if self._running and self._next_check != NEVER else None
+        deadline = min(self._next_check if self._running else NEVER, self._crew.next_retirement)
+        return None if deadline == NEVER else deadline
 
     def poll(self, timeout: float | None = 0) -> None:
         """Take in what the workers report, waiting up to `timeout` seconds for the first of it."""
+        if self._is_shut_down:
+            return
         if timeout != 0:
             until_check = (self.next_deadline() or NEVER) - monotonic()
             timeout = max(min(NEVER if timeout is None else timeout, until_check, _LONGEST_WAIT), 0)
         self._crew.poll(timeout)
-        if monotonic() >= self._next_check:
+        now = monotonic()
+        if now >= self._next_check:
             self._check_deadlines()
+        if now >= self._crew.next_retirement:
+            self._crew.retire_idle()
         if self._queue:
             self._dispatch()
 

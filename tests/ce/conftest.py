@@ -2,6 +2,7 @@ import pytest
 
 from ordinary_user import ordinary_user
 from pool_rig import Rig
+from registry import running_registry
 
 
 @pytest.fixture
@@ -44,3 +45,10 @@ def runtime(apptainer, monkeypatch):
 @pytest.fixture
 def image(runtime):
     return bytes(runtime.image)
+
+
+@pytest.fixture
+def registry(runtime, monkeypatch):
+    monkeypatch.setenv("APPTAINER_NOHTTPS", "1")
+    with running_registry(runtime) as running:
+        yield running

@@ -9,7 +9,7 @@ import pytest
 
 from pilotage.core.results import Fault
 from pilotage.core.states import Outcome
-from pool_rig import is_alive, parent_of, processes_with
+from pool_rig import is_alive, parent_of, processes_with, read_proc
 from waiting import wait_until
 
 MESSY = "touch $TMPDIR/file; setsid sleep 1000 & echo $PPID > worker; wait"
@@ -43,7 +43,7 @@ def test_a_killed_worker_loses_only_its_own_job(rig):
 def test_a_worker_that_died_idle_costs_no_job(rig):
     rig.run("echo $PPID > worker")
     worker = int(rig.until_file("worker"))
-    wait_until(lambda: "poll" in open(f"/proc/{worker}/wchan").read())  # noqa: SIM115
+    wait_until(lambda: b") S " in read_proc(worker, "stat"))
     os.kill(worker, signal.SIGKILL)
     assert rig.run(["true"]).outcome == Outcome.SUCCEEDED
 

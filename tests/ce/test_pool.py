@@ -13,7 +13,7 @@ import pytest
 from pilotage.ce.job import Job
 from pilotage.core.results import Fault
 from pilotage.core.states import Outcome
-from pool_rig import parent_of, read_proc
+from pool_rig import is_alive, parent_of, read_proc
 
 WAIT_FOR_GO = "until [ -e go ]; do sleep 0.02; done"
 
@@ -201,6 +201,9 @@ def test_an_idle_pool_is_small_and_never_wakes(make_rig):
     keys = [rig.submit(["sh", "-c", "echo $PPID"]) for _ in range(128)]
     assert rig.pool.wait(120)
     workers = {int(rig.output(key)) for key in keys}
+    rig.until(lambda: sum(map(is_alive, workers)) == 16)
+    workers = set(filter(is_alive, workers))
+    assert rig.pool.next_deadline() is None
 
     def total(file, name):
         return sum(int(re.search(rb"\n%s:\s*(\d+)" % name, read_proc(pid, file))[1]) for pid in workers)
@@ -211,4 +214,4 @@ def test_an_idle_pool_is_small_and_never_wakes(make_rig):
         return total("status", b"voluntary_ctxt_switches") == before
 
     rig.until(is_still)
-    assert total("smaps_rollup", b"Pss") / len(workers) * 128 < 150 * 1024
+    assert total("smaps_rollup", b"Pss") < 100 * 1024

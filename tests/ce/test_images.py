@@ -1,0 +1,51 @@
+"""Remote images, from a registry on loopback."""
+
+from pilotage.core.pod import Container, Pod
+from pilotage.core.states import Outcome
+
+
+def cached(folder):
+    return [path.suffix for path in (folder / "cache").iterdir() if path.suffix != ".lock"]
+
+
+def test_an_image_is_fetched_once_for_all_jobs_and_pools(registry, make_rig, tmp_path):
+    rigs = [make_rig(image_cache=tmp_path / "cache") for _ in range(2)]
+    image = f"oras://{registry.address}/sif:1".encode()
+    registry.gate.clear()
+    jobs = [(rig, rig.submit(["true"], image=image)) for rig in rigs for _ in range(2)]
+    rigs[0].until(lambda: registry.downloads(registry.sif))
+    assert cached(tmp_path) == [".part"]
+    registry.gate.set()
+    assert [rig.result(key).reason for rig, key in jobs] == [None] * 4
+    assert (registry.downloads(registry.sif), cached(tmp_path)) == (1, [".sif"])
+
+
+def test_a_pod_uses_a_docker_images_entry_point_and_variables(registry, make_rig, tmp_path):
+    rig, image = make_rig(image_cache=tmp_path / "cache"), f"docker://{registry.address}/busybox:1".encode()
+    containers = (
+        Container("bare", image),
+        Container("args", image, args=(b"a b", b"$(echo no)'\"")),
+        Container("command", image, (b"sh", b"-c", b"echo $FROM_IMAGE")),
+    )
+    assert rig.run((), pod=Pod("p", containers)).reason is None
+    printed = [rig.output(stream=f"stdout:{container.name}") for container in containers]
+    assert printed == [b"[default]", b"[a b][$(echo no)'\"]", b"image\n"]
+    assert registry.downloads(registry.layer) == 1
+
+
+def test_a_missing_image_fails_the_launch_with_the_registrys_answer(registry, make_rig, tmp_path):
+    rig, image = make_rig(image_cache=tmp_path / "cache"), f"docker://{registry.address}/missing:1"
+    results = [rig.result(key) for key in [rig.submit(["true"], image=image.encode()) for _ in range(2)]]
+    assert {(result.outcome, result.fault) for result in results} == {(Outcome.LAUNCH_FAILED, None)}
+    (reason,) = {result.reason for result in results}
+    assert reason.startswith(f"cannot fetch {image}: ")
+    assert "404" in reason
+    assert cached(tmp_path) == []
+
+
+def test_a_fetch_has_a_deadline_of_its_own(registry, make_rig, tmp_path):
+    rig, image = make_rig(image_cache=tmp_path / "cache", fetch_timeout=1), f"oras://{registry.address}/sif:1"
+    registry.gate.clear()
+    result = rig.run(["true"], image=image.encode(), launch_timeout=1000)
+    assert result.reason == f"cannot fetch {image}: not done within 1s"
+    assert cached(tmp_path) == []
