@@ -183,7 +183,10 @@ class Client:
         limit: int | None = None,
         environ: Mapping[bytes, bytes] | None = None,
     ) -> Submission:
-        """Queue all of `work` or none. `fresh` is a resume that keeps nothing and replaces what is unfinished."""
+        """Queue all of `work` or none.
+
+        `fresh` is a resume that keeps nothing and replaces what is unfinished.
+        """
         from pilotage.submission import submit
 
         with self.channel.session(create=True):
@@ -203,7 +206,9 @@ class Client:
         began, stall = time.monotonic(), StallWatch(self)
         while True:
             left = 0.5 if timeout is None else min(max(began + timeout - time.monotonic(), 0), 0.5)
-            answer = self._watch(requests.Watch(ids.spans(), left))
+            answer = self._watch(
+                requests.Watch(ids.spans(), left), None if timeout is None else began + timeout
+            )
             progress = Progress(labelled(answer.counts), time.monotonic() - began)
             if on_progress:
                 on_progress(progress)
@@ -216,17 +221,27 @@ class Client:
             if on_notice and (notice := stall.check(progress, ids)):
                 on_notice(notice)
 
-    def _watch(self, watch: requests.Watch) -> requests.WatchAnswer:
+    def _watch(self, watch: requests.Watch, deadline: float | None) -> requests.WatchAnswer:
+        def gives_up(silence: float) -> bool:
+            if deadline is not None and time.monotonic() > deadline and silence > 1:
+                raise WaitTimeoutError(
+                    f"the time to wait has passed, and {self.channel.describe_silence(silence)}"
+                )
+            # A matcher that still holds the folder may only be suspended.
+            patient = silence <= self.settings.matcher_timeout and self.channel.may_have_matcher()
+            return silence > self.settings.request_timeout and not patient
+
         had_matcher = self.channel.answered_live
-        answer = self.channel.read(watch, requests.WatchAnswer)
-        if not self.stale or not any(answer.counts.get(state) for state in UNFINISHED):
-            return answer
-        if not had_matcher:
-            raise UnreachableError(
-                f"no matcher is running on {printable(str(self.dir))}, so these jobs cannot finish: "
-                "start one with `pilotage matcher start --detach`, or use `pilotage run`"
-            )
-        return self.channel.call(watch, requests.WatchAnswer)  # It may be restarting.
+        with self.channel.patience(gives_up):
+            answer = self.channel.read(watch, requests.WatchAnswer)
+            if not self.stale or not any(answer.counts.get(state) for state in UNFINISHED):
+                return answer
+            if not had_matcher:
+                raise UnreachableError(
+                    f"no matcher is running on {self.folder}, so these jobs cannot finish: "
+                    "start one with `pilotage matcher start --detach`, or use `pilotage run`"
+                )
+            return self.channel.call(watch, requests.WatchAnswer)  # It may be restarting.
 
     def cancel(self, jobs: Selector) -> int:
         """Kill the unfinished ones. Returns how many."""

@@ -12,6 +12,7 @@ from pilotage.client import Client
 from pilotage.core import requests
 from pilotage.core.errors import PilotageError
 from pilotage.core.ids import MAX_JOB_ID, IdSet
+from pilotage.core.launch import EXIT_OUT_OF_TIME
 from pilotage.core.listener import LOOPBACK
 from pilotage.core.messages import Command
 from pilotage.core.requests import Impasse, Selector
@@ -25,9 +26,9 @@ from pilotage.progress import Progress, StallWatch
 from pilotage.records import Submission, labelled
 from pilotage.slurm.allocation import find_allocation
 
-EXIT_OUT_OF_TIME = 5
 _POLL_SECONDS = 0.1
 _UNUSABLE_SECONDS = 10.0
+_SILENCE_NOTICE_SECONDS = 10.0
 
 
 class Observer(Protocol):
@@ -85,7 +86,10 @@ def run(
             ids = submission.ids
         crew = Crew(client.folder, settings, allocation, session.session, observer.notice)
         supervisor = _Supervisor(client, crew, observer, ids)
-        with SignalInbox((signal.SIGINT, signal.SIGTERM, signal.SIGHUP)) as signals:
+        with (
+            SignalInbox((signal.SIGINT, signal.SIGTERM, signal.SIGHUP)) as signals,
+            client.channel.patience(lambda silence: supervisor.gives_up(signals, silence)),
+        ):
             exit_code = supervisor.see_through(signals, quiet, _uses_gpus(work))
     batch = submission.batch if submission else None
     return RunResult(exit_code, ids, batch, supervisor.progress, supervisor.stopped)
@@ -107,7 +111,7 @@ class _Supervisor:
         self._began = time.monotonic()
         self._printer = OutputPrinter(client.folder, observer.output)
         self._unreported = IdSet()
-        self._has_scope = self._more_to_print = False
+        self._has_scope = self._more_to_print = self._told_of_silence = False
         self._command: Command | None = None
         self._exit_code: int | None = None
         self._unusable_since: float | None = None
@@ -125,12 +129,24 @@ class _Supervisor:
             if self.progress.unfinished:
                 self._crew.start(uses_gpus)
                 self._work(signals)
-        finally:
-            self._stop_pilots(signals)
+                self._stop_pilots(signals)
+        except BaseException:
+            self._crew.abandon()
+            raise
         self._finish_printing(signals)
         if self._exit_code is not None:
             return self._exit_code
         return 0 if self.progress.all_done else 1
+
+    def gives_up(self, signals: SignalInbox, silence: float) -> bool:
+        """Jobs run on while the matcher is silent, so the run waits as long as its pilots would."""
+        insists = self._obey(signals)
+        if silence > _SILENCE_NOTICE_SECONDS and not self._told_of_silence:
+            self._observer.notice(f"Still waiting: {self._client.channel.describe_silence(silence)}.")
+        self._told_of_silence = silence > _SILENCE_NOTICE_SECONDS
+        if self._exit_code is not None:
+            return silence > (2 if insists else 5)
+        return silence > max(self._client.settings.matcher_timeout, self._client.settings.request_timeout)
 
     def _work(self, signals: SignalInbox) -> None:
         stall = StallWatch(self._client)
@@ -206,14 +222,9 @@ class _Supervisor:
     def _stop_pilots(self, signals: SignalInbox) -> None:
         self._command = self._command or Command.STOP
         pilots: list[requests.RunPilot] | None = None
-        while self._crew.size and not self._crew.stop(pilots, hurry=self._obey(signals)):
-            try:
-                pilots = self._attach().pilots
-            except PilotageError:
-                self._crew.abandon()
-                raise
-        if self._crew.size:
-            self._attach()  # Any pilot that left without a word is now known to be dead.
+        while not self._crew.stop(pilots, hurry=self._obey(signals)):
+            pilots = self._attach().pilots
+        self._attach()  # Any pilot that left without a word is now known to be dead.
 
     def _finish_printing(self, signals: SignalInbox) -> None:
         # A reader that does not read must not keep an interrupted run from ending.

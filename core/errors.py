@@ -6,6 +6,11 @@ class PilotageError(Exception):
 
     exit_code = 3
 
+    @property
+    def kind(self) -> str:
+        """The name under which it crosses to another process."""
+        return next(base.__name__ for base in type(self).__mro__ if base.__module__ == __name__)
+
 
 class InputError(PilotageError, ValueError):
     """Bad usage or input. Nothing was submitted."""
@@ -29,3 +34,9 @@ class WaitTimeoutError(PilotageError, TimeoutError):
     """The jobs were not all final when the time given to wait had passed."""
 
     exit_code = 4
+
+
+def error_named(kind: str) -> type[PilotageError]:
+    """The class for an error that crossed from another process."""
+    known = (InputError, UnreachableError, StoreError, FolderOwnedError)
+    return next((error for error in known if error.__name__ == kind), PilotageError)

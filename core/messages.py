@@ -87,6 +87,7 @@ class Grant(Struct, frozen=True, array_like=True):
     devices: tuple[int, ...] = ()
     """Which of the pilot's GPUs."""
     prefetched: bool = False
+    """Granted beyond what is free, to be handed back if it cannot start soon."""
 
 
 class Description(Struct, frozen=True):
@@ -132,8 +133,6 @@ class Orders(Struct, tag="orders", omit_defaults=True):
     releases: list[AttemptKey] = []
     acks: list[AttemptKey] = []
     cancels: list[AttemptKey] = []
-    recalls: list[AttemptKey] = []
-    """Hand these back unless they have started."""
     executions: list[Execution] = []
     command: Command | None = None
     probe: bool = False
@@ -156,6 +155,9 @@ class Pause(Struct, frozen=True, tag="pause"):
 
     reason: str
 
+
+OUT_OF_TIME = "its walltime ran out"
+"""The reason of a pilot that leaves for that."""
 
 FromPilot = Hello | Report
 ToPilot = Orders | Stranger | Pause | Refusal

@@ -134,6 +134,8 @@ class SummaryAnswer(Struct, frozen=True):
 
 
 class PutBlob(Request, frozen=True):
+    """The MessagePack of an environment, or of some rows of a list. Answered with its digest."""
+
     data: bytes
 
 

@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
-from msgspec import Struct
+from typing import Annotated
 
-from pilotage.core.units import format_size
+from msgspec import Meta, Struct
+
+from pilotage.core.units import LARGEST, format_size
 
 WHOLE = 1000
+Amount = Annotated[int, Meta(ge=0, le=LARGEST)]
 
 
 class Resources(Struct, frozen=True, omit_defaults=True):
-    cpus: int = 0
-    mem: int = 0
+    cpus: Amount = 0
+    mem: Amount = 0
     """Bytes."""
-    gpus: int = 0
-    counted: tuple[tuple[str, int], ...] = ()
+    gpus: Annotated[int, Meta(ge=0, le=4096 * WHOLE)] = 0
+    counted: tuple[tuple[str, Amount], ...] = ()
     """`--resource NAME=N`, sorted by name."""
 
     def plus(self, other: Resources, times: int = 1) -> Resources:
@@ -43,9 +46,9 @@ class Resources(Struct, frozen=True, omit_defaults=True):
             count = min(count, self.mem // need.mem)
         if need.gpus:
             count = min(count, self.gpus // need.gpus)
-        if need.counted:
-            have = dict(self.counted)
-            count = min(count, *(have.get(name, 0) // amount for name, amount in need.counted))
+        for name, amount in need.counted:
+            if amount:
+                count = min(count, dict(self.counted).get(name, 0) // amount)
         return max(count, 0)
 
     def amounts(self) -> dict[str, float]:

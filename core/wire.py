@@ -1,5 +1,6 @@
 """The wire: one frame per message, a greeting line that names the protocol, then MessagePack."""
 
+import math
 import re
 import time
 from collections.abc import Sequence
@@ -50,6 +51,11 @@ class Decoder(Generic[T]):
             raise ProtocolError(f"malformed message: {printable(str(error), 200)}") from None
 
 
+def poll(sources: Sequence[tuple[Socket | int, int]], seconds: float) -> dict[Socket | int, int]:
+    """Those of some sockets and descriptors that are ready, after waiting no less than asked for one."""
+    return dict(zmq.zmq_poll(sources, math.ceil(max(seconds, 0) * 1000)))
+
+
 class Keys(msgspec.Struct, frozen=True):
     """A CURVE pair, in Z85."""
 
@@ -68,7 +74,7 @@ class Link:
     def __init__(self, addresses: Sequence[str], server_key: str, keys: Keys) -> None:
         self.sockets: list[Socket] = []
         for address in addresses:
-            socket = zmq.Context.instance().socket(zmq.DEALER)
+            socket: Socket = zmq.Context.instance().socket(zmq.DEALER)
             socket.curve_serverkey = server_key.encode()
             socket.curve_publickey = keys.public.encode()
             socket.curve_secretkey = keys.secret.encode()
@@ -89,11 +95,12 @@ class Link:
         if not self.sockets:
             time.sleep(wait)
             return False
-        ready = zmq.zmq_poll([(socket, zmq.POLLOUT) for socket in self.sockets], round(wait * 1000))
+        ready = poll([(socket, zmq.POLLOUT) for socket in self.sockets], wait)
         if ready and len(self.sockets) > 1:
-            self.sockets.remove(ready[0][0])
+            winner = next(socket for socket in self.sockets if socket in ready)
+            self.sockets.remove(winner)
             self.close()
-            self.sockets = [ready[0][0]]
+            self.sockets = [winner]
         return bool(ready)
 
     def send(self, frame: bytes) -> bool:
@@ -106,7 +113,7 @@ class Link:
         return True
 
     def receive(self, wait: float = 0) -> bytes | None:
-        if len(self.sockets) != 1 or not zmq.zmq_poll([(self.sockets[0], zmq.POLLIN)], round(wait * 1000)):
+        if len(self.sockets) != 1 or not poll([(self.sockets[0], zmq.POLLIN)], wait):
             return None
         return self.sockets[0].recv()
 

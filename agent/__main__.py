@@ -1,0 +1,26 @@
+"""A pilot that a `run` starts."""
+
+import os
+import sys
+from pathlib import Path
+
+import msgspec
+
+from pilotage.agent.main import run_pilot
+from pilotage.core.errors import PilotageError
+from pilotage.core.launch import Launch
+
+
+def main() -> int:
+    launch = msgspec.json.decode(sys.argv[1], type=Launch)
+    try:
+        return run_pilot(
+            Path(os.fsdecode(launch.folder)), launch.settings_on(os.environ.get("SLURMD_NODENAME")), launch
+        )
+    except PilotageError as error:
+        print(f"pilotage: {error}", file=sys.stderr, flush=True)
+        return error.exit_code
+
+
+if __name__ == "__main__":
+    os._exit(main())  # All is closed by now, and the run that waits for this need not wait for more.

@@ -1,0 +1,338 @@
+"""The JobAgent: a pilot's decisions. Orders, the pool's results and a time go in; reports come out.
+
+It has no socket and reads no clock, so the simulator drives the same code that ships. Each cycle
+takes the pool's results whether or not anything was matched, and keeps each until it is acknowledged.
+"""
+
+import math
+from collections.abc import Callable
+
+from pilotage.agent.bench import Bench, Pool
+from pilotage.agent.lifetime import Lifetime
+from pilotage.agent.node import Node
+from pilotage.agent.reporter import Reporter
+from pilotage.agent.tasks import JobMaker, Task, task_for
+from pilotage.ce.job import Job
+from pilotage.core.interpreter import python_module
+from pilotage.core.messages import (
+    OUT_OF_TIME,
+    AllocationFacts,
+    Command,
+    FromPilot,
+    Grant,
+    Hello,
+    Orders,
+    Pause,
+    Phase,
+    Report,
+    Stranger,
+)
+from pilotage.core.results import Result
+from pilotage.core.settings import Settings
+from pilotage.core.spec import Environment
+from pilotage.core.states import Outcome
+from pilotage.core.units import format_duration
+
+PREFETCH_PATIENCE = 0.5
+_CHECK_SECONDS = 0.1
+_PROBE = Job(0, (b"/bin/sh", b"-c", b":"), cpus=0, cwd=b"/", base_env={}, launch_timeout=10)
+
+
+class JobAgent:
+    def __init__(
+        self,
+        hello: Hello,
+        node: Node,
+        pool: Pool,
+        maker: JobMaker,
+        settings: Settings,
+        epoch: Callable[[], float],
+        now: float,
+    ) -> None:
+        """`now` is always on a steady clock; `epoch` gives the node's time of day, only to stamp
+        things with.
+        """
+        self.hello, self.pool, self._maker, self._settings, self._epoch = hello, pool, maker, settings, epoch
+        self.bench, self.reporter = Bench(node, pool.slots), Reporter(now)
+        self.lifetime = Lifetime(settings.walltime, settings.grace, node.allocation is not None, now)
+        self.phase = Phase.STARTING
+        self.reason: str | None = None
+        """Why it is leaving."""
+        self.gave_up = False
+        self.said_farewell = False
+        self.watches_allocation = False
+        self.notes: list[str] = []
+        """For the log."""
+        self._environments: dict[bytes, Environment] = {}
+        self._facts: tuple[AllocationFacts, float] | None = None
+        self._probing = False
+        self._trouble: str | None = None
+        self._busy_at = self._next_check = now
+        self._hurry_at = math.inf
+
+    def receive(self, message: Orders | Stranger | Pause, now: float) -> None:
+        reporter = self.reporter
+        reporter.heard_at = now
+        if isinstance(message, Stranger):
+            self.said_farewell = self.phase is Phase.GONE
+            if reporter.joined and not self.said_farewell:
+                self.notes.append("the matcher had given this pilot up; rejoining")
+                reporter.joined, reporter.full_due = False, now
+        elif isinstance(message, Orders):
+            if not reporter.has_met:
+                self._busy_at = self._next_check = now
+                self.lifetime.joined(now)
+            if reporter.accepts(message.serial, message.heartbeat, now):
+                self._obey(message, now)
+
+    def cycle(self, now: float) -> None:
+        self.collect_results(now)
+        if now >= self._next_check:
+            self._check_deadlines(now)
+        self._start_what_fits(now)
+        if self.pool.task_results:  # Refused at once.
+            self._next_check = now
+        if self.bench.tasks:
+            self._busy_at = now
+        elif self.phase in (Phase.DRAINING, Phase.STOPPING) and not self._probing:
+            self._enter(Phase.GONE, now)
+        # Prefetched jobs keep the workers busy while results gather.
+        if self.reporter.results and len(self.reporter.results) >= len(self.bench.queued):
+            self.reporter.at_once(now)
+
+    def collect_results(self, now: float) -> None:
+        pool, seated, reporter = self.pool, self.bench.seated, self.reporter
+        for key, at in pool.take_started():
+            if task := seated.get(key):
+                task.started_at = at
+                reporter.started.append((task.key, at))
+                (reporter.at_once if task.role else reporter.soon)(now)
+        for key in pool.take_ready():
+            if task := seated.get(key):
+                task.ready = True
+                reporter.ready.append(task.key)
+                reporter.at_once(now)
+        for key in list(pool.task_results):
+            result = pool.task_results.pop(key)
+            if key == _PROBE.key:
+                self._probing, reporter.probe = False, result
+                reporter.at_once(now)
+            else:
+                self._finish(seated[key], result, now)
+        if pool.trouble != self._trouble:
+            self._trouble = pool.trouble
+            self.notes.append(self._trouble or "output can be written again")
+            reporter.at_once(now)
+
+    def next_deadline(self) -> float:
+        return min(self._next_check, self.reporter.due)
+
+    def outgoing(self, now: float) -> FromPilot | None:
+        reporter = self.reporter
+        if now < reporter.due:
+            return None
+        if not reporter.joined and self.phase is not Phase.GONE:
+            reporter.sent(True, now)
+            return self.hello
+        return self.report(now, full=now >= reporter.full_due or self.phase is Phase.GONE)
+
+    def report(self, now: float, full: bool) -> Report:
+        reporter, tasks = self.reporter, self.bench.tasks.values()
+        left = self.lifetime.stop_at - now
+        report = Report(
+            self.hello.pilot,
+            reporter.serial,
+            reporter.seen,
+            self._epoch(),
+            self.phase,
+            self.reason or self._trouble,
+            None if left == math.inf else left,
+            [(task.key, task.started_at) for task in tasks if task.started_at is not None]
+            if full
+            else reporter.started,
+            [task.key for task in tasks if task.ready] if full else reporter.ready,
+            list(reporter.unacknowledged.items()) if full else reporter.results,
+            [*self.bench.tasks] if full else None,
+            reporter.probe,
+            self._current_facts(now) if full else None,
+        )
+        reporter.sent(full, now)
+        return report
+
+    def learn(self, facts: AllocationFacts, now: float) -> None:
+        """What this pilot has found out from Slurm."""
+        self._facts = facts, now
+        self.lifetime.learn(facts, now)
+        self.reporter.full_due = self._next_check = now
+
+    def stop(self, reason: str, now: float) -> None:
+        """Take no more, interrupt what runs, and leave."""
+        if self.phase in (Phase.STOPPING, Phase.GONE):
+            return
+        self._leave(Phase.STOPPING, reason, now)
+        self.pool.stop(f"its pilot stopped: {reason}")
+        if self.hello.offer.allocation and not self.lifetime.grace_was_given:
+            self._hurry_at = now + self.lifetime.grace  # A pod may ask for more than Slurm will give.
+        for task in [task for task in self.bench.tasks.values() if not task.in_pool]:
+            self._hand_back(task, "its pilot is stopping", now)
+
+    def hurry(self, reason: str, now: float) -> None:
+        self.stop(reason, now)
+        self._hurry_at = math.inf
+        self.pool.hurry()
+
+    def _obey(self, orders: Orders, now: float) -> None:
+        for key in orders.acks:
+            self.reporter.unacknowledged.pop(key, None)
+        if orders.allocation is not None:
+            self.lifetime.learn(orders.allocation, now)
+            self._next_check = now
+        self.watches_allocation = orders.watch_allocation
+        if orders.forget_environments:
+            self._environments.clear()
+        self._environments.update(orders.environments)
+        if orders.command is not None:
+            self._carry_out(orders.command, now)
+        # Once it has said that it is gone, the matcher knows that it takes nothing.
+        for grant in orders.grants if self.phase is not Phase.GONE else ():
+            self._take(grant, orders, now)
+        if orders.cancels or orders.releases or orders.executions:
+            self._steer(orders, now)
+        if orders.probe and not self._probing and self.phase is Phase.ACCEPTING:
+            self._probing = True
+            self.pool.submit(_PROBE)
+
+    def _carry_out(self, command: Command, now: float) -> None:
+        if command is Command.FAREWELL:
+            self.said_farewell = self.phase is Phase.GONE
+        elif command is Command.HURRY:
+            self.hurry("its run was stopped", now)
+        elif command is Command.STOP:
+            self.stop("its run ended", now)
+        elif self.phase in (Phase.STARTING, Phase.ACCEPTING):
+            self._leave(Phase.DRAINING, "it was drained", now)
+
+    def _take(self, grant: Grant, orders: Orders, now: float) -> None:
+        if grant.key in self.bench.tasks or grant.key in self.reporter.unacknowledged:
+            return
+        description = orders.parts.get(grant.part)
+        environment = None if description is None else self._environments.get(description.environment)
+        if description is None or environment is None:
+            self.reporter.add_result(
+                grant.key, Result(Outcome.RETURNED, "its description never reached the pilot"), now
+            )
+            return
+        task = task_for(grant, description, environment, orders.gangs.get(grant.key[0]), now)
+        self.bench.add(task)
+        if self.phase is not Phase.ACCEPTING:
+            self._hand_back(task, f"its pilot is {self.phase}", now)
+        elif not self.bench.could_seat(task):
+            self._finish(
+                task,
+                Result(Outcome.LAUNCH_FAILED, f"it needs {task.need.describe()}, more than the pilot has"),
+                now,
+            )
+        elif grant.prefetched or description.template.policy.checkpoint_signal:
+            self._next_check = min(self._next_check, now + _CHECK_SECONDS)
+
+    def _steer(self, orders: Orders, now: float) -> None:
+        tasks = self.bench.tasks
+        for task in filter(None, map(tasks.get, orders.cancels)):
+            if task.in_pool:
+                self.pool.end(task.pool_key, Outcome.CANCELLED, "the matcher no longer wants it")
+            else:
+                self._finish(task, Result(Outcome.CANCELLED, "the matcher no longer wants it"), now)
+        for task in filter(None, map(tasks.get, orders.releases)):
+            task.released = True
+            if not task.in_pool and self.bench.seated.get(task.pool_key) is task:
+                self._submit(task, now)
+        for execution in orders.executions:
+            if (target := tasks.get(execution.key)) and target.in_pool:
+                ticket = {b"PILOTAGE_TICKET": execution.ticket.hex().encode()}
+                self.pool.run_beside(target.pool_key, python_module("pilotage.agent.far_end"), ticket)
+
+    def _start_what_fits(self, now: float) -> None:
+        while self.bench.queued and (task := self.bench.seat_next()):
+            if task.released:
+                self._submit(task, now)
+
+    def _submit(self, task: Task, now: float) -> None:
+        left = self.lifetime.stop_at - now
+        try:
+            job = self._maker.make(
+                task, None if left == math.inf else self._epoch() + left, self.lifetime.grace
+            )
+            self.pool.submit(job)
+        except Exception as error:  # Whatever is wrong with one job must cost only that job.
+            self._finish(
+                task, Result(Outcome.LAUNCH_FAILED, f"the pilot could not hand it to its pool: {error}"), now
+            )
+        else:
+            task.in_pool = True
+
+    def _finish(self, task: Task, result: Result, now: float) -> None:
+        self.bench.remove(task)
+        self.reporter.add_result(task.key, result, now)
+        if result.outcome not in (Outcome.SUCCEEDED, Outcome.FAILED, Outcome.RETURNED):
+            self.notes.append(f"job {task.key[0]} attempt {task.key[1]} {result.outcome}: {result.reason}")
+
+    def _hand_back(self, task: Task, reason: str, now: float) -> None:
+        self._finish(task, Result(Outcome.RETURNED, reason), now)
+
+    def _check_deadlines(self, now: float) -> None:
+        lifetime = self.lifetime
+        for task in [task for task in self.bench.queued if task.grant.prefetched]:
+            if now - task.granted_at > PREFETCH_PATIENCE or self.phase is not Phase.ACCEPTING:
+                self._hand_back(task, "it was prefetched, and no slot came free in time", now)
+        if self.phase is Phase.STARTING and now >= lifetime.settled_at:
+            self._enter(Phase.ACCEPTING, now)
+        if now >= lifetime.stop_at:
+            self.stop(OUT_OF_TIME, now)
+        if now >= min(lifetime.kill_at, self._hurry_at):
+            self.hurry(OUT_OF_TIME, now)
+        elif lifetime.stop_at != math.inf:
+            self._warn_of_the_end(now)
+        self._check_idleness(now)
+        is_quiet = not self.bench.tasks and self.phase is Phase.ACCEPTING and lifetime.stop_at - now > 1
+        self._next_check = now + (5 * _CHECK_SECONDS if is_quiet else _CHECK_SECONDS)
+
+    def _warn_of_the_end(self, now: float) -> None:
+        for task in self.bench.seated.values():
+            policy = task.description.template.policy
+            due = policy.checkpoint_signal is not None and now >= self.lifetime.warn_at(
+                policy.checkpoint_lead
+            )
+            # An idle member has no program to save anything, and must stay while the others do.
+            has_program = task.role is None or task.role.program.argv or task.role.program.line
+            if policy.checkpoint_signal and due and has_program and task.in_pool and not task.warned:
+                task.warned = True
+                self.pool.warn(task.pool_key, policy.checkpoint_signal)
+
+    def _check_idleness(self, now: float) -> None:
+        if self.phase in (Phase.STOPPING, Phase.GONE) or any(
+            task.in_pool for task in self.bench.seated.values()
+        ):
+            return
+        idle_timeout, matcher_timeout = self._settings.idle_timeout, self._settings.matcher_timeout
+        if now - self.reporter.heard_at > matcher_timeout:
+            self.gave_up = True
+            self.stop(f"no matcher answered for {format_duration(matcher_timeout)}", now)
+        elif self.reporter.has_met and idle_timeout is not None and now - self._busy_at > idle_timeout:
+            self.stop(f"it was idle for {format_duration(idle_timeout)}", now)
+
+    def _leave(self, phase: Phase, reason: str, now: float) -> None:
+        self.reason = reason
+        self.notes.append(f"{phase}: {reason}")
+        self._enter(phase, now)
+
+    def _enter(self, phase: Phase, now: float) -> None:
+        self.phase = phase
+        self.reporter.full_due = now
+
+    def _current_facts(self, now: float) -> AllocationFacts | None:
+        if self._facts is None or not self.watches_allocation:
+            return None
+        facts, learnt_at = self._facts
+        return AllocationFacts(
+            None if facts.seconds_left is None else facts.seconds_left - (now - learnt_at), facts.kill_wait
+        )

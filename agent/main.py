@@ -1,0 +1,95 @@
+"""Starting a pilot in this process."""
+
+import os
+import re
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from pilotage.agent.job_agent import JobAgent
+from pilotage.agent.loop import SIGNALS, PilotLoop
+from pilotage.agent.node import survey
+from pilotage.agent.tasks import JobMaker
+from pilotage.agent.uplink import Uplink
+from pilotage.ce.inner import InnerCE
+from pilotage.ce.pool import PoolCE
+from pilotage.ce.runtime import find_runtime
+from pilotage.core.errors import UnreachableError
+from pilotage.core.launch import EXIT_OUT_OF_TIME, LONGEST_DEFAULT_GRACE, Launch
+from pilotage.core.messages import OUT_OF_TIME, Hello, Offer
+from pilotage.core.processes import ProcessIdentity
+from pilotage.core.resources import WHOLE
+from pilotage.core.settings import Settings
+from pilotage.core.signals import SignalInbox
+from pilotage.store.folder import StateFolder
+from pilotage.store.logfile import open_log
+from pilotage.store.segments import SegmentSink
+
+
+def run_pilot(
+    path: Path,
+    settings: Settings,
+    launch: Launch | None = None,
+    *,
+    inner: InnerCE | None = None,
+    agent_class: type[JobAgent] = JobAgent,
+) -> int:
+    """Work until it is time to leave, and return the exit code. `launch` is set for a pilot of a `run`."""
+    folder, environ = StateFolder(Path(os.path.abspath(path))), dict(os.environ)
+    with SignalInbox(SIGNALS) as signals:
+        node, pilot_id = survey(settings, environ), os.urandom(6).hex()
+        folder.create()
+        log = open_log(
+            folder.logs / f"pilot-{re.sub(r'[^A-Za-z0-9_.-]', '_', node.name)[:64]}-{pilot_id}.log"
+        )
+        pool = PoolCE(
+            node.resources.cpus / WHOLE,
+            scratch=settings.scratch,
+            sink=SegmentSink(str(folder.output), pilot_id),
+            # Each job is given the grace that holds at its start. This is the most that it can be.
+            grace=LONGEST_DEFAULT_GRACE if settings.grace is None else settings.grace,
+            name=node.name,
+            start_timeout=settings.start_timeout,
+            image_cache=settings.image_cache,
+            inner=inner,
+        )
+        uplink = Uplink(folder)
+        try:
+            offer = Offer(
+                node.name,
+                node.resources,
+                ProcessIdentity.own(),
+                settings.tags,
+                find_runtime() is not None,
+                pool.slots,
+                node.allocation,
+                launch.run if launch else None,
+                launch.number if launch else 0,
+            )
+            log.info("pilot %s (pid %d) offers %s", node.name, os.getpid(), node.resources.describe())
+            if pool.slots * WHOLE < node.resources.cpus:
+                notice = (
+                    f"pilot {node.name} runs at most {pool.slots} jobs at once: "
+                    "raise the limit on open files (ulimit -n)"
+                )
+                log.warning("%s", notice)
+                with suppress(OSError):
+                    print(f"pilotage: {notice}", file=sys.stderr)
+            maker = JobMaker(node, environ, os.fsencode(folder.path))
+            agent = agent_class(
+                Hello(pilot_id, offer), node, pool, maker, settings, time.time, time.monotonic()
+            )
+            loop = PilotLoop(agent, pool, uplink, folder, log, launch.owner if launch else None)
+            loop.run(signals)
+        finally:
+            uplink.close()
+            pool.shutdown()
+    log.info("left: %s", agent.reason)
+    if agent.gave_up:
+        raise UnreachableError(
+            f"pilot {node.name} on {offer.process.host} gave up: {agent.reason} ({uplink.describe()})"
+        )
+    if launch and agent.reason == OUT_OF_TIME:
+        return EXIT_OUT_OF_TIME
+    return 128 + loop.signal if loop.signal else 0

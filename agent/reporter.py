@@ -1,0 +1,58 @@
+"""A pilot's side of the conversation: what it has yet to say, and when to say it."""
+
+import math
+
+from pilotage.core.messages import AttemptKey
+from pilotage.core.results import Result
+
+# Long enough to gather several short jobs' results into one message and one commit.
+_GATHER = 0.02
+_HELLO_AGAIN = 0.5
+
+
+class Reporter:
+    def __init__(self, now: float) -> None:
+        self.joined = False
+        self.has_met = False
+        self.seen = self.serial = 0
+        self.heard_at = now
+        self.heartbeat = _HELLO_AGAIN
+        self.unacknowledged: dict[AttemptKey, Result] = {}
+        self.results: list[tuple[AttemptKey, Result]] = []
+        self.started: list[tuple[AttemptKey, float]] = []
+        self.ready: list[AttemptKey] = []
+        self.probe: Result | None = None
+        self.news_due = math.inf
+        self.full_due = now
+
+    @property
+    def due(self) -> float:
+        return min(self.news_due, self.full_due) if self.joined else self.full_due
+
+    def accepts(self, serial: int, heartbeat: float, now: float) -> bool:
+        """Whether these orders are newer than any obeyed so far."""
+        if serial <= self.seen:
+            return False
+        if serial != self.seen + 1 or not self.joined:  # Something was missed, or the matcher is a new one.
+            self.full_due = now
+        self.seen, self.heartbeat = serial, max(heartbeat, 0.01)
+        self.joined = self.has_met = True
+        return True
+
+    def add_result(self, key: AttemptKey, result: Result, now: float) -> None:
+        self.unacknowledged[key] = result
+        self.results.append((key, result))
+        self.soon(now)
+
+    def soon(self, now: float) -> None:
+        self.news_due = min(self.news_due, now + _GATHER)
+
+    def at_once(self, now: float) -> None:
+        self.news_due = now
+
+    def sent(self, full: bool, now: float) -> None:
+        self.serial += 1
+        self.results, self.started, self.ready, self.probe = [], [], [], None
+        self.news_due = math.inf
+        if full:
+            self.full_due = now + (self.heartbeat if self.joined else _HELLO_AGAIN)

@@ -1,0 +1,129 @@
+"""An attempt in a pilot's hands, and the job that the pool is given for it."""
+
+import os
+from collections.abc import Mapping
+
+from msgspec import Struct
+
+from pilotage.agent.node import Node
+from pilotage.ce.job import Job, Key
+from pilotage.core.messages import AttemptKey, Description, GangPlan, Grant
+from pilotage.core.resources import WHOLE, Resources, in_wholes
+from pilotage.core.spec import Blanks, Environment, Role
+from pilotage.slurm.environment import job_variables
+
+_CACHED = 64
+
+
+class Task(Struct, eq=False):
+    key: AttemptKey
+    grant: Grant
+    description: Description
+    environment: Environment
+    need: Resources
+    granted_at: float
+    plan: GangPlan | None = None
+    role: Role | None = None
+    rank: int = 0
+    released: bool = True
+    cpu_set: tuple[int, ...] = ()
+    devices: tuple[int, ...] = ()
+    in_pool: bool = False
+    started_at: float | None = None
+    ready: bool = False
+    warned: bool = False
+
+    @property
+    def pool_key(self) -> Key:
+        return self.key[0] if self.role is None else (self.key[0], self.key[2])
+
+
+def task_for(
+    grant: Grant, description: Description, environment: Environment, plan: GangPlan | None, now: float
+) -> Task:
+    template = description.template
+    if not template.roles:
+        return Task(grant.key, grant, description, environment, template.needs.resources, now)
+    role, rank = template.role_of(grant.key[2])
+    return Task(
+        grant.key, grant, description, environment, role.resources, now, plan, role, rank, released=False
+    )
+
+
+class JobMaker:
+    def __init__(self, node: Node, pilot_environ: Mapping[str, str], folder: bytes) -> None:
+        self._node, self._pilot_environ, self._folder = node, pilot_environ, folder
+        # The pool sends an environment to a worker only when it is another object.
+        self._bases: dict[tuple[bytes, Resources], Environment] = {}
+
+    def make(self, task: Task, deadline: float | None, grace: float) -> Job:
+        (job, attempt, member), template, role = task.key, task.description.template, task.role
+        program = role.program if role else template.program
+        fill = Blanks(task.grant.row, task.grant.index, job, attempt).fill
+        env = {
+            b"PILOTAGE_JOB_ID": b"%d" % job,
+            b"PILOTAGE_ATTEMPT": b"%d" % attempt,
+            b"PILOTAGE_INDEX": b"%d" % (task.grant.index or 0),
+        }
+        if task.devices:
+            env.update(self._node.gpus.variables(task.devices))
+        files = self._join_gang(task, role, task.plan, env) if role and task.plan else {}
+        for name, value in program.env:
+            env[name] = fill(value)
+        return Job(
+            job,
+            [fill(word) for word in program.argv] if program.line is None else fill(program.line),
+            cpus=task.need.cpus / WHOLE,
+            attempt=attempt,
+            member=member if role else None,
+            batch=task.description.batch,
+            cwd=fill(program.cwd),
+            base_env=self._base(task),
+            env=env,
+            setup=program.setup,
+            pipefail=program.pipefail,
+            stdout=None if program.stdout is None else fill(program.stdout),
+            stderr=None if program.stderr is None else fill(program.stderr),
+            time_limit=template.needs.time,
+            deadline=deadline,
+            launch_timeout=template.policy.launch_timeout,
+            mem=task.need.mem,
+            cpu_set=task.cpu_set,
+            gpu_kind=self._node.gpus.kind if task.devices else None,
+            image=program.image,
+            binds=program.binds,
+            pod=program.pod,
+            ready=role.ready if role else None,
+            ready_timeout=role.ready_timeout if role else 0,
+            files=files,
+            grace=grace,
+        )
+
+    def _join_gang(self, task: Task, role: Role, plan: GangPlan, env: Environment) -> dict[bytes, bytes]:
+        env[b"PILOTAGE_ROLE"], env[b"PILOTAGE_RANK"] = role.name.encode(), b"%d" % task.rank
+        env[b"PILOTAGE_PORT"] = b"%d" % plan.port
+        env[b"PILOTAGE_DIR"] = self._folder  # For `pilotage exec`.
+        places = (
+            (each.name, rank) for each in task.description.template.roles for rank in range(each.replicas)
+        )
+        lines = (f"{name} {rank} {host}\n" for (name, rank), host in zip(places, plan.hosts, strict=True))
+        return {b"PILOTAGE_HOSTFILE": "".join(lines).encode()}
+
+    def _base(self, task: Task) -> Environment:
+        key, need = (task.description.environment, task.need), task.need
+        if key not in self._bases:
+            if len(self._bases) >= _CACHED:
+                self._bases.clear()
+            cpus = max(-(-need.cpus // WHOLE), 1)
+            described = job_variables(
+                self._pilot_environ, cpus=cpus, mem_bytes=need.mem, gpus=-(-need.gpus // WHOLE)
+            )
+            self._bases[key] = {
+                b"OMP_NUM_THREADS": b"%d" % cpus,
+                **task.environment,
+                **{os.fsencode(name): os.fsencode(value) for name, value in described.items()},
+                **self._node.gpus.variables(()),
+                b"PILOTAGE_CPUS": str(in_wholes(need.cpus)).encode(),
+                b"PILOTAGE_PILOT": self._node.name.encode(),
+            }
+        return self._bases[key]

@@ -1,0 +1,82 @@
+"""A pilot's connection: follows the matcher to wherever `access.json` says that it is now."""
+
+from collections.abc import Iterator
+
+import zmq
+
+from pilotage.core import wire
+from pilotage.core.messages import FromPilot, Orders, Pause, Refusal, Stranger, ToPilot
+from pilotage.store.folder import Access, StateFolder
+
+_MESSAGES = wire.Decoder[ToPilot](ToPilot)
+_LOOK_AGAIN = 0.25
+# After a partition, TCP's own retries can be minutes apart. A new connection is quicker.
+_LEAST_SILENCE = 2.0
+
+
+class Uplink:
+    def __init__(self, folder: StateFolder) -> None:
+        self._folder = folder
+        self._link: wire.Link | None = None
+        self.access: Access | None = None
+        self.is_up = False
+        self.complaint: str | None = None
+        """The last thing that the matcher refused, or that made no sense."""
+        self.next_look = self._made_at = 0.0
+        self._renewals = 0
+
+    def sources(self) -> list[tuple[wire.Socket, int]]:
+        events = zmq.POLLIN if self.is_up else zmq.POLLOUT
+        return [(socket, events) for socket in self._link.sockets] if self._link else []
+
+    def tend(self, now: float, heard_at: float, heartbeat: float) -> bool:
+        """Returns whether the connection has just come up."""
+        was_up = self.is_up
+        if now >= self.next_look:
+            self.next_look = now + (_LOOK_AGAIN if self._link else _LOOK_AGAIN / 5)
+            was_up = self.is_up = self._link is not None and self.is_up and self._link.is_connected()
+            if heard_at > self._made_at:
+                self._renewals = 0
+            if not self.is_up or now - heard_at > 2 * heartbeat:
+                access = self._folder.read_access() or self.access
+                # A matcher that a thousand pilots call at once needs time for all the handshakes.
+                patience = max(4 * heartbeat, _LEAST_SILENCE) * min(1 + self._renewals / 2, 4)
+                if access != self.access or now - max(heard_at, self._made_at) > patience:
+                    self._renew(access, now)
+                    was_up = False
+        if not self.is_up and self._link is not None:
+            self.is_up = self._link.is_connected()
+        return self.is_up and not was_up
+
+    def send(self, message: FromPilot) -> None:
+        """What is not sent is as good as lost on the way, and is repaired in the same manner."""
+        if self._link is not None and self.is_up:
+            self._link.send(wire.encode(message))
+
+    def receive(self) -> Iterator[Orders | Stranger | Pause]:
+        while self._link is not None and (frame := self._link.receive()) is not None:
+            try:
+                message = _MESSAGES.decode(frame)
+            except wire.ProtocolError as error:
+                message = Refusal(str(error))
+            if isinstance(message, Refusal):
+                self.complaint = message.message
+            else:
+                yield message
+
+    def describe(self) -> str:
+        if self.access is None:
+            return f"there is no readable {self._folder.access}"
+        return f"tried {', '.join(self.access.addresses)}" + (f"; {self.complaint}" if self.complaint else "")
+
+    def close(self) -> None:
+        if self._link is not None:
+            self._link.close()
+        self._link, self.is_up = None, False
+
+    def _renew(self, access: Access | None, now: float) -> None:
+        self.close()
+        self.access, self._made_at = access, now
+        self._renewals += 1
+        if access is not None:
+            self._link = wire.Link(access.addresses, access.server.public, access.client)

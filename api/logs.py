@@ -1,0 +1,124 @@
+"""Jobs' kept output, as `logs` gives it."""
+
+import time
+from collections.abc import Callable, Iterator
+
+from pilotage.core.errors import InputError, UnreachableError
+from pilotage.core.output import STDERR, STDOUT
+from pilotage.core.requests import JobPage, JobRow, Selector
+from pilotage.core.rows import GANG, Attempt
+from pilotage.core.spec import Template
+from pilotage.core.states import FINAL
+from pilotage.core.text import printable
+from pilotage.store.folder import StateFolder
+from pilotage.store.segment_reader import Frame, SegmentReader, key_of
+
+_FOLLOW_SECONDS = 0.1
+_MATCHER_PATIENCE = 10.0
+
+
+class LogReader:
+    def __init__(
+        self,
+        folder: StateFolder,
+        pages: Callable[[Selector], Iterator[JobPage]],
+        *,
+        stderr: bool,
+        attempt: int | None = None,
+        container: str | None = None,
+    ) -> None:
+        self._segments = SegmentReader(folder.output)
+        self._pages = pages
+        self._kind = STDERR if stderr else STDOUT
+        self._attempt, self._container = attempt, container
+
+    def read(self, jobs: Selector) -> Iterator[bytes]:
+        with self._segments:
+            found = False
+            for job, template in self._jobs(jobs):
+                for row in self._rows(job, template):
+                    found = True
+                    yield from self._data(row, template, self._segments.frames(row))
+            if self._attempt is not None and not found:
+                raise InputError(f"there is no attempt {self._attempt}")
+
+    def tail(self, job: Selector, size: int) -> bytes:
+        tail = b""
+        with self._segments:
+            for found, template in self._jobs(job):
+                # The member that failed has more to say than those that were stopped for it.
+                for row in sorted(
+                    self._rows(found, template), key=lambda row: row.outcome in ("cancelled", "succeeded")
+                ):
+                    for data in self._data(row, template, self._segments.backwards(row)):
+                        tail = data + tail
+                        if len(tail) >= size:
+                            break
+                    if tail:
+                        break
+        return tail[-size:]
+
+    def follow(self, jobs: Selector, is_stale: Callable[[], bool]) -> Iterator[bytes]:
+        """One job after another, each until it is final, through any new attempts."""
+        with self._segments:
+            for job, template in self._jobs(jobs):
+                places: dict[tuple[int, int, int], int] = {}
+                rows, heard = self._rows(job, template), time.monotonic()
+                while True:
+                    self._segments.refresh()
+                    for row in rows:
+                        yield from self._data(row, template, self._new_frames(row, places))
+                    over = all(row.ended_at is not None for row in rows)
+                    if over and (job.state in FINAL or (rows and self._attempt is not None)):
+                        break
+                    if not is_stale():
+                        heard = time.monotonic()
+                    elif time.monotonic() - heard > _MATCHER_PATIENCE:
+                        raise UnreachableError(
+                            f"no matcher is running, so job {job.id} cannot be followed to its end"
+                        )
+                    time.sleep(_FOLLOW_SECONDS)
+                    following = {row.number for row in rows if row.ended_at is None}
+                    job, template = next(self._jobs(Selector([(job.id, job.id + 1)])))
+                    ended_meanwhile = [
+                        row for row in job.attempts if row.number in following and row.member != GANG
+                    ]
+                    rows = self._rows(job, template)
+                    rows = [
+                        row for row in ended_meanwhile if key_of(row) in places and row not in rows
+                    ] + rows
+
+    def _new_frames(self, row: Attempt, places: dict[tuple[int, int, int], int]) -> Iterator[Frame]:
+        key = key_of(row)
+        place = places.setdefault(key, row.output_from)
+        for frame in self._segments.scan(row, place) if row.ended_at is None else self._segments.frames(row):
+            if frame.start > place:
+                places[key] = frame.end
+                if frame.key == key:
+                    yield frame
+
+    def _jobs(self, jobs: Selector) -> Iterator[tuple[JobRow, Template]]:
+        return ((job, page.parts[job.part][1]) for page in self._pages(jobs) for job in page.jobs)
+
+    def _rows(self, job: JobRow, template: Template) -> list[Attempt]:
+        if self._container is not None and self._container not in (names := _container_names(template)):
+            has = f"it has {', '.join(names)}" if names else "it is no pod or gang"
+            raise InputError(f"job {job.id} has no container named {printable(self._container)}: {has}")
+        # An attempt that was handed back never ran, so it does not hide the one before it.
+        numbers = [row.number for row in job.attempts if row.outcome != "returned"]
+        number = self._attempt or max(numbers, default=0)
+        rows = [row for row in job.attempts if row.number == number and row.member != GANG]
+        if template.roles and self._container is not None:
+            return [row for row in rows if template.role_of(row.member)[0].name == self._container]
+        return rows
+
+    def _data(self, row: Attempt, template: Template, frames: Iterator[Frame]) -> Iterator[bytes]:
+        for frame in frames:
+            kind, _, container = frame.stream.partition(":")
+            if kind == self._kind and (template.roles or self._container in (None, container)):
+                yield self._segments.data(row, frame)
+
+
+def _container_names(template: Template) -> list[str]:
+    pod = template.program.pod
+    return [role.name for role in template.roles] if pod is None else pod.container_names()

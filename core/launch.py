@@ -1,0 +1,25 @@
+"""What a `run` tells the pilots that it starts, on their command line."""
+
+from msgspec import Struct, structs
+
+from pilotage.core.processes import ProcessIdentity
+from pilotage.core.settings import Settings
+
+EXIT_OUT_OF_TIME = 5
+LONGEST_DEFAULT_GRACE = 25.0
+
+
+class Launch(Struct, frozen=True):
+    folder: bytes
+    settings: Settings
+    run: str
+    number: int
+    owner: ProcessIdentity
+    on_nodes: bool
+    """Started by srun, one on each of some nodes."""
+
+    def settings_on(self, node: str | None) -> Settings:
+        """A run tells its pilots apart by name."""
+        if self.on_nodes and self.settings.name and node:
+            return structs.replace(self.settings, name=f"{self.settings.name}-{node}")
+        return self.settings

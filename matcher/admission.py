@@ -1,0 +1,235 @@
+"""Jobs coming into the queue (publish, resume, retry), and finished ones leaving the folder."""
+
+from msgspec import structs
+
+from pilotage.core.errors import InputError
+from pilotage.core.ids import MAX_JOB_ID, IdSet, Spans
+from pilotage.core.requests import NewPart, Publish, Published, Retry
+from pilotage.core.rows import Batch, Ledger, Part
+from pilotage.core.spec import Dependencies, Template, count_jobs
+from pilotage.core.states import ACTIVE, PRESENT, QUEUED, UNFINISHED, UNSUCCESSFUL, State
+from pilotage.core.units import plural
+from pilotage.matcher.granting import Granting
+from pilotage.matcher.jobs import Jobs
+from pilotage.matcher.lifecycle import RETIRED, Lifecycle
+from pilotage.matcher.queue import Queue
+
+_FORGET_STEP = 50_000
+
+
+class Admission:
+    def __init__(self, jobs: Jobs, queue: Queue, granting: Granting, lifecycle: Lifecycle) -> None:
+        self._jobs, self._queue, self._granting, self._lifecycle = jobs, queue, granting, lifecycle
+
+    def publish(self, request: Publish, in_use: IdSet, now: float) -> Published:
+        """`in_use` is the work of live runs, which another's edits must not retire."""
+        jobs = self._jobs
+        identities = [part.identity for part in request.parts]
+        if request.basis is not None and next(jobs.archive.parts_like(identities, request.basis), None):
+            return Published(None)  # The same work arrived meanwhile: share its jobs.
+        sequences, last_job = self._number(request.parts)
+        ids = IdSet(span for sequence in sequences for span in sequence)
+        self._check(request, sequences, ids, last_job)
+        old = ids & jobs.everything()
+        kept, moving = jobs.having(old, {State.DONE}), jobs.having(old, QUEUED | UNSUCCESSFUL)
+        fresh = ids - old
+        jobs.counters.job = last_job
+        batch = Batch(
+            id=jobs.counters.batch + 1,
+            token=request.token,
+            source=request.source,
+            environment=request.environment,
+            ids=ids.spans(),
+            created_at=now,
+            key=request.key,
+            resumable=request.resumable,
+            kept=len(kept),
+            max_running=request.max_running,
+            max_failures=request.max_failures,
+        )
+        jobs.add_batch(batch)
+        retired = self._retire(batch, ids, in_use, request.partial) if request.resumable else 0
+        if moving:
+            self._queue.remove(moving)
+        for start, stop in old.spans():
+            jobs.columns.retired.fill(start, stop, 0)
+        dependent = self._add_parts(batch, request.parts, sequences, kept)
+        self._queue_up(fresh | moving, dependent, anew=bool(old))
+        return Published(batch, retired)
+
+    def retry(self, ids: IdSet, request: Retry) -> int:
+        jobs = self._jobs
+        chosen = self._not_retired(jobs.having(ids, UNSUCCESSFUL))
+        if not chosen:
+            return 0
+        for indexed, owned in jobs.by_part(chosen):
+            jobs.tally(indexed.part.batch).failures = 0
+            if (template := _resized(indexed.part.template, request)) != indexed.part.template:
+                jobs.add_part(
+                    structs.replace(indexed.part, id=jobs.counters.part + 1, template=template, identity=b""),
+                    owned,
+                )
+        revived = self._with_skipped_descendants(chosen)
+        dependent = IdSet()
+        for indexed, owned in jobs.by_part(revived):
+            if indexed.part.dependencies:
+                for span in owned.spans():
+                    dependent.add(*span)
+        # One that has had an attempt has had all that it depends on.
+        dependent -= IdSet.of(job for job, _ in jobs.archive.attempt_counts(dependent.spans()))
+        self._queue_up(revived, dependent, anew=True)
+        return len(jobs.having(revived, UNFINISHED))
+
+    def forget(self, batch_id: int) -> tuple[int, bool]:
+        """One step, so that a huge batch does not stall matching.
+
+        Returns the jobs dropped, and if it is gone.
+        """
+        jobs = self._jobs
+        batch = jobs.archive.listed_batch(batch_id)
+        if batch is None:
+            raise InputError(f"there is no batch {batch_id}")
+        ids = IdSet(batch.ids)
+        neighbours = jobs.archive.batches_across(ids.first(), ids.last())
+        for other, listed in neighbours:
+            if listed and other.id > batch_id:
+                ids -= IdSet(other.ids)
+        ids = jobs.having(ids, PRESENT)
+        unfinished = jobs.having(ids, UNFINISHED) | IdSet.of(job for job in self._granting.open if job in ids)
+        if unfinished:
+            raise InputError(
+                f"batch {batch_id} still has {plural(len(unfinished), 'unfinished job')}: "
+                f"wait for it, or `pilotage cancel --batch {batch_id}` first"
+            )
+        if dependant := self._lifecycle.gates.dependants_of(ids):
+            raise InputError(
+                f"job {dependant} is Blocked and depends on batch {batch_id}: let it start, or cancel it"
+            )
+        step = ids.head(_FORGET_STEP)
+        jobs.move_all(step, State.ABSENT)
+        jobs.changes.forgotten += step.spans()
+        if step == ids:
+            jobs.changes.unlisted.append(batch_id)
+            jobs.changes.emptied += [
+                other.id for other, _ in neighbours if not jobs.having(IdSet(other.ids), PRESENT)
+            ]
+        return len(step), step == ids
+
+    def _number(self, parts: list[NewPart]) -> tuple[list[Spans], int]:
+        """Each part's IDs by position, and the last ID given out. A forgotten job's place gets a new ID."""
+        last, sequences = self._jobs.counters.job, []
+        for part in parts:
+            sequence: Spans = []
+            for first, count in part.reuse or [(0, count_jobs(part.indices))]:
+                if first and first + count > self._jobs.counters.job + 1:
+                    raise InputError(f"there is no job {first + count - 1} to resume")
+                runs = self._jobs.columns.states.runs([(first, first + count)]) if first else [(0, count, 0)]
+                for start, stop, state in runs:
+                    if state == State.ABSENT:
+                        start, stop = last + 1, last + 1 + stop - start
+                        last = stop - 1
+                    if sequence and sequence[-1][1] == start:
+                        start = sequence.pop()[0]
+                    sequence.append((start, stop))
+            sequences.append(sequence)
+        return sequences, last
+
+    def _check(self, request: Publish, sequences: list[Spans], ids: IdSet, last_job: int) -> None:
+        if last_job >= MAX_JOB_ID:
+            raise InputError(f"this state folder has used up its {MAX_JOB_ID:,} job IDs: use another --dir")
+        counts = [sum(stop - start for start, stop in sequence) for sequence in sequences]
+        if counts != [count_jobs(part.indices) for part in request.parts] or sum(counts) != len(ids):
+            raise InputError("the jobs to resume do not line up with the work")
+        named = IdSet(span for part in request.parts for span in part.dependencies.after_ids)
+        if missing := named - self._jobs.having(named, PRESENT):
+            raise InputError(f"--after names job {missing.first()}, which does not exist")
+
+    def _add_parts(self, batch: Batch, parts: list[NewPart], sequences: list[Spans], kept: IdSet) -> IdSet:
+        """Returns the jobs that have dependencies. Done jobs stay with the parts that they ran under."""
+        base, dependent = self._jobs.counters.part + 1, IdSet()
+        for place, (new, sequence) in enumerate(zip(parts, sequences, strict=True)):
+            needs = new.dependencies
+            if needs:
+                after, each, any_ = (
+                    tuple(base + at for at in places)
+                    for places in (needs.after, needs.after_each, needs.after_any)
+                )
+                needs = Dependencies(after, each, any_, needs.after_ids)
+                for span in sequence:
+                    dependent.add(*span)
+            part = Part(
+                base + place,
+                batch.id,
+                new.template,
+                sequence,
+                new.indices,
+                new.chunks,
+                new.identity,
+                needs,
+                new.label,
+            )
+            self._jobs.add_part(part, IdSet(sequence) - kept)
+        return dependent
+
+    def _queue_up(self, ids: IdSet, dependent: IdSet, anew: bool) -> None:
+        jobs = self._jobs
+        jobs.admissions += 1
+        for job, attempts in jobs.archive.attempt_counts(jobs.having(ids, UNSUCCESSFUL).spans()):
+            jobs.set_ledger(job, Ledger(attempts))
+        blocked, waiting = ids & dependent, ids - dependent
+        jobs.move_all(blocked, State.BLOCKED)
+        jobs.move_all(waiting - jobs.having(waiting, {State.WAITING}), State.WAITING)
+        self._lifecycle.enqueue(waiting)
+        if anew:
+            self._lifecycle.follow_anew()
+        else:
+            self._lifecycle.follow(blocked)
+
+    def _retire(self, batch: Batch, ids: IdSet, in_use: IdSet, partial: bool) -> int:
+        """Ends what earlier versions of this work still had to do, and this one lacks."""
+        jobs, gone = self._jobs, IdSet()
+        for earlier in jobs.archive.versions_of(batch.key or ""):
+            theirs = IdSet(earlier.ids)
+            lacking = theirs - ids
+            if not lacking:
+                jobs.changes.superseded.append(earlier.id)
+            elif not partial and (earlier.resumable or lacking != theirs):
+                gone |= lacking
+        gone = jobs.having(gone - in_use, QUEUED | ACTIVE | UNSUCCESSFUL)
+        for start, stop in gone.spans():
+            jobs.columns.retired.fill(start, stop, 1)
+        queued = jobs.having(gone, QUEUED)
+        self._lifecycle.end_all(queued, State.KILLED, RETIRED)
+        return len(queued)
+
+    def _not_retired(self, ids: IdSet) -> IdSet:
+        return ids - self._jobs.columns.retired.where(ids.spans(), {1})
+
+    def _with_skipped_descendants(self, ids: IdSet) -> IdSet:
+        revived = IdSet(ids.spans())
+        while True:
+            skipped = self._not_retired(self._jobs.having(self._jobs.everything(), {State.SKIPPED})) - revived
+            grew = False
+            for indexed, candidates in self._jobs.by_part(skipped):
+                for span in self._lifecycle.gates.fed_by(indexed, candidates, revived).spans():
+                    revived.add(*span)
+                    grew = True
+            if not grew:
+                return revived
+
+
+def _resized(template: Template, request: Retry) -> Template:
+    asked = {
+        name: value for name, value in (("cpus", request.cpus), ("mem", request.mem)) if value is not None
+    }
+    needs = structs.replace(template.needs, resources=structs.replace(template.needs.resources, **asked))
+    if request.time is not None:
+        needs = structs.replace(needs, time=request.time)
+    # A role that asked for nothing, such as a launcher, stays that way.
+    roles = tuple(
+        structs.replace(role, resources=structs.replace(role.resources, **asked))
+        if role.resources.cpus
+        else role
+        for role in template.roles
+    )
+    return structs.replace(template, needs=needs, roles=roles)

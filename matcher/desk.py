@@ -1,0 +1,100 @@
+"""Turns a client's request into the machine's events and the store's queries."""
+
+from collections import Counter
+
+from msgspec import structs
+
+from pilotage.core import requests
+from pilotage.core.processes import ProcessIdentity
+from pilotage.core.requests import EarlierPart, EarlierParts, Published
+from pilotage.matcher.explain import explain_live
+from pilotage.matcher.keeper import Keeper
+from pilotage.matcher.validation import Uploads
+
+Change = (
+    requests.PutBlob
+    | requests.Publish
+    | requests.Cancel
+    | requests.Retry
+    | requests.Forget
+    | requests.Drain
+    | requests.Execute
+)
+Lookup = requests.Query | requests.GetBlob | requests.FindParts
+
+
+class Desk:
+    def __init__(self, keeper: Keeper) -> None:
+        self._keeper = keeper
+        self._identity = ProcessIdentity.own()
+        self.uploads = Uploads()
+
+    def status(self, trouble: str | None) -> requests.StatusAnswer:
+        pilots = Counter(pilot.row.state.value for pilot in self._keeper.machine.fleet.pilots.values())
+        return structs.replace(
+            self._keeper.queries.status(), matcher=self._identity, pilots=dict(pilots), trouble=trouble
+        )
+
+    def look_up(self, request: Lookup, trouble: str | None, now: float) -> object:
+        machine, queries = self._keeper.machine, self._keeper.queries
+        match request:
+            case requests.GetStatus():
+                return self.status(trouble)
+            case requests.Explain():
+                return queries.explain(request.job, trouble or explain_live(machine, request.job, now))
+            case requests.ListPilots():
+                return [machine.view(view, now) for view in queries.pilots(request.skip)]
+            case requests.GetBlob():
+                return machine.jobs.archive.blob(request.digest) or b""
+            case requests.FindParts():
+                return self._earlier_parts(request.identities)
+            case _:
+                return queries.answer(request)
+
+    def change(self, request: Change, now: float) -> object:
+        """The caller commits before it sends the answer."""
+        machine, queries = self._keeper.machine, self._keeper.queries
+        match request:
+            case requests.PutBlob():
+                digest = self.uploads.accept(request.data)
+                machine.jobs.changes.blobs[digest] = request.data
+                return digest
+            case requests.Publish():
+                return self._publish(request, now)
+            case requests.Cancel():
+                return machine.endings.cancel(queries.select(request.selector), "it was cancelled")
+            case requests.Retry():
+                return machine.admission.retry(queries.select(request.selector), request)
+            case requests.Forget():
+                self.uploads.clear()  # Forgetting drops the blobs that no batch uses yet.
+                return machine.admission.forget(request.batch)
+            case requests.Drain():
+                return machine.drain(request.name)
+            case requests.Execute():
+                return machine.execute(request)
+
+    def _publish(self, request: requests.Publish, now: float) -> Published:
+        machine = self._keeper.machine
+        if repeated := machine.jobs.archive.batch_with_token(request.token):
+            return Published(repeated)
+        if not self.uploads.check(request):
+            return Published(None)
+        published = machine.admission.publish(request, machine.sessions.in_use(), now)
+        if batch := published.batch:
+            machine.fleet.notes.append(f"batch {batch.id} was queued from {batch.source}")
+        return published
+
+    def _earlier_parts(self, identities: list[bytes]) -> EarlierParts:
+        jobs = self._keeper.machine.jobs
+        found = [
+            (
+                -part.batch,
+                part.id,
+                EarlierPart(part.batch, part.identity, part.ids, part.indices, part.chunks),
+            )
+            for part in jobs.archive.parts_like(identities)
+        ]
+        parts = [part for *_, part in sorted(found, key=lambda entry: entry[:2])]
+        return EarlierParts(
+            parts, jobs.counters.batch, jobs.batch(parts[0].batch).environment if parts else None
+        )

@@ -1,0 +1,84 @@
+"""What a pilot's failed launches say about it. Blame needs evidence: a bad job fails everywhere."""
+
+STREAK = 3
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.5, 30.0
+_REMEMBERED = 10_000
+
+
+def _pause(times: int) -> float:
+    return min(_FIRST_PAUSE * 2.0 ** min(times, 10), _LONGEST_PAUSE)
+
+
+class Bar:
+    """Keeps a pilot from some or all work, until a trial succeeds. Trials grow rarer while it relapses."""
+
+    def __init__(self) -> None:
+        self.reason: str | None = None
+        self.next_trial = 0.0
+        self.failed: set[int] = set()
+        """Jobs that failed to launch here since one last started."""
+        self._strikes = 0
+        self._trials = 0
+
+    def impose(self, reason: str, now: float) -> None:
+        if self.reason is None:
+            self.put_off(now)
+        self.reason = reason
+
+    def put_off(self, now: float) -> None:
+        self.next_trial = now + _pause(self._trials)
+        self._trials += 1
+
+    def lift(self) -> None:
+        self.reason, self._strikes = None, 0
+        self.failed.clear()
+
+    def note_start(self) -> None:
+        if self.failed or self._trials:
+            self.failed.clear()
+            self._strikes = self._trials = 0
+
+    def strike(self, job: int) -> bool:
+        """A job has started elsewhere. Returns whether the evidence is now enough."""
+        self._strikes += job in self.failed
+        return job in self.failed and self._strikes >= STREAK
+
+
+class Health:
+    def __init__(self) -> None:
+        self.quarantine = Bar()
+        """Its trial is a probe."""
+        self.runtime = Bar()
+        """For container jobs only. Its trial is one such job."""
+        self.last_failure = ""
+        self._streaks: dict[int, tuple[int, float]] = {}
+
+    def bar_for(self, container: bool) -> Bar:
+        return self.runtime if container else self.quarantine
+
+    def is_failing(self, container: bool) -> bool:
+        return len(self.bar_for(container).failed) >= STREAK
+
+    def note_failure(self, job: int, batch: int, container: bool, reason: str, now: float) -> None:
+        failed = self.bar_for(container).failed
+        if len(failed) < _REMEMBERED:
+            failed.add(job)
+        self.last_failure = reason
+        count = self._streaks.pop(batch, (0, 0.0))[0] + 1
+        self._streaks[batch] = count, now + _pause((count - STREAK) // STREAK)
+        if len(self._streaks) > _REMEMBERED:
+            del self._streaks[next(iter(self._streaks))]
+
+    def note_start(self, batch: int, container: bool) -> None:
+        if self.quarantine.reason is None:
+            self.quarantine.note_start()
+        if container:
+            self.runtime.lift()
+            self.runtime.note_start()
+        self._streaks.pop(batch, None)
+
+    def has_streak(self, batch: int) -> bool:
+        return batch in self._streaks and self._streaks[batch][0] >= STREAK
+
+    def is_backing_off(self, batch: int, now: float) -> bool:
+        return self.has_streak(batch) and now < self._streaks[batch][1]

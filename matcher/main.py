@@ -1,0 +1,105 @@
+"""Starting a matcher in this process."""
+
+import gc
+import os
+import signal
+import sys
+import time
+from collections.abc import Callable
+from contextlib import ExitStack
+from pathlib import Path
+
+from pilotage.core.errors import PilotageError, StoreError, UnreachableError
+from pilotage.core.listener import LOOPBACK, Listener
+from pilotage.core.processes import ProcessIdentity
+from pilotage.core.requests import Attach
+from pilotage.core.settings import Settings
+from pilotage.core.signals import SignalInbox
+from pilotage.core.titles import set_title
+from pilotage.core.wire import PROTOCOL, Keys
+from pilotage.matcher.keeper import Keeper
+from pilotage.matcher.service import Service
+from pilotage.matcher.tenure import Tenure
+from pilotage.store.folder import Access, StateFolder, write_json
+from pilotage.store.logfile import open_log
+from pilotage.store.ownership import Owner, Ownership, Purpose
+
+
+def serve(
+    path: Path,
+    settings: Settings,
+    purpose: Purpose = "service",
+    starter: Attach | None = None,
+    on_ready: Callable[[Access], None] | None = None,
+) -> int:
+    """Serve the folder until it is time to stop, and return the exit code."""
+    folder, allocation = StateFolder(Path(os.path.abspath(path))), os.environ.get("SLURM_JOB_ID")
+    folder.create()
+    _raise_file_limit()
+    with ExitStack() as stack:
+        signals = stack.enter_context(SignalInbox((signal.SIGTERM, signal.SIGINT, signal.SIGHUP)))
+        ownership = Ownership(folder, settings.start_timeout / 2, settings.take_over, _job_is_alive)
+        stack.callback(ownership.release)
+        keeper = Keeper(folder, settings.pilot_timeout, time.time())
+        stack.callback(keeper.close)
+        host = settings.host or (LOOPBACK if purpose == "moment" else None)
+        listener, access = _listen(folder, host, settings.port, keeper.machine.jobs.counters.store)
+        stack.callback(listener.close)
+        try:
+            write_json(folder.access, access)
+            ownership.record(Owner(ProcessIdentity.own(), purpose, allocation))
+        except OSError as error:
+            raise StoreError(f"cannot write in the state folder {folder}: {error.strerror}") from None
+        if starter is not None:
+            keeper.machine.sessions.attach(starter, time.time())
+        log, tenure = open_log(folder.matcher_log), Tenure(purpose, allocation)
+        log.info("matcher %d started for a %s, at %s", os.getpid(), purpose, ", ".join(access.addresses))
+        set_title(f"matcher: serving {folder}")
+        # Full collections would walk every open attempt again and again, and find nothing.
+        gc.freeze()
+        gc.set_threshold(20_000, 50, 100)
+        try:
+            Service(folder, keeper, listener, tenure, log).serve(
+                signals, lambda: (on_ready or _announce)(access)
+            )
+        except PilotageError as error:
+            log.error("%s", error)
+            raise
+        log.info("matcher %d stopped", os.getpid())
+        return tenure.exit_code
+
+
+def _announce(access: Access) -> None:
+    print(f"pilotage: the matcher is listening at {', '.join(access.addresses)}", file=sys.stderr, flush=True)
+
+
+def _listen(folder: StateFolder, host: str | None, port: int, store: str) -> tuple[Listener, Access]:
+    """With the keys and, if it is free, the port of before: pilots then rejoin before they see the
+    new file.
+    """
+    before = folder.read_access()
+    if before is None or before.store != store or not before.addresses:
+        server, client, old_port = Keys.generate(), Keys.generate(), 0
+    else:
+        server, client, old_port = before.server, before.client, int(before.addresses[0].rpartition(":")[2])
+    try:
+        listener = Listener(host, port or old_port, server, client.public)
+    except UnreachableError:
+        if port or not old_port:
+            raise
+        listener = Listener(host, 0, server, client.public)
+    return listener, Access(PROTOCOL, store, os.urandom(8).hex(), listener.addresses, server, client)
+
+
+def _job_is_alive(job_id: str) -> bool | None:
+    from pilotage.slurm.queries import job_is_alive
+
+    return job_is_alive(job_id)
+
+
+def _raise_file_limit() -> None:
+    """Each pilot is a connection."""
+    import resource
+
+    _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))

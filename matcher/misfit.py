@@ -1,0 +1,52 @@
+"""In words: what a job needs that none of some pilots has."""
+
+from collections.abc import Sequence
+
+from pilotage.core.resources import Resources, describe_amount
+from pilotage.core.units import format_duration, plural
+from pilotage.matcher.demand import Demand, Shape
+from pilotage.matcher.pilot import Pilot
+
+
+def describe_misfit(demand: Demand, pilots: Sequence[Pilot], now: float | None = None) -> str:
+    """With no `now`, the pilots are taken as they were when they joined."""
+    for tag in sorted(demand.tags):
+        if not any(tag in pilot.tags for pilot in pilots):
+            return f"it needs the tag {tag}, and no pilot has it"
+    for shape in demand.shapes:
+        if problem := _shape_problem(demand, shape, pilots):
+            return problem
+    left = [pilot.ends_at - (now or pilot.row.joined_at) for pilot in pilots if pilot.ends_at is not None]
+    short = [seconds for seconds in left if seconds < demand.seconds]
+    if short:
+        return (
+            f"it needs a pilot with {format_duration(demand.seconds)} left (--time, "
+            "--min-time, --checkpoint-signal), "
+            f"and those that fit it have at most {format_duration(max(short))}"
+        )
+    wanted, offered = Resources(), Resources()
+    for shape in demand.shapes:
+        wanted = wanted.plus(shape.resources, shape.count)
+    for pilot in pilots:
+        offered = offered.plus(pilot.offer.resources)
+    members = plural(sum(shape.count for shape in demand.shapes), "member")
+    return (
+        f"its {members} need {wanted.describe()} at once, "
+        f"and cannot be laid out on {plural(len(pilots), 'pilot')} with {offered.describe()}"
+    )
+
+
+def _shape_problem(demand: Demand, shape: Shape, pilots: Sequence[Pilot]) -> str | None:
+    if any(pilot.could_hold(demand, shape) for pilot in pilots):
+        return None
+    if shape.container and not any(pilot.offer.containers for pilot in pilots):
+        return "it needs a container runtime, and no pilot has apptainer or singularity on its PATH"
+    for name, amount in shape.resources.amounts().items():
+        most = max((pilot.offer.resources.amounts().get(name, 0) for pilot in pilots), default=0)
+        if most < amount:
+            has = (
+                f"the most that a pilot has is {describe_amount(name, most)}" if most else "no pilot has any"
+            )
+            return f"it needs {describe_amount(name, amount)}, and {has}"
+    extras = [f"the tag {tag}" for tag in sorted(demand.tags)] + ["a container runtime"] * shape.container
+    return f"no one pilot has all that it needs: {', '.join([shape.resources.describe(), *extras])}"

@@ -1,0 +1,46 @@
+"""An attempt that has been granted and has yet to end. Outside gangs it has one member."""
+
+from msgspec import Struct
+
+from pilotage.core.messages import AttemptKey
+from pilotage.core.resources import Resources
+from pilotage.core.results import Result
+from pilotage.core.rows import Attempt
+from pilotage.core.spec import Role, Template
+from pilotage.matcher.pilot import Pilot
+
+
+class OpenAttempt(Struct, eq=False):
+    job: int
+    number: int
+    batch: int
+    template: Template
+    members: "list[Member]"
+    remaining: int = 0
+    """Members that have yet to end."""
+    summary: Attempt | None = None
+    """A gang's own row."""
+    verdict: Result | None = None
+    """What decided a gang's outcome. It ends once its other members are gone too."""
+    charged: bool = True
+    """Whether losing it costs the job a reschedule."""
+    abandoned: bool = False
+    """The job was cancelled: this attempt only holds its resources until it is confirmed gone."""
+    port: int = 0
+
+
+class Member(Struct, eq=False):
+    key: AttemptKey
+    attempt: OpenAttempt
+    pilot: Pilot | None
+    """None once it has ended."""
+    row: Attempt
+    resources: Resources
+    container: bool
+    devices: tuple[int, ...] = ()
+    granted_in: int = 0
+    """The serial of the orders that carried its grant."""
+    role: Role | None = None
+    released: bool = False
+    ready: bool = False
+    cancelled: bool = False

@@ -1,0 +1,107 @@
+"""The state folder: where its files are, and the small ones that are replaced whole."""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+from msgspec import Struct
+
+from pilotage.core.errors import InputError, StoreError
+from pilotage.core.text import printable
+from pilotage.core.wire import Keys
+
+T = TypeVar("T")
+
+
+class Access(Struct, frozen=True):
+    """`access.json`: where the matcher is, and the keys. Whoever can read it can run jobs as its owner."""
+
+    protocol: int
+    store: str
+    """Changes only if the folder is made anew."""
+    instance: str
+    """Changes with every start of a matcher."""
+    addresses: list[str]
+    server: Keys
+    client: Keys
+
+
+class StateFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.database = path / "store.db"
+        self.access = path / "access.json"
+        self.lock = path / "owner.lock"
+        self.owner = path / "owner.json"
+        self.summary = path / "summary.json"
+        self.output = path / "output"
+        self.spool = path / "spool"
+        self.logs = path / "logs"
+        self.matcher_log = self.logs / "matcher.log"
+
+    @classmethod
+    def locate(cls, given: str | os.PathLike[str] | None) -> "StateFolder":
+        try:
+            return cls(Path(os.path.abspath(given or os.environ.get("PILOTAGE_DIR") or ".pilotage")))
+        except FileNotFoundError:
+            raise InputError("the working folder no longer exists") from None
+
+    def __str__(self) -> str:
+        return printable(str(self.path))
+
+    def create(self) -> None:
+        try:
+            for folder in (self.path, self.output, self.spool, self.logs):
+                folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        except (FileExistsError, NotADirectoryError):
+            raise InputError(f"the state folder {self} is not a folder") from None
+        except OSError as error:
+            raise StoreError(f"cannot make the state folder {self}: {error.strerror}") from None
+
+    def has_store(self) -> bool:
+        try:
+            self.database.stat()
+        except FileNotFoundError:
+            return False
+        except NotADirectoryError:
+            raise InputError(f"the state folder {self} is not a folder") from None
+        except OSError as error:
+            raise StoreError(f"cannot read the state folder {self}: {error.strerror}") from None
+        return True
+
+    def read_access(self) -> Access | None:
+        return read_json(self.access, Access)
+
+
+def read_json(path: Path, kind: type[T]) -> T | None:
+    """None if it is missing or unusable: each of these files is written anew by the next matcher."""
+    try:
+        return msgspec.json.decode(path.read_bytes(), type=kind)
+    except (OSError, ValueError, msgspec.DecodeError):
+        return None
+
+
+def write_json(path: Path, value: object) -> None:
+    replace_file(path, msgspec.json.format(msgspec.json.encode(value)) + b"\n")
+
+
+def replace_file(path: Path, content: bytes, *, durable: bool = False) -> None:
+    """Readers see the old content or the new, and only the owner can read either."""
+    draft = path.with_name(f".{path.name}.new")
+    try:
+        with open(draft, "wb", opener=open_private) as file:
+            file.write(content)
+            if durable:
+                file.flush()
+                os.fsync(file.fileno())
+        draft.replace(path)
+    except OSError:
+        with suppress(OSError):
+            draft.unlink()
+        raise
+
+
+def open_private(path: str | Path, flags: int) -> int:
+    return os.open(path, flags, 0o600)

@@ -1,0 +1,22 @@
+"""A pilot's last report, left in the state folder when no matcher is there to acknowledge it."""
+
+from pathlib import Path
+
+from pilotage.core import wire
+from pilotage.core.messages import Report
+from pilotage.store.folder import StateFolder, replace_file
+
+
+def spool_report(folder: StateFolder, report: Report) -> None:
+    replace_file(folder.spool / f"{report.pilot}.report", wire.encode(report), durable=True)
+
+
+def spooled_reports(folder: StateFolder) -> list[tuple[Path, Report]]:
+    """The caller deletes each file once its report is committed. An unreadable one is left alone."""
+    found = []
+    for path in folder.spool.glob("*.report"):
+        try:
+            found.append((path, wire.Decoder[Report](Report).decode(path.read_bytes())))
+        except (OSError, wire.ProtocolError):
+            continue
+    return found
