@@ -40,12 +40,21 @@ sys.exit({function}())
 """
 
 
-def subpackages() -> dict[str, Path]:
-    """The folder of each subpackage of `pilotage`, as setup.cfg maps them."""
+def packages() -> dict[str, Path]:
+    """The folder of each package, as setup.cfg maps them."""
     config = configparser.ConfigParser()
     config.read(ROOT / "setup.cfg")
     pairs = (line.split(" = ") for line in config["options"]["package_dir"].strip().splitlines())
-    return {name.removeprefix("pilotage."): ROOT / folder for name, folder in pairs if name != "pilotage"}
+    return {name: ROOT / folder for name, folder in pairs}
+
+
+def subpackages() -> dict[str, Path]:
+    return {name.split(".")[1]: folder for name, folder in packages().items() if name.startswith("pilotage.")}
+
+
+def plugins() -> dict[str, Path]:
+    """Top-level packages whose names other tools dictate."""
+    return {name: folder for name, folder in packages().items() if name.split(".")[0] != "pilotage"}
 
 
 def link(path: Path, target: Path) -> None:
@@ -71,6 +80,8 @@ def link_source(env: Path) -> None:
     (package / "__init__.py").write_text(PACKAGE_INIT)
     for name, folder in ({".api": ROOT / "api"} | subpackages()).items():
         link(package / name, folder)
+    for name, folder in plugins().items():
+        link(site_packages / name, folder)
 
     metadata = site_packages / f"pilotage-{PROJECT['version']}.dist-info/METADATA"
     metadata.parent.mkdir()
@@ -111,7 +122,7 @@ def ensure_environment(kind: str) -> None:
     requirements = PROJECT["dependencies"] + (
         PROJECT["optional-dependencies"]["dev"] if kind == "dev" else []
     )
-    inputs = (requirements, sorted(subpackages()), PROJECT["version"], PROJECT["scripts"], PACKAGE_INIT)
+    inputs = (requirements, sorted(packages()), PROJECT["version"], PROJECT["scripts"], PACKAGE_INIT)
     fingerprint = hashlib.sha256(repr(inputs).encode()).hexdigest()
     stamp = ENVS / kind / STAMP
     ENVS.mkdir(exist_ok=True)

@@ -28,7 +28,8 @@ MAY_IMPORT = {
 def packaged_folders():
     config = configparser.ConfigParser()
     config.read(ROOT / "setup.cfg")
-    return [line.split(" = ")[1] for line in config["options"]["package_dir"].strip().splitlines()]
+    folders = [line.split(" = ")[1] for line in config["options"]["package_dir"].strip().splitlines()]
+    return [folder for folder in folders if not folder.startswith("plugins/")]
 
 
 def imports_of(folder):

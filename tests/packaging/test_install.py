@@ -50,7 +50,8 @@ def test_an_installation_is_one_package_that_runs_the_example(package, fresh_cop
     }
     assert modules <= files
     elsewhere = {file for file in files if file.split("/")[0] not in ("pilotage", record.parent.name)}
-    assert elsewhere == {os.path.relpath(venv / "bin/pilotage", site_packages)}
+    plugins = {str(path.relative_to(fresh_copy / "plugins")) for path in fresh_copy.glob("plugins/**/*.py")}
+    assert elsewhere == {os.path.relpath(venv / "bin/pilotage", site_packages), *plugins}
 
     shutil.copytree(fresh_copy / "configs", tmp_path / "configs")
     run(venv / "bin/pilotage", "run", "configs/examples/tasks.txt", cwd=tmp_path)

@@ -1,0 +1,1 @@
+"""Adapters for other tools. Each is imported only by its tool."""

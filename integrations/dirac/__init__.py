@@ -1,0 +1,1 @@
+"""PoolCE as an inner computing element of DIRAC's JobAgent."""
