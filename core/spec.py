@@ -76,6 +76,8 @@ class Policy(Struct, frozen=True, omit_defaults=True):
     checkpoint_lead: Seconds = 0.0
     """How long before its pilot's end the job gets `checkpoint_signal`."""
     launch_timeout: Seconds = 120.0
+    reschedule_exit: int | None = None
+    """The one of `requeue_on_exit` that counts against `max_reschedules`."""
 
 
 class Role(Struct, frozen=True, omit_defaults=True):
