@@ -27,6 +27,9 @@ _STARTED, _NO_PROGRAM, _NO_FOLDER = b"s", b"p", b"f"
 _SCRIPT = FOLDER + b"/start"
 _ENTRY_POINT = b"/.singularity.d/runscript"
 _EXPORTABLE = re.compile(rb"(?!(?:E?UID|PPID|SHELLOPTS|BASHOPTS|BASH_VERSINFO)\Z)[A-Za-z_]\w*")
+_DESCRIBES_THE_JOB = re.compile(
+    rb"(?:PILOTAGE_|SLURM)\w*|\w+_VISIBLE_DEVICES|GPU_DEVICE_ORDINAL|OMP_NUM_THREADS"
+)
 _GPU_FLAGS = {None: (), "nvidia": (b"--nv",), "amd": (b"--rocm",)}
 
 
@@ -191,6 +194,12 @@ class ContainerRun:
 def job_flags(attempt: Attempt) -> tuple[bytes, ...]:
     """The job's own binds and GPUs."""
     return (*_GPU_FLAGS[attempt.job.gpu_kind], *(b"--bind=" + bind for bind in attempt.job.binds))
+
+
+def job_variables(attempt: Attempt) -> dict[bytes, bytes]:
+    """Those that no image may override: the job's own, and those that say what it was given."""
+    given = {name: value for name, value in attempt.env.items() if _DESCRIBES_THE_JOB.fullmatch(name)}
+    return given | attempt.own_env
 
 
 def _words(words: Iterable[bytes]) -> bytes:

@@ -2,7 +2,7 @@
 
 from pilotage.ce import shell
 from pilotage.ce.attempt import Attempt
-from pilotage.ce.container import ContainerRun, Plan, job_flags
+from pilotage.ce.container import ContainerRun, Plan, job_flags, job_variables
 from pilotage.ce.images import with_images
 from pilotage.ce.lent_shell import Bind
 
@@ -36,7 +36,9 @@ def _plan(attempt: Attempt, image: bytes) -> Plan:
         argv = tuple(shell.bash_words(shell.script_of(job), job.pipefail, scratch))
     else:
         argv = job.command
-    folders = [job.cwd] * (job.cwd not in _SYSTEM_FOLDERS) + [scratch.path, scratch.private_folder()]
+    folders = [job.cwd] * (job.cwd not in _SYSTEM_FOLDERS) + [scratch.path]
+    if needs_bash or job.files or job.ready:  # A long script is passed as a file too.
+        folders.append(scratch.private_folder())
     # The runtime carries variables as JSON, which mangles all but UTF-8.
     fragile = {name: value for name, value in attempt.env.items() if not _is_utf8(value) and name != b"PATH"}
     return Plan(
@@ -44,7 +46,7 @@ def _plan(attempt: Attempt, image: bytes) -> Plan:
         argv,
         job.cwd,
         inherited={name: value for name, value in attempt.env.items() if name not in attempt.own_env},
-        env=fragile | attempt.own_env,
+        env=fragile | job_variables(attempt),
         binds=tuple(Bind(folder, folder) for folder in folders),
         flags=job_flags(attempt),
         program_name=argv[0],

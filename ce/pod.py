@@ -12,7 +12,7 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from pilotage.ce.attempt import Attempt
-from pilotage.ce.container import ContainerRun, Plan, job_flags
+from pilotage.ce.container import ContainerRun, Plan, job_flags, job_variables
 from pilotage.ce.images import with_images
 from pilotage.ce.verdict import Exit
 from pilotage.ce.volumes import Volumes
@@ -21,6 +21,7 @@ from pilotage.core.results import ContainerStatus
 
 # As in Kubernetes, a container sees none of the submitter's files.
 _ISOLATION = (b"--no-home", b"--no-mount=tmp,cwd")
+_HOST_PATHS = (b"PWD", b"TMPDIR")
 _REFERENCE = re.compile(rb"\$\$|\$\(([^)]*)\)")
 
 
@@ -94,8 +95,8 @@ class PodRun:
 
     def _plan(self, container: Container) -> Plan:
         attempt = self._attempt
-        variables = _variables(container, attempt.own_env)
-        env = {name: value for name, value in attempt.own_env.items() if name not in (b"PWD", b"TMPDIR")}
+        variables = _variables(container, attempt.env)
+        env = {name: value for name, value in job_variables(attempt).items() if name not in _HOST_PATHS}
         shared = [attempt.scratch.path, *(attempt.own_env[name] for name in attempt.job.files)]
         return Plan(
             self._images[container.image],

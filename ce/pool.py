@@ -258,8 +258,9 @@ class PoolCE:
             self._next_check = worker.deadline
 
     def _grace_of(self, worker: WorkerLink) -> float:
-        pod = worker.job.pod if worker.job else None
-        return max(self._grace, pod.grace or 0) if pod else self._grace
+        job = worker.job
+        grace = self._grace if job is None or job.grace is None else job.grace
+        return max(grace, job.pod.grace or 0) if job and job.pod else grace
 
     def _expect_end(self, worker: WorkerLink, grace: float) -> None:
         # A worker that is stuck in a launch has nothing to save. One that is removing files needs time.

@@ -72,25 +72,25 @@ class Scratch:
         return path
 
     def recycle(self) -> bool:
-        """If the job left no trace, keep its folder under a new name: far cheaper than a new one."""
-        if self._has_private or self._untouched is None or self._look() != self._as_given:
-            return False
-        renamed = self._next_path()
-        try:
-            os.rename(self.path, renamed)
-        except OSError:
-            return False
-        self.path = renamed
-        return True
+        """Keep an untouched folder under a new name, far cheaper than a new one. True if that is all."""
+        if self._untouched is not None and self._look() == self._as_given:
+            renamed = self._next_path()
+            with suppress(OSError):
+                os.rename(self.path, renamed)
+                self.path = renamed
+                return not self._has_private
+        self._untouched = None
+        return False
 
     def remove(self) -> bool:
-        """Remove what the job had, and tell whether all is gone."""
+        """Remove what the job had and `recycle` did not keep, and tell whether all is gone."""
         with suppress(OSError):
             os.chmod(self._home, 0o700)
-        is_gone = not self.path or remove_tree(self.path)
-        if self._has_private:
-            is_gone &= remove_tree(self._home + b"/private")
-        self._untouched, self._has_private, self.path = None, False, b""
+        is_gone = not self._has_private or remove_tree(self._home + b"/private")
+        self._has_private = False
+        if self.path and self._untouched is None:
+            is_gone &= remove_tree(self.path)
+            self.path = b""
         return is_gone
 
     def close(self) -> None:
@@ -111,6 +111,7 @@ class Scratch:
         return b"%s/tmp%d" % (self._home, self._serial)
 
     def _make(self) -> None:
+        self._untouched = None
         self.remove()
         while not self._is_locked():
             self._make_home()

@@ -110,17 +110,20 @@ def test_volumes_variables_and_the_working_folder(container, pod, rig):
         Mount("config", b"/tmp/work/nested/one", read_only=True, sub_path=b"one"),
     ]
     script = """/config/bin/run; cat /tmp/work/staged /tmp/work/nested/one; touch /config/x || echo read-only
-        pwd; touch here /etc/here; echo "$B|$UID|$JOB|$SUBMITTER" '$(A) $$(A) $(JOB)'"""
+        pwd; touch here /etc/here; echo "$B|$UID|$JOB$CUDA_VISIBLE_DEVICES|$SUBMITTER" '$(A) $$(A) $(JOB)'"""
     env = (Variable(b"A", b"$(B)", "data"), Variable(b"B", b"<$(A)>"), Variable(b"UID", b"1000"))
     main = container("main", script, mounts, env=env, working_dir=b"/new/folder")
     stage = container(
         "stage", "mkdir -p /w/made/here; echo staged > /w/made/here/staged", [Mount("work", b"/w")]
     )
     result = rig.run(
-        (), pod=pod(main, init=[stage], volumes=volumes), base_env={b"SUBMITTER": b"x"}, env={"JOB": "7"}
+        (),
+        pod=pod(main, init=[stage], volumes=volumes),
+        base_env={b"SUBMITTER": b"x", b"CUDA_VISIBLE_DEVICES": b",2"},
+        env={"JOB": "7"},
     )
     assert result.reason is None
-    expected = ["ran", "staged", "1", "read-only", "/new/folder", "<$(B)>|1000|7| $(B) $(A) $(JOB)"]
+    expected = ["ran", "staged", "1", "read-only", "/new/folder", "<$(B)>|1000|7,2| $(B) $(A) $(JOB)"]
     assert rig.output(stream="stdout:main").decode().splitlines() == expected
 
 
