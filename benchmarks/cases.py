@@ -1,31 +1,152 @@
-"""The work that is measured. To add a case, add an entry to CASES."""
+"""The work that is measured, and the targets. To add a case, add an entry to CASES."""
 
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
 
-from contenders import HYPERQUEUE, PARALLEL, PILOTAGE_ARRAY, PILOTAGE_LIST, SPAWN_LOOP, XARGS, Contender
+import contenders
+import pilots
+import scale
+from measuring import Figures
+from report import Case, Target
+
+Runner = Callable[[int, int, Sequence[str]], float]
+ARRAY, LIST, PEER, LIMIT = "pilotage array", "pilotage task list", "hyperqueue", "posix_spawn loop"
+RATE, BUSY, COST = "jobs/s", "% of the slots' time", "CPU µs per job"
 
 
-@dataclass(frozen=True)
-class Case:
-    jobs: int
-    slots: int
-    command: tuple[str, ...]
-    contenders: tuple[Contender, ...]
-    job_seconds: float | None = None  # Where known, the slots' utilisation is reported too.
+def true_on_two_slots(runner: Runner, jobs: int = 10_000) -> Callable[[float], Figures]:
+    def measure(share: float) -> Figures:
+        count = max(round(jobs * share), 2)
+        return {RATE: count / runner(count, 2, ["/bin/true"])}
+
+    return measure
+
+
+def sleep_on_64_slots(runner: Runner) -> Callable[[float], Figures]:
+    def measure(share: float) -> Figures:
+        count = max(round(6400 * share), 2)
+        return {BUSY: 100 * count * 0.1 / 64 / runner(count, 64, ["/bin/sleep", "0.1"])}
+
+    return measure
 
 
 CASES = {
     "throughput": Case(
-        jobs=10_000,
-        slots=2,
-        command=("/bin/true",),
-        contenders=(PILOTAGE_ARRAY, PILOTAGE_LIST, HYPERQUEUE, XARGS, PARALLEL, SPAWN_LOOP),
+        "10,000 /bin/true on 2 slots; start-up is included for all but HyperQueue",
+        {
+            ARRAY: true_on_two_slots(contenders.pilotage_array),
+            LIST: true_on_two_slots(contenders.pilotage_list),
+            PEER: true_on_two_slots(contenders.hyperqueue),
+            "xargs": true_on_two_slots(contenders.xargs),
+            "parallel": true_on_two_slots(contenders.parallel, 1000),  # Too slow to wait for at full size.
+            LIMIT: true_on_two_slots(contenders.spawn_loop),
+        },
+        [
+            Target((ours, RATE), (peer, RATE), at_least=times)
+            for peer, times in ((PEER, 2), ("xargs", 1))
+            for ours in (ARRAY, LIST)
+        ],
     ),
     "utilisation": Case(
-        jobs=6_400,
-        slots=64,
-        command=("/bin/sleep", "0.1"),
-        contenders=(PILOTAGE_ARRAY, HYPERQUEUE, XARGS, SPAWN_LOOP),
-        job_seconds=0.1,
+        "6,400 sleep 0.1 on 64 slots, from the submission to the last result",
+        {
+            ARRAY: sleep_on_64_slots(contenders.pilotage_started),
+            "pilotage, start-up included": sleep_on_64_slots(contenders.pilotage_array),
+            PEER: sleep_on_64_slots(contenders.hyperqueue),
+            LIMIT: sleep_on_64_slots(contenders.spawn_loop),
+        },
+        [Target((ARRAY, BUSY), at_least=95)],
+        runs=3,
+    ),
+    "chain": Case(
+        "A chain of 1,000 dependent jobs (200 for HyperQueue); start-up is included for Pilotage",
+        {
+            "pilotage": true_on_two_slots(contenders.pilotage_chain, 1000),
+            PEER: true_on_two_slots(contenders.hyperqueue_chain, 200),
+        },
+        [Target(("pilotage", RATE), (PEER, RATE), at_least=8)],
+        runs=3,
+    ),
+    "uneven": Case(
+        "1,500 jobs of 0.01 to 5 s on four pilots of 4 slots, one joining late",
+        {"pilotage": pilots.uneven},
+        [Target(("pilotage", "times greedy"), at_most=1.05)],
+        runs=3,
+    ),
+    "waiting": Case(
+        "Submitting 1,000,000 jobs with no pilot",
+        {ARRAY: scale.waiting_array, LIST: scale.waiting_lines, PEER: scale.waiting_hyperqueue},
+        [
+            Target((ARRAY, "seconds"), (PEER, "seconds"), at_most=0.1),
+            Target((LIST, "seconds"), (PEER, "seconds"), at_most=0.5),
+            *(Target((ours, "server MB"), (PEER, "server MB"), at_most=0.25) for ours in (ARRAY, LIST)),
+        ],
+        runs=1,
+    ),
+    "fleet": Case(
+        "The matcher alone, saturated by 1,000 simulated pilots of 128 CPUs",
+        {
+            "16 results a report": scale.thousand_pilots(16, 200_000),
+            "1 result a report": scale.thousand_pilots(1, 40_000),
+            LIMIT: scale.bare_spawn,
+        },
+        [
+            *(
+                Target((ours, COST), (LIMIT, COST), at_most=1 / 7)
+                for ours in ("16 results a report", "1 result a report")
+            ),
+            Target(("16 results a report", "pilots lost"), at_most=0),
+        ],
+        runs=1,
+    ),
+    "queue": Case(
+        "The matcher's cost with a long or varied queue, under 16 simulated pilots",
+        {
+            "100,000 of 1 shape": scale.queue_of(100_000, 1),
+            "100,000 of 1,000 shapes": scale.queue_of(100_000, 1000),
+            "10,000,000 of 1 shape": scale.queue_of(10_000_000, 1),
+            "10,000,000 of 1,000 shapes": scale.queue_of(10_000_000, 1000),
+        },
+        [
+            Target((ours, COST), ("100,000 of 1 shape", COST), at_most=1.5)
+            for ours in ("100,000 of 1,000 shapes", "10,000,000 of 1 shape", "10,000,000 of 1,000 shapes")
+        ],
+        runs=1,
+    ),
+    "questions": Case(
+        "Commands on a folder of finished jobs",
+        {
+            "10 jobs": scale.questions(10),
+            "1,000,000 jobs": scale.questions(1_000_000),
+            "stalls": scale.stalls,
+        },
+        [
+            *(
+                Target(("1,000,000 jobs", f"{name} ms"), ("10 jobs", f"{name} ms"), at_most=1.5)
+                for name in ("status", "show", "why", "logs")
+            ),
+            *(Target(("stalls", f"{name}: longest stall, s"), at_most=0.5) for name in ("listing", "submit")),
+        ],
+        runs=1,
+    ),
+    "start-up": Case(
+        "Whole commands, through bin/pilotage",
+        {"import zmq": pilots.import_zmq, "run -- true": pilots.run_true, "status": pilots.status},
+        [
+            Target((name, "ms"), ("import zmq", "ms"), at_most=times)
+            for name, times in (("run -- true", 8), ("status", 3))
+        ],
+        runs=3,
+    ),
+    "idle": Case(
+        "An idle pilot of 128 CPUs",
+        {"pilotage": pilots.idle_pilot},
+        [Target(("pilotage", "% of a core"), at_most=1), Target(("pilotage", "MB (PSS)"), at_most=150)],
+        runs=1,
+    ),
+    "containers": Case(
+        "100 jobs of `true` in a container, on one slot; start-up is included",
+        {"pilotage": contenders.pilotage_containers, "apptainer exec": contenders.bare_containers},
+        [Target(("pilotage", "ms per job"), ("apptainer exec", "ms per job"), at_most=1.1)],
+        runs=3,
     ),
 }

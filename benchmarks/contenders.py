@@ -1,70 +1,58 @@
 """Each way of running copies of a command. It starts in an empty folder, and returns its wall seconds."""
 
+import json
 import os
 import shlex
-import shutil
-import subprocess
 import sys
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
-HERE = Path(__file__).resolve().parent
-CACHE = HERE.parent / "build/benchmarks"
+from measuring import CACHE, HERE, PILOTAGE, Figures, Unavailable, background, matcher, require, run, timed
+from pilotage.client import Client
+from pilotage.core.settings import Settings
+from pilotage.formats.options import job_options
+from pilotage.formats.work import array_work
+
 HYPERQUEUE_VERSION = "0.27.0"
+IMAGE = HERE.parent / "build/images/busybox.sif"
 
 
-class Unavailable(Exception):
-    """A peer cannot run on this machine."""
+def pilotage_array(jobs: int, slots: int, command: Sequence[str], options: Sequence[str] = ()) -> float:
+    return timed(PILOTAGE, "run", "-j", slots, *options, "--array", f"1-{jobs}", "--", *command)
 
 
-@dataclass(frozen=True)
-class Contender:
-    name: str
-    measure: Callable[[int, int, Sequence[str]], float]  # Of jobs, slots and command.
-    share_of_jobs: float = 1.0
+def pilotage_started(jobs: int, slots: int, command: Sequence[str]) -> float:
+    """Timed as HyperQueue is: its daemons are up, and the client is a running Python program."""
+    work = array_work(f"1-{jobs}", command, job_options({}, Settings()))
+    with matcher(), background(PILOTAGE, "pilot", "--cpus", slots), Client(".pilotage") as client:
+        while not list(client.pilots()):
+            time.sleep(0.05)
+        start = time.perf_counter()
+        client.submit_work(work)
+        if not client.wait().all_done:
+            sys.exit("Pilotage's jobs failed")
+        return time.perf_counter() - start
 
 
-def _run(*argv: str | Path, stdin: str = "") -> str:
-    # Pilotage is measured with its defaults, locally, even from inside an allocation.
-    environ = {
-        name: value for name, value in os.environ.items() if not name.startswith(("PILOTAGE_", "SLURM"))
-    }
-    done = subprocess.run(argv, input=stdin, env=environ, capture_output=True, text=True, timeout=3600)
-    if done.returncode:
-        sys.exit(f"{shlex.join(map(str, argv))} exited with {done.returncode}:\n{done.stderr}")
-    return done.stdout
-
-
-def _time(*argv: str | Path, stdin: str = "") -> float:
-    start = time.perf_counter()
-    _run(*argv, stdin=stdin)
-    return time.perf_counter() - start
-
-
-def _require(*programs: str) -> None:
-    if missing := [program for program in programs if not shutil.which(program)]:
-        raise Unavailable(f"needs {' and '.join(missing)} on PATH")
-
-
-def _pilotage_array(jobs: int, slots: int, command: Sequence[str]) -> float:
-    return _time(
-        HERE.parent / "bin/pilotage", "run", "-j", str(slots), "--array", f"1-{jobs}", "--", *command
-    )
-
-
-def _pilotage_list(jobs: int, slots: int, command: Sequence[str]) -> float:
+def pilotage_list(jobs: int, slots: int, command: Sequence[str]) -> float:
     Path("tasks.txt").write_text(f"{shlex.join(command)}\n" * jobs)
-    return _time(HERE.parent / "bin/pilotage", "run", "-j", str(slots), "tasks.txt")
+    return timed(PILOTAGE, "run", "-j", slots, "tasks.txt")
 
 
-def _hyperqueue(jobs: int, slots: int, command: Sequence[str]) -> float:
-    _require("unshare", "ip")
+def pilotage_chain(jobs: int, slots: int, command: Sequence[str]) -> float:
+    steps = {f"j{n}": {"run": list(command), "after": [f"j{n - 1}"] * (n > 0)} for n in range(jobs)}
+    Path("chain.yaml").write_text(json.dumps({"jobs": steps}))
+    return timed(PILOTAGE, "run", "-j", slots, "chain.yaml")
+
+
+def hyperqueue_figures(mode: str, jobs: int, slots: int, command: Sequence[str]) -> Figures:
+    require("unshare", "ip")
     venv = CACHE / f"hyperqueue-{HYPERQUEUE_VERSION}"
     if not (venv / "installed").exists():
-        _run(sys.executable, "-m", "venv", "--clear", venv)
-        _run(venv / "bin/python", "-m", "pip", "install", f"hyperqueue=={HYPERQUEUE_VERSION}")
+        run(sys.executable, "-m", "venv", "--clear", venv)
+        run(venv / "bin/python", "-m", "pip", "install", f"hyperqueue=={HYPERQUEUE_VERSION}")
         (venv / "installed").touch()
     # Its server listens on every address, so it gets a network with loopback alone.
     isolated = [
@@ -75,31 +63,49 @@ def _hyperqueue(jobs: int, slots: int, command: Sequence[str]) -> float:
         'ip link set lo up && exec "$@"',
         "sh",
     ]
-    return float(
-        _run(*isolated, venv / "bin/python", HERE / "time_hyperqueue.py", str(jobs), str(slots), *command)
+    return json.loads(
+        run(*isolated, venv / "bin/python", HERE / "time_hyperqueue.py", mode, jobs, slots, *command)
     )
 
 
-def _xargs(jobs: int, slots: int, command: Sequence[str]) -> float:
-    return _time("xargs", f"-P{slots}", "-I{}", *command, stdin="job\n" * jobs)
+def hyperqueue(jobs: int, slots: int, command: Sequence[str]) -> float:
+    return hyperqueue_figures("files", jobs, slots, command)["seconds"]
 
 
-def _parallel(jobs: int, slots: int, command: Sequence[str]) -> float:
-    _require("parallel")
-    return _time(
+def hyperqueue_chain(jobs: int, slots: int, command: Sequence[str]) -> float:
+    return hyperqueue_figures("chain", jobs, slots, command)["seconds"]
+
+
+def xargs(jobs: int, slots: int, command: Sequence[str]) -> float:
+    return timed("xargs", f"-P{slots}", "-I{}", *command, stdin="job\n" * jobs)
+
+
+def parallel(jobs: int, slots: int, command: Sequence[str]) -> float:
+    require("parallel")
+    return timed(
         "parallel", f"-j{slots}", "--joblog", "log", "-N0", "--quote", *command, stdin="job\n" * jobs
     )
 
 
-def _spawn_loop(jobs: int, slots: int, command: Sequence[str]) -> float:
-    _require("cc")
-    _run("cc", "-O2", "-pthread", "-o", "spawn_loop", HERE / "spawn_loop.c")
-    return _time("./spawn_loop", str(jobs), str(slots), *command)
+def spawn_loop(jobs: int, slots: int, command: Sequence[str]) -> float:
+    require("cc")
+    run("cc", "-O2", "-pthread", "-o", "spawn_loop", HERE / "spawn_loop.c")
+    return timed("./spawn_loop", jobs, slots, *command)
 
 
-PILOTAGE_ARRAY = Contender("pilotage array", _pilotage_array)
-PILOTAGE_LIST = Contender("pilotage task list", _pilotage_list)
-HYPERQUEUE = Contender("hyperqueue", _hyperqueue)
-XARGS = Contender("xargs", _xargs)
-PARALLEL = Contender("parallel", _parallel, share_of_jobs=0.1)  # Too slow to wait for at full size.
-SPAWN_LOOP = Contender("posix_spawn loop", _spawn_loop)
+def _container_figures(
+    runner: Callable[[int, int, Sequence[str]], float], share: float, *command: str
+) -> Figures:
+    if not IMAGE.exists():
+        raise Unavailable("needs the tests' image: run bin/test tests/testbed first")
+    require("apptainer")
+    jobs = max(round(100 * share), 1)
+    return {"ms per job": runner(jobs, 1, command) / jobs * 1000}
+
+
+def pilotage_containers(share: float) -> Figures:
+    return _container_figures(partial(pilotage_array, options=("--image", str(IMAGE))), share, "true")
+
+
+def bare_containers(share: float) -> Figures:
+    return _container_figures(xargs, share, "apptainer", "exec", str(IMAGE), "true")

@@ -1,15 +1,36 @@
-"""The table of results."""
+"""What a case is, and the table of its results."""
 
 import os
 import platform
 import re
-import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
 
-from cases import Case
-from contenders import HYPERQUEUE, HYPERQUEUE_VERSION, XARGS
+from measuring import Figures
+
+Round = Mapping[str, Figures]
+"""Each contender's figures in one round of a case."""
+
+
+@dataclass(frozen=True)
+class Target:
+    """A figure, or the ratio of two from the same round. Each is named by its contender and its own name."""
+
+    figure: tuple[str, str]
+    over: tuple[str, str] | None = None
+    at_least: float | None = None
+    at_most: float | None = None
+
+
+@dataclass(frozen=True)
+class Case:
+    title: str
+    contenders: Mapping[str, Callable[[float], Figures]]
+    """Each is given the share of its full size to run, and starts in an empty folder."""
+    targets: Sequence[Target] = ()
+    runs: int = 5
 
 
 def describe_machine() -> str:
@@ -17,27 +38,43 @@ def describe_machine() -> str:
     return (
         f"{len(os.sched_getaffinity(0))} CPUs ({model[1] if model else platform.machine()}), "
         f"Python {platform.python_version()}, load {os.getloadavg()[0]:.1f} at the start.\n"
-        f"Start-up is included for all but HyperQueue {HYPERQUEUE_VERSION}. "
-        "Ratios are taken within each run; spreads are from least to most."
+        "Figures are medians, with the least and the most. Ratios are taken within each round."
     )
 
 
-def format_table(case: Case, rates: Mapping[str, Sequence[float]]) -> str:
-    """`rates` holds each contender's jobs per second, run by run."""
-    baselines = [peer.name for peer in (HYPERQUEUE, XARGS) if peer.name in rates]
-    rows = [["", "jobs/s", *(f"times {name}" for name in baselines)]]
-    rows[0] += ["utilisation"] if case.job_seconds else []
-    for name, own in rates.items():
-        row = [name, _summarise(own, ",.0f")]
-        for baseline in baselines:
-            row.append(_summarise([a / b for a, b in zip(own, rates[baseline], strict=True)], ".2f"))
-        if case.job_seconds:
-            row.append(_summarise([rate * case.job_seconds / case.slots for rate in own], ".1%"))
-        rows.append(row)
+def format_results(case: Case, rounds: Sequence[Round]) -> str:
+    rows = [
+        [name, figure, _summarise([each[name][figure] for each in rounds]), ""]
+        for name, figures in rounds[0].items()
+        for figure in figures
+    ]
+    rows += filter(None, (_judge(target, rounds) for target in case.targets))
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines = ["   ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
-    return "\n".join([f"{case.jobs:,} x {shlex.join(case.command)} on {case.slots} slots", *lines])
+    lines = ["  " + "   ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+    return "\n".join([f"{case.title} ({len(rounds)} rounds)", *lines])
 
 
-def _summarise(values: Sequence[float], style: str) -> str:
-    return f"{median(values):{style}} ({min(values):{style}} to {max(values):{style}})"
+def _judge(target: Target, rounds: Sequence[Round]) -> list[str] | None:
+    (name, figure), over = target.figure, target.over
+    if name not in rounds[0] or (over and over[0] not in rounds[0]):
+        return None
+    values = [each[name][figure] / (each[over[0]][over[1]] if over else 1) for each in rounds]
+    verdict = ""
+    if target.at_least is not None:
+        verdict = (
+            f"target {target.at_least:.3g} or more: "
+            f"{'met' if median(values) >= target.at_least else 'MISSED'}"
+        )
+    elif target.at_most is not None:
+        verdict = (
+            f"target {target.at_most:.3g} or less: {'met' if median(values) <= target.at_most else 'MISSED'}"
+        )
+    return [f"{name} / {over[0]}" if over else name, figure, _summarise(values), verdict]
+
+
+def _summarise(values: Sequence[float]) -> str:
+    middle, least, most = (
+        f"{each:,.0f}" if each >= 100 else f"{each:.3g}"
+        for each in (median(values), min(values), max(values))
+    )
+    return middle if len(values) == 1 else f"{middle} ({least} to {most})"

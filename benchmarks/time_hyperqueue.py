@@ -1,6 +1,8 @@
-"""time_hyperqueue.py JOBS SLOTS CMD...: print HyperQueue's seconds, with its default output files.
+"""time_hyperqueue.py MODE JOBS SLOTS CMD...: print HyperQueue's seconds and its server's memory, as JSON.
 
-The time runs from the client's first description of a task until the server reports all finished.
+MODE is `files` (its default output files), `chain` (no output; each task after the one before) or `submit`
+(no worker). The time runs from the client's first description of a task until the server reports all
+finished or, for `submit`, accepted.
 
 The makers' wheel embeds the real Rust server and worker, but has no `hq` command, hence no array submit or
 journal. Server, worker and client get a process each, as in a real deployment: the worker forks for each
@@ -8,6 +10,7 @@ task, so sharing an address space with the others would slow it unfairly.
 """
 
 import contextlib
+import json
 import os
 import subprocess
 import sys
@@ -17,6 +20,8 @@ from typing import Any
 
 from hyperqueue import Client, Job
 from hyperqueue import hyperqueue as extension
+
+from measuring import megabytes
 
 # Loads only the extension module, to keep the daemons as small as possible.
 DAEMON = """
@@ -64,20 +69,25 @@ def has_finished(client: Client, job_id: int) -> bool:
     return True
 
 
-def measure(jobs: int, slots: int, command: list[str]) -> float:
-    with daemon("server") as server, daemon("worker", os.path.abspath("server"), slots) as worker:
+def measure(mode: str, jobs: int, slots: int, command: list[str]) -> dict[str, float]:
+    with contextlib.ExitStack() as stack:
+        daemons = [stack.enter_context(daemon("server"))]
+        if mode != "submit":
+            daemons.append(stack.enter_context(daemon("worker", os.path.abspath("server"), slots)))
         client = Client(os.path.abspath("server"))
+        output = {} if mode == "files" else {"stdout": None, "stderr": None}
         start = time.perf_counter()
-        job = Job()
+        job, before = Job(), ()
         for _ in range(jobs):
-            job.program(command)
+            task = job.program(command, deps=before, **output)
+            before = (task,) if mode == "chain" else ()
         job_id = client.connection.submit_job(job._build(client))
-        while not has_finished(client, job_id):
-            if server.poll() is not None or worker.poll() is not None:
+        while mode != "submit" and not has_finished(client, job_id):
+            if any(process.poll() is not None for process in daemons):
                 sys.exit("a HyperQueue daemon died")
             time.sleep(0.02)
-        return time.perf_counter() - start
+        return {"seconds": time.perf_counter() - start, "server MB": megabytes(daemons[0].pid, "Rss")}
 
 
 if __name__ == "__main__":
-    print(measure(int(sys.argv[1]), int(sys.argv[2]), sys.argv[3:]))
+    print(json.dumps(measure(sys.argv[1], int(sys.argv[2]), int(sys.argv[3]), sys.argv[4:])))
