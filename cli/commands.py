@@ -28,6 +28,7 @@ COMMANDS = {
     "drain": "control",
     "matcher": "services",
     "pilot": "services",
+    "doctor": "doctor",
 }
 COMPLETION_VARIABLE = "_PILOTAGE_COMPLETE"
 
