@@ -103,6 +103,8 @@ class GangPlan(Struct, frozen=True):
     hosts: list[str]
     """By member."""
     port: int
+    places: list[int] = []
+    """By member: the same number for those on one pilot."""
 
 
 class Execution(Struct, frozen=True):

@@ -96,6 +96,13 @@ class Role(Struct, frozen=True, omit_defaults=True):
     """Exactly this many members on each pilot that the role uses, but for the last."""
 
 
+class Mpi(Struct, frozen=True, omit_defaults=True):
+    ranks: Annotated[int, Meta(ge=1, lt=MAX_GANG_MEMBERS)]
+    per_node: Annotated[int, Meta(ge=1)] | None = None
+    family: Literal["mpich", "openmpi"] | None = None
+    """None is found out from the program, where it runs."""
+
+
 class Template(Struct, frozen=True, omit_defaults=True):
     program: Program
     """For a gang this gives only the folder to show; its roles hold what runs."""
@@ -107,6 +114,8 @@ class Template(Struct, frozen=True, omit_defaults=True):
     roles: tuple[Role, ...] = ()
     kind: Literal["single", "array", "list"] = "single"
     """What tells its jobs apart on a resume: nothing, the index, or the row."""
+    mpi: Mpi | None = None
+    """Set for the gang that runs `program` as MPI ranks."""
 
     def role_of(self, member: int) -> tuple[Role, int]:
         """A member's role and its rank in that role."""
