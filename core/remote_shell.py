@@ -1,0 +1,63 @@
+"""What lets an MPI launcher use `pilotage exec` in place of ssh.
+
+A launcher knows a member by a loopback address made from its rank. A real name would not do: members share
+nodes, and a launcher starts what belongs on its own node by itself, outside the member's place. A made-up
+name would be looked up in the DNS.
+"""
+
+from ipaddress import IPv4Address
+
+TOOLS_IN_CONTAINER = b"/.pilotage-gang"
+_FIRST_ALIAS, _LAST_ALIAS = IPv4Address("127.77.0.1"), IPv4Address("127.79.255.255")
+
+
+def alias_of(rank: int) -> str:
+    return str(_FIRST_ALIAS + rank)
+
+
+def rank_named(word: str) -> int | None:
+    """From a rank, or from its alias."""
+    if word.isascii() and word.isdigit() and len(word) < 10:
+        return int(word)
+    try:
+        address = IPv4Address(word)
+    except ValueError:
+        return None
+    return int(address) - int(_FIRST_ALIAS) if _FIRST_ALIAS <= address <= _LAST_ALIAS else None
+
+
+def script(command: str, prelude: str = "") -> str:
+    """Takes ssh's arguments. `command` is shell text: `pilotage exec --shell ROLE`, however it is found."""
+    return f"""#!/bin/sh
+while :; do
+    case $1 in
+        -[oplFi]) shift 2 ;;
+        -*) shift ;;
+        *) break ;;
+    esac
+done
+host=$1
+shift
+exec {command} "$host" -- {prelude} "$@"
+"""
+
+
+def launcher_variables(agent: str) -> dict[str, str]:
+    """For every family at once, since each ignores the others'."""
+    return {
+        "OMPI_MCA_plm_rsh_agent": agent,
+        "OMPI_MCA_plm_rsh_no_tree_spawn": "1",
+        "PRTE_MCA_plm_ssh_agent": agent,
+        "PRTE_MCA_plm_ssh_no_tree_spawn": "1",
+        # A member is pinned already, and a launcher would bind its ranks to CPUs of other jobs.
+        "OMPI_MCA_hwloc_base_binding_policy": "none",
+        "PRTE_MCA_hwloc_default_binding_policy": "none",
+        "OMPI_ALLOW_RUN_AS_ROOT": "1",
+        "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
+        "HYDRA_RMK": "user",
+        "HYDRA_LAUNCHER": "ssh",
+        "HYDRA_LAUNCHER_EXEC": agent,
+        "I_MPI_HYDRA_BOOTSTRAP": "ssh",
+        "I_MPI_HYDRA_BOOTSTRAP_EXEC": agent,
+        "I_MPI_PIN": "off",
+    }
