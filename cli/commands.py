@@ -28,6 +28,8 @@ COMMANDS = {
     "drain": "control",
     "matcher": "services",
     "pilot": "services",
+    "repro": "repro",
+    "exec": "remote",
     "doctor": "doctor",
 }
 COMPLETION_VARIABLE = "_PILOTAGE_COMPLETE"

@@ -16,6 +16,7 @@ from pilotage.core.settings import Settings
 from pilotage.core.spec import Dependencies, Needs, Policy, Program, Template, Text
 from pilotage.core.text import printable
 from pilotage.formats import values as parse
+from pilotage.formats.mpi import Family, as_family, as_ranks, mpi_of
 from pilotage.formats.placeholders import Placeholders
 from pilotage.formats.values import OptionError
 
@@ -47,6 +48,9 @@ class JobOptions(Struct, frozen=True):
     gpus: int = 0
     resource: tuple[tuple[str, int], ...] = ()
     tag: tuple[str, ...] = ()
+    ranks: int | None = None
+    ranks_per_node: int | None = None
+    mpi: Family | None = None
 
     time: float | None = None
     min_time: float | None = None
@@ -157,7 +161,8 @@ class JobOptions(Struct, frozen=True):
     def template(self, program: Program, placeholders: Placeholders) -> Template:
         """Of kind "single" and with no columns."""
         name = None if self.name is None else placeholders.compile(self.name)
-        return Template(program, name, self.needs, self.policy)
+        mpi = mpi_of(self.ranks, self.ranks_per_node, self.mpi)
+        return Template(program, name, self.needs, self.policy, mpi=mpi)
 
 
 def job_options(values: Mapping[str, object], settings: Settings) -> JobOptions:
@@ -255,6 +260,9 @@ _PARSERS: dict[str, Callable[[object], object]] = {
     "gpus": _as_gpus,
     "resource": parse.as_counted,
     "tag": parse.as_labels,
+    "ranks": as_ranks,
+    "ranks_per_node": as_ranks,
+    "mpi": as_family,
     "time": parse.as_timeout,
     "min_time": parse.as_duration,
     "checkpoint_signal": _as_checkpoint_signal,

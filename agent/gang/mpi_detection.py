@@ -1,0 +1,107 @@
+"""Which MPI a command was built with, and the launcher that belongs to it."""
+
+import os
+import re
+import shutil
+import subprocess
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from itertools import islice
+from typing import NamedTuple
+
+from pilotage.core.errors import InputError
+from pilotage.core.text import printable
+
+TITLES = {"mpich": "MPICH", "openmpi": "Open MPI"}
+_LAUNCHERS = ("mpiexec", "mpirun", "mpiexec.hydra", "mpiexec.mpich", "mpiexec.openmpi", "orterun")
+_FILES_EXAMINED, _SCRIPT_BYTES, _PATIENCE = 40, 65536, 60
+# Intel MPI, MVAPICH and Cray's share MPICH's interface, whose number is 12.
+_LIBRARY = re.compile(r"^\s*lib(mpich\w*|mpi\w*)\.so\.(\d+)\S* => (/.*?|not found)(?: \(0x\w+\))?$", re.M)
+_MPI4PY = "import importlib.util as u; print(u.find_spec('mpi4py.MPI').origin)"
+
+
+class Linked(NamedTuple):
+    program: str
+    family: str
+    library: str
+
+
+def choose(command: Sequence[str], asked: str | None) -> tuple[str, str]:
+    """The family and its launcher."""
+    linked = next(filter(None, map(_linked, islice(_files(command), _FILES_EXAMINED))), None)
+    if linked and asked not in (None, linked.family):
+        if linked.program == shutil.which(command[0]):
+            raise InputError(
+                f"--mpi {asked} would give lone ranks: {printable(linked.program)} is built with "
+                f"{TITLES[linked.family]}"
+            )
+        linked = None  # Only a guess from an argument.
+    wanted = asked or (linked.family if linked else None)
+    for launcher in _launchers(linked):
+        if (family := _family_of(launcher)) and wanted in (None, family):
+            return family, launcher
+    raise InputError(
+        f"no mpiexec of {TITLES[wanted] if wanted else 'MPICH or Open MPI'} is on the job's PATH: "
+        "load its module before submitting, or with --setup"
+    )
+
+
+def _files(command: Sequence[str]) -> Iterator[str]:
+    """Each file that the command names, and that the scripts among them name."""
+    words, seen = [*command, *_words(" ".join(command))], set()
+    for word in words:
+        path = shutil.which(word) or (word if word.endswith(".py") and os.path.isfile(word) else None)
+        if path is None or path in seen:
+            continue
+        seen.add(path)
+        head = _head(path)
+        if head.startswith(b"\x7fELF"):
+            yield path
+        else:
+            words += _words(os.fsdecode(head))
+        if re.fullmatch(r"python[0-9.]*", os.path.basename(path)):
+            yield from _output([path, "-c", _MPI4PY]).splitlines()[-1:]
+
+
+def _words(text: str) -> list[str]:
+    return re.findall(r"[\w./+-]+", text)[:2000]
+
+
+def _head(path: str) -> bytes:
+    with suppress(OSError), open(path, "rb") as file:
+        return file.read(_SCRIPT_BYTES)
+    return b""
+
+
+def _linked(path: str) -> Linked | None:
+    for name, version, library in _LIBRARY.findall(_output(["ldd", path])):
+        if name.startswith("mpich") or version == "12":
+            return Linked(path, "mpich", library)
+        if name == "mpi":
+            return Linked(path, "openmpi", library)
+    return None
+
+
+def _launchers(linked: Linked | None) -> Iterator[str]:
+    """Those installed with the program's own library come first."""
+    folders = os.get_exec_path()
+    if linked and linked.library.startswith("/"):
+        folders.insert(0, os.path.normpath(os.path.join(os.path.realpath(linked.library), "../../bin")))
+    for folder in folders:
+        for name in _LAUNCHERS:
+            if path := shutil.which(name, path=folder or "."):
+                yield os.path.abspath(path)
+
+
+def _family_of(launcher: str) -> str | None:
+    name = os.path.basename(os.path.realpath(launcher))
+    said = name if name in ("mpiexec.hydra", "orterun") else _output([launcher, "--version"])
+    if re.search(r"orterun|Open MPI|OpenRTE", said):
+        return "openmpi"
+    return "mpich" if re.search(r"(?i)hydra|Intel\(R\) MPI", said) else None
+
+
+def _output(argv: list[str]) -> str:
+    with suppress(OSError, subprocess.TimeoutExpired):
+        return os.fsdecode(subprocess.run(argv, capture_output=True, timeout=_PATIENCE).stdout)
+    return ""

@@ -1,0 +1,51 @@
+"""What an MPI launcher starts in place of a rank.
+
+The launcher has one daemon on each node, so ranks there can share memory, yet each rank must run in its
+own member's place. So this hands what the launcher gave it to that member, and ends as the rank does.
+It is run as a plain file, with no package around it.
+"""
+
+import errno
+import marshal
+import os
+import socket
+import struct
+import sys
+import time
+
+_RANK_VARIABLES = ("OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMI_ID")
+_PATIENCE = 600.0
+# A shell takes far less memory to wait with. With no answer the member has failed, which ends the gang.
+_WAIT = 'read -r code || exec sleep 2147483647; exit "$code"'
+
+
+def address_of(meeting: str, rank: int) -> str:
+    """Abstract, so that no file is left."""
+    return f"\0pilotage-{meeting}-{rank}"
+
+
+def is_own_user(connection: socket.socket) -> bool:
+    credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, struct.calcsize("iII"))
+    return bool(struct.unpack("iII", credentials)[1] == os.geteuid())
+
+
+def main(meeting: str, family: str) -> None:
+    names = _RANK_VARIABLES[:1] if family == "openmpi" else _RANK_VARIABLES[1:]
+    rank = int(next(os.environ[name] for name in names if name in os.environ))
+    member, deadline = socket.socket(socket.AF_UNIX), time.monotonic() + _PATIENCE
+    while error := member.connect_ex(address_of(meeting, rank)):  # Its setup may still be running.
+        if error != errno.ECONNREFUSED or time.monotonic() > deadline:
+            sys.exit(f"pilotage: rank {rank} did not get past its setup: {os.strerror(error)}")
+        time.sleep(0.05)
+    if not is_own_user(member):
+        sys.exit(f"pilotage: another user holds the address of rank {rank}")
+    descriptors = [0, 1, 2, *([int(os.environ["PMI_FD"])] if "PMI_FD" in os.environ else [])]
+    socket.send_fds(member, [b"."], descriptors)
+    member.sendall(marshal.dumps((family, dict(os.environb))))
+    member.shutdown(socket.SHUT_WR)
+    os.dup2(member.fileno(), 0)
+    os.execv("/bin/sh", ["sh", "-c", _WAIT, f"pilotage-rank-{rank}"])
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
