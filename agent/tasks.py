@@ -5,6 +5,7 @@ from collections.abc import Mapping
 
 from msgspec import Struct
 
+from pilotage.agent.gang.members import equip
 from pilotage.agent.node import Node
 from pilotage.ce.job import Job, Key
 from pilotage.core.messages import AttemptKey, Description, GangPlan, Grant
@@ -59,7 +60,8 @@ class JobMaker:
     def make(self, task: Task, deadline: float | None, grace: float) -> Job:
         (job, attempt, member), template, role = task.key, task.description.template, task.role
         program = role.program if role else template.program
-        fill = Blanks(task.grant.row, task.grant.index, job, attempt).fill
+        blanks = Blanks(task.grant.row, task.grant.index, job, attempt)
+        fill = blanks.fill
         env = {
             b"PILOTAGE_JOB_ID": b"%d" % job,
             b"PILOTAGE_ATTEMPT": b"%d" % attempt,
@@ -70,7 +72,7 @@ class JobMaker:
         files = self._join_gang(task, role, task.plan, env) if role and task.plan else {}
         for name, value in program.env:
             env[name] = fill(value)
-        return Job(
+        made = Job(
             job,
             [fill(word) for word in program.argv] if program.line is None else fill(program.line),
             cpus=task.need.cpus / WHOLE,
@@ -98,6 +100,7 @@ class JobMaker:
             files=files,
             grace=grace,
         )
+        return equip(made, template, task.plan, blanks) if task.plan else made
 
     def _join_gang(self, task: Task, role: Role, plan: GangPlan, env: Environment) -> dict[bytes, bytes]:
         env[b"PILOTAGE_ROLE"], env[b"PILOTAGE_RANK"] = role.name.encode(), b"%d" % task.rank
