@@ -83,6 +83,8 @@ class Attempt(Struct, array_like=True, gc=False):
     """Its last frame in the segment."""
     containers: bytes | None = None
     """MessagePack."""
+    part: int = 0
+    """The part that it was granted under. A resume or a retry may give the job another."""
 
 
 class Ledger(Struct, omit_defaults=True):
