@@ -40,9 +40,10 @@ def judge(result: Result, policy: Policy, ledger: Ledger, *, seconds: float | No
     chose_to_go = result.checkpointed and result.exit_code in policy.requeue_on_exit
     if policy.at_most_once and (outcome is Outcome.LOST or seconds is not None) and not chose_to_go:
         return Verdict(State.FAILED, f"{reason}; it may have run, and is --at-most-once")
-    if outcome is Outcome.INTERRUPTED and seconds is not None:
+    asked = chose_to_go and result.exit_code == policy.reschedule_exit
+    if outcome is Outcome.INTERRUPTED and seconds is not None and not asked:
         return _interrupted(result, reason, ledger, seconds)
-    if outcome in (Outcome.LAUNCH_FAILED, Outcome.LOST) and charged and result.fault is None:
+    if asked or (outcome in (Outcome.LAUNCH_FAILED, Outcome.LOST) and charged and result.fault is None):
         ledger.reschedules += 1
         if ledger.reschedules > policy.max_reschedules:
             return Verdict(
