@@ -11,6 +11,7 @@ from msgspec import structs
 from pilotage.core.errors import InputError
 from pilotage.core.spec import MAX_JOBS_PER_BATCH, Stage, Text, Work
 from pilotage.core.text import printable
+from pilotage.formats.mpi import as_gang
 from pilotage.formats.options import JobOptions
 from pilotage.formats.placeholders import Placeholders, canonical, uses_row
 from pilotage.formats.sweeps import (
@@ -37,6 +38,11 @@ def file_work(source: Source, options: JobOptions) -> Work:
     suffix = os.path.splitext(source)[1].lower()
     if suffix in (".csv", ".tsv"):
         raise InputError(f"{source_name(source)} is a table: write --table FILE -- COMMAND {{column}}")
+    if suffix == ".jdl":
+        from pilotage.formats.jdl import read_jdl
+
+        jdl, origin = read_jdl(source, options), _origin(source, options)
+        return _work(printable(origin), (origin,), jdl.stages, options, jdl.notices)
     return yaml_work(source, options) if suffix in (".yaml", ".yml") else task_list_work(source, options)
 
 
@@ -146,7 +152,7 @@ def _work(
     if (count := sum(map(len, stages))) > MAX_JOBS_PER_BATCH:
         raise InputError(f"{count:,} jobs are more than the {MAX_JOBS_PER_BATCH:,} that one batch may hold")
     key = origin and blake2b(ascii((origin, options.identity)).encode(), digest_size=16).hexdigest()
-    return Work(source, stages, key or None, options.max_running, options.max_failures, notices)
+    return Work(source, [*map(as_gang, stages)], key or None, options.max_running, options.max_failures, notices)
 
 
 def _origin(source: Source, options: JobOptions) -> bytes:
