@@ -40,8 +40,8 @@ class Loop:
         wait = min(max(timers[0][0] - monotonic(), 0), _LONGEST_WAIT) * 1000 if timers else None
         now = monotonic()
         events = self._poll.poll(wait)
-        for descriptor, _ in events:
-            if reader := self._readers.get(descriptor):
+        for descriptor, reader in [(descriptor, self._readers[descriptor]) for descriptor, _ in events]:
+            if self._readers.get(descriptor) is reader:  # An earlier callback may have reused the number.
                 reader()
         if not events:
             now = monotonic()

@@ -77,7 +77,8 @@ class Worker:
         self.loop.watch(self._signals, self._take_signals)
         self.loop.watch(self._socket, self._take_orders)
         self.show("idle")
-        self.tell(Hello(os.getpid()))
+        # If the pool has given up on us, it has also failed the job that waits in our socket.
+        self._has_pool = self.tell(Hello(os.getpid()))
         while self._has_pool or self._attempt:
             try:
                 self.loop.turn()
@@ -89,13 +90,14 @@ class Worker:
                 self._finish(result)
         self.scratch.close()
 
-    def tell(self, report: Report) -> None:
+    def tell(self, report: Report) -> bool:
         data = framed(report)
         try:
             while data:
                 data = data[os.write(self._socket, data) :]
         except ConnectionError:
-            pass  # The pool is gone, which the next read finds out.
+            return False  # The pool is gone, which the next read finds out too.
+        return True
 
     def show(self, activity: str) -> None:
         if activity != self._activity:

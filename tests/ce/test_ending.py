@@ -108,8 +108,8 @@ def test_slurms_sigterm_to_every_process_is_never_a_success(make_rig):
     rig.until(lambda: len(rig.until_file("up").splitlines()) == 100)
     pids = [int(pid) for pid in rig.until_file("up").split()]
     payloads, workers = pids[::2], pids[1::2]
-    tree.send(pids, signal.SIGCONT)
     for payload, worker in zip(payloads, workers, strict=True):
+        tree.send([payload, worker], signal.SIGCONT)
         os.kill(payload, signal.SIGTERM)
         while os.path.exists(f"/proc/{payload}"):  # The worst order: reaped before its worker hears.
             os.sched_yield()
@@ -181,7 +181,10 @@ def test_shared_pages_count_once(rig):
 
 
 def test_a_small_job_is_not_charged_its_workers_memory(rig):
-    assert 0 < rig.run(["sleep", "0.3"]).max_rss_bytes < 8 * 2**20
+    key = rig.submit(["sleep", "1000"])
+    rig.until(rig.pool.take_started)
+    rig.pool.end(key, Outcome.CANCELLED, "measured")
+    assert 0 < rig.result(key).max_rss_bytes < 8 * 2**20
 
 
 def test_children_are_found_where_the_kernel_does_not_list_them(rig, monkeypatch):

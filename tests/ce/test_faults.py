@@ -84,6 +84,7 @@ def test_nothing_is_left_when_the_template_and_the_worker_are_both_killed(rig):
 
 def test_a_worker_that_does_not_come_up_is_the_pilots_fault(make_rig):
     rig = make_rig(start_timeout=3)
+    rig.until(lambda: rig.run(["true"]).outcome == Outcome.SUCCEEDED)
     rig.submit("echo $PPID > worker; exec sleep 1000")
     os.kill(parent_of(int(rig.until_file("worker"))), signal.SIGSTOP)
     result = rig.run(["true"])
