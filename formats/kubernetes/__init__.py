@@ -7,6 +7,7 @@ from pilotage.core.errors import InputError
 from pilotage.core.spec import Stage, Work
 from pilotage.core.text import printable
 from pilotage.formats.kubernetes.fields import Field
+from pilotage.formats.kubernetes.mpi_jobs import mpi_job_stage
 from pilotage.formats.kubernetes.pods import pod_stage
 from pilotage.formats.kubernetes.sources import Data, read_data
 from pilotage.formats.options import JobOptions
@@ -31,7 +32,8 @@ def read_pods(documents: Sequence[Node], path: Source, options: JobOptions) -> W
     folder = os.path.dirname(absolute(as_bytes(path), options.folder))
     stages: dict[str | None, Stage] = {}
     for document in pods:
-        stage = pod_stage(document, data, folder, options)
+        read = mpi_job_stage if document["kind"].text() == "MPIJob" else pod_stage
+        stage = read(document, data, folder, options)
         if stages.setdefault(stage.label, stage) is not stage:
             raise document["metadata"].error(f"an earlier pod is also named '{stage.label}'")
     notice = f"{source_name(path)}: left out, as they have no meaning here: {', '.join(left_out)}"
@@ -51,7 +53,7 @@ def _sort(documents: list[Field]) -> tuple[list[Field], dict[tuple[str, str], Da
     data: dict[tuple[str, str], Data] = {}
     for document in documents:
         kind = document["kind"].text()
-        if kind == "Pod":
+        if kind in ("Pod", "MPIJob"):
             pods.append(document)
         elif kind in ("ConfigMap", "Secret"):
             name = document["metadata"]["name"].required()
@@ -61,6 +63,9 @@ def _sort(documents: list[Field]) -> tuple[list[Field], dict[tuple[str, str], Da
         elif kind in _MEANINGLESS_KINDS:
             document.leave_out(f"the {kind}")
         else:
-            problem = f"'{printable(kind, 80)}' cannot be run: a document is a Pod, a ConfigMap or a Secret"
+            problem = (
+                f"'{printable(kind, 80)}' cannot be run: a document is a Pod, "
+                "an MPIJob, a ConfigMap or a Secret"
+            )
             raise document["kind"].error(problem)
     return pods, data
