@@ -17,6 +17,7 @@ _REDRAW_SECONDS = 0.1
 _OPEN_LINE_SECONDS = 1.0
 _ERASE_LINE = b"\r\x1b[K"
 _WIDEST_BAR, _NARROWEST_BAR = 30, 8
+_STATES_SHOWN = ("Failed", "Killed", "Skipped", "Running", "Waiting", "Blocked")
 
 
 class Display:
@@ -103,7 +104,7 @@ def describe(progress: Progress, finished_now: int) -> str:
     if finished_now > 0 and progress.seconds > 0:
         rate = finished_now / progress.seconds
         parts += [_shown_rate(rate), f"{format_duration(max(round(progress.unfinished / rate), 1))} left"]
-    counts = {name: progress.counts[name] for name in ("Failed", "Killed", "Skipped", "Running", "Waiting")}
+    counts = {name: progress.counts[name] for name in _STATES_SHOWN}
     return ", ".join(parts + ([shown_counts(counts)] if any(counts.values()) else []))
 
 

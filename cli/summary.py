@@ -43,6 +43,7 @@ def detail_lines(client: Client, flags: Flags, ids: IdSet, batch: int | None) ->
     """Failures by cause, how to see more, and what the batch asked for in vain."""
     summary = client.summary(ids, batch)
     causes = [cause for cause in summary.causes if cause.state in UNSUCCESSFUL]
+    causes.sort(key=lambda cause: cause.state)  # What failed comes before what was skipped for it.
     for cause in causes[:_CAUSES]:
         yield from _cause_lines(client, cause)
     if rest := causes[_CAUSES:]:
@@ -51,7 +52,7 @@ def detail_lines(client: Client, flags: Flags, ids: IdSet, batch: int | None) ->
         folder = "" if flags["dir"] is None else f" --dir {shlex.quote(flags['dir'])}"
         states = ",".join(state.label for state in sorted({cause.state for cause in causes}))
         scope = "" if batch is None else f" --batch {batch}"
-        example = min(causes, key=lambda cause: cause.state is not State.FAILED).examples[0]
+        example = causes[0].examples[0]
         yield "\nTo see more:"
         yield f"  pilotage jobs{scope} --state {states}{folder}"
         yield f"  pilotage show {example}{folder}"

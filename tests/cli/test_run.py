@@ -114,6 +114,7 @@ def test_with_no_work_it_runs_what_is_queued(pilotage):
     pilotage.submit("--priority", 5, "--", "echo", "high")
     pilotage.submit("--after", "all", "--priority", 9, "--", "echo", "last")
     assert pilotage("run", "-j", 1).stdout.split() == ["high", "low", "last"]
+    assert "no jobs" in pilotage("run").stderr
 
 
 def test_each_table_and_param_fill_in_their_values(pilotage):
