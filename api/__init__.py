@@ -6,23 +6,33 @@ status call loads only what it needs.
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from pilotage.client import Client as Client
-    from pilotage.core.errors import InputError as InputError
-    from pilotage.core.errors import PilotageError as PilotageError
-    from pilotage.records import JobRecord as JobRecord
+    from pilotage.calls.outcomes import CallError
+    from pilotage.client import Client
+    from pilotage.core.errors import InputError, PilotageError
+    from pilotage.executor import Executor
+    from pilotage.handles import Batch, Job
+    from pilotage.records import JobRecord
 
 __version__ = "0.1.0"
 
 _HOMES = {
+    "Batch": "pilotage.handles",
+    "CallError": "pilotage.calls.outcomes",
     "Client": "pilotage.client",
+    "Executor": "pilotage.executor",
     "InputError": "pilotage.core.errors",
+    "Job": "pilotage.handles",
     "JobRecord": "pilotage.records",
     "PilotageError": "pilotage.core.errors",
 }
-__all__ = ["Client", "InputError", "JobRecord", "PilotageError"]
+__all__ = ["Batch", "CallError", "Client", "Executor", "InputError", "Job", "JobRecord", "PilotageError"]
 
 
 def __getattr__(name: str) -> object:
     if name not in _HOMES:
         raise AttributeError(f"module 'pilotage' has no attribute {name!r}")
     return getattr(__import__(_HOMES[name], fromlist=[name]), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -1,178 +1,81 @@
-"""`Client`: everything that the commands can do to a state folder."""
+"""`Client`: everything that the commands can do to a state folder.
+
+What reads and checks work is imported when it is used, so that `pilotage status` starts quickly.
+"""
 
 import os
-import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from pathlib import Path
-from typing import Self
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, TypeAlias
 
-from pilotage.channel import Channel
 from pilotage.core import requests
-from pilotage.core.errors import InputError, UnreachableError, WaitTimeoutError
-from pilotage.core.ids import MAX_JOB_ID, IdSet, Spans
+from pilotage.core.errors import InputError
+from pilotage.core.ids import IdSet
 from pilotage.core.requests import Selector
-from pilotage.core.settings import Settings
 from pilotage.core.spec import Work
-from pilotage.core.states import PRESENT, UNFINISHED, State
 from pilotage.core.text import printable
-from pilotage.core.units import format_duration, parse_ranges, plural
-from pilotage.progress import Progress, StallWatch
-from pilotage.records import (
-    BatchRecord,
-    JobRecord,
-    MatcherRecord,
-    PilotRecord,
-    Status,
-    Submission,
-    batch_record,
-    job_record,
-    labelled,
-    pilot_record,
-)
-from pilotage.store.folder import StateFolder
+from pilotage.reader import Reader
+from pilotage.records import Submission
+from pilotage.selection import Jobs
+from pilotage.selection import selector as selector
 
-EVERYTHING = Selector()
+if TYPE_CHECKING:
+    from pilotage.formats.options import JobOptions
+    from pilotage.handles import Batch, Duration, Job
+
+Command: TypeAlias = str | Sequence[object]
+"""A string is a bash line, and a list is run with no shell."""
+FilePath: TypeAlias = str | os.PathLike[str]
 
 
-def selector(
-    ids: str | int | Iterable[int] | None = None, batch: int | None = None, states: Iterable[str] = ()
-) -> Selector:
-    """Jobs by `IDS` (a range or "all"), batch and state, as the commands take them."""
-    spans: Spans | None = None
-    if isinstance(ids, str):
-        if ids.strip().lower() != "all":
-            spans = [span for each in parse_ranges(ids) for span in _spans_of(each)]
-    elif ids is not None:
-        spans = (
-            ids.spans()
-            if isinstance(ids, IdSet)
-            else IdSet.of([ids] if isinstance(ids, int) else ids).spans()
-        )
-    if spans is not None:
-        spans = [(min(max(start, 0), MAX_JOB_ID), min(max(stop, 0), MAX_JOB_ID + 1)) for start, stop in spans]
-    if batch is not None and not 0 < batch <= MAX_JOB_ID:
-        raise InputError(f"there is no batch {batch}")
-    return Selector(spans, batch, frozenset(map(_state, states)) or None)
+class Client(Reader):
+    """Reading needs no matcher. A change starts one for the moment if none is running.
 
+    Threads may share a client. `options` are the job options of `pilotage submit`, spelt with `_`.
+    """
 
-def _spans_of(ids: range) -> Spans:
-    if ids.step == 1:
-        return [(ids.start, ids.stop)]
-    if len(ids) > 1_000_000:
-        raise InputError("a range of IDs with a step may name at most 1,000,000 jobs")
-    return [(job, job + 1) for job in ids]
+    def submit(self, command: Command, **options: Any) -> "Job":
+        from pilotage.formats.work import command_work
 
+        return self._queue(command_work(command, self._options(options)))[0]
 
-def _state(label: str) -> State:
-    for state in PRESENT:
-        if state.name == label.upper():
-            return state
-    names = ", ".join(state.label for state in sorted(PRESENT))
-    raise InputError(f"there is no state '{printable(label)}': the states are {names}")
+    def submit_many(self, commands: Iterable[Command], **options: Any) -> "Batch":
+        from pilotage.describing import list_work
 
+        return self._queue(list_work(commands, self._options(options)))
 
-class Client:
-    """Reading needs no matcher. A change starts one for the moment if none is running."""
+    def submit_array(self, indices: range | str, command: Command, **options: Any) -> "Batch":
+        """One job for each index, as `{index}`."""
+        from pilotage.describing import range_text
+        from pilotage.formats.work import array_work
 
-    def __init__(self, dir: str | os.PathLike[str] | None = None, settings: Settings | None = None) -> None:
-        if settings is None:
-            from pilotage.formats.settings import load_settings
+        return self._queue(array_work(range_text(indices), command, self._options(options)))
 
-            settings = load_settings({})
-        self.settings = settings
-        self.folder = StateFolder.locate(dir)
-        self.channel = Channel(self.folder, settings)
+    def submit_table(
+        self, table: FilePath | Iterable[Mapping[str, object]], command: Command, **options: Any
+    ) -> "Batch":
+        """One job for each row of a CSV or TSV file, or for each mapping; its values are `{column}`."""
+        from pilotage.describing import rows_work
+        from pilotage.formats.work import table_work
 
-    def __enter__(self) -> Self:
-        return self
+        if isinstance(table, str | os.PathLike):
+            return self._queue(table_work(os.fspath(table), command, self._options(options)))
+        return self._queue(rows_work(table, command, self._options(options)))
 
-    def __exit__(self, *_: object) -> None:
-        self.close()
+    def submit_file(self, path: FilePath, *, resume: bool = False, **options: Any) -> "Batch":
+        """Any file that `pilotage submit` takes."""
+        from pilotage.formats.work import file_work
 
-    def close(self) -> None:
-        self.channel.close()
+        return self._queue(file_work(os.fspath(path), self._options(options)), resume)
 
-    @property
-    def dir(self) -> Path:
-        return self.folder.path
+    def submit_workflow(self, jobs: Mapping[str, object], **options: Any) -> "Batch":
+        """`jobs` is what a workflow file has under `jobs:`, and `options` are their defaults."""
+        from pilotage.describing import workflow_work
 
-    @property
-    def stale(self) -> bool:
-        """The last answer came from no live matcher, so Matched and Running may be out of date."""
-        return not self.channel.answered_live
+        return self._queue(workflow_work(jobs, self._options(options)))
 
-    def status(self) -> Status:
-        answer = self.channel.status()
-        process = answer.matcher
-        matcher = MatcherRecord(
-            not self.stale, process.host if process else None, process.pid if process else None
-        )
-        return Status(labelled(answer.counts), matcher, answer.pilots, answer.as_of, answer.trouble)
-
-    def select(self, jobs: Selector = EVERYTHING) -> IdSet:
-        found = IdSet()
-        while page := self.channel.read(requests.Select(jobs, found.last() + 1 if found else 0), Spans):
-            for start, stop in page:
-                found.add(start, stop)
-        return found
-
-    def pages(self, jobs: Selector) -> Iterator[requests.JobPage]:
-        start: int | None = 0
-        while start is not None:
-            page: requests.JobPage = self.channel.read(requests.ListJobs(jobs, start), requests.JobPage)
-            yield page
-            start = page.next
-
-    def jobs(self, jobs: Selector = EVERYTHING) -> Iterator[JobRecord]:
-        """In ID order, a page at a time. IDs of which none exists are an error."""
-        for page in self.pages(jobs):
-            for job in page.jobs:
-                yield job_record(job, page)
-
-    def job(self, job_id: int) -> JobRecord:
-        return next(self.jobs(selector(job_id)))
-
-    def batches(self) -> Iterator[BatchRecord]:
-        start = 0
-        while page := self.channel.read(requests.ListBatches(start), list[requests.BatchView]):
-            yield from map(batch_record, page)
-            start = page[-1].batch.id + 1
-
-    def pilots(self) -> Iterator[PilotRecord]:
-        skip = 0
-        while page := self.channel.read(requests.ListPilots(skip), list[requests.PilotView]):
-            yield from map(pilot_record, page)
-            skip += len(page)
-
-    def why(self, job_id: int) -> str:
-        if not 0 < job_id <= MAX_JOB_ID:
-            raise InputError(f"there is no job {job_id}")
-        return self.channel.read(requests.Explain(job_id), str)
-
-    def logs(
-        self,
-        jobs: Selector,
-        *,
-        stderr: bool = False,
-        attempt: int | None = None,
-        container: str | None = None,
-        follow: bool = False,
-    ) -> Iterator[bytes]:
-        """Output in ID order, in pieces. `container` names a pod's container or a gang's role."""
-        from pilotage.logs import LogReader
-
-        reader = LogReader(self.folder, self.pages, stderr=stderr, attempt=attempt, container=container)
-        return reader.follow(jobs, lambda: self.stale) if follow else reader.read(jobs)
-
-    def stderr_tail(self, job_id: int, size: int = 2000) -> bytes:
-        """The end of the last attempt's stderr, however much there is before it."""
-        from pilotage.logs import LogReader
-
-        return LogReader(self.folder, self.pages, stderr=True).tail(selector(job_id), size)
-
-    def summary(self, ids: IdSet, batch: int | None = None) -> requests.SummaryAnswer:
-        """Unsuccessful jobs grouped by cause, and what `batch` used."""
-        return self.channel.read(requests.Summarize(ids.spans(), batch), requests.SummaryAnswer)
+    def submit_gang(self, roles: Mapping[str, object], **options: Any) -> "Job":
+        """`roles` is what a workflow file has under `gang:`."""
+        return self.submit_workflow({"gang": {"gang": roles}}, **options)[0]
 
     def submit_work(
         self,
@@ -189,71 +92,39 @@ class Client:
         """
         from pilotage.submission import submit
 
-        with self.channel.session(create=True):
-            return submit(
-                self.channel, work, os.environb if environ is None else environ, resume, fresh, limit
-            )
+        channel = self.channel
+        self.knew_matcher |= channel.may_have_matcher()
+        with channel.session(create=True):
+            return submit(channel, work, os.environb if environ is None else environ, resume, fresh, limit)
 
-    def wait(
-        self,
-        jobs: Selector = EVERYTHING,
-        timeout: float | None = None,
-        on_progress: Callable[[Progress], None] | None = None,
-        on_notice: Callable[[str], None] | None = None,
-    ) -> Progress:
-        """Block until the jobs selected now are final. Needs a live matcher while any is not."""
-        ids = self.select(jobs)
-        began, stall = time.monotonic(), StallWatch(self)
-        while True:
-            left = 0.5 if timeout is None else min(max(began + timeout - time.monotonic(), 0), 0.5)
-            answer = self._watch(
-                requests.Watch(ids.spans(), left), None if timeout is None else began + timeout
-            )
-            progress = Progress(labelled(answer.counts), time.monotonic() - began)
-            if on_progress:
-                on_progress(progress)
-            if not progress.unfinished:
-                return progress
-            if timeout is not None and progress.seconds >= timeout:
-                raise WaitTimeoutError(
-                    f"{plural(progress.unfinished, 'job')} still unfinished after {format_duration(timeout)}"
-                )
-            if on_notice and (notice := stall.check(progress, ids)):
-                on_notice(notice)
-
-    def _watch(self, watch: requests.Watch, deadline: float | None) -> requests.WatchAnswer:
-        def gives_up(silence: float) -> bool:
-            if deadline is not None and time.monotonic() > deadline and silence > 1:
-                raise WaitTimeoutError(
-                    f"the time to wait has passed, and {self.channel.describe_silence(silence)}"
-                )
-            # A matcher that still holds the folder may only be suspended.
-            patient = silence <= self.settings.matcher_timeout and self.channel.may_have_matcher()
-            return silence > self.settings.request_timeout and not patient
-
-        had_matcher = self.channel.answered_live
-        with self.channel.patience(gives_up):
-            answer = self.channel.read(watch, requests.WatchAnswer)
-            if not self.stale or not any(answer.counts.get(state) for state in UNFINISHED):
-                return answer
-            if not had_matcher:
-                raise UnreachableError(
-                    f"no matcher is running on {self.folder}, so these jobs cannot finish: "
-                    "start one with `pilotage matcher start --detach`, or use `pilotage run`"
-                )
-            return self.channel.call(watch, requests.WatchAnswer)  # It may be restarting.
-
-    def cancel(self, jobs: Selector) -> int:
+    def cancel(self, jobs: Jobs) -> int:
         """Kill the unfinished ones. Returns how many."""
+        chosen = _named(jobs)
         with self.channel.session():
-            return self.channel.call(requests.Cancel(jobs), int)
+            return self.channel.call(requests.Cancel(chosen), int)
 
     def retry(
-        self, jobs: Selector, *, cpus: int | None = None, mem: int | None = None, time: float | None = None
+        self,
+        jobs: Jobs,
+        *,
+        cpus: float | None = None,
+        mem: int | str | None = None,
+        time: "Duration | None" = None,
     ) -> int:
-        """Queue the unsuccessful ones again, with what they made Skipped. `cpus` is in thousandths."""
+        """Queue the unsuccessful ones again, with what they made Skipped. Returns how many."""
+        from pilotage.formats.values import as_amount, as_size, as_timeout, parsed
+
+        if isinstance(jobs, Selector):  # From a command, which has parsed its flags.
+            request = requests.Retry(jobs, cpus, mem, time)  # type: ignore[arg-type]
+        else:
+            needs = (
+                parsed("cpus", as_amount, cpus),
+                parsed("mem", as_size, mem),
+                parsed("time", as_timeout, time),
+            )
+            request = requests.Retry(_named(jobs), *needs)
         with self.channel.session():
-            return self.channel.call(requests.Retry(jobs, cpus, mem, time), int)
+            return self.channel.call(request, int)
 
     def forget(self, batch: int) -> int:
         """Drop a finished batch and its output, but for jobs that a later batch resumed. Returns how many."""
@@ -269,3 +140,27 @@ class Client:
         """Let the pilots of that name or ID finish their jobs and leave. Returns how many."""
         self.channel.require_matcher()
         return self.channel.call(requests.Drain(printable(name)), int)
+
+    def _options(self, given: dict[str, Any]) -> "JobOptions":
+        from pilotage.formats.options import job_options
+
+        if given.get("after") is not None:
+            spans = selector(given["after"]).ids
+            given["after"] = str(self.select() if spans is None else IdSet(spans)) or None
+        return job_options(given, self.settings)
+
+    def _queue(self, work: Work, resume: bool = False) -> "Batch":
+        import warnings
+
+        from pilotage.handles import Batch
+
+        for notice in work.notices:
+            warnings.warn(notice, stacklevel=3)
+        submission = self.submit_work(work, resume=resume)
+        return Batch(self, submission.batch, submission.ids)
+
+
+def _named(jobs: Jobs) -> Selector:
+    if jobs is None:  # More likely a slip than a wish to change everything.
+        raise InputError('say which jobs: IDs, handles or "all"')
+    return selector(jobs)

@@ -1,16 +1,22 @@
-"""How far some jobs have come, and noticing when they come no further."""
+"""Waiting for jobs: how far they have come, and noticing when they come no further."""
 
 import time
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
+from pilotage.core.errors import UnreachableError, WaitTimeoutError
 from pilotage.core.ids import IdSet
-from pilotage.core.requests import Selector
+from pilotage.core.requests import Selector, Watch, WatchAnswer
 from pilotage.core.states import UNFINISHED, State
+from pilotage.core.units import format_duration, plural
+from pilotage.formats.values import as_duration, parsed
+from pilotage.records import JobRecord, labelled
+from pilotage.selection import Jobs
 
 if TYPE_CHECKING:
-    from pilotage.client import Client
+    from pilotage.reader import Reader
 
 STALL_SECONDS = 60.0
 
@@ -37,7 +43,7 @@ class Progress(Struct, frozen=True):
 class StallWatch:
     """Explains, once for each standstill, why the first waiting job waits."""
 
-    def __init__(self, client: "Client") -> None:
+    def __init__(self, client: "Reader") -> None:
         self._client = client
         self._counts: dict[str, int] | None = None
         self._due: float | None = None
@@ -52,3 +58,66 @@ class StallWatch:
             if waiting := self._client.select(Selector(ids.spans(), states=frozenset({state}))):
                 return f"Nothing has moved for a minute. {self._client.why(waiting.first())}"
         return None
+
+
+class Vigil:
+    """One wait, with its deadline. It outlasts a matcher that restarts or is suspended."""
+
+    def __init__(self, client: "Reader", timeout: object) -> None:
+        self._client, self._began = client, time.monotonic()
+        self._timeout = parsed("timeout", as_duration, timeout)
+
+    def select(self, jobs: Jobs) -> IdSet:
+        with self._client.channel.patience(self._gives_up):
+            ids = self._client.select(jobs)
+        self._client.knew_matcher |= not self._client.stale
+        return ids
+
+    def watch(self, ids: IdSet, seconds: float, report: bool = False) -> tuple[Progress, IdSet]:
+        """After `seconds`, or when all are final. With `report`, also some of those that are."""
+        if self._timeout is not None:
+            seconds = min(seconds, max(self._timeout - self._elapsed, 0))
+        answer = self._ask(Watch(ids.spans(), seconds, ids.spans() if report else []))
+        return Progress(labelled(answer.counts), self._elapsed), IdSet(answer.ended)
+
+    def check_time(self, progress: Progress) -> None:
+        if progress.unfinished and self._timeout is not None and progress.seconds >= self._timeout:
+            left = plural(progress.unfinished, "job")
+            raise WaitTimeoutError(f"{left} still unfinished after {format_duration(self._timeout)}")
+
+    def endings(self, ids: IdSet) -> Iterator[JobRecord]:
+        while ids:
+            progress, ended = self.watch(ids, 0.1, report=True)
+            if not progress.total:  # They were forgotten meanwhile.
+                return
+            if ended:
+                ids -= ended
+                yield from self._client.jobs(ended)
+            else:
+                self.check_time(progress)
+
+    @property
+    def _elapsed(self) -> float:
+        return time.monotonic() - self._began
+
+    def _ask(self, watch: Watch) -> WatchAnswer:
+        client, channel = self._client, self._client.channel
+        with channel.patience(self._gives_up):
+            answer = channel.read(watch, WatchAnswer)
+            client.knew_matcher |= channel.answered_live
+            if channel.answered_live or not any(answer.counts.get(state) for state in UNFINISHED):
+                return answer
+            if not client.knew_matcher:
+                raise UnreachableError(
+                    f"no matcher is running on {client.folder}, so these jobs cannot finish: "
+                    "start one with `pilotage matcher start --detach`, or use `pilotage run`"
+                )
+            return channel.call(watch, WatchAnswer)
+
+    def _gives_up(self, silence: float) -> bool:
+        channel, settings = self._client.channel, self._client.settings
+        if self._timeout is not None and self._elapsed > self._timeout and silence > 1:
+            raise WaitTimeoutError(f"the time to wait has passed, and {channel.describe_silence(silence)}")
+        # A matcher that still holds the folder may only be suspended.
+        patient = silence <= settings.matcher_timeout and channel.may_have_matcher()
+        return silence > settings.request_timeout and not patient

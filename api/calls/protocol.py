@@ -1,0 +1,59 @@
+"""What a dispatcher, its runners and their interpreters say to each other."""
+
+import struct
+from enum import IntEnum
+
+from msgspec import Struct
+
+MAX_VALUE_BYTES = 2**32 - 1
+"""MessagePack's limit."""
+LENGTH = struct.Struct("<Q")
+"""Before each message on a pipe."""
+
+
+class Hello(Struct, frozen=True, tag=True):
+    job: int
+    attempt: int
+    pilot: str
+
+
+class Bundle(Struct, frozen=True, tag=True):
+    """A runner holds one at a time."""
+
+    calls: list[tuple[bytes, bytes]]
+    """Pickles of a function (empty: the same as before), and of its arguments."""
+    path: list[bytes]
+
+
+class Dismissal(Struct, frozen=True, tag=True):
+    pass
+
+
+class Fate(IntEnum):
+    RETURNED = 0
+    RAISED = 1
+    FAILED = 2
+    """It crashed, or what it raised has no pickle."""
+
+
+class Result(Struct, frozen=True, array_like=True, gc=False):
+    fate: Fate
+    seconds: float
+    value: bytes = b""
+    traceback: str = ""
+    problem: str = ""
+
+
+class Report(Struct, tag=True):
+    results: list[Result] = []
+    """Of the first calls that it holds."""
+    given_back: int = 0
+    """So many of the last calls that it holds will not be started."""
+    stdout: bytes = b""
+    stderr: bytes = b""
+
+
+def checked(pickle: bytes) -> bytes:
+    if len(pickle) > MAX_VALUE_BYTES:
+        raise ValueError(f"a value of {len(pickle):,} bytes is over the limit of 4 GiB: pass a file's name")
+    return pickle

@@ -1,0 +1,93 @@
+"""Work that is described by Python values, where the commands read a file."""
+
+import os
+from collections.abc import Iterable, Mapping
+from datetime import timedelta
+from itertools import groupby
+
+from msgspec import structs
+
+from pilotage.core.errors import InputError
+from pilotage.core.spec import Row, Stage, Work
+from pilotage.formats.options import JobOptions
+from pilotage.formats.placeholders import Placeholders
+from pilotage.formats.sweeps import Command, row_stages
+from pilotage.formats.task_list import line_template
+from pilotage.formats.text import error_at
+from pilotage.formats.values import as_bytes, as_duration, as_items
+from pilotage.formats.workflow import read_workflow
+from pilotage.formats.yaml_text import Node
+
+_SOURCE = "Python"
+_DURATIONS = ("time", "min_time", "launch_timeout", "ready_timeout")
+
+
+def list_work(commands: Iterable[object], options: JobOptions) -> Work:
+    if isinstance(commands, str | bytes | os.PathLike):
+        raise InputError("expected a list of commands: for one use submit, and for a file submit_file")
+    stages, done = [], 0
+    # A stage has one template, so a new one starts where a command has another number of words.
+    for words, group in groupby(map(_command, commands), lambda c: 0 if isinstance(c, bytes) else len(c)):
+        rows: list[Row] = [(command,) if isinstance(command, bytes) else command for command in group]
+        template = line_template(options, {}, words or 1)
+        if words:
+            program = options.program(Placeholders(), argv=tuple((word,) for word in range(words)))
+            template = structs.replace(template, program=program)
+        stages.append(Stage(template, ((done + 1, done + len(rows) + 1, 1),), rows, options.dependencies))
+        done += len(rows)
+    return _work("a list of commands", stages, options)
+
+
+def rows_work(table: Iterable[Mapping[str, object]], command: object, options: JobOptions) -> Work:
+    given = list(table)
+    if not given or not all(isinstance(row, Mapping) for row in given):
+        raise InputError("a table is a file, or one or more rows that each map column names to values")
+    columns = tuple(given[0])
+    for number, row in enumerate(given, 1):
+        if row.keys() != given[0].keys():
+            raise InputError(f"row {number} has the columns {list(row)}, but the first has {list(columns)}")
+    rows: list[Row] = [tuple(as_bytes(row[column]) for column in columns) for row in given]
+    return _work("a table", row_stages(_command(command), options, columns, rows, "the table"), options)
+
+
+def workflow_work(jobs: Mapping[str, object], options: JobOptions) -> Work:
+    try:
+        workflow = read_workflow(_node({"jobs": jobs}), options)
+    except InputError as error:
+        raise InputError(str(error).removeprefix(str(error_at(_SOURCE, 0, "")))) from None
+    return structs.replace(_work("a workflow", workflow.stages, options), **workflow.limits)
+
+
+def range_text(indices: range | str) -> str:
+    if not isinstance(indices, range):
+        return indices
+    if not indices or indices.step < 0:
+        raise InputError(f"an array's indices must rise, and there must be some: {indices} will not do")
+    return f"{indices.start}-{indices[-1]}:{indices.step}"
+
+
+def _work(what: str, stages: list[Stage], options: JobOptions) -> Work:
+    return Work(f"{_SOURCE}: {what}", stages, None, options.max_running, options.max_failures)
+
+
+def _command(command: object) -> Command:
+    words = tuple(map(as_bytes, as_items(command)))
+    if not words or not words[0].strip():
+        raise InputError("a command is empty")
+    return words[0] if isinstance(command, str | bytes) else words
+
+
+def _node(value: object, key: str = "") -> Node:
+    """As the same value would be read from YAML."""
+    if isinstance(value, Mapping):
+        entries = {str(name): _node(item, name) for name, item in value.items() if item is not None}
+        return Node(entries, _SOURCE, 0)
+    if isinstance(value, list | tuple):
+        return Node([_node(item) for item in value], _SOURCE, 0)
+    if isinstance(value, range):
+        value = range_text(value)
+    elif isinstance(value, bool):
+        value = str(value)
+    elif key in _DURATIONS and isinstance(value, int | float | timedelta):
+        value = f"{as_duration(value):f}s"
+    return Node(os.fsdecode(as_bytes(value)), _SOURCE, 0, quoted=True)

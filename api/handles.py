@@ -1,0 +1,79 @@
+"""What submitting returns: handles that ask the client that made them."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from datetime import timedelta
+from typing import TYPE_CHECKING, TypeAlias
+
+from pilotage.core.ids import IdSequence, IdSet
+from pilotage.records import JobRecord
+
+if TYPE_CHECKING:
+    from pilotage.client import Client
+
+Duration: TypeAlias = float | str | timedelta
+
+
+@dataclass(frozen=True)
+class Job:
+    client: "Client" = field(repr=False)
+    id: int
+
+    def record(self) -> JobRecord:
+        """As it is now."""
+        return self.client.job(self.id)
+
+    def wait(self, timeout: Duration | None = None) -> JobRecord:
+        """Its record once it is final, however it ended. A TimeoutError leaves the job as it is."""
+        self.client.wait(self.id, timeout)
+        return self.record()
+
+    def cancel(self) -> bool:
+        """False if it was final already."""
+        return self.client.cancel(self.id) > 0
+
+    def retry(
+        self, *, cpus: float | None = None, mem: int | str | None = None, time: Duration | None = None
+    ) -> bool:
+        """False unless it was Failed, Killed or Skipped."""
+        return self.client.retry(self.id, cpus=cpus, mem=mem, time=time) > 0
+
+    def logs(self, *, stderr: bool = False, attempt: int | None = None, container: str | None = None) -> str:
+        """Its output so far, as UTF-8. `Client.logs` gives the bytes, and can follow."""
+        pieces = self.client.logs(self.id, stderr=stderr, attempt=attempt, container=container)
+        return b"".join(pieces).decode(errors="replace")
+
+    def why(self) -> str:
+        return self.client.why(self.id)
+
+
+@dataclass(frozen=True, eq=False)
+class Batch:
+    """The jobs of one submission, in ID order."""
+
+    client: "Client" = field(repr=False)
+    number: int
+    ids: IdSet
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def __iter__(self) -> Iterator[Job]:
+        return (Job(self.client, job) for job in self.ids)
+
+    def __getitem__(self, position: int) -> Job:
+        return Job(self.client, IdSequence(self.ids.spans()).id_at(range(len(self))[position]))
+
+    def records(self) -> list[JobRecord]:
+        return list(self.client.jobs(self.ids))
+
+    def wait(self, timeout: Duration | None = None) -> list[JobRecord]:
+        """The records once all are final."""
+        self.client.wait(self.ids, timeout)
+        return self.records()
+
+    def as_completed(self, timeout: Duration | None = None) -> Iterator[JobRecord]:
+        return self.client.as_completed(self.ids, timeout)
+
+    def cancel(self) -> int:
+        return self.client.cancel(self.ids)
