@@ -1,5 +1,6 @@
 """A client's way to a state folder: through its matcher if it has one, else straight from the store."""
 
+import math
 import os
 import time
 from collections.abc import Callable, Iterator
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 _GLANCE = 3.0
+_ASK_AGAIN = 5.0
 _ANSWERS = wire.Decoder[Answer | Refusal](Answer | Refusal)
 
 
@@ -136,8 +138,12 @@ class Channel:
         self._calls += 1
         frame = wire.encode(Call(self._calls, request))
         sent_on, silence = None, -request.wait if isinstance(request, requests.Watch) else 0.0
+        # A connection can break and mend unseen, with the request in it. These two would act again.
+        ask_again_at = math.inf if isinstance(request, requests.Forget | requests.Execute) else _ASK_AGAIN
         while True:
             turn = time.monotonic()
+            if silence > ask_again_at:
+                sent_on, ask_again_at = None, 2 * silence
             if sent_on is None and self._link is not None and self._link.send(frame):
                 sent_on = self._link
             if sent_on is not None and (body := self._await_answer(sent_on)) is not None:

@@ -2,12 +2,14 @@
 
 import math
 import re
+import struct
 import time
 from collections.abc import Sequence
 from typing import Generic, TypeVar
 
 import msgspec
 import zmq
+from zmq.utils import z85
 
 from pilotage.core.errors import PilotageError
 from pilotage.core.text import printable
@@ -61,6 +63,15 @@ class Keys(msgspec.Struct, frozen=True):
 
     public: str
     secret: str
+
+    def __post_init__(self) -> None:
+        for key in (self.public, self.secret):
+            try:
+                is_key = len(z85.decode(key.encode())) == 32
+            except (KeyError, struct.error):
+                is_key = False
+            if not is_key:
+                raise ValueError("not a key")
 
     @classmethod
     def generate(cls) -> "Keys":

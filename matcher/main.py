@@ -6,7 +6,7 @@ import signal
 import sys
 import time
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from pilotage.core.errors import PilotageError, StoreError, UnreachableError
@@ -22,7 +22,7 @@ from pilotage.matcher.service import Service
 from pilotage.matcher.tenure import Tenure
 from pilotage.store.folder import Access, StateFolder, write_json
 from pilotage.store.logfile import open_log
-from pilotage.store.ownership import Owner, Ownership, Purpose
+from pilotage.store.ownership import Dispossessed, Owner, Ownership, Purpose
 
 
 def serve(
@@ -59,9 +59,14 @@ def serve(
         gc.freeze()
         gc.set_threshold(20_000, 50, 100)
         try:
-            Service(folder, keeper, listener, tenure, log).serve(
+            Service(folder, keeper, listener, tenure, log, ownership.confirm).serve(
                 signals, lambda: (on_ready or _announce)(access)
             )
+        except Dispossessed as error:
+            log.error("matcher %d stopped: %s", os.getpid(), error)
+            with suppress(OSError):
+                print(f"pilotage: {error}", file=sys.stderr, flush=True)
+            os._exit(error.exit_code)  # Closing the store would write to it, and delete its successor's log.
         except PilotageError as error:
             log.error("%s", error)
             raise

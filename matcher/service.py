@@ -42,8 +42,15 @@ class _Watcher(NamedTuple):
 
 class Service:
     def __init__(
-        self, folder: StateFolder, keeper: Keeper, listener: Listener, tenure: Tenure, log: logging.Logger
+        self,
+        folder: StateFolder,
+        keeper: Keeper,
+        listener: Listener,
+        tenure: Tenure,
+        log: logging.Logger,
+        confirm_ownership: Callable[[], None],
     ):
+        self._confirm_ownership = confirm_ownership
         self._folder, self._keeper, self._listener, self._tenure, self._log = (
             folder,
             keeper,
@@ -79,16 +86,20 @@ class Service:
                 self._log.info("received %s", number.name)
                 self._tenure.signalled(number)
             self._cycle()
+        self._confirm_ownership()
         self._guarded(self._take_spool)
         self._guarded(self._flush)
         self._write_summary()
 
     def _cycle(self) -> None:
+        if time.monotonic() >= self._next_chores:  # So also before the first write after a suspension.
+            self._confirm_ownership()
         calls: list[tuple[bytes, Call]] = []
         self._guarded(lambda: self._read_group(calls))
         for route, call in calls:
             if problem := self._guarded(lambda: self._serve_call(route, call)):  # noqa: B023
                 self._send(route, Refusal(str(problem), problem.kind, call.id))
+            self._guarded(self._flush)  # Apart, so that its failure cannot disown a change that is stored.
         if self._watchers:
             self._guarded(self._answer_watchers)
 
@@ -224,6 +235,7 @@ class Service:
             return
         if isinstance(request, requests.Attach | requests.Detach | requests.StopMatcher):
             answer = self._serve_session(request, now)
+            self._flush()
         elif not isinstance(request, Change):
             answer = self._desk.look_up(request, self._trouble, now)
         else:
@@ -231,8 +243,7 @@ class Service:
                 self._keeper.commit()  # Raises if there is still no room.
                 self._trouble = None
             answer = self._desk.change(request, now)
-            self._keeper.commit()
-        self._flush()
+            self._summary_is_stale |= self._keeper.commit()
         self._answer(route, call.id, answer)
 
     def _serve_session(

@@ -67,7 +67,12 @@ def in_memory() -> sqlite3.Connection:
 def open_to_read(path: Path) -> sqlite3.Connection:
     """With no locks and no shared memory, this mode sees what a crash left in the log and writes nothing."""
     with explained(path):
-        connection = sqlite3.connect(f"{path.as_uri()}?mode=ro&vfs=unix-none", uri=True, isolation_level=None)
+        if path.stat().st_size == 0:  # SQLite would take it for a new one, and delete its log.
+            raise _damaged(path, "it is empty")
+        # With no log, SQLite would make one. `immutable` stops that, but would also ignore one.
+        mode = "ro" if _log_of(path).exists() else "ro&immutable=1"
+        uri = f"{path.as_uri()}?mode={mode}&vfs=unix-none"
+        connection = sqlite3.connect(uri, uri=True, isolation_level=None)
         try:
             connection.execute("PRAGMA locking_mode = EXCLUSIVE")
             _check_format(connection, path)
@@ -87,11 +92,10 @@ def check_intact(connection: sqlite3.Connection, path: Path) -> None:
 def create(path: Path) -> None:
     """Whole or not at all, so that an empty or partial file always means damage."""
     with explained(path), closing(in_memory()) as connection:
-        path.with_name(f"{path.name}-wal").unlink(missing_ok=True)
+        _log_of(path).unlink(missing_ok=True)
         image = bytearray(connection.serialize())
-        image[18:20] = (
-            b"\2\2"  # The header's two versions say WAL; switching later would cost two more syncs.
-        )
+        # The header's two versions say WAL; switching later would cost two more syncs.
+        image[18:20] = b"\2\2"
         replace_file(path, bytes(image), durable=True)
 
 
@@ -105,6 +109,10 @@ def open_to_write(path: Path) -> sqlite3.Connection:
             "PRAGMA journal_size_limit = 16777216; PRAGMA temp_store = MEMORY;"
         )
     return connection
+
+
+def _log_of(path: Path) -> Path:
+    return path.with_name(f"{path.name}-wal")
 
 
 def _check_format(connection: sqlite3.Connection, path: Path) -> None:

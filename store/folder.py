@@ -1,6 +1,7 @@
 """The state folder: where its files are, and the small ones that are replaced whole."""
 
 import os
+import re
 from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
@@ -26,6 +27,11 @@ class Access(Struct, frozen=True):
     addresses: list[str]
     server: Keys
     client: Keys
+
+    def __post_init__(self) -> None:
+        for address in self.addresses:
+            if not (parts := re.fullmatch(r"tcp://[!-~]+:([0-9]{1,5})", address)) or int(parts[1]) > 65535:
+                raise ValueError("not an address")
 
 
 class StateFolder:
@@ -91,6 +97,7 @@ def replace_file(path: Path, content: bytes, *, durable: bool = False) -> None:
     """Readers see the old content or the new, and only the owner can read either."""
     draft = path.with_name(f".{path.name}.new")
     try:
+        draft.unlink(missing_ok=True)  # One that was left here would keep its mode, or be a link.
         with open(draft, "wb", opener=open_private) as file:
             file.write(content)
             if durable:

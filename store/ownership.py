@@ -23,6 +23,10 @@ _FLOCK = struct.Struct("hhqqi4x")
 _NO_LOCKING = (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP)
 
 
+class Dispossessed(FolderOwnedError):
+    """The folder may be another matcher's by now: nothing more may be written in it."""
+
+
 class Owner(Struct, frozen=True):
     process: ProcessIdentity
     purpose: Purpose
@@ -90,7 +94,7 @@ class Ownership:
         job_is_alive: Callable[[str], bool | None],
     ) -> None:
         self._folder = folder
-        self._recorded = False
+        self._recorded: Owner | None = None
         try:
             self._descriptor = open_private(folder.lock, os.O_RDWR | os.O_CREAT)
         except OSError as error:
@@ -118,7 +122,21 @@ class Ownership:
 
     def record(self, owner: Owner) -> None:
         write_json(self._folder.owner, owner)
-        self._recorded = True
+        self._recorded = owner
+
+    def confirm(self) -> None:
+        """Raises if the folder is no longer ours.
+
+        A file system that merely does not answer proves nothing.
+        """
+        try:
+            is_same = os.path.samestat(os.fstat(self._descriptor), self._folder.lock.stat())
+        except OSError as error:
+            is_same = error.errno not in (errno.ENOENT, errno.ENOTDIR, errno.ESTALE)
+        if not is_same:
+            raise Dispossessed(f"the state folder {self._folder}, or its lock, was removed or replaced")
+        if (owner := read_owner(self._folder)) not in (None, self._recorded):
+            raise Dispossessed(f"{self._folder} was taken over by {owner}")
 
     def release(self) -> None:
         if self._recorded:
