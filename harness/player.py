@@ -1,0 +1,55 @@
+"""Plays one scenario and prints its story. Ending this process, or closing its stdin, leaves nothing."""
+
+import os
+import select
+import signal
+import sys
+import traceback
+from pathlib import Path
+from typing import NoReturn
+
+import msgspec
+
+from pilotage.core.errors import PilotageError
+from pilotage.core.signals import SignalInbox
+from pilotage.core.text import printable
+from pilotage.harness.enclosure import enclosure
+from pilotage.harness.scenarios import SCENARIOS
+from pilotage.harness.site import Site
+from pilotage.harness.story import Broken, Story
+
+
+def _play(name: str, folder: Path) -> Story:
+    os.chdir(folder)
+    site, problem = Site(folder, os.getppid()), None
+    try:
+        SCENARIOS[name](site)
+        site.audit()
+    except (Broken, PilotageError, OSError) as error:
+        problem = printable(str(error))
+    seconds = None if problem or site.recovery_seconds is None else round(site.recovery_seconds, 3)
+    return Story(name, problem is None, seconds, problem, site.timeline())
+
+
+def _play_and_exit(name: str, folder: Path) -> NoReturn:
+    try:
+        sys.stdout.buffer.write(msgspec.json.encode(_play(name, folder)))
+        sys.stdout.flush()
+    except BaseException:
+        traceback.print_exc()
+    finally:
+        os._exit(0)
+
+
+def main() -> None:
+    # The scenario has a process of its own, so that it can be ended at any point with nothing half done.
+    with SignalInbox((signal.SIGINT, signal.SIGTERM, signal.SIGHUP)) as signals, enclosure() as folder:
+        ended, playing = os.pipe()
+        if os.fork() == 0:
+            _play_and_exit(sys.argv[1], folder)
+        os.close(playing)
+        select.select([ended, signals.fileno(), sys.stdin], [], [])
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,160 @@
+"""A matcher that dies, stays away, stands still or has a rival."""
+
+import signal
+import socket
+import time
+from contextlib import suppress
+from typing import TypeVar
+
+from pilotage.channel import Channel
+from pilotage.core import requests
+from pilotage.core.listener import LOOPBACK
+from pilotage.core.processes import ProcessIdentity
+from pilotage.formats.work import task_list_work
+from pilotage.harness.audit import SIGN_IN
+from pilotage.harness.site import AT_THE_GATE, SHORT_LEASE, Site
+from pilotage.harness.story import expect
+from pilotage.store.folder import write_json
+from pilotage.store.ownership import Owner, Ownership, read_owner
+
+T = TypeVar("T")
+
+
+def matcher_killed(site: Site) -> None:
+    """A killed matcher is started again on another port. Jobs run on, and none is lost or run again."""
+    matcher = site.matcher()
+    site.pilot("a")
+    site.ran_once(done := site.submit())
+    site.running(running := site.submit(AT_THE_GATE))
+    waiting, before = site.submit(), site.state.read_access()
+    assert before is not None
+    site.fault("the matcher is killed, and something else takes its port")
+    site.kill(matcher)
+    with socket.socket() as squatter:
+        squatter.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        with suppress(OSError):  # Something else really has.
+            squatter.bind((LOOPBACK, int(before.addresses[0].rpartition(":")[2])))
+            squatter.listen()
+        site.matcher()
+        site.note("another matcher has started")
+        site.open_gate()
+        site.ran_once(running, waiting, done)
+    site.recovered()
+
+
+class _CutChannel(Channel):
+    """Loses the matcher twice: after the first piece of a submit, and before hearing that it was queued."""
+
+    def __init__(self, site: Site) -> None:
+        super().__init__(site.state, site.client.settings)
+        self._site, self._matcher = site, site.matcher()
+        self._cuts: list[type] = [requests.PutBlob, requests.Publish]
+
+    def call(self, request: requests.AnyRequest, kind: type[T]) -> T:
+        answer = super().call(request, kind)
+        if not self._cuts or not isinstance(request, self._cuts[0]) or answer == requests.Published(None):
+            return answer
+        is_midway = self._cuts.pop(0) is requests.PutBlob
+        moment = "midway through a submit" if is_midway else "before its answer to the submit arrives"
+        self._site.fault(f"the matcher is killed {moment}")
+        self._site.kill(self._matcher)
+        self._matcher = self._site.matcher()
+        stored = sum(self.status().counts.values())
+        self._site.note(f"the next matcher has {stored} jobs")
+        expect(not (is_midway and stored), "a part of the submit was queued")
+        return answer if is_midway else super().call(request, kind)
+
+
+def submit_cut_off(site: Site) -> None:
+    """A submit that loses its matcher is queued whole or not at all, and repeating it does not double it."""
+    (tasks := site.folder / "tasks.txt").write_text(f"{SIGN_IN}:\n" * 20)
+    jobs = site.submit_work(task_list_work(str(tasks), site.options()), _CutChannel(site))
+    site.recovered()
+    stored = sum(site.client.status().jobs.values())
+    expect(stored == len(jobs) == 20, f"a submit of 20 jobs queued {stored}")
+    site.pilot("a", 2)
+    site.ran_once(*jobs)
+
+
+def matcher_away(site: Site) -> None:
+    """With the matcher gone for good, a running job finishes, and the next matcher finds its result."""
+    matcher = site.matcher()
+    pilot = site.pilot("a", matcher_timeout=SHORT_LEASE)
+    site.running(job := site.submit(AT_THE_GATE))
+    site.fault("the matcher is killed, and stays away")
+    site.kill(matcher)
+    site.open_gate()
+    site.exit_code(pilot, "the pilot")
+    site.note("the pilot has finished its job, given up and left; a matcher is started")
+    site.matcher()
+    site.ran_once(job)
+    site.recovered()
+
+
+def matcher_suspended(site: Site) -> None:
+    """A matcher that is suspended for longer than --pilot-timeout loses no pilot for it."""
+    matcher = site.matcher(SHORT_LEASE)
+    site.pilot("a")
+    site.running(job := site.submit(AT_THE_GATE))
+    site.fault("the matcher is suspended")
+    matcher.send_signal(signal.SIGSTOP)
+    time.sleep(1.5 * SHORT_LEASE)
+    matcher.send_signal(signal.SIGCONT)
+    site.note("the matcher goes on")
+    site.ends(site.submit(cpus=0), "Done")
+    site.open_gate()
+    site.ran_once(job)
+    site.recovered()
+
+
+def two_runs(site: Site) -> None:
+    """Two runs share a folder from two allocations. When the matcher's one ends, the other takes over."""
+    # With a job ID but no nodes, a run belongs to an allocation, and yet never calls Slurm.
+    host = site.run(["until [ -e first ]; do sleep 0.1; done"], "-j", 1, env={"SLURM_JOB_ID": "first"})
+    guest = site.run([AT_THE_GATE, ":"], "-j", 1, env={"SLURM_JOB_ID": "second"})
+    site.running(2)
+    site.fault("the run that hosts the matcher ends")
+    (site.folder / "first").touch()
+    expect(site.exit_code(host, "the first run") == 0, f"the first run failed: {site.said(host)}")
+    site.until(
+        lambda: (owner := read_owner(site.state)) and owner.allocation == "second",
+        "the second run to take over",
+    )
+    site.recovered()
+    site.note("the second run has started its own matcher")
+    site.open_gate()
+    expect(site.exit_code(guest, "the second run") == 0, f"the second run failed: {site.said(guest)}")
+    site.ran_once(1, 2, 3)
+
+
+def second_matcher(site: Site) -> None:
+    """A second matcher is refused, naming the owner on this host or another. A dead owner is no obstacle."""
+    first = site.matcher()
+    job = site.submit()
+    site.fault("a second matcher is started")
+    _expect_refusal(site, f"pid {first.pid} ")
+    site.kill(first)
+    dead = site.state.owner.read_bytes()
+
+    site.fault("a matcher is started while one on another host holds the folder")
+    lock = Ownership(site.state, 10, False, lambda _: None)
+    write_json(site.state.owner, Owner(ProcessIdentity("login2", 4242, "another kernel"), "service"))
+    _expect_refusal(site, "pid 4242 on login2")
+    lock.release()
+
+    site.fault("a killed matcher's record is left in the folder")
+    site.state.owner.write_bytes(dead)
+    site.matcher()
+    site.recovered()
+    site.pilot("a")
+    site.ran_once(job)
+
+
+def _expect_refusal(site: Site, owner: str) -> None:
+    rival = site.command("matcher", "start")
+    expect(site.exit_code(rival, "the second matcher") == 3, "the second matcher was not refused")
+    expect(owner in site.said(rival), f"the refusal does not name the owner: {site.said(rival)}")
+    site.note(site.said(rival))
+
+
+SCENARIOS = (matcher_killed, submit_cut_off, matcher_away, matcher_suspended, two_runs, second_matcher)
