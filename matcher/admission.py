@@ -53,6 +53,8 @@ class Admission:
             self._queue.remove(moving)
         for start, stop in old.spans():
             jobs.columns.retired.fill(start, stop, 0)
+        if old:
+            self._granting.hand_over(old, batch.id)
         dependent = self._add_parts(batch, request.parts, sequences, kept)
         self._queue_up(fresh | moving, dependent, anew=bool(old))
         return Published(batch, retired)
@@ -70,14 +72,7 @@ class Admission:
                     owned,
                 )
         revived = self._with_skipped_descendants(chosen)
-        dependent = IdSet()
-        for indexed, owned in jobs.by_part(revived):
-            if indexed.part.dependencies:
-                for span in owned.spans():
-                    dependent.add(*span)
-        # One that has had an attempt has had all that it depends on.
-        dependent -= IdSet.of(job for job, _ in jobs.archive.attempt_counts(dependent.spans()))
-        self._queue_up(revived, dependent, anew=True)
+        self._queue_up(revived, self._still_dependent(revived), anew=True)
         return len(jobs.having(revived, UNFINISHED))
 
     def forget(self, batch_id: int) -> tuple[int, bool]:
@@ -201,6 +196,18 @@ class Admission:
         queued = jobs.having(gone, QUEUED)
         self._lifecycle.end_all(queued, State.KILLED, RETIRED)
         return len(queued)
+
+    def _still_dependent(self, ids: IdSet) -> IdSet:
+        """A job that has run once may run again although what it needed has been forgotten."""
+        jobs, dependent = self._jobs, IdSet()
+        forgotten = jobs.having(jobs.everything(), {State.ABSENT})
+        for indexed, owned in jobs.by_part(ids):
+            if indexed.part.dependencies:
+                orphans = self._lifecycle.gates.fed_by(indexed, owned, forgotten) if forgotten else IdSet()
+                have_run = IdSet.of(job for job, _ in jobs.archive.attempt_counts(orphans.spans()))
+                for span in (owned - have_run).spans():
+                    dependent.add(*span)
+        return dependent
 
     def _not_retired(self, ids: IdSet) -> IdSet:
         return ids - self._jobs.columns.retired.where(ids.spans(), {1})

@@ -21,6 +21,7 @@ from pilotage.matcher.pilot import Pilot
 from pilotage.matcher.queue import Queue
 
 _REASON_LENGTH = 1000
+_CANCELLED = "the job was cancelled"
 # Less than this is as likely to be the network's delay as the clock's error.
 _BELIEVED_SKEW = 1.0
 
@@ -49,12 +50,13 @@ class Endings:
         if attempt.template.policy.requeue_on_exit:
             result = verdicts.as_asked(result, attempt.template.policy)
         if attempt.abandoned and result.outcome is not Outcome.LOST:
-            result = structs.replace(result, outcome=Outcome.CANCELLED, reason="the job was cancelled")
+            result = structs.replace(result, outcome=Outcome.CANCELLED, reason=_CANCELLED)
         elif result.reason is not None:
             result = structs.replace(result, reason=printable(result.reason, _REASON_LENGTH))
-        if result.started_at is not None and member.row.started_at is None:
-            self._note_start(member, pilot, now)
+        is_first_word = result.started_at is not None and member.row.started_at is None
         self._write(member, pilot, result, now)
+        if is_first_word:
+            self._note_start(member, pilot, now)
         self._granting.unseat(member, pilot)
         self._fleet.stirred[pilot.id] = pilot
         if result.outcome is not Outcome.SUCCEEDED and not attempt.abandoned:
@@ -137,6 +139,8 @@ class Endings:
         ledger = self._jobs.ledgers.get(member.row.job)
         if ledger is None or not ledger.tried:
             return
+        if any(other.row.started_at is None for other in member.attempt.members):
+            return  # The member that failed there may be about to fail here too.
         for other in filter(None, map(self._fleet.pilots.get, ledger.tried)):
             bar = other.health.bar_for(member.container)
             if other is not pilot and bar.strike(member.row.job):
@@ -152,6 +156,7 @@ class Endings:
             self._fleet.refresh(pilot)
         elif result.outcome is Outcome.LAUNCH_FAILED:
             pilot.health.note_failure(job, member.row.batch, member.container, reason, now)
+            self._fleet.refresh(pilot)
             ledger = self._ledger(job)
             ledger.tried = (*(other for other in ledger.tried if other != pilot.id), pilot.id)
             self._queue.grew = True
@@ -173,6 +178,8 @@ class Endings:
         self._granting.release(attempt)
         if attempt.verdict is not None and not attempt.remaining:
             rows = [each.row for each in attempt.members]
+            if attempt.abandoned:  # Even if its leader had succeeded: that result is not accepted.
+                summary.outcome, summary.reason = Outcome.CANCELLED.value, _CANCELLED
             summary.started_at = min(
                 (row.started_at for row in rows if row.started_at is not None), default=None
             )
@@ -190,9 +197,9 @@ class Endings:
 
     def _close(self, attempt: OpenAttempt, row: Attempt, result: Result, now: float) -> None:
         job = attempt.job
-        self._granting.close(attempt)
         if self._jobs.batch(attempt.batch).max_running is not None:
             self._queue.grew = True
+        self._granting.close(attempt)
         if attempt.abandoned:
             if self._jobs.state(job) is State.WAITING:  # It was retried meanwhile.
                 self._queue.add_one(job)
@@ -200,14 +207,17 @@ class Endings:
             self._lifecycle.conclude(job, State.DONE, result.reason)
         else:
             self._try_again(attempt, row, result, now)
+        attempt.members.clear()  # They point back to it, and would wait for the garbage collector.
 
     def _try_again(self, attempt: OpenAttempt, row: Attempt, result: Result, now: float) -> None:
         job, ledger = attempt.job, self._ledger(attempt.job)
         ledger.attempts = attempt.number
         seconds = None if row.started_at is None else (row.ended_at or now) - row.started_at
         policy = self._jobs.part_of(job).part.template.policy  # A resume may have changed it.
-        charged = attempt.charged or result.outcome is not Outcome.LOST
-        state, reason, rest = verdicts.judge(result, policy, ledger, seconds=seconds, charged=charged)
+        maybe_ran = any(verdicts.may_have_run(member.row) for member in attempt.members)
+        state, reason, rest = verdicts.judge(
+            result, policy, ledger, seconds=seconds, charged=attempt.charged, maybe_ran=maybe_ran
+        )
         if state is State.WAITING and (why_not := self._lifecycle.must_not_restart(job)):
             state, reason = State.KILLED, why_not
         if result.outcome is not Outcome.RETURNED and (state is State.WAITING or seconds is None):

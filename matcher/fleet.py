@@ -44,8 +44,11 @@ class Fleet:
     def heartbeat(self) -> float:
         return min(self.timeout / 6, max(1.0, len(self.pilots) / _HEARTBEATS_PER_SECOND))
 
-    def join(self, hello: Hello, now: float) -> Pilot:
+    def join(self, hello: Hello, now: float) -> Pilot | None:
+        """None for a late hello from a pilot that has ended."""
         earlier = self._jobs.changes.pilots.get(hello.pilot) or self._jobs.archive.pilot(hello.pilot)
+        if earlier and earlier.state is PilotState.ENDED:
+            return None
         row = PilotRow(hello.pilot, hello.offer, earlier.joined_at if earlier else now)
         row.drain = bool(earlier and earlier.drain)
         self._serial += 1

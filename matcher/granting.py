@@ -6,6 +6,7 @@ from zlib import crc32
 
 from msgspec.msgpack import decode, encode
 
+from pilotage.core.ids import IdSet
 from pilotage.core.messages import Description, GangPlan, Grant
 from pilotage.core.results import Result
 from pilotage.core.rows import GANG, Attempt, Part
@@ -45,6 +46,7 @@ class Granting:
             row = Attempt(
                 job, attempt.number, number, pilot.id, part.batch, now, self._output_from(pilot, part.batch)
             )
+            row.part = part.id
             member = self._seat(attempt, row, pilot, role, None)
             if member.devices:
                 row.devices = encode(member.devices)
@@ -77,7 +79,13 @@ class Granting:
         self.running[attempt.batch] -= 1
         if not self.running[attempt.batch]:
             del self.running[attempt.batch]
-        attempt.members.clear()  # They point back to it, and would wait for the garbage collector.
+
+    def hand_over(self, ids: IdSet, batch: int) -> None:
+        """A resume has taken these jobs over, so those that run count against its `--max-running`."""
+        for attempt in self.open.values():
+            if attempt.job in ids:
+                attempt.batch = batch
+        self.running = Counter(attempt.batch for attempt in self.open.values())
 
     def _open(self, job: int, number: int, batch: int, template: Template) -> OpenAttempt:
         attempt = self.open[job] = OpenAttempt(job, number, batch, template, [])
@@ -142,15 +150,18 @@ class Granting:
 
     def _restore(self, rows: list[Attempt]) -> None:
         first = rows[0]
-        attempt = self._open(
-            first.job, first.number, first.batch, self._jobs.part_of(first.job).part.template
-        )
+        batch, granted = self._jobs.part_of(first.job).part.batch, self._jobs.part(rows[-1].part).part
+        attempt = self._open(first.job, first.number, batch, granted.template)
         attempt.abandoned = self._jobs.state(first.job) not in ACTIVE
         if first.member == GANG:
             attempt.summary = rows.pop(0)
             self._take_port(attempt)
             if first.outcome is not None:
-                attempt.verdict = Result(Outcome(first.outcome), first.reason, first.exit_code, first.signal)
+                # Whose fault it was, and whether it saved its work, is not stored: it gets the benefit.
+                attempt.verdict = Result(
+                    Outcome(first.outcome), first.reason, first.exit_code, first.signal, checkpointed=True
+                )
+                attempt.charged = False
         for row, role in zip(rows, _roles(attempt.template), strict=True):
             pilot = self._fleet.pilots[row.pilot] if row.ended_at is None else None
             member = self._seat(

@@ -17,7 +17,8 @@ class Bar:
         self.next_trial = 0.0
         self.failed: set[int] = set()
         """Jobs that failed to launch here since one last started."""
-        self._strikes = 0
+        self.strikes: set[int] = set()
+        """Those of them that have since started elsewhere."""
         self._trials = 0
 
     def impose(self, reason: str, now: float) -> None:
@@ -30,18 +31,21 @@ class Bar:
         self._trials += 1
 
     def lift(self) -> None:
-        self.reason, self._strikes = None, 0
+        self.reason = None
+        self.strikes.clear()
         self.failed.clear()
 
     def note_start(self) -> None:
         if self.failed or self._trials:
             self.failed.clear()
-            self._strikes = self._trials = 0
+            self.strikes.clear()
+            self._trials = 0
 
     def strike(self, job: int) -> bool:
         """A job has started elsewhere. Returns whether the evidence is now enough."""
-        self._strikes += job in self.failed
-        return job in self.failed and self._strikes >= STREAK
+        if job in self.failed:
+            self.strikes.add(job)
+        return job in self.failed and len(self.strikes) >= STREAK
 
 
 class Health:
@@ -60,6 +64,9 @@ class Health:
         return len(self.bar_for(container).failed) >= STREAK
 
     def note_failure(self, job: int, batch: int, container: bool, reason: str, now: float) -> None:
+        """For a failure that is not known to be the pilot's fault."""
+        if container and self.runtime.reason is not None and len(self.runtime.strikes) < STREAK:
+            self.runtime.lift()  # The runtime starts again, or it would have been named as the fault.
         failed = self.bar_for(container).failed
         if len(failed) < _REMEMBERED:
             failed.add(job)

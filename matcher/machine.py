@@ -52,7 +52,8 @@ class Matcher:
     def hello(self, hello: Hello, now: float) -> None:
         pilot = self.fleet.pilots.get(hello.pilot)
         if pilot is None:
-            pilot = self.fleet.join(hello, now)
+            if (pilot := self.fleet.join(hello, now)) is None:
+                return
             self.sessions.adopt(pilot)
         pilot.heard = self.fleet.clock
         self.fleet.orders(pilot)

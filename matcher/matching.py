@@ -5,6 +5,7 @@ may have gained room, unless the queue has changed.
 """
 
 from pilotage.core.ids import IdSet
+from pilotage.core.resources import WHOLE
 from pilotage.matcher.demand import NO_CAUTION, Shape
 from pilotage.matcher.fleet import Fleet
 from pilotage.matcher.granting import Granting
@@ -41,12 +42,16 @@ class Matching:
             self._unplaceable.clear()
         lanes = queue.in_order()
         needs_cpus = not thorough and all(any(s.resources.cpus for s in lane.demand.shapes) for lane in lanes)
+        narrowest = min((lane.demand.shapes[0].resources.cpus or WHOLE for lane in lanes), default=WHOLE)
         for lane in lanes:
             if lane.demand.gang:
                 self._serve_gangs(lane)
             else:
                 self._serve(lane, pilots)
-            self._reserve(lane)
+            if lane.demand.is_wide or lane.demand.shapes[0].resources.cpus > narrowest:
+                self._reserve(lane)
+            else:
+                self.reservations.pop(lane, None)
             if needs_cpus and not (pilots := [pilot for pilot in pilots if pilot.space.free.cpus > 0]):
                 break
         self.reservations = {lane: held for lane, held in self.reservations.items() if lane.count}
@@ -191,7 +196,7 @@ class Matching:
 
     def _reserve(self, lane: Lane) -> None:
         demand = lane.demand
-        if not demand.is_wide or lane in self._unplaceable:
+        if lane in self._unplaceable:
             return
         layout = None
         if self.allowance(lane) > 0 and (demand.gang or lane.caution.company is None):
@@ -234,7 +239,7 @@ class Matching:
         return (
             self.allowance(lane) > 0
             and pilot.id not in lane.caution.tried
-            and pilot.suits(lane.demand, lane.demand.shapes[0], self._now)
+            and any(pilot.suits(lane.demand, shape, self._now) for shape in lane.demand.shapes)
             and lane.first_in(pilot.scope) is not None
         )
 

@@ -14,6 +14,7 @@ class OpenAttempt(Struct, eq=False):
     job: int
     number: int
     batch: int
+    """Whose `--max-running` it counts against."""
     template: Template
     members: "list[Member]"
     remaining: int = 0
@@ -23,7 +24,7 @@ class OpenAttempt(Struct, eq=False):
     verdict: Result | None = None
     """What decided a gang's outcome. It ends once its other members are gone too."""
     charged: bool = True
-    """Whether losing it costs the job a reschedule."""
+    """Whether losing it, or a failed launch, costs the job a reschedule."""
     abandoned: bool = False
     """The job was cancelled: this attempt only holds its resources until it is confirmed gone."""
     port: int = 0

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from msgspec import structs
 
 from pilotage.core.results import Result
-from pilotage.core.rows import Ledger
+from pilotage.core.rows import Attempt, Ledger
 from pilotage.core.spec import Policy
 from pilotage.core.states import Outcome, State
 from pilotage.core.units import plural
@@ -31,14 +31,21 @@ def as_asked(result: Result, policy: Policy) -> Result:
     return result
 
 
-def judge(result: Result, policy: Policy, ledger: Ledger, *, seconds: float | None, charged: bool) -> Verdict:
+def may_have_run(row: Attempt) -> bool:
+    """A pilot that is killed while stopping leaves an interruption, and may never have told of the start."""
+    return row.started_at is not None or row.outcome in (Outcome.LOST, Outcome.INTERRUPTED)
+
+
+def judge(
+    result: Result, policy: Policy, ledger: Ledger, *, seconds: float | None, charged: bool, maybe_ran: bool
+) -> Verdict:
     """For an attempt that did not succeed and ran for `seconds`, if at all. Writes its cost in `ledger`."""
     outcome, reason = result.outcome, result.reason or result.outcome.replace("_", " ")
     if outcome in (Outcome.FAILED, Outcome.TIMED_OUT, Outcome.OUT_OF_MEMORY):
         ledger.retries += 1
         return Verdict(State.WAITING if ledger.retries <= policy.retries else State.FAILED, reason)
     chose_to_go = result.checkpointed and result.exit_code in policy.requeue_on_exit
-    if policy.at_most_once and (outcome is Outcome.LOST or seconds is not None) and not chose_to_go:
+    if policy.at_most_once and maybe_ran and not chose_to_go:
         return Verdict(State.FAILED, f"{reason}; it may have run, and is --at-most-once")
     asked = chose_to_go and result.exit_code == policy.reschedule_exit
     if outcome is Outcome.INTERRUPTED and seconds is not None and not asked:
