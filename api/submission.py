@@ -2,11 +2,11 @@
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
+from typing import Protocol, TypeVar
 
 from msgspec import structs
 from msgspec.msgpack import decode, encode
 
-from pilotage.channel import Channel
 from pilotage.core import requests
 from pilotage.core.errors import InputError, UnreachableError
 from pilotage.core.ids import IdSet
@@ -29,6 +29,12 @@ _OF_ONE_JOB = (
     *(b"JOB_ID", b"ATTEMPT", b"INDEX", b"CPUS", b"DEADLINE", b"PILOT", b"SCRATCH"),
     *(b"ROLE", b"RANK", b"HOSTFILE", b"PORT"),
 )
+
+T = TypeVar("T")
+
+
+class Channel(Protocol):
+    def call(self, request: requests.AnyRequest, kind: type[T]) -> T: ...
 
 
 def submit(

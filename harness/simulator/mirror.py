@@ -1,0 +1,47 @@
+"""Checks that the matcher's memory agrees with its store, and its indexes with the jobs' states."""
+
+from pilotage.core.states import ACTIVE, State
+from pilotage.harness.simulator.truth import require
+from pilotage.matcher.machine import Matcher
+
+
+def check_memory(machine: Matcher) -> None:
+    _check_stored(machine)
+    _check_indexes(machine)
+
+
+def _check_stored(machine: Matcher) -> None:
+    stored, jobs = machine.jobs.archive.snapshot(), machine.jobs
+    rows = [
+        row
+        for _, attempt in sorted(machine.granting.open.items())
+        for row in (attempt.summary, *(member.row for member in attempt.members))
+        if row is not None
+    ]
+    pairs = {
+        "counters": (stored.counters, jobs.counters),
+        "ledgers": (stored.ledgers, jobs.ledgers),
+        "attempts": (sorted(stored.attempts, key=lambda row: (row.job, row.member)), rows),
+        "pilots": (
+            {row.id: row for row in stored.pilots},
+            {p.id: p.row for p in machine.fleet.pilots.values()},
+        ),
+    }
+    for name, (kept, believed) in pairs.items():
+        require(kept == believed, "memory equals store", name)
+    ids = range(1, jobs.counters.job + 1)
+    for column, mine in zip(stored.columns.stored_order, jobs.columns.stored_order, strict=True):
+        require([*map(column.get, ids)] == [*map(mine.get, ids)], "memory equals store", "columns")
+
+
+def _check_indexes(machine: Matcher) -> None:
+    jobs, attempts = machine.jobs, machine.granting.open
+    states = {job: jobs.state(job) for job in range(1, jobs.counters.job + 1)}
+    lanes = machine.queue.lanes.values()
+    queued = sorted([*machine.queue.resting, *(job for lane in lanes for job in lane.ids)])
+    waiting = [job for job, state in states.items() if state is State.WAITING and job not in attempts]
+    require(queued == waiting, "every job has an owner", (queued, waiting))
+    require(all(lane.count == len(lane.ids) for lane in lanes), "every job has an owner", "a lane's count")
+    active = [job for job, state in states.items() if state in ACTIVE]
+    owned = sorted(job for job, attempt in attempts.items() if not attempt.abandoned)
+    require(active == owned, "every job has an owner", (active, owned))

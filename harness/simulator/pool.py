@@ -1,0 +1,161 @@
+"""A pool with no processes. A job's argv says what its payload does, and for how many seconds."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from enum import StrEnum
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from pilotage.ce.job import Job, Key
+from pilotage.core.messages import AttemptKey
+from pilotage.core.results import Fault, Result
+from pilotage.core.states import Outcome
+from pilotage.harness.simulator.timeline import Timeline
+from pilotage.harness.simulator.truth import Truth
+
+REQUEUE_CODE = 75
+_LAUNCH, _READY, _TO_END = 0.01, 0.1, 0.1
+
+
+class Payload(StrEnum):
+    SUCCEEDS = "succeeds"
+    FLAKY = "flaky"
+    FAILS = "fails"
+    REQUEUES = "requeues"  # In its first two attempts.
+    BROKEN = "broken"  # It launches nowhere.
+
+
+class Damage(StrEnum):
+    SCRATCH = "its scratch folder is not writable"
+    RUNTIME = "its container runtime does not start"
+    OBSCURE = "the job's folder is missing"
+    HANG = "the launch timed out"
+
+
+_PAYLOADS: dict[object, Payload] = {payload.encode(): payload for payload in Payload}
+_FAULTS = {Damage.SCRATCH: Fault.PILOT, Damage.RUNTIME: Fault.RUNTIME}
+
+
+class _Run(Struct, eq=False):
+    job: Job
+    key: AttemptKey
+    due: float
+    """Of the launch, and then of the end."""
+    result: Result | None = None
+    """What it will end with."""
+    started_at: float | None = None
+    ready_at: float = math.inf
+    is_ending: bool = False
+
+
+class FakePool:
+    def __init__(
+        self, name: str, slots: int, timeline: Timeline, truth: Truth, epoch: Callable[[], float]
+    ) -> None:
+        self._name, self._timeline, self._truth, self._epoch = name, timeline, truth, epoch
+        self.slots = slots
+        self.task_results: dict[Key, Result] = {}
+        self.trouble: str | None = None
+        self.damage: Damage | None = None
+        self.runs: dict[Key, _Run] = {}
+        self._started: list[tuple[Key, float]] = []
+        self._ready: list[Key] = []
+
+    def submit(self, job: Job) -> None:
+        key = (job.id, job.attempt, job.member or 0)
+        if job.id:
+            self._truth.launched(self._name, key, job, [run.job for run in self.runs.values() if run.job.id])
+        run = self.runs[job.key] = _Run(job, key, self._timeline.now + _LAUNCH)
+        if self.damage is Damage.HANG:
+            run.due += min(job.launch_timeout, 1.0)
+        if self.damage and (self.damage is not Damage.RUNTIME or job.image):
+            run.result = Result(Outcome.LAUNCH_FAILED, self.damage.value, fault=_FAULTS.get(self.damage))
+        elif job.command and job.command[0] == Payload.BROKEN.encode():
+            run.result = Result(Outcome.LAUNCH_FAILED, "no such program")
+
+    def next_deadline(self) -> float:
+        return min((min(run.due, run.ready_at) for run in self.runs.values()), default=math.inf)
+
+    def poll(self) -> None:
+        now = self._timeline.now
+        for key, run in list(self.runs.items()):
+            if run.ready_at <= min(now, run.due):
+                run.ready_at = math.inf
+                self._truth.ready.add(run.key)
+                self._ready.append(key)
+            if run.due <= now and run.result is None:
+                self._start(run)
+            elif run.due <= now and run.result is not None:
+                self._finish(run, run.result)
+
+    def take_started(self) -> list[tuple[Key, float]]:
+        started, self._started = self._started, []
+        return started
+
+    def take_ready(self) -> list[Key]:
+        ready, self._ready = self._ready, []
+        return ready
+
+    def end(self, key: Key, outcome: Outcome, reason: str) -> None:
+        run = self.runs.get(key)
+        if run and run.started_at is None and outcome is Outcome.INTERRUPTED:
+            outcome = Outcome.RETURNED
+        self._cut_short(run, Result(outcome, reason))
+
+    def warn(self, key: Key, signal: int) -> None:
+        if key in self.runs and self.runs[key].started_at is None:
+            self.end(key, Outcome.RETURNED, "the pilot is about to end")
+        else:
+            self._cut_short(self.runs.get(key), Result(Outcome.INTERRUPTED, "warned", checkpointed=True))
+
+    def run_beside(self, key: Key, argv: Sequence[str | bytes], env: Mapping[bytes, bytes]) -> None:
+        raise AssertionError("no simulated job calls `pilotage exec`")
+
+    def stop(self, reason: str) -> None:
+        for key in self.runs:
+            self.end(key, Outcome.INTERRUPTED, reason)
+
+    def hurry(self) -> None:
+        for run in self.runs.values():
+            if run.is_ending:
+                run.due = min(run.due, self._timeline.now)
+
+    def kill_a_worker(self) -> None:
+        if self.runs:
+            self._finish(next(iter(self.runs.values())), Result(Outcome.LOST, "its worker died"))
+
+    def _cut_short(self, run: _Run | None, result: Result) -> None:
+        if run is not None and not run.is_ending:
+            run.is_ending, run.result, run.ready_at = True, result, math.inf
+            run.due = self._timeline.now + self._timeline.random.choice((0, _TO_END, 5 * _TO_END))
+
+    def _start(self, run: _Run) -> None:
+        job, now = run.job, self._timeline.now
+        run.started_at = self._epoch()
+        seconds, run.result = self._course_of(job)
+        if job.time_limit is not None and seconds > job.time_limit:
+            seconds, run.result = job.time_limit, Result(Outcome.TIMED_OUT, "it ran out of time")
+        run.due = now + seconds
+        if job.ready:
+            run.ready_at = now + _READY
+        if job.id:
+            self._truth.started(self._name, run.key)
+        if seconds > _LAUNCH:  # As in the real pool, a short job's start shows only in its result.
+            self._started.append((job.key, run.started_at))
+
+    def _course_of(self, job: Job) -> tuple[float, Result]:
+        if not job.id or not job.command:  # A probe ends at once, and an idle member never.
+            return math.inf if job.id else 0.0, Result(Outcome.SUCCEEDED, exit_code=0)
+        payload, seconds = _PAYLOADS[job.command[0]], float(job.command[1])
+        if payload is Payload.REQUEUES and job.attempt <= 2:
+            return seconds, Result(Outcome.FAILED, f"exit code {REQUEUE_CODE}", REQUEUE_CODE)
+        if payload is Payload.FAILS or (payload is Payload.FLAKY and self._timeline.chance(0.4)):
+            return seconds, Result(Outcome.FAILED, "exit code 1", 1)
+        return seconds, Result(Outcome.SUCCEEDED, exit_code=0)
+
+    def _finish(self, run: _Run, result: Result) -> None:
+        del self.runs[run.job.key]
+        self.task_results[run.job.key] = replace(result, started_at=run.started_at, ended_at=self._epoch())
+        if run.job.id:
+            self._truth.ended(self._name, run.key, result.outcome)

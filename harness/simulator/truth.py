@@ -1,0 +1,99 @@
+"""What really happened on the nodes, whatever the matcher believes, and the rules that it must keep."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from pilotage.agent.gpus import CUDA
+from pilotage.agent.node import Node
+from pilotage.ce.job import Job, plain_variables
+from pilotage.core.messages import AttemptKey
+from pilotage.core.resources import WHOLE, Resources
+from pilotage.core.spec import Template
+from pilotage.core.states import Outcome
+from pilotage.harness.simulator.timeline import Timeline
+
+
+class Violation(BaseException):
+    """A broken invariant. It is no Exception, so that the code under test cannot catch it."""
+
+
+def require(holds: object, rule: str, detail: object) -> None:
+    if not holds:
+        raise Violation(f"{rule}: {detail}")
+
+
+class Granted(NamedTuple):
+    pilot: str
+    template: Template
+    need: Resources
+    devices: tuple[int, ...]
+    prefetched: bool
+    life: int
+    """How often the user had revived the job before."""
+
+
+def check_booking(who: str, node: Node, held: Iterable[tuple[Resources, Iterable[int]]]) -> None:
+    """`held` is what each job needs, with its GPUs."""
+    total, shares = Resources(), Counter[int]()
+    for need, devices in held:
+        total, mine = total.plus(need), dict.fromkeys(devices, min(need.gpus, WHOLE))
+        require(sum(mine.values()) == need.gpus, "no overbooking", f"{who} gave GPUs {[*mine]} for {need}")
+        shares.update(mine)
+    fits = node.resources.holds(total) and max(shares.values(), default=0) <= WHOLE
+    require(fits, "no overbooking", fits or f"{who} booked {total} and GPUs {dict(shares)} on {node.name}")
+
+
+class Truth:
+    def __init__(self, timeline: Timeline) -> None:
+        self._timeline = timeline
+        self.nodes: dict[str, Node] = {}
+        """By pilot."""
+        self.grants: dict[AttemptKey, Granted] = {}
+        """Those that were committed."""
+        self.ready: set[AttemptKey] = set()
+        self.outcomes: dict[AttemptKey, Outcome] = {}
+        self.ran: dict[tuple[int, int], set[int]] = defaultdict(set)
+        """The attempts in which a payload started, by job and life."""
+        self.failed: set[tuple[int, int]] = set()
+        """Attempts whose payload is known to have failed: `--retries` asks for another after one."""
+        self._launched: set[AttemptKey] = set()
+        self._started: set[AttemptKey] = set()
+
+    def launched(self, pilot: str, key: AttemptKey, job: Job, beside: list[Job]) -> None:
+        granted = self.grants.get(key)
+        require(granted and granted.pilot == pilot, "stored before sent", f"{pilot} launched {key}")
+        require(key not in self._launched, "nothing launched twice", f"{pilot} launched {key} again")
+        require(all(other.key != job.key for other in beside), "nothing launched twice", f"{key} overlaps")
+        self._launched.add(key)
+        check_booking(pilot, self.nodes[pilot], map(self._booking, [job, *beside]))
+
+    def started(self, pilot: str, key: AttemptKey) -> None:
+        self._timeline.tell(f"{pilot} starts {key}")
+        self._started.add(key)
+        granted = self.grants[key]
+        ran = self.ran[key[0], granted.life]
+        ran.add(key[1])
+        if granted.template.policy.at_most_once:
+            unasked = [number for number in sorted(ran) if (key[0], number) not in self.failed]
+            require(len(unasked) <= 1, "at most once", f"job {key[0]} ran in attempts {unasked}")
+        if granted.template.roles:
+            self._check_start_order(key, granted.template)
+
+    def ended(self, pilot: str, key: AttemptKey, outcome: Outcome) -> None:
+        self._timeline.tell(f"{pilot} ends {key}: {outcome}")
+        self.outcomes[key] = outcome
+
+    def _booking(self, job: Job) -> tuple[Resources, Iterable[int]]:
+        visible = plain_variables(job.env).get(CUDA.encode(), b"")
+        need = self.grants[job.id, job.attempt, job.member or 0].need
+        return need, [int(device) for device in visible.split(b",") if device]
+
+    def _check_start_order(self, key: AttemptKey, template: Template) -> None:
+        follows = template.role_of(key[2])[0].after
+        roles = (role for role in template.roles for _ in range(role.replicas))
+        for member, role in enumerate(roles):
+            other = (key[0], key[1], member)
+            is_up = other in (self.ready if role.ready else self._started)
+            in_order = role.name not in follows or is_up or self.outcomes.get(other) is Outcome.SUCCEEDED
+            require(in_order, "start order", f"{key} started before {role.name} {other} was up")

@@ -1,0 +1,146 @@
+"""Nodes, and work that fits them, drawn by chance."""
+
+from random import Random
+
+from msgspec.structs import replace
+
+from pilotage.agent.gpus import CUDA, Gpus
+from pilotage.agent.node import Node
+from pilotage.core.resources import WHOLE, Resources
+from pilotage.core.spec import Dependencies, Needs, Policy, Program, Role, Stage, Template, Work
+from pilotage.harness.simulator.pool import REQUEUE_CODE, Payload
+
+MISSING_TAG = "nowhere"
+_GIB = 2**30
+_SIZES = (
+    *[Resources(WHOLE)] * 6,
+    Resources(500),
+    Resources(2 * WHOLE),
+    Resources(4 * WHOLE),
+    Resources(WHOLE, mem=3 * _GIB),
+    Resources(WHOLE, gpus=WHOLE),
+    Resources(500, gpus=400),
+    Resources(0, gpus=2 * WHOLE),
+    Resources(WHOLE, counted=(("licence", 1),)),
+)
+_PAYLOADS = (*[Payload.SUCCEEDS] * 10, Payload.FLAKY, *Payload)
+
+
+def draw_nodes(random: Random) -> list[Node]:
+    """The first can hold any one job."""
+    gpus = Gpus(("0", "1"), named_in=(CUDA,))
+    nodes = [Node("a", Resources(4 * WHOLE, 8 * _GIB, 2 * WHOLE, (("licence", 2),)), gpus)]
+    for name in "bc"[: random.choice((0, 1, 1, 2))]:
+        cpus = random.choice((2, 3, 4)) * WHOLE
+        has_gpus = random.random() < 0.3
+        nodes.append(
+            Node(name, Resources(cpus, 4 * _GIB, 2 * WHOLE * has_gpus), gpus if has_gpus else Gpus())
+        )
+    return nodes
+
+
+def draw_work(random: Random, name: str, nodes: list[Node], last_job: int) -> Work:
+    """It may wait for one of the jobs up to `last_job`."""
+    stages: list[Stage] = []
+    for place in range(random.choice((1, 2, 2, 3))):
+        stage = _gang(random, nodes) if random.random() < 0.25 else _plain(random)
+        stages.append(replace(stage, label=f"{name}{place}", dependencies=_order(random, stage, stages)))
+    if last_job and random.random() < 0.25:
+        job = random.randint(1, last_job)
+        stages[0] = replace(stages[0], dependencies=Dependencies(after_ids=[(job, job + 1)]))
+    return Work(
+        name,
+        stages,
+        key=name,
+        max_running=random.choice((None, None, None, 2)),
+        max_failures=random.choice((*[None] * 7, 2)),
+    )
+
+
+def misfit_work(random: Random) -> Work:
+    """It must wait for ever, and hold nobody up."""
+    needs = Needs(random.choice(_SIZES), tags=(MISSING_TAG,), priority=1)
+    return Work("misfit", [Stage(Template(_program(random), needs=needs))])
+
+
+def edited(random: Random, work: Work) -> Work:
+    """The same work, with one stage resized, changed or cut short."""
+    stages = list(work.stages)
+    place = random.randrange(len(stages))
+    stage, template = stages[place], stages[place].template
+    edit = random.choice(("resize", "resize", "change", "row", "delete", "nothing"))
+    if edit == "resize":
+        needs = replace(template.needs, resources=random.choice(_SIZES))
+        stages[place] = replace(stage, template=replace(template, needs=needs))
+    elif edit == "change":
+        stages[place] = replace(stage, template=replace(template, name=(b"%d" % random.getrandbits(30),)))
+    elif edit == "row" and stage.rows:
+        stages[place] = replace(stage, rows=[*stage.rows[1:], (b"%d" % random.getrandbits(30),)])
+    elif edit == "delete":
+        del stages[max(place, 1) :]
+    return replace(work, stages=stages)
+
+
+def _program(random: Random, seconds: float | None = None) -> Program:
+    seconds = seconds or random.choice((0.005, 0.05, 0.3, 0.6, 1.2))
+    argv = ((random.choice(_PAYLOADS).encode(),), (b"%f" % seconds,))
+    return Program(argv, image=b"/image.sif" if random.random() < 0.1 else None)
+
+
+def _template(random: Random, program: Program) -> Template:
+    once, warned = random.random() < 0.2, random.random() < 0.15
+    policy = Policy(
+        retries=random.choice((0, 0, 1, 2)),
+        at_most_once=once,
+        requeue_on_exit=() if once else (REQUEUE_CODE,),
+        checkpoint_signal=10 if warned else None,
+        checkpoint_lead=1.0 * warned,
+    )
+    time = random.choice((None, None, None, 1.0, 2.0))
+    return Template(
+        program, None, Needs(random.choice(_SIZES), (), time, None, random.choice((0, 0, 1))), policy
+    )
+
+
+def _plain(random: Random) -> Stage:
+    kind, is_burst = random.choice(("single", "array", "list")), random.random() < 0.2
+    template = _template(random, _program(random, 0.005 if is_burst else None))
+    count = 12 if is_burst else random.choice((2, 4))
+    if kind == "single":
+        return Stage(template)
+    if kind == "array":
+        return Stage(replace(template, kind="array"), ((1, count + 1, 1),))
+    rows = [(b"%d" % random.randrange(count),) for _ in range(count)]
+    return Stage(replace(template, kind="list", columns=("row",)), ((1, count + 1, 1),), rows)
+
+
+def _gang(random: Random, nodes: list[Node]) -> Stage:
+    cpus = sum(node.resources.cpus for node in nodes) // WHOLE
+    has_leader = random.random() < 0.6
+    idles = has_leader and random.random() < 0.5
+    workers = Role(
+        "worker",
+        Program() if idles else _program(random, 0.6),
+        Resources(WHOLE, gpus=random.choice((0, 0, 0, 250))),
+        replicas=random.randint(1, min(cpus - 2, 5)),
+        ready=random.choice((None, b"true")),
+    )
+    if workers.resources.gpus:
+        workers = replace(workers, replicas=2)
+    launcher = Role(
+        "launcher",
+        _program(random),
+        Resources(random.choice((0, 1, 2)) * WHOLE),
+        after=random.choice(((), ("worker",), ("worker",))),
+        leader=has_leader,
+    )
+    roles = random.choice(((workers, launcher), (launcher, workers)))
+    return Stage(replace(_template(random, Program()), roles=roles))
+
+
+def _order(random: Random, stage: Stage, earlier: list[Stage]) -> Dependencies:
+    chosen: dict[str, tuple[int, ...]] = {"after": (), "after_each": (), "after_any": (), "none": ()}
+    for place, source in enumerate(earlier):
+        lines_up = bool(stage.indices) and source.indices == stage.indices
+        chosen[random.choice(("after", "after_any", "none", *["after_each"] * 3 * lines_up))] += (place,)
+    return Dependencies(chosen["after"], chosen["after_each"], chosen["after_any"])
