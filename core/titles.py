@@ -2,11 +2,15 @@
 
 import os
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 
 
 def set_title(activity: str) -> None:
     _setter()(f"pilotage {activity}")
+    # That also renames the process, and Slurm's linuxproc signals nothing at or below a name with a space.
+    with suppress(OSError), open("/proc/self/comm", "wb", buffering=0) as name:
+        name.write(b"pilotage")
 
 
 @cache
