@@ -51,7 +51,15 @@ while :; do
 done
 host=$1
 shift
-exec {command} "$host" -- {prelude} "$@"
+{command} "$host" -- {prelude} "$@"
+code=$?
+# MPICH's launcher would wait for ever for a daemon that could not be started.
+case $code in 2 | 3 | 126 | 127)
+    sleep 2
+    read -r _ _ _ parent _ </proc/$$/stat
+    [ "$parent" != "$PPID" ] || kill -KILL "$PPID"
+esac
+exit "$code"
 """
 
 
@@ -60,6 +68,9 @@ def launcher_variables(agent: str) -> dict[str, str]:
     return {
         "OMPI_MCA_plm_rsh_agent": agent,
         "OMPI_MCA_plm_rsh_no_tree_spawn": "1",
+        # A daemon that detaches loses its container, and its errors.
+        "OMPI_MCA_orte_leave_session_attached": "1",
+        "PRTE_MCA_prte_leave_session_attached": "1",
         "PRTE_MCA_plm_ssh_agent": agent,
         "PRTE_MCA_plm_ssh_no_tree_spawn": "1",
         # A member is pinned already, and a launcher would bind its ranks to CPUs of other jobs.

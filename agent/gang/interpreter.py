@@ -5,11 +5,14 @@ import sys
 
 
 def own_module(name: str) -> list[str]:
-    """A job's PYTHONPATH and PYTHONHOME are not meant for us, unless the pilot itself relies on them."""
-    if sys.flags.isolated:
-        return [sys.executable, "-I", "-m", name]
-    relies = not sys.flags.ignore_environment and os.environ.keys() & {"PYTHONPATH", "PYTHONUSERBASE"}
-    return [sys.executable, "-P" if relies else "-EP", "-m", name]
+    """A job's PYTHONPATH and PYTHONHOME are not meant for us, but the pilot's may be."""
+    if sys.flags.ignore_environment or not os.environ.keys() & {"PYTHONPATH", "PYTHONUSERBASE"}:
+        return [sys.executable, "-I" if sys.flags.isolated else "-EP", "-m", name]
+    folders = [folder for folder in sys.path if os.path.isabs(folder)]
+    start = (
+        f"import sys; sys.path[:] = {folders!a}; import runpy; runpy.run_module({name!a}, None, '__main__')"
+    )
+    return [sys.executable, "-EP", "-c", start]
 
 
 def given_environment() -> dict[bytes, bytes]:

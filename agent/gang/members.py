@@ -58,15 +58,13 @@ def _in_mpi_job(job: Job, template: Template, mpi: Mpi, plan: GangPlan, blanks: 
         command = [b"bash", b"--norc", *[b"-o", b"pipefail"] * program.pipefail, b"-c", b"--"]
         command.append(blanks.fill(program.line))
     meeting = ascii((env[b"PILOTAGE_DIR"], job.id, job.attempt, plan.port)).encode()
-    facts: dict[str, object] = {"meeting": blake2b(meeting, digest_size=12).hexdigest()}
+    facts: dict[str, object] = {
+        "meeting": blake2b(meeting, digest_size=12).hexdigest(),
+        "place": places[rank],
+    }
     if rank == mpi.ranks:
         module = "mpi_launcher"
-        facts |= {
-            "family": mpi.family,
-            "places": places[:rank],
-            "own_place": places[rank],
-            "hosts_repeat": len(set(plan.hosts)) < len(set(places)),
-        }
+        facts |= {"family": mpi.family, "places": places[:rank]}
     else:
         module = "mpi_rank"
         facts |= {

@@ -25,8 +25,8 @@ class Facts(Struct):
     family: str | None
     places: list[int]
     """By rank. Those on one pilot are neighbours."""
-    own_place: int
-    hosts_repeat: bool
+    place: int
+    """The launcher's own."""
 
 
 def main(command: list[str]) -> int:
@@ -39,7 +39,7 @@ def main(command: list[str]) -> int:
     scratch = Path(os.environ["PILOTAGE_SCRATCH"])
     access = StateFolder(Path(os.environ["PILOTAGE_DIR"])).read_access()
     address = remote_shell.own_address(access.addresses) if access else None
-    _write_agent(scratch / _AGENT, facts)
+    _write_agent(scratch / _AGENT)
     env = _variables(scratch, family, address)
     flags = _flags(family, scratch / "hosts", facts, address)
     stand_in = [sys.executable, "-IS", mpi_stand_in.__file__, facts.meeting, family]
@@ -52,7 +52,7 @@ def main(command: list[str]) -> int:
 def _flags(family: str, hostfile: Path, facts: Facts, address: str | None) -> list[str]:
     counts = Counter(facts.places)
     hosts = {remote_shell.alias_of(facts.places.index(place)): count for place, count in counts.items()}
-    if counts.keys() == {facts.own_place}:
+    if counts.keys() == {facts.place}:
         hosts = {"localhost": len(facts.places)}
     between = " slots=" if family == "openmpi" else ":"
     hostfile.write_text("".join(f"{host}{between}{count}\n" for host, count in hosts.items()))
@@ -61,17 +61,12 @@ def _flags(family: str, hostfile: Path, facts: Facts, address: str | None) -> li
     return ["-f", str(hostfile), *(["-localhost", address] if address else [])]
 
 
-def _write_agent(path: Path, facts: Facts) -> None:
+def _write_agent(path: Path) -> None:
     """A daemon needs the paths that the job's setup gave this process, and must not see Slurm."""
     paths = [f"{name}={os.environ[name]}" for name in ("PATH", "LD_LIBRARY_PATH") if name in os.environ]
     prelude = (
         f"unset SLURM_JOBID SLURM_JOB_ID SLURM_NODELIST; export {shlex.join([*paths, 'PILOTAGE_ROLE'])};"
     )
-    if facts.hosts_repeat:  # Open MPI names its shared memory by host, so two daemons on one would collide.
-        prelude += (
-            ' export OMPI_MCA_btl_vader_backing_directory="$TMPDIR" '
-            'OMPI_MCA_btl_sm_backing_directory="$TMPDIR";'
-        )
     command = shlex.join([*own_module("pilotage.cli"), "exec", "--shell", "rank"])
     path.write_bytes(os.fsencode(remote_shell.script(command, shlex.quote(prelude))))
     path.chmod(0o700)

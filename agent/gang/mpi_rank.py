@@ -5,11 +5,14 @@ import marshal
 import os
 import resource
 import select
+import shutil
 import signal
 import socket
 import subprocess
 import sys
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import NoReturn
 
 from pilotage.agent.gang.interpreter import exit_code, given_environment
@@ -29,35 +32,86 @@ _WRONG_FAMILY = {
     "mpich": "the program uses Open MPI but was started for MPICH: add --mpi openmpi",
     "openmpi": "the program uses MPICH but was started for Open MPI: add --mpi mpich",
 }
-_FORWARDING_SECONDS = 0.5
+_FORWARDING_SECONDS, _LAUNCHERS_VERDICT_SECONDS = 0.5, 10.0
 
 
-def main(command: list[str]) -> NoReturn:
-    env = given_environment()
-    facts = json.loads(env.pop(b"PILOTAGE_MPI"))
-    stand_in = _meet(address_of(facts["meeting"], int(env[b"PILOTAGE_RANK"])))
-    descriptors = socket.recv_fds(stand_in, 1, 4)[1]
-    family, given = marshal.loads(stand_in.makefile("rb").read())
-    decoy = socket.create_server(("127.0.0.1", 0))
-    env = _variables(env, given) | _decoy_variables(family, decoy.getsockname()[1])
-    if pmi := descriptors[3:]:
-        env[b"PMI_FD"] = b"%d" % pmi[0]
-    # One file must have one writer, the launcher. Otherwise a rank's last words do not depend on it.
-    stdout, stderr = (descriptors[fd] if facts["redirected"][fd - 1] else fd for fd in (1, 2))
-    try:
-        process = subprocess.Popen(command, stdout=stdout, stderr=stderr, env=env, pass_fds=pmi)
-    except OSError as error:
-        print(f"pilotage: cannot run {command[0]}: {error.strerror}", file=sys.stderr)
-        sys.exit(127 if isinstance(error, FileNotFoundError) else 126)
-    warned = _attend(process, facts["warning"], decoy, family)
-    if process.returncode or warned:
+class Rank:
+    def __init__(self, env: dict[bytes, bytes]) -> None:
+        self._facts = facts = json.loads(env.pop(b"PILOTAGE_MPI"))
+        self._stand_in = _meet(address_of(facts["meeting"], int(env[b"PILOTAGE_RANK"])))
+        self._descriptors = socket.recv_fds(self._stand_in, 1, 4)[1]
+        self._family, given = marshal.loads(self._stand_in.makefile("rb").read())
+        self._env = _variables(env, given)
+        self._decoy = socket.create_server(("127.0.0.1", 0))
+        self._warned = False
+
+    def run(self, command: list[str]) -> NoReturn:
+        facts = self._facts
+        with _shared_memory(f"pilotage-{facts['meeting']}-{facts['place']}") as defaults:
+            code = self._attend(self._start(command, defaults))
+            if code == 0 and not self._warned:
+                self._idle()
         time.sleep(_FORWARDING_SECONDS * any(facts["redirected"]))
-        _end_like(process.returncode)
-    for fd in descriptors:
-        os.close(fd)
-    stand_in.sendall(b"0\n")
-    while True:  # The launcher's daemon may live in this member's place, and other ranks still need it.
-        signal.pause()
+        _end_like(code or os.EX_TEMPFAIL)  # Having saved its state, it is not done.
+
+    def _start(self, command: list[str], defaults: dict[bytes, bytes]) -> subprocess.Popen[bytes]:
+        env = defaults | self._env | _decoy_variables(self._family, self._decoy.getsockname()[1])
+        if pmi := self._descriptors[3:]:
+            env[b"PMI_FD"] = b"%d" % pmi[0]
+        # One file must have one writer, the launcher. Otherwise a rank's last words do not depend on it.
+        stdout, stderr = (self._descriptors[fd] if self._facts["redirected"][fd - 1] else fd for fd in (1, 2))
+        try:
+            return subprocess.Popen(command, stdout=stdout, stderr=stderr, env=env, pass_fds=pmi)
+        except OSError as error:
+            print(f"pilotage: cannot run {command[0]}: {error.strerror}", file=sys.stderr)
+            sys.exit(127 if isinstance(error, FileNotFoundError) else 126)
+        finally:
+            for fd in self._descriptors[:3]:
+                os.close(fd)
+
+    def _attend(self, process: subprocess.Popen[bytes]) -> int:
+        def pass_on(number: int, _: object) -> None:
+            self._warned = True
+            process.send_signal(number)
+
+        poll, exited = select.poll(), os.pidfd_open(process.pid)
+        if self._facts["warning"] is not None:
+            signal.signal(self._facts["warning"], pass_on)
+        poll.register(exited, select.POLLIN)
+        poll.register(self._decoy, select.POLLIN)
+        poll.register(self._stand_in, select.POLLHUP)
+        ready = dict(poll.poll())
+        if self._decoy.fileno() in ready:
+            process.kill()
+            sys.exit(f"pilotage: {_WRONG_FAMILY[self._family]}")
+        try:  # If the launcher has killed the stand-in, its own result should say why.
+            return process.wait(None if exited in ready else _LAUNCHERS_VERDICT_SECONDS)
+        except subprocess.TimeoutExpired:
+            sys.exit("pilotage: the MPI launcher has ended this rank")
+
+    def _idle(self) -> NoReturn:
+        """The launcher's daemon may live in this member's place, and other ranks still need it."""
+        for fd in self._descriptors[3:]:
+            os.close(fd)
+        with suppress(OSError):  # The launcher has given up, and says why.
+            self._stand_in.sendall(b"0\n")
+        while True:
+            signal.pause()
+
+
+@contextmanager
+def _shared_memory(name: str) -> Iterator[dict[bytes, bytes]]:
+    """Open MPI names its segments by host, which pilots may share, and leaves them behind if it is ended."""
+    folder = os.fsencode(f"/dev/shm/{name}")
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        with suppress(OSError):
+            os.mkdir(folder, 0o700)
+        is_ours = os.path.lexists(folder) and os.lstat(folder).st_uid == os.geteuid()
+        yield {b"OMPI_MCA_btl_%s_backing_directory" % btl: folder for btl in (b"vader", b"sm") if is_ours}
+    finally:
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+        shutil.rmtree(folder, ignore_errors=True)
 
 
 def _meet(address: str) -> socket.socket:
@@ -85,23 +139,6 @@ def _decoy_variables(family: str, port: int) -> dict[bytes, bytes]:
     return uris | {b"PMIX_NAMESPACE": b"decoy", b"PMIX_RANK": b"0", b"OMPI_MCA_ess": b"pmi"}
 
 
-def _attend(process: subprocess.Popen[bytes], warning: int | None, decoy: socket.socket, family: str) -> bool:
-    """Until the program ends. Whether it was given its checkpoint signal."""
-    warnings: list[int] = []
-
-    def pass_on(number: int, _: object) -> None:
-        warnings.append(number)
-        process.send_signal(number)
-
-    if warning is not None:
-        signal.signal(warning, pass_on)
-    if decoy in select.select([decoy, os.pidfd_open(process.pid)], [], [])[0]:
-        process.kill()
-        sys.exit(f"pilotage: {_WRONG_FAMILY[family]}")
-    process.wait()
-    return bool(warnings)
-
-
 def _end_like(returncode: int) -> NoReturn:
     if returncode < 0:
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # Ours would replace the program's.
@@ -112,4 +149,4 @@ def _end_like(returncode: int) -> NoReturn:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:])
+    Rank(given_environment()).run(sys.argv[1:])

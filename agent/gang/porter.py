@@ -28,7 +28,7 @@ exec 8<&0
 cat <&8 >"$call/in" 2>/dev/null & feeder=$!
 (trap '' HUP TERM USR1 USR2; exec cat "$call/out") & out=$!
 (trap '' HUP TERM USR1 USR2; exec cat "$call/err") >&2 & err=$!
-exec 9>"$call/signals"
+exec 9<>"$call/signals"
 for name in HUP INT QUIT TERM USR1 USR2; do trap "echo SIG$name >&9" "$name"; done
 while kill -0 "$err" 2>/dev/null; do wait "$err"; done
 while kill -0 "$out" 2>/dev/null; do wait "$out"; done
@@ -50,7 +50,7 @@ def serve(call: Path) -> None:
     words = (call / "words").read_bytes().split(b"\0")[:-1]
     with (call / "err").open("wb") as stderr:  # Closed last: its end tells the caller to read the code.
         with (call / "in").open("rb") as stdin, (call / "out").open("wb") as stdout:
-            signals = os.open(call / "signals", os.O_RDONLY)
+            signals = os.open(call / "signals", os.O_RDONLY | os.O_NONBLOCK)
             command = [*own_module("pilotage.cli"), "exec", *words]
             process = subprocess.Popen(command, stdin=stdin, stdout=stdout, stderr=stderr)
         _pass_signals(signals, process)
