@@ -107,22 +107,15 @@ class Client(Reader):
         self,
         jobs: Jobs,
         *,
-        cpus: float | None = None,
+        cpus: float | str | None = None,
         mem: int | str | None = None,
         time: "Duration | None" = None,
     ) -> int:
         """Queue the unsuccessful ones again, with what they made Skipped. Returns how many."""
         from pilotage.formats.values import as_amount, as_size, as_timeout, parsed
 
-        if isinstance(jobs, Selector):  # From a command, which has parsed its flags.
-            request = requests.Retry(jobs, cpus, mem, time)  # type: ignore[arg-type]
-        else:
-            needs = (
-                parsed("cpus", as_amount, cpus),
-                parsed("mem", as_size, mem),
-                parsed("time", as_timeout, time),
-            )
-            request = requests.Retry(_named(jobs), *needs)
+        needs = parsed("cpus", as_amount, cpus), parsed("mem", as_size, mem), parsed("time", as_timeout, time)
+        request = requests.Retry(_named(jobs), *needs)
         with self.channel.session():
             return self.channel.call(request, int)
 

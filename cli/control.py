@@ -14,7 +14,6 @@ from pilotage.cli.flags import (
     together,
 )
 from pilotage.core.units import plural
-from pilotage.formats.values import as_amount, as_size, as_timeout, parsed
 
 # With no matcher running, these commands start one for the moment.
 _changing_flags = together(take_over_flag, start_timeout_flag, folder_flags)
@@ -50,10 +49,9 @@ def retry(**flags: Any) -> None:
       pilotage retry --state Failed --mem 8G
     """
     selection = selection_from(flags, required=True)
-    cpus, mem = parsed("cpus", as_amount, flags["cpus"]), parsed("mem", as_size, flags["mem"])
-    time = parsed("time", as_timeout, flags["time"])
     with open_client(flags) as client:
-        print(f"Queued {plural(client.retry(selection, cpus=cpus, mem=mem, time=time), 'job')} again.")
+        count = client.retry(selection, cpus=flags["cpus"], mem=flags["mem"], time=flags["time"])
+        print(f"Queued {plural(count, 'job')} again.")
 
 
 @click.command(short_help="Drop a finished batch and its output.")
