@@ -65,13 +65,14 @@ exit "$code"
 
 def launcher_variables(agent: str) -> dict[str, str]:
     """For every family at once, since each ignores the others'."""
+    agents = f"{agent} : false"  # Open MPI's daemons start nothing, yet insist on finding an agent.
     return {
-        "OMPI_MCA_plm_rsh_agent": agent,
+        "OMPI_MCA_plm_rsh_agent": agents,
         "OMPI_MCA_plm_rsh_no_tree_spawn": "1",
         # A daemon that detaches loses its container, and its errors.
         "OMPI_MCA_orte_leave_session_attached": "1",
         "PRTE_MCA_prte_leave_session_attached": "1",
-        "PRTE_MCA_plm_ssh_agent": agent,
+        "PRTE_MCA_plm_ssh_agent": agents,
         "PRTE_MCA_plm_ssh_no_tree_spawn": "1",
         # A member is pinned already, and a launcher would bind its ranks to CPUs of other jobs.
         "OMPI_MCA_hwloc_base_binding_policy": "none",

@@ -136,7 +136,11 @@ def _decoy_variables(family: str, port: int) -> dict[bytes, bytes]:
     server = b"decoy.0;tcp4://127.0.0.1:%d" % port
     uris = {b"PMIX_SERVER_URI" + version: server for version in (b"2", b"21", b"3", b"4", b"41")}
     # Open MPI 4 looks for a server only if it is told that it has one.
-    return uris | {b"PMIX_NAMESPACE": b"decoy", b"PMIX_RANK": b"0", b"OMPI_MCA_ess": b"pmi"}
+    return uris | {
+        b"PMIX_NAMESPACE": b"decoy",
+        b"PMIX_RANK": b"0",
+        b"OMPI_MCA_orte_local_daemon_uri": b"0.0;tcp://127.0.0.1:%d" % port,
+    }
 
 
 def _end_like(returncode: int) -> NoReturn:
