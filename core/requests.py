@@ -133,6 +133,34 @@ class SummaryAnswer(Struct, frozen=True):
     tally: Tally
 
 
+BLOCK = 512
+"""Block N holds this many job IDs, from N times this. One fits in a page of jobs."""
+
+
+class Survey(Request, frozen=True):
+    blocks: list[Number]
+
+
+class BlockSketch(Struct, frozen=True, array_like=True):
+    counts: Counts
+    attempts: int
+    started: int
+    ended: int
+
+
+class SurveyAnswer(Struct, frozen=True):
+    store: str
+    """Changes only if the folder is made anew."""
+    sketches: list[BlockSketch]
+    """Of the first blocks asked for: at least one."""
+
+
+class GetTemplates(Request, frozen=True):
+    """Answered with the template of each of these parts that has not been forgotten."""
+
+    parts: Annotated[list[Number], Meta(max_length=200)]
+
+
 class PutBlob(Request, frozen=True):
     """The MessagePack of an environment, or of some rows of a list. Answered with its digest."""
 
@@ -277,7 +305,18 @@ class Detach(Request, frozen=True):
     session: str
 
 
-Query = GetStatus | Select | ListJobs | ListBatches | ListPilots | Explain | Watch | Summarize
+Query = (
+    GetStatus
+    | Select
+    | ListJobs
+    | ListBatches
+    | ListPilots
+    | Explain
+    | Watch
+    | Summarize
+    | Survey
+    | GetTemplates
+)
 """Answered from the store alone if no matcher is running."""
 AnyRequest = (
     Query

@@ -85,6 +85,8 @@ class Attempt(Struct, array_like=True, gc=False):
     """MessagePack."""
     part: int = 0
     """The part that it was granted under. A resume or a retry may give the job another."""
+    freed_at: float | None = None
+    """When the matcher heard that it was over and cleaned up, and took its resources back."""
 
 
 class Ledger(Struct, omit_defaults=True):

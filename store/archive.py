@@ -111,6 +111,17 @@ class Archive:
                 "SELECT job, max(number) FROM attempts WHERE job >= ? AND job < ? GROUP BY job", span
             )
 
+    def attempt_progress(self, span: Span) -> tuple[int, int, int]:
+        """How many rows these jobs' attempts have, and how many of those have started and ended."""
+        rows, started, ended = self._sql(
+            "SELECT count(*), count(started_at), count(ended_at) FROM attempts WHERE job >= ? AND job < ?",
+            span,
+        ).fetchone()
+        return rows, started, ended
+
+    def has_part(self, part: int) -> bool:
+        return self._sql("SELECT 1 FROM parts WHERE id = ?", [part]).fetchone() is not None
+
     def pilot(self, pilot_id: str) -> PilotRow | None:
         found = self._sql("SELECT data FROM pilots WHERE id = ?", [pilot_id]).fetchone()
         return decode(found[0], type=PilotRow) if found else None

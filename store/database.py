@@ -37,7 +37,7 @@ CREATE TABLE attempts (
     job INTEGER, number INTEGER, member INTEGER, pilot TEXT, batch INTEGER, matched_at REAL,
     output_from INTEGER, devices BLOB, started_at REAL, ended_at REAL, outcome TEXT, reason TEXT,
     exit_code INTEGER, signal INTEGER, cpu_seconds REAL, max_rss_bytes INTEGER, output INTEGER,
-    containers BLOB, part INTEGER, PRIMARY KEY (job, number, member)) WITHOUT ROWID;
+    containers BLOB, part INTEGER, freed_at REAL, PRIMARY KEY (job, number, member)) WITHOUT ROWID;
 CREATE INDEX open_attempts ON attempts (job, number) WHERE ended_at IS NULL;
 CREATE TABLE ledgers (job INTEGER PRIMARY KEY, data BLOB NOT NULL);
 CREATE TABLE pilots (id TEXT NOT NULL UNIQUE, live INTEGER NOT NULL, data BLOB NOT NULL);

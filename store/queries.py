@@ -12,7 +12,7 @@ from pilotage.core.ids import MAX_JOB_ID, IdSet, Span, Spans
 from pilotage.core.requests import Cause, Counts, JobPage, JobRow, Selector
 from pilotage.core.rows import Attempt, Tally
 from pilotage.core.states import FINAL, PRESENT, UNSUCCESSFUL, State
-from pilotage.store import database
+from pilotage.store import database, survey
 from pilotage.store.archive import Archive
 from pilotage.store.columns import JobColumns
 from pilotage.store.explain import explain_stored
@@ -55,6 +55,10 @@ class Queries:
                 return self.explain(query.job)
             case requests.Watch():
                 return self._watch(query)
+            case requests.Survey():
+                return survey.survey(self._archive, self._columns, query.blocks)
+            case requests.GetTemplates():
+                return survey.templates(self._archive, query.parts)
             case requests.Summarize():
                 tally = Tally() if query.batch is None else self._archive.tally(query.batch)
                 ids = IdSet(query.ids).spans()
