@@ -1,6 +1,7 @@
 """Make a checkout usable in place. Needs only the standard library.
 
     checkout.py run | dev    build the virtual environment .envs/run or .envs/dev, unless it is current
+    checkout.py EXTRA        add an extra, such as web or radical, to .envs/run from now on
     checkout.py typing       lay out the source as one package in build/typing, for mypy and editors
 
 An environment is built aside and published by one rename, so a caller sees a whole one or none, even
@@ -25,6 +26,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 ENVS = ROOT / ".envs"
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+EXTRAS = PROJECT["optional-dependencies"]
 STAMP = "built-from"
 
 PACKAGE_INIT = """\
@@ -118,10 +120,13 @@ def build_environment(kind: str, requirements: list[str], fingerprint: str) -> N
     link(ENVS / kind, env)
 
 
-def ensure_environment(kind: str) -> None:
-    requirements = PROJECT["dependencies"] + (
-        PROJECT["optional-dependencies"]["dev"] if kind == "dev" else []
-    )
+def chosen_extras() -> set[str]:
+    return {extra for extra in EXTRAS if (ENVS / f"with-{extra}").exists()}
+
+
+def ensure_environment(kind: str, *new_extras: str) -> None:
+    extras = {"dev", "web"} if kind == "dev" else chosen_extras() | set(new_extras)
+    requirements = PROJECT["dependencies"] + [each for extra in sorted(extras) for each in EXTRAS[extra]]
     inputs = (requirements, sorted(packages()), PROJECT["version"], PROJECT["scripts"], PACKAGE_INIT)
     fingerprint = hashlib.sha256(repr(inputs).encode()).hexdigest()
     stamp = ENVS / kind / STAMP
@@ -133,6 +138,8 @@ def ensure_environment(kind: str) -> None:
             stamp.touch()  # The launchers compare only dates.
         else:
             build_environment(kind, requirements, fingerprint)
+        for extra in new_extras:  # Only now, so that one that cannot be installed is not tried for ever.
+            (ENVS / f"with-{extra}").touch()
         if kind == "dev" and not os.path.lexists(ROOT / ".venv"):
             link(ROOT / ".venv", ENVS / kind)
 
@@ -144,6 +151,8 @@ def main() -> int:
                 ensure_environment(kind)
             case ["typing"]:
                 link_typing_tree()
+            case [extra] if extra in EXTRAS:
+                ensure_environment("run", extra)
             case _:
                 print(__doc__, file=sys.stderr)
                 return 2
