@@ -8,12 +8,13 @@ import math
 from collections.abc import Callable
 
 from pilotage.agent.bench import Bench, Pool
+from pilotage.agent.gang.interpreter import own_module
+from pilotage.agent.gang.porter import porter_words
 from pilotage.agent.lifetime import Lifetime
 from pilotage.agent.node import Node
 from pilotage.agent.reporter import Reporter
 from pilotage.agent.tasks import JobMaker, Task, task_for
 from pilotage.ce.job import Job
-from pilotage.core.interpreter import python_module
 from pilotage.core.messages import (
     OUT_OF_TIME,
     AllocationFacts,
@@ -35,6 +36,7 @@ from pilotage.core.units import format_duration
 
 PREFETCH_PATIENCE = 0.5
 _CHECK_SECONDS = 0.1
+_FROZEN_SECONDS = 5.0
 _PROBE = Job(0, (b"/bin/sh", b"-c", b":"), cpus=0, cwd=b"/", base_env={}, launch_timeout=10)
 
 
@@ -67,7 +69,7 @@ class JobAgent:
         self._facts: tuple[AllocationFacts, float] | None = None
         self._probing = False
         self._trouble: str | None = None
-        self._busy_at = self._next_check = now
+        self._busy_at = self._next_check = self._awake_since = now
         self._hurry_at = math.inf
 
     def receive(self, message: Orders | Stranger | Pause, now: float) -> None:
@@ -249,7 +251,7 @@ class JobAgent:
         for execution in orders.executions:
             if (target := tasks.get(execution.key)) and target.in_pool:
                 ticket = {b"PILOTAGE_TICKET": execution.ticket.hex().encode()}
-                self.pool.run_beside(target.pool_key, python_module("pilotage.agent.far_end"), ticket)
+                self.pool.run_beside(target.pool_key, own_module("pilotage.agent.gang.far_end"), ticket)
 
     def _start_what_fits(self, now: float) -> None:
         while self.bench.queued and (task := self.bench.seat_next()):
@@ -269,6 +271,8 @@ class JobAgent:
             )
         else:
             task.in_pool = True
+            if task.role and task.role.program.needs_container:
+                self.pool.run_beside(task.pool_key, porter_words(), {})
 
     def _finish(self, task: Task, result: Result, now: float) -> None:
         self.bench.remove(task)
@@ -281,6 +285,8 @@ class JobAgent:
 
     def _check_deadlines(self, now: float) -> None:
         lifetime = self.lifetime
+        if now - self._next_check > _FROZEN_SECONDS:  # The silence was its own, not the matcher's.
+            self._awake_since = now
         for task in [task for task in self.bench.queued if task.grant.prefetched]:
             if now - task.granted_at > PREFETCH_PATIENCE or self.phase is not Phase.ACCEPTING:
                 self._hand_back(task, "it was prefetched, and no slot came free in time", now)
@@ -314,7 +320,7 @@ class JobAgent:
         ):
             return
         idle_timeout, matcher_timeout = self._settings.idle_timeout, self._settings.matcher_timeout
-        if now - self.reporter.heard_at > matcher_timeout:
+        if now - max(self.reporter.heard_at, self._awake_since) > matcher_timeout:
             self.gave_up = True
             self.stop(f"no matcher answered for {format_duration(matcher_timeout)}", now)
         elif self.reporter.has_met and idle_timeout is not None and now - self._busy_at > idle_timeout:

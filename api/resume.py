@@ -47,7 +47,7 @@ def _essence(program: Program) -> object:
         program.line,
         program.pod,
         program.cwd,
-        sorted(program.env),
+        sorted(dict(program.env).items()),
         program.setup,
         program.image,
     )

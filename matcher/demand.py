@@ -49,6 +49,8 @@ class Caution(Struct, frozen=True, cache_hash=True):
 
 
 NO_CAUTION = Caution()
+ALONE = 0
+"""The company of a suspect that is about to fail: no job at all may share its pilot."""
 
 
 def demand_of(template: Template, batch: Batch) -> Demand:
@@ -78,6 +80,6 @@ def demand_of(template: Template, batch: Batch) -> Demand:
 
 
 def caution_of(ledger: Ledger | None) -> Caution:
-    if ledger is None or not (ledger.tried or ledger.barred or ledger.company):
+    if ledger is None or not (ledger.tried or ledger.barred or ledger.company is not None):
         return NO_CAUTION
     return Caution(frozenset(ledger.tried), ledger.barred, ledger.company)

@@ -51,6 +51,8 @@ class Endings:
             result = verdicts.as_asked(result, attempt.template.policy)
         if attempt.abandoned and result.outcome is not Outcome.LOST:
             result = structs.replace(result, outcome=Outcome.CANCELLED, reason=_CANCELLED)
+        elif attempt.verdict is not None and result.outcome is Outcome.CANCELLED:
+            result = structs.replace(result, reason="stopped because its gang ended")
         elif result.reason is not None:
             result = structs.replace(result, reason=printable(result.reason, _REASON_LENGTH))
         is_first_word = result.started_at is not None and member.row.started_at is None
@@ -82,9 +84,14 @@ class Endings:
         repeated = {job for job, _, _ in pilot.suspects}
         suspects = repeated or set(attempts)
         for job, attempt in attempts.items():
-            attempt.charged = suspects == {job}
             if not attempt.abandoned:
-                verdicts.suspect(self._ledger(job), len(suspects if job in suspects else attempts))
+                attempt.charged = verdicts.suspect(
+                    self._ledger(job),
+                    self._jobs.part_of(job).part.template.policy,
+                    among=len(suspects if job in suspects else attempts),
+                    is_sole=suspects == {job},
+                    was_alone=len(attempts) == 1,
+                )
         self._end_pilot(
             pilot, PilotState.LOST, why, Result(Outcome.LOST, f"pilot {pilot.name} was lost: {why}"), now
         )
@@ -110,6 +117,7 @@ class Endings:
             row.ended_at = row.started_at + seconds
             pilot.pace.note(seconds, now)
             self._tally(member, result, seconds)
+        row.freed_at = max(now, row.ended_at)
         row.outcome, row.reason = result.outcome.value, result.reason
         row.exit_code, row.signal = result.exit_code, result.signal
         row.cpu_seconds, row.max_rss_bytes = result.cpu_seconds, result.max_rss_bytes
@@ -212,6 +220,8 @@ class Endings:
     def _try_again(self, attempt: OpenAttempt, row: Attempt, result: Result, now: float) -> None:
         job, ledger = attempt.job, self._ledger(attempt.job)
         ledger.attempts = attempt.number
+        if result.checkpointed or result.outcome is Outcome.FAILED:  # Its pilot outlived it.
+            ledger.losses, ledger.company = 0, None
         seconds = None if row.started_at is None else (row.ended_at or now) - row.started_at
         policy = self._jobs.part_of(job).part.template.policy  # A resume may have changed it.
         maybe_ran = any(verdicts.may_have_run(member.row) for member in attempt.members)

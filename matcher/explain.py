@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING
 from pilotage.core.ids import IdSet
 from pilotage.core.states import ACTIVE, PilotState, State
 from pilotage.core.units import format_duration, plural
+from pilotage.matcher.demand import ALONE
+from pilotage.matcher.gangs import pending_roles
 from pilotage.matcher.layout import lay_out
 from pilotage.matcher.misfit import describe_misfit
 from pilotage.matcher.open_attempt import OpenAttempt
@@ -50,7 +52,8 @@ def _active(matcher: "Matcher", attempt: OpenAttempt, state: State) -> str:
     if attempt.verdict is not None:
         return f"The gang has ended, and waits for {plural(len(members), 'member')} to be stopped."
     if held := next((member.role for member in members if member.role and not member.released), None):
-        return f"Its role {held.name} starts when {', '.join(held.after)} is running and ready."
+        awaited = " and ".join(sorted(pending_roles(attempt).intersection(held.after)))
+        return f"Its role {held.name} starts when every member of {awaited} is running and ready."
     if state is State.MATCHED:
         return (
             "It is being launched, and is rescheduled if that takes over "
@@ -89,7 +92,8 @@ def _no_pilot(matcher: "Matcher", lane: Lane, job: int, now: float) -> str | Non
     usable = [pilot for pilot in able if pilot.is_accepting and pilot.id != lane.caution.barred]
     if fits(usable, healthy=True):
         return None
-    aside = [pilot for pilot in able if pilot not in usable or pilot.health.runtime.reason]
+    fitting = [pilot for pilot in able if any(pilot.could_hold(demand, shape) for shape in demand.shapes)]
+    aside = [pilot for pilot in fitting if pilot not in usable or pilot.health.runtime.reason]
     return "no pilot that fits it can take it now: " + "; ".join(map(_why_aside, aside[:3]))
 
 
@@ -100,11 +104,7 @@ def _why_aside(pilot: Pilot) -> str:
     if row.state is not PilotState.ACTIVE:
         return f"pilot {pilot.name} is {row.state}" + (f" ({row.reason})" if row.reason else "")
     if row.reason:
-        return (
-            f"pilot {pilot.name} {row.reason}"
-            if pilot.health.runtime.reason
-            else f"pilot {pilot.name}: {row.reason}"
-        )
+        return f"pilot {pilot.name} " + (f"is held up: {pilot.trouble}" if pilot.trouble else row.reason)
     return f"pilot {pilot.name} is " + ("too near its end" if pilot.is_accepting else "starting")
 
 
@@ -116,6 +116,8 @@ def _its_turn(matcher: "Matcher", lane: Lane, job: int, now: float) -> str:
             "the most that --max-running allows"
         )
     own = matching.reservations.get(lane)
+    if lane.caution.company == ALONE:
+        return "pilots were lost while it ran, so it waits to have one to itself"
     if own is not None and own.job == job:
         names = ", ".join(sorted(pilot.name for pilot in own.shares)[:8])
         return f"it is next, with a reservation on {names}, and starts when the jobs there have made room"
@@ -129,16 +131,35 @@ def _its_turn(matcher: "Matcher", lane: Lane, job: int, now: float) -> str:
                 f"what is free on pilot {kept[0].name} is reserved for job {other.job}; "
                 "a job with a short --time may go first"
             )
-    if lane.caution.tried:
-        return (
-            "it failed to launch, and waits for room on another "
-            f"pilot ({', '.join(p.name for p in pilots[:3])})"
-        )
+    return _caution(matcher, lane, job, pilots, now) or _its_place(matcher, lane, job)
+
+
+def _caution(matcher: "Matcher", lane: Lane, job: int, pilots: list[Pilot], now: float) -> str | None:
+    if lane.caution.tried and lane.caution.tried.isdisjoint(pilot.id for pilot in pilots):
+        names = ", ".join(pilot.name for pilot in pilots[:3])
+        return f"it failed to launch, and waits for room on another pilot ({names})"
     if lane.caution.company is not None:
-        return "pilots were lost while it ran, so it waits for one with no other such job"
+        return "pilots were lost while it ran, so it waits for one with room and few other such jobs"
+    batch = matcher.jobs.part_of(job).part.batch
+    for pilot in pilots:
+        if pilot.is_isolating:
+            return (
+                f"pilot {pilot.name} is kept for job {min(pilot.suspects)[0]}, which may have killed others"
+            )
+        if pilot.health.is_backing_off(batch, now):
+            return (
+                f"jobs of its batch keep failing to launch on pilot {pilot.name} "
+                f"({pilot.health.last_failure}), and the other pilots are busy"
+            )
+    return None
+
+
+def _its_place(matcher: "Matcher", lane: Lane, job: int) -> str:
+    demand = lane.demand
     ahead = sum(
         other.count if other.demand.priority > demand.priority else len(other.ids & IdSet([(0, job)]))
         for other in matcher.queue.lanes.values()
         if other.demand.priority >= demand.priority
     )
-    return f"every pilot that fits it is busy, and it has {plural(ahead, 'job')} ahead of it"
+    place = f"has {plural(ahead, 'job')} ahead of it" if ahead else "is next"
+    return f"every pilot that fits it is busy, and it {place}"

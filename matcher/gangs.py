@@ -23,8 +23,13 @@ def startable(attempt: OpenAttempt) -> list[Member]:
     held = [member for member in attempt.members if not member.released]
     if not held or attempt.verdict is not None or attempt.abandoned:
         return []
-    pending = {member.role.name for member in attempt.members if member.role and not _is_up(member)}
+    pending = pending_roles(attempt)
     return [member for member in held if member.role and pending.isdisjoint(member.role.after)]
+
+
+def pending_roles(attempt: OpenAttempt) -> set[str]:
+    """Those with a member that is not yet running and ready."""
+    return {member.role.name for member in attempt.members if member.role and not _is_up(member)}
 
 
 def _is_up(member: Member) -> bool:

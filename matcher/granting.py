@@ -112,7 +112,7 @@ class Granting:
             attempt.remaining += 1
             member.devices = pilot.space.take(need, devices)
             pilot.members[member.key] = member
-            if (ledger := self._jobs.ledgers.get(row.job)) and ledger.company and not role:
+            if (ledger := self._jobs.ledgers.get(row.job)) and ledger.company is not None:
                 pilot.suspects[member.key] = ledger.company
         return member
 
@@ -138,7 +138,9 @@ class Granting:
         attempt.summary = Attempt(attempt.job, attempt.number, GANG, pilots[0].id, attempt.batch, now)
         self._jobs.save(attempt.summary)
         self._take_port(attempt)
-        plan = GangPlan([pilot.offer.process.host for pilot in pilots], attempt.port)
+        places = {pilot: place for place, pilot in enumerate(dict.fromkeys(pilots))}
+        hosts = [pilot.offer.process.host for pilot in pilots]
+        plan = GangPlan(hosts, attempt.port, [places[pilot] for pilot in pilots])
         for pilot in pilots:
             self._fleet.orders(pilot).gangs[attempt.job] = plan
         self.release(attempt)

@@ -63,9 +63,10 @@ class Lifecycle:
     def _count_failure(self, batch_id: int) -> None:
         self._jobs.tally(batch_id).failures += 1
         if reason := self._exhausted(batch_id):
-            self.end_all(
-                self._jobs.having(IdSet(self._jobs.batch(batch_id).ids), QUEUED), State.KILLED, reason
-            )
+            queued = self._jobs.by_part(self._jobs.having(IdSet(self._jobs.batch(batch_id).ids), QUEUED))
+            # What a resume has taken over answers to the later batch.
+            own = (ids for indexed, ids in queued if indexed.part.batch == batch_id)
+            self.end_all(IdSet(span for ids in own for span in ids.spans()), State.KILLED, reason)
 
     def _close(self, ids: IdSet, state: State, reason: str) -> list[Move]:
         self._jobs.move_all(ids, state, reason)

@@ -6,7 +6,7 @@ may have gained room, unless the queue has changed.
 
 from pilotage.core.ids import IdSet
 from pilotage.core.resources import WHOLE
-from pilotage.matcher.demand import NO_CAUTION, Shape
+from pilotage.matcher.demand import ALONE, NO_CAUTION, Shape
 from pilotage.matcher.fleet import Fleet
 from pilotage.matcher.granting import Granting
 from pilotage.matcher.jobs import Jobs
@@ -48,7 +48,7 @@ class Matching:
                 self._serve_gangs(lane)
             else:
                 self._serve(lane, pilots)
-            if lane.demand.is_wide or lane.demand.shapes[0].resources.cpus > narrowest:
+            if _could_starve(lane, narrowest):
                 self._reserve(lane)
             else:
                 self.reservations.pop(lane, None)
@@ -111,8 +111,7 @@ class Matching:
         count = pilot.space.holds(shape.resources, at_most)
         if count and pilot in self._claimed:
             count = self._claimed[pilot].lets_in(pilot, shape.resources, lane.demand.limit, self._now, count)
-        if lane.caution.company is not None:
-            count = min(count, min([lane.caution.company, *pilot.suspects.values()]) - len(pilot.suspects))
+        count = pilot.company_for(lane.caution.company, count)
         if shape.container and pilot.health.runtime.reason is not None:
             return min(count, self._now >= pilot.health.runtime.next_trial)
         return count
@@ -151,23 +150,20 @@ class Matching:
 
     def _serve_gangs(self, lane: Lane) -> None:
         while self.allowance(lane) > 0:
-            spaces = [(pilot, pilot.space) for pilot in self._in_scope(lane)]
-            layout = lay_out(
-                lane.demand,
-                [each for each in spaces if each[0] not in self._claimed],
-                self.admits(lane, self._now),
-            )
+            pilots = [pilot for pilot in self._in_scope(lane) if pilot.company_for(lane.caution.company, 1)]
+            unclaimed = [(pilot, pilot.space) for pilot in pilots if pilot not in self._claimed]
+            layout = lay_out(lane.demand, unclaimed, self.admits(lane, self._now))
             if layout is None or not fits_now(lane.demand, layout):
-                layout = self._reserved_layout(lane) or self._backfill_layout(lane)
-                if layout is None or not fits_now(lane.demand, layout):
+                layout = self._reserved_layout(lane) or self._backfill_layout(lane, pilots)
+                if layout is None or not set(layout) <= set(pilots) or not fits_now(lane.demand, layout):
                     return
             self._grant(lane, lane.ids.first(), layout)
 
-    def _backfill_layout(self, lane: Lane) -> list[Pilot] | None:
+    def _backfill_layout(self, lane: Lane, pilots: list[Pilot]) -> list[Pilot] | None:
         """On pilots that others have reserved, too, if it cannot delay them."""
         if not self._claimed:
             return None
-        spaces = [(pilot, pilot.space) for pilot in self._in_scope(lane)]
+        spaces = [(pilot, pilot.space) for pilot in pilots]
         layout = lay_out(lane.demand, spaces, self.admits(lane, self._now))
         shares = Reservation(0, lane.demand, layout).shares if layout else {}
         harmless = all(
@@ -199,20 +195,20 @@ class Matching:
         if lane in self._unplaceable:
             return
         layout = None
-        if self.allowance(lane) > 0 and (demand.gang or lane.caution.company is None):
+        if self.allowance(lane) > 0:
             layout = self._reserved_layout(lane) or self._new_layout(lane)
         if layout is None:
             self.reservations.pop(lane, None)
             return
         self.reservations[lane] = reservation = Reservation(
-            lane.first_in(layout[0].scope) or 0, demand, layout
+            lane.first_in(layout[0].scope) or 0, demand, layout, whole=lane.caution.company == ALONE
         )
         self._claimed.update(dict.fromkeys(layout, reservation))
 
     def _new_layout(self, lane: Lane) -> list[Pilot] | None:
         layout = None
         if len(set(self._claimed.values())) < _MOST_RESERVATIONS:
-            pilots = sorted(self._in_scope(lane), key=lambda pilot: -pilot.space.free.cpus)
+            pilots = sorted(self._in_scope(lane), key=lambda p: (p.is_isolating, -p.space.free.cpus))
             empty = [(pilot, pilot.total) for pilot in pilots if pilot not in self._claimed]
             layout = lay_out(lane.demand, empty, self.admits(lane, self._now))
         if layout is None and not self._claimed:
@@ -222,7 +218,7 @@ class Matching:
     def _prefetch(self, pilots: list[Pilot]) -> None:
         lanes = None
         for pilot in pilots:
-            if not (depth := pilot.pace.take_depth()):
+            if not (depth := pilot.pace.take_depth()) or pilot.is_isolating:
                 continue
             lanes = self._queue.in_order() if lanes is None else lanes
             lane = next((lane for lane in lanes if self._is_next_for(lane, pilot)), None)
@@ -242,6 +238,13 @@ class Matching:
             and any(pilot.suits(lane.demand, shape, self._now) for shape in lane.demand.shapes)
             and lane.first_in(pilot.scope) is not None
         )
+
+
+def _could_starve(lane: Lane, narrowest: int) -> bool:
+    demand, company = lane.demand, lane.caution.company
+    if company is not None and not demand.gang:
+        return company == ALONE  # Other suspects wait for each other, not for room.
+    return demand.is_wide or demand.shapes[0].resources.cpus > narrowest
 
 
 def _next_job(ids: IdSet, scope: IdSet | None, cursor: int) -> int | None:

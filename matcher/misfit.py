@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pilotage.core.resources import Resources, describe_amount
 from pilotage.core.units import format_duration, plural
 from pilotage.matcher.demand import Demand, Shape
+from pilotage.matcher.layout import lay_out
 from pilotage.matcher.pilot import Pilot
 
 
@@ -16,24 +17,33 @@ def describe_misfit(demand: Demand, pilots: Sequence[Pilot], now: float | None =
     for shape in demand.shapes:
         if problem := _shape_problem(demand, shape, pilots):
             return problem
-    left = [pilot.ends_at - (now or pilot.row.joined_at) for pilot in pilots if pilot.ends_at is not None]
-    short = [seconds for seconds in left if seconds < demand.seconds]
-    if short:
-        return (
-            f"it needs a pilot with {format_duration(demand.seconds)} left (--time, "
-            "--min-time, --checkpoint-signal), "
-            f"and those that fit it have at most {format_duration(max(short))}"
-        )
+    empty = [(pilot, pilot.total) for pilot in pilots]
+    if lay_out(demand, empty, lambda pilot, shape: pilot.could_hold(demand, shape)):
+        return _time_problem(demand, pilots, now)
     wanted, offered = Resources(), Resources()
     for shape in demand.shapes:
         wanted = wanted.plus(shape.resources, shape.count)
     for pilot in pilots:
         offered = offered.plus(pilot.offer.resources)
     members = plural(sum(shape.count for shape in demand.shapes), "member")
+    spread = "".join(f", {shape.per_pilot} to a pilot" for shape in demand.shapes[:1] if shape.per_pilot)
     return (
-        f"its {members} need {wanted.describe()} at once, "
+        f"its {members} need {wanted.describe()} at once{spread}, "
         f"and cannot be laid out on {plural(len(pilots), 'pilot')} with {offered.describe()}"
     )
+
+
+def _time_problem(demand: Demand, pilots: Sequence[Pilot], now: float | None) -> str:
+    left = [
+        pilot.ends_at - (now or pilot.row.joined_at)
+        for pilot in pilots
+        if pilot.ends_at is not None and any(pilot.could_hold(demand, shape) for shape in demand.shapes)
+    ]
+    most = format_duration(max([0.0, *(seconds for seconds in left if seconds < demand.seconds)]))
+    wanted = f"{format_duration(demand.seconds)} left (--time, --min-time, --checkpoint-signal)"
+    if demand.gang:
+        return f"it needs pilots with {wanted}, and cannot do without some that have at most {most}"
+    return f"it needs a pilot with {wanted}, and those that fit it have at most {most}"
 
 
 def _shape_problem(demand: Demand, shape: Shape, pilots: Sequence[Pilot]) -> str | None:

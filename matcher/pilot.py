@@ -8,7 +8,7 @@ from pilotage.core.ids import IdSet
 from pilotage.core.messages import AttemptKey, Command, Phase
 from pilotage.core.resources import WHOLE, Resources
 from pilotage.core.rows import PilotRow
-from pilotage.matcher.demand import Demand, Shape
+from pilotage.matcher.demand import ALONE, Demand, Shape
 from pilotage.matcher.health import Health
 
 if TYPE_CHECKING:
@@ -112,6 +112,19 @@ class Pilot:
             and self.health.quarantine.reason is None
             and not (self.trouble or self.is_quiet)
         )
+
+    @property
+    def is_isolating(self) -> bool:
+        return ALONE in self.suspects.values()
+
+    def company_for(self, company: int | None, at_most: int) -> int:
+        """How many more jobs may come that allow this company, given the suspects that are here."""
+        if self.is_isolating or (company == ALONE and self.members):
+            return 0
+        if company is None:
+            return at_most
+        here = len({job for job, _, _ in self.suspects})
+        return max(min(at_most, min([company or 1, *self.suspects.values()]) - here), 0)
 
     def could_hold(self, demand: Demand, shape: Shape) -> bool:
         """Leaving aside time, health and what runs there now."""

@@ -10,11 +10,14 @@ from pilotage.matcher.pilot import Pilot
 
 
 class Reservation:
-    def __init__(self, job: int, demand: Demand, layout: list[Pilot]) -> None:
+    def __init__(self, job: int, demand: Demand, layout: list[Pilot], whole: bool = False) -> None:
+        """`whole` keeps all of each pilot, for a job that must have it to itself."""
         self.job, self.layout, self._is_gang = job, layout, demand.gang
         self.shares: dict[Pilot, Resources] = {}
         for pilot, shape in zip(layout, member_shapes(demand), strict=True):
             self.shares[pilot] = self.shares.get(pilot, Resources()).plus(shape.resources)
+        if whole:
+            self.shares = {pilot: pilot.offer.resources for pilot in layout}
 
     def lets_in(self, pilot: Pilot, need: Resources, limit: float | None, now: float, at_most: int) -> int:
         """How many later jobs of this size and time limit may start on one of its pilots."""

@@ -9,6 +9,7 @@ from pilotage.core.rows import Attempt, Ledger
 from pilotage.core.spec import Policy
 from pilotage.core.states import Outcome, State
 from pilotage.core.units import plural
+from pilotage.matcher.demand import ALONE
 
 MAX_INTERRUPTIONS = 10
 MAX_QUICK_REQUEUES = 100
@@ -73,11 +74,16 @@ def _interrupted(result: Result, reason: str, ledger: Ledger, seconds: float) ->
     return Verdict(State.WAITING, reason, max(ledger.quick_requeues - 1, 0) * _REST_PER_REQUEUE)
 
 
-def suspect(ledger: Ledger, among: int) -> None:
-    """Its pilot was lost with `among` suspects on it. From the second time, the company allowed shrinks.
+def suspect(ledger: Ledger, policy: Policy, *, among: int, is_sole: bool, was_alone: bool) -> bool:
+    """Its pilot was lost with `among` suspects on it. Returns whether that costs it a reschedule.
 
-    Placing every repeated suspect alone at once would leave whole nodes to single innocent jobs.
+    From the second time, the company allowed shrinks; placing every repeated suspect alone at once would
+    leave whole nodes to single innocent jobs. But no job fails until it has lost a pilot of its own.
     """
     ledger.losses += 1
     if ledger.losses >= 2:
-        ledger.company = min(max(among // 4, 1), ledger.company or among)
+        ledger.company = min(max(among // 4, 1), among if ledger.company is None else ledger.company)
+    spare = policy.max_reschedules - ledger.reschedules
+    if is_sole and spare <= 1:
+        ledger.company = ALONE
+    return is_sole and (was_alone or spare > 0)

@@ -34,6 +34,7 @@ class Audit:
         self._lives: Counter[int] = Counter()
         self._ticks = self._restarted = 0
         self._heard: dict[str, int] = {}
+        self._lost_in_company: dict[tuple[int, int], bool] = {}
 
     def heard(self, pilot: str) -> None:
         self._heard[pilot] = self._ticks
@@ -44,6 +45,8 @@ class Audit:
     def expiring(self, pilot: str) -> None:
         silence = self._ticks - max(self._heard.get(pilot, 0), self._restarted)
         require(silence >= _TICKS_TO_LOSE, "no false loss", f"{pilot} expired after {silence} ticks")
+        held = {key[:2] for key, row in self.open.items() if row.pilot == pilot and row.member != GANG}
+        self._lost_in_company.update(dict.fromkeys(held, len(held) > 1))
 
     def check_restarted(self) -> None:
         self._restarted = self._ticks
@@ -186,6 +189,8 @@ class Audit:
             or policy.at_most_once
         )
         require(deserved, "retries", f"job {job} is Failed after only {dict(outcomes)}")
+        shared = rows[-1].outcome == Outcome.LOST and self._lost_in_company.get((job, rows[-1].number))
+        require(policy.at_most_once or not shared, "never blamed for the node", f"job {job} only shared it")
 
     def _check_ledger(self, job: int, ledger: Ledger) -> None:
         ran = self._truth.ran[job, self._lives[job]]

@@ -81,6 +81,10 @@ class SimulatedPilot:
         for frame in frames:
             agent.receive(_TO_PILOT.decode(frame), now)
         self.pool.poll()
+        if self.pool.is_destroyed:
+            self.is_alive = False
+            self._timeline.tell(f"{self.id} is killed by its job")
+            return
         agent.cycle(now)
         if message := agent.outgoing(now):
             self._network.send(self.id, True, message, self._server.receive)

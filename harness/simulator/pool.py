@@ -24,6 +24,7 @@ class Payload(StrEnum):
     FAILS = "fails"
     REQUEUES = "requeues"  # In its first two attempts.
     BROKEN = "broken"  # It launches nowhere.
+    DEADLY = "deadly"  # It takes its pilot down.
 
 
 class Damage(StrEnum):
@@ -33,7 +34,6 @@ class Damage(StrEnum):
     HANG = "the launch timed out"
 
 
-_PAYLOADS: dict[object, Payload] = {payload.encode(): payload for payload in Payload}
 _FAULTS = {Damage.SCRATCH: Fault.PILOT, Damage.RUNTIME: Fault.RUNTIME}
 
 
@@ -49,6 +49,10 @@ class _Run(Struct, eq=False):
     is_ending: bool = False
 
 
+def _does(job: Job, payload: Payload) -> bool:
+    return bool(job.command) and job.command[0] == payload.encode()
+
+
 class FakePool:
     def __init__(
         self, name: str, slots: int, timeline: Timeline, truth: Truth, epoch: Callable[[], float]
@@ -58,6 +62,7 @@ class FakePool:
         self.task_results: dict[Key, Result] = {}
         self.trouble: str | None = None
         self.damage: Damage | None = None
+        self.is_destroyed = False
         self.runs: dict[Key, _Run] = {}
         self._started: list[tuple[Key, float]] = []
         self._ready: list[Key] = []
@@ -71,7 +76,7 @@ class FakePool:
             run.due += min(job.launch_timeout, 1.0)
         if self.damage and (self.damage is not Damage.RUNTIME or job.image):
             run.result = Result(Outcome.LAUNCH_FAILED, self.damage.value, fault=_FAULTS.get(self.damage))
-        elif job.command and job.command[0] == Payload.BROKEN.encode():
+        elif _does(job, Payload.BROKEN):
             run.result = Result(Outcome.LAUNCH_FAILED, "no such program")
 
     def next_deadline(self) -> float:
@@ -87,7 +92,8 @@ class FakePool:
             if run.due <= now and run.result is None:
                 self._start(run)
             elif run.due <= now and run.result is not None:
-                self._finish(run, run.result)
+                self.is_destroyed |= _does(run.job, Payload.DEADLY) and not run.is_ending
+                self._finish(run, Result(Outcome.LOST) if self.is_destroyed else run.result)
 
     def take_started(self) -> list[tuple[Key, float]]:
         started, self._started = self._started, []
@@ -110,7 +116,7 @@ class FakePool:
             self._cut_short(self.runs.get(key), Result(Outcome.INTERRUPTED, "warned", checkpointed=True))
 
     def run_beside(self, key: Key, argv: Sequence[str | bytes], env: Mapping[bytes, bytes]) -> None:
-        raise AssertionError("no simulated job calls `pilotage exec`")
+        """Such a process has no bearing on the job's result."""
 
     def stop(self, reason: str) -> None:
         for key in self.runs:
@@ -147,10 +153,10 @@ class FakePool:
     def _course_of(self, job: Job) -> tuple[float, Result]:
         if not job.id or not job.command:  # A probe ends at once, and an idle member never.
             return math.inf if job.id else 0.0, Result(Outcome.SUCCEEDED, exit_code=0)
-        payload, seconds = _PAYLOADS[job.command[0]], float(job.command[1])
-        if payload is Payload.REQUEUES and job.attempt <= 2:
+        seconds = float(job.command[1])
+        if _does(job, Payload.REQUEUES) and job.attempt <= 2:
             return seconds, Result(Outcome.FAILED, f"exit code {REQUEUE_CODE}", REQUEUE_CODE)
-        if payload is Payload.FAILS or (payload is Payload.FLAKY and self._timeline.chance(0.4)):
+        if _does(job, Payload.FAILS) or (_does(job, Payload.FLAKY) and self._timeline.chance(0.4)):
             return seconds, Result(Outcome.FAILED, "exit code 1", 1)
         return seconds, Result(Outcome.SUCCEEDED, exit_code=0)
 

@@ -84,7 +84,7 @@ class Simulation:
         network.longest_delay = random.choice((0.1, 1.0, 2 * PILOT_TIMEOUT))
         self._server.serve(user.submit)
         commands = (user.submit, user.resume, user.cancel, user.retry, user.ask_why)
-        rare = [user.submit_misfit] * self.timeline.chance(0.1)
+        rare = [user.submit_oddity] * self.timeline.chance(0.2)
         for command in [user.submit, *rare, *random.choices(commands, k=random.randint(0, 5))]:
             self.timeline.after(self._moment(), partial(self._server.serve, command))
         for _ in range(random.randint(1, 6)):

@@ -24,8 +24,9 @@ class User:
         self._works.append(workload.draw_work(self._random, name, self._nodes, last_job))
         self._send(office, self._works[-1], "submits")
 
-    def submit_misfit(self, office: Office) -> None:
-        self._send(office, workload.misfit_work(self._random), "submits")
+    def submit_oddity(self, office: Office) -> None:
+        draw = self._random.choice((workload.misfit_work, workload.deadly_work))
+        self._send(office, draw(self._random), "submits")
 
     def resume(self, office: Office) -> None:
         place = self._random.randrange(len(self._works))

@@ -23,7 +23,14 @@ _SIZES = (
     Resources(0, gpus=2 * WHOLE),
     Resources(WHOLE, counted=(("licence", 1),)),
 )
-_PAYLOADS = (*[Payload.SUCCEEDS] * 10, Payload.FLAKY, *Payload)
+_PAYLOADS = (
+    *[Payload.SUCCEEDS] * 10,
+    Payload.FLAKY,
+    Payload.FLAKY,
+    Payload.FAILS,
+    Payload.REQUEUES,
+    Payload.BROKEN,
+)
 
 
 def draw_nodes(random: Random) -> list[Node]:
@@ -63,6 +70,14 @@ def misfit_work(random: Random) -> Work:
     return Work("misfit", [Stage(Template(_program(random), needs=needs))])
 
 
+def deadly_work(random: Random) -> Work:
+    """It must fail in the end, and its neighbours must not."""
+    program = Program(((Payload.DEADLY.encode(),), (b"0.1",)))
+    roles = random.choice(((), (Role("rank", program, replicas=2),)))
+    policy = Policy(max_reschedules=random.randint(0, 1))
+    return Work("deadly", [Stage(Template(program, policy=policy, roles=roles))])
+
+
 def edited(random: Random, work: Work) -> Work:
     """The same work, with one stage resized, changed or cut short."""
     stages = list(work.stages)
@@ -91,6 +106,7 @@ def _template(random: Random, program: Program) -> Template:
     once, warned = random.random() < 0.2, random.random() < 0.15
     policy = Policy(
         retries=random.choice((0, 0, 1, 2)),
+        max_reschedules=random.choice((0, 3, 3, 3)),
         at_most_once=once,
         requeue_on_exit=() if once else (REQUEUE_CODE,),
         checkpoint_signal=10 if warned else None,
