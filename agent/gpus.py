@@ -30,6 +30,8 @@ class Gpus(Struct, frozen=True):
         named = ",".join(self.identifiers[device] for device in devices)
         counted = ",".join(map(str, range(len(devices))))
         values = dict.fromkeys(self.named_in, named) | dict.fromkeys(self.counted_in, counted)
+        if HIP in values and not devices:
+            values[ROCR] = ""  # HIP can take an empty list for no list, and the runtime below it does not.
         return {name.encode(): os.fsencode(value) for name, value in values.items()}
 
 

@@ -22,6 +22,7 @@ from pilotage.core.processes import ProcessIdentity
 from pilotage.core.resources import WHOLE
 from pilotage.core.settings import Settings
 from pilotage.core.signals import SignalInbox
+from pilotage.slurm.commands import abandon_commands
 from pilotage.store.folder import StateFolder
 from pilotage.store.logfile import open_log
 from pilotage.store.segments import SegmentSink
@@ -85,6 +86,7 @@ def run_pilot(
         finally:
             uplink.close()
             pool.shutdown()
+            abandon_commands()
     log.info("left: %s", agent.reason)
     if agent.gave_up:
         raise UnreachableError(

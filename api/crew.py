@@ -20,7 +20,7 @@ from pilotage.core.settings import Settings
 from pilotage.core.states import PilotState
 from pilotage.core.text import printable
 from pilotage.core.units import format_duration
-from pilotage.slurm.allocation import Allocation
+from pilotage.slurm.allocation import Allocation, node_share
 from pilotage.store.folder import StateFolder
 
 MAX_RESTARTS = 12
@@ -38,7 +38,16 @@ class _Step:
     def __init__(self, number: int, process: subprocess.Popen[bytes]) -> None:
         self.number, self.process = number, process
         self.began = time.monotonic()
+        self.manned_at = self.began
+        """While the run stops: when it last had a live pilot."""
+        self.has_strays = False
+        """Some task of it was given up, and may never end by itself."""
         self._ended_at: float | None = None
+
+    def terminate(self) -> None:
+        """With its process group, since a site's srun can be a script around the real one."""
+        if self.process.poll() is None:
+            os.killpg(self.process.pid, signal.SIGTERM)
 
     def ended_for(self) -> float | None:
         if self._ended_at is None and self.process.poll() is not None:
@@ -53,9 +62,16 @@ class _Post:
         self.node, self.step = node, step
         self.state: str | None = None
         """That of the current step's pilot, once it has joined."""
-        self.restarts: list[float] = []
+        self.loss: str | None = None
+        """Why it needs a new pilot."""
         self.vacated: str | None = None
         """Why it is to have no pilot."""
+        self._restarts: list[float] = []
+
+    def may_restart(self) -> bool:
+        now = time.monotonic()
+        self._restarts = [*(at for at in self._restarts if now - at < _RESTART_WINDOW), now]
+        return len(self._restarts) <= MAX_RESTARTS
 
 
 class Crew:
@@ -97,18 +113,15 @@ class Crew:
     def dead_launches(self) -> list[int]:
         return self._dead
 
-    def start(self, uses_gpus: bool) -> None:
-        groups: Sequence[Sequence[str]] = [[os.uname().nodename]]
-        if self._allocation is not None:
+    def start(self) -> None:
+        groups: Sequence[Sequence[str]]
+        if self._allocation is None:
+            share = node_share(os.environ)  # A run within one task of a step, or within a job of ours.
+            groups = [[share.name if share else os.uname().nodename]]
+        else:
             from pilotage.slurm.srun import step_groups
 
             groups = step_groups(self._allocation, os.environ)
-            if not uses_gpus and any(
-                os.environ.get(name) for name in ("SLURM_GPUS_ON_NODE", "SLURM_JOB_GPUS", "SLURM_GPUS")
-            ):
-                self._notify(
-                    "This allocation has GPUs, and no job asks for one, so none will see any: add --gpus 1."
-                )
         for nodes in groups:
             step = self._spawn(nodes)
             for node in nodes:
@@ -118,38 +131,41 @@ class Crew:
         """Acts on what the matcher says of the pilots. Returns why the run cannot go on, if it cannot."""
         by_name = {pilot.name: pilot for pilot in pilots}
         self._note_deaths(pilots)
-        absent = []
+        manned = [post for post in self._posts.values() if post.vacated is None]
         for name, post in self._posts.items():
             pilot = by_name.get(name)
             if pilot is not None and pilot.launch == post.step.number:
                 self._follow(post, pilot)
-            elif post.vacated is None and (problem := self._absence(post)):
-                post.vacated = problem
-                absent.append(post)
-        if any(post.vacated is None for post in self._posts.values()) or any(
-            p.state not in _GONE for p in pilots
-        ):
-            self._report_absent(absent)
-            return None
-        return f"no pilot is left: {self._describe(list(self._posts.values()))}"
+            elif post.vacated is None:
+                self._miss(post)
+        self._restart_lost()
+        posts = list(self._posts.values())
+        if all(post.vacated for post in posts) and all(pilot.state in _GONE for pilot in pilots):
+            return f"no pilot is left: {self._describe(posts)}"
+        if any(post.vacated is None and post.state != PilotState.DRAINING for post in posts):
+            self._report_absent([post for post in manned if post.vacated])
+        return None
 
     def stop(self, pilots: list[RunPilot] | None, hurry: bool) -> bool:
         """Call until it is true. The matcher tells the pilots; signals are for those that it cannot reach."""
         now = time.monotonic()
         if self._stopping_since is None:
             self._stopping_since = now
+            for step in self._steps:
+                step.manned_at = now
             unheard = [post for post in self._posts.values() if post.state is None and post.vacated is None]
             if len(unheard) < len(self._posts) and now - self._began > _WAIT_FOR_ABSENT:
                 for post in unheard:
                     post.vacated = "its pilot had not joined when the run ended"
                 self._report_absent(unheard)
-        waited = now - self._stopping_since
         if pilots is None:
             return False
         self._note_deaths(pilots)
         live = {pilot.launch for pilot in pilots if pilot.state not in _GONE}
         for step in self._steps:
-            self._press(step, waited, hurry, has_pilots=step.number in live)
+            if step.number in live:
+                step.manned_at = now
+            self._press(step, now - self._stopping_since, now - step.manned_at, hurry)
         if all(
             step.ended_for() is not None and (step.number not in live or step.number in self._dead)
             for step in self._steps
@@ -159,9 +175,16 @@ class Crew:
         return False
 
     def abandon(self) -> None:
-        """With no matcher to tell them. Local pilots spool their results."""
-        for step in self._steps:
-            step.process.terminate()
+        """With no matcher to tell them. The pilots spool their results."""
+        running = [step for step in self._steps if step.process.poll() is None]
+        signalled: set[int] = set()
+        if self._allocation is not None and running:
+            from pilotage.slurm.srun import terminate_steps
+
+            signalled = terminate_steps(self._allocation.job_id, {step.process.pid for step in running})
+        for step in running:
+            if step.process.pid not in signalled:
+                step.terminate()
         self._await_exit(self._grace + 5)
         for step in self._steps:
             step.process.kill()
@@ -198,14 +221,10 @@ class Crew:
     def _note_deaths(self, pilots: list[RunPilot]) -> None:
         stopping = {pilot.launch for pilot in pilots if pilot.state == PilotState.DRAINING}
         for step in self._steps:
-            margin = (
-                0.0
-                if self._allocation is None
-                else _SRUN_AHEAD_OF_STOPPING
-                if step.number in stopping
-                else _SRUN_AHEAD
-            )
-            if step.number not in self._dead and (ended := step.ended_for()) is not None and ended >= margin:
+            margin = _SRUN_AHEAD_OF_STOPPING if step.number in stopping else _SRUN_AHEAD
+            if step.number in self._dead or (ended := step.ended_for()) is None:
+                continue
+            if self._allocation is None or ended >= margin:
                 self._dead.append(step.number)
 
     def _follow(self, post: _Post, pilot: RunPilot) -> None:
@@ -215,41 +234,46 @@ class Crew:
         if pilot.state == PilotState.ENDED:
             post.vacated = pilot.reason or "its pilot left"
         elif pilot.state == PilotState.LOST:
-            self._restart(post, pilot.reason or "it was lost")
+            post.loss = pilot.reason or "it was lost"
 
-    def _absence(self, post: _Post) -> str | None:
-        """Why a node's pilot, of which the matcher knows nothing, should be waited for no longer."""
+    def _miss(self, post: _Post) -> None:
+        """The matcher knows nothing of this node's pilot."""
         step, starter = post.step, "srun" if self._allocation else "the pilot"
-        status = step.process.returncode
+        status, timeout = step.process.returncode, self._settings.start_timeout
         if status == EXIT_OUT_OF_TIME:
-            return OUT_OF_TIME
-        if step.number in self._dead and (post.state or status < 0):
-            self._restart(post, f"{starter} ended with status {status}")
+            post.vacated = OUT_OF_TIME
+        elif post.state is not None:
+            post.loss = "it ended while the matcher was away"
+        elif step.number in self._dead and status < 0:
+            post.loss = f"{starter} was killed by signal {-status}"
         elif step.number in self._dead:
-            return f"{starter} ended with status {status} before the pilot joined"
-        elif post.state is None and time.monotonic() - step.began > self._settings.start_timeout:
-            return (
-                "the pilot did not join within "
-                f"{format_duration(self._settings.start_timeout)} (--start-timeout)"
-            )
-        return None
+            post.vacated = f"{starter} ended with status {status} before the pilot joined"
+        elif time.monotonic() - step.began > timeout:
+            started = "the pilot started by srun" if self._allocation else starter
+            post.vacated = f"{started} did not join within {format_duration(timeout)} (--start-timeout)"
 
-    def _restart(self, post: _Post, why: str) -> None:
-        now = time.monotonic()
-        if self._allocation is None:
-            post.step.process.kill()  # It may only be frozen. Its workers clean up.
-        post.restarts = [at for at in post.restarts if now - at < _RESTART_WINDOW]
-        if len(post.restarts) >= MAX_RESTARTS:
-            post.vacated = f"its pilot was restarted {MAX_RESTARTS} times within an hour; last: {why}"
-            self._notify(f"Giving up on {post.node}: {post.vacated}.")
-            return
-        self._notify(f"The pilot on {post.node} is lost ({why}); starting another.")
-        post.restarts.append(now)
-        post.step, post.state = self._spawn([post.node]), None
+    def _restart_lost(self) -> None:
+        """Those that shared a step share the next, so that a dead srun is not replaced by a thousand."""
+        groups: dict[tuple[_Step, str], list[_Post]] = {}
+        for post in self._posts.values():
+            if post.loss is not None:
+                why, post.loss, post.step.has_strays = post.loss, None, True
+                if self._allocation is None:
+                    post.step.process.kill()  # It may only be frozen. Its workers clean up.
+                if post.may_restart():
+                    groups.setdefault((post.step, why), []).append(post)
+                else:
+                    post.vacated = f"its pilot was restarted {MAX_RESTARTS} times within an hour; last: {why}"
+        for (_, why), posts in groups.items():
+            nodes = [post.node for post in posts]
+            self._notify(f"The pilot on {_some(nodes)} is lost ({why}); starting another.")
+            step = self._spawn(nodes)
+            for post in posts:
+                post.step, post.state = step, None
 
     def _report_absent(self, posts: list[_Post]) -> None:
         if posts := [post for post in posts if post.vacated != OUT_OF_TIME]:
-            self._notify(f"Going on without some nodes. {self._describe(posts)}.")
+            self._notify(f"Going on without some nodes: {self._describe(posts)}.")
 
     def _describe(self, posts: list[_Post]) -> str:
         nodes: dict[str | None, list[str]] = {}
@@ -263,23 +287,20 @@ class Crew:
             )
         return text
 
-    def _press(self, step: _Step, waited: float, hurry: bool, has_pilots: bool) -> None:
-        if waited > self._grace + _CLEAN_UP or (not has_pilots and waited > 5 * _WAIT_FOR_ABSENT):
+    def _press(self, step: _Step, waited: float, unmanned: float, hurry: bool) -> None:
+        """`unmanned` counts from its last pilot's farewell, after which that still has to clean up."""
+        if waited > self._grace + _CLEAN_UP or unmanned > 5 * _WAIT_FOR_ABSENT:
             step.process.kill()
         elif self._allocation is not None:
-            if not has_pilots and waited > _WAIT_FOR_ABSENT and not self._all_ended(step):
-                step.process.terminate()
-        elif hurry:
-            step.process.send_signal(signal.SIGQUIT if has_pilots else signal.SIGTERM)
-        elif waited > 1:
-            step.process.terminate()
+            if unmanned > _WAIT_FOR_ABSENT and not self._ends_by_itself(step):
+                step.terminate()
+        elif hurry or waited > 1:
+            step.process.send_signal(signal.SIGQUIT if hurry and not unmanned else signal.SIGTERM)
+            step.process.send_signal(signal.SIGCONT)  # It may be frozen.
 
-    def _all_ended(self, step: _Step) -> bool:
-        return all(
-            post.state is not None and post.state != PilotState.LOST
-            for post in self._posts.values()
-            if post.step is step
-        )
+    def _ends_by_itself(self, step: _Step) -> bool:
+        states = (post.state for post in self._posts.values() if post.step is step)
+        return not step.has_strays and all(state not in (None, PilotState.LOST) for state in states)
 
     def _await_exit(self, seconds: float) -> None:
         deadline = time.monotonic() + seconds

@@ -47,7 +47,7 @@ def examine(client: Client) -> Iterator[Finding]:
     has_slurm = bool(shutil.which("srun") or os.environ.get("SLURM_JOB_ID"))
     slurm = Finding("slurm", *(_slurm() if has_slurm else ("ok", "not on PATH; runs use this machine only")))
     yield slurm
-    if has_slurm and slurm.level != "failed":
+    if has_slurm and slurm.level == "ok":
         yield Finding("kill-wait", *_kill_wait(settings))
     yield Finding("scratch", *_scratch(settings))
     yield Finding("state-folder", *_state_folder(client.folder, has_slurm))
@@ -63,7 +63,10 @@ def _slurm() -> _Verdict:
         run_command("scontrol", "ping")
         allocation = find_allocation(os.environ)
     except SlurmError as error:
-        return "failed", printable(str(error))
+        problem = printable("; ".join(str(error).splitlines()), 400)
+        if "SLURM_JOB_ID" in os.environ:
+            return "failed", problem
+        return "warning", f"only runs on this machine will work: {problem}"
     if allocation is None:
         return "ok", f"{version} answers; a run from here uses this machine only"
     size = f"{plural(len(allocation.nodes), 'node')} and {plural(sum(allocation.cpus), 'CPU')}"
@@ -139,7 +142,10 @@ def _limits(settings: Settings) -> _Verdict:
     if 0 <= files < cpus + _SPARE_FILES:
         return "warning", f"{files} open files (ulimit -Hn) may be too few for {plural(cpus, 'job')} at once"
     if 0 <= processes < 4 * cpus + 16:
-        return "warning", f"{processes} processes (ulimit -u) may be too few for {plural(cpus, 'job')} at once"
+        return (
+            "warning",
+            f"{processes} processes (ulimit -u) may be too few for {plural(cpus, 'job')} at once",
+        )
     if seconds != resource.RLIM_INFINITY:
         limit = format_duration(seconds)
         return "warning", f"a matcher or job is killed here after {limit} of CPU time (ulimit -t)"

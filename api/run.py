@@ -4,6 +4,7 @@ import os
 import signal
 import time
 from collections.abc import Mapping
+from contextlib import ExitStack
 from typing import Protocol
 
 from msgspec import Struct, structs
@@ -29,6 +30,9 @@ from pilotage.slurm.allocation import find_allocation
 _POLL_SECONDS = 0.1
 _UNUSABLE_SECONDS = 10.0
 _SILENCE_NOTICE_SECONDS = 10.0
+_WARNINGS = (signal.SIGUSR1, signal.SIGUSR2)
+_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, *_WARNINGS)
+_GPU_VARIABLES = ("SLURM_GPUS_ON_NODE", "SLURM_JOB_GPUS", "SLURM_GPUS")
 
 
 class Observer(Protocol):
@@ -72,25 +76,28 @@ def run(
     settings = client.settings
     if allocation is None and settings.host is None:
         client.channel.settings = structs.replace(settings, host=LOOPBACK)
-    with client.channel.session(create=work is not None, is_run=True) as session:
+    # The inbox outlasts the session: Slurm's second SIGTERM must not cut the matcher's farewell short.
+    with ExitStack() as outer, client.channel.session(create=work is not None, is_run=True) as session:
         if work is None:
             submission, last_job = None, client.channel.status().last_job
             ids = client.select(Selector(states=UNFINISHED))
-            if limit is None:
-                ids.add(last_job + 1, MAX_JOB_ID)  # What is queued meanwhile.
-            else:
+            if limit is not None:
                 ids = ids.head(limit)
+            elif ids:
+                ids.add(last_job + 1, MAX_JOB_ID)  # What is queued meanwhile.
         else:
             submission = client.submit_work(work, resume=True, fresh=fresh, limit=limit, environ=environ)
             observer.submitted(submission)
             ids = submission.ids
+        if allocation and not _uses_gpus(work) and any(map(os.environ.get, _GPU_VARIABLES)):
+            observer.notice(
+                "This allocation has GPUs, and no job asks for one, so none will see any: add --gpus 1."
+            )
         crew = Crew(client.folder, settings, allocation, session.session, observer.notice)
-        supervisor = _Supervisor(client, crew, observer, ids)
-        with (
-            SignalInbox((signal.SIGINT, signal.SIGTERM, signal.SIGHUP)) as signals,
-            client.channel.patience(lambda silence: supervisor.gives_up(signals, silence)),
-        ):
-            exit_code = supervisor.see_through(signals, quiet, _uses_gpus(work))
+        supervisor = _Supervisor(client, crew, observer, ids, allocation is not None)
+        signals = outer.enter_context(SignalInbox(_SIGNALS))
+        with client.channel.patience(lambda silence: supervisor.gives_up(signals, silence)):
+            exit_code = supervisor.see_through(signals, quiet)
     batch = submission.batch if submission else None
     return RunResult(exit_code, ids, batch, supervisor.progress, supervisor.stopped)
 
@@ -106,7 +113,10 @@ def _uses_gpus(work: Work | None) -> bool:
 
 
 class _Supervisor:
-    def __init__(self, client: Client, crew: Crew, observer: Observer, ids: IdSet) -> None:
+    def __init__(
+        self, client: Client, crew: Crew, observer: Observer, ids: IdSet, in_allocation: bool
+    ) -> None:
+        self._in_allocation = in_allocation
         self._client, self._crew, self._observer, self._ids = client, crew, observer, ids
         self._began = time.monotonic()
         self._printer = OutputPrinter(client.folder, observer.output)
@@ -119,7 +129,7 @@ class _Supervisor:
         self.progress = Progress(labelled({}), 0.0)
         self.stopped: str | None = None
 
-    def see_through(self, signals: SignalInbox, quiet: bool, uses_gpus: bool) -> int:
+    def see_through(self, signals: SignalInbox, quiet: bool) -> int:
         if not quiet:
             self._unreported = self._ids - self._client.select(
                 Selector(self._ids.spans(), states=frozenset({State.DONE}))
@@ -127,13 +137,15 @@ class _Supervisor:
         self._watch(0)
         try:
             if self.progress.unfinished:
-                self._crew.start(uses_gpus)
+                self._crew.start()
                 self._work(signals)
                 self._stop_pilots(signals)
         except BaseException:
             self._crew.abandon()
             raise
         self._finish_printing(signals)
+        if self._exit_code == EXIT_OUT_OF_TIME and not self.progress.unfinished:
+            self._exit_code = self.stopped = None  # The last jobs ended while the pilots stopped.
         if self._exit_code is not None:
             return self._exit_code
         return 0 if self.progress.all_done else 1
@@ -198,7 +210,8 @@ class _Supervisor:
         elif failure:
             self._end(PilotageError.exit_code, failure)
         elif self._unusable_since and time.monotonic() - self._unusable_since > _UNUSABLE_SECONDS:
-            self._end(PilotageError.exit_code, f"no pilot can run the {left} left: {answer.trouble}")
+            why = answer.trouble or "the pilots that could fit them are gone"
+            self._end(PilotageError.exit_code, f"no pilot can run the {left} left: {why}")
 
     def _end(self, exit_code: int, reason: str) -> None:
         if self._exit_code is None:
@@ -212,6 +225,8 @@ class _Supervisor:
                 self._command = Command.HURRY
             elif number == signal.SIGINT and self._exit_code is None:
                 self._observer.notice("Stopping. Press Ctrl-C again to skip the jobs' grace time.")
+            if number in _WARNINGS and self._in_allocation:
+                self._end(EXIT_OUT_OF_TIME, f"{number.name} warned of the allocation's end")
             self._end(128 + number, f"stopped by {number.name}")
         if self._printer.error is not None:
             if isinstance(self._printer.error, BrokenPipeError):

@@ -3,7 +3,7 @@
 from pilotage.core.ids import IdSet
 from pilotage.core.messages import Command, Phase
 from pilotage.core.requests import Attach, AttachAnswer, Impasse, RunPilot
-from pilotage.core.states import QUEUED, Outcome, State
+from pilotage.core.states import QUEUED, UNFINISHED, Outcome, State
 from pilotage.matcher.demand import Demand
 from pilotage.matcher.endings import Endings
 from pilotage.matcher.fleet import Fleet
@@ -61,10 +61,12 @@ class Sessions:
             self._end_pilots(attach, now)
         self.consider_opening(session, now)
         live = session.live_pilots()
-        impasse = None
-        if session.scope and attach.settled and session.is_open and 0 < attach.expected <= len(live):
+        impasse = stranded = None
+        if session.scope and self._is_complete(session, session.scope):
             self._fail_misfits(session, session.scope)
-            impasse = None if any(pilot.members for pilot in live) else self._impasse(session.scope, now)
+            if not any(pilot.members for pilot in live):
+                stranded = self._stranded(session.scope)
+                impasse = Impasse.UNUSABLE if stranded else self._impasse(session.scope, now)
         troubles = (
             f"pilot {pilot.name}: {pilot.row.reason}"
             for pilot in live
@@ -74,7 +76,7 @@ class Sessions:
             RunPilot(name, p.offer.launch, p.row.state.value, p.row.reason)
             for name, p in session.pilots.items()
         ]
-        return AttachAnswer(session.scope is not None, pilots, impasse, next(troubles, None))
+        return AttachAnswer(session.scope is not None, pilots, impasse, stranded or next(troubles, None))
 
     def detach(self, session_id: str) -> None:
         self.attached.pop(session_id, None)
@@ -137,6 +139,16 @@ class Sessions:
             else:
                 self._endings.lose(pilot, "its process died", now)
 
+    def _is_complete(self, session: Session, scope: IdSet) -> bool:
+        """Whether every pilot that could take this run's work is here."""
+        attach = session.attach
+        if not (attach.settled and session.is_open and 0 < attach.expected <= len(session.live_pilots())):
+            return False
+        return not any(
+            other.attach.is_run and not other.attach.settled and other.scope and other.scope & scope
+            for other in self.attached.values()
+        )
+
     def _able(self, job: int) -> list[Pilot]:
         """Live pilots whose work the job is, or is about to be."""
         pilots = self._fleet.pilots.values()
@@ -155,12 +167,47 @@ class Sessions:
         for indexed, ids in list(jobs.by_part(jobs.having(scope, QUEUED))):
             demand = self._queue.demand(indexed.part.id)
             if demand not in misfits:
-                able = self._able(ids.first())
+                # A job is not to blame if the pilot that it fitted has left.
+                gone = [pilot for pilot in session.pilots.values() if pilot.row.ended_at is not None]
+                able = self._able(ids.first()) + gone
                 misfits[demand] = None if could_ever_fit(demand, able) else describe_misfit(demand, able)
             if problem := misfits[demand]:
                 self._lifecycle.end_all(
                     jobs.having(ids, QUEUED), State.FAILED, f"no pilot of this run can fit it: {problem}"
                 )
+
+    def _stranded(self, scope: IdSet) -> str | None:
+        """Says so if all that is left of `scope` waits for other jobs, which nobody is going to run."""
+        jobs = self._jobs
+        if jobs.having(scope, UNFINISHED - {State.BLOCKED}):
+            return None
+        awaited = self._awaited(scope)
+        waiting = jobs.having(awaited, {State.WAITING})
+        if not waiting or jobs.having(awaited, {State.MATCHED, State.RUNNING}):
+            return None
+        if any(session.scope and session.scope & waiting for session in self.attached.values()):
+            return None
+        free = [pilot for pilot in self._fleet.pilots.values() if pilot.offer.run is None]
+        if any(could_ever_fit(self._queue.demand(part.part.id), free) for part, _ in jobs.by_part(waiting)):
+            return None
+        return (
+            f"job {waiting.first()} must run first, but it is not part of this run and no other pilot can "
+            "take it; `pilotage run` with no WORK runs all that is queued"
+        )
+
+    def _awaited(self, ids: IdSet) -> IdSet:
+        """All that the Blocked among `ids` wait for, however indirectly."""
+        jobs, awaited = self._jobs, IdSet()
+        while blocked := jobs.having(ids, {State.BLOCKED}):
+            ids = IdSet()
+            for indexed, _ in jobs.by_part(blocked):
+                needs = indexed.part.dependencies
+                ids |= IdSet(needs.after_ids)
+                for source in (*needs.after, *needs.after_each, *needs.after_any):
+                    ids |= IdSet(jobs.part(source).part.ids)
+            ids -= awaited
+            awaited |= ids
+        return awaited
 
     def _impasse(self, scope: IdSet, now: float) -> Impasse | None:
         if any(job in scope for job in (*self._granting.open, *self._queue.resting)):
@@ -176,11 +223,10 @@ class Sessions:
 
     def _obstacle(self, lane: Lane, job: int, now: float) -> Impasse | None:
         demand = lane.demand
-        timely = [p for p in self._able(job) if p.has_time(demand, now) and p.id != lane.caution.barred]
-        if not lay_out(
-            demand, [(pilot, pilot.total) for pilot in timely], lambda p, shape: p.could_hold(demand, shape)
-        ):
-            return Impasse.OUT_OF_TIME
+        able = self._able(job)
+        timely = [p for p in able if p.has_time(demand, now) and p.id != lane.caution.barred]
+        if not _fits(demand, timely):
+            return Impasse.OUT_OF_TIME if _fits(demand, able) else Impasse.UNUSABLE
         sound = [(pilot, pilot.total) for pilot in timely if pilot.health.quarantine.reason is None]
         layout = lay_out(
             demand,
@@ -190,3 +236,8 @@ class Sessions:
             ),
         )
         return None if layout else Impasse.UNUSABLE
+
+
+def _fits(demand: Demand, pilots: list[Pilot]) -> bool:
+    spaces = [(pilot, pilot.total) for pilot in pilots]
+    return bool(lay_out(demand, spaces, lambda pilot, shape: pilot.could_hold(demand, shape)))

@@ -1,11 +1,15 @@
 """Running Slurm's client commands, each within a deadline."""
 
 import os
+from collections.abc import Callable
+
+from pilotage.core.errors import UnreachableError
 
 DEADLINE_SECONDS = 20.0
+_kills: set[Callable[[], None]] = set()
 
 
-class SlurmError(Exception):
+class SlurmError(UnreachableError):
     """Slurm gave no usable answer."""
 
 
@@ -18,19 +22,32 @@ def run_command(*argv: str) -> str:
     environ = {name: value for name, value in os.environ.items() if not name.startswith(preferences)}
     command = " ".join(argv)
     try:
-        done = subprocess.run(
+        process = subprocess.Popen(
             argv,
             env=environ | {"SLURM_TIME_FORMAT": "%s"},
             stdin=subprocess.DEVNULL,
-            capture_output=True,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
             text=True,
             errors="replace",
-            timeout=DEADLINE_SECONDS,
         )
-    except subprocess.TimeoutExpired:
-        raise SlurmError(f"`{command}` did not answer within {DEADLINE_SECONDS:g} s") from None
     except OSError as error:
         raise SlurmError(f"cannot run {argv[0]}: {error.strerror}") from None
-    if done.returncode:
-        raise SlurmError(f"`{command}` exited with {done.returncode}: {done.stderr.strip()}")
-    return done.stdout
+    with process:
+        _kills.add(process.kill)
+        try:
+            stdout, stderr = process.communicate(timeout=DEADLINE_SECONDS)
+        except subprocess.TimeoutExpired:
+            raise SlurmError(f"`{command}` did not answer within {DEADLINE_SECONDS:g} s") from None
+        finally:
+            process.kill()
+            _kills.discard(process.kill)
+    if process.returncode:
+        raise SlurmError(f"`{command}` exited with {process.returncode}: {stderr.strip()}")
+    return stdout
+
+
+def abandon_commands() -> None:
+    """End the commands that other threads still wait for, so that none outlives this process."""
+    for kill in list(_kills):
+        kill()

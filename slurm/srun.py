@@ -1,5 +1,7 @@
 """The step that runs one pilot on each node of an allocation."""
 
+import os
+import re
 import shlex
 from collections.abc import Mapping, Sequence
 
@@ -76,6 +78,21 @@ def signal_step(job_id: str, step_id: str, signal_name: str) -> bool:
         # Once any node's task has ended, scancel says that there is no such job, yet signals the rest.
         return "Invalid job id" in str(error)
     return True
+
+
+def terminate_steps(job_id: str, srun_pids: set[int]) -> set[int]:
+    """SIGTERM to the tasks of these sruns of this host. Returns those for which Slurm took the order."""
+    try:
+        listing = run_command("scontrol", "--oneliner", "show", "step", job_id)
+    except SlurmError:
+        return set()
+    steps = re.findall(r"^StepId=\S+\.([0-9]+) .* SrunHost:Pid=(\S+):([0-9]+)", listing, re.MULTILINE)
+    here = os.uname().nodename.partition(".")[0]
+    return {
+        int(pid)
+        for step, host, pid in steps
+        if host.partition(".")[0] == here and int(pid) in srun_pids and signal_step(job_id, step, "TERM")
+    }
 
 
 def _gpus_to_ask_for(allocation: Allocation, environ: Mapping[str, str]) -> dict[str, int]:
