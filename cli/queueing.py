@@ -37,7 +37,7 @@ from pilotage.formats.values import as_duration, parsed
 def submit(**flags: Any) -> int:
     """Queue WORK, all or nothing. It runs when a pilot joins, or under `pilotage run`.
 
-    FILE is a task list (one bash command on each line; - for stdin) or a workflow (*.yaml).
+    FILE is a task list (one bash command on each line; - for stdin), a workflow (*.yaml) or JDL (*.jdl).
 
     \b
     Examples:

@@ -49,8 +49,8 @@ class _RunDisplay(Display):
 def run(**flags: Any) -> int:
     """Start a matcher and pilots, run WORK, and stop them. In a Slurm allocation every node gets a pilot.
 
-    FILE is a task list (one bash command on each line; - for stdin) or a workflow (*.yaml). With no WORK,
-    run whatever is queued. Running the same WORK again resumes it: Done jobs are kept.
+    FILE is a task list (one bash command on each line; - for stdin), a workflow (*.yaml) or DIRAC's JDL
+    (*.jdl). With no WORK, run whatever is queued. Running the same WORK again resumes it: Done jobs are kept.
 
     \b
     Examples:

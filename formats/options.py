@@ -32,6 +32,8 @@ class JobOptions(Struct, frozen=True):
     retries: int
     max_reschedules: int
     launch_timeout: float
+    pilot_cpus: int | None = None
+    """What the submitter's own pilots will offer, if it was told."""
 
     name: bytes | None = None
     env: tuple[tuple[bytes, bytes], ...] = ()
@@ -167,7 +169,11 @@ class JobOptions(Struct, frozen=True):
 
 def job_options(values: Mapping[str, object], settings: Settings) -> JobOptions:
     defaults = JobOptions(
-        parse.current_folder(), settings.retries, settings.max_reschedules, settings.launch_timeout
+        parse.current_folder(),
+        settings.retries,
+        settings.max_reschedules,
+        settings.launch_timeout,
+        settings.cpus,
     )
     return defaults.updated(values)
 

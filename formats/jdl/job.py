@@ -90,7 +90,7 @@ class JobReader:
 
 
 def _node_cpus(options: JobOptions) -> int:
-    return len(os.sched_getaffinity(0)) * WHOLE
+    return options.pilot_cpus or len(os.sched_getaffinity(0)) * WHOLE
 
 
 def _checked(job: JobAttributes, name: str, parser: Callable[[str], _T], text: str) -> _T:

@@ -64,10 +64,11 @@ jdl_copy_out() {
 # What another attempt or another state folder left under this ID is moved aside, never replaced.
 jdl_return_outputs() {
     local draft=$jdl_results/.$JOBID-$$-$RANDOM place=$jdl_results/$JOBID number=1 status=0
-    mkdir -p -- "$jdl_results" && mkdir -- "$draft" || return
+    # In a trap, a bare `return` would give the job's own status.
+    mkdir -p -- "$jdl_results" && mkdir -- "$draft" || return 1
     jdl_copy_out "$draft" || status=1
     if [[ -e $place ]]; then
-        mkdir -p -- "$jdl_results/earlier" || return
+        mkdir -p -- "$jdl_results/earlier" || return 1
         while [[ -e $jdl_results/earlier/$JOBID-$number ]]; do number=$((number + 1)); done
         mv -T -- "$place" "$jdl_results/earlier/$JOBID-$number"
     fi
@@ -79,7 +80,7 @@ jdl_finish() {
     set +efu
     shopt -u nullglob failglob
     exec >&"$jdl_stdout" 2>&"$jdl_stderr"
-    cd "$jdl_folder" || exit
+    cd "$jdl_folder" || exit $((status ? status : 1))
     [[ ! -s $JDL_STDOUT ]] || cat -- "$JDL_STDOUT"
     [[ ! -s $JDL_STDERR || $JDL_STDERR -ef $JDL_STDOUT ]] || cat -- "$JDL_STDERR" >&2
     if [[ $JDL_OUTPUTS ]] && ! jdl_return_outputs; then
