@@ -188,7 +188,7 @@ class Dispatcher:
 
     def _send(self, seat: Seat, message: Bundle | Dismissal) -> bool:
         try:
-            pieces = [seat.route, *frames(msgspec.msgpack.encode(message))]
+            pieces: list[bytes | memoryview] = [seat.route, *frames(msgspec.msgpack.encode(message))]
             self._listener.socket.send_multipart(pieces, zmq.NOBLOCK)
         except zmq.ZMQError:
             return False

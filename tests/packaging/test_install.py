@@ -48,10 +48,20 @@ def test_an_installation_is_one_package_that_runs_the_example(package, fresh_cop
         for init in fresh_copy.glob("*/__init__.py")
         for path in init.parent.rglob("*.py")
     }
-    assert modules <= files
+    assert modules | {"pilotage/py.typed"} <= files
+    installed = {path.name.partition("-")[0].lower() for path in site_packages.glob("*.dist-info")}
+    assert "pyzmq" in installed
+    assert not [
+        name for name in installed if name.startswith(("snakemake", "dirac", "dask", "distributed", "parsl"))
+    ]
     elsewhere = {file for file in files if file.split("/")[0] not in ("pilotage", record.parent.name)}
     plugins = {str(path.relative_to(fresh_copy / "plugins")) for path in fresh_copy.glob("plugins/**/*.py")}
     assert elsewhere == {os.path.relpath(venv / "bin/pilotage", site_packages), *plugins}
 
     shutil.copytree(fresh_copy / "configs", tmp_path / "configs")
     run(venv / "bin/pilotage", "run", "configs/examples/tasks.txt", cwd=tmp_path)
+    run(
+        venv / "bin/python",
+        "-c",
+        "import pilotage; assert pilotage.Executor(1).submit(abs, -1).result() == 1",
+    )

@@ -1,0 +1,194 @@
+"""`pilotage.Client`, with a real matcher and pilot."""
+
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from datetime import timedelta
+
+import pytest
+
+from commands import PATIENCE, Pilotage
+from pilotage import Client, InputError, PilotageError
+from waiting import wait_until
+
+GATE = "until test -e {}; do sleep 0.02; done"
+
+
+@pytest.fixture(scope="module")
+def service(tmp_path_factory):
+    with Pilotage(tmp_path_factory.mktemp("service")) as commands:
+        commands.start_matcher()
+        commands.start_pilot("--cpus", 4)
+        yield commands
+
+
+@pytest.fixture
+def client(service, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with Client(dir=service.state) as client:
+        yield client
+
+
+def test_a_job_has_its_record_and_its_output(client, tmp_path):
+    job = client.submit(["printf", "%s|", "a b", "{index}", 3, tmp_path], cpus=4, retries=1, time=600)
+    record = job.wait(timeout="2m")
+    assert (record.state, record.resources, record.time) == ("Done", {"cpus": 4}, 600)
+    assert job.logs() == f"a b|{{index}}|3|{tmp_path}|"
+    assert record == job.record() == client.job(job.id)
+
+
+def test_a_failed_job_is_retried_with_other_needs(client, tmp_path):
+    job = client.submit("test -e mended || { echo broken >&2; exit 7; }")
+    assert (job.wait().exit_code, job.logs(stderr=True)) == (7, "broken\n")
+    (tmp_path / "mended").touch()
+    assert job.retry(cpus=2, mem="64M", time=timedelta(minutes=5))
+    record = job.wait()
+    assert (record.state, record.resources, record.time) == ("Done", {"cpus": 2, "mem": 64 * 2**20}, 300)
+    assert not job.retry()
+
+
+def test_a_timeout_leaves_the_job_and_cancel_kills_it(client):
+    job = client.submit(["sleep", "600"])
+    with pytest.raises(TimeoutError):
+        job.wait(timeout=0.05)
+    with pytest.raises(TimeoutError):
+        next(client.as_completed(job, timeout=0.05))
+    assert job.cancel()
+    assert job.wait().state == "Killed"
+    assert not job.cancel()
+
+
+def test_many_commands_of_every_shape_make_one_batch(client):
+    batch = client.submit_many(["echo $((1 + 1))", ["echo", "$HOME"], ["echo", "a", "b"], "echo\necho x"])
+    assert [(record.batch, record.index) for record in batch.wait()] == [
+        (batch.number, n) for n in (1, 2, 3, 4)
+    ]
+    assert [job.logs() for job in batch] == ["2\n", "$HOME\n", "a b\n", "\nx\n"]
+    assert batch[-1].id == batch[0].id + 3
+
+
+def test_arrays_tables_and_files(client, tmp_path):
+    (tmp_path / "rows.csv").write_text("word\nfile\n")
+    (tmp_path / "tasks.txt").write_text("echo listed\n")
+    batches = [
+        client.submit_array(range(2, 7, 2), ["echo", "{index}"]),
+        client.submit_table([{"word": "a; b", "n": 1}, {"n": 2, "word": "c"}], ["echo", "{word}", "{n}"]),
+        client.submit_table("rows.csv", ["echo", "{word}"]),
+        client.submit_file(tmp_path / "tasks.txt"),
+    ]
+    assert client.wait(batches).all_done
+    assert b"".join(client.logs(batches)) == b"2\n4\n6\na; b 1\nc 2\nfile\nlisted\n"
+    assert client.submit_file("tasks.txt", resume=True).ids == batches[-1].ids
+
+
+def test_dependencies_take_handles_ids_and_ranges(client, tmp_path):
+    first, bad = client.submit_many([GATE.format("go"), "false"])
+    waiting = [client.submit("true", after=after) for after in (first, [first.id], f"{first.id}-{first.id}")]
+    assert client.submit("true", after=[first, bad]).wait().state == "Skipped"
+    assert client.submit("true", after=[]).wait().state == "Done"
+    assert list(client.select(waiting, state="Blocked")) == [job.id for job in waiting]
+    (tmp_path / "go").touch()
+    assert client.wait(waiting).all_done
+
+
+def test_a_workflow_and_a_gang(client):
+    flow = client.submit_workflow(
+        {
+            "join": {"run": "cat part0 part1", "after": ["make"], "time": 600},
+            "make": {"run": "echo {index} > part{index}", "array": range(2), "pipefail": True},
+        }
+    )
+    assert [(record.name, record.time) for record in flow.wait()][-1] == ("join", 600)
+    gang = client.submit_gang(
+        {"worker": {"run": "echo $PILOTAGE_RANK", "replicas": 2}, "boss": ["cat", "part1"]}, after=flow
+    )
+    assert (gang.wait().state, flow[-1].logs()) == ("Done", "0\n1\n")
+    assert (gang.logs(container="worker"), gang.logs(container="boss")) == ("0\n1\n", "1\n")
+
+
+def test_as_completed_follows_the_order_of_ending(client, tmp_path):
+    batch = client.submit_many([GATE.format(name) for name in "abc"])
+    endings = batch.as_completed(timeout=PATIENCE)
+    for name, position in ("c", 2), ("a", 0), ("b", 1):
+        (tmp_path / name).touch()
+        assert next(endings).id == batch[position].id
+    assert list(endings) == []
+
+
+def test_a_thread_that_waits_holds_up_no_other(client, tmp_path):
+    gated = client.submit(GATE.format("go"))
+
+    def echo(number):
+        job = client.submit(["echo", number])
+        job.wait()
+        return job.logs()
+
+    with ThreadPoolExecutor(9) as threads:
+        waiter = threads.submit(gated.wait, PATIENCE)
+        assert list(threads.map(echo, range(24))) == [f"{number}\n" for number in range(24)]
+        client.close()
+        assert not waiter.done()
+        (tmp_path / "go").touch()
+        assert waiter.result().state == "Done"
+
+
+@pytest.mark.parametrize(
+    ("mistake", "complaint"),
+    [
+        (lambda client: client.submit("true", cpu=1), "did you mean 'cpus'"),
+        (lambda client: client.submit([]), "the command is empty"),
+        (lambda client: client.submit("true", after=10**6), "job 1000000, which does not exist"),
+        (lambda client: client.submit_many("true"), "expected a list of commands"),
+        (lambda client: client.submit_many([]), "from 1 to"),
+        (lambda client: client.submit_array(range(0), "true"), "there must be some"),
+        (lambda client: client.submit_table([{"a": 1}, {"b": 2}], ["true"]), "row 2 has the columns"),
+        (
+            lambda client: client.submit_workflow({"a": {"run": "x", "after": "b"}}),
+            "^job 'a': after: unknown",
+        ),
+        (lambda client: client.cancel(None), "say which jobs"),
+        (lambda client: client.cancel(1.5), "names no jobs"),
+        (lambda client: client.wait(timeout="5"), "^timeout: "),
+    ],
+)
+def test_a_mistake_is_named_and_queues_nothing(client, mistake, complaint):
+    before = client.select()
+    with pytest.raises(InputError, match=complaint):
+        mistake(client)
+    assert client.select() == before
+
+
+def test_no_handles_mean_no_jobs(client):
+    job = client.submit(["sleep", "600"])
+    assert (client.cancel([]), client.wait([]).total, list(client.as_completed([]))) == (0, 0, [])
+    assert job.cancel()
+
+
+def test_waiting_goes_on_through_a_restart_of_the_matcher(pilotage, monkeypatch):
+    monkeypatch.setenv("PILOTAGE_CONFIG_REQUEST_TIMEOUT", "2m")
+    matcher = pilotage.start_matcher()
+    pilotage.start_pilot()
+    with Client(pilotage.state) as client, ThreadPoolExecutor(2) as threads:
+        job = client.submit(GATE.format("go"), cwd=pilotage.folder)
+        from_before = threads.submit(job.wait)
+        wait_until(lambda: job.record().state == "Running", PATIENCE)
+        matcher.kill()
+        matcher.wait()
+        from_the_gap = threads.submit(lambda: next(client.as_completed(job)))
+        pilotage.write("go", "")
+        pilotage.start_matcher()
+        assert from_before.result().state == from_the_gap.result().state == "Done"
+        assert len(job.record().attempts) == 1
+        assert client.submit("true").wait().state == "Done"
+
+
+def test_waiting_where_there_never_was_a_matcher_is_an_error(tmp_path):
+    with Client(tmp_path) as client, pytest.raises(PilotageError, match="no matcher is running"):
+        client.submit("true").wait()
+
+
+def test_a_client_loads_nothing_for_submitting_or_calling(programs):
+    loaded = programs.run(
+        sys.executable, "-P", "-c", "import pilotage, sys; pilotage.Client().status(); print(*sys.modules)"
+    )
+    heavy = {"cloudpickle", "yaml", "concurrent.futures", "pilotage.handles", "pilotage.formats.options"}
+    assert heavy.isdisjoint(loaded.split())
