@@ -91,6 +91,12 @@ class Channel:
         """Asks again whenever the matcher changes. Within a session, starts one if there is none."""
         return self._exchange(request, kind, needs_owner=False)
 
+    def ask_to_leave(self, request: AnyRequest, kind: type[T]) -> T | None:
+        """None if the matcher is gone: an answer can be lost with the connection that it came on."""
+        with suppress(_MatcherGone):
+            return self._exchange(request, kind, needs_owner=True)
+        return None
+
     @contextmanager
     def patience(self, gives_up: Callable[[float], bool]) -> Iterator[None]:
         before, self.gives_up = self.gives_up, gives_up

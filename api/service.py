@@ -22,9 +22,9 @@ def stop_matcher(client: Client) -> bool:
     """Return once it has let go of the folder; False if none was running. Running jobs run on."""
     if not client.channel.may_have_matcher():
         return False
-    owner = client.channel.call(requests.StopMatcher(), requests.StatusAnswer).matcher
+    answer = client.channel.ask_to_leave(requests.StopMatcher(), requests.StatusAnswer)
     deadline = time.monotonic() + client.settings.request_timeout
-    while is_owned(client.folder, by=owner):
+    while answer is not None and is_owned(client.folder, by=answer.matcher):
         if time.monotonic() > deadline:
             raise UnreachableError(
                 f"the matcher agreed to stop, but is still there: see {client.folder.matcher_log}"

@@ -167,8 +167,9 @@ class Archive:
         found = self._sql(query, values).fetchone()
         if found is None:
             raise msgspec.DecodeError("a row that others refer to is missing")
-        content: bytes = found[0]
-        return content
+        if not isinstance(found[0], bytes):
+            raise msgspec.DecodeError("a row holds a value of the wrong type")
+        return found[0]
 
     def _part(self, part: int) -> IndexedPart:
         return IndexedPart(_PART.decode(self._one("SELECT data FROM parts WHERE id = ?", part)))

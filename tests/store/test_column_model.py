@@ -1,0 +1,38 @@
+"""A paged column against a plain list."""
+
+from collections import Counter
+from itertools import groupby
+
+from hypothesis import given
+from hypothesis import strategies as st
+
+from pilotage.store.columns import PAGE, Column
+
+SIZE = 3 * PAGE
+places = st.sampled_from([0, 1, PAGE - 1, PAGE, PAGE + 1, 2 * PAGE, SIZE]) | st.integers(0, SIZE)
+spans = st.tuples(places, places).map(sorted).map(tuple)
+
+
+@given(st.lists(st.tuples(spans, st.integers(0, 2), st.booleans()), max_size=8), spans)
+def test_it_reads_counts_and_reloads_as_a_list_would(steps, asked):
+    column, reloaded, model = Column("I"), Column("I"), [0] * (SIZE + 1)
+    column.fill(0, SIZE, 0)
+    for (start, stop), value, is_single in steps:
+        stop = start + 1 if is_single else stop
+        column.set(start, value) if is_single else column.fill(start, stop, value)
+        model[start:stop] = [value] * (stop - start)
+        assert +column.count([asked]) == Counter(model[slice(*asked)])
+        for number, page in column.take_changed():
+            reloaded.load(number, page)
+    for each in (column, reloaded):
+        assert list(map(each.get, range(SIZE + 1))) == model
+    runs = [(value, len(list(equal))) for value, equal in groupby(model[slice(*asked)])]
+    assert [(value, stop - start) for start, stop, value in column.runs([asked])] == runs
+    assert list(column.where([asked], {1})) == [job for job in range(*asked) if model[job] == 1]
+
+
+def test_a_page_whose_jobs_agree_is_stored_as_one_number():
+    column = Column("B")
+    for job in range(PAGE):
+        column.set(job, 5)
+    assert column.take_changed() == [(0, 5)]
