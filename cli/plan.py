@@ -34,7 +34,10 @@ def _title(work: Work, at: int) -> str:
 
 def _conditions(work: Work, stage: Stage) -> Iterator[str]:
     needs, waits = stage.template.needs, stage.dependencies
-    yield "a gang" if stage.template.roles else needs.resources.describe()
+    if mpi := stage.template.mpi:
+        yield f"{plural(mpi.ranks, 'MPI rank')} of {needs.resources.describe()}"
+    else:
+        yield "a gang" if stage.template.roles else needs.resources.describe()
     if needs.time:
         yield f"at most {format_duration(needs.time)}"
     yield from (f"tag {tag}" for tag in needs.tags)
@@ -55,7 +58,7 @@ def _job_lines(stage: Stage, blanks: Blanks) -> Iterator[str]:
     template = stage.template
     name = "" if template.name is None else f"{printable(blanks.fill(template.name))}: "
     yield f"  {name}{printable(blanks.command(template.program))}".rstrip()
-    for role in template.roles:
+    for role in () if template.mpi else template.roles:
         yield f"    {_shown_role(role)}: {printable(blanks.command(role.program)) or 'idle'}"
 
 

@@ -1,5 +1,8 @@
 """`--ranks`: an MPI job is a gang of ranks, and of a launcher that asks for nothing."""
 
+import os
+import re
+from collections.abc import Sequence
 from typing import Literal
 
 from msgspec import structs
@@ -17,6 +20,7 @@ _FAMILIES: dict[str, Family | None] = {
     **dict.fromkeys(("mpich", "hydra", "intel", "mvapich", "pmi2"), "mpich"),
     **dict.fromkeys(("openmpi", "ompi", "pmix"), "openmpi"),
 }
+_LAUNCHER = re.compile(rb"(mpirun|mpiexec|orterun|srun)(\.(mpich|openmpi|hydra))?\Z")
 
 
 def as_ranks(value: object) -> int:
@@ -37,7 +41,13 @@ def mpi_of(ranks: int | None, per_node: int | None, family: Family | None) -> Mp
     return None if ranks is None else Mpi(ranks, per_node, family)
 
 
-def as_gang(stage: Stage) -> Stage:
+def as_gangs(stages: Sequence[Stage], family: Family | None) -> list[Stage]:
+    if family is not None and not any(stage.template.mpi for stage in stages):
+        raise OptionError("mpi", "it needs `ranks`, or each job would run as one lone rank")
+    return [*map(_as_gang, stages)]
+
+
+def _as_gang(stage: Stage) -> Stage:
     """The template keeps the user's command, to be shown. The pilot makes the members' own from it."""
     template, program = stage.template, stage.template.program
     if template.mpi is None:
@@ -48,6 +58,9 @@ def as_gang(stage: Stage) -> Stage:
         raise OptionError(
             "ranks", "it cannot be combined with an image: make the command `apptainer exec IMAGE PROGRAM`"
         )
+    first = (program.argv[0] if program.argv else program.line or (b"",))[0]
+    if isinstance(first, bytes) and _LAUNCHER.match(os.path.basename(first.lstrip().partition(b" ")[0])):
+        raise OptionError("ranks", "give the program itself: every rank would start a launcher of its own")
     ranks = Role(
         "rank",
         structs.replace(program, stdout=None, stderr=None),

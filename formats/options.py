@@ -20,7 +20,7 @@ from pilotage.formats.mpi import Family, as_family, as_ranks, mpi_of
 from pilotage.formats.placeholders import Placeholders
 from pilotage.formats.values import OptionError
 
-PER_ROW_KEYS = ("cpus", "mem", "gpus", "resource", "time", "min_time")
+PER_ROW_KEYS = ("cpus", "mem", "gpus", "resource", "ranks", "time", "min_time")
 """Options that may take their value from a table's column."""
 
 

@@ -12,6 +12,7 @@ from pilotage.core.errors import InputError
 from pilotage.core.spec import MAX_JOBS_PER_BATCH, Blanks, Indices, Program, Row, Stage, Template, Text
 from pilotage.core.text import printable
 from pilotage.core.units import parse_ranges
+from pilotage.formats.mpi import mpi_of
 from pilotage.formats.options import JobOptions
 from pilotage.formats.placeholders import Placeholders, canonical, uses_row
 from pilotage.formats.text import decode, encode, error_at
@@ -125,6 +126,8 @@ class _Sweep:
         variables: dict[bytes, Text],
     ) -> None:
         self._options = structs.replace(options, per_row=())
+        if "ranks" in dict(options.per_row):
+            self._options = structs.replace(self._options, ranks=1)  # Until a row says.
         self._per_row = [(key, placeholders.compile(text)) for key, text in options.per_row]
         template = command_template(command, self._options, placeholders)
         env = tuple(sorted((variables | dict(template.program.env)).items()))
@@ -164,4 +167,5 @@ class _Sweep:
         program = self._template.program
         if absolute:
             program = structs.replace(program, cwd=self._cwd_from_cell)
-        return structs.replace(self._template, program=program, needs=options.needs)
+        mpi = mpi_of(options.ranks, options.ranks_per_node, options.mpi)
+        return structs.replace(self._template, program=program, needs=options.needs, mpi=mpi)

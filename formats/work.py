@@ -11,7 +11,7 @@ from msgspec import structs
 from pilotage.core.errors import InputError
 from pilotage.core.spec import MAX_JOBS_PER_BATCH, Stage, Text, Work
 from pilotage.core.text import printable
-from pilotage.formats.mpi import as_gang
+from pilotage.formats.mpi import as_gangs
 from pilotage.formats.options import JobOptions
 from pilotage.formats.placeholders import Placeholders, canonical, uses_row
 from pilotage.formats.sweeps import (
@@ -152,7 +152,8 @@ def _work(
     if (count := sum(map(len, stages))) > MAX_JOBS_PER_BATCH:
         raise InputError(f"{count:,} jobs are more than the {MAX_JOBS_PER_BATCH:,} that one batch may hold")
     key = origin and blake2b(ascii((origin, options.identity)).encode(), digest_size=16).hexdigest()
-    return Work(source, [*map(as_gang, stages)], key or None, options.max_running, options.max_failures, notices)
+    stages = as_gangs(stages, options.mpi)
+    return Work(source, stages, key or None, options.max_running, options.max_failures, notices)
 
 
 def _origin(source: Source, options: JobOptions) -> bytes:

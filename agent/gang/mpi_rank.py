@@ -17,6 +17,7 @@ from typing import NoReturn
 
 from pilotage.agent.gang.interpreter import exit_code, given_environment
 from pilotage.agent.gang.mpi_stand_in import address_of, is_own_user
+from pilotage.agent.gang.pmi_watch import PmiWatch
 
 _LAUNCHERS_VARIABLES = (
     *(b"PMI_", b"PMIX_", b"OMPI_", b"OPAL_", b"ORTE_", b"PRTE_", b"HYDRA_", b"HYDI_", b"MPI_", b"MPIR_"),
@@ -43,6 +44,7 @@ class Rank:
         self._family, given = marshal.loads(self._stand_in.makefile("rb").read())
         self._env = _variables(env, given)
         self._decoy = socket.create_server(("127.0.0.1", 0))
+        self._pmi = PmiWatch(self._descriptors.pop()) if len(self._descriptors) > 3 else None
         self._warned = False
 
     def run(self, command: list[str]) -> NoReturn:
@@ -56,7 +58,7 @@ class Rank:
 
     def _start(self, command: list[str], defaults: dict[bytes, bytes]) -> subprocess.Popen[bytes]:
         env = defaults | self._env | _decoy_variables(self._family, self._decoy.getsockname()[1])
-        if pmi := self._descriptors[3:]:
+        if pmi := [self._pmi.programs_end.fileno()] if self._pmi else []:
             env[b"PMI_FD"] = b"%d" % pmi[0]
         # One file must have one writer, the launcher. Otherwise a rank's last words do not depend on it.
         stdout, stderr = (self._descriptors[fd] if self._facts["redirected"][fd - 1] else fd for fd in (1, 2))
@@ -66,7 +68,7 @@ class Rank:
             print(f"pilotage: cannot run {command[0]}: {error.strerror}", file=sys.stderr)
             sys.exit(127 if isinstance(error, FileNotFoundError) else 126)
         finally:
-            for fd in self._descriptors[:3]:
+            for fd in self._descriptors:
                 os.close(fd)
 
     def _attend(self, process: subprocess.Popen[bytes]) -> int:
@@ -80,7 +82,7 @@ class Rank:
         poll.register(exited, select.POLLIN)
         poll.register(self._decoy, select.POLLIN)
         poll.register(self._stand_in, select.POLLHUP)
-        ready = dict(poll.poll())
+        ready = self._relay_until_other_news(poll)
         if self._decoy.fileno() in ready:
             process.kill()
             sys.exit(f"pilotage: {_WRONG_FAMILY[self._family]}")
@@ -89,10 +91,24 @@ class Rank:
         except subprocess.TimeoutExpired:
             sys.exit("pilotage: the MPI launcher has ended this rank")
 
+    def _relay_until_other_news(self, poll: "select.poll") -> set[int]:
+        relayed = self._pmi.descriptors() if self._pmi else ()
+        for fd in relayed:
+            poll.register(fd, select.POLLIN)
+        while True:
+            ready = {fd for fd, _ in poll.poll()}
+            if not (talking := ready.intersection(relayed)):
+                return ready
+            for fd in talking:
+                if self._pmi and not self._pmi.pass_on(fd):
+                    poll.unregister(fd)
+
     def _idle(self) -> NoReturn:
         """The launcher's daemon may live in this member's place, and other ranks still need it."""
-        for fd in self._descriptors[3:]:
-            os.close(fd)
+        if self._pmi and self._pmi.is_midway:
+            sys.exit("pilotage: this rank exited without calling MPI_Finalize")
+        if self._pmi:
+            self._pmi.close()
         with suppress(OSError):  # The launcher has given up, and says why.
             self._stand_in.sendall(b"0\n")
         while True:
@@ -115,7 +131,7 @@ def _shared_memory(name: str) -> Iterator[dict[bytes, bytes]]:
 
 
 def _meet(address: str) -> socket.socket:
-    with socket.create_server(address, family=socket.AF_UNIX) as door:  # type: ignore[arg-type]
+    with socket.create_server(address, family=socket.AF_UNIX) as door:
         while not is_own_user(connection := door.accept()[0]):
             connection.close()
         return connection

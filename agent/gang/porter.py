@@ -47,7 +47,7 @@ def porter_words() -> list[str]:
 
 
 def serve(call: Path) -> None:
-    words = (call / "words").read_bytes().split(b"\0")[:-1]
+    words = os.fsdecode((call / "words").read_bytes()).split("\0")[:-1]
     with (call / "err").open("wb") as stderr:  # Closed last: its end tells the caller to read the code.
         with (call / "in").open("rb") as stdin, (call / "out").open("wb") as stdout:
             signals = os.open(call / "signals", os.O_RDONLY | os.O_NONBLOCK)

@@ -9,7 +9,7 @@ from pilotage.core.pod import Container, File, Mount, Pod, Variable, Volume
 from pilotage.core.resources import WHOLE, Resources
 from pilotage.core.spec import MAX_GANG_MEMBERS, Program, Role, Stage, Template
 from pilotage.formats.kubernetes.fields import Field
-from pilotage.formats.kubernetes.pods import _pod_name, pod_stage
+from pilotage.formats.kubernetes.pods import pod_name, pod_stage
 from pilotage.formats.kubernetes.sources import Data
 from pilotage.formats.options import JobOptions
 
@@ -32,7 +32,7 @@ def mpi_job_stage(
     document: Field, data: dict[tuple[str, str], Data], folder: bytes, options: JobOptions
 ) -> Stage:
     document.check(("apiVersion", "kind", "metadata", "spec"), ("status",))
-    spec, name = document["spec"].required(), _pod_name(document["metadata"])
+    spec, name = document["spec"].required(), pod_name(document["metadata"])
     spec.check(_HONOURED, _MEANINGLESS, _REFUSED)
     replicas = spec["mpiReplicaSpecs"].required()
     replicas.check(("Launcher", "Worker"))

@@ -46,7 +46,7 @@ def pod_stage(
     spec.check(_HONOURED, _MEANINGLESS, _REFUSED)
     if spec["restartPolicy"].choice(("Always", "OnFailure", "Never")) not in ("", "Never"):
         spec.leave_out("restartPolicy (a pod runs once; --retries repeats one that fails)")
-    pod = _pod(spec, Sources(data, document, _pod_name(document["metadata"])), folder, options)
+    pod = _pod(spec, Sources(data, document, pod_name(document["metadata"])), folder, options)
     options = _with_needs(options, spec)
     pod = structs.replace(pod, mem_limit=_memory_limit(spec, options))
     placeholders = Placeholders()
@@ -56,7 +56,7 @@ def pod_stage(
     return Stage(template, dependencies=options.dependencies, label=pod.name)
 
 
-def _pod_name(metadata: Field) -> str:
+def pod_name(metadata: Field) -> str:
     field = metadata["name"] or metadata["generateName"] or metadata["name"].required()
     if not re.fullmatch(r"[a-z0-9][-.a-z0-9]{0,252}", name := field.text()):
         raise field.error(f"'{printable(name, 80)}' is not a name: use a-z, 0-9, '-' and '.'")

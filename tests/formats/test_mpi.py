@@ -8,7 +8,7 @@ from pilotage.core.resources import Resources
 from pilotage.core.settings import Settings
 from pilotage.core.spec import Mpi
 from pilotage.formats.options import job_options
-from pilotage.formats.work import array_work, command_work, file_work
+from pilotage.formats.work import array_work, command_work, file_work, table_work
 
 EXAMPLE = (EXAMPLES / "mpijob.yaml").read_text()
 
@@ -41,6 +41,7 @@ def test_needs_are_per_rank_and_the_launcher_has_none():
     [
         ({"ranks": 0}, "ranks"),
         ({"ranks_per_node": 2}, "it needs `ranks`"),
+        ({"mpi": "mpich"}, "it needs `ranks`"),
         ({"ranks": 2, "mpi": "mpch"}, "mpich"),
         ({"ranks": 2, "image": "a.sif"}, "apptainer exec IMAGE"),
     ],
@@ -48,6 +49,20 @@ def test_needs_are_per_rank_and_the_launcher_has_none():
 def test_bad_options_are_refused(values, cause):
     with pytest.raises(InputError, match=cause):
         command_work(["./solve"], options(**values))
+
+
+@pytest.mark.parametrize("command", [["/usr/bin/mpirun", "./solve"], "mpiexec.mpich -n 2 ./solve"])
+def test_a_launcher_is_refused_as_the_program(command):
+    with pytest.raises(InputError, match="give the program itself"):
+        command_work(command, options(ranks=2))
+
+
+def test_a_column_may_give_the_ranks(tmp_path):
+    (tmp_path / "cases.csv").write_text("mesh,n\na,2\nb,6\n")
+    work = table_work(
+        str(tmp_path / "cases.csv"), ["./solve", "{mesh}"], options(ranks="{n}", ranks_per_node=2)
+    )
+    assert [stage.template.roles[0].replicas for stage in work.stages] == [2, 6]
 
 
 def test_ranks_are_refused_for_a_gang_and_an_mpijob(read):

@@ -1,0 +1,104 @@
+"""`--ranks`, with real MPICH and Open MPI."""
+
+import json
+import os
+import shutil
+
+import pytest
+
+from gang_rig import FAMILIES, check_allreduce, fields, fleet, members_processes
+from waiting import wait_until
+
+each_family = pytest.mark.parametrize("family", FAMILIES)
+
+
+@each_family
+def test_ranks_on_one_pilot_form_one_world_and_share_memory(pilotage, built, family):
+    program = str(built / f"allreduce.{family}")
+    ranks = check_allreduce(pilotage("run", "-j", 3, "--ranks", 3, "--", program).stdout, 3)
+    assert {rank["sharing_memory"] for rank in ranks} == {"3"}
+    job = pilotage.job(1)
+    assert (job["command"], job["resources"]) == (program, {"cpus": 3})
+
+
+def test_jobs_of_both_families_span_pilots_side_by_side(pilotage, built):
+    fleet(pilotage, 4, 4)
+    for family in FAMILIES:
+        pilotage.write(f"{family}.sh", f'#!/bin/sh\nexec "$BUILT"/allreduce.{family}\n')
+        (pilotage.folder / f"{family}.sh").chmod(0o755)
+    jobs = {
+        "detected": {"run": f"{built}/allreduce.mpich >>ranks.txt"},
+        "told": {"run": ["./openmpi.sh"], "mpi": "openmpi", "stdout": "told.txt"},
+    }
+    defaults = {"ranks": 3, "ranks_per_node": 2, "setup": f"export BUILT={built}"}
+    pilotage("submit", "--wait", pilotage.write("mpi.yaml", json.dumps({"defaults": defaults, "jobs": jobs})))
+    for name in ("ranks.txt", "told.txt"):
+        ranks = check_allreduce((pilotage.folder / name).read_text(), 3)
+        assert [rank["sharing_memory"] for rank in ranks] == ["2", "2", "1"]
+        assert ranks[0]["pilot"] == ranks[1]["pilot"] != ranks[2]["pilot"]
+    assert members_processes(pilotage) == []
+
+
+def test_each_rank_has_its_own_place_and_nothing_of_ours(pilotage, built):
+    line = (
+        "echo rank=$PMI_RANK own=$PILOTAGE_RANK gpu=$CUDA_VISIBLE_DEVICES tmp=$TMPDIR path=$PATH "
+        "cpus=$(awk '/Cpus_allowed_list/ {print $2}' /proc/self/status) "
+        "ours=$PILOTAGE_MPI$PYTHONPATH$LC_CTYPE"
+    )
+    pilotage.start_matcher()
+    pilotage.start_pilot("--cpus", 2, "--gpus", 2)
+    env = {"PATH": "/usr/bin:/bin", "LC_CTYPE": None, "LC_ALL": None, "LANG": None, "PYTHONPATH": None}
+    flags = ("--ranks", 2, "--gpus", 1, "--mpi", "mpich")
+    pilotage("submit", "--wait", *flags, pilotage.write("tasks.txt", line), env=env)
+    ranks = fields(pilotage("logs", 1).stdout)
+    assert [(rank["own"], rank["path"], rank["ours"]) for rank in ranks] == [
+        (n, env["PATH"], "") for n in "01"
+    ]
+    for own in ("gpu", "tmp", *["cpus"] * (len(os.sched_getaffinity(0)) > 1)):
+        assert ranks[0][own] != ranks[1][own], ranks
+
+
+def test_the_memory_limit_is_each_ranks(pilotage, built):
+    hog = "import os, time; kept = b'x' * 300_000_000 * int(os.environ['PILOTAGE_RANK']); time.sleep(600)"
+    flags = ("--ranks", 2, "--mem", "150M", "--mpi", "mpich")
+    pilotage("run", "-j", 2, *flags, "--", "python3", "-c", hog, exit_code=1)
+    assert "rank 1: used more than its 150" in pilotage.job(1)["reason"]
+
+
+@pytest.mark.parametrize(
+    ("family", "how", "code"),
+    [("mpich", "abort", 42), ("openmpi", "abort", 42), ("mpich", "crash", 137), ("mpich", "quit", 1)],
+)
+def test_one_ranks_end_ends_them_all(pilotage, built, family, how, code):
+    done = pilotage("run", "-j", 2, "--ranks", 2, "--", built / f"misbehave.{family}", how, exit_code=1)
+    assert f"the last of 2 will {how}" in done.stderr
+    job = pilotage.job(1)
+    assert (job["state"], job["exit_code"]) == ("Failed", code)
+    assert members_processes(pilotage) == []
+
+
+@pytest.mark.parametrize(("family", "wrong"), [FAMILIES, FAMILIES[::-1]])
+def test_the_wrong_mpi_never_gives_lone_ranks(pilotage, built, family, wrong):
+    program, flags = built / f"allreduce.{family}", ("-j", 2, "--ranks", 2, "--mpi", wrong)
+    seen = pilotage("run", *flags, "--", program, exit_code=1)
+    assert f"--mpi {wrong} would give lone ranks" in seen.stderr
+    hidden = pilotage("run", *flags, "--env", f"P={program}", "--", "sh", "-c", "$P", exit_code=1)
+    assert f"add --mpi {family}" in hidden.stderr
+    assert "size=" not in seen.stdout + hidden.stdout
+
+
+def test_a_checkpointed_job_is_not_taken_for_done(pilotage, built):
+    pilotage.start_matcher()
+    line = "trap 'touch saved-$PILOTAGE_RANK; exit 0' USR1; sleep 600 & wait"
+    flags = ("--ranks", 1, "--mpi", "mpich", "--checkpoint-signal", "USR1@590s", "--")
+    pilotage.submit(*flags, "bash", "-c", line)
+    pilotage.start_pilot("--cpus", 1, "--walltime", "600s", "--grace", "1s")
+    wait_until(lambda: pilotage.job(1)["attempts"], 60)
+    (job,) = pilotage.wait_for(1, "Waiting", "Done", "Failed")
+    assert (job["state"], job["attempts"][0]["outcome"]) == ("Waiting", "interrupted")
+
+
+def test_a_missing_launcher_is_named(pilotage, built):
+    command = ("--env", f"PATH={pilotage.folder}", "--", shutil.which("true"))
+    done = pilotage("run", "--ranks", 1, "--mpi", "openmpi", *command, exit_code=1)
+    assert "no mpiexec of Open MPI is on the job's PATH" in done.stderr

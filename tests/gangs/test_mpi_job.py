@@ -1,0 +1,46 @@
+"""Kubeflow's MPIJob files, under real Apptainer."""
+
+import shutil
+
+import pytest
+
+from gang_rig import EXAMPLES, FAMILIES, check_allreduce, fleet, members_processes
+
+EXAMPLE = (EXAMPLES / "mpijob.yaml").read_text()
+
+
+def image_with_the_hosts_mpi(folder, apptainer, program):
+    """The test image, to be given this machine's libraries by the returned flags."""
+    shutil.copytree(apptainer.sandbox, folder, symlinks=True)
+    for name in ("usr", "opt", "etc/alternatives", "etc/openmpi"):
+        (folder / name).mkdir()
+    for name in ("lib", "lib64"):
+        (folder / name).symlink_to(f"usr/{name}")
+    shutil.copy(program, folder / "opt/allreduce")
+    return "--image", folder, "--bind", "/usr:/usr:ro,/etc/alternatives:/etc/alternatives:ro,/etc/openmpi"
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_the_launchers_plain_mpirun_starts_ranks_in_the_workers(pilotage, apptainer, built, family):
+    flags = image_with_the_hosts_mpi(pilotage.folder / "image", apptainer, built / f"allreduce.{family}")
+    for name in ("UCX_NET_DEVICES", "OMPI_MCA_oob_tcp_if_include", "OMPI_MCA_btl_tcp_if_include"):
+        flags += ("--env", f"{name}=lo")
+    fleet(pilotage, 2, 2, env=apptainer.env)
+    pilotage.submit(*flags, pilotage.write("job.yaml", EXAMPLE.replace("[mpirun,", f"[mpirun.{family},")))
+    (job,) = pilotage.wait_for(1, "Done", "Failed", timeout=150)
+    assert job["state"] == "Done", pilotage("logs", 1, "--stderr").stdout
+    ranks = check_allreduce(pilotage("logs", 1).stdout, 4)
+    assert [rank["sharing_memory"] for rank in ranks] == ["2"] * 4
+    members = job["attempts"][0]["members"]
+    assert {member["pilot"] for member in members if member["role"] == "worker"} == {"p0", "p1"}
+    assert (job["name"], job["resources"], job["time"]) == ("allreduce", {"cpus": 4}, 600)
+    assert members_processes(pilotage) == []
+
+
+def test_a_daemon_that_cannot_start_fails_the_job(pilotage, apptainer, built):
+    image = pilotage.folder / "image"
+    flags = image_with_the_hosts_mpi(image, apptainer, built / "allreduce.mpich")
+    (image / "opt/mpirun").symlink_to("/usr/bin/mpirun.mpich")  # It looks for its daemon beside itself.
+    job = pilotage.write("job.yaml", EXAMPLE.replace("[mpirun,", "[/opt/mpirun,"))
+    done = pilotage("run", "-j", 4, *flags, job, env=apptainer.env, exit_code=1)
+    assert "hydra_pmi_proxy: not found" in done.stderr
