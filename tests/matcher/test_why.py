@@ -123,9 +123,13 @@ def test_it_says_what_can_be_done_about_a_finished_job(world):
     world.cancel(3), pilot.finish(1), pilot.fail(2)
     assert list(map(world.why, (1, 2, 3, 4))) == [
         "Job 1 is Done. `pilotage logs 1` shows its output.",
-        "Job 2 is Failed: exit code 1. `pilotage logs 2 --stderr` shows what it said; "
-        "`pilotage retry 2` queues it again.",
+        (
+            "Job 2 is Failed: exit code 1. `pilotage logs 2 --stderr` shows what it said; "
+            "`pilotage retry 2` queues it again."
+        ),
         "Job 3 is Killed: it was cancelled. `pilotage retry 3` queues it again.",
-        "Job 4 is Killed: its line was edited or deleted. "
-        "It is no longer in its work, so it will not run again.",
+        (
+            "Job 4 is Killed: its line was edited or deleted. "
+            "It is no longer in its work, so it will not run again."
+        ),
     ]

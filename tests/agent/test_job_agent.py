@@ -1,0 +1,344 @@
+"""The JobAgent's decisions, over a pool that does only what a test makes it do."""
+
+import pytest
+
+from matcher_rig import resources, role, stage
+from pilotage.agent.gpus import CUDA, Gpus
+from pilotage.agent.job_agent import PREFETCH_PATIENCE, JobAgent
+from pilotage.agent.node import Node
+from pilotage.agent.tasks import JobMaker
+from pilotage.core.messages import (
+    OUT_OF_TIME,
+    AllocationFacts,
+    Command,
+    Description,
+    GangPlan,
+    Grant,
+    Hello,
+    Offer,
+    Orders,
+    Pause,
+    Phase,
+    Stranger,
+)
+from pilotage.core.processes import ProcessIdentity
+from pilotage.core.results import Result
+from pilotage.core.settings import Settings
+from pilotage.core.states import Outcome
+
+FIRST, SECOND = (1, 1, 0), (2, 1, 0)
+
+
+class ScriptedPool:
+    slots, trouble, refusal = 100, None, None
+
+    def __init__(self):
+        self.task_results, self.jobs = {}, {}
+        self.submitted, self.started, self.ready, self.calls = [], [], [], []
+
+    def submit(self, job):
+        if self.refusal:
+            raise self.refusal
+        self.jobs[job.key] = job
+        self.submitted.append((job.id, job.attempt, job.member or 0))
+
+    def take_started(self):
+        started, self.started = self.started, []
+        return started
+
+    def take_ready(self):
+        ready, self.ready = self.ready, []
+        return ready
+
+    def end(self, key, outcome, reason):
+        self.calls.append(("end", key, outcome))
+
+    def warn(self, key, signal):
+        self.calls.append(("warn", key, signal))
+
+    def stop(self, reason):
+        self.calls.append("stop")
+
+    def hurry(self):
+        self.calls.append("hurry")
+
+
+class Rig:
+    def __init__(self, cpus=1, gpus=0, allocation=None, **settings):
+        devices = Gpus(tuple(f"GPU-{device}" for device in range(gpus)), named_in=(CUDA,))
+        node = Node("a", resources(cpus, gpus=gpus), devices, allocation=allocation)
+        hello = Hello("a", Offer("a", node.resources, ProcessIdentity("a", 1), allocation=allocation))
+        self.now, self.serial, self.sent, self.pool = 0.0, 0, [], ScriptedPool()
+        maker = JobMaker(node, {}, b"/state")
+        self.agent = JobAgent(hello, node, self.pool, maker, Settings(**settings), lambda: self.now, 0.0)
+        self.cycle()
+        self.order()
+
+    def cycle(self):
+        self.agent.cycle(self.now)
+        if message := self.agent.outgoing(self.now):
+            self.sent.append(message)
+
+    def wait(self, seconds):
+        for _ in range(round(seconds * 10)):
+            self.now += 0.1
+            self.cycle()
+
+    def hear(self, message):
+        self.agent.receive(message, self.now)
+        self.cycle()
+        return message
+
+    def order(self, **fields):
+        self.serial += 1
+        return self.hear(Orders(self.serial, 1.0, **fields))
+
+    def grant(self, *keys, prefetched=False, devices=(), environments=None, **options):
+        return self.order(
+            grants=[Grant(key, 1, devices=devices, prefetched=prefetched) for key in keys],
+            parts={1: Description(1, stage(**options).template, b"digest")},
+            environments={b"digest": {}} if environments is None else environments,
+            gangs={job: GangPlan(["a", "a"], 10000, [0, 0]) for job, _, _ in keys if "roles" in options},
+        )
+
+    def finish(self, key, outcome=Outcome.SUCCEEDED):
+        del self.pool.jobs[key]
+        self.pool.task_results[key] = Result(outcome)
+        self.cycle()
+
+    def reported(self):
+        """The outcomes in the next full report."""
+        self.wait(1.1)
+        full = next(report for report in reversed(self.sent) if report.held is not None)
+        return {key: result.outcome for key, result in full.results}
+
+
+def test_it_says_hello_and_then_reports_in_full_at_every_heartbeat():
+    rig = Rig()
+    rig.grant(FIRST)
+    rig.wait(3.5)
+    assert isinstance(rig.sent[0], Hello)
+    assert [report.held for report in rig.sent[1:]] == [[], [FIRST], [FIRST], [FIRST]]
+
+
+def test_a_failed_launch_is_reported_at_once_although_nothing_more_is_matched():
+    rig = Rig()
+    rig.grant(FIRST)
+    rig.finish(1, Outcome.LAUNCH_FAILED)
+    assert rig.sent[-1].results == [(FIRST, Result(Outcome.LAUNCH_FAILED))]
+
+
+def test_a_result_is_repeated_until_it_is_acknowledged():
+    rig = Rig()
+    rig.grant(FIRST)
+    rig.finish(1)
+    assert rig.reported() == rig.reported() == {FIRST: "succeeded"}
+    rig.order(acks=[FIRST])
+    assert rig.reported() == {}
+
+
+def test_a_doubled_grant_is_launched_once_even_after_its_result_was_acknowledged():
+    rig = Rig(2)
+    orders = rig.hear(rig.grant(FIRST))
+    rig.finish(1)
+    rig.order(acks=[FIRST])
+    rig.hear(orders)
+    assert rig.pool.submitted == [FIRST]
+
+
+def test_a_gap_in_the_orders_brings_a_full_report_at_once():
+    rig = Rig()
+    rig.serial += 1
+    rig.order()
+    assert (rig.sent[-1].seen, rig.sent[-1].held) == (3, [])
+
+
+def test_a_grant_whose_environment_was_lost_is_returned():
+    rig = Rig()
+    rig.grant(FIRST, environments={})
+    assert (rig.reported(), rig.pool.submitted) == ({FIRST: "returned"}, [])
+
+
+def test_a_job_that_the_pool_refuses_costs_only_that_job():
+    rig = Rig()
+    rig.pool.refusal = ValueError("embedded null byte")
+    rig.grant(FIRST)
+    rig.pool.refusal = None
+    rig.grant(SECOND)
+    assert (rig.reported(), rig.pool.submitted) == ({FIRST: "launch_failed"}, [SECOND])
+
+
+def test_a_job_larger_than_the_node_fails_to_launch():
+    rig = Rig()
+    rig.grant(FIRST, cpus=2)
+    assert rig.reported() == {FIRST: "launch_failed"}
+
+
+def test_a_stranger_rejoins_and_lists_what_it_holds():
+    rig = Rig()
+    rig.grant(FIRST)
+    rig.hear(Stranger())
+    assert isinstance(rig.sent[-1], Hello)
+    rig.order()
+    assert rig.sent[-1].held == [FIRST]
+
+
+def test_a_new_attempt_waits_until_the_stale_one_is_gone():
+    rig = Rig(2)
+    rig.grant(FIRST)
+    rig.grant((1, 2, 0))
+    rig.order(cancels=[FIRST])
+    assert (rig.pool.submitted, rig.pool.calls) == ([FIRST], [("end", 1, "cancelled")])
+    rig.finish(1, Outcome.CANCELLED)
+    assert (rig.pool.submitted, rig.reported()) == ([FIRST, (1, 2, 0)], {FIRST: "cancelled"})
+
+
+def test_a_gpu_that_a_stale_attempt_holds_is_not_given_out_again():
+    rig = Rig(2, gpus=2)
+    rig.grant(FIRST, SECOND, gpus=1, devices=(0,))
+    assert [job.env[CUDA.encode()] for job in rig.pool.jobs.values()] == [b"GPU-0", b"GPU-1"]
+
+
+def test_a_prefetched_job_starts_when_there_is_room():
+    rig = Rig()
+    rig.grant(FIRST, SECOND, prefetched=True)
+    assert rig.pool.submitted == [FIRST]
+    rig.finish(1)
+    assert rig.pool.submitted == [FIRST, SECOND]
+
+
+def test_a_prefetched_job_goes_back_at_its_deadline():
+    rig = Rig()
+    rig.grant(FIRST, SECOND, prefetched=True)
+    rig.wait(PREFETCH_PATIENCE + 0.3)
+    assert rig.sent[-1].results[0][0] == SECOND
+    assert rig.reported() == {SECOND: "returned"}
+
+
+def test_a_job_cancelled_while_queued_never_starts():
+    rig = Rig()
+    rig.grant(FIRST, SECOND)
+    rig.order(cancels=[SECOND])
+    rig.finish(1)
+    assert (rig.pool.submitted, rig.reported()) == ([FIRST], {FIRST: "succeeded", SECOND: "cancelled"})
+
+
+def test_a_member_holds_its_room_and_starts_once_when_released():
+    rig = Rig()
+    rig.grant(FIRST, roles=[role("rank", 2)])
+    rig.grant(SECOND)
+    assert rig.pool.submitted == []
+    rig.order(releases=[FIRST])
+    rig.order(releases=[FIRST])
+    rig.pool.started, rig.pool.ready = [((1, 0), 0.0)], [(1, 0)]
+    rig.cycle()
+    assert (rig.pool.submitted, rig.sent[-1].started, rig.sent[-1].ready) == (
+        [FIRST],
+        [(FIRST, 0.0)],
+        [FIRST],
+    )
+
+
+def test_a_drained_pilot_finishes_its_job_returns_new_ones_and_leaves():
+    rig = Rig(2)
+    rig.grant(FIRST)
+    rig.order(command=Command.DRAIN)
+    rig.grant(SECOND)
+    assert (rig.agent.phase, rig.pool.calls) == (Phase.DRAINING, [])
+    rig.finish(1)
+    assert (rig.reported(), rig.sent[-1].phase) == ({FIRST: "succeeded", SECOND: "returned"}, Phase.GONE)
+    assert not rig.agent.said_farewell
+    rig.order(command=Command.FAREWELL)
+    assert rig.agent.said_farewell
+
+
+def test_a_stopping_pilot_interrupts_what_runs_and_returns_the_rest():
+    rig = Rig()
+    rig.grant(FIRST, SECOND)
+    rig.agent.stop("it received SIGTERM", rig.now)
+    rig.agent.stop("it received SIGTERM", rig.now)
+    assert (rig.reported(), rig.pool.calls) == ({SECOND: "returned"}, ["stop"])
+    rig.finish(1, Outcome.INTERRUPTED)
+    assert (rig.sent[-1].phase, rig.sent[-1].reason) == (Phase.GONE, "it received SIGTERM")
+
+
+def test_once_gone_it_takes_nothing():
+    rig = Rig()
+    rig.order(command=Command.STOP)
+    rig.grant(FIRST)
+    assert (rig.reported(), rig.pool.submitted) == ({}, [])
+
+
+def test_near_its_walltime_it_warns_once_then_stops_then_kills():
+    rig = Rig(2, walltime=60, grace=4)
+    rig.grant(FIRST, checkpoint_signal=10, checkpoint_lead=20)
+    rig.grant(SECOND)
+    assert rig.pool.jobs[1].deadline == 54
+    for seconds, calls in [(39.5, []), (1, [("warn", 1, 10)]), (13, []), (1, ["stop"]), (3, [])]:
+        rig.pool.calls = []
+        rig.wait(seconds)
+        assert rig.pool.calls == calls
+    rig.wait(1)
+    assert ("hurry" in rig.pool.calls, rig.agent.reason) == (True, OUT_OF_TIME)
+
+
+@pytest.mark.parametrize("slurm_answers", [True, False])
+def test_in_an_allocation_it_waits_briefly_to_learn_its_end(slurm_answers):
+    rig = Rig(allocation="7")
+    rig.wait(2)
+    assert rig.agent.phase is Phase.STARTING
+    rig.order(allocation=AllocationFacts(600, 5)) if slurm_answers else rig.wait(1.5)
+    assert (rig.sent[-1].phase, rig.sent[-1].seconds_left is not None) == (Phase.ACCEPTING, slurm_answers)
+
+
+def test_only_an_idle_pilot_gives_up_on_an_absent_matcher():
+    rig = Rig(matcher_timeout=5)
+    rig.grant(FIRST)
+    rig.wait(20)
+    assert (rig.agent.phase, rig.pool.calls) == (Phase.ACCEPTING, [])
+    rig.finish(1)
+    assert (rig.reported(), rig.agent.gave_up) == ({FIRST: "succeeded"}, True)
+
+
+def test_a_matcher_with_a_full_disk_is_not_absent():
+    rig = Rig(matcher_timeout=5)
+    for _ in range(5):
+        rig.wait(3)
+        rig.hear(Pause("the disk is full"))
+    assert rig.agent.phase is Phase.ACCEPTING
+
+
+def test_a_pilot_that_was_frozen_gives_the_matcher_its_full_time():
+    rig = Rig(matcher_timeout=5)
+    rig.now += 1000
+    rig.wait(4)
+    assert not rig.agent.gave_up
+    rig.wait(2)
+    assert rig.agent.gave_up
+
+
+def test_the_idle_timeout_runs_from_the_last_job():
+    rig = Rig(idle_timeout=5)
+    rig.grant(FIRST)
+    rig.wait(10)
+    rig.finish(1)
+    rig.wait(4)
+    assert rig.agent.phase is Phase.ACCEPTING
+    rig.wait(2)
+    assert (rig.agent.phase, rig.agent.reason) == (Phase.GONE, "it was idle for 5s")
+
+
+def test_one_probe_runs_at_a_time_and_its_result_is_reported():
+    rig = Rig()
+    rig.order(probe=True)
+    rig.order(probe=True)
+    rig.finish(0)
+    assert (len(rig.pool.submitted), rig.sent[-1].probe) == (1, Result(Outcome.SUCCEEDED))
+
+
+def test_trouble_with_the_output_is_reported_and_taken_back():
+    rig = Rig()
+    for trouble in ("the disk is full", None):
+        rig.pool.trouble = trouble
+        rig.cycle()
+        assert rig.sent[-1].reason == trouble

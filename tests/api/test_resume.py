@@ -1,0 +1,161 @@
+"""Which jobs a resume takes over, through the real submission and matcher."""
+
+from collections import Counter
+from contextlib import closing
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from msgspec.structs import replace
+
+from matcher_rig import World, stage
+from pilotage.core.spec import INDEX, Work
+from pilotage.resume import identities
+from pilotage.submission import submit
+
+
+@pytest.fixture
+def world():
+    world = World()
+    with closing(world.connection):
+        yield world
+
+
+def ids_by_position(world):
+    """Of the newest stage."""
+    jobs = world.machine.jobs
+    return [job for span in jobs.part(jobs.counters.part).part.ids for job in range(*span)]
+
+
+def check_against_a_dictionary(versions):
+    """Each version is a stage, with a key for each of its jobs. A key keeps its ID for ever."""
+    world, model = World(), {}
+    with closing(world.connection):
+        for work, keys in versions:
+            world.run(work)
+            assert ids_by_position(world) == [model.setdefault(key, len(model) + 1) for key in keys]
+            waiting = [job for job, state in enumerate(world.states(), 1) if state == "Waiting"]
+            assert waiting == sorted(model[key] for key in keys)
+
+
+def occurrences(lines):
+    return [(line, Counter(lines[:place])[line]) for place, line in enumerate(lines)]
+
+
+@given(st.lists(st.lists(st.sampled_from("abcd"), min_size=1, max_size=7), min_size=2, max_size=4))
+def test_a_line_is_the_same_job_if_it_is_the_same_occurrence(versions):
+    check_against_a_dictionary((stage(lines=lines), occurrences(lines)) for lines in versions)
+
+
+def disjoint(triples):
+    ranges, seen = [], set()
+    for start, count, step in triples:
+        if seen.isdisjoint(indices := range(start, start + count * step, step)):
+            seen.update(indices)
+            ranges.append((start, indices[-1] + 1, step))
+    return tuple(ranges)
+
+
+arrays = st.lists(st.tuples(st.integers(0, 15), st.integers(1, 7), st.integers(1, 3)), min_size=1, max_size=3)
+
+
+@given(st.lists(arrays.map(disjoint), min_size=2, max_size=4))
+def test_an_element_is_the_same_job_if_it_has_the_same_index(versions):
+    check_against_a_dictionary(
+        (replace(stage(1), indices=indices), [index for bounds in indices for index in range(*bounds)])
+        for indices in versions
+    )
+
+
+def test_a_huge_array_is_extended_without_spelling_it_out(world):
+    world.run(stage(10_000_000))
+    again = world.run(stage(20_000_000))
+    assert (str(again.ids), again.resumed) == ("1-20000000", 10_000_000)
+
+
+def with_program(**changes):
+    template = stage().template
+    return replace(stage(), template=replace(template, program=replace(template.program, **changes)))
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"line": (b"false",)},
+        {"cwd": (b"/elsewhere",)},
+        {"env": ((b"A", (INDEX,)), (b"A", (b"twice",)))},
+        {"setup": b"module load gcc"},
+        {"image": b"/image.sif"},
+    ],
+)
+def test_the_command_and_its_setting_are_identity(change):
+    assert identities([with_program(**change)]) != identities([stage()])
+
+
+def test_resources_time_and_retries_are_not_and_unfinished_jobs_take_the_new_ones(world):
+    world.run(stage(3))
+    pilot = world.pilot("a", 2)
+    pilot.finish(1)
+    pilot.fail()
+    again = world.run(stage(3, cpus=2, time=60, retries=1))
+    assert (str(again.ids), again.kept, pilot.jobs) == ("1-3", 1, [2])
+    pilot.fail()
+    assert world.run_out() == [2, 3]
+
+
+def test_stages_that_are_alike_keep_their_own_jobs(world):
+    world.run(stage(2), stage(2))
+    assert str(world.run(stage(3), stage(2)).ids) == "1-5"
+    assert ids_by_position(world) == [3, 4]
+
+
+def test_extending_an_array_reruns_what_follows_all_of_it_but_not_what_follows_each(world):
+    world.pilot("a", 8)
+    for size in (2, 3):
+        world.run(stage(size, label="a"), stage(size, label="b", after_each=(0,)), stage(after=(1,)))
+        ran = world.run_out()
+    assert ran == [6, 7, 8]
+
+
+def test_fresh_runs_everything_and_retires_what_was_left(world):
+    world.run(stage(2))
+    fresh = submit(world, Work("work", [stage(2)], "work"), {}, resume=False, fresh=True, limit=None)
+    assert (str(fresh.ids), world.states()) == ("3-4", ["Killed", "Killed", "Waiting", "Waiting"])
+    assert str(world.run(stage(2)).ids) == "3-4"
+
+
+def test_a_bare_command_always_runs(world):
+    assert [world.add(), world.add()] == [1, 2]
+
+
+def test_a_resume_names_the_variables_that_changed(world):
+    work = Work("work", [stage(2)], "work")
+    for value in (b"1", b"2"):
+        environ = {b"SEED": value, b"SHLVL": value, b"SLURM_JOB_ID": value, b"HOME": b"/home"}
+        submission = submit(world, work, environ, resume=True, fresh=False, limit=None)
+    assert submission.changed_variables == ("SEED",)
+
+
+class Meddler:
+    """A channel that lets something happen just before the first Publish."""
+
+    def __init__(self, world, meddle):
+        self.world, self.meddle = world, meddle
+
+    def call(self, request, kind):
+        if type(request).__name__ == "Publish" and self.meddle:
+            meddle, self.meddle = self.meddle, None
+            meddle(request)
+        return self.world.call(request, kind)
+
+
+@pytest.mark.parametrize("event", ["the same work arrives", "the answer is lost", "the matcher restarts"])
+def test_work_is_queued_once_whatever_happens_amid_its_submission(world, event):
+    meddle = {
+        "the same work arrives": lambda _: world.run(stage(lines=["a", "b"])),
+        "the answer is lost": lambda request: world.call(request, object),
+        "the matcher restarts": lambda _: world.restart(),
+    }[event]
+    work = Work("work", [stage(lines=["a", "b"])], "work")
+    submission = submit(Meddler(world, meddle), work, {}, resume=True, fresh=False, limit=None)
+    assert (str(submission.ids), world.counts()) == ("1-2", {"Waiting": 2})
