@@ -1,10 +1,16 @@
 """How one attempt ended, as the pool tells the agent and the agent tells the matcher."""
 
 from enum import StrEnum
+from typing import Annotated
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from pilotage.core.states import Outcome
+
+# Bounded, so that whatever a pilot reports can be stored and added up.
+_Code = Annotated[int, Meta(ge=-(2**31), lt=2**31)]
+_Bytes = Annotated[int, Meta(ge=0, le=2**62)]
+_Seconds = Annotated[float, Meta(ge=-1e12, le=1e12)]
 
 
 class Fault(StrEnum):
@@ -15,23 +21,23 @@ class Fault(StrEnum):
 
 
 class ContainerStatus(Struct, frozen=True):
-    exit_code: int | None = None
-    started_at: float | None = None
-    ended_at: float | None = None
+    exit_code: _Code | None = None
+    started_at: _Seconds | None = None
+    ended_at: _Seconds | None = None
 
 
 class Result(Struct, frozen=True, omit_defaults=True):
     outcome: Outcome
     reason: str | None = None
     """Why it did not succeed, or a warning if it did. Printable, and the same for the same cause."""
-    exit_code: int | None = None
-    signal: int | None = None
-    started_at: float | None = None
+    exit_code: _Code | None = None
+    signal: _Code | None = None
+    started_at: _Seconds | None = None
     """Epoch seconds on the node's clock. None if the payload never started."""
-    ended_at: float | None = None
-    cpu_seconds: float | None = None
-    max_rss_bytes: int | None = None
-    output: int | None = None
+    ended_at: _Seconds | None = None
+    cpu_seconds: _Seconds | None = None
+    max_rss_bytes: _Bytes | None = None
+    output: _Bytes | None = None
     """The output sink's receipt: where the kept output ends. None if there was none."""
     fault: Fault | None = None
     checkpointed: bool = False
