@@ -30,6 +30,9 @@ COMMANDS = {
     "pilot": "services",
     "repro": "repro",
     "exec": "remote",
+    "web": "showing",
+    "report": "showing",
+    "profile": "showing",
     "doctor": "doctor",
 }
 COMPLETION_VARIABLE = "_PILOTAGE_COMPLETE"

@@ -1,0 +1,13 @@
+"""JSON for the page."""
+
+import json
+
+import msgspec
+
+
+def to_json(value: object) -> str:
+    """In ASCII, so that names that were not UTF-8 survive, and with nothing that could end a script
+    element.
+    """
+    text = json.dumps(value, default=msgspec.structs.asdict, separators=(",", ":"))
+    return text.replace("<", "\\u003c")

@@ -1,0 +1,78 @@
+"""`/metrics`, for Prometheus."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+
+from prometheus_client import CollectorRegistry, generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from pilotage.core.states import Outcome, PilotState
+from pilotage.records import labelled
+from pilotage.web.board import Board
+from pilotage.web.overview import jobs_per_second
+
+
+def metrics(board: Board) -> bytes:
+    registry = CollectorRegistry()
+    registry.register(_Collector(board))
+    with board.history.lock:
+        return generate_latest(registry)
+
+
+class _Collector(Collector):
+    def __init__(self, board: Board) -> None:
+        self._board = board
+
+    def collect(self) -> Iterator[Metric]:
+        board, facts = self._board, self._board.facts
+        pilots = Counter(pilot.state for pilot in facts.pilots)
+        live = [pilot for pilot in facts.pilots if pilot.ended_at is None]
+        yield _gauge("matcher_up", "1 if a matcher answered.", facts.is_live and not board.problem)
+        yield _by_state("jobs", labelled(facts.status.counts))
+        yield _by_state("pilots", {s.value: pilots[s] for s in PilotState})
+        yield _gauge("cpus_offered", "CPUs of live pilots.", sum(pilot.cpus for pilot in live))
+        yield _gauge("cpus_used", "CPUs that jobs hold.", sum(pilot.cpus_used for pilot in live))
+        if board.has_caught_up:  # Counters that climb while the past is read would show as a rate.
+            yield from self._from_history()
+
+    def _from_history(self) -> Iterator[Metric]:
+        facts, totals = self._board.facts, self._board.history.totals
+        rows = (each for rows in self._board.unsettled().values() for each in rows)
+        oldest = min((each.row.matched_at for each in rows if each.is_matched), default=facts.status.as_of)
+        yield _gauge(
+            "oldest_matched_age_seconds",
+            "How long the oldest Matched job has waited to start.",
+            max(facts.status.as_of - oldest, 0),
+        )
+        yield _gauge(
+            "jobs_per_second",
+            "Attempts that ran to their end, over the last minute.",
+            jobs_per_second(totals, facts),
+        )
+        yield _filled(
+            CounterMetricFamily("pilotage_attempts", "Attempts that have ended.", labels=["outcome"]),
+            {each.value: len(totals.endings[each].sorted) for each in Outcome},
+        )
+        yield _filled(
+            CounterMetricFamily(
+                "pilotage_reschedules", "Jobs queued again after an attempt.", labels=["cause"]
+            ),
+            {each.value: totals.reschedules[each] for each in Outcome if each is not Outcome.SUCCEEDED},
+        )
+
+
+def _gauge(name: str, help: str, value: float) -> Metric:
+    return GaugeMetricFamily(f"pilotage_{name}", help, value)
+
+
+def _by_state(name: str, counts: Mapping[str, int]) -> Metric:
+    return _filled(
+        GaugeMetricFamily(f"pilotage_{name}", f"The {name} in each state.", labels=["state"]), counts
+    )
+
+
+def _filled(family: GaugeMetricFamily | CounterMetricFamily, values: Mapping[str, int]) -> Metric:
+    for label, value in values.items():
+        family.add_metric([label], value)
+    return family

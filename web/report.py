@@ -1,0 +1,70 @@
+"""The dashboard's page as one file that needs no server. This needs none of the extra's libraries."""
+
+import base64
+import hashlib
+import re
+from pathlib import Path
+from typing import Any
+
+from pilotage.client import Client
+from pilotage.core.ids import IdSet
+from pilotage.core.requests import Selector
+from pilotage.core.states import State
+from pilotage.web.board import Board
+from pilotage.web.encoding import to_json
+from pilotage.web.jobs import find_jobs, job_story
+from pilotage.web.overview import overview
+from pilotage.web.timeline import timeline
+
+_STATIC = Path(__file__).with_name("static")
+_ASSET = re.compile(r'<link rel="stylesheet" href="static/(.+?)">|<script src="static/(.+?)"></script>')
+_FAILED_JOBS = 200
+_TIMELINE_PAGES = 10
+_LOG_BYTES = 4096
+
+
+def report(client: Client) -> str:
+    board = Board(client)
+    board.refresh()
+    summary, first = overview(board), timeline(board)
+    pages = min(first["pages"], _TIMELINE_PAGES)
+    failed = _failed_jobs(board)
+    examples = (job for cause in summary["causes"] for job in cause["examples"])
+    told = IdSet.of([*examples, *(job["id"] for job in failed)])
+    return _page(
+        {
+            "overview": summary,
+            "timelines": [first, *(timeline(board, page=page) for page in range(1, pages))],
+            "jobs": failed,
+            "stories": {job: job_story(client, job, log_bytes=_LOG_BYTES) for job in told},
+        }
+    )
+
+
+def _failed_jobs(board: Board) -> list[dict[str, Any]]:
+    jobs: list[dict[str, Any]] = []
+    start = 0
+    while start is not None and len(jobs) < _FAILED_JOBS:
+        page = find_jobs(board, Selector(states=frozenset({State.FAILED})), "", start)
+        jobs, start = jobs + page["jobs"], page["next"]
+    return jobs[:_FAILED_JOBS]
+
+
+def _page(data: object) -> str:
+    allowed: dict[str, list[str]] = {"style": [], "script": []}
+
+    def inline(reference: re.Match[str]) -> str:
+        tag = "style" if reference[1] else "script"
+        text = (_STATIC / (reference[1] or reference[2])).read_text("utf-8")
+        allowed[tag].append(f"'sha256-{base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()}'")
+        return f"<{tag}>{text}</{tag}>"
+
+    page = _ASSET.sub(inline, (_STATIC / "index.html").read_text("utf-8"))
+    sources = "".join(f"; {tag}-src {' '.join(hashes)}" for tag, hashes in allowed.items())
+    head = (
+        '<meta http-equiv="Content-Security-Policy" content="default-src \'none\'; '
+        f'img-src data:{sources}">\n'
+        f"<!-- This file holds uPlot.\n\n{(_STATIC / 'uplot/LICENSE').read_text('utf-8')}\n-->\n"
+        f'<script type="application/json" id="report">{to_json(data)}</script>\n'
+    )
+    return page.replace("<title>", f"{head}<title>", 1)

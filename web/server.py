@@ -1,0 +1,59 @@
+"""Serving the dashboard: threads answer the browser, and the calling thread keeps the board fresh."""
+
+import ipaddress
+import logging
+import socket
+import threading
+import time
+from collections.abc import Callable
+from typing import NoReturn
+
+import waitress
+
+from pilotage.client import Client
+from pilotage.core.errors import InputError, PilotageError
+from pilotage.core.text import printable
+from pilotage.web.app import create_app
+from pilotage.web.board import Board
+
+_REFRESH_SECONDS = 1.5
+_PATIENCE = 10.0
+
+
+def serve(client: Client, host: str, port: int, token: str, on_ready: Callable[[str], None]) -> NoReturn:
+    """`on_ready` is given the page's address."""
+    listener, board = _listen(host, port), Board(client)
+    address, port = listener.getsockname()[:2]
+    hosts = {"localhost", "127.0.0.1", "::1", host.lower(), address}
+    if ipaddress.ip_address(address).is_unspecified:
+        host = socket.gethostname()
+        hosts |= {host.lower(), socket.getfqdn().lower()}
+    client.folder.has_store()  # Refuses what is no folder.
+    _refresh(board, 0.5)
+    logging.getLogger("waitress.queue").setLevel(logging.ERROR)  # A queue of requests is no news.
+    server = waitress.create_server(
+        create_app(board, token, hosts), sockets=[listener], max_request_body_size=1
+    )
+    threading.Thread(target=server.run, daemon=True).start()
+    on_ready(f"http://{f'[{host}]' if ':' in host else host}:{port}/?token={token}")
+    while True:
+        if board.has_caught_up or board.problem:
+            time.sleep(_REFRESH_SECONDS)
+        _refresh(board, _REFRESH_SECONDS)
+
+
+def _refresh(board: Board, seconds: float) -> None:
+    try:
+        with board.client.channel.patience(lambda silence: silence > _PATIENCE):
+            board.refresh(seconds)
+    except PilotageError as error:
+        board.problem = str(error)
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    try:
+        family, *_, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
+        return socket.create_server(address, family=family)
+    except (OSError, UnicodeError) as error:
+        cause = str(getattr(error, "strerror", None) or error).partition(" (while")[0]
+        raise InputError(f"cannot listen on {printable(host)}, port {port}: {cause}") from None

@@ -1,0 +1,46 @@
+"""Reading a state folder gently: the matcher has one loop, and matching waits while it answers."""
+
+import time
+from collections.abc import Iterator
+from typing import TypeVar
+
+from pilotage.client import Client
+from pilotage.core import requests
+from pilotage.core.errors import InputError
+from pilotage.core.ids import Span
+from pilotage.core.requests import BLOCK, JobPage, Selector
+
+T = TypeVar("T")
+_REST_PER_SECOND = 4
+_LONGEST_REST = 0.25
+
+
+def span_of(block: int) -> Span:
+    return block * BLOCK, (block + 1) * BLOCK
+
+
+class Source:
+    def __init__(self, client: Client) -> None:
+        self.client = client
+        self.matcher_is_busy = True
+        self._rested_at = 0.0
+
+    def read(self, query: requests.Query, kind: type[T]) -> T:
+        """Leaves a matcher that has work at least four fifths of its time."""
+        time.sleep(max(self._rested_at - time.monotonic(), 0))
+        start = time.monotonic()
+        answer = self.client.channel.read(query, kind)
+        if self.matcher_is_busy and not self.client.stale:
+            now = time.monotonic()
+            self._rested_at = now + min((now - start) * _REST_PER_SECOND, _LONGEST_REST)
+        return answer
+
+    def pages(self, block: int) -> Iterator[JobPage]:
+        start: int | None = 0
+        while start is not None:
+            try:
+                page: JobPage = self.read(requests.ListJobs(Selector([span_of(block)]), start), JobPage)
+            except InputError:  # Its jobs have just been forgotten.
+                return
+            yield page
+            start = page.next

@@ -1,0 +1,179 @@
+// The three charts, which share one stretch of time.
+"use strict";
+
+const MARGIN = 170;
+const AXIS_HEIGHT = 38;
+const TICKS = [
+  [86400, "{MMM} {D}", "\n{YYYY}", null, null, null, null, null, 1],
+  [60, "{HH}:{mm}", "\n{MMM} {D}", null, "\n{MMM} {D}", null, null, null, 1],
+  [1, "{HH}:{mm}:{ss}", "\n{MMM} {D}", null, "\n{MMM} {D}", null, null, null, 1],
+  [0.001, "{mm}:{ss}.{fff}", null, null, null, null, null, null, 1],
+];
+const palette = new Map();
+const charts = { view: null, plots: null, wanted: { page: 0 }, asked: 0, pen: null };
+
+function colour(tone) {
+  if (!palette.has(tone)) palette.set(tone, getComputedStyle(document.body).getPropertyValue(`--${tone}`).trim());
+  return palette.get(tone);
+}
+
+async function refreshTimeline() {
+  const asked = ++charts.asked;
+  const view = REPORT ? REPORT.timelines[charts.wanted.page] : await ask("timeline", charts.wanted);
+  const isDragging = Object.values(charts.plots ?? {}).some((plot) => plot.select.width > 0);
+  if (asked !== charts.asked || isDragging || byId("timeline-section").hidden) return;
+  charts.view = view;
+  charts.wanted.page = view.page;
+  const pages = REPORT ? REPORT.timelines.length : view.pages;
+  byId("pilot-pager").hidden = view.pages < 2;
+  byId("pilots-back").disabled = view.page === 0;
+  byId("pilots-on").disabled = view.page + 1 >= pages;
+  fill("pilot-page", `Pilots, page ${view.page + 1} of ${view.pages}`);
+  drawCharts();
+}
+
+function showRange(start, end, button) {
+  Object.assign(charts.wanted, { start, end });
+  for (const each of byId("ranges").children) each.setAttribute("aria-pressed", each === button);
+  attempt(refreshTimeline);
+}
+
+function drawCharts() {
+  const { view } = charts;
+  if (!view) return;
+  const edges = (n) => Array.from({ length: n + 1 }, (_, at) => view.start + ((view.end - view.start) * at) / n);
+  const steps = (series) => [edges(series[0].length), ...series.map((values) => [...values, values.at(-1)])];
+  const stacked = (...series) => series[0].map((_, at) => sum(series.map((values) => values[at])));
+  const { used, offered, endings: { succeeded, failed, rescheduled } } = view;
+  const gpus = offered.gpus.some(Boolean) ? used.gpus : used.gpus.map(() => null);
+  const contents = {
+    usage: [96, steps([offered.cpus, used.cpus, gpus])],
+    endings: [64, steps([stacked(succeeded, failed, rescheduled), stacked(succeeded, failed), succeeded])],
+    lanes: [Math.max(measureRows(view.rows), 28) + AXIS_HEIGHT, [edges(1), [null, null]]],
+  };
+  charts.plots ??= makePlots();
+  for (const [name, [height, data]] of Object.entries(contents)) {
+    charts.plots[name].batch((plot) => {
+      plot.setSize({ width: byId("charts").clientWidth, height });
+      plot.setData(data);
+    });
+  }
+}
+
+function makePlots() {
+  const area = (tone, more) => ({
+    paths: uPlot.paths.stepped({ align: 1 }), points: { show: false }, width: 0, fill: () => colour(tone), ...more,
+  });
+  const gpuLine = area("gpu", { fill: null, width: 2, stroke: () => colour("gpu") });
+  return {
+    usage: makePlot("usage", [area("idle"), area("cpu"), gpuLine], drawUsageLabels, describeUsage),
+    endings: makePlot("endings", [area("rescheduled"), area("failed"), area("done")], drawEndingsLabel, describeEndings),
+    lanes: makePlot("lanes", [{}], (pen) => drawRows((charts.pen = pen), charts.view), (x, y) => charts.pen.targetAt(x, y)),
+  };
+}
+
+function makePlot(name, series, draw, describe) {
+  const isLanes = name === "lanes";
+  const axis = { stroke: () => colour("faint"), font: "11px system-ui, sans-serif", ticks: { show: false } };
+  const grid = { stroke: () => colour("line"), width: 1 };
+  const shown = () => (REPORT && charts.wanted.end ? charts.wanted : charts.view);
+  const plot = new uPlot({
+    width: 600,
+    height: 100,
+    padding: [isLanes ? 0 : 16, 24, isLanes ? 0 : 6, isLanes ? MARGIN : 0],
+    legend: { show: false },
+    cursor: { y: false, points: { show: false }, drag: { setScale: false, dist: 4 }, bind: { dblclick: () => null } },
+    scales: { x: { range: () => [shown().start, shown().end] }, y: { range: (_, low, high) => [0, high || 1] } },
+    series: [{}, ...series],
+    axes: [
+      { ...axis, grid, show: isLanes, size: AXIS_HEIGHT, space: 90, values: TICKS },
+      { ...axis, grid, show: !isLanes, size: MARGIN, splits: (self) => [0, self.scales.y.max], values: (_, at) => at.map(count) },
+    ],
+    hooks: {
+      draw: [(self) => new Pen(self).draw((pen) => [draw(pen), drawRestarts(pen, name === "usage")])],
+      setSelect: [zoomToSelection],
+    },
+  }, null, byId(name));
+  followPointer(plot, describe);
+  return plot;
+}
+
+function zoomToSelection(plot) {
+  const { left, width } = plot.select;
+  plot.setSelect({ width: 0, height: 0 }, false);
+  if (width > 3) showRange(plot.posToVal(left, "x"), plot.posToVal(left + width, "x"));
+}
+
+function followPointer(plot, describe) {
+  const tip = byId("tip");
+  const target = (event) => describe(event.offsetX, event.offsetY, plot.posToVal(event.offsetX, "x"));
+  plot.over.onmousemove = (event) => {
+    const found = target(event);
+    tip.hidden = !found;
+    plot.over.style.cursor = hasStory(found?.job) ? "pointer" : "";
+    if (!found) return;
+    tip.textContent = found.text;
+    tip.style.left = `${Math.max(Math.min(event.clientX + 12, innerWidth - tip.offsetWidth - 24), 0)}px`;
+    tip.style.top = `${event.clientY + 16}px`;
+  };
+  plot.over.onmouseleave = () => (tip.hidden = true);
+  plot.over.onclick = (event) => hasStory(target(event)?.job) && openStory(target(event).job);
+}
+
+function drawRestarts(pen, withWords) {
+  const height = pen.plot.bbox.height / uPlot.pxRatio;
+  let free = 0;
+  for (const x of charts.view.restarts.map((at) => pen.x(at)).filter((at) => at >= 0 && at <= pen.width)) {
+    Object.assign(pen.context, { strokeStyle: colour("restart"), lineWidth: 2 });
+    pen.context.setLineDash([4, 3]);
+    pen.context.stroke(new Path2D(`M${x} -2V${height}`));
+    if (withWords && x >= free) {
+      pen.text("matcher restarted", Math.min(x, pen.width - 36), -9, "restart", "center");
+      free = x + 120;
+    }
+  }
+}
+
+function drawUsageLabels(pen) {
+  pen.text("CPUs in use", -MARGIN, 28, "text");
+  if (charts.view.offered.gpus.some(Boolean)) pen.text("GPUs in use", -MARGIN, 44, "gpu");
+}
+
+function drawEndingsLabel(pen) {
+  const { start, end, endings } = charts.view;
+  pen.text("Attempts ended", -MARGIN, 13, "text");
+  pen.text(`per ${duration((end - start) / endings.failed.length)}`, -MARGIN, 29, "faint");
+}
+
+function valueAt(values, time) {
+  const { start, end } = charts.view;
+  return values[Math.floor(((time - start) / (end - start)) * values.length)] ?? 0;
+}
+
+function describeUsage(x, y, time) {
+  const { used, offered } = charts.view;
+  const lines = [["cpus", "CPU"], ["gpus", "GPU"]]
+    .filter(([name]) => valueAt(offered[name], time))
+    .map(([name, noun]) => `${count(valueAt(used[name], time))} of ${plural(valueAt(offered[name], time), noun)}`);
+  return { text: [clock(time), ...lines].join("\n") };
+}
+
+function describeEndings(x, y, time) {
+  const counts = Object.entries(charts.view.endings).map(([kind, values]) => [kind, valueAt(values, time)]);
+  return { text: `${clock(time)}\n${listed(Object.fromEntries(counts))}` };
+}
+
+function wireTimeline() {
+  for (const button of byId("ranges").children) button.onclick = () => showRange(-button.dataset.seconds || null, null, button);
+  for (const [id, step] of [["pilots-back", -1], ["pilots-on", 1]]) {
+    byId(id).onclick = () => {
+      charts.wanted.page += step;
+      attempt(refreshTimeline);
+    };
+  }
+  addEventListener("resize", drawCharts);
+  matchMedia("(prefers-color-scheme: dark)").onchange = () => {
+    palette.clear();
+    drawCharts();
+  };
+}

@@ -1,0 +1,131 @@
+// The job list, and one job's story.
+"use strict";
+
+const JOBS_PER_PAGE = 25;
+const list = { starts: [0], next: null, asked: 0, isSearching: false, tookLong: false };
+const story = { job: null, attempt: null };
+
+const hasStory = (job) => Boolean(job && (!REPORT || REPORT.stories[job]));
+
+const JOB_COLUMNS = [
+  ["ID", (job) => link(job.id, () => openStory(job.id))],
+  ["State", (job) => badge(job.state)],
+  ["Batch", (job) => job.batch],
+  ["Name or command", (job) => job.name ?? element("code", "", job.command), "clip"],
+  ["Attempts", (job) => job.attempts],
+  ["Pilot", (job) => job.pilot],
+  ["Took", lasted],
+  ["Reason", (job) => job.reason, "clip"],
+];
+
+function showJobs(jobs, note) {
+  fill("jobs", jobs.length ? table(JOB_COLUMNS, jobs) : null);
+  fill("jobs-note", note);
+}
+
+// The server searches for a moment at a time. `quietly` keeps the old rows until the new ones are complete.
+async function refreshJobs(quietly) {
+  if (quietly && (list.isSearching || list.tookLong)) return;
+  const asked = ++list.asked;
+  const filters = Object.fromEntries(new FormData(byId("search")));
+  let jobs = [];
+  let next = list.starts.at(-1);
+  Object.assign(list, { isSearching: true, tookLong: false });
+  try {
+    while (next != null && jobs.length < JOBS_PER_PAGE) {
+      const page = await ask("jobs", { ...filters, start: next });
+      if (asked !== list.asked) return;
+      jobs = [...jobs, ...page.jobs];
+      next = jobs[JOBS_PER_PAGE]?.id ?? page.next;
+      list.tookLong ||= next != null && jobs.length < JOBS_PER_PAGE;
+      if (list.tookLong && !quietly) showJobs(jobs, `Searching, at job ${count(next ?? 0)}…`);
+    }
+    showJobs(jobs.slice(0, JOBS_PER_PAGE), jobs.length ? "" : "No job matches.");
+  } catch (error) {
+    if (asked !== list.asked) return;
+    if (!quietly) showJobs([], error.message);
+    next = null;
+  }
+  Object.assign(list, { next, isSearching: false });
+  byId("jobs-back").disabled = list.starts.length < 2;
+  byId("jobs-on").disabled = next == null;
+}
+
+function turnTo(starts) {
+  list.starts = starts;
+  byId("jobs-on").disabled = true;
+  refreshJobs();
+}
+
+function searchFor({ batch }) {
+  byId("search").reset();
+  byId("search").elements.batch.value = batch;
+  byId("jobs-section").scrollIntoView();
+  turnTo([0]);
+}
+
+function openStory(job, attempt = null) {
+  Object.assign(story, { job, attempt });
+  fill("story-title", `Job ${job}`);
+  fill("story-body");
+  byId("tip").hidden = true;
+  byId("story").showModal();
+  refreshStory();
+}
+
+async function refreshStory() {
+  const { job, attempt } = story;
+  if (!byId("story").open) return;
+  const isWanted = () => job === story.job && attempt === story.attempt;
+  try {
+    const told = REPORT ? REPORT.stories[job] : await ask(`jobs/${job}`, { attempt });
+    if (isWanted()) showStory(told);
+  } catch (error) {
+    if (isWanted()) fill("story-body", error.message);
+  }
+}
+
+function showStory({ job, why, logs }) {
+  const part = (title, content) => [element("h3", "", title), content];
+  const text = (words) => element("pre", "", words);
+  const needs = Object.entries(job.resources).map(([name, n]) => `${name} ${name === "mem" ? size(n) : n}`);
+  const rows = job.attempts.flatMap((each) => [each, ...(each.members ?? [])]);
+  const output = Object.entries(logs).filter(([, log]) => log.text).flatMap(([stream, log]) =>
+    part(`${log.cut ? "The end of " : ""}${stream}${story.attempt ? ` of attempt ${story.attempt}` : ""}`, text(log.text)));
+  const places = () => [...byId("story-body").querySelectorAll("pre")];
+  const scrolled = places().map((place) => place.scrollTop);
+  fill("story-title", `Job ${job.id}${job.name ? `: ${job.name}` : ""}`);
+  fill(
+    "story-body",
+    element("p", "", badge(job.state), ` · batch ${job.batch} · ${needs.join(", ")} · in `, element("code", "", job.cwd)),
+    text(job.command),
+    part("Why", text(why)),
+    rows.length ? part("History", table(attemptColumns(job.id), rows)) : null,
+    output.length ? output : element("p", "hint", "No output was kept."),
+  );
+  places().forEach((place, at) => (place.scrollTop = scrolled[at] ?? 0));
+}
+
+const attemptColumns = (job) => [
+  ["Attempt", ({ role, rank, number }) => (role ? `${role} ${rank}` : REPORT ? number : link(number, () => openStory(job, number)))],
+  ["Outcome", (each) => badge(each.outcome ?? (each.started_at ? "running" : "Matched"))],
+  ["Pilot", (each) => each.pilot],
+  ["Matched", (each) => clock(each.matched_at)],
+  ["Took", lasted],
+  ["CPU", (each) => duration(each.cpu_seconds)],
+  ["Memory", (each) => size(each.max_rss_bytes)],
+  ["Reason", (each) => each.reason, "prose"],
+];
+
+function wireJobs() {
+  let typing;
+  byId("search").elements.state.append(...STATES.map((state) => new Option(state)));
+  byId("search").onsubmit = (event) => event.preventDefault();
+  byId("search").oninput = () => {
+    clearTimeout(typing);
+    typing = setTimeout(() => turnTo([0]), 200);
+  };
+  byId("jobs-on").onclick = () => turnTo([...list.starts, list.next]);
+  byId("jobs-back").onclick = () => turnTo(list.starts.slice(0, Math.max(list.starts.length - 1, 1)));
+  byId("story-close").onclick = () => byId("story").close();
+}
