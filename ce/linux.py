@@ -32,7 +32,7 @@ def open_signals(signals: Iterable[signal.Signals]) -> int:
 
 def read_signals(descriptor: int) -> set[int]:
     try:
-        records = os.read(descriptor, 3 * _SIGINFO_BYTES)
+        records = os.read(descriptor, 8 * _SIGINFO_BYTES)
     except BlockingIOError:
         return set()
     return set(memoryview(records).cast("I")[:: _SIGINFO_BYTES // 4])

@@ -31,6 +31,7 @@ from pilotage.ce.messages import (
     framed,
 )
 from pilotage.ce.scratch import Scratch
+from pilotage.ce.verdict import STOP_SIGNALS
 from pilotage.core.output import OutputSink
 from pilotage.core.results import Result
 from pilotage.core.states import Outcome
@@ -70,7 +71,7 @@ class Worker:
         self._has_pool = True
         self._all_cpus = os.sched_getaffinity(0)
         self._cpu_set: tuple[int, ...] = ()
-        self._signals = linux.open_signals([signal.SIGCHLD, signal.SIGTERM, signal.SIGCONT])
+        self._signals = linux.open_signals([signal.SIGCHLD, signal.SIGCONT, *STOP_SIGNALS])
 
     def serve(self) -> None:
         linux.adopt_orphans()
@@ -124,7 +125,7 @@ class Worker:
         if signal.SIGCONT in signals:
             self.continued_at = time.monotonic()
         if self._attempt:
-            if signal.SIGTERM in signals:
+            if signals & STOP_SIGNALS:
                 self._attempt.interrupt()
             self._attempt.family.reap()
 

@@ -69,6 +69,7 @@ def test_the_next_run_sweeps_up_after_everything_was_killed(here):
             with suppress(ProcessLookupError):
                 os.kill(pid, number)
     run.wait(60)
+    assert list(here.scratch.glob("*/*/junk"))
     here.release()
     here("run")
     assert here.states() == ["Done"]
@@ -122,7 +123,7 @@ def user():
         ((), signal.SIGINT, 130),
         ((), signal.SIGKILL, -9),
         (("--time", "2s"), None, 1),
-        (("--walltime", "5s"), None, 5),
+        (("--walltime", "8s"), None, 5),
     ],
 )
 def test_an_ordinary_users_run_leaves_nothing(user, options, number, exit_code):
@@ -135,4 +136,5 @@ def test_an_ordinary_users_run_leaves_nothing(user, options, number, exit_code):
             run.send_signal(number)
         said = run.communicate(timeout=120)[1]
     assert run.returncode == exit_code, said
+    assert (folder / "up.1").exists()
     assert_nothing_is_left(folder)

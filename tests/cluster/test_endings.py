@@ -15,11 +15,20 @@ STUBBORN_RUN = ("--array", "1-10", "--", "bash", "stubborn")
 TWO_NODES = "--nodelist=n1,n2 --exclusive"
 
 
-def start_stubborn_jobs(site, options=""):
+def start_stubborn_jobs(site, *options):
     site.write("stubborn", STUBBORN)
-    job = site.sbatch_run(f"{TWO_NODES} {options}", *STUBBORN_RUN)
+    job = site.sbatch_run(f"{TWO_NODES} --time=10", *options, *STUBBORN_RUN)
     site.wait_until_up(8)
     return job
+
+
+def start_in_a_lasting_allocation(site):
+    """Returns the Slurm job, and the pid of the run in it."""
+    site.write("stubborn", STUBBORN)
+    run = f"sh -c 'echo $$ > pid; exec pilotage run --grace 0.2s {' '.join(STUBBORN_RUN)}'"
+    job = site.sbatch(f"{run}; echo status $?; cd /; exec sleep 600", *TWO_NODES.split())
+    site.wait_until_up(8)
+    return job, int((site.folder / "pid").read_text())
 
 
 def assert_all_were_interrupted(site, running=8, waiting=2):
@@ -53,9 +62,7 @@ def test_scancel_leaves_nothing_and_submitting_again_finishes(site):
 def test_slurms_own_time_limit_leaves_nothing(site):
     # The pilots would stop before a limit that they knew of.
     site.program("squeue", "echo $SLURM_JOB_ID UNLIMITED NONE")
-    site.write("stubborn", STUBBORN)
-    job = site.sbatch_run(f"{TWO_NODES} --time=1", *STUBBORN_RUN)
-    site.wait_until_up(8)
+    job = start_stubborn_jobs(site, "--grace", "1s")
     site.cluster.run("scontrol", "update", f"job={job}", "EndTime=now+2")
     assert site.ended(job, None).state == "TIMEOUT"
     assert_all_were_interrupted(site)
@@ -124,11 +131,8 @@ def test_the_script_that_requeues_itself_stays_cancelled(site):
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
 def test_a_run_that_is_stopped_in_a_lasting_allocation_leaves_nothing(site, number):
-    site.write("stubborn", STUBBORN)
-    run = f"sh -c 'echo $$ > pid; exec pilotage run --grace 1s {' '.join(STUBBORN_RUN)}'"
-    job = site.sbatch(f"{run}; echo status $?; cd /; exec sleep 600", *TWO_NODES.split())
-    site.wait_until_up(8)
-    os.kill(int((site.folder / "pid").read_text()), number)
+    job, run = start_in_a_lasting_allocation(site)
+    os.kill(run, number)
 
     wait_until(lambda: f"status {128 + number}" in site.cluster.output(job), 60)
     wait_until(lambda: site.cluster.run("squeue", "--noheader", "--steps", "-o%j").split() == ["batch"], 60)
@@ -138,13 +142,10 @@ def test_a_run_that_is_stopped_in_a_lasting_allocation_leaves_nothing(site, numb
 
 
 def test_pilots_are_stopped_gently_even_when_the_matcher_is_frozen(site):
-    site.write("stubborn", STUBBORN)
-    run = f"sh -c 'echo $$ > pid; exec pilotage run --grace 1s {' '.join(STUBBORN_RUN)}'"
-    job = site.sbatch(f"{run}; echo status $?; cd /; exec sleep 600", *TWO_NODES.split())
-    site.wait_until_up(8)
+    job, run = start_in_a_lasting_allocation(site)
     matcher = site.status()["matcher"]["pid"]
     os.kill(matcher, signal.SIGSTOP)
-    os.kill(int((site.folder / "pid").read_text()), signal.SIGINT)
+    os.kill(run, signal.SIGINT)
 
     wait_until(lambda: "status " in site.cluster.output(job), 60)
     assert not list(site.scratch.iterdir())

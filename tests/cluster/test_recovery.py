@@ -1,6 +1,7 @@
 """Pilots, matchers and allocations that come and go."""
 
 import os
+import re
 import signal
 
 from sites import GATED
@@ -21,6 +22,18 @@ def test_a_dead_pilot_is_restarted_on_its_node_and_the_others_go_on(site):
     site.release()
     assert "The pilot on n2 is lost" in site.ended(job, 0).output
     assert sorted(site.outcomes()) == [["lost", "succeeded"]] * 2 + [["succeeded"]] * 2
+    site.assert_nothing_is_left()
+
+
+def test_a_dead_srun_is_replaced_by_one_step(site):
+    job = site.sbatch_run("--nodelist=n1,n2 --ntasks-per-node=2", *FOUR_GATED)
+    site.wait_until_up(4)
+    step = site.cluster.run("scontrol", "show", "step", f"{job}.0")
+    os.kill(int(re.search(r"SrunHost:Pid=\S+:(\d+)", step)[1]), signal.SIGKILL)
+    site.wait_until_up(4)
+    site.release()
+    assert "The pilot on n1, n2 is lost" in site.ended(job, 0).output
+    assert site.outcomes() == [["lost", "succeeded"]] * 4
     site.assert_nothing_is_left()
 
 

@@ -78,9 +78,11 @@ def test_a_run_that_ends_before_a_pilot_joins_does_not_wait_for_it(site):
 
 def test_a_run_whose_pilots_all_hang_exits_3(site):
     srun_that_hangs_on(site, "*")
-    said = site.ended(site.sbatch_run("-w n1,n2", "--start-timeout", "6s", "--", "true"), 3).output
-    assert "no pilot is left: on n1, n2, the pilot started by srun did not join within 6s" in said
+    matcher = site.start_matcher()  # Its own start must not fall under the short deadline.
+    said = site.ended(site.sbatch_run("-w n1,n2", "--start-timeout", "2s", "--", "true"), 3).output
+    assert "no pilot is left: on n1, n2, the pilot started by srun did not join within 2s" in said
     assert site.states() == ["Waiting"]
+    matcher.terminate()
     site.assert_nothing_is_left()
 
 
