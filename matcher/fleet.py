@@ -8,6 +8,7 @@ from pilotage.core.states import PilotState
 from pilotage.matcher.jobs import Jobs
 from pilotage.matcher.pilot import Pilot
 
+KILLED_WHILE_STOPPING = "it was killed while stopping"
 _SERIAL_BITS = 40
 _HEARTBEATS_PER_SECOND = 250
 
@@ -45,9 +46,9 @@ class Fleet:
         return min(self.timeout / 6, max(1.0, len(self.pilots) / _HEARTBEATS_PER_SECOND))
 
     def join(self, hello: Hello, now: float) -> Pilot | None:
-        """None for a late hello from a pilot that has ended."""
+        """None for a late hello from a pilot that has said it is gone. One only thought dead may return."""
         earlier = self._jobs.changes.pilots.get(hello.pilot) or self._jobs.archive.pilot(hello.pilot)
-        if earlier and earlier.state is PilotState.ENDED:
+        if earlier and earlier.state is PilotState.ENDED and earlier.reason != KILLED_WHILE_STOPPING:
             return None
         row = PilotRow(hello.pilot, hello.offer, earlier.joined_at if earlier else now)
         row.drain = bool(earlier and earlier.drain)

@@ -14,7 +14,7 @@ from pilotage.core.text import printable
 from pilotage.core.units import format_duration
 from pilotage.matcher.admission import Admission
 from pilotage.matcher.endings import Endings
-from pilotage.matcher.fleet import Fleet
+from pilotage.matcher.fleet import KILLED_WHILE_STOPPING, Fleet
 from pilotage.matcher.granting import Granting
 from pilotage.matcher.jobs import Jobs
 from pilotage.matcher.lifecycle import Lifecycle
@@ -89,7 +89,7 @@ class Matcher:
         if pilot.row.ended_at is not None:
             return
         if pilot.phase is Phase.STOPPING:
-            self.endings.dismiss(pilot, "it was killed while stopping", Outcome.INTERRUPTED, now)
+            self.endings.dismiss(pilot, KILLED_WHILE_STOPPING, Outcome.INTERRUPTED, now)
         else:
             self.endings.lose(pilot, why or f"not heard from for {format_duration(self.fleet.timeout)}", now)
 

@@ -162,6 +162,15 @@ def test_a_late_hello_does_not_bring_an_ended_pilot_back(world):
     assert pilot.row.state == "ended"
 
 
+def test_a_pilot_that_was_only_thought_killed_may_return_to_have_its_attempts_ended(world):
+    job, pilot = world.add(), world.pilot("a")
+    pilot.phase = Phase.STOPPING
+    pilot.heartbeat()
+    pilot.vanish()
+    world.greet(pilot)
+    assert pilot.cancels == {(job, 1, 0)}
+
+
 def test_a_drained_pilot_finishes_its_jobs_and_gets_no_more_even_after_a_restart(world):
     world.add(2)
     pilot = world.pilot("a")
