@@ -6,7 +6,7 @@ from pilotage.core.requests import Attach, AttachAnswer, Impasse, RunPilot
 from pilotage.core.states import QUEUED, UNFINISHED, Outcome, State
 from pilotage.matcher.demand import Demand
 from pilotage.matcher.endings import Endings
-from pilotage.matcher.fleet import Fleet
+from pilotage.matcher.fleet import KILLED_WHILE_STOPPING, Fleet
 from pilotage.matcher.granting import Granting
 from pilotage.matcher.jobs import Jobs
 from pilotage.matcher.layout import could_ever_fit, lay_out
@@ -135,7 +135,7 @@ class Sessions:
                 if attach.command:
                     self._fleet.command(pilot, attach.command)
             elif attach.command or pilot.phase is Phase.STOPPING:
-                self._endings.dismiss(pilot, "it was killed while stopping", Outcome.INTERRUPTED, now)
+                self._endings.dismiss(pilot, KILLED_WHILE_STOPPING, Outcome.INTERRUPTED, now)
             else:
                 self._endings.lose(pilot, "its process died", now)
 
