@@ -5,19 +5,18 @@ import marshal
 import os
 import resource
 import select
-import shutil
 import signal
 import socket
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import nullcontext, suppress
 from typing import NoReturn
 
 from pilotage.agent.gang.interpreter import exit_code, given_environment
 from pilotage.agent.gang.mpi_stand_in import address_of, is_own_user
 from pilotage.agent.gang.pmi_watch import PmiWatch
+from pilotage.agent.gang.shared_memory import shared_memory
 
 _LAUNCHERS_VARIABLES = (
     *(b"PMI_", b"PMIX_", b"OMPI_", b"OPAL_", b"ORTE_", b"PRTE_", b"HYDRA_", b"HYDI_", b"MPI_", b"MPIR_"),
@@ -49,7 +48,9 @@ class Rank:
 
     def run(self, command: list[str]) -> NoReturn:
         facts = self._facts
-        with _shared_memory(f"pilotage-{facts['meeting']}-{facts['place']}") as defaults:
+        signal.signal(signal.SIGTERM, _leave)
+        memory = shared_memory(f"{facts['meeting']}-{facts['place']}")
+        with memory if self._family == "openmpi" else nullcontext({}) as defaults:
             code = self._attend(self._start(command, defaults))
             if code == 0 and not self._warned:
                 self._idle()
@@ -115,19 +116,10 @@ class Rank:
             signal.pause()
 
 
-@contextmanager
-def _shared_memory(name: str) -> Iterator[dict[bytes, bytes]]:
-    """Open MPI names its segments by host, which pilots may share, and leaves them behind if it is ended."""
-    folder = os.fsencode(f"/dev/shm/{name}")
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-    try:
-        with suppress(OSError):
-            os.mkdir(folder, 0o700)
-        is_ours = os.path.lexists(folder) and os.lstat(folder).st_uid == os.geteuid()
-        yield {b"OMPI_MCA_btl_%s_backing_directory" % btl: folder for btl in (b"vader", b"sm") if is_ours}
-    finally:
-        signal.signal(signal.SIGTERM, signal.SIG_IGN)
-        shutil.rmtree(folder, ignore_errors=True)
+def _leave(number: int, _: object) -> NoReturn:
+    """The program has had the signal too, and has its grace without us."""
+    signal.signal(number, signal.SIG_IGN)
+    sys.exit(128 + number)
 
 
 def _meet(address: str) -> socket.socket:

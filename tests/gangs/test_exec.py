@@ -73,7 +73,7 @@ def test_mistakes_are_named(pilotage):
         assert cause in done.stderr
 
 
-def test_the_command_runs_once_although_it_was_asked_for_again_and_the_matcher_restarted(pilotage):
+def test_a_call_outlasts_a_matcher_restart_and_runs_once_however_often_it_asks(pilotage):
     matcher, (pilot,) = fleet(pilotage, 2, flags=("--pilot-timeout", "5m"))
     # Counts the requests, which a suspended pilot then obeys all at once.
     caller = """
@@ -90,18 +90,23 @@ sys.argv[1:] = ["exec", "worker", "0", "--", "sh", "-c", "echo ran >>count; slee
 main()
 """
     pilotage.write("caller.py", caller)
-    script = f"touch up; {until_file('go')}; {sys.executable} caller.py"
+    script = f"""
+        touch up; {until_file("go")}; pilotage exec worker 1 -- sh -c 'echo outlasted >>count'
+        touch again; {until_file("go-on")}; {sys.executable} caller.py
+    """
     pilotage.submit(gang_file(pilotage, {"worker": WORKERS, "boss": leader(script, after=["worker"])}))
     pilotage.wait_for_file("up")
-    pilot.send_signal(signal.SIGSTOP)
     matcher.kill()
     matcher.wait()
     pilotage.write("go", "")
     pilotage.start_matcher("--pilot-timeout", "5m")
+    pilotage.wait_for_file("again")
+    pilot.send_signal(signal.SIGSTOP)
+    pilotage.write("go-on", "")
     pilotage.wait_for_file("asked-2")
     pilot.send_signal(signal.SIGCONT)
     pilotage("wait")
-    assert (pilotage.folder / "count").read_text() == "ran\n"
+    assert (pilotage.folder / "count").read_text() == "outlasted\nran\n"
 
 
 def test_a_role_with_an_image_is_entered_and_can_call_out(pilotage, apptainer):

@@ -59,7 +59,7 @@ def test_each_rank_has_its_own_place_and_nothing_of_ours(pilotage, built):
 
 
 def test_the_memory_limit_is_each_ranks(pilotage, built):
-    hog = "import os, time; kept = b'x' * 300_000_000 * int(os.environ['PILOTAGE_RANK']); time.sleep(600)"
+    hog = "import os, time; kept = b'x' * (int(os.environ['PILOTAGE_RANK']) << 28); time.sleep(600)"
     flags = ("--ranks", 2, "--mem", "150M", "--mpi", "mpich")
     pilotage("run", "-j", 2, *flags, "--", "python3", "-c", hog, exit_code=1)
     assert "rank 1: used more than its 150" in pilotage.job(1)["reason"]
