@@ -99,7 +99,8 @@ class Archive:
         for span in spans:
             for row in self._sql(
                 "SELECT * FROM attempts AS this WHERE job >= ? AND job < ? AND member >= 0 "
-                "AND (output IS NOT NULL OR outcome IS NULL OR outcome = 'lost') "
+                "AND (output IS NOT NULL OR outcome IS NULL OR outcome = 'lost' "
+                "OR (started_at IS NOT NULL AND cpu_seconds IS NULL)) "
                 "AND number = (SELECT max(number) FROM attempts WHERE job = this.job)",
                 span,
             ):

@@ -52,7 +52,8 @@ class SegmentReader:
         """All that an attempt has written so far, in order."""
         if attempt.output is not None:
             return self._chained(attempt)
-        if attempt.outcome in (None, "lost"):  # No receipt says where it ends.
+        # Only a worker that saw the attempt to its end gives a receipt, and the CPU time with it.
+        if attempt.outcome in (None, "lost") or (attempt.started_at and attempt.cpu_seconds is None):
             return (
                 frame for frame in self.scan(attempt, attempt.output_from) if frame.key == key_of(attempt)
             )

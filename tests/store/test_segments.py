@@ -41,6 +41,14 @@ def test_a_torn_frame_costs_no_other(writes):
             assert read(folder, job, outcome="lost") == written[job]
 
 
+@pytest.mark.parametrize("outcome", ["interrupted", "cancelled", "timed_out"])
+def test_output_is_found_when_the_worker_was_killed_while_ending_the_job(tmp_path, outcome):
+    writer = SegmentSink(str(tmp_path), "p").open(1, 1, 0, 1)
+    writer.write("out", b"last words")
+    writer.close()
+    assert read(tmp_path, 1, outcome=outcome, started_at=1.0) == [b"last words"]
+
+
 def test_long_output_is_read_in_order(tmp_path):
     writer, written = SegmentSink(str(tmp_path), "p").open(1, 1, 0, 1), [b"%d" % n for n in range(3000)]
     for data in written:
