@@ -53,22 +53,25 @@ class Soak:
         return bool(workers)
 
     def victims(self):
-        """Each kind in every three, so that a short soak has them all."""
+        """Each kind in every three, so that even a short soak has them all."""
         kinds = [("matchers", self.kill_matcher), ("pilots", self.kill_pilot), ("workers", self.kill_worker)]
         while True:
             yield from self.random.sample(kinds, len(kinds))
 
     def run(self, jobs: int, line: str) -> None:
         self.site.submit_many(jobs, f"{line}; echo $PILOTAGE_JOB_ID $PILOTAGE_ATTEMPT")
-        finished, moved_at = 0, time.monotonic()
+        finished = 0
+        moved_at = killed_at = time.monotonic()
         for kind, kill in self.victims():
-            time.sleep(self.random.uniform(0.5, 1.3))
+            # A slow restart of the matcher shortens the pause, but never to nothing.
+            time.sleep(max(killed_at + self.random.uniform(0.5, 1.3) - time.monotonic(), 0.2))
             counts = self.site.client.status().jobs
             if counts["Done"] + counts["Failed"] > finished:
                 finished, moved_at = counts["Done"] + counts["Failed"], time.monotonic()
-            if finished >= jobs:
+            if finished >= jobs and len(self.kills) == 3:
                 return
             expect(time.monotonic() - moved_at < STUCK_SECONDS, f"jobs are stuck: {counts}")
+            killed_at = time.monotonic()
             self.kills[kind] += kill()
 
     def check(self) -> Counter[str]:

@@ -114,8 +114,8 @@ class Site:
         **more: Any,
     ) -> Process:
         """`more` are settings. Each pilot has its own name as a tag."""
-        usual = {"mem": 2**30, "gpus": 0, "grace": 0.5, "pin": False, "scratch": os.fsencode(self.scratch)}
-        settings = Settings(name=name, cpus=cpus * WHOLE, tags=(name,), **(usual | more))
+        usual = Settings(mem=2**30, gpus=0, grace=0.5, pin=False, scratch=os.fsencode(self.scratch))
+        settings = msgspec.structs.replace(usual, name=name, cpus=cpus * WHOLE, tags=(name,), **more)
         order = os.fsencode((via.folder if via else self.state).path), settings, quirks
         return self.start(
             [*python_module("pilotage.harness.pilot"), msgspec.json.encode(order).decode()], env

@@ -102,6 +102,15 @@ def job_kills_pilot(site: Site) -> None:
     site.all_end([2, 3, 4], "Done")
     expect(site.exit_code(run, "the run") == 1, f"the run did not report a failed job: {site.said(run)}")
 
+    short, killer = [":"] * 50, 55
+    run = site.run([*short, f"exec {FOR_EVER}", *short], "-j", 1, "--max-reschedules", 0)
+    site.note(f"again with job {killer}, among jobs so short that they are prefetched")
+    _kill_pilots_of(site, run, killer, MAX_RESTARTS)
+    site.ends(killer, "Failed")
+    others = site.all_end(sorted(site.acknowledged - {1, killer}), "Done")
+    lost = sum(any(each.outcome == "lost" for each in job.attempts) for job in others if job.id > killer)
+    site.note(f"{lost} jobs were in the prefetch of a pilot that died, and are Done")
+
 
 def _kill_pilots_of(site: Site, run: Process, job: int, at_most: int) -> int:
     """Kill the pilot at each launch of the job, until the run ends. Returns how often."""

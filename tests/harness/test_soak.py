@@ -12,7 +12,6 @@ SOAK = Path(__file__).resolve().parents[2] / "benchmarks" / "soak.py"
 
 @pytest.mark.timeout(600)
 def test_jobs_survive_a_kill_every_second():
-    # At 16 at a time these take over 5 s on any machine, so each kind of process is killed.
     words = [sys.executable, SOAK, "--jobs", "400", "--line", "sleep 0.2"]
     result = subprocess.run(words, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout + result.stderr

@@ -129,6 +129,20 @@ def test_a_client_that_never_reads_or_vanishes_costs_little_memory(pilotage, mat
     assert peak() - before < 64 * 2**20
 
 
+def test_deleting_the_access_file_makes_new_keys_that_pilots_pick_up(pilotage):
+    folder = StateFolder(pilotage.state)
+    pilotage.start_pilot("--cpus", 1, wait=False)
+    pilotage.start_matcher()
+    pilotage("submit", "--wait", "--", "true")
+    old = folder.read_access()
+    pilotage("matcher", "stop")
+    folder.access.unlink()
+    pilotage.start_matcher()
+    pilotage("submit", "--wait", "--", "true")
+    new = folder.read_access()
+    assert old.client != new.client and old.server != new.server
+
+
 def test_keys_appear_in_no_log_and_no_process_listing(pilotage, matcher):
     pilot = pilotage.start_pilot("--cpus", 0.5)
     public = [tree.read_proc(each.pid, name) for each in (matcher, pilot) for name in ("cmdline", "environ")]

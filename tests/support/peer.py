@@ -18,6 +18,7 @@ class Peer:
         self.link = wire.Link(access.addresses, access.server.public, access.client)
         assert self.link.is_connected(PATIENCE)
         (self.socket,) = self.link.sockets
+        self.socket.sndtimeo = PATIENCE * 250  # With its matcher dead, a send would block for ever.
         self.heard = []
         """What came besides answers to `ask`."""
         self._calls = 10**6
