@@ -1,4 +1,4 @@
-// The three charts, which share one stretch of time.
+// The charts, which share one stretch of time.
 "use strict";
 
 const MARGIN = 170;
@@ -45,10 +45,11 @@ function drawCharts() {
   const steps = (series) => [edges(series[0].length), ...series.map((values) => [...values, values.at(-1)])];
   const stacked = (...series) => series[0].map((_, at) => sum(series.map((values) => values[at])));
   const { used, offered, endings: { succeeded, failed, rescheduled } } = view;
-  const gpus = offered.gpus.some(Boolean) ? used.gpus : used.gpus.map(() => null);
+  byId("gpus").hidden = !offered.gpus.some(Boolean);
   const contents = {
-    usage: [96, steps([offered.cpus, used.cpus, gpus])],
-    endings: [64, steps([stacked(succeeded, failed, rescheduled), stacked(succeeded, failed), succeeded])],
+    cpus: [80, steps([offered.cpus, used.cpus])],
+    gpus: [48, steps([offered.gpus, used.gpus])],
+    endings: [60, steps([stacked(succeeded, failed, rescheduled), stacked(succeeded, failed), succeeded])],
     lanes: [Math.max(measureRows(view.rows), 28) + AXIS_HEIGHT, [edges(1), [null, null]]],
   };
   charts.plots ??= makePlots();
@@ -61,12 +62,11 @@ function drawCharts() {
 }
 
 function makePlots() {
-  const area = (tone, more) => ({
-    paths: uPlot.paths.stepped({ align: 1 }), points: { show: false }, width: 0, fill: () => colour(tone), ...more,
-  });
-  const gpuLine = area("gpu", { fill: null, width: 2, stroke: () => colour("gpu") });
+  const area = (tone) => ({ paths: uPlot.paths.stepped({ align: 1 }), points: { show: false }, width: 0, fill: () => colour(tone) });
+  const title = (words, y) => (pen) => pen.text(words, -MARGIN, y, "text");
   return {
-    usage: makePlot("usage", [area("idle"), area("cpu"), gpuLine], drawUsageLabels, describeUsage),
+    cpus: makePlot("cpus", [area("idle"), area("cpu")], title("CPUs in use", 29), describeUsage),
+    gpus: makePlot("gpus", [area("idle"), area("gpu")], title("GPUs in use", 15), describeUsage),
     endings: makePlot("endings", [area("rescheduled"), area("failed"), area("done")], drawEndingsLabel, describeEndings),
     lanes: makePlot("lanes", [{}], (pen) => drawRows((charts.pen = pen), charts.view), (x, y) => charts.pen.targetAt(x, y)),
   };
@@ -80,7 +80,7 @@ function makePlot(name, series, draw, describe) {
   const plot = new uPlot({
     width: 600,
     height: 100,
-    padding: [isLanes ? 0 : 16, 24, isLanes ? 0 : 6, isLanes ? MARGIN : 0],
+    padding: [{ cpus: 16, lanes: 0 }[name] ?? 10, 24, isLanes ? 0 : 8, isLanes ? MARGIN : 0],
     legend: { show: false },
     cursor: { y: false, points: { show: false }, drag: { setScale: false, dist: 4 }, bind: { dblclick: () => null } },
     scales: { x: { range: () => [shown().start, shown().end] }, y: { range: (_, low, high) => [0, high || 1] } },
@@ -90,7 +90,7 @@ function makePlot(name, series, draw, describe) {
       { ...axis, grid, show: !isLanes, size: MARGIN, splits: (self) => [0, self.scales.y.max], values: (_, at) => at.map(count) },
     ],
     hooks: {
-      draw: [(self) => new Pen(self).draw((pen) => [draw(pen), drawRestarts(pen, name === "usage")])],
+      draw: [(self) => new Pen(self).draw((pen) => [draw(pen), drawRestarts(pen, name === "cpus")])],
       setSelect: [zoomToSelection],
     },
   }, null, byId(name));
@@ -132,11 +132,6 @@ function drawRestarts(pen, withWords) {
       free = x + 120;
     }
   }
-}
-
-function drawUsageLabels(pen) {
-  pen.text("CPUs in use", -MARGIN, 28, "text");
-  if (charts.view.offered.gpus.some(Boolean)) pen.text("GPUs in use", -MARGIN, 44, "gpu");
 }
 
 function drawEndingsLabel(pen) {

@@ -18,13 +18,13 @@ function showOverview(facts) {
   showTable("pilots", PILOT_COLUMNS, facts.pilots);
 }
 
-function showMatcher({ matcher, as_of, trouble, unread, jobs }) {
+function showMatcher({ matcher, as_of, trouble, unread, jobs, cpus }) {
   const live = matcher ? `Matcher running on ${matcher.host}` : "No matcher running";
   fill("matcher", REPORT ? `Report of ${new Date(as_of * 1000).toLocaleString()}` : live);
   byId("matcher").className = `badge ${matcher && !REPORT ? "active" : "ended"}`;
   showNotice(
     trouble,
-    !matcher && jobs.Matched + jobs.Running && "No matcher answered, so Matched and Running may be stale.",
+    !matcher && jobs.Matched + jobs.Running + cpus.offered && "No matcher answered, so running jobs and live pilots are as it last knew them.",
     unread > 20000 && `About ${count(unread)} jobs are still to be read: the timeline and the failures are not complete yet.`,
   );
 }

@@ -1,0 +1,2 @@
+from commands import pilotage  # noqa: F401
+from dashboard import past  # noqa: F401

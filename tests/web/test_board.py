@@ -1,0 +1,138 @@
+"""The board follows a real matcher, and asks it for little."""
+
+import signal
+from collections import Counter
+
+import pytest
+
+from pilotage.client import Client, selector
+from pilotage.core import requests
+from pilotage.web import jobs as job_list
+from pilotage.web import timeline as timelines
+from pilotage.web.board import Board
+from pilotage.web.encoding import to_json
+from pilotage.web.metrics import metrics
+from pilotage.web.overview import overview
+from waiting import wait_until
+
+HOLD = "until [ -e go ]; do sleep 0.05; done"
+
+
+@pytest.fixture
+def client(pilotage, monkeypatch):
+    monkeypatch.chdir(pilotage.folder)
+    with Client(pilotage.state) as client:
+        yield client
+
+
+@pytest.fixture
+def board(pilotage, client):
+    pilotage.start("matcher", "start")
+    wait_until(lambda: client.status().matcher.alive, 120)
+    return Board(client)
+
+
+def join(pilotage, client, name, *args):
+    process = pilotage.start("pilot", "--name", name, *args)
+    wait_until(lambda: name in [pilot.name for pilot in client.pilots()], 120)
+    return process
+
+
+def boxes(board, resource="cpus"):
+    """Job, outcome, amount and pilot of each."""
+    board.refresh()
+    return sorted(
+        (job, outcome, high - low, row["pilot"].name)
+        for row in timelines.timeline(board)["rows"]
+        if "pilot" in row
+        for _, _, low, high, job, outcome, _ in row["boxes"][resource]
+    )
+
+
+def test_every_attempt_is_drawn_once_with_what_it_held(pilotage, client, board):
+    first = join(pilotage, client, "n1", "--cpus", 4, "--gpus", 1)
+    client.submit("exit 1", gpus=1).wait()
+    assert boxes(board, "gpus") == [(1, "failed", 1, "n1")]
+
+    client.retry(1, cpus=3)
+    client.wait(1)
+    client.submit_gang({"a": {"run": "true", "replicas": 2, "cpus": 2}}).wait()
+    client.submit(HOLD, cpus=0.5)
+    wait_until(lambda: client.job(3).state == "Running")
+    over = [(1, "failed", 1, "n1"), (1, "failed", 3, "n1"), *[(2, "succeeded", 2, "n1")] * 2]
+    assert boxes(board) == [*over, (3, "running", 0.5, "n1")]
+
+    first.terminate()
+    first.wait()
+    pilotage.write("go", "")
+    join(pilotage, client, "n2", "--cpus", 1)
+    client.wait()
+    expected = [*over, (3, "interrupted", 0.5, "n1"), (3, "succeeded", 0.5, "n2")]
+    assert boxes(board) == boxes(Board(client)) == expected
+    assert overview(board)["reschedules"] == {"failed": 1, "interrupted": 1}
+    assert [len(row["reschedules"]) for row in timelines.timeline(board)["rows"]] == [1, 0]
+    assert b'pilotage_attempts_total{outcome="succeeded"} 2.0' in metrics(board)
+
+    client.forget(1)
+    assert boxes(board) == expected[2:]
+    assert overview(board)["causes"] == []
+
+
+def test_many_blocks_are_read_once_summed_up_and_searched(pilotage, client, board, monkeypatch):
+    client.submit_array(range(1100), ["test", "{index}", "-ne", "1050"])
+    client.submit_array(range(3000), ["never", "run-{index}"], tag="elsewhere")
+    client.cancel("1101-1700")
+    join(pilotage, client, "n1", "--cpus", 4)
+    client.wait("1-1100")
+    board.refresh()
+
+    causes = [(each["state"], each["count"], each["examples"][0]) for each in overview(board)["causes"]]
+    assert causes == [("Failed", 1, 1051), ("Killed", 600, 1101)]
+    monkeypatch.setattr(timelines, "_MOST_BOXES", 100)
+    view = timelines.timeline(board)
+    assert sum(view["endings"]["succeeded"]) == 1099
+    runs = [row for job in client.jobs("1-1100") for row in job.attempts if row.started_at]
+    drawn = sum(view["rows"][0]["load"]["cpus"]) * (view["end"] - view["start"]) / timelines.BINS
+    held, rounding = sum(row.ended_at - row.started_at for row in runs), 0.005 * (view["end"] - view["start"])
+    assert drawn == pytest.approx(held, abs=rounding)
+    assert len(to_json(view)) < 20_000
+
+    asked, read = Counter(), board.source.read
+    monkeypatch.setattr(
+        board.source, "read", lambda query, kind: asked.update([type(query)]) or read(query, kind)
+    )
+    board.refresh()
+    assert asked[requests.Survey] and not asked[requests.ListJobs] + asked[requests.Summarize]
+
+    def found(text="", **filters):
+        ids, start = [], 0
+        while start is not None:
+            page = job_list.find_jobs(board, selector(**filters), text, start)
+            assert len(page["jobs"]) <= job_list.PAGE
+            ids, start = ids + [job["id"] for job in page["jobs"]], page["next"]
+        return ids
+
+    monkeypatch.setattr(job_list, "_SEARCH_SECONDS", 0)
+    assert found(ids="480-560") == list(range(480, 561))
+    assert found(states="Failed") == found("EXIT code n1") == [1051]
+    assert found("run-299", batch=2) == [1400, *range(4091, 4101)]
+    assert found("run-299", states="Killed") == [1400]
+    assert found("run-299", batch=1) == found("nowhere") == []
+
+
+def test_time_left_and_the_oldest_matched_job(pilotage, client, board):
+    pilot = join(pilotage, client, "n1", "--cpus", 2)
+    client.submit_many(["true", "true", HOLD], cpus=1)
+    wait_until(lambda: [job.state for job in client.jobs()] == ["Done", "Done", "Running"])
+    board.refresh()
+    facts, began = overview(board), client.job(1).attempts[0].matched_at
+    assert facts["batches"]["rows"][0]["seconds_left"] == pytest.approx((facts["as_of"] - began) / 2)
+    assert b"pilotage_oldest_matched_age_seconds 0.0\n" in metrics(board)
+
+    pilot.send_signal(signal.SIGSTOP)  # Stopped, it starts nothing that it is granted.
+    client.submit("true")
+    wait_until(lambda: client.job(4).state == "Matched")
+    board.refresh()
+    age = board.facts.status.as_of - client.job(4).attempts[0].matched_at
+    assert age > 0 and f"pilotage_oldest_matched_age_seconds {age}\n".encode() in metrics(board)
+    pilotage.write("go", "")
