@@ -14,7 +14,7 @@ from pilotage.agent.lifetime import Lifetime
 from pilotage.agent.node import Node
 from pilotage.agent.reporter import Reporter
 from pilotage.agent.tasks import JobMaker, Task, task_for
-from pilotage.ce.job import Job
+from pilotage.ce.job import Job, Key
 from pilotage.core.messages import (
     OUT_OF_TIME,
     AllocationFacts,
@@ -98,15 +98,13 @@ class JobAgent:
             self._busy_at = now
         elif self.phase in (Phase.DRAINING, Phase.STOPPING) and not self._probing:
             self._enter(Phase.GONE, now)
-        # Prefetched jobs keep the workers busy while results gather.
-        if self.reporter.results and len(self.reporter.results) >= len(self.bench.queued):
-            self.reporter.at_once(now)
+        self.reporter.weigh(backlog=len(self.bench.tasks) - len(self.bench.seats), now=now)
 
     def collect_results(self, now: float) -> None:
         pool, seated, reporter = self.pool, self.bench.seated, self.reporter
         for key, at in pool.take_started():
-            if task := seated.get(key):
-                task.started_at = at
+            if (task := seated.get(key)) and task.seat:
+                task.started_at, task.seat.is_slow = at, True
                 reporter.started.append((task.key, at))
                 (reporter.at_once if task.role else reporter.soon)(now)
         for key in pool.take_ready():
@@ -114,13 +112,8 @@ class JobAgent:
                 task.ready = True
                 reporter.ready.append(task.key)
                 reporter.at_once(now)
-        for key in list(pool.task_results):
-            result = pool.task_results.pop(key)
-            if key == _PROBE.key:
-                self._probing, reporter.probe = False, result
-                reporter.at_once(now)
-            else:
-                self._finish(seated[key], result, now)
+        if pool.task_results:
+            self._take_results(now)
         if pool.trouble != self._trouble:
             self._trouble = pool.trouble
             self.notes.append(self._trouble or "output can be written again")
@@ -182,6 +175,23 @@ class JobAgent:
         self.stop(reason, now)
         self._hurry_at = math.inf
         self.pool.hurry()
+
+    def _take_results(self, now: float) -> None:
+        results, left_the_line = self.pool.task_results, []
+        for key, result in results.items():
+            if key == _PROBE.id:
+                self._probing, self.reporter.probe = False, result
+                self.reporter.at_once(now)
+                continue
+            task = self.bench.seated[key]
+            if result.started_at is not None and result.ended_at is not None:
+                self.bench.note_duration(result.ended_at - result.started_at)
+            if task.follows and result.outcome is Outcome.RETURNED and self.phase is Phase.ACCEPTING:
+                left_the_line.append(task)
+            else:
+                self._finish(task, result, now)
+        results.clear()
+        self.bench.put_back(left_the_line)
 
     def _obey(self, orders: Orders, now: float) -> None:
         for key in orders.acks:
@@ -246,8 +256,8 @@ class JobAgent:
                 self._finish(task, Result(Outcome.CANCELLED, "the matcher no longer wants it"), now)
         for task in filter(None, map(tasks.get, orders.releases)):
             task.released = True
-            if not task.in_pool and self.bench.seated.get(task.pool_key) is task:
-                self._submit(task, now)
+            if not task.in_pool and task.seat is not None:
+                self._submit([task], None, now)
         for execution in orders.executions:
             if (target := tasks.get(execution.key)) and target.in_pool:
                 ticket = {b"PILOTAGE_TICKET": execution.ticket.hex().encode()}
@@ -256,23 +266,26 @@ class JobAgent:
     def _start_what_fits(self, now: float) -> None:
         while self.bench.queued and (task := self.bench.seat_next()):
             if task.released:
-                self._submit(task, now)
+                self._submit([task], None, now)
+        if self.bench.queued and self.phase is Phase.ACCEPTING:
+            for leader, tasks in list(self.bench.extend_lines()):
+                self._submit(tasks, leader, now)
 
-    def _submit(self, task: Task, now: float) -> None:
+    def _submit(self, tasks: list[Task], leader: Key | None, now: float) -> None:
         left = self.lifetime.stop_at - now
-        try:
-            job = self._maker.make(
-                task, None if left == math.inf else self._epoch() + left, self.lifetime.grace
-            )
-            self.pool.submit(job)
-        except Exception as error:  # Whatever is wrong with one job must cost only that job.
-            self._finish(
-                task, Result(Outcome.LAUNCH_FAILED, f"the pilot could not hand it to its pool: {error}"), now
-            )
-        else:
-            task.in_pool = True
-            if task.role and task.role.program.needs_container:
-                self.pool.run_beside(task.pool_key, porter_words(), {})
+        deadline, jobs = None if left == math.inf else self._epoch() + left, []
+        for task in tasks:
+            try:
+                jobs.append(self._maker.make(task, deadline, self.lifetime.grace))
+                task.in_pool = True
+            except Exception as error:  # Whatever is wrong with one job must cost only that job.
+                self._finish(task, Result(Outcome.LAUNCH_FAILED, f"the pilot cannot read it: {error!r}"), now)
+        if leader is not None:
+            self.pool.submit_behind(leader, jobs)
+        elif jobs:
+            self.pool.submit(jobs[0])
+            if (role := tasks[0].role) and role.program.needs_container:
+                self.pool.run_beside(jobs[0].key, porter_words(), {})
 
     def _finish(self, task: Task, result: Result, now: float) -> None:
         self.bench.remove(task)

@@ -60,7 +60,11 @@ class PilotLoop:
         ]
         while not self._has_left():
             due = min(agent.next_deadline(), uplink.next_look, pool.next_deadline() or uplink.next_look)
-            ready = wire.poll([*wake_ups, *uplink.sources()], due - time.monotonic())
+            sources: list[tuple[wire.Socket | int, int]] = [*wake_ups, *uplink.sources()]
+            wait = due - time.monotonic()
+            if slack := agent.bench.slack():  # Let results pile up, and take many at one waking.
+                sources, wait = sources[1:], min(wait, slack)
+            ready = wire.poll(sources, wait)
             now = time.monotonic()
             if signals_fd in ready:
                 for number in signals.take():
@@ -118,7 +122,7 @@ class PilotLoop:
             agent.stop("its run is gone", now)
         link = "" if self._uplink.is_up else ", looking for the matcher"
         set_title(
-            f"agent {agent.hello.offer.name}: {agent.phase}, {plural(len(agent.bench.seated), 'job')}{link}"
+            f"agent {agent.hello.offer.name}: {agent.phase}, {plural(len(agent.bench.seats), 'job')}{link}"
         )
 
     def _has_left(self) -> bool:

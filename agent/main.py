@@ -92,6 +92,6 @@ def run_pilot(
         raise UnreachableError(
             f"pilot {node.name} on {offer.process.host} gave up: {agent.reason} ({uplink.describe()})"
         )
-    if launch and agent.reason == OUT_OF_TIME:
+    if launch and launch.run and agent.reason == OUT_OF_TIME:
         return EXIT_OUT_OF_TIME
     return 128 + loop.signal if loop.signal else 0

@@ -6,7 +6,7 @@ from pilotage.core.messages import AttemptKey
 from pilotage.core.results import Result
 
 # Long enough to gather several short jobs' results into one message and one commit.
-_GATHER = 0.02
+_GATHER = 0.05
 _HELLO_AGAIN = 0.5
 
 
@@ -43,6 +43,14 @@ class Reporter:
         self.unacknowledged[key] = result
         self.results.append((key, result))
         self.soon(now)
+
+    def weigh(self, backlog: int, now: float) -> None:
+        """Results gather while prefetched jobs keep the workers busy, or while the last are unanswered.
+
+        So the busier the matcher is, the fewer and fuller the messages that it gets.
+        """
+        if self.results and backlog <= len(self.results) >= len(self.unacknowledged):
+            self.at_once(now)
 
     def soon(self, now: float) -> None:
         self.news_due = min(self.news_due, now + _GATHER)

@@ -16,6 +16,18 @@ from pilotage.slurm.environment import job_variables
 _CACHED = 64
 
 
+class Seat(Struct, eq=False):
+    """A share of the node. Very short jobs wait in line for one, and use it in turn."""
+
+    need: Resources
+    cpu_set: tuple[int, ...]
+    devices: tuple[int, ...]
+    line: "dict[Key, Task]" = {}
+    """The first is the one that runs."""
+    is_slow: bool = False
+    """The one that runs has turned out not to be very short."""
+
+
 class Task(Struct, eq=False):
     key: AttemptKey
     grant: Grant
@@ -27,8 +39,9 @@ class Task(Struct, eq=False):
     role: Role | None = None
     rank: int = 0
     released: bool = True
-    cpu_set: tuple[int, ...] = ()
-    devices: tuple[int, ...] = ()
+    seat: Seat | None = None
+    follows: bool = False
+    """It went to the pool in line behind another."""
     in_pool: bool = False
     started_at: float | None = None
     ready: bool = False
@@ -58,6 +71,8 @@ class JobMaker:
         self._bases: dict[tuple[bytes, Resources], Environment] = {}
 
     def make(self, task: Task, deadline: float | None, grace: float) -> Job:
+        seat = task.seat
+        assert seat is not None
         (job, attempt, member), template, role = task.key, task.description.template, task.role
         program = role.program if role else template.program
         blanks = Blanks(task.grant.row, task.grant.index, job, attempt)
@@ -67,8 +82,8 @@ class JobMaker:
             b"PILOTAGE_ATTEMPT": b"%d" % attempt,
             b"PILOTAGE_INDEX": b"%d" % (task.grant.index or 0),
         }
-        if task.devices:
-            env.update(self._node.gpus.variables(task.devices))
+        if seat.devices:
+            env.update(self._node.gpus.variables(seat.devices))
         files = self._join_gang(task, role, task.plan, env) if role and task.plan else {}
         for name, value in program.env:
             env[name] = fill(value)
@@ -90,8 +105,8 @@ class JobMaker:
             deadline=deadline,
             launch_timeout=template.policy.launch_timeout,
             mem=task.need.mem,
-            cpu_set=task.cpu_set,
-            gpu_kind=self._node.gpus.kind if task.devices else None,
+            cpu_set=seat.cpu_set,
+            gpu_kind=self._node.gpus.kind if seat.devices else None,
             image=program.image,
             binds=program.binds,
             pod=program.pod,

@@ -57,7 +57,7 @@ class Attempt:
     _ended_at: float | None = None
     _fallback = Ending(Outcome.LOST, None)
     """The outcome of a payload that succeeded, if some of its output had to be dropped."""
-    _is_long = _told_start = _suspect = False
+    is_long = _told_start = _suspect = False
     _started_on_clock = _held_until = 0.0
     _launch_deadline: object = None
     _waiting_beside: tuple[RunBeside, ...] = ()
@@ -88,6 +88,11 @@ class Attempt:
         """The outcome is decided, and nothing more should be started."""
         return self._exit is not None or self._ending is not None
 
+    @property
+    def is_ending(self) -> bool:
+        """It is being ended, as opposed to having exited."""
+        return self._ending is not None
+
     def spawn(
         self, program: bytes, argv: Sequence[bytes], env: Mapping[bytes, bytes], on_exit: OnExit
     ) -> int:
@@ -102,7 +107,7 @@ class Attempt:
         job = self.job
         self.started_at = self.worker.progress[0] = time.time()
         self._started_on_clock = time.monotonic()
-        if self._is_long or job.member is not None or job.ready is not None:
+        if self.is_long or job.member is not None or job.ready is not None:
             self._announce()
         if job.time_limit is not None:
             self.loop.call_later(job.time_limit, self._time_out)
@@ -245,7 +250,8 @@ class Attempt:
 
     def _settle_in(self) -> None:
         """The job is not a short one, so it is worth a title, a message and a look at its memory."""
-        self._is_long = True
+        self.is_long = True
+        self.worker.hand_back()
         self.worker.show(f"job {self.job.id}")
         if self.started_at is None:
             self.worker.tell(Launching())

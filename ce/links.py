@@ -107,6 +107,8 @@ class WorkerLink:
         self.base_env: Mapping[bytes, bytes] | None = None
         self.cpu_set: tuple[int, ...] = ()
         self.job: Job | None = None
+        self.line: deque[Job] = deque()
+        """Sent to follow `job`, in its place."""
         self.deadline = NEVER
         self.started_at: float | None = None
         self.ending: End | None = None
@@ -122,10 +124,10 @@ class WorkerLink:
         ours.setblocking(False)
         epoll.register(ours, _READ)
 
-    def send(self, order: Order) -> None:
+    def send(self, *orders: Order) -> None:
         if not self.is_connected:
             return
-        data = framed(order)
+        data = b"".join(map(framed, orders))
         if not self._outbox:
             data = data[self._write(data) :]
             if not data:

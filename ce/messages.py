@@ -24,6 +24,8 @@ class Run(Message, frozen=True):
 class End(Message, frozen=True):
     outcome: Outcome
     reason: str
+    key: int | tuple[int, int]
+    """The worker may have moved on to the next job in its line."""
 
 
 class Warn(Message, frozen=True):
@@ -69,7 +71,13 @@ class Finished(Message, frozen=True):
     result: Result
 
 
-Report = Hello | Launching | Started | Ready | Trouble | Finished
+class HandedBack(Message, frozen=True):
+    """The jobs that were in line will not start here."""
+
+    count: int
+
+
+Report = Hello | Launching | Started | Ready | Trouble | Finished | HandedBack
 
 
 # From the pool to the template.

@@ -32,6 +32,7 @@ from pilotage.core.units import format_duration
 _SPARE_DESCRIPTORS = 32
 _MOST_DESCRIPTORS = 65536
 _LONGEST_WAIT = 86400.0
+_LEFT_THE_LINE = "the job ahead of it was not a short one"
 _TIME_TO_ANSWER = 1.0
 """What a worker gets beyond a deadline that it should have kept itself."""
 
@@ -39,7 +40,7 @@ _TIME_TO_ANSWER = 1.0
 class Accepted:
     """A job as it was when submitted."""
 
-    __slots__ = ("base_env", "cpus", "encoded", "job", "orders")
+    __slots__ = ("base_env", "cpus", "encoded", "ending", "job", "orders")
 
     def __init__(self, job: Job, base_env: Mapping[bytes, bytes]) -> None:
         self.job = job
@@ -48,6 +49,8 @@ class Accepted:
         self.base_env = base_env
         self.orders: tuple[messages.Order, ...] = ()
         """Given while it was queued."""
+        self.ending: End | None = None
+        """Ordered while it was in a worker's line."""
 
 
 class PoolCE:
@@ -73,6 +76,7 @@ class PoolCE:
         self._accepted: dict[Key, Accepted] = {}
         self._queue: deque[Accepted] = deque()
         self._running: dict[Key, WorkerLink] = {}
+        self._in_line: dict[Key, WorkerLink] = {}
         self._started: list[tuple[Key, float]] = []
         self._ready: list[Key] = []
         self._troubles: dict[Key, str] = {}
@@ -104,8 +108,7 @@ class PoolCE:
     def submit(self, job: Job) -> None:
         """Accept a job. That says nothing of its launch: only its result does."""
         key = job.key
-        if key in self._accepted or key in self.task_results:
-            raise ValueError(f"job {key} is still in the pool, or its result is unread")
+        self._check_unused(key)
         if self._is_shut_down:
             raise RuntimeError("the pool is shut down")
         try:
@@ -123,6 +126,33 @@ class PoolCE:
             self._accepted[key] = accepted
             self._queue.append(accepted)
             self._dispatch()
+
+    def submit_behind(self, leader: Key, jobs: Sequence[Job]) -> None:
+        """Line jobs up to run one by one on the CPUs of an earlier one, with no round trip between them.
+
+        They must have its `base_env`. Those that would have to wait for a long job come back as RETURNED.
+        """
+        worker = self._running.get(leader) or self._in_line.get(leader)
+        orders = []
+        for job in jobs:
+            key = job.key
+            self._check_unused(key)
+            if (
+                worker is None
+                or worker.job is None
+                or worker.ending
+                or job.base_env is None
+                or job.base_env is not worker.base_env
+                or job.cpus != worker.job.cpus
+            ):
+                self.task_results[key] = _unstarted(Outcome.RETURNED, _LEFT_THE_LINE)
+                continue
+            accepted = self._accepted[key] = Accepted(job, job.base_env)
+            self._in_line[key] = worker
+            worker.line.append(job)
+            orders.append(messages.Run(accepted.encoded, None))
+        if worker and orders:
+            worker.send(*orders)
 
     def fileno(self) -> int:
         """Readable when `poll` has something to do."""
@@ -175,10 +205,14 @@ class PoolCE:
 
     def end(self, key: Key, outcome: Outcome, reason: str) -> None:
         """SIGTERM, the grace, SIGKILL. A job that has exited by itself keeps its own result."""
+        order = End(outcome, reason, key)
         if worker := self._running.get(key):
-            worker.ending = worker.ending or End(outcome, reason)
-            worker.send(End(outcome, reason))
+            worker.ending = worker.ending or order
+            worker.send(order)
             self._expect_end(worker, self._grace_of(worker))
+        elif worker := self._in_line.get(key):  # It may have started by now.
+            self._accepted[key].ending = self._accepted[key].ending or order
+            worker.send(order)
         elif accepted := self._accepted.pop(key, None):
             self._queue.remove(accepted)
             self.task_results[key] = _unstarted(outcome, reason)
@@ -206,7 +240,7 @@ class PoolCE:
             key = self._queue.popleft().job.key
             del self._accepted[key]
             self.task_results[key] = _unstarted(Outcome.RETURNED, reason)
-        for key in self._running:
+        for key in (*self._running, *self._in_line):
             self.end(key, Outcome.INTERRUPTED, reason)
 
     def hurry(self) -> None:
@@ -223,6 +257,10 @@ class PoolCE:
             self.wait()
             self._is_shut_down = True
             self._crew.disband(self._grace + self._start_timeout)
+
+    def _check_unused(self, key: Key) -> None:
+        if key in self._accepted or key in self.task_results:
+            raise ValueError(f"job {key} is still in the pool, or its result is unread")
 
     def _callers_env(self) -> dict[bytes, bytes]:
         if (now := dict(os.environb)) != self._own_env:
@@ -275,7 +313,9 @@ class PoolCE:
         match report:
             case messages.Finished():
                 self._vacate(worker, job, report.result)
-                self._crew.release(worker)
+                self._move_on(worker)
+            case messages.HandedBack():
+                self._return_line(worker, report.count)
             case messages.Started():
                 worker.started_at = report.at
                 self._started.append((job.key, report.at))
@@ -290,6 +330,26 @@ class PoolCE:
                 self._troubles.pop(job.key, None)
             case messages.Trouble(text=str(text)):
                 self._troubles[job.key] = text
+
+    def _move_on(self, worker: WorkerLink) -> None:
+        if not worker.line:
+            self._crew.release(worker)
+            return
+        job = worker.job = worker.line.popleft()
+        key = job.key
+        self._running[key] = self._in_line.pop(key)
+        self._free -= self._accepted[key].cpus
+        self._set_deadline(worker, job.launch_timeout)
+        worker.has_worked, worker.ending = True, self._accepted[key].ending
+        if worker.ending:
+            self._expect_end(worker, self._grace_of(worker))
+
+    def _return_line(self, worker: WorkerLink, count: int) -> None:
+        for _ in range(count):
+            key = worker.line.popleft().key
+            del self._in_line[key]
+            ending = self._accepted.pop(key).ending or End(Outcome.RETURNED, _LEFT_THE_LINE, key)
+            self.task_results[key] = _unstarted(ending.outcome, ending.reason)
 
     def _trust(self, worker: WorkerLink) -> None:
         """The launch did not hang, and the worker now keeps its job's deadlines itself."""
@@ -314,6 +374,7 @@ class PoolCE:
             self.task_results[key] = result
 
     def _account_for(self, worker: WorkerLink, gone: Gone) -> None:
+        self._return_line(worker, len(worker.line))
         if worker.job is not None:
             self._vacate(worker, worker.job, _result_without_worker(worker, worker.job, gone))
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import signal
 import time
+from collections import deque
 from contextlib import suppress
 
 from msgspec import ValidationError
@@ -19,6 +20,7 @@ from pilotage.ce.loop import Loop
 from pilotage.ce.messages import (
     End,
     Finished,
+    HandedBack,
     Hello,
     Hurry,
     Order,
@@ -67,6 +69,8 @@ class Worker:
         self._unframer = Unframer()
         self._base_env: dict[bytes, bytes] = {}
         self._attempt: Attempt | None = None
+        self._line: deque[Run] = deque()
+        """Jobs that follow the present one, provided that it turns out to be short."""
         self._trouble: str | None = None
         self._has_pool = True
         self._all_cpus = os.sched_getaffinity(0)
@@ -82,7 +86,10 @@ class Worker:
         self._has_pool = self.tell(Hello(os.getpid()))
         while self._has_pool or self._attempt:
             try:
-                self.loop.turn()
+                if self._line and self._attempt is None:
+                    self._start_next()
+                else:
+                    self.loop.turn()
             except Exception as error:
                 if self._attempt is None:
                     raise
@@ -99,6 +106,11 @@ class Worker:
         except ConnectionError:
             return False  # The pool is gone, which the next read finds out too.
         return True
+
+    def hand_back(self) -> None:
+        if self._line:
+            self.tell(HandedBack(len(self._line)))
+            self._line.clear()
 
     def show(self, activity: str) -> None:
         if activity != self._activity:
@@ -126,6 +138,7 @@ class Worker:
             self.continued_at = time.monotonic()
         if self._attempt:
             if signals & STOP_SIGNALS:
+                self.hand_back()
                 self._attempt.interrupt()
             self._attempt.family.reap()
 
@@ -141,11 +154,19 @@ class Worker:
         for body in self._unframer.feed(data):
             order = _decode_order(body)
             if isinstance(order, Run):
-                self._accept(order)
+                (self._line.append if self._attempt else self._accept)(order)
             elif self._attempt:  # Otherwise the order crossed with the result.
+                self.hand_back()
                 self._obey(self._attempt, order)
+        if self._attempt and (self._attempt.is_long or self._attempt.is_ending):
+            self.hand_back()
         # Only now, so that a job whose end was ordered with it never starts.
         if self._attempt and previous is None:
+            self._attempt.launch(self._base_env)
+
+    def _start_next(self) -> None:
+        self._accept(self._line.popleft())
+        if self._attempt:
             self._attempt.launch(self._base_env)
 
     def _accept(self, order: Run) -> None:
@@ -163,7 +184,8 @@ class Worker:
     def _obey(self, attempt: Attempt, order: Order) -> None:
         if isinstance(order, End):
             self._take_signals()  # Slurm's SIGTERM may be why the payload has just exited.
-            attempt.end(order.outcome, order.reason)
+            if order.key == attempt.job.key:
+                attempt.end(order.outcome, order.reason)
         elif isinstance(order, Warn):
             attempt.warn(order.signal)
         elif isinstance(order, Hurry):
@@ -173,6 +195,7 @@ class Worker:
 
     def _lose_pool(self) -> None:
         self._has_pool = False
+        self._line.clear()
         self.loop.unwatch(self._socket)
         if self._attempt:
             self._attempt.end(Outcome.LOST, "its pilot is gone")

@@ -34,6 +34,10 @@ class Demand(Struct, frozen=True, cache_hash=True):
     may_prefetch: bool
 
     @property
+    def width(self) -> int:
+        return max(shape.resources.cpus for shape in self.shapes)
+
+    @property
     def is_wide(self) -> bool:
         """A stream of one-CPU jobs could starve it."""
         need = self.shapes[0].resources

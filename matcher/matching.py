@@ -40,10 +40,11 @@ class Matching:
         self._now, self._claimed = now, {}
         if thorough:
             self._unplaceable.clear()
-        lanes = queue.in_order()
-        needs_cpus = not thorough and all(any(s.resources.cpus for s in lane.demand.shapes) for lane in lanes)
-        narrowest = min((lane.demand.shapes[0].resources.cpus or WHOLE for lane in lanes), default=WHOLE)
-        for lane in lanes:
+        needs_cpus, narrowest = not queue.widths[0], min(filter(None, queue.widths), default=WHOLE)
+        # A thorough round goes on past the last free CPU, to bring the reservations up to date.
+        claimable = min(len(pilots), _MOST_RESERVATIONS) if thorough else 0
+        reserved = set()
+        for lane in queue.in_order():
             if lane.demand.gang:
                 self._serve_gangs(lane)
             else:
@@ -52,9 +53,17 @@ class Matching:
                 self._reserve(lane)
             else:
                 self.reservations.pop(lane, None)
-            if needs_cpus and not (pilots := [pilot for pilot in pilots if pilot.space.free.cpus > 0]):
-                break
-        self.reservations = {lane: held for lane, held in self.reservations.items() if lane.count}
+            if lane in self.reservations:
+                reserved.add(lane)
+            if needs_cpus:
+                pilots = [pilot for pilot in pilots if pilot.space.free.cpus > 0]
+                if not pilots and len(reserved) >= claimable:
+                    break
+        self.reservations = {
+            lane: held
+            for lane, held in self.reservations.items()
+            if lane.count and (lane in reserved or not thorough)
+        }
         self._prefetch(stirred)
 
     def allowance(self, lane: Lane) -> int:

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from pilotage.matcher.open_attempt import Member
 
 _SHORT_JOB = 0.25
-_PREFETCH_SECONDS = 0.03
+_PREFETCH_SECONDS, _ROUND_TRIP = 0.1, 0.03
 _PREFETCH_MOST = 256
 _RATE_WINDOW = 0.25
 
@@ -56,15 +56,15 @@ class Pace:
     """How quickly a pilot's jobs have been ending: enough of them to bridge a round trip are prefetched."""
 
     def __init__(self) -> None:
-        self._seconds = self._rate = self._at = 0.0
+        self._seconds = self._rate = self.last_at = 0.0
         self._fresh = False
 
     def note(self, seconds: float, now: float) -> None:
         # One long job is believed at once; short ones have to keep coming.
         self._seconds = seconds if seconds > _SHORT_JOB else 0.8 * self._seconds + 0.2 * seconds
-        if now != self._at:
-            self._rate *= math.exp(-abs(now - self._at) / _RATE_WINDOW)
-            self._at = now
+        if now != self.last_at:
+            self._rate *= math.exp(-abs(now - self.last_at) / _RATE_WINDOW)
+            self.last_at = now
         self._rate += 1 / _RATE_WINDOW
         self._fresh = True
 
@@ -73,7 +73,7 @@ class Pace:
         fresh, self._fresh = self._fresh, False
         if not fresh or self._seconds > _SHORT_JOB:
             return 0
-        return min(int(self._rate * (self._seconds + _PREFETCH_SECONDS)), _PREFETCH_MOST)
+        return min(int(self._rate * (max(self._seconds, _PREFETCH_SECONDS) + _ROUND_TRIP)), _PREFETCH_MOST)
 
 
 class Pilot:

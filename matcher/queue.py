@@ -1,7 +1,9 @@
 """Waiting jobs, in lanes by what they ask for: matching looks at lanes, however many jobs are in them."""
 
 import heapq
+from collections import Counter
 from functools import lru_cache
+from operator import attrgetter
 
 from pilotage.core.ids import IdSet
 from pilotage.matcher.demand import NO_CAUTION, Caution, Demand, caution_of, demand_of
@@ -9,12 +11,13 @@ from pilotage.matcher.jobs import Jobs
 
 
 class Lane:
-    __slots__ = ("caution", "count", "demand", "ids")
+    __slots__ = ("caution", "count", "demand", "ids", "rank")
 
     def __init__(self, demand: Demand, caution: Caution) -> None:
         self.demand, self.caution = demand, caution
         self.ids = IdSet()
         self.count = 0
+        self.rank = (0, 0)
 
     def first_in(self, scope: IdSet | None) -> int | None:
         if scope is None:
@@ -31,6 +34,9 @@ class Queue:
         """Waiting jobs that are kept out of the lanes until then."""
         self._wakings: list[tuple[float, int]] = []
         self.grew = False
+        self.widths: Counter[int] = Counter()
+        """How many lanes there are, by the CPUs that their jobs (or a gang's widest role) need."""
+        self._moved: set[Lane] = set()
 
     def add(self, ids: IdSet) -> None:
         plain = IdSet(ids.spans())
@@ -58,8 +64,11 @@ class Queue:
     def take(self, lane: Lane, start: int, stop: int) -> None:
         lane.ids.remove(start, stop)
         lane.count -= stop - start
+        self._moved.add(lane)
         if not lane.count:
             del self.lanes[lane.demand, lane.caution]
+            self._moved.remove(lane)
+            self.widths -= Counter([lane.demand.width])
 
     def remove(self, ids: IdSet) -> None:
         for lane in list(self.lanes.values()):
@@ -74,12 +83,18 @@ class Queue:
         return lane if lane is not None and job in lane.ids else None
 
     def in_order(self) -> list[Lane]:
-        return sorted(self.lanes.values(), key=lambda lane: (-lane.demand.priority, lane.ids.first()))
+        """By priority, and then by oldest job."""
+        while self._moved:
+            lane = self._moved.pop()
+            lane.rank = -lane.demand.priority, lane.ids.first()
+        return sorted(self.lanes.values(), key=attrgetter("rank"))
 
     def _join(self, demand: Demand, caution: Caution, start: int, stop: int) -> None:
         lane = self.lanes.get((demand, caution))
         if lane is None:
             lane = self.lanes[demand, caution] = Lane(demand, caution)
+            self.widths[demand.width] += 1
+        self._moved.add(lane)
         lane.ids.add(start, stop)
         lane.count += stop - start
         self.grew = True

@@ -15,7 +15,7 @@ from pilotage.harness.simulator.timeline import Timeline
 from pilotage.harness.simulator.truth import Truth
 
 REQUEUE_CODE = 75
-_LAUNCH, _READY, _TO_END = 0.01, 0.1, 0.1
+_LAUNCH, _SHORT, _READY, _TO_END = 0.01, 0.02, 0.1, 0.1
 
 
 class Payload(StrEnum):
@@ -47,6 +47,7 @@ class _Run(Struct, eq=False):
     started_at: float | None = None
     ready_at: float = math.inf
     is_ending: bool = False
+    line: list[Job] = []
 
 
 def _does(job: Job, payload: Payload) -> bool:
@@ -79,6 +80,13 @@ class FakePool:
         elif _does(job, Payload.BROKEN):
             run.result = Result(Outcome.LAUNCH_FAILED, "no such program")
 
+    def submit_behind(self, leader: Key, jobs: Sequence[Job]) -> None:
+        run = self._leading(leader)
+        if run is None or run.is_ending or run.due - self._timeline.now > _SHORT:
+            self._hand_back(jobs)
+        else:
+            run.line += jobs
+
     def next_deadline(self) -> float:
         return min((min(run.due, run.ready_at) for run in self.runs.values()), default=math.inf)
 
@@ -104,6 +112,11 @@ class FakePool:
         return ready
 
     def end(self, key: Key, outcome: Outcome, reason: str) -> None:
+        if leading := self._leading(key):
+            line, leading.line = leading.line, []
+            self._hand_back(line)
+            if key not in self.runs and outcome is not Outcome.INTERRUPTED:
+                self.task_results[key] = Result(outcome, reason)
         run = self.runs.get(key)
         if run and run.started_at is None and outcome is Outcome.INTERRUPTED:
             outcome = Outcome.RETURNED
@@ -131,6 +144,14 @@ class FakePool:
         if self.runs:
             self._finish(next(iter(self.runs.values())), Result(Outcome.LOST, "its worker died"))
 
+    def _leading(self, key: Key) -> _Run | None:
+        """The run of this job, or the one that it is in line behind."""
+        in_line = (run for run in self.runs.values() if any(job.key == key for job in run.line))
+        return self.runs.get(key) or next(in_line, None)
+
+    def _hand_back(self, jobs: Sequence[Job]) -> None:
+        self.task_results.update((job.key, Result(Outcome.RETURNED, "it left its line")) for job in jobs)
+
     def _cut_short(self, run: _Run | None, result: Result) -> None:
         if run is not None and not run.is_ending:
             run.is_ending, run.result, run.ready_at = True, result, math.inf
@@ -143,6 +164,9 @@ class FakePool:
         if job.time_limit is not None and seconds > job.time_limit:
             seconds, run.result = job.time_limit, Result(Outcome.TIMED_OUT, "it ran out of time")
         run.due = now + seconds
+        if seconds > _SHORT:
+            self._hand_back(run.line)
+            run.line = []
         if job.ready:
             run.ready_at = now + _READY
         if job.id:
@@ -165,3 +189,8 @@ class FakePool:
         self.task_results[run.job.key] = replace(result, started_at=run.started_at, ended_at=self._epoch())
         if run.job.id:
             self._truth.ended(self._name, run.key, result.outcome)
+        if result.outcome is Outcome.LOST:
+            self._hand_back(run.line)
+        elif run.line:
+            self.submit(run.line[0])
+            self.runs[run.line[0].key].line = run.line[1:]
