@@ -4,10 +4,10 @@ import time
 
 from pilotage.client import Client
 from pilotage.core import requests
-from pilotage.core.errors import UnreachableError
+from pilotage.core.errors import FolderOwnedError, UnreachableError
 from pilotage.launching import MatcherProcess
 from pilotage.records import MatcherRecord
-from pilotage.store.ownership import is_owned
+from pilotage.store.ownership import is_owned, read_owner
 
 
 def start_matcher(client: Client) -> MatcherRecord:
@@ -16,6 +16,19 @@ def start_matcher(client: Client) -> MatcherRecord:
     MatcherProcess(client.folder, client.settings, "service").wait_until_up()
     client.channel.call(requests.GetStatus(), requests.StatusAnswer)
     return client.status().matcher
+
+
+def ensure_service(client: Client) -> MatcherRecord | None:
+    """Start a detached matcher unless the folder has a lasting one. Refused while a `run` has its own."""
+    owner = read_owner(client.folder) if client.channel.may_have_matcher() else None
+    if owner is not None and owner.purpose == "service":
+        return None
+    try:
+        return start_matcher(client)
+    except FolderOwnedError:
+        if (owner := read_owner(client.folder)) is None or owner.purpose != "service":
+            raise
+        return None
 
 
 def stop_matcher(client: Client) -> bool:

@@ -44,7 +44,7 @@ def submit(
     total = sum(map(len, stages))
     if not 0 < total <= MAX_JOBS_PER_BATCH:
         raise InputError(f"a batch holds from 1 to {MAX_JOBS_PER_BATCH:,} jobs, not {total:,}")
-    environment = _inherited(environ)
+    environment = inherited(environ)
     resumable = (resume or fresh) and work.key is not None
     stage_identities = identities(work.stages) if work.key is not None else [b""] * len(stages)
     token = os.urandom(16).hex()
@@ -89,7 +89,7 @@ def submit(
     raise UnreachableError(f"the queue changed under each of {_TRIES} tries to submit; nothing was submitted")
 
 
-def _inherited(environ: Mapping[bytes, bytes]) -> Environment:
+def inherited(environ: Mapping[bytes, bytes]) -> Environment:
     dropped = {b"PILOTAGE_" + name for name in _OF_ONE_JOB}
     return {
         name: value

@@ -28,6 +28,7 @@ COMMANDS = {
     "drain": "control",
     "matcher": "services",
     "pilot": "services",
+    "fleet": "fleets",
     "repro": "repro",
     "exec": "remote",
     "web": "showing",

@@ -64,6 +64,13 @@ matcher_flags = together(
     setting("--pilot-timeout", "DURATION", "A pilot that is silent for this long is lost. [default: 30s]"),
     take_over_flag,
 )
+offer_flags = together(
+    setting("--cpus", "N", "The CPUs to offer; they may exceed the machine's."),
+    setting("--mem", "SIZE", "The memory to offer."),
+    setting("--gpus", "N", "The GPUs to offer; with no visibility variable, devices 0 to N-1."),
+    setting("--resource", "NAME=N", "A counted resource to offer. Repeatable.", multiple=True),
+    setting("--tag", "TAG", "A tag that jobs may ask for. Repeatable.", multiple=True),
+)
 pilot_flags = together(
     setting("--scratch", "DIR", "Where jobs get their private folders."),
     setting("--image-cache", "DIR", "Where remote container images are kept."),

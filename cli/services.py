@@ -8,6 +8,7 @@ from pilotage.cli.console import say
 from pilotage.cli.flags import (
     folder_flags,
     matcher_flags,
+    offer_flags,
     open_client,
     pilot_flags,
     setting,
@@ -66,11 +67,7 @@ def stop(**flags: Any) -> None:
 
 @click.command(short_help="Run one pilot on this node.")
 @setting("--name", "NAME", "What to call this pilot. [default: the node's name]")
-@setting("--cpus", "N", "The CPUs to offer; they may exceed the machine's.")
-@setting("--mem", "SIZE", "The memory to offer.")
-@setting("--gpus", "N", "The GPUs to offer; with no visibility variable, devices 0 to N-1.")
-@setting("--resource", "NAME=N", "A counted resource to offer. Repeatable.", multiple=True)
-@setting("--tag", "TAG", "A tag that jobs may ask for. Repeatable.", multiple=True)
+@offer_flags
 @pilot_flags
 @start_timeout_flag
 @folder_flags

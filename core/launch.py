@@ -1,4 +1,4 @@
-"""What a `run` tells the pilots that it starts, on their command line."""
+"""What a `run` or a fleet tells the pilots that it starts, on their command line."""
 
 from msgspec import Struct, structs
 
@@ -12,10 +12,10 @@ LONGEST_DEFAULT_GRACE = 25.0
 class Launch(Struct, frozen=True):
     folder: bytes
     settings: Settings
-    run: str
-    number: int
-    owner: ProcessIdentity
-    on_nodes: bool
+    run: str | None = None
+    number: int = 0
+    owner: ProcessIdentity | None = None
+    on_nodes: bool = False
     """Started by srun, one on each of some nodes."""
 
     def settings_on(self, node: str | None) -> Settings:

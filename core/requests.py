@@ -5,6 +5,7 @@ from typing import Annotated
 
 from msgspec import Meta, Raw, Struct
 
+from pilotage.core.fleets import FleetSpec
 from pilotage.core.ids import MAX_JOB_ID, Spans
 from pilotage.core.messages import Command
 from pilotage.core.processes import ProcessIdentity
@@ -258,6 +259,23 @@ class Execute(Request, frozen=True):
     ticket: bytes
 
 
+class AddFleet(Request, frozen=True):
+    """Answered with its ID."""
+
+    spec: FleetSpec
+
+
+class ChangeFleet(Request, frozen=True):
+    """Remove a fleet, or else end its pause."""
+
+    fleet: Number
+    remove: bool
+
+
+class ListFleets(Request, frozen=True):
+    pass
+
+
 class StopMatcher(Request, frozen=True):
     pass
 
@@ -311,6 +329,7 @@ Query = (
     | ListJobs
     | ListBatches
     | ListPilots
+    | ListFleets
     | Explain
     | Watch
     | Summarize
@@ -329,6 +348,8 @@ AnyRequest = (
     | Forget
     | Drain
     | Execute
+    | AddFleet
+    | ChangeFleet
     | StopMatcher
     | Attach
     | Detach

@@ -19,6 +19,8 @@ Change = (
     | requests.Forget
     | requests.Drain
     | requests.Execute
+    | requests.AddFleet
+    | requests.ChangeFleet
 )
 Lookup = requests.Query | requests.GetBlob | requests.FindParts
 
@@ -41,7 +43,8 @@ class Desk:
             case requests.GetStatus():
                 return self.status(trouble)
             case requests.Explain():
-                return queries.explain(request.job, trouble or explain_live(machine, request.job, now))
+                live = trouble or explain_live(machine, request.job, now, self._keeper.provisioner.explain)
+                return queries.explain(request.job, live)
             case requests.ListPilots():
                 return [machine.view(view, now) for view in queries.pilots(request.skip)]
             case requests.GetBlob():
@@ -72,6 +75,11 @@ class Desk:
                 return machine.drain(request.name)
             case requests.Execute():
                 return machine.execute(request)
+            case requests.AddFleet():
+                return self._keeper.provisioner.add(request.spec, now)
+            case requests.ChangeFleet():
+                self._keeper.provisioner.change(request.fleet, request.remove, now)
+                return None
 
     def _publish(self, request: requests.Publish, now: float) -> Published:
         machine = self._keeper.machine

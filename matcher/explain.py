@@ -1,11 +1,12 @@
 """The live half of `pilotage why`: what the queue and the pilots have to do with a job."""
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from pilotage.core.ids import IdSet
 from pilotage.core.states import ACTIVE, PilotState, State
 from pilotage.core.units import format_duration, plural
-from pilotage.matcher.demand import ALONE
+from pilotage.matcher.demand import ALONE, Demand
 from pilotage.matcher.gangs import pending_roles
 from pilotage.matcher.layout import lay_out
 from pilotage.matcher.misfit import describe_misfit
@@ -19,7 +20,9 @@ if TYPE_CHECKING:
 _START_PILOT = "Start one with `pilotage pilot` (in an allocation, `srun pilotage pilot`)"
 
 
-def explain_live(matcher: "Matcher", job: int, now: float) -> str:
+def explain_live(
+    matcher: "Matcher", job: int, now: float, of_fleets: Callable[[Demand], str] = lambda _: ""
+) -> str:
     state = matcher.jobs.state(job)
     if state in ACTIVE:
         return _active(matcher, matcher.granting.open[job], state)
@@ -33,7 +36,11 @@ def explain_live(matcher: "Matcher", job: int, now: float) -> str:
     lane = matcher.queue.lane_of(job)
     if lane is None:
         return "it starts once its cancelled attempt is confirmed gone"
-    return _no_pilot(matcher, lane, job, now) or _its_turn(matcher, lane, job, now)
+    fleets = of_fleets(lane.demand)
+    if fleets and not matcher.fleet.pilots:
+        return f"no pilot is connected, and {fleets}"
+    waits = _no_pilot(matcher, lane, job, now) or _its_turn(matcher, lane, job, now)
+    return f"{waits}. Meanwhile {fleets}" if fleets else waits
 
 
 def _active(matcher: "Matcher", attempt: OpenAttempt, state: State) -> str:

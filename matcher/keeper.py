@@ -10,6 +10,7 @@ from contextlib import closing, contextmanager, suppress
 
 from pilotage.core.requests import Attach
 from pilotage.matcher.machine import Matcher
+from pilotage.matcher.provision.provisioner import Provisioner
 from pilotage.store import database
 from pilotage.store.archive import Archive
 from pilotage.store.changes import NO_CHANGES
@@ -21,6 +22,7 @@ from pilotage.store.queries import Queries
 class Keeper:
     machine: Matcher
     queries: Queries
+    provisioner: Provisioner
 
     def __init__(self, folder: StateFolder, pilot_timeout: float, now: float) -> None:
         self._folder, self._pilot_timeout = folder, pilot_timeout
@@ -48,6 +50,7 @@ class Keeper:
         snapshot = archive.snapshot()
         self._start = snapshot.counters.start = max(snapshot.counters.start, self._start) + 1
         self.machine = Matcher(snapshot, archive, self._pilot_timeout, now)
+        self.provisioner = Provisioner(self.machine, archive.fleets(), now)
         self.queries = Queries(archive, snapshot.columns)
         for session in sessions:
             self.machine.sessions.attach(

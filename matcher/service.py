@@ -21,7 +21,9 @@ from pilotage.core.states import UNFINISHED
 from pilotage.matcher.desk import Change, Desk
 from pilotage.matcher.keeper import Keeper
 from pilotage.matcher.machine import TICK_SECONDS
+from pilotage.matcher.provision.errands import Courier
 from pilotage.matcher.tenure import Tenure
+from pilotage.slurm.commands import abandon_commands
 from pilotage.store.database import StoreUnwritableError
 from pilotage.store.folder import StateFolder, write_json
 from pilotage.store.spool import spooled_reports
@@ -59,6 +61,7 @@ class Service:
             log,
         )
         self._desk = Desk(keeper)
+        self._courier = Courier()
         self._routes: dict[str, bytes] = {}
         self._watchers: dict[bytes, _Watcher] = {}
         self._spooled: list[Path] = []
@@ -86,6 +89,7 @@ class Service:
                 self._log.info("received %s", number.name)
                 self._tenure.signalled(number)
             self._cycle()
+        abandon_commands()
         self._confirm_ownership()
         self._guarded(self._take_spool)
         self._guarded(self._flush)
@@ -197,6 +201,18 @@ class Service:
             }
         for pilot in expired:
             machine.expire(pilot, time.time())
+        if chores and self._keeper.provisioner and self._tenure.runs_fleets:
+            self._provision()
+
+    def _provision(self) -> None:
+        provisioner, now = self._keeper.provisioner, time.time()
+        self._flush()  # What the pilots can take now needs no new allocation.
+        for reply in self._courier.replies():
+            provisioner.hear(reply, now)
+        errands = provisioner.tick(now)
+        self._flush()
+        for errand in errands:
+            self._courier.send(errand)
 
     def _take_spool(self) -> None:
         for path, report in spooled_reports(self._folder):

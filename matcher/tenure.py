@@ -27,6 +27,11 @@ class Tenure:
     def grants_jobs(self) -> bool:
         return self.serves_pilots and self._signalled_at is None and not self._stopped
 
+    @property
+    def runs_fleets(self) -> bool:
+        """A matcher that leaves with its command would leave its allocations without one."""
+        return self._purpose == "service" and self.grants_jobs
+
     def stop(self) -> None:
         self._stopped = True
 

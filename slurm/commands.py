@@ -1,7 +1,7 @@
 """Running Slurm's client commands, each within a deadline."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 
 from pilotage.core.errors import UnreachableError
 
@@ -13,38 +13,50 @@ class SlurmError(UnreachableError):
     """Slurm gave no usable answer."""
 
 
-def run_command(*argv: str) -> str:
+class SlurmRefusal(SlurmError):
+    """A command failed by itself, as opposed to hanging or being killed."""
+
+    def __init__(self, message: str, said: str) -> None:
+        super().__init__(message)
+        self.said = said
+
+
+def run_command(*argv: str, environ: Mapping[str, str] = os.environ) -> str:
     """The stdout of a Slurm command. Warnings on stderr count only if the command fails."""
+    # A user's default filters would hide the job that we ask about.
+    preferences = ("SQUEUE_", "SCANCEL_", "SCONTROL_", "SINFO_", "SLURM_CLUSTERS")
+    kept = {name: value for name, value in environ.items() if not name.startswith(preferences)}
+    return ask(argv, kept | {"SLURM_TIME_FORMAT": "%s"})[0]
+
+
+def ask(
+    argv: Sequence[str], environ: Mapping[str, str], stdin: bytes = b"", cwd: bytes | None = None
+) -> tuple[str, str]:
+    """Its stdout and stderr."""
     import subprocess  # Slow to import, and most processes never ask Slurm anything.
 
-    # A user's default filters would hide the job that we ask about.
-    preferences = ("SQUEUE_", "SCANCEL_", "SCONTROL_", "SLURM_CLUSTERS")
-    environ = {name: value for name, value in os.environ.items() if not name.startswith(preferences)}
-    command = " ".join(argv)
+    pipe = subprocess.PIPE
     try:
-        process = subprocess.Popen(
-            argv,
-            env=environ | {"SLURM_TIME_FORMAT": "%s"},
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-            text=True,
-            errors="replace",
-        )
+        process = subprocess.Popen(argv, env=environ, cwd=cwd, stdin=pipe, stdout=pipe, stderr=pipe)
     except OSError as error:
-        raise SlurmError(f"cannot run {argv[0]}: {error.strerror}") from None
+        problem = f"cannot run {argv[0]}: {error.strerror}"
+        raise SlurmRefusal(problem, "") from None
     with process:
         _kills.add(process.kill)
         try:
-            stdout, stderr = process.communicate(timeout=DEADLINE_SECONDS)
+            outputs = process.communicate(stdin, timeout=DEADLINE_SECONDS)
         except subprocess.TimeoutExpired:
-            raise SlurmError(f"`{command}` did not answer within {DEADLINE_SECONDS:g} s") from None
+            raise SlurmError(f"{argv[0]} did not answer within {DEADLINE_SECONDS:g} s") from None
         finally:
             process.kill()
             _kills.discard(process.kill)
+    stdout, stderr = (output.decode(errors="replace") for output in outputs)
+    said = "; ".join(stderr.strip().splitlines())
+    if process.returncode > 0:
+        raise SlurmRefusal(f"{argv[0]} exited with {process.returncode}: {said}", said)
     if process.returncode:
-        raise SlurmError(f"`{command}` exited with {process.returncode}: {stderr.strip()}")
-    return stdout
+        raise SlurmError(f"{argv[0]} was killed by signal {-process.returncode}")
+    return stdout, stderr
 
 
 def abandon_commands() -> None:

@@ -7,7 +7,7 @@ from pilotage.slurm.hostlist import expand_hostlist
 
 __all__ = ["SlurmError", "end_time", "gpus_by_node", "job_is_alive", "kill_wait"]
 
-_FINAL_STATES = frozenset(
+FINAL_STATES = frozenset(
     {
         "BOOT_FAIL",
         "CANCELLED",
@@ -49,7 +49,7 @@ def job_is_alive(job_id: str) -> bool | None:
         fields = _job_fields(job_id, "%T")
     except SlurmError as error:
         return False if "Invalid job id" in str(error) else None
-    return bool(fields) and fields[0] not in _FINAL_STATES
+    return bool(fields) and fields[0] not in FINAL_STATES
 
 
 def gpus_by_node(job_id: str) -> dict[str, int]:

@@ -9,6 +9,7 @@ from itertools import accumulate
 import msgspec
 from msgspec.msgpack import Decoder, decode
 
+from pilotage.core.fleets import FleetRow
 from pilotage.core.ids import IdSequence, Span
 from pilotage.core.rows import Attempt, Batch, Ledger, Part, PilotRow, Tally
 from pilotage.core.spec import Environment, Row, index_at
@@ -130,6 +131,9 @@ class Archive:
     def pilots(self, skip: int, count: int) -> list[PilotRow]:
         rows = self._sql("SELECT data FROM pilots WHERE rowid > ? ORDER BY rowid LIMIT ?", [skip, count])
         return [decode(data, type=PilotRow) for (data,) in rows]
+
+    def fleets(self) -> list[FleetRow]:
+        return [decode(data, type=FleetRow) for (data,) in self._sql("SELECT data FROM fleets ORDER BY id")]
 
     def listed_batch(self, batch: int) -> Batch | None:
         return next(self._batches("id = ? AND listed", batch), None)

@@ -2,6 +2,7 @@
 
 from msgspec import Struct
 
+from pilotage.core.fleets import FleetRow
 from pilotage.core.ids import Spans
 from pilotage.core.messages import AttemptKey
 from pilotage.core.rows import Attempt, Batch, Ledger, Part, PilotRow, Tally
@@ -17,6 +18,7 @@ class Counters(Struct):
     batch: int = 0
     part: int = 0
     reason: int = 0
+    fleet: int = 0
 
 
 class Snapshot(Struct):
@@ -36,6 +38,7 @@ class Changes(Struct):
     attempts: dict[AttemptKey, Attempt] = {}
     ledgers: dict[int, Ledger | None] = {}
     pilots: dict[str, PilotRow] = {}
+    fleets: dict[int, FleetRow | None] = {}
     tallies: dict[int, Tally] = {}
     reasons: dict[int, str] = {}
     segments: list[tuple[int, str]] = []

@@ -1,6 +1,7 @@
 """Writing a group of changes in one transaction."""
 
 import sqlite3
+from collections.abc import Mapping
 
 from msgspec.msgpack import encode
 from msgspec.structs import astuple
@@ -43,9 +44,9 @@ def _save_progress(connection: sqlite3.Connection, changes: Changes, columns: Jo
         [(batch, encode(tally)) for batch, tally in changes.tallies.items()],
     )
     if changes.ledgers:
-        ledgers = changes.ledgers.items()
-        write("REPLACE INTO ledgers VALUES (?, ?)", [(job, encode(each)) for job, each in ledgers if each])
-        write("DELETE FROM ledgers WHERE job = ?", [(job,) for job, each in ledgers if each is None])
+        _save_or_delete(connection, "ledgers", changes.ledgers)
+    if changes.fleets:
+        _save_or_delete(connection, "fleets", changes.fleets)
     if changes.pilots:
         write(
             "INSERT INTO pilots VALUES (?, ?, ?) ON CONFLICT DO UPDATE "
@@ -56,6 +57,13 @@ def _save_progress(connection: sqlite3.Connection, changes: Changes, columns: Jo
         write("INSERT OR IGNORE INTO segments VALUES (?, ?)", changes.segments)
     if changes.blobs:
         write("INSERT OR IGNORE INTO blobs VALUES (?, ?)", changes.blobs.items())
+
+
+def _save_or_delete(connection: sqlite3.Connection, table: str, rows: Mapping[int, object]) -> None:
+    kept = [(key, encode(row)) for key, row in rows.items() if row is not None]
+    connection.executemany(f"REPLACE INTO {table} VALUES (?, ?)", kept)
+    gone = [(key,) for key, row in rows.items() if row is None]
+    connection.executemany(f"DELETE FROM {table} WHERE rowid = ?", gone)
 
 
 def _save_additions(connection: sqlite3.Connection, changes: Changes) -> None:

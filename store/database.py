@@ -18,7 +18,7 @@ _APPLICATION_ID = 0x504C5447  # "PLTG"
 # Checking takes time in proportion to the size. In a larger store, damage shows when it is read.
 _CHECKED_UP_TO_BYTES = 16 * 2**20
 
-# Columns named `data` hold the MessagePack of a struct in core/rows.py.
+# Columns named `data` hold the MessagePack of a struct in core/rows.py or core/fleets.py.
 _SCHEMA = f"""
 PRAGMA application_id = {_APPLICATION_ID};
 PRAGMA user_version = {FORMAT};
@@ -42,6 +42,7 @@ CREATE INDEX open_attempts ON attempts (job, number) WHERE ended_at IS NULL;
 CREATE TABLE ledgers (job INTEGER PRIMARY KEY, data BLOB NOT NULL);
 CREATE TABLE pilots (id TEXT NOT NULL UNIQUE, live INTEGER NOT NULL, data BLOB NOT NULL);
 CREATE INDEX live_pilots ON pilots (id) WHERE live;
+CREATE TABLE fleets (id INTEGER PRIMARY KEY, data BLOB NOT NULL);
 CREATE TABLE blobs (digest BLOB NOT NULL UNIQUE, content BLOB NOT NULL);
 CREATE TABLE blob_uses (batch INTEGER, digest BLOB, PRIMARY KEY (batch, digest)) WITHOUT ROWID;
 CREATE INDEX blob_uses_by_digest ON blob_uses (digest);

@@ -51,6 +51,8 @@ class Queries:
                 return [requests.BatchView(batch, self.counts(batch.ids)) for batch in batches]
             case requests.ListPilots():
                 return self.pilots(query.skip)
+            case requests.ListFleets():
+                return self._archive.fleets()
             case requests.Explain():
                 return self.explain(query.job)
             case requests.Watch():

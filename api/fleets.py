@@ -1,0 +1,129 @@
+"""Fleets: letting the matcher ask Slurm for allocations as the queue needs them."""
+
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+
+import msgspec
+from msgspec import structs
+
+from pilotage.client import Client
+from pilotage.core import requests
+from pilotage.core.errors import InputError, UnreachableError
+from pilotage.core.fleets import FAILURES_TO_PAUSE, FleetRow, FleetSpec, NodeShape
+from pilotage.core.interpreter import python_module
+from pilotage.core.launch import Launch
+from pilotage.core.resources import Resources
+from pilotage.core.settings import Settings
+from pilotage.records import Record
+from pilotage.slurm import batch
+from pilotage.slurm.commands import SlurmError
+from pilotage.store.folder import open_private
+from pilotage.submission import inherited
+
+DEFAULT_IDLE_TIMEOUT = 120.0
+
+
+class AllocationRecord(Record, frozen=True):
+    id: str
+    nodes: int
+    state: str
+    reason: str | None
+    submitted_at: float
+    started_at: float | None
+    ended_at: float | None
+
+
+class FleetRecord(Record, frozen=True):
+    id: int
+    state: str
+    """`active`, `paused` or `removed`."""
+    reason: str
+    walltime: float
+    max_allocations: int
+    nodes: int
+    idle_timeout: float
+    sbatch_args: list[str]
+    node: dict[str, float]
+    allocations: list[AllocationRecord]
+
+
+def describe_fleet(client: Client, arguments: Sequence[str], max_allocations: int, nodes: int) -> FleetSpec:
+    """Has Slurm try the arguments. The walltime and what the pilots offer come from the client's settings."""
+    settings, token = client.settings, os.urandom(16).hex()
+    if not settings.walltime:
+        raise InputError("a fleet needs --walltime: how long each of its allocations lasts")
+    launch = Launch(os.fsencode(client.dir), structs.replace(settings, idle_timeout=None), on_nodes=True)
+    spec = FleetSpec(
+        token=token,
+        walltime=settings.walltime,
+        max_allocations=max_allocations,
+        nodes=nodes,
+        idle_timeout=DEFAULT_IDLE_TIMEOUT if settings.idle_timeout is None else settings.idle_timeout,
+        arguments=tuple(map(os.fsencode, arguments)),
+        estimate=NodeShape(Resources()),
+        script=batch.pilots_script([*python_module("pilotage.agent"), msgspec.json.encode(launch).decode()]),
+        log=os.fsencode(client.folder.logs / f"fleet-{token[:12]}.log"),
+        cwd=os.getcwdb(),
+        environment=inherited(os.environb),
+    )
+    batch.check_arguments(spec.arguments)
+    try:
+        return structs.replace(spec, estimate=_as_told(batch.try_out(spec), settings))
+    except SlurmError as error:
+        raise UnreachableError(f"cannot try this fleet's arguments: {error}") from None
+
+
+def add_fleet(client: Client, spec: FleetSpec) -> int:
+    with client.channel.session(create=True):
+        os.close(open_private(os.fsdecode(spec.log), os.O_WRONLY | os.O_CREAT))
+        return client.channel.call(requests.AddFleet(spec), int)
+
+
+def list_fleets(client: Client) -> list[FleetRecord]:
+    return [_record(row, client.stale) for row in _rows(client)]
+
+
+def resume_fleet(client: Client, fleet: int) -> None:
+    with client.channel.session():
+        client.channel.call(requests.ChangeFleet(fleet, remove=False), object)
+
+
+def remove_fleet(client: Client, fleet: int) -> None:
+    """Its pending allocations are cancelled. Its pilots finish their jobs, and leave."""
+    with client.channel.session():
+        specs = [row.spec for row in _rows(client) if row.id == fleet]
+        client.channel.call(requests.ChangeFleet(fleet, remove=True), object)
+    for spec in specs:  # A matcher does this too, but none may be running.
+        with suppress(SlurmError):
+            batch.cancel(spec, [], only_pending=True)
+
+
+def _rows(client: Client) -> list[FleetRow]:
+    return client.channel.read(requests.ListFleets(), list[FleetRow])
+
+
+def _as_told(node: Resources, settings: Settings) -> NodeShape:
+    told = {
+        name: amount for name in ("cpus", "mem", "gpus") if (amount := getattr(settings, name)) is not None
+    }
+    return NodeShape(structs.replace(node, counted=tuple(sorted(settings.resources)), **told), settings.tags)
+
+
+def _record(row: FleetRow, stale: bool) -> FleetRecord:
+    spec = row.spec
+    return FleetRecord(
+        id=row.id,
+        state="removed" if row.removed else "paused" if row.failures >= FAILURES_TO_PAUSE else "active",
+        reason="asks for nothing: no matcher is running" if stale else row.note or "was just added",
+        walltime=spec.walltime,
+        max_allocations=spec.max_allocations,
+        nodes=spec.nodes,
+        idle_timeout=spec.idle_timeout,
+        sbatch_args=list(map(os.fsdecode, spec.arguments)),
+        node=row.shape.resources.amounts(),
+        allocations=[
+            AllocationRecord(a.id, a.nodes, a.state.value, a.reason, a.submitted_at, a.started_at, a.ended_at)
+            for a in row.allocations
+        ],
+    )

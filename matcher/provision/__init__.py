@@ -1,0 +1,1 @@
+"""Getting allocations from Slurm while work waits, and giving them back when it does not."""

@@ -1,0 +1,75 @@
+"""Slurm's commands can hang, so a thread runs them, one at a time and in order, and the loop never waits."""
+
+import threading
+from collections import deque
+from collections.abc import Iterator
+from queue import SimpleQueue
+
+from msgspec import Struct
+
+from pilotage.core.fleets import FleetSpec
+from pilotage.slurm import batch
+from pilotage.slurm.batch import Listed
+from pilotage.slurm.commands import SlurmError, SlurmRefusal
+
+
+class Submit(Struct, frozen=True):
+    fleet: int
+    spec: FleetSpec
+    nodes: int
+
+
+class Cancel(Struct, frozen=True):
+    fleet: int
+    spec: FleetSpec
+    jobs: list[str]
+
+
+class Survey(Struct, frozen=True):
+    specs: dict[int, FleetSpec]
+
+
+Errand = Submit | Cancel | Survey
+
+
+class Reply(Struct, frozen=True):
+    errand: Errand
+    job: str | None = None
+    listed: list[Listed] = []
+    error: str | None = None
+    in_doubt: bool = False
+    """Slurm may have done it although it failed."""
+
+
+def carry_out(errand: Errand) -> Reply:
+    try:
+        match errand:
+            case Submit():
+                return Reply(errand, job=batch.submit(errand.spec, errand.nodes))
+            case Cancel():
+                batch.cancel(errand.spec, errand.jobs, only_pending=False)
+                return Reply(errand)
+            case Survey():
+                return Reply(errand, listed=batch.list_jobs(list(errand.specs.values())))
+    except (SlurmError, ValueError) as error:
+        return Reply(errand, error=str(error), in_doubt=not isinstance(error, SlurmRefusal))
+
+
+class Courier:
+    def __init__(self) -> None:
+        self._errands: SimpleQueue[Errand] = SimpleQueue()
+        self._replies: deque[Reply] = deque()
+        self._thread = threading.Thread(target=self._serve, name="slurm", daemon=True)
+
+    def send(self, errand: Errand) -> None:
+        if not self._thread.is_alive():
+            self._thread.start()
+        self._errands.put(errand)
+
+    def replies(self) -> Iterator[Reply]:
+        while self._replies:
+            yield self._replies.popleft()
+
+    def _serve(self) -> None:
+        while True:
+            self._replies.append(carry_out(self._errands.get()))
