@@ -1,10 +1,13 @@
 """Allocations: those that fleets asked for, and those that only their pilots tell of."""
 
+import shlex
 from collections import defaultdict
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from pilotage.client import Client
+from pilotage.core.text import printable
+from pilotage.fleets import list_fleets
 from pilotage.records import PilotRecord
 
 
@@ -33,7 +36,13 @@ def read_fleets(client: Client, pilots: list[PilotRecord]) -> tuple[list[Fleet],
 
 
 def _as_fleets_tell(client: Client) -> tuple[list[Fleet], list[Allocation]]:
-    return [], []
+    records = list_fleets(client)
+    fleets = [
+        Fleet(each.id, each.state, each.reason, printable(shlex.join(each.sbatch_args))) for each in records
+    ]
+    return fleets, [
+        Allocation(fleet=fleet.id, **structs.asdict(each)) for fleet in records for each in fleet.allocations
+    ]
 
 
 def _as_pilots_tell(pilots: list[PilotRecord]) -> list[Allocation]:

@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable
 from typing import NoReturn
 
-import waitress
+from waitress.server import create_server
 
 from pilotage.client import Client
 from pilotage.core.errors import InputError, PilotageError
@@ -31,9 +31,7 @@ def serve(client: Client, host: str, port: int, token: str, on_ready: Callable[[
     client.folder.has_store()  # Refuses what is no folder.
     _refresh(board, 0.5)
     logging.getLogger("waitress.queue").setLevel(logging.ERROR)  # A queue of requests is no news.
-    server = waitress.create_server(
-        create_app(board, token, hosts), sockets=[listener], max_request_body_size=1
-    )
+    server = create_server(create_app(board, token, hosts), sockets=[listener], max_request_body_size=1)
     threading.Thread(target=server.run, daemon=True).start()
     on_ready(f"http://{f'[{host}]' if ':' in host else host}:{port}/?token={token}")
     while True:

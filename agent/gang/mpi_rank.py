@@ -10,7 +10,7 @@ import socket
 import subprocess
 import sys
 import time
-from contextlib import nullcontext, suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import NoReturn
 
 from pilotage.agent.gang.interpreter import exit_code, given_environment
@@ -49,8 +49,10 @@ class Rank:
     def run(self, command: list[str]) -> NoReturn:
         facts = self._facts
         signal.signal(signal.SIGTERM, _leave)
-        memory = shared_memory(f"{facts['meeting']}-{facts['place']}")
-        with memory if self._family == "openmpi" else nullcontext({}) as defaults:
+        memory: AbstractContextManager[dict[bytes, bytes]] = nullcontext({})
+        if self._family == "openmpi":
+            memory = shared_memory(f"{facts['meeting']}-{facts['place']}")
+        with memory as defaults:
             code = self._attend(self._start(command, defaults))
             if code == 0 and not self._warned:
                 self._idle()

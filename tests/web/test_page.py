@@ -12,7 +12,8 @@ PIXELS_OF = """
 const canvas = document.querySelector("#lanes canvas"), wanted = parseInt(colour(arguments[0]).slice(1), 16);
 const data = canvas ? canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height).data : [];
 let found = 0;
-for (let at = 0; at < data.length; at += 4) found += (data[at] << 16 | data[at + 1] << 8 | data[at + 2]) === wanted;
+for (let at = 0; at < data.length; at += 4)
+  found += (data[at] << 16 | data[at + 1] << 8 | data[at + 2]) === wanted;
 return found;
 """
 

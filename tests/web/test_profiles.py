@@ -14,7 +14,11 @@ session = ra.Session("profiles", "radical")
 def seconds(entity, start, end):
     return entity.duration(event=[{ru.EVENT: "state", ru.STATE: start}, {ru.EVENT: "state", ru.STATE: end}])
 print(json.dumps({
-    "running": {job.uid: seconds(job, "RUNNING", "CLEANING") for job in session.get(etype="job") if "RUNNING" in job.states},
+    "running": {
+        job.uid: seconds(job, "RUNNING", "CLEANING")
+        for job in session.get(etype="job")
+        if "RUNNING" in job.states
+    },
     "failed": sorted(job.uid for job in session.get(etype="job") if "FAILED" in job.states),
     "pilots": [seconds(pilot, "ACTIVE", "ENDED") for pilot in session.get(etype="pilot")],
 }))
