@@ -32,7 +32,7 @@ class Desk:
         self.uploads = Uploads()
 
     def status(self, trouble: str | None) -> requests.StatusAnswer:
-        pilots = Counter(pilot.row.state.value for pilot in self._keeper.machine.fleet.pilots.values())
+        pilots = Counter(pilot.row.state.value for pilot in self._keeper.machine.roster.pilots.values())
         return structs.replace(
             self._keeper.queries.status(), matcher=self._identity, pilots=dict(pilots), trouble=trouble
         )
@@ -89,7 +89,7 @@ class Desk:
             return Published(None)
         published = machine.admission.publish(request, machine.sessions.in_use(), now)
         if batch := published.batch:
-            machine.fleet.notes.append(f"batch {batch.id} was queued from {batch.source}")
+            machine.roster.notes.append(f"batch {batch.id} was queued from {batch.source}")
         return published
 
     def _earlier_parts(self, identities: list[bytes]) -> EarlierParts:

@@ -12,13 +12,13 @@ from pilotage.core.rows import Attempt, Ledger
 from pilotage.core.states import UNFINISHED, Outcome, PilotState, State
 from pilotage.core.text import printable
 from pilotage.matcher import gangs, verdicts
-from pilotage.matcher.fleet import Fleet
 from pilotage.matcher.granting import Granting
 from pilotage.matcher.jobs import Jobs
 from pilotage.matcher.lifecycle import Lifecycle
 from pilotage.matcher.open_attempt import Member, OpenAttempt
 from pilotage.matcher.pilot import Pilot
 from pilotage.matcher.queue import Queue
+from pilotage.matcher.roster import Roster
 
 _REASON_LENGTH = 1000
 _CANCELLED = "the job was cancelled"
@@ -28,9 +28,9 @@ _BELIEVED_SKEW = 1.0
 
 class Endings:
     def __init__(
-        self, jobs: Jobs, fleet: Fleet, queue: Queue, granting: Granting, lifecycle: Lifecycle
+        self, jobs: Jobs, roster: Roster, queue: Queue, granting: Granting, lifecycle: Lifecycle
     ) -> None:
-        self._jobs, self._fleet, self._queue = jobs, fleet, queue
+        self._jobs, self._roster, self._queue = jobs, roster, queue
         self._granting, self._lifecycle = granting, lifecycle
 
     def started(self, member: Member, pilot: Pilot, at: float, now: float) -> None:
@@ -60,7 +60,7 @@ class Endings:
         if is_first_word:
             self._note_start(member, pilot, now)
         self._granting.unseat(member, pilot)
-        self._fleet.stirred[pilot.id] = pilot
+        self._roster.stirred[pilot.id] = pilot
         if result.outcome is not Outcome.SUCCEEDED and not attempt.abandoned:
             self._learn_from(member, pilot, result, now)
         if attempt.summary is None:
@@ -105,7 +105,7 @@ class Endings:
     ) -> None:
         for member in list(pilot.members.values()):
             self.finished(member, pilot, result, now)
-        self._fleet.leave(pilot, state, why, now)
+        self._roster.leave(pilot, state, why, now)
         self._queue.grew = True  # Jobs that were waiting for it may now go elsewhere.
 
     def _write(self, member: Member, pilot: Pilot, result: Result, now: float) -> None:
@@ -143,17 +143,17 @@ class Endings:
         """A start clears this pilot, and is evidence against those where the same job failed to launch."""
         pilot.health.note_start(member.row.batch, member.container)
         if member.container:
-            self._fleet.refresh(pilot)
+            self._roster.refresh(pilot)
         ledger = self._jobs.ledgers.get(member.row.job)
         if ledger is None or not ledger.tried:
             return
         if any(other.row.started_at is None for other in member.attempt.members):
             return  # The member that failed there may be about to fail here too.
-        for other in filter(None, map(self._fleet.pilots.get, ledger.tried)):
+        for other in filter(None, map(self._roster.pilots.get, ledger.tried)):
             bar = other.health.bar_for(member.container)
             if other is not pilot and bar.strike(member.row.job):
                 bar.impose(f"jobs that start elsewhere fail to launch here: {other.health.last_failure}", now)
-                self._fleet.refresh(other)
+                self._roster.refresh(other)
 
     def _learn_from(self, member: Member, pilot: Pilot, result: Result, now: float) -> None:
         job, reason = member.row.job, result.reason or "no reason given"
@@ -161,10 +161,10 @@ class Endings:
             pilot.environments.clear()  # It may have missed the message that carried one.
         elif result.outcome is Outcome.LAUNCH_FAILED and result.fault is not None:
             pilot.health.bar_for(result.fault is Fault.RUNTIME).impose(reason, now)
-            self._fleet.refresh(pilot)
+            self._roster.refresh(pilot)
         elif result.outcome is Outcome.LAUNCH_FAILED:
             pilot.health.note_failure(job, member.row.batch, member.container, reason, now)
-            self._fleet.refresh(pilot)
+            self._roster.refresh(pilot)
             ledger = self._ledger(job)
             ledger.tried = (*(other for other in ledger.tried if other != pilot.id), pilot.id)
             self._queue.grew = True
@@ -201,7 +201,7 @@ class Endings:
         for member in attempt.members:
             if member.pilot is not None and not member.cancelled:
                 member.cancelled = True
-                self._fleet.orders(member.pilot).cancels.append(member.key)
+                self._roster.orders(member.pilot).cancels.append(member.key)
 
     def _close(self, attempt: OpenAttempt, row: Attempt, result: Result, now: float) -> None:
         job = attempt.job
@@ -231,7 +231,7 @@ class Endings:
         if state is State.WAITING and (why_not := self._lifecycle.must_not_restart(job)):
             state, reason = State.KILLED, why_not
         if result.outcome is not Outcome.RETURNED and (state is State.WAITING or seconds is None):
-            self._fleet.notes.append(
+            self._roster.notes.append(
                 f"job {job} attempt {attempt.number} {result.outcome}, now {state.label}: {reason}"
             )
         if state is not State.WAITING:

@@ -37,19 +37,19 @@ def explain_live(
     if lane is None:
         return "it starts once its cancelled attempt is confirmed gone"
     fleets = of_fleets(lane.demand)
-    if fleets and not matcher.fleet.pilots:
+    if fleets and not matcher.roster.pilots:
         return f"no pilot is connected, and {fleets}"
     waits = _no_pilot(matcher, lane, job, now) or _its_turn(matcher, lane, job, now)
     return f"{waits}. Meanwhile {fleets}" if fleets else waits
 
 
 def _active(matcher: "Matcher", attempt: OpenAttempt, state: State) -> str:
-    fleet = matcher.fleet
+    roster = matcher.roster
     members = [member for member in attempt.members if member.pilot is not None]
     for pilot in filter(None, (member.pilot for member in members)):
-        silence = fleet.clock - pilot.heard
+        silence = roster.clock - pilot.heard
         if pilot.is_quiet:
-            left = format_duration(fleet.timeout - silence)
+            left = format_duration(roster.timeout - silence)
             return (
                 f"Pilot {pilot.name} has been silent for {format_duration(silence)}, "
                 f"and is given up in {left}."
@@ -72,7 +72,7 @@ def _active(matcher: "Matcher", attempt: OpenAttempt, state: State) -> str:
 
 
 def _no_pilot(matcher: "Matcher", lane: Lane, job: int, now: float) -> str | None:
-    demand, live = lane.demand, list(matcher.fleet.pilots.values())
+    demand, live = lane.demand, list(matcher.roster.pilots.values())
     if not live:
         return f"no pilot is connected. {_START_PILOT}"
     able = [pilot for pilot in live if pilot.scope is None or job in pilot.scope]
@@ -130,7 +130,7 @@ def _its_turn(matcher: "Matcher", lane: Lane, job: int, now: float) -> str:
         return f"it is next, with a reservation on {names}, and starts when the jobs there have made room"
     admits = matching.admits(lane, now)
     pilots = [
-        pilot for pilot in matcher.fleet.accepting() if any(admits(pilot, shape) for shape in demand.shapes)
+        pilot for pilot in matcher.roster.accepting() if any(admits(pilot, shape) for shape in demand.shapes)
     ]
     for other in matching.reservations.values():
         if other is not own and (kept := [p for p in other.shares if p in pilots and p.space.free.cpus > 0]):

@@ -13,17 +13,17 @@ from pilotage.core.rows import GANG, Attempt, Part
 from pilotage.core.spec import Role, Template
 from pilotage.core.states import ACTIVE, Outcome, State
 from pilotage.matcher import gangs
-from pilotage.matcher.fleet import Fleet
 from pilotage.matcher.jobs import Jobs
 from pilotage.matcher.open_attempt import Member, OpenAttempt
 from pilotage.matcher.pilot import Pilot
+from pilotage.matcher.roster import Roster
 
 _CACHED_ENVIRONMENTS = 32
 
 
 class Granting:
-    def __init__(self, jobs: Jobs, fleet: Fleet, rows: list[Attempt]) -> None:
-        self._jobs, self._fleet = jobs, fleet
+    def __init__(self, jobs: Jobs, roster: Roster, rows: list[Attempt]) -> None:
+        self._jobs, self._roster = jobs, roster
         self.open: dict[int, OpenAttempt] = {}
         self.running: Counter[int] = Counter()
         """Open attempts by batch."""
@@ -51,7 +51,7 @@ class Granting:
             if member.devices:
                 row.devices = encode(member.devices)
             jobs.save(row)
-            orders = self._fleet.orders(pilot)
+            orders = self._roster.orders(pilot)
             member.granted_in = orders.serial
             orders.grants.append(Grant(member.key, part.id, index, values, member.devices, prefetched))
             if part.id not in orders.parts:
@@ -64,7 +64,7 @@ class Granting:
         for member in gangs.startable(attempt):
             member.released = True
             if member.pilot is not None:
-                self._fleet.orders(member.pilot).releases.append(member.key)
+                self._roster.orders(member.pilot).releases.append(member.key)
 
     def unseat(self, member: Member, pilot: Pilot) -> None:
         member.pilot = None
@@ -125,7 +125,7 @@ class Granting:
         return pilot.output_ends[batch]
 
     def _describe(self, pilot: Pilot, part: Part) -> None:
-        orders, digest = self._fleet.orders(pilot), self._jobs.batch(part.batch).environment
+        orders, digest = self._roster.orders(pilot), self._jobs.batch(part.batch).environment
         if len(pilot.environments) > _CACHED_ENVIRONMENTS and not orders.parts:
             pilot.environments.clear()
         if digest not in pilot.environments:
@@ -142,7 +142,7 @@ class Granting:
         hosts = [pilot.offer.process.host for pilot in pilots]
         plan = GangPlan(hosts, attempt.port, [places[pilot] for pilot in pilots])
         for pilot in pilots:
-            self._fleet.orders(pilot).gangs[attempt.job] = plan
+            self._roster.orders(pilot).gangs[attempt.job] = plan
         self.release(attempt)
 
     def _take_port(self, attempt: OpenAttempt) -> None:
@@ -165,7 +165,7 @@ class Granting:
                 )
                 attempt.charged = False
         for row, role in zip(rows, _roles(attempt.template), strict=True):
-            pilot = self._fleet.pilots[row.pilot] if row.ended_at is None else None
+            pilot = self._roster.pilots[row.pilot] if row.ended_at is None else None
             member = self._seat(
                 attempt, row, pilot, role, decode(row.devices, type=tuple[int, ...]) if row.devices else ()
             )

@@ -2,7 +2,7 @@
 
 There is no socket, clock or SQL in here or in what it calls, only the read-only archive, so the
 simulator drives the same code that ships. After any group of events the caller calls `decide`,
-commits `jobs.take_changes()`, and only then sends `fleet.take_orders()`.
+commits `jobs.take_changes()`, and only then sends `roster.take_orders()`.
 """
 
 from pilotage.core.errors import InputError
@@ -14,13 +14,13 @@ from pilotage.core.text import printable
 from pilotage.core.units import format_duration
 from pilotage.matcher.admission import Admission
 from pilotage.matcher.endings import Endings
-from pilotage.matcher.fleet import KILLED_WHILE_STOPPING, Fleet
 from pilotage.matcher.granting import Granting
 from pilotage.matcher.jobs import Jobs
 from pilotage.matcher.lifecycle import Lifecycle
 from pilotage.matcher.matching import Matching
 from pilotage.matcher.pilot import Pilot
 from pilotage.matcher.queue import Queue
+from pilotage.matcher.roster import KILLED_WHILE_STOPPING, Roster
 from pilotage.matcher.sessions import Sessions
 from pilotage.store.archive import Archive
 from pilotage.store.changes import Snapshot
@@ -36,34 +36,34 @@ class Matcher:
         """
         self.jobs = jobs = Jobs(snapshot, archive)
         jobs.changes.counters = jobs.counters
-        self.fleet = fleet = Fleet(jobs, snapshot.pilots, pilot_timeout, now)
+        self.roster = roster = Roster(jobs, snapshot.pilots, pilot_timeout, now)
         self.queue = queue = Queue(jobs)
-        self.granting = granting = Granting(jobs, fleet, snapshot.attempts)
+        self.granting = granting = Granting(jobs, roster, snapshot.attempts)
         self.lifecycle = lifecycle = Lifecycle(jobs, queue, granting.open)
-        self.endings = Endings(jobs, fleet, queue, granting, lifecycle)
-        self.matching = Matching(jobs, queue, fleet, granting)
+        self.endings = Endings(jobs, roster, queue, granting, lifecycle)
+        self.matching = Matching(jobs, queue, roster, granting)
         self.admission = Admission(jobs, queue, granting, lifecycle)
-        self.sessions = Sessions(jobs, queue, fleet, granting, lifecycle, self.endings)
+        self.sessions = Sessions(jobs, queue, roster, granting, lifecycle, self.endings)
         self.is_matching = True
         self._ticked = False
         lifecycle.enqueue(jobs.having(jobs.everything(), {State.WAITING}))
         lifecycle.follow_anew()
 
     def hello(self, hello: Hello, now: float) -> None:
-        pilot = self.fleet.pilots.get(hello.pilot)
+        pilot = self.roster.pilots.get(hello.pilot)
         if pilot is None:
-            if (pilot := self.fleet.join(hello, now)) is None:
+            if (pilot := self.roster.join(hello, now)) is None:
                 return
             self.sessions.adopt(pilot)
-        pilot.heard = self.fleet.clock
-        self.fleet.orders(pilot)
+        pilot.heard = self.roster.clock
+        self.roster.orders(pilot)
 
     def report(self, report: Report, now: float) -> bool:
         """False if the pilot is not known, so that nothing it says counts until it has said hello."""
-        pilot = self.fleet.pilots.get(report.pilot)
+        pilot = self.roster.pilots.get(report.pilot)
         if pilot is None:
             return False
-        pilot.heard, pilot.is_quiet = self.fleet.clock, False
+        pilot.heard, pilot.is_quiet = self.roster.clock, False
         if report.serial <= pilot.last_report:
             return True
         pilot.last_report = report.serial
@@ -73,7 +73,7 @@ class Matcher:
             # It lists all that it ever took, and takes no more: the rest never reached it.
             self.endings.dismiss(pilot, pilot.trouble, Outcome.RETURNED, now)
             pilot.command = Command.FAREWELL
-            self.fleet.orders(pilot)
+            self.roster.orders(pilot)
         elif report.held is not None:
             self._reconcile(pilot, set(report.held), report.seen, now)
         return True
@@ -83,7 +83,7 @@ class Matcher:
         self._ticked = True
         self.queue.wake(now)
         self.sessions.tick()
-        return self.fleet.tick(now)
+        return self.roster.tick(now)
 
     def expire(self, pilot: Pilot, now: float, why: str | None = None) -> None:
         if pilot.row.ended_at is not None:
@@ -91,7 +91,7 @@ class Matcher:
         if pilot.phase is Phase.STOPPING:
             self.endings.dismiss(pilot, KILLED_WHILE_STOPPING, Outcome.INTERRUPTED, now)
         else:
-            self.endings.lose(pilot, why or f"not heard from for {format_duration(self.fleet.timeout)}", now)
+            self.endings.lose(pilot, why or f"not heard from for {format_duration(self.roster.timeout)}", now)
 
     def decide(self, now: float) -> None:
         thorough, self._ticked = self._ticked, False
@@ -99,11 +99,11 @@ class Matcher:
             self.matching.match(now, thorough)
 
     def drain(self, name: str) -> int:
-        pilots = [pilot for pilot in self.fleet.pilots.values() if name in (pilot.name, pilot.id)]
+        pilots = [pilot for pilot in self.roster.pilots.values() if name in (pilot.name, pilot.id)]
         if not pilots:
             raise InputError(f"no live pilot is named {printable(name, 100)}: `pilotage pilots` lists them")
         for pilot in pilots:
-            self.fleet.command(pilot, Command.DRAIN)
+            self.roster.command(pilot, Command.DRAIN)
         return len(pilots)
 
     def execute(self, request: Execute) -> bool:
@@ -121,11 +121,11 @@ class Matcher:
         if member.pilot is None:
             raise InputError(f"{request.role} {request.rank} of job {request.job} has ended")
         if member.row.started_at is not None:
-            self.fleet.orders(member.pilot).executions.append(Execution(member.key, request.ticket))
+            self.roster.orders(member.pilot).executions.append(Execution(member.key, request.ticket))
         return member.row.started_at is not None
 
     def view(self, stored: PilotView, now: float) -> PilotView:
-        pilot = self.fleet.pilots.get(stored.row.id)
+        pilot = self.roster.pilots.get(stored.row.id)
         if pilot is None:
             return stored
         return PilotView(
@@ -144,7 +144,7 @@ class Matcher:
             self.jobs.changes.pilots[pilot.id] = pilot.row
         pilot.ends_at = None if report.seconds_left is None else now + report.seconds_left
         if report.allocation is not None:
-            self.fleet.learn(pilot, report.allocation, now)
+            self.roster.learn(pilot, report.allocation, now)
         quarantine = pilot.health.quarantine
         if report.probe is not None and quarantine.reason is not None:
             if report.probe.outcome is Outcome.SUCCEEDED:
@@ -159,7 +159,7 @@ class Matcher:
         )
         if (phase, trouble) != (pilot.phase, pilot.trouble) or report.probe is not None:
             pilot.phase, pilot.trouble = phase, trouble
-            self.fleet.refresh(pilot)
+            self.roster.refresh(pilot)
             self.sessions.consider_opening(self.sessions.attached.get(pilot.offer.run or ""), now)
             self.queue.grew = True
 
@@ -174,13 +174,13 @@ class Matcher:
                 self.granting.release(members[key].attempt)
         if report.results:
             # A result for an attempt that is not open is late or doubled: acknowledged, and refused.
-            self.fleet.orders(pilot).acks += [key for key, _ in report.results]
+            self.roster.orders(pilot).acks += [key for key, _ in report.results]
             for key, result in report.results:
                 if key in members:
                     self.endings.finished(members[key], pilot, result, now)
 
     def _reconcile(self, pilot: Pilot, held: set[AttemptKey], seen: int, now: float) -> None:
-        orders = self.fleet.orders(pilot)
+        orders = self.roster.orders(pilot)
         orders.cancels += sorted(held - pilot.members.keys())
         for key, member in list(pilot.members.items()):
             if key not in held:

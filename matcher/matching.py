@@ -7,21 +7,21 @@ may have gained room, unless the queue has changed.
 from pilotage.core.ids import IdSet
 from pilotage.core.resources import WHOLE
 from pilotage.matcher.demand import ALONE, NO_CAUTION, Shape
-from pilotage.matcher.fleet import Fleet
 from pilotage.matcher.granting import Granting
 from pilotage.matcher.jobs import Jobs
 from pilotage.matcher.layout import Admits, fits_now, lay_out, member_shapes
 from pilotage.matcher.pilot import Pilot
 from pilotage.matcher.queue import Lane, Queue
 from pilotage.matcher.reservations import Reservation
+from pilotage.matcher.roster import Roster
 
 _MOST_RESERVATIONS = 16
 _ROW_BYTES_PER_GRANTING = 4 * 2**20
 
 
 class Matching:
-    def __init__(self, jobs: Jobs, queue: Queue, fleet: Fleet, granting: Granting) -> None:
-        self._jobs, self._queue, self._fleet, self._granting = jobs, queue, fleet, granting
+    def __init__(self, jobs: Jobs, queue: Queue, roster: Roster, granting: Granting) -> None:
+        self._jobs, self._queue, self._roster, self._granting = jobs, queue, roster, granting
         self.reservations: dict[Lane, Reservation] = {}
         self._unplaceable: set[Lane] = set()
         """Found no room to reserve. Looked at again in the next thorough round."""
@@ -30,10 +30,10 @@ class Matching:
         self._now = 0.0
 
     def match(self, now: float, thorough: bool) -> None:
-        fleet, queue = self._fleet, self._queue
-        stirred = [pilot for pilot in fleet.stirred.values() if pilot.is_accepting]
-        pilots = fleet.accepting() if queue.lanes and (thorough or queue.grew) else stirred
-        fleet.stirred.clear()
+        roster, queue = self._roster, self._queue
+        stirred = [pilot for pilot in roster.stirred.values() if pilot.is_accepting]
+        pilots = roster.accepting() if queue.lanes and (thorough or queue.grew) else stirred
+        roster.stirred.clear()
         queue.grew = False
         if not pilots and not thorough:
             return
@@ -96,7 +96,7 @@ class Matching:
 
     def _in_scope(self, lane: Lane) -> list[Pilot]:
         """The accepting pilots that may take the lane's first job, or else any of its jobs."""
-        pilots = self._fleet.accepting()
+        pilots = self._roster.accepting()
         if not lane.demand.gang:
             return [pilot for pilot in pilots if lane.first_in(pilot.scope) is not None]
         return [pilot for pilot in pilots if pilot.scope is None or lane.ids.first() in pilot.scope]
@@ -188,7 +188,7 @@ class Matching:
             return None
         layout, admits = self.reservations[lane].layout, self.admits(lane, self._now)
         stands = all(
-            pilot.id in self._fleet.pilots
+            pilot.id in self._roster.pilots
             and pilot.row.ended_at is None
             and pilot.is_accepting
             and pilot not in self._claimed
@@ -234,7 +234,7 @@ class Matching:
             if lane and lane.demand.may_prefetch and lane.caution is NO_CAUTION:
                 need = lane.demand.shapes[0].resources
                 # Near the end, jobs stay in the queue, where any pilot can take them.
-                depth = min(depth, lane.count // len(self._fleet.pilots))
+                depth = min(depth, lane.count // len(self._roster.pilots))
                 if pilot not in self._claimed or self.reservations.get(lane) is self._claimed[pilot]:
                     self._grant_some(
                         lane, pilot, pilot.space.free.plus(need, depth).holds(need, depth), prefetched=True

@@ -89,7 +89,7 @@ class Pilot:
 
         self.phase = Phase.STARTING
         self.heard = heard
-        """On the fleet's lease clock."""
+        """On the roster's lease clock."""
         self.is_quiet = False
         self.first_serial = self.serial = serial
         self.last_report = -1

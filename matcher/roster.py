@@ -21,7 +21,7 @@ class _Allocation:
         self.kill_wait: float | None = None
 
 
-class Fleet:
+class Roster:
     def __init__(self, jobs: Jobs, rows: list[PilotRow], timeout: float, now: float) -> None:
         self._jobs, self.timeout = jobs, timeout
         # Serials begin above those of every earlier matcher.

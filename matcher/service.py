@@ -142,7 +142,7 @@ class Service:
         """Take in what happened while there was no matcher."""
         self._take_spool()
         machine = self._keeper.machine
-        for pilot in list(machine.fleet.pilots.values()):
+        for pilot in list(machine.roster.pilots.values()):
             if pilot.offer.process.is_alive() is False:
                 self._take_spool()  # It may have left only just now.
                 machine.expire(pilot, time.time(), "its process died")
@@ -181,7 +181,7 @@ class Service:
 
     def _tick(self) -> None:
         machine, now = self._keeper.machine, time.monotonic()
-        self._next_tick = now + min(TICK_SECONDS, machine.fleet.timeout / 8)
+        self._next_tick = now + min(TICK_SECONDS, machine.roster.timeout / 8)
         chores = now >= self._next_chores
         if chores:
             self._next_chores = now + _CHORES_SECONDS
@@ -197,7 +197,7 @@ class Service:
         if chores or expired:
             self._take_spool()
             self._routes = {
-                pilot: route for pilot, route in self._routes.items() if pilot in machine.fleet.pilots
+                pilot: route for pilot, route in self._routes.items() if pilot in machine.roster.pilots
             }
         for pilot in expired:
             machine.expire(pilot, time.time())
@@ -226,14 +226,14 @@ class Service:
         machine.is_matching = self._tenure.grants_jobs
         machine.decide(now)
         changed = self._keeper.commit()
-        for pilot, orders in machine.fleet.take_orders(now):
+        for pilot, orders in machine.roster.take_orders(now):
             if pilot in self._routes:
                 self._send(self._routes[pilot], orders)
         while self._spooled:
             self._spooled.pop().unlink(missing_ok=True)
-        for note in machine.fleet.notes:
+        for note in machine.roster.notes:
             self._log.info("%s", note)
-        machine.fleet.notes.clear()
+        machine.roster.notes.clear()
         self._summary_is_stale |= changed
         if self._summary_is_stale and time.monotonic() >= self._next_summary:
             self._write_summary()
@@ -280,7 +280,7 @@ class Service:
             return msgspec.structs.replace(answer, trouble=self._trouble)
         if any(
             p.offer.run == request.session and p.offer.launch in request.dead_launches
-            for p in machine.fleet.pilots.values()
+            for p in machine.roster.pilots.values()
         ):
             self._take_spool()
         return machine.sessions.attach(request, now)

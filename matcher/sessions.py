@@ -6,7 +6,6 @@ from pilotage.core.requests import Attach, AttachAnswer, Impasse, RunPilot
 from pilotage.core.states import QUEUED, UNFINISHED, Outcome, State
 from pilotage.matcher.demand import Demand
 from pilotage.matcher.endings import Endings
-from pilotage.matcher.fleet import KILLED_WHILE_STOPPING, Fleet
 from pilotage.matcher.granting import Granting
 from pilotage.matcher.jobs import Jobs
 from pilotage.matcher.layout import could_ever_fit, lay_out
@@ -14,6 +13,7 @@ from pilotage.matcher.lifecycle import Lifecycle
 from pilotage.matcher.misfit import describe_misfit
 from pilotage.matcher.pilot import Pilot
 from pilotage.matcher.queue import Lane, Queue
+from pilotage.matcher.roster import KILLED_WHILE_STOPPING, Roster
 
 _WAIT_FOR_STRAGGLERS = 5.0
 
@@ -37,12 +37,12 @@ class Sessions:
         self,
         jobs: Jobs,
         queue: Queue,
-        fleet: Fleet,
+        roster: Roster,
         granting: Granting,
         lifecycle: Lifecycle,
         endings: Endings,
     ) -> None:
-        self._jobs, self._queue, self._fleet = jobs, queue, fleet
+        self._jobs, self._queue, self._roster = jobs, queue, roster
         self._granting, self._lifecycle, self._endings = granting, lifecycle, endings
         self.attached: dict[str, Session] = {}
         self._orphaned: dict[str, float] = {}
@@ -51,10 +51,10 @@ class Sessions:
     def attach(self, attach: Attach, now: float) -> AttachAnswer:
         session = self.attached.get(attach.session)
         if session is None:
-            session = self.attached[attach.session] = Session(attach, self._fleet.clock)
-            for pilot in list(self._fleet.pilots.values()):
+            session = self.attached[attach.session] = Session(attach, self._roster.clock)
+            for pilot in list(self._roster.pilots.values()):
                 self.adopt(pilot)
-        session.attach, session.heard = attach, self._fleet.clock
+        session.attach, session.heard = attach, self._roster.clock
         if attach.scope is not None:
             session.scope, session.is_open = IdSet(attach.scope), False
         if attach.dead_launches or attach.command:
@@ -80,9 +80,9 @@ class Sessions:
 
     def detach(self, session_id: str) -> None:
         self.attached.pop(session_id, None)
-        for pilot in self._fleet.pilots.values():
+        for pilot in self._roster.pilots.values():
             if pilot.offer.run == session_id:
-                self._fleet.command(pilot, Command.STOP)
+                self._roster.command(pilot, Command.STOP)
 
     def adopt(self, pilot: Pilot) -> None:
         """A pilot that was given up and replaced must not come back beside its replacement."""
@@ -93,11 +93,11 @@ class Sessions:
         newest = session.pilots[pilot.name] = max(rivals, key=lambda rival: rival.offer.launch)
         for rival in rivals:
             if rival is not newest and rival.row.ended_at is None:
-                self._fleet.command(rival, Command.STOP)
+                self._roster.command(rival, Command.STOP)
         if session.is_open:
             pilot.scope = session.scope
         if session.attach.command:
-            self._fleet.command(pilot, session.attach.command)
+            self._roster.command(pilot, session.attach.command)
 
     def consider_opening(self, session: Session | None, now: float) -> None:
         if session is None or session.is_open or session.scope is None:
@@ -118,22 +118,22 @@ class Sessions:
         )
 
     def tick(self) -> None:
-        fleet = self._fleet
+        roster = self._roster
         for session_id, session in list(self.attached.items()):
-            if fleet.clock - session.heard > max(fleet.timeout, 10):
-                fleet.notes.append(f"the command with pid {session.attach.process.pid} has gone silent")
+            if roster.clock - session.heard > max(roster.timeout, 10):
+                roster.notes.append(f"the command with pid {session.attach.process.pid} has gone silent")
                 self.detach(session_id)
-        orphans = [p for p in fleet.pilots.values() if p.offer.run and p.offer.run not in self.attached]
-        self._orphaned = {pilot.id: self._orphaned.get(pilot.id, fleet.clock) for pilot in orphans}
+        orphans = [p for p in roster.pilots.values() if p.offer.run and p.offer.run not in self.attached]
+        self._orphaned = {pilot.id: self._orphaned.get(pilot.id, roster.clock) for pilot in orphans}
         for pilot in orphans:
-            if fleet.clock - self._orphaned[pilot.id] > max(fleet.timeout, 10):
-                fleet.command(pilot, Command.STOP)
+            if roster.clock - self._orphaned[pilot.id] > max(roster.timeout, 10):
+                roster.command(pilot, Command.STOP)
 
     def _end_pilots(self, attach: Attach, now: float) -> None:
-        for pilot in [pilot for pilot in self._fleet.pilots.values() if pilot.offer.run == attach.session]:
+        for pilot in [pilot for pilot in self._roster.pilots.values() if pilot.offer.run == attach.session]:
             if pilot.offer.launch not in attach.dead_launches:
                 if attach.command:
-                    self._fleet.command(pilot, attach.command)
+                    self._roster.command(pilot, attach.command)
             elif attach.command or pilot.phase is Phase.STOPPING:
                 self._endings.dismiss(pilot, KILLED_WHILE_STOPPING, Outcome.INTERRUPTED, now)
             else:
@@ -151,7 +151,7 @@ class Sessions:
 
     def _able(self, job: int) -> list[Pilot]:
         """Live pilots whose work the job is, or is about to be."""
-        pilots = self._fleet.pilots.values()
+        pilots = self._roster.pilots.values()
         runs = {
             run for run, session in self.attached.items() if session.scope is None or job in session.scope
         }
@@ -159,7 +159,7 @@ class Sessions:
 
     def _fail_misfits(self, session: Session, scope: IdSet) -> None:
         jobs = self._jobs
-        version = (self._fleet.version, jobs.admissions)
+        version = (self._roster.version, jobs.admissions)
         if session.settled_for == version:
             return
         session.settled_for = version
@@ -187,7 +187,7 @@ class Sessions:
             return None
         if any(session.scope and session.scope & waiting for session in self.attached.values()):
             return None
-        free = [pilot for pilot in self._fleet.pilots.values() if pilot.offer.run is None]
+        free = [pilot for pilot in self._roster.pilots.values() if pilot.offer.run is None]
         if any(could_ever_fit(self._queue.demand(part.part.id), free) for part, _ in jobs.by_part(waiting)):
             return None
         return (

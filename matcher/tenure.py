@@ -46,14 +46,14 @@ class Tenure:
         for session_id, session in list(machine.sessions.attached.items()):
             alive = session.attach.process.is_alive()
             if alive:
-                session.heard = machine.fleet.clock
+                session.heard = machine.roster.clock
             elif alive is False:
                 machine.sessions.detach(session_id)
 
     def is_over(self, machine: Matcher) -> bool:
         if self._stopped:
             return True
-        pilots, sessions = machine.fleet.pilots.values(), machine.sessions.attached.values()
+        pilots, sessions = machine.roster.pilots.values(), machine.sessions.attached.values()
         if self._signalled_at is not None:
             waited = time.monotonic() - self._signalled_at
             leaving = any(pilot.phase is Phase.STOPPING and not pilot.is_quiet for pilot in pilots)

@@ -75,7 +75,7 @@ class Audit:
 
     def _check_memory(self) -> None:
         check_memory(self._office.machine)
-        for pilot in self._office.machine.fleet.pilots.values():
+        for pilot in self._office.machine.roster.pilots.values():
             total = pilot.space.free
             for key in pilot.members:
                 total = total.plus(self._truth.grants[key].need)

@@ -24,7 +24,7 @@ def _check_stored(machine: Matcher) -> None:
         "attempts": (sorted(stored.attempts, key=lambda row: (row.job, row.member)), rows),
         "pilots": (
             {row.id: row for row in stored.pilots},
-            {p.id: p.row for p in machine.fleet.pilots.values()},
+            {p.id: p.row for p in machine.roster.pilots.values()},
         ),
     }
     for name, (kept, believed) in pairs.items():

@@ -114,14 +114,14 @@ class Server:
     def _flush(self, spooled: int = 0) -> None:
         machine, now = self._office.machine, EPOCH + self._timeline.now
         machine.decide(now)
-        outgoing = list(machine.fleet.take_orders(now))
+        outgoing = list(machine.roster.take_orders(now))
         has_news = any(orders.grants or orders.acks or orders.cancels for _, orders in outgoing)
         point, away = self.doom if self.doom and has_news else (None, 0.0)
         if point is not CrashPoint.BEFORE_COMMIT:
             self._audit.check_step(self._office.commit(), outgoing)
-            for note in machine.fleet.notes:
+            for note in machine.roster.notes:
                 self._timeline.tell(f"matcher: {note}")
-            machine.fleet.notes.clear()
+            machine.roster.notes.clear()
         sent = {None: len(outgoing), CrashPoint.AMID_SENDS: (len(outgoing) + 1) // 2}.get(point, 0)
         for pilot, orders in outgoing[:sent]:
             self._send(pilot, orders)

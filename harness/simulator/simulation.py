@@ -166,5 +166,5 @@ class Simulation:
 
 
 def _drain(pilot_id: str, office: Office) -> None:
-    if pilot_id in office.machine.fleet.pilots:
+    if pilot_id in office.machine.roster.pilots:
         office.call(Drain(pilot_id), int)

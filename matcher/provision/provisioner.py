@@ -117,11 +117,11 @@ class Provisioner:
             if reply.job
             else reply.error
         )
-        self._matcher.fleet.notes.append(f"fleet {errand.fleet}: {outcome}")
+        self._matcher.roster.notes.append(f"fleet {errand.fleet}: {outcome}")
 
     def _pilots_by_allocation(self) -> dict[str, list[Pilot]]:
         found: dict[str, list[Pilot]] = {}
-        for pilot in self._matcher.fleet.pilots.values():
+        for pilot in self._matcher.roster.pilots.values():
             if pilot.offer.allocation is not None:
                 found.setdefault(pilot.offer.allocation, []).append(pilot)
         return found
@@ -187,7 +187,7 @@ class Provisioner:
             elif allocation.state is RUNNING and not own and idle > JOIN_SECONDS:
                 allocation.dismissed = allocation.dismissed or f"no pilot for {format_duration(JOIN_SECONDS)}"
             for pilot in own if allocation.dismissed else ():
-                self._matcher.fleet.command(pilot, Command.DRAIN)
+                self._matcher.roster.command(pilot, Command.DRAIN)
             # One whose pilots have just left ends by itself, and is then COMPLETED in Slurm's accounts.
             is_due = now - self._cancelled_at.get(allocation.id, -math.inf) > _CANCEL_AGAIN
             if allocation.dismissed and not own and is_due:

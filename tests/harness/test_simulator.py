@@ -16,7 +16,6 @@ from pilotage.harness.simulator import __main__ as command
 from pilotage.harness.simulator.simulation import simulate
 from pilotage.matcher import endings, gangs, verdicts
 from pilotage.matcher.admission import Admission
-from pilotage.matcher.fleet import Fleet
 from pilotage.matcher.granting import Granting
 from pilotage.matcher.jobs import Jobs
 from pilotage.matcher.lifecycle import RETIRED, Lifecycle
@@ -24,6 +23,7 @@ from pilotage.matcher.machine import Matcher
 from pilotage.matcher.matching import Matching
 from pilotage.matcher.pilot import Space
 from pilotage.matcher.queue import Queue
+from pilotage.matcher.roster import Roster
 
 
 @pytest.mark.parametrize("first", range(1, 501, 50))
@@ -72,7 +72,7 @@ def obeys_doubled_orders(real, reporter, *arguments):
 
 def acknowledges_early(real, matcher, pilot, report, now):
     real(matcher, pilot, report, now)
-    matcher.fleet.orders(pilot).acks += [key for key, _ in report.started]
+    matcher.roster.orders(pilot).acks += [key for key, _ in report.started]
 
 
 def reports_success(real, agent, task, result, now):
@@ -96,7 +96,7 @@ def keeps_deleted_lines(real, lifecycle, ids, state, reason):
 
 def omits_a_member(real, granting, attempt, pilots, now):
     real(granting, attempt, pilots, now)
-    granting._fleet.orders(pilots[-1]).grants.pop()
+    granting._roster.orders(pilots[-1]).grants.pop()
 
 
 def seats_anything(real, bench, task):
@@ -108,9 +108,9 @@ def charges_retries(real, result, *arguments, **facts):
     return real(Result(Outcome.FAILED) if result.outcome is Outcome.LOST else result, *arguments, **facts)
 
 
-def counts_its_stall(real, fleet, now):
-    fleet.clock += max(now - fleet._ticked - 1, 0)
-    return real(fleet, now)
+def counts_its_stall(real, roster, now):
+    roster.clock += max(now - roster._ticked - 1, 0)
+    return real(roster, now)
 
 
 SABOTAGE = {
@@ -131,7 +131,7 @@ SABOTAGE = {
     "losses spend retries": (verdicts, "judge", charges_retries, "retries"),
     "every suspect charged": (verdicts, "suspect", lambda *_, **__: True, "never blamed for the node"),
     "node clocks believed": (endings, "_on_our_clock", lambda _, at, *__: at, "no negative duration"),
-    "own stall counted": (Fleet, "tick", counts_its_stall, "no false loss"),
+    "own stall counted": (Roster, "tick", counts_its_stall, "no false loss"),
     "ledgers not stored": (
         Jobs,
         "drop_ledger",

@@ -137,7 +137,7 @@ class World(Office):
         self.commit()
         if self.machine.jobs.counters.job < 100:
             check_memory(self.machine)
-        for name, orders in self.machine.fleet.take_orders(self.now):
+        for name, orders in self.machine.roster.take_orders(self.now):
             self.pilots[name].obey(orders)
 
     def tick(self, seconds):

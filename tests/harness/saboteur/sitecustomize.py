@@ -130,7 +130,7 @@ def leases_never_end(module):
 
 @breaks("matcher.machine")
 def no_reconciliation(module):
-    wrap(module.Matcher, "_reconcile", lambda _, self, pilot, *__: self.fleet.orders(pilot))
+    wrap(module.Matcher, "_reconcile", lambda _, self, pilot, *__: self.roster.orders(pilot))
 
 
 @breaks("matcher.machine")
@@ -146,13 +146,13 @@ def late_results_accepted(module):
     wrap(module.Matcher, "_note_attempts", note)
 
 
-@breaks("matcher.fleet")
+@breaks("matcher.roster")
 def leases_on_the_wall_clock(module):
     def tick(original, self, now):
         self.clock, self._ticked = self.clock + now - self._ticked, now
         return original(self, now)
 
-    wrap(module.Fleet, "tick", tick)
+    wrap(module.Roster, "tick", tick)
 
 
 @breaks("matcher.desk")
