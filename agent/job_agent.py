@@ -273,19 +273,22 @@ class JobAgent:
 
     def _submit(self, tasks: list[Task], leader: Key | None, now: float) -> None:
         left = self.lifetime.stop_at - now
-        deadline, jobs = None if left == math.inf else self._epoch() + left, []
+        deadline, followers = None if left == math.inf else self._epoch() + left, []
         for task in tasks:
             try:
-                jobs.append(self._maker.make(task, deadline, self.lifetime.grace))
-                task.in_pool = True
+                job = self._maker.make(task, deadline, self.lifetime.grace)
+                if leader is None:
+                    self.pool.submit(job)
+                else:
+                    followers.append(job)
             except Exception as error:  # Whatever is wrong with one job must cost only that job.
                 self._finish(task, Result(Outcome.LAUNCH_FAILED, f"the pilot cannot read it: {error!r}"), now)
+                continue
+            task.in_pool = True
+            if task.role and task.role.program.needs_container:
+                self.pool.run_beside(job.key, porter_words(), {})
         if leader is not None:
-            self.pool.submit_behind(leader, jobs)
-        elif jobs:
-            self.pool.submit(jobs[0])
-            if (role := tasks[0].role) and role.program.needs_container:
-                self.pool.run_beside(jobs[0].key, porter_words(), {})
+            self.pool.submit_behind(leader, followers)
 
     def _finish(self, task: Task, result: Result, now: float) -> None:
         self.bench.remove(task)

@@ -7,6 +7,7 @@ from pilotage.core.spec import Work
 from pilotage.matcher.desk import Change, Desk, Lookup
 from pilotage.matcher.keeper import Keeper
 from pilotage.matcher.machine import Matcher
+from pilotage.matcher.provision.provisioner import Provisioner
 from pilotage.records import Submission
 from pilotage.store import database
 from pilotage.store.archive import Archive
@@ -34,6 +35,7 @@ class Office:
         snapshot.counters.start += 1
         snapshot.counters.store = "simulated"  # Gangs' ports derive from it.
         self.machine = Matcher(snapshot, archive, self.pilot_timeout, self.now)
+        self.provisioner = Provisioner(self.machine, archive.fleets(), self.now)
         self.queries = Queries(archive, snapshot.columns)
         self._desk = Desk(cast(Keeper, self))
         self.commit()

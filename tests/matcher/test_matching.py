@@ -103,7 +103,7 @@ def test_a_few_jobs_are_prefetched_behind_short_ones(world):
     pilot = world.pilot("a")
     assert prefetched(pilot) == []
     race(pilot)
-    assert 1 < len(prefetched(pilot)) < 10
+    assert 1 < len(prefetched(pilot)) < 30  # Fewer than it has just shown that it can do.
 
 
 def test_nothing_is_prefetched_behind_long_jobs(world):
