@@ -40,10 +40,6 @@ def run_pilot(
     folder, environ = StateFolder(Path(os.path.abspath(path))), dict(os.environ)
     with SignalInbox(SIGNALS) as signals:
         node, pilot_id = survey(settings, environ), os.urandom(6).hex()
-        folder.create()
-        log = open_log(
-            folder.logs / f"pilot-{re.sub(r'[^A-Za-z0-9_.-]', '_', node.name)[:64]}-{pilot_id}.log"
-        )
         pool = PoolCE(
             node.resources.cpus / WHOLE,
             scratch=settings.scratch,
@@ -57,6 +53,12 @@ def run_pilot(
         )
         uplink = Uplink(folder)
         try:
+            if launch and launch.stands_by and not os.read(0, 1):
+                return 0
+            folder.create()
+            log = open_log(
+                folder.logs / f"pilot-{re.sub(r'[^A-Za-z0-9_.-]', '_', node.name)[:64]}-{pilot_id}.log"
+            )
             offer = Offer(
                 node.name,
                 node.resources,

@@ -106,8 +106,8 @@ class Channel:
             self.gives_up = before
 
     @contextmanager
-    def session(self, *, create: bool = False, is_run: bool = False) -> Iterator[Attach]:
-        """While it lasts there is a matcher, started here if need be."""
+    def session(self, *, create: bool = False, run: str | None = None) -> Iterator[Attach]:
+        """While it lasts there is a matcher, started here if need be. `run` is what its pilots know it by."""
         if self._session is not None:
             yield self._session
             return
@@ -115,7 +115,8 @@ class Channel:
             raise InputError(f"nothing has been submitted to {self.folder}")
         self.folder.create()
         allocation = os.environ.get("SLURM_JOB_ID")
-        self._session = session = Attach(os.urandom(8).hex(), ProcessIdentity.own(), allocation, is_run)
+        name = run or os.urandom(8).hex()
+        self._session = session = Attach(name, ProcessIdentity.own(), allocation, run is not None)
         try:
             self.attach()
             yield session

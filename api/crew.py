@@ -4,8 +4,8 @@ import os
 import signal
 import subprocess
 import time
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 
 import msgspec
 from msgspec import structs
@@ -80,12 +80,13 @@ class Crew:
         folder: StateFolder,
         settings: Settings,
         allocation: Allocation | None,
-        run: str,
         notify: Callable[[str], None],
     ) -> None:
         self._folder, self._settings, self._allocation, self._notify = folder, settings, allocation, notify
+        self.run = os.urandom(8).hex()
+        self._standby: subprocess.Popen[bytes] | None = None
         self._launch = Launch(
-            os.fsencode(folder.path), settings, run, 0, ProcessIdentity.own(), allocation is not None
+            os.fsencode(folder.path), settings, self.run, 0, ProcessIdentity.own(), allocation is not None
         )
         self._steps: list[_Step] = []
         self._posts: dict[str, _Post] = {}
@@ -113,7 +114,22 @@ class Crew:
     def dead_launches(self) -> list[int]:
         return self._dead
 
+    @contextmanager
+    def standing_by(self) -> Iterator[None]:
+        """A local pilot starts its interpreter now, beside the matcher's, and does no more until `start`."""
+        if self._allocation is None:
+            self._standby = self._start_process([os.uname().nodename], stands_by=True)
+        try:
+            yield
+        finally:
+            if self._standby is not None:
+                with suppress(subprocess.TimeoutExpired):
+                    self._standby.communicate(timeout=_WAIT_FOR_ABSENT)
+                self._standby.kill()
+                self._standby.wait()
+
     def start(self) -> None:
+        self._began = time.monotonic()
         groups: Sequence[Sequence[str]]
         if self._allocation is None:
             share = node_share(os.environ)  # A run within one task of a step, or within a job of ours.
@@ -194,13 +210,23 @@ class Crew:
         return LONGEST_DEFAULT_GRACE if self._settings.grace is None else self._settings.grace
 
     def _spawn(self, nodes: Sequence[str]) -> _Step:
+        process, self._standby = self._standby or self._start_process(nodes, stands_by=False), None
+        if process.stdin is not None:
+            with suppress(BrokenPipeError), process.stdin:
+                process.stdin.write(b"!")
+        self._steps.append(_Step(len(self._steps) + 1, process))
+        return self._steps[-1]
+
+    def _start_process(self, nodes: Sequence[str], stands_by: bool) -> subprocess.Popen[bytes]:
         walltime = self._settings.walltime
         settings = structs.replace(
             self._settings,
             idle_timeout=None,
             walltime=None if walltime is None else max(walltime - (time.monotonic() - self._began), 0),
         )
-        launch = structs.replace(self._launch, settings=settings, number=len(self._steps) + 1)
+        launch = structs.replace(
+            self._launch, settings=settings, number=len(self._steps) + 1, stands_by=stands_by
+        )
         argv, environ = [*python_module("pilotage.agent"), msgspec.json.encode(launch).decode()], None
         if self._allocation is not None:
             from pilotage.slurm.srun import pilot_step
@@ -208,15 +234,17 @@ class Crew:
             argv, environ = pilot_step(self._allocation, nodes, argv, os.environ)
         try:
             # In a session of its own: srun would answer the terminal's Ctrl-C by killing its tasks outright.
-            process = subprocess.Popen(
-                argv, env=environ, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL, start_new_session=True
+            return subprocess.Popen(
+                argv,
+                env=environ,
+                stdin=subprocess.PIPE if stands_by else subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                start_new_session=True,
             )
         except OSError as error:
             raise UnreachableError(
                 f"cannot run {argv[0]} to start pilots on {_some(nodes)}: {error.strerror}"
             ) from None
-        self._steps.append(_Step(launch.number, process))
-        return self._steps[-1]
 
     def _note_deaths(self, pilots: list[RunPilot]) -> None:
         stopping = {pilot.launch for pilot in pilots if pilot.state == PilotState.DRAINING}

@@ -95,10 +95,13 @@ def _notify(message: str) -> None:
 
 def _run(order: Order, folder: StateFolder, signals: SignalInbox) -> None:
     allocation, channel = find_allocation(os.environ), Channel(folder, order.settings)
-    with channel.session(create=True, is_run=True) as session:
-        crew = Crew(folder, order.settings, allocation, session.session, _notify)
-        with channel.patience(lambda silence: silence > order.settings.matcher_timeout):
-            failure = _Host(order, channel, crew, signals).serve()
+    crew = Crew(folder, order.settings, allocation, _notify)
+    with (
+        crew.standing_by(),
+        channel.session(create=True, run=crew.run),
+        channel.patience(lambda silence: silence > order.settings.matcher_timeout),
+    ):
+        failure = _Host(order, channel, crew, signals).serve()
     if failure:
         raise UnreachableError(failure)
 

@@ -76,8 +76,13 @@ def run(
     settings = client.settings
     if allocation is None and settings.host is None:
         client.channel.settings = structs.replace(settings, host=LOOPBACK)
+    crew = Crew(client.folder, settings, allocation, observer.notice)
     # The inbox outlasts the session: Slurm's second SIGTERM must not cut the matcher's farewell short.
-    with ExitStack() as outer, client.channel.session(create=work is not None, is_run=True) as session:
+    with (
+        ExitStack() as outer,
+        crew.standing_by(),
+        client.channel.session(create=work is not None, run=crew.run),
+    ):
         if work is None:
             submission, last_job = None, client.channel.status().last_job
             ids = client.select(Selector(states=UNFINISHED))
@@ -93,7 +98,6 @@ def run(
             observer.notice(
                 "This allocation has GPUs, and no job asks for one, so none will see any: add --gpus 1."
             )
-        crew = Crew(client.folder, settings, allocation, session.session, observer.notice)
         supervisor = _Supervisor(client, crew, observer, ids, allocation is not None)
         signals = outer.enter_context(SignalInbox(_SIGNALS))
         with client.channel.patience(lambda silence: supervisor.gives_up(signals, silence)):

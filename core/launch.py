@@ -17,6 +17,8 @@ class Launch(Struct, frozen=True):
     owner: ProcessIdentity | None = None
     on_nodes: bool = False
     """Started by srun, one on each of some nodes."""
+    stands_by: bool = False
+    """Started ahead of need. It joins at a byte on its stdin, and leaves if that is closed instead."""
 
     def settings_on(self, node: str | None) -> Settings:
         """A run tells its pilots apart by name."""

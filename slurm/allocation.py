@@ -1,7 +1,8 @@
 """What Slurm's variables say about the job that a process runs in."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from pilotage.slurm.commands import SlurmError
 from pilotage.slurm.hostlist import expand_counts, expand_hostlist
@@ -9,15 +10,13 @@ from pilotage.slurm.hostlist import expand_counts, expand_hostlist
 MEGABYTE = 1 << 20
 
 
-@dataclass(frozen=True)
-class Allocation:
+class Allocation(Struct, frozen=True):
     job_id: str
     nodes: tuple[str, ...]
     cpus: tuple[int, ...]  # For each of `nodes`.
 
 
-@dataclass(frozen=True)
-class NodeShare:
+class NodeShare(Struct, frozen=True):
     job_id: str
     name: str
     cpus: int
