@@ -11,7 +11,7 @@ from pilotage.ce.job import Job, Key
 from pilotage.core.gpus import GpuShares
 from pilotage.core.messages import AttemptKey
 from pilotage.core.resources import WHOLE
-from pilotage.core.results import Result
+from pilotage.core.results import ContainerStatus, Result
 from pilotage.core.states import Outcome
 
 # For such jobs, waking the agent between two of them would cost more than starting them does.
@@ -23,6 +23,7 @@ class Pool(Protocol):
     """What the agent uses of PoolCE."""
 
     task_results: dict[Key, Result]
+    container_news: dict[Key, dict[str, ContainerStatus]]
     slots: int
 
     @property

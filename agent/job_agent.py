@@ -112,6 +112,9 @@ class JobAgent:
                 task.ready = True
                 reporter.ready.append(task.key)
                 reporter.at_once(now)
+        while pool.container_news:
+            key, statuses = pool.container_news.popitem()
+            reporter.add_containers(seated[key].key, statuses, now)
         if pool.task_results:
             self._take_results(now)
         if pool.trouble != self._trouble:
@@ -150,6 +153,7 @@ class JobAgent:
             [*self.bench.tasks] if full else None,
             reporter.probe,
             self._current_facts(now) if full else None,
+            [*(reporter.containers if full else reporter.container_news).items()],
         )
         reporter.sent(full, now)
         return report

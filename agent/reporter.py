@@ -3,7 +3,7 @@
 import math
 
 from pilotage.core.messages import AttemptKey
-from pilotage.core.results import Result
+from pilotage.core.results import ContainerStatus, Result
 
 # Long enough to gather several short jobs' results into one message and one commit.
 _GATHER = 0.05
@@ -21,6 +21,9 @@ class Reporter:
         self.results: list[tuple[AttemptKey, Result]] = []
         self.started: list[tuple[AttemptKey, float]] = []
         self.ready: list[AttemptKey] = []
+        self.containers: dict[AttemptKey, dict[str, ContainerStatus]] = {}
+        """Of every running pod, for full reports."""
+        self.container_news: dict[AttemptKey, dict[str, ContainerStatus]] = {}
         self.probe: Result | None = None
         self.news_due = math.inf
         self.full_due = now
@@ -42,6 +45,12 @@ class Reporter:
     def add_result(self, key: AttemptKey, result: Result, now: float) -> None:
         self.unacknowledged[key] = result
         self.results.append((key, result))
+        if result.containers is not None:
+            self.containers.pop(key, None)
+        self.soon(now)
+
+    def add_containers(self, key: AttemptKey, statuses: dict[str, ContainerStatus], now: float) -> None:
+        self.containers[key] = self.container_news[key] = statuses
         self.soon(now)
 
     def weigh(self, backlog: int, now: float) -> None:
@@ -61,6 +70,7 @@ class Reporter:
     def sent(self, full: bool, now: float) -> None:
         self.serial += 1
         self.results, self.started, self.ready, self.probe = [], [], [], None
+        self.container_news.clear()
         self.news_due = math.inf
         if full:
             self.full_due = now + (self.heartbeat if self.joined else _HELLO_AGAIN)

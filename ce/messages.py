@@ -3,7 +3,7 @@
 from msgspec import Raw, Struct
 from msgspec.msgpack import Encoder
 
-from pilotage.core.results import Result
+from pilotage.core.results import ContainerStatus, Result
 from pilotage.core.states import Outcome
 
 
@@ -63,6 +63,12 @@ class Ready(Message, frozen=True):
     pass
 
 
+class Containers(Message, frozen=True):
+    """One of a pod's containers has started or ended."""
+
+    statuses: dict[str, ContainerStatus]
+
+
 class Trouble(Message, frozen=True):
     text: str | None
 
@@ -77,7 +83,7 @@ class HandedBack(Message, frozen=True):
     count: int
 
 
-Report = Hello | Launching | Started | Ready | Trouble | Finished | HandedBack
+Report = Hello | Launching | Started | Ready | Containers | Trouble | Finished | HandedBack
 
 
 # From the pool to the template.

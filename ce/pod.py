@@ -14,6 +14,7 @@ from msgspec.structs import replace
 from pilotage.ce.attempt import Attempt
 from pilotage.ce.container import ContainerRun, Plan, job_flags, job_variables
 from pilotage.ce.images import with_images
+from pilotage.ce.messages import Containers
 from pilotage.ce.verdict import Exit
 from pilotage.ce.volumes import Volumes
 from pilotage.core.pod import Container, Pod
@@ -61,10 +62,10 @@ class PodRun:
         run.start()
 
     def _started(self, container: Container, run: ContainerRun) -> None:
-        self._statuses[container.name] = ContainerStatus(started_at=time.time())
         if container is self._pod.containers[0]:
             self._attempt.enter = run.entering_words()
         self._attempt.mark_started()
+        self._record(container, ContainerStatus(started_at=time.time()))
         if container.sidecar:
             self._start_next()
         else:
@@ -73,7 +74,7 @@ class PodRun:
     def _exited(self, container: Container, run: ContainerRun, exit: Exit) -> None:
         attempt = self._attempt
         status = self._statuses[container.name]
-        self._statuses[container.name] = replace(status, exit_code=exit.code, ended_at=time.time())
+        self._record(container, replace(status, exit_code=exit.code, ended_at=time.time()))
         if not attempt.is_over:
             with suppress(ProcessLookupError):  # What a container left running ends with it.
                 os.killpg(run.pid, signal.SIGKILL)
@@ -87,6 +88,10 @@ class PodRun:
             attempt.conclude(replace(exit, part=f"init container {container.name}"))
         else:
             self._start_next()
+
+    def _record(self, container: Container, status: ContainerStatus) -> None:
+        self._statuses[container.name] = status
+        self._attempt.worker.tell(Containers(self._statuses))
 
     def _conclude_if_done(self) -> None:
         if len(self._main_exits) == len(self._pod.containers):

@@ -14,7 +14,7 @@ from functools import cache
 from time import monotonic
 from typing import Self
 
-from msgspec import Raw
+from msgspec import Raw, structs
 
 from pilotage.ce import messages
 from pilotage.ce.crew import Crew
@@ -25,7 +25,7 @@ from pilotage.ce.messages import End, Gone, Report, encode
 from pilotage.ce.programs import describe_error
 from pilotage.core.output import OutputSink
 from pilotage.core.resources import WHOLE, describe_amount
-from pilotage.core.results import Fault, Result
+from pilotage.core.results import ContainerStatus, Fault, Result
 from pilotage.core.states import Outcome
 from pilotage.core.units import format_duration
 
@@ -69,6 +69,8 @@ class PoolCE:
     ) -> None:
         self.task_results: dict[Key, Result] = {}
         """One for each accepted job, once nothing is left of it. The caller pops them."""
+        self.container_news: dict[Key, dict[str, ContainerStatus]] = {}
+        """For each running pod in which a container has started or ended. The caller may clear it."""
         self.cpus = cpus
         self._capacity = self._free = round(cpus * WHOLE)
         self._grace = grace
@@ -79,6 +81,7 @@ class PoolCE:
         self._in_line: dict[Key, WorkerLink] = {}
         self._started: list[tuple[Key, float]] = []
         self._ready: list[Key] = []
+        self._containers: dict[Key, dict[str, ContainerStatus]] = {}
         self._troubles: dict[Key, str] = {}
         self._next_check = NEVER
         self._own_env: dict[bytes, bytes] = {}
@@ -326,6 +329,8 @@ class PoolCE:
                 self._set_deadline(worker, job.launch_timeout)
             case messages.Ready():
                 self._ready.append(job.key)
+            case messages.Containers():
+                self._containers[job.key] = self.container_news[job.key] = report.statuses
             case messages.Trouble(text=None):
                 self._troubles.pop(job.key, None)
             case messages.Trouble(text=str(text)):
@@ -367,6 +372,10 @@ class PoolCE:
         self._troubles.pop(key, None)
         worker.job = worker.ending = worker.started_at = None
         worker.is_attentive = False
+        if job.pod is not None and result is not None:  # What is known of it outlives its worker.
+            self.container_news.pop(key, None)
+            known = self._containers.pop(key, None)
+            result = structs.replace(result, containers=result.containers or known)
         if result is None:
             self._queue.appendleft(accepted)
         else:

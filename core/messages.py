@@ -12,7 +12,7 @@ from msgspec import Meta, Struct
 
 from pilotage.core.processes import ProcessIdentity
 from pilotage.core.resources import Resources
-from pilotage.core.results import Result
+from pilotage.core.results import ContainerStatus, Result
 from pilotage.core.spec import Environment, Row, Template
 
 AttemptKey = tuple[int, int, int]
@@ -77,6 +77,8 @@ class Report(Struct, frozen=True, tag="report", omit_defaults=True):
     """In a full report: every attempt it holds, with all that is not yet acknowledged repeated above."""
     probe: Result | None = None
     allocation: AllocationFacts | None = None
+    containers: list[tuple[AttemptKey, dict[str, ContainerStatus]]] = []
+    """Of pods that are still running."""
 
 
 class Grant(Struct, frozen=True, array_like=True):

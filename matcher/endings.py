@@ -7,7 +7,7 @@ from msgspec.msgpack import encode
 
 from pilotage.core.ids import IdSet
 from pilotage.core.resources import WHOLE
-from pilotage.core.results import Fault, Result
+from pilotage.core.results import ContainerStatus, Fault, Result
 from pilotage.core.rows import Attempt, Ledger
 from pilotage.core.states import UNFINISHED, Outcome, PilotState, State
 from pilotage.core.text import printable
@@ -44,6 +44,12 @@ class Endings:
             self._jobs.move(attempt.job, State.RUNNING)
         if attempt.summary is not None:
             self._granting.release(attempt)
+
+    def note_containers(self, member: Member, statuses: dict[str, ContainerStatus]) -> None:
+        stored = encode(statuses)
+        if stored != member.row.containers:  # Every full report repeats them.
+            member.row.containers = stored
+            self._jobs.save(member.row)
 
     def finished(self, member: Member, pilot: Pilot, result: Result, now: float) -> None:
         attempt = member.attempt

@@ -172,6 +172,9 @@ class Matcher:
             if key in members and not members[key].ready:
                 members[key].ready = True
                 self.granting.release(members[key].attempt)
+        for key, statuses in report.containers:
+            if key in members:
+                self.endings.note_containers(members[key], statuses)
         if report.results:
             # A result for an attempt that is not open is late or doubled: acknowledged, and refused.
             self.roster.orders(pilot).acks += [key for key, _ in report.results]

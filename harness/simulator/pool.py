@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from pilotage.ce.job import Job, Key
 from pilotage.core.messages import AttemptKey
-from pilotage.core.results import Fault, Result
+from pilotage.core.results import ContainerStatus, Fault, Result
 from pilotage.core.states import Outcome
 from pilotage.harness.simulator.timeline import Timeline
 from pilotage.harness.simulator.truth import Truth
@@ -61,6 +61,7 @@ class FakePool:
         self._name, self._timeline, self._truth, self._epoch = name, timeline, truth, epoch
         self.slots = slots
         self.task_results: dict[Key, Result] = {}
+        self.container_news: dict[Key, dict[str, ContainerStatus]] = {}
         self.trouble: str | None = None
         self.damage: Damage | None = None
         self.is_destroyed = False

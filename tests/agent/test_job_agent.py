@@ -22,7 +22,7 @@ from pilotage.core.messages import (
     Stranger,
 )
 from pilotage.core.processes import ProcessIdentity
-from pilotage.core.results import Result
+from pilotage.core.results import ContainerStatus, Result
 from pilotage.core.settings import Settings
 from pilotage.core.states import Outcome
 
@@ -33,7 +33,7 @@ class ScriptedPool:
     slots, trouble, refusal = 100, None, None
 
     def __init__(self):
-        self.task_results, self.jobs = {}, {}
+        self.task_results, self.container_news, self.jobs = {}, {}, {}
         self.submitted, self.started, self.ready, self.calls = [], [], [], []
 
     def submit(self, job):
@@ -126,6 +126,20 @@ def test_a_failed_launch_is_reported_at_once_although_nothing_more_is_matched():
     rig.grant(FIRST)
     rig.finish(1, Outcome.LAUNCH_FAILED)
     assert rig.sent[-1].results == [(FIRST, Result(Outcome.LAUNCH_FAILED))]
+
+
+def test_a_running_pods_containers_are_news_and_then_in_every_full_report():
+    rig, statuses = Rig(), {"main": ContainerStatus(3, 1.0, 2.0)}
+    rig.grant(FIRST)
+    rig.pool.container_news[1] = statuses
+    rig.wait(1.1)
+    assert [(report.held, report.containers) for report in rig.sent[-2:]] == [
+        (None, [(FIRST, statuses)]),
+        ([FIRST], [(FIRST, statuses)]),
+    ]
+    rig.pool.task_results[1] = Result(Outcome.FAILED, containers=statuses)
+    assert rig.reported() == {FIRST: "failed"}
+    assert rig.sent[-1].containers == []
 
 
 def test_a_result_is_repeated_until_it_is_acknowledged():

@@ -28,6 +28,14 @@ spec:
 ---
 {kind: Secret, metadata: {name: keys}, stringData: {KEY: SECRET}}
 """
+UNEVEN = """
+kind: Pod
+metadata: {name: uneven}
+spec:
+  containers:
+  - {name: quick, command: [sh, -c, 'echo over; exit 3']}
+  - {name: slow, command: [sleep, '1000']}
+"""
 
 
 @pytest.fixture
@@ -79,6 +87,23 @@ def test_pilots_with_no_runtime_or_a_broken_one_cost_no_container_job(pilotage, 
         ("broken", "launch_failed"),
         ("good", "succeeded"),
     }
+
+
+def test_a_containers_end_is_recorded_while_its_sibling_runs_and_outlives_the_pilot(pilotage, runtime):
+    def codes():
+        attempts = pilotage.job(1)["attempts"]
+        statuses = attempts[0].get("containers", {}) if attempts else {}
+        return {name: each["exit_code"] for name, each in statuses.items() if each["started_at"]}
+
+    pilotage.start_matcher()
+    pilotage.submit(pilotage.write("pod.yaml", UNEVEN), "--image", runtime.image)
+    pilot = pilotage.start_pilot("--cpus", 1)
+    wait_until(lambda: codes() == {"quick": 3, "slow": None}, 60, "the quick container's exit code")
+    assert pilotage.states() == ["Running"]
+    pilot.kill()
+    pilotage.wait_for(1, "Waiting")
+    assert codes() == {"quick": 3, "slow": None}
+    assert pilotage("logs", 1, "--container", "quick").stdout == "over\n"
 
 
 def test_an_argo_shaped_pod_runs_in_an_allocation(slurm, pilotage, runtime):

@@ -1,6 +1,7 @@
 """Pods, under real Apptainer."""
 
 import os
+import signal
 
 import pytest
 
@@ -82,6 +83,19 @@ def test_a_container_that_cannot_be_launched_stops_its_siblings(container, pod, 
     assert result.outcome == Outcome.LAUNCH_FAILED
     assert result.reason == "container bad: cannot run missing: not found in the image"
     assert rig.job_processes() == []
+
+
+def test_a_containers_end_is_news_at_once_and_outlives_the_worker(container, pod, rig):
+    def is_known():
+        statuses = rig.pool.container_news.get(key)
+        return statuses and statuses["quick"].ended_at and statuses["slow"].started_at
+
+    key = rig.submit((), pod=pod(container("quick", "exit 3"), container("slow", FOREVER)))
+    rig.until(is_known)
+    os.kill(rig.pool._running[key].pid, signal.SIGKILL)
+    result = rig.result(key)
+    assert (result.outcome, codes(result)) == (Outcome.LOST, {"quick": 3, "slow": None})
+    assert rig.pool.container_news == {}
 
 
 def test_the_pods_own_grace_counts(container, pod, rig):
