@@ -7,6 +7,11 @@ from pathlib import Path
 import pytest
 
 from commands import COMMAND, Pilotage
+from matcher_rig import World
+from pilotage.core.requests import ListJobs
+from pilotage.core.results import ContainerStatus
+from pilotage.records import job_record
+from pilotage.selection import selector
 from pool_rig import processes_with
 from waiting import wait_until
 
@@ -89,7 +94,7 @@ def test_pilots_with_no_runtime_or_a_broken_one_cost_no_container_job(pilotage, 
     }
 
 
-def test_a_containers_end_is_recorded_while_its_sibling_runs_and_outlives_the_pilot(pilotage, runtime):
+def test_a_containers_end_is_recorded_while_its_sibling_runs(pilotage, runtime):
     def codes():
         attempts = pilotage.job(1)["attempts"]
         statuses = attempts[0].get("containers", {}) if attempts else {}
@@ -97,13 +102,23 @@ def test_a_containers_end_is_recorded_while_its_sibling_runs_and_outlives_the_pi
 
     pilotage.start_matcher()
     pilotage.submit(pilotage.write("pod.yaml", UNEVEN), "--image", runtime.image)
-    pilot = pilotage.start_pilot("--cpus", 1)
+    pilotage.start_pilot("--cpus", 1)
     wait_until(lambda: codes() == {"quick": 3, "slow": None}, 60, "the quick container's exit code")
     assert pilotage.states() == ["Running"]
-    pilot.kill()
-    pilotage.wait_for(1, "Waiting")
-    assert codes() == {"quick": 3, "slow": None}
     assert pilotage("logs", 1, "--container", "quick").stdout == "over\n"
+
+
+def test_a_containers_status_outlives_the_matcher_and_the_pilot():
+    world, statuses = World(), {"quick": ContainerStatus(3, 1.0, 2.0)}
+    job, pilot = world.add(), world.pilot("a")
+    pilot.start()
+    pilot.say(containers=[((job, 1, 0), statuses)])
+    world.reboot()
+    pilot.vanish()
+    page = world.ask(ListJobs(selector(job), 0))
+    (attempt,) = job_record(page.jobs[0], page).attempts
+    assert (attempt.outcome, attempt.containers) == ("lost", statuses)
+    world.connection.close()
 
 
 def test_an_argo_shaped_pod_runs_in_an_allocation(slurm, pilotage, runtime):
