@@ -23,7 +23,7 @@ from pilotage.ce.verdict import Exit
 from pilotage.core.results import Fault
 from pilotage.core.text import printable
 
-_STARTED, _NO_PROGRAM, _NO_FOLDER = b"s", b"p", b"f"
+_STARTED, _NO_PROGRAM, _NOT_EXECUTABLE, _NO_FOLDER = b"s", b"p", b"x", b"f"
 _SCRIPT = FOLDER + b"/start"
 _ENTRY_POINT = b"/.singularity.d/runscript"
 _EXPORTABLE = re.compile(rb"(?!(?:E?UID|PPID|SHELLOPTS|BASHOPTS|BASH_VERSINFO)\Z)[A-Za-z_]\w*")
@@ -99,7 +99,8 @@ class ContainerRun:
         try:
             with open(self._folder + b"/log", "wb") as log:
                 free = max(inlet, log.fileno(), *output.values()) + 1
-                attempt.scratch.write_private(self._folder + b"/start", _script(plan, free, free + 1))
+                script = _script(plan, self._folder, free, free + 1)
+                attempt.scratch.write_private(self._folder + b"/start", script)
                 descriptors = {1: output[1], 2: log.fileno(), free: inlet, free + 1: output[2]}
                 self.pid = runtime.spawn(attempt.family, self._command(plan), env, descriptors, on_exit)
         except BaseException:
@@ -147,8 +148,9 @@ class ContainerRun:
             self._try_again(replace(plan, binds=(made, *plan.binds), may_make_cwd=False))
         elif self._said == _NO_FOLDER:
             self._fail(f"cannot enter the folder {printable(plan.cwd, 200)} in the container")
-        elif self._said == _NO_PROGRAM:
-            self._fail(f"cannot run {printable(plan.program_name, 200)}: not found in the image")
+        elif self._said in (_NO_PROGRAM, _NOT_EXECUTABLE):
+            why = "not found in the image" if self._said == _NO_PROGRAM else "it is not executable"
+            self._fail(f"cannot run {printable(plan.program_name, 200)}: {why}")
         elif (
             b"fuse" in log.lower() and b"--unsquash" not in plan.flags and not os.access("/dev/fuse", os.W_OK)
         ):
@@ -206,17 +208,18 @@ def _words(words: Iterable[bytes]) -> bytes:
     return b" ".join(map(quoted, words))
 
 
-def _script(plan: Plan, evidence: int, stderr: int) -> bytes:
+def _script(plan: Plan, runtime_tmp: bytes, evidence: int, stderr: int) -> bytes:
     """With arguments it runs those, for `entering_words`. All users' text in it is quoted."""
-    exports = [
-        b"export " + quoted(b"%s=%s" % item) for item in plan.env.items() if _EXPORTABLE.fullmatch(item[0])
-    ]
+    variables = {name: value for name, value in plan.env.items() if _EXPORTABLE.fullmatch(name)}
     lent_bash = _words(lent_shell().words)
     borrow = b'[[ $1 != bash ]] || type -P bash >/dev/null || set -- %s "${@:2}"' % lent_bash
     lines = [
-        *exports,
-        b'if (($#)); then cd -- %s || exit; %s; exec -- "$@"; fi' % (quoted(plan.cwd), borrow),
-        b"cd -- %s || { printf %s >&%d; exit 1; }" % (quoted(plan.cwd), _NO_FOLDER, evidence),
+        b"cd -- %s || { (($#)) || printf %s >&%d; exit 1; }" % (quoted(plan.cwd), _NO_FOLDER, evidence),
+        b"[[ $TMPDIR != %s ]] || unset TMPDIR" % quoted(runtime_tmp),
+        # This also takes their magic from names such as GROUPS and SECONDS.
+        b"unset -v " + b" ".join(variables),
+        *(b"export " + quoted(b"%s=%s" % item) for item in variables.items()),
+        b'if (($#)); then %s; exec -- "$@"; fi' % borrow,
         b"set -- " + _words(plan.argv),
     ]
     if plan.may_borrow_bash:
@@ -227,6 +230,8 @@ def _script(plan: Plan, evidence: int, stderr: int) -> bytes:
             b'[[ -x /bin/sh || ! -f $1 ]] || set -- %s "$@"' % lent_bash,
         ]
     lines += [
+        b"[[ $1 != */* || ! -e $1 || -f $1 && -x $1 ]] || { printf %s >&%d; exit 1; }"
+        % (_NOT_EXECUTABLE, evidence),
         b'type -P -- "$1" >/dev/null || { printf %s >&%d; exit 1; }' % (_NO_PROGRAM, evidence),
         b"printf %s >&%d" % (_STARTED, evidence),
         b'exec -- "$@" 2>&%d %d>&- %d>&-\n' % (stderr, stderr, evidence),

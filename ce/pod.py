@@ -11,6 +11,7 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
+from pilotage.ce import sif
 from pilotage.ce.attempt import Attempt
 from pilotage.ce.container import ContainerRun, Plan, job_flags, job_variables
 from pilotage.ce.images import with_images
@@ -106,7 +107,7 @@ class PodRun:
         return Plan(
             self._images[container.image],
             tuple(expand(word, variables) for word in container.command + container.args),
-            container.working_dir,
+            container.working_dir or sif.working_dir(self._images[container.image]),
             inherited={name: value for name, value in attempt.env.items() if _is_for_the_runtime(name)},
             env=env | variables,
             binds=self._volumes.binds(container, shared),

@@ -53,7 +53,7 @@ def read_container(
         command=_words(field["command"]),
         args=_words(field["args"]),
         env=(*_bulk_variables(field, sources), *_variables(field, sources)),
-        working_dir=field["workingDir"].absolute_path() if field["workingDir"].text() else b"/",
+        working_dir=field["workingDir"].absolute_path() if field["workingDir"].text() else b"",
         mounts=read_mounts(field, volumes),
         read_only_root=_read_security(field["securityContext"]),
         sidecar=sidecar,

@@ -36,6 +36,7 @@ def test_an_image_needs_no_shell_even_for_a_bash_line(rig, runtime):
         ({"image": b"/nowhere.sif"}, "the image /nowhere.sif does not exist"),
         ({"binds": (b"/nowhere",)}, "mount source /nowhere doesn't exist"),
         ({"command": ["missing"]}, "cannot run missing: not found in the image"),
+        ({"command": ["/etc/passwd"]}, "cannot run /etc/passwd: it is not executable"),
     ],
 )
 def test_a_container_that_does_not_start_is_not_blamed_on_the_runtime(rig, image, keywords, reason):
@@ -61,6 +62,16 @@ def test_a_missing_or_broken_runtime_is_blamed(make_rig, apptainer, tmp_path, mo
         or result.reason == "the container runtime is broken: no user namespaces"
     )
     assert rig.run(["/bin/true"]).outcome == Outcome.SUCCEEDED
+
+
+def test_the_runtime_may_be_named_singularity(make_rig, apptainer, tmp_path, monkeypatch):
+    (tmp_path / "singularity").symlink_to(apptainer.executable)
+    monkeypatch.setenv("PATH", f"{tmp_path}:{os.defpath}")
+    rig = make_rig(grace=1000)
+    key = rig.submit(SAVES_ON.format("TERM"), image=bytes(apptainer.image))
+    rig.until_file("up")
+    rig.pool.stop("walltime")
+    assert (rig.result(key).checkpointed, rig.output()) == (True, b"saved\n")
 
 
 def test_a_runtime_that_hangs_is_killed(make_rig, tmp_path, monkeypatch):

@@ -1,5 +1,6 @@
 """Remote images, from a registry on loopback."""
 
+from pilotage.ce import sif
 from pilotage.core.pod import Container, Pod
 from pilotage.core.states import Outcome
 
@@ -20,17 +21,23 @@ def test_an_image_is_fetched_once_for_all_jobs_and_pools(registry, make_rig, tmp
     assert (registry.downloads(registry.sif), cached(tmp_path)) == (1, [".sif"])
 
 
-def test_a_pod_uses_a_docker_images_entry_point_and_variables(registry, make_rig, tmp_path):
+def test_a_pod_uses_a_docker_images_entry_point_variables_and_folder(registry, make_rig, tmp_path):
     rig, image = make_rig(image_cache=tmp_path / "cache"), f"docker://{registry.address}/busybox:1".encode()
     containers = (
         Container("bare", image),
         Container("args", image, args=(b"a b", b"$(echo no)'\"")),
-        Container("command", image, (b"sh", b"-c", b"echo $FROM_IMAGE")),
+        Container("command", image, (b"sh", b"-c", b"echo $FROM_IMAGE $PWD"), working_dir=b""),
     )
     assert rig.run((), pod=Pod("p", containers)).reason is None
     printed = [rig.output(stream=f"stdout:{container.name}") for container in containers]
-    assert printed == [b"[default]", b"[a b][$(echo no)'\"]", b"image\n"]
+    assert printed == [b"[default]", b"[a b][$(echo no)'\"]", b"image /etc\n"]
     assert registry.downloads(registry.layer) == 1
+
+
+def test_an_image_that_names_no_folder_starts_in_the_root(runtime, tmp_path):
+    (torn := tmp_path / "torn.sif").write_bytes(runtime.image.read_bytes()[:5000])
+    images = (runtime.image, runtime.sandbox, torn, tmp_path / "missing.sif")
+    assert {sif.working_dir(bytes(image)) for image in images} == {b"/"}
 
 
 def test_a_missing_image_fails_the_launch_with_the_registrys_answer(registry, make_rig, tmp_path):

@@ -141,6 +141,15 @@ def test_volumes_variables_and_the_working_folder(container, pod, rig):
     assert rig.output(stream="stdout:main").decode().splitlines() == expected
 
 
+def test_variables_that_mean_something_to_bash_arrive_and_the_runtimes_tmpdir_does_not(pod, rig, image):
+    names = b"GROUPS SECONDS RANDOM LINENO OPTIND PWD OLDPWD IFS UID dotted.na-me".split()
+    main = Container("main", image, (b"env",), env=tuple(Variable(name, b"a b") for name in names))
+    assert rig.run((), pod=pod(main)).reason is None
+    seen = dict(line.split(b"=", 1) for line in rig.output(stream="stdout:main").splitlines())
+    assert {name: seen.get(name) for name in names} == dict.fromkeys(names, b"a b")
+    assert b"TMPDIR" not in seen
+
+
 def test_a_link_does_not_lead_a_sub_path_out_of_its_volume(container, pod, rig):
     link = container("link", f"ln -s {rig.folder} /w/out", [Mount("work", b"/w")])
     main = container("main", "true", [Mount("work", b"/w", sub_path=b"out/new")])

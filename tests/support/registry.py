@@ -41,7 +41,12 @@ class Registry(ThreadingHTTPServer):
         config = {
             "architecture": {"x86_64": "amd64", "aarch64": "arm64"}[os.uname().machine],
             "os": "linux",
-            "config": {"Entrypoint": ["printf", "[%s]"], "Cmd": ["default"], "Env": ["FROM_IMAGE=image"]},
+            "config": {
+                "Entrypoint": ["printf", "[%s]"],
+                "Cmd": ["default"],
+                "Env": ["FROM_IMAGE=image"],
+                "WorkingDir": "/etc",
+            },
             "rootfs": {"type": "layers", "diff_ids": [digest_of(archive.getvalue())]},
         }
         self.layer = self._blob(f"{OCI}.layer.v1.tar+gzip", gzip.compress(archive.getvalue(), 1))
