@@ -10,7 +10,11 @@ from waiting import wait_until
 
 PIXELS_OF = """
 const canvas = document.querySelector("#lanes canvas"), wanted = parseInt(colour(arguments[0]).slice(1), 16);
-const data = canvas ? canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height).data : [];
+if (!canvas) return 0;
+// Chromium warns when the page's own canvas is read again and again.
+const copy = new OffscreenCanvas(canvas.width, canvas.height).getContext("2d");
+copy.drawImage(canvas, 0, 0);
+const { data } = copy.getImageData(0, 0, canvas.width, canvas.height);
 let found = 0;
 for (let at = 0; at < data.length; at += 4)
   found += (data[at] << 16 | data[at + 1] << 8 | data[at + 2]) === wanted;
@@ -94,10 +98,10 @@ def tells_the_past(page):
     page.paints("idle")
 
 
-def is_clean(page):
-    return page.run("return document.querySelectorAll('img').length") == 0 and not page.driver.get_log(
-        "browser"
-    )
+def complaints(page):
+    """What the browser logged, and any image that MARKUP made."""
+    images = page.run("return [...document.images].map(image => image.outerHTML)")
+    return [*page.driver.get_log("browser"), *images]
 
 
 def test_the_dashboard_of_a_folder_at_rest(page, past):
@@ -110,14 +114,16 @@ def test_the_dashboard_of_a_folder_at_rest(page, past):
     page.lists(range(26, 51))
     Select(page.find("[name=state]")).select_by_visible_text("Failed")
     page.lists([20, 40, 61])
-    page.find("[name=text]").send_keys("said 40")
+    page.find("[name=text]").send_keys("BROKE echo")
+    page.lists([20, 40])
+    page.find("[name=ids]").send_keys("30-70")
     page.lists([40])
     page.find("#jobs .link").click()
     page.shows("#story-body", "stdout\nsaid 40", "stderr\nbroke")
 
     fetched = page.run("return performance.getEntriesByType('resource').map(entry => entry.name)")
     assert fetched and all(url.startswith(f"{dashboard.base}/") for url in fetched)
-    assert is_clean(page)
+    assert not complaints(page)
 
 
 def test_the_report_needs_no_other_file(page, past):
@@ -126,7 +132,7 @@ def test_the_report_needs_no_other_file(page, past):
     tells_the_past(page)
     page.lists([20, 40, 61])
     assert page.run("return performance.getEntriesByType('resource').length") == 0
-    assert is_clean(page)
+    assert not complaints(page)
 
 
 def test_the_page_follows_work_from_nothing_through_a_matcher_restart(page, pilotage):
@@ -148,7 +154,7 @@ def test_the_page_follows_work_from_nothing_through_a_matcher_restart(page, pilo
     pilotage.start("matcher", "start")
     page.shows("#batches", "1 Done")
     page.paints("restart")
-    assert is_clean(page)
+    assert not complaints(page)
 
     dashboard.process.terminate()
     page.shows("#notice", "does not answer")

@@ -121,7 +121,7 @@ function wireJobs() {
   let typing;
   byId("search").elements.state.append(...STATES.map((state) => new Option(state)));
   byId("search").onsubmit = (event) => event.preventDefault();
-  byId("search").oninput = () => {
+  byId("search").oninput = byId("search").elements.state.onchange = () => {
     clearTimeout(typing);
     typing = setTimeout(() => turnTo([0]), 200);
   };

@@ -40,7 +40,9 @@ function drawAllocation(pen, view, { allocation, top }) {
   if (submitted_at) pen.span(submitted_at, started_at ?? end, top + 5, 7, "pending", about);
   if (started_at) pen.span(started_at, end, top + 7, 3, "faint", about);
   if (ended_at) pen.span(ended_at, ended_at, top + 2, 13, "faint", about);
-  if (reason) pen.note(reason, submitted_at ?? started_at, end, top + 8, "faint");
+  // Slurm's states are in capitals.
+  const isMishap = ended_at && /^[A-Z_]+$/.test(reason) && reason !== "COMPLETED";
+  if (reason) pen.note(reason, end, top + 8, isMishap ? "rescheduled" : "faint");
 }
 
 function drawPilot(pen, view, row) {
@@ -59,7 +61,7 @@ function drawPilot(pen, view, row) {
   for (const [marks, markTone, noun] of [[row.failures, "failed", "failure"], [row.reschedules, "rescheduled", "reschedule"]]) {
     for (const [at, n] of marks) pen.mark(at, top, markTone, { text: `${plural(n, noun)} on ${name}` });
   }
-  if (tone) pen.note(`${state}: ${reason}`, joined_at, end, top + height / 2, tone);
+  if (tone) pen.note(`${state}: ${reason}`, end, top + height / 2, tone);
 }
 
 function drawBoxes(pen, band, boxes) {
@@ -136,13 +138,15 @@ class Pen {
     if (detail) this.text(detail, -8, y, "faint", "right");
   }
 
-  // Beside a stretch of time: after it if there is room, else before.
-  note(words, start, end, y, tone) {
-    const [before, after] = [this.x(start) - 8, this.width - this.x(end) - 8];
-    if (before > this.width || after > this.width) return;
-    if (after >= Math.min(this.context.measureText(words).width, Math.max(before, 60))) {
-      this.text(words, this.x(end) + 8, y, tone, "left", after);
-    } else if (before > 60) this.text(words, before, y, tone, "right", before);
+  // At the end of a stretch of time: after it if there is room, else on it.
+  note(words, end, y, tone) {
+    const x = this.x(end);
+    if (x < 0 || x > this.width) return;
+    const width = Math.min(this.context.measureText(words).width, this.width / 2 - 16);
+    const left = x + 8 + width <= this.width ? x + 8 : x - 12 - width;
+    this.context.fillStyle = colour("card");
+    this.context.fillRect(left - 4, y - 7, width + 8, 14);
+    this.text(words, left, y, tone, "left", width);
   }
 
   targetAt(x, y) {
