@@ -4,33 +4,39 @@ What reads and checks work is imported when it is used, so that `pilotage status
 """
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from pilotage.core import requests
-from pilotage.core.errors import InputError
+from pilotage.core.errors import InputError, UnreachableError
 from pilotage.core.ids import IdSet
 from pilotage.core.requests import Selector
 from pilotage.core.spec import Work
 from pilotage.core.text import printable
 from pilotage.reader import Reader
-from pilotage.records import Submission
+from pilotage.records import MatcherRecord, Submission
 from pilotage.selection import Jobs
 from pilotage.selection import selector as selector
 
 if TYPE_CHECKING:
+    from pilotage.doctor import Finding
+    from pilotage.fleets import FleetRecord
     from pilotage.formats.options import JobOptions
     from pilotage.handles import Batch, Duration, Job
 
 Command: TypeAlias = str | Sequence[object]
 """A string is a bash line, and a list is run with no shell."""
 FilePath: TypeAlias = str | os.PathLike[str]
+_MOST_IN_A_FLEET = 100_000
 
 
 class Client(Reader):
     """Reading needs no matcher. A change starts one for the moment if none is running.
 
-    Threads may share a client. `options` are the job options of `pilotage submit`, spelt with `_`.
+    Threads may share a client. `options` are the job options of `pilotage submit`, and `settings`
+    the flags of the command that a method stands for, all spelt with `_`.
     """
 
     def submit(self, command: Command, **options: Any) -> "Job":
@@ -38,28 +44,59 @@ class Client(Reader):
 
         return self._queue(command_work(command, self._options(options)))[0]
 
-    def submit_many(self, commands: Iterable[Command], **options: Any) -> "Batch":
+    def submit_many(self, commands: Iterable[Command], *, resume: bool = False, **options: Any) -> "Batch":
         from pilotage.describing import list_work
 
-        return self._queue(list_work(commands, self._options(options)))
+        return self._queue(list_work(commands, self._options(options)), resume)
 
-    def submit_array(self, indices: range | str, command: Command, **options: Any) -> "Batch":
+    def submit_array(
+        self, indices: Iterable[int] | str, command: Command, *, resume: bool = False, **options: Any
+    ) -> "Batch":
         """One job for each index, as `{index}`."""
         from pilotage.describing import range_text
         from pilotage.formats.work import array_work
 
-        return self._queue(array_work(range_text(indices), command, self._options(options)))
+        return self._queue(array_work(range_text(indices), command, self._options(options)), resume)
 
     def submit_table(
-        self, table: FilePath | Iterable[Mapping[str, object]], command: Command, **options: Any
+        self,
+        table: FilePath | Iterable[Mapping[str, object]],
+        command: Command,
+        *,
+        resume: bool = False,
+        **options: Any,
     ) -> "Batch":
         """One job for each row of a CSV or TSV file, or for each mapping; its values are `{column}`."""
         from pilotage.describing import rows_work
         from pilotage.formats.work import table_work
 
         if isinstance(table, str | os.PathLike):
-            return self._queue(table_work(os.fspath(table), command, self._options(options)))
-        return self._queue(rows_work(table, command, self._options(options)))
+            return self._queue(table_work(os.fspath(table), command, self._options(options)), resume)
+        return self._queue(rows_work(table, command, self._options(options)), resume)
+
+    def submit_each(
+        self, items: FilePath | Iterable[object], command: Command, *, resume: bool = False, **options: Any
+    ) -> "Batch":
+        """One job for each line of a file, or for each item, as `{}`, `{name}` and `{stem}`."""
+        from pilotage.describing import items_work
+        from pilotage.formats.work import each_work
+
+        if isinstance(items, str | os.PathLike):
+            return self._queue(each_work(os.fspath(items), command, self._options(options)), resume)
+        return self._queue(items_work(items, command, self._options(options)), resume)
+
+    def submit_grid(
+        self,
+        params: Mapping[str, Iterable[object]],
+        command: Command,
+        *,
+        resume: bool = False,
+        **options: Any,
+    ) -> "Batch":
+        """One job for each combination, as `{NAME}`. The last name changes fastest."""
+        from pilotage.describing import grid_work
+
+        return self._queue(grid_work(params, command, self._options(options)), resume)
 
     def submit_file(self, path: FilePath, *, resume: bool = False, **options: Any) -> "Batch":
         """Any file that `pilotage submit` takes."""
@@ -119,20 +156,98 @@ class Client(Reader):
         with self.channel.session():
             return self.channel.call(request, int)
 
-    def forget(self, batch: int) -> int:
+    def forget(self, batch: "int | Batch") -> int:
         """Drop a finished batch and its output, but for jobs that a later batch resumed. Returns how many."""
-        dropped, gone = 0, False
-        selector(batch=batch)
+        dropped, gone, number = 0, False, batch if isinstance(batch, int) else batch.number
+        selector(batch=number)
         with self.channel.session():
             while not gone:
-                step, gone = self.channel.call(requests.Forget(batch), tuple[int, bool])
+                step, gone = self.channel.call(requests.Forget(number), tuple[int, bool])
                 dropped += step
         return dropped
+
+    def why(self, job_id: "int | Job") -> str:
+        return super().why(job_id if isinstance(job_id, int) else job_id.id)
 
     def drain(self, name: str) -> int:
         """Let the pilots of that name or ID finish their jobs and leave. Returns how many."""
         self.channel.require_matcher()
         return self.channel.call(requests.Drain(printable(name)), int)
+
+    @contextmanager
+    def running(self, **settings: object) -> Iterator[None]:
+        """For the block, the matcher and pilots of `pilotage run`. Its end interrupts what still runs."""
+        from pilotage.embedded import EmbeddedRun
+
+        run = EmbeddedRun(self._with(settings).settings, self.dir)
+        try:
+            yield
+        except UnreachableError:
+            run.check()  # It knows why the matcher left.
+            raise
+        finally:
+            run.close()
+
+    def start_matcher(self, **settings: object) -> MatcherRecord:
+        """One that outlasts this program. Returns once it answers."""
+        from pilotage.service import start_matcher
+
+        with self._with(settings) as client:
+            return start_matcher(client)
+
+    def stop_matcher(self) -> bool:
+        """False if none was running. Running jobs run on."""
+        from pilotage.service import stop_matcher
+
+        return stop_matcher(self)
+
+    def add_fleet(
+        self, sbatch_args: Sequence[str] = (), *, max_allocations: int = 1, nodes: int = 1, **settings: object
+    ) -> int:
+        """It needs `walltime`. Starts a lasting matcher if there is none. Returns the fleet's ID."""
+        from pilotage.fleets import add_fleet, describe_fleet
+        from pilotage.service import ensure_service
+
+        if isinstance(sbatch_args, str):
+            raise InputError('the arguments for sbatch are a list, as in ["--partition=compute"]')
+        counts = _count("max_allocations", max_allocations), _count("nodes", nodes)
+        with self._with(settings) as client:
+            spec = describe_fleet(client, sbatch_args, *counts)
+            ensure_service(client)
+            return add_fleet(client, spec)
+
+    def fleets(self) -> "list[FleetRecord]":
+        from pilotage.fleets import list_fleets
+
+        return list_fleets(self)
+
+    def resume_fleet(self, fleet: int) -> None:
+        from pilotage.fleets import resume_fleet
+
+        resume_fleet(self, _count("fleet", fleet))
+
+    def remove_fleet(self, fleet: int) -> None:
+        """Its pending allocations are cancelled. Its pilots finish their jobs, and leave."""
+        from pilotage.fleets import remove_fleet
+
+        remove_fleet(self, _count("fleet", fleet))
+
+    def doctor(self, **settings: object) -> "list[Finding]":
+        from pilotage.doctor import examine
+
+        with self._with(settings) as client:
+            return list(examine(client))
+
+    def profile(self, folder: FilePath) -> list[Path]:
+        """Write RADICAL profiles there. Returns their paths."""
+        from pilotage.profiles import write_profiles
+
+        return write_profiles(self, Path(folder))
+
+    def _with(self, settings: Mapping[str, object]) -> "Client":
+        from pilotage.formats.settings import load_settings
+
+        return Client(self.dir, load_settings(settings))
 
     def _options(self, given: dict[str, Any]) -> "JobOptions":
         from pilotage.formats.options import job_options
@@ -151,6 +266,12 @@ class Client(Reader):
             warnings.warn(notice, stacklevel=3)
         submission = self.submit_work(work, resume=resume)
         return Batch(self, submission.batch, submission.ids)
+
+
+def _count(name: str, value: object) -> int:
+    if not isinstance(value, int) or not 0 < value <= _MOST_IN_A_FLEET:
+        raise InputError(f"{name}: expected a whole number from 1 to {_MOST_IN_A_FLEET:,}, not {value!r}")
+    return value
 
 
 def _named(jobs: Jobs) -> Selector:

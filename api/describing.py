@@ -3,15 +3,18 @@
 import os
 from collections.abc import Iterable, Mapping
 from datetime import timedelta
-from itertools import groupby
+from hashlib import blake2b
+from itertools import groupby, product
+from math import prod
 
 from msgspec import structs
 
 from pilotage.core.errors import InputError
 from pilotage.core.spec import Row, Stage, Work
+from pilotage.formats.mpi import as_gangs
 from pilotage.formats.options import JobOptions
 from pilotage.formats.placeholders import Placeholders
-from pilotage.formats.sweeps import Command, row_stages
+from pilotage.formats.sweeps import MAX_GRID_ROWS, Command, item_stages, row_stages
 from pilotage.formats.task_list import line_template
 from pilotage.formats.text import error_at
 from pilotage.formats.values import as_bytes, as_duration, as_items
@@ -35,7 +38,21 @@ def list_work(commands: Iterable[object], options: JobOptions) -> Work:
             template = structs.replace(template, program=program)
         stages.append(Stage(template, ((done + 1, done + len(rows) + 1, 1),), rows, options.dependencies))
         done += len(rows)
-    return _work("a list of commands", stages, options)
+    return _work("a list of commands", stages, options, [stage.rows for stage in stages])
+
+
+def items_work(items: Iterable[object], command: object, options: JobOptions) -> Work:
+    words, given = _command(command), list(map(as_bytes, items))
+    return _work("a list of items", item_stages(words, options, given, "the list"), options, (words, given))
+
+
+def grid_work(params: Mapping[str, Iterable[object]], command: object, options: JobOptions) -> Work:
+    if not isinstance(params, Mapping) or not params:
+        raise InputError('a grid maps names to their values, as in {"n": [1, 2]}')
+    choices = [[as_bytes(value) for value in _several(values)] for values in params.values()]
+    if not 0 < (count := prod(map(len, choices))) <= MAX_GRID_ROWS:
+        raise InputError(f"a grid has from 1 to {MAX_GRID_ROWS:,} combinations, not {count:,}")
+    return _rows_work("a grid", tuple(params), list(product(*choices)), command, options)
 
 
 def rows_work(table: Iterable[Mapping[str, object]], command: object, options: JobOptions) -> Work:
@@ -47,7 +64,7 @@ def rows_work(table: Iterable[Mapping[str, object]], command: object, options: J
         if row.keys() != given[0].keys():
             raise InputError(f"row {number} has the columns {list(row)}, but the first has {list(columns)}")
     rows: list[Row] = [tuple(as_bytes(row[column]) for column in columns) for row in given]
-    return _work("a table", row_stages(_command(command), options, columns, rows, "the table"), options)
+    return _rows_work("a table", columns, rows, command, options)
 
 
 def workflow_work(jobs: Mapping[str, object], options: JobOptions) -> Work:
@@ -58,16 +75,36 @@ def workflow_work(jobs: Mapping[str, object], options: JobOptions) -> Work:
     return structs.replace(_work("a workflow", workflow.stages, options), **workflow.limits)
 
 
-def range_text(indices: range | str) -> str:
-    if not isinstance(indices, range):
+def range_text(indices: Iterable[int] | str) -> str:
+    if isinstance(indices, str):
         return indices
+    if not isinstance(indices, Iterable):
+        raise InputError(f"an array's indices are a range, a list or text like '1-100', not {indices!r}")
+    if not isinstance(indices, range):
+        return ",".join(map(str, indices))
     if not indices or indices.step < 0:
         raise InputError(f"an array's indices must rise, and there must be some: {indices} will not do")
     return f"{indices.start}-{indices[-1]}:{indices.step}"
 
 
-def _work(what: str, stages: list[Stage], options: JobOptions) -> Work:
-    return Work(f"{_SOURCE}: {what}", stages, None, options.max_running, options.max_failures)
+def _rows_work(
+    what: str, names: Iterable[object], rows: list[Row], command: object, options: JobOptions
+) -> Work:
+    words, columns = _command(command), tuple(map(str, names))
+    return _work(what, row_stages(words, options, columns, rows, what), options, (words, columns, rows))
+
+
+def _work(what: str, stages: list[Stage], options: JobOptions, content: object = None) -> Work:
+    """Values have no file's name to be known by, so only the same `content` resumes them."""
+    key = None
+    if content is not None:
+        key = blake2b(ascii((what, content, options.identity)).encode(), digest_size=16).hexdigest()
+    stages = as_gangs(stages, options.mpi)
+    return Work(f"{_SOURCE}: {what}", stages, key, options.max_running, options.max_failures)
+
+
+def _several(values: object) -> Iterable[object]:
+    return values if isinstance(values, Iterable) and not isinstance(values, str | bytes) else [values]
 
 
 def _command(command: object) -> Command:

@@ -37,6 +37,10 @@ _SETTINGS_OF_A_CLIENT = (
     "request_timeout",
     "start_timeout",
 )
+_FROM_THE_STANDARD_LIBRARY = {
+    "max_workers": "write cpus=N",
+    "initializer": "keep what calls share in a module that they import, or use with_options(setup=...)",
+}
 _IDLE_WHEN_SHARED, _IDLE_WHEN_EMBEDDED = 10.0, 600.0
 _numbers = itertools.count()
 
@@ -60,6 +64,8 @@ class Executor(concurrent.futures.Executor):
     def __init__(
         self, cpus: float | None = None, *, dir: str | os.PathLike[str] | None = None, **settings: object
     ) -> None:
+        for key in settings.keys() & _FROM_THE_STANDARD_LIBRARY.keys():
+            raise InputError(f"there is no {key} here: {_FROM_THE_STANDARD_LIBRARY[key]}")
         chosen = load_settings({"cpus": cpus, **settings})
         if chosen.cpus == 0:
             raise InputError("cpus: with none, no call could run")

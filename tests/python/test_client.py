@@ -80,6 +80,71 @@ def test_arrays_tables_and_files(client, tmp_path):
     assert client.submit_file("tasks.txt", resume=True).ids == batches[-1].ids
 
 
+def test_items_grids_and_listed_indices(client, tmp_path):
+    (tmp_path / "items").write_text("in/file.txt\n")
+    batches = [
+        client.submit_each([tmp_path / "a b.csv", "#c"], ["echo", "{stem}"]),
+        client.submit_each("items", ["echo", "{name}"]),
+        client.submit_grid({"n": range(2), "word": ["x,y"], "fixed": "z"}, ["echo", "{n}{word}{fixed}"]),
+        client.submit_array([3, 9], ["echo", "{index}"]),
+    ]
+    assert client.wait(batches).all_done
+    assert b"".join(client.logs(batches)) == b"a b\n#c\nfile.txt\n0x,yz\n1x,yz\n3\n9\n"
+    assert "Done" in client.why(batches[0][0])
+    assert client.forget(batches[0]) == 2
+
+
+@pytest.mark.parametrize(
+    "submit",
+    [
+        lambda client, value, **more: client.submit_many([["echo", value]], **more),
+        lambda client, value, **more: client.submit_array([value], "true", **more),
+        lambda client, value, **more: client.submit_each([value], ["echo", "{}"], **more),
+        lambda client, value, **more: client.submit_grid({"n": [value]}, ["echo", "{n}"], **more),
+        lambda client, value, **more: client.submit_table([{"n": value}], ["echo", "{n}"], **more),
+    ],
+)
+def test_the_same_values_resume_and_other_values_leave_them_alone(client, submit):
+    first = submit(client, 1, tag="nowhere")
+    other = submit(client, 2, tag="nowhere", resume=True)
+    assert [record.state for record in client.jobs([first, other])] == ["Waiting"] * 2
+    assert submit(client, 1, tag="nowhere", resume=True).ids == first.ids
+    client.cancel([first, other])
+
+
+def test_ranks_make_gangs_of_a_list_too(client):
+    batch = client.submit_many([["true"]], ranks=3, tag="nowhere")
+    assert batch[0].record().resources == {"cpus": 3}
+    batch.cancel()
+
+
+def test_a_client_can_run_its_own_pilots(tmp_path):
+    with Client(tmp_path / "state") as client:
+        queued = client.submit(["true"], cpus=3)
+        with client.running(cpus=3):
+            assert queued.wait().state == "Done"
+            left = client.submit(["sleep", "600"])
+            wait_until(lambda: left.record().state == "Running", PATIENCE)
+        assert (left.record().state, client.status().matcher.alive) == ("Waiting", False)
+        assert [path.is_file() for path in client.profile(tmp_path / "profiles")] == [True, True]
+
+
+def test_a_client_tends_the_service_and_its_fleets(slurm, tmp_path, monkeypatch):
+    monkeypatch.setenv("SLURM_CONF", str(slurm.conf))
+    with Client(tmp_path) as client:
+        try:
+            assert client.start_matcher().alive
+            number = client.add_fleet(["--cpus-per-task=2"], walltime="10m", max_allocations=2)
+            client.resume_fleet(number)
+            assert [(fleet.walltime, fleet.max_allocations) for fleet in client.fleets()] == [(600, 2)]
+            client.remove_fleet(number)
+            assert "active" not in [fleet.state for fleet in client.fleets()]
+            assert {finding.check: finding.level for finding in client.doctor()}["matcher"] == "ok"
+        finally:
+            assert client.stop_matcher()
+        assert not client.stop_matcher()
+
+
 def test_dependencies_take_handles_ids_and_ranges(client, tmp_path):
     first, bad = client.submit_many([GATE.format("go"), "false"])
     waiting = [client.submit("true", after=after) for after in (first, [first.id], f"{first.id}-{first.id}")]
@@ -145,6 +210,10 @@ def test_a_thread_that_waits_holds_up_no_other(client, tmp_path):
             lambda client: client.submit_workflow({"a": {"run": "x", "after": "b"}}),
             "^job 'a': after: unknown",
         ),
+        (lambda client: client.submit_array(3, "true"), "a range, a list or text"),
+        (lambda client: client.submit_grid({"n": []}, "true"), "combinations, not 0"),
+        (lambda client: client.submit_each([], "true"), "from 1 to"),
+        (lambda client: client.add_fleet(walltime="1h", nodes=0), "^nodes: "),
         (lambda client: client.cancel(None), "say which jobs"),
         (lambda client: client.cancel(1.5), "names no jobs"),
         (lambda client: client.wait(timeout="5"), "^timeout: "),

@@ -222,7 +222,7 @@ def test_shutdown_cancels_what_waits_and_lets_the_rest_finish(gate, tmp_path):
 def test_mistakes_are_named(pool, tmp_path):
     with pytest.raises(InputError, match="did you mean 'gpus'"):
         pool.with_options(gpu=1)
-    with pytest.raises(InputError, match="unknown setting 'max_workers'"):
+    with pytest.raises(InputError, match="no max_workers here: write cpus=N"):
         Executor(max_workers=2)
     with pytest.raises(InputError, match="with dir= it has none"):
         Executor(dir=tmp_path, mem="1G")
