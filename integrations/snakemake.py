@@ -170,17 +170,23 @@ class Executor(RemoteExecutor):  # type: ignore[misc]
 
 
 def _job_options(job: Any) -> dict[str, object]:
-    # A resource that depends on files still to be made is a text, and asks for nothing.
-    amounts = {name: value for name, value in job.resources.items() if isinstance(value, int | float)}
+    amounts = {name: _amount(value) for name, value in job.resources.items()}
     mem, minutes = amounts.get("mem_mb"), amounts.get("runtime")
     return {
         "name": job.name,
         "cpus": job.threads,
         "mem": f"{max(mem, _LEAST_MEM_MB)}M" if mem else None,
         "time": minutes * 60 if minutes else None,
-        "gpus": next((amounts[name] for name in _GPU_RESOURCES if name in amounts), None),
+        "gpus": next(filter(None, map(amounts.get, _GPU_RESOURCES)), None),
         "priority": max(min(job.priority, _MAX_PRIORITY), -_MAX_PRIORITY),
     }
+
+
+def _amount(value: object) -> float | None:
+    """Other text, as of a resource that depends on files still to be made, asks for nothing."""
+    if isinstance(value, str) and value.strip().isdecimal():
+        return int(value)
+    return value if isinstance(value, int | float) else None
 
 
 @contextmanager

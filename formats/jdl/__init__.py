@@ -1,6 +1,8 @@
 """DIRAC's job description language, with sandboxes as local files."""
 
 import os
+import re
+import shutil
 from collections.abc import Iterator, Mapping
 from itertools import groupby
 
@@ -38,9 +40,23 @@ def read_jdl(source: Source, options: JobOptions) -> Work:
     notices = []
     if left_out := [*_meaningless(attributes), *reader.remarks]:
         notices.append(f"{name}: no meaning here: {printable(', '.join(left_out), 2000)}")
+    if _is_left_behind(jobs[0], (options.folder, os.path.dirname(path))):
+        program = printable(jobs[0].text("Executable").strip(), 200)
+        notices.append(f"{name}: a job runs in a folder of its own, so {program} should be in InputSandbox")
     if jobs[0].items("OutputSandbox"):
         notices.append(f"{name}: each job's OutputSandbox goes to {printable(results)}/ID/")
     return Work(name, stages, notices=tuple(notices))
+
+
+def _is_left_behind(job: JobAttributes, folders: tuple[bytes, ...]) -> bool:
+    """The executable is a file here, which nothing seems to bring into the job's folder."""
+    program = job.text("Executable").strip()
+    if os.path.isabs(program) or JOB_ID_MARK in program or ("/" not in program and shutil.which(program)):
+        return False
+    top = os.path.normpath(program).partition("/")[0]
+    inputs = [os.path.basename(item.rstrip("/")) for item in job.items("InputSandbox")]
+    may_come = top in inputs or any(re.search(r"\.t(ar|gz|bz2|xz)\b", name) for name in inputs)
+    return not may_come and any(os.path.isfile(os.path.join(folder, encode(program))) for folder in folders)
 
 
 def _meaningless(attributes: Mapping[str, Attribute]) -> Iterator[str]:

@@ -175,6 +175,13 @@ def test_tags_priority_and_environment(read, variables):
     assert [variables(work)[0][name] for name in "ABC"] == ["a b=c", "x, y 77", "flag"]
 
 
+def test_a_local_executable_that_is_not_sent_along_gets_a_notice(read, saved):
+    saved("run.sh", "true")
+    (notice,) = read('Executable = "./run.sh";').notices
+    assert notice.endswith("so ./run.sh should be in InputSandbox")
+    assert read('Executable = "./run.sh"; InputSandbox = "run.sh";').notices == ()
+
+
 def test_one_notice_names_all_that_has_no_meaning(read):
     text = 'CPUTime = 100; Site = "A.b.c"; arguments = x; JobRequirements = [A = 1]; InputData = "";'
     assert read(ECHO + text + "MaxNumberOfProcessors = 4;").notices == (

@@ -54,7 +54,7 @@ def test_the_documented_rule_gets_its_resources_on_a_running_matcher(snakemake, 
 def test_failures_are_explained_and_the_rest_goes_on(snakemake, programs):
     snakefile = """
 rule all:
-    input: "bad", "wide", "good"
+    input: "bad", "wide", "quoted", "good"
 rule bad:
     output: "bad"
     shell: "touch bad; echo $((6 * 7)) went wrong >&2; exit 3"
@@ -62,6 +62,10 @@ rule wide:
     output: "wide"
     threads: 64
     shell: "touch wide"
+rule quoted:
+    output: "quoted"
+    resources: gpu="99"
+    shell: "touch quoted"
 rule good:
     output: "good"
     shell: "touch good"
@@ -71,6 +75,7 @@ rule good:
     )
     assert "42 went wrong" in said
     assert "it needs 64 CPUs" in said
+    assert "it needs 99 GPUs" in said
     assert [name for name in ("bad", "wide", "good") if (programs.folder / name).exists()] == ["good"]
     wait_until(lambda: not programs.descendants(), PATIENCE)
 
