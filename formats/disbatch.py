@@ -45,7 +45,7 @@ class _Tasks:
         self._dependencies = options.dependencies
         self._prefix = self._suffix = b""
         self._rows: list[Row] = []
-        self._count = 0
+        self._count = self._barriers = 0
         # A counter is part of a task's identity, so a row holds only those that the file uses.
         used = text + (_COUNTERS[0] if re.search(rb"(?i)#disbatch\s+repeat", text) else b"")
         self._counters = [
@@ -63,7 +63,7 @@ class _Tasks:
 
     def read(self, line: Line) -> None:
         if not line.is_comment:
-            self._add(line.text, line.number, repeat_index=-1)
+            self._add(self._whole(line.text), line.number, repeat_index=-1)
         elif directive := _DIRECTIVE.fullmatch(line.text):
             self._obey(directive[1].upper(), directive[2], line.number)
 
@@ -76,6 +76,7 @@ class _Tasks:
             self._repeat(rest, number)
         elif word == b"BARRIER" and rest.strip().upper() in (b"", b"CHECK"):
             self.end_stage(checked=bool(rest.strip()))
+            self._barriers += 1
         else:
             shown = printable(b"#DISBATCH " + (word + b" " + rest if word == b"BARRIER" else word), 60)
             raise InputError(
@@ -89,15 +90,19 @@ class _Tasks:
         count, start, step, command = int(match[1]), int(match[2] or 0), int(match[3] or 1), match[4] or b""
         if self._count + count > MAX_REPEATED_TASKS:
             raise InputError(f"#DISBATCH REPEAT makes more than {MAX_REPEATED_TASKS:,} tasks; use --array")
-        if not (self._prefix + command + self._suffix).strip():
+        if not (command := self._whole(command)):
             raise InputError("#DISBATCH REPEAT has no command, and no PREFIX or SUFFIX comes before it")
         for repeat in range(count):
-            self._add(command.strip(), number, start + repeat * step)
+            self._add(command, number, start + repeat * step)
+
+    def _whole(self, command: bytes) -> bytes:
+        """Joined as typed: a space at either end of `command` may be all that parts two words."""
+        return (self._prefix + command + self._suffix).strip()
 
     def _add(self, command: bytes, number: int, repeat_index: int) -> None:
-        values = (repeat_index, number, self._count)
+        values = (repeat_index, number, self._count + self._barriers)  # A barrier takes a task ID too.
         counters = (form % values[at] for _, at, form in self._counters)
-        self._rows.append((self._prefix + command + self._suffix, *counters))
+        self._rows.append((command, *counters))
         self._count += 1
 
     def end_stage(self, *, checked: bool) -> None:

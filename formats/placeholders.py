@@ -52,7 +52,9 @@ class Placeholders:
         return self._numbers.get(canonical(name)) if name == name.strip() else None
 
     def _refuse_misspelling(self, name: str) -> None:
-        if name in _AWK_STATEMENTS or not re.fullmatch(r"[^\W\d](?:[\w -]*\w)?", name):
+        # Punctuation marks the command's own braces, unless a column's name has it too.
+        punctuation = set(re.sub(r"[\w -]", "", name)) - set("".join(self._spellings))
+        if name in _AWK_STATEMENTS or punctuation or not re.fullmatch(r"[^\W\d](?:.*\S)?", name):
             return
         # Too many words are one letter from `id`: pid, uid, ids.
         match = nearest(name, [each for each in self._spellings if self._strict or each != "id"], cutoff=0.75)
@@ -60,6 +62,8 @@ class Placeholders:
             return
         choices = ", ".join(f"{{{spelling}}}" for spelling in self._spellings)
         hint = f"did you mean {{{match}}}?" if match else f"the choices are {printable(choices, 400)}."
+        if re.search("[\udc80-\udcff]", choices):
+            hint += " The header is not UTF-8; save the table as UTF-8."
         escape = f" If the braces belong to the command, write \\{{{name}}}" if name.isidentifier() else ""
         raise InputError(printable(f"unknown placeholder {{{name}}}; {hint}{escape}"))
 

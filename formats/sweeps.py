@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Iterator, Sequence
-from itertools import groupby, pairwise, product
+from itertools import groupby, product
 from math import prod
 
 from msgspec import structs
@@ -40,12 +40,16 @@ def parse_indices(value: object) -> Indices:
 
 
 def _doubled_index(ranges: list[range]) -> int | None:
-    from heapq import merge
-
-    ordered = sorted(ranges, key=lambda indices: indices.start)
-    if all(low[-1] < high[0] for low, high in pairwise(ordered)):
-        return None
-    return next((low for low, high in pairwise(merge(*ordered)) if low == high), None)
+    earlier: list[range] = []
+    for indices in sorted(ranges, key=lambda indices: indices.start):
+        earlier = [other for other in earlier if other[-1] >= indices.start]
+        for other in earlier:
+            # Within this many steps, `indices` has met every remainder of the other's step that it ever will.
+            for index in range(indices.start, min(indices.stop, other.stop), indices.step)[: other.step]:
+                if index in other:
+                    return index
+        earlier.append(indices)
+    return None
 
 
 def command_program(command: Command, options: JobOptions, placeholders: Placeholders) -> Program:
@@ -85,7 +89,9 @@ def row_stages(
     """For `--table` and `--param`. `lines` tells where each row is in the file `name`."""
     numbers = {column: number for number, column in enumerate(columns) if column}
     variables: dict[bytes, Text] = {
-        variable: (number,) for column, number in numbers.items() for variable in _variable_names(column)
+        encode(variable): (numbers[owners[0]],)
+        for variable, owners in _variable_owners(columns).items()
+        if len(owners) == 1
     }
     placeholders = Placeholders(numbers, strict=True)
     sweep = _Sweep(command, options, placeholders, tuple(map(printable, columns)), variables)
@@ -107,11 +113,27 @@ def grid(params: object) -> tuple[tuple[str, ...], list[Row]]:
     return columns, list(product(*choices))
 
 
-def _variable_names(column: str) -> list[bytes]:
-    """`Sample ID` is both $Sample_ID and $sample_id."""
-    name = re.sub(r"\W+", "_", column, flags=re.ASCII).strip("_")
-    usable = [each for each in {name, name.lower()} if each.isidentifier() and not _RESERVED.fullmatch(each)]
-    return sorted(map(encode, usable))
+def refuse_unusable_variables(columns: tuple[str, ...], command: str) -> None:
+    """A shell would silently take these for empty."""
+    owners = _variable_owners(columns)
+    for variable in re.findall(r"\$\{?(\w+)", command):
+        if len(owners.get(variable, ())) > 1:
+            first, second = (printable(column, 80) for column in owners[variable][:2])
+            raise InputError(f"${variable} could be the column '{first}' or '{second}'; rename one")
+        if variable in owners and not variable.isascii():
+            raise InputError(f"a shell cannot read ${variable}; write $(printenv {variable})")
+
+
+def _variable_owners(columns: tuple[str, ...]) -> dict[str, list[str]]:
+    """`Sample ID` is both $Sample_ID and $sample_id, unless another column has that very name."""
+    owners: dict[str, list[str]] = {}
+    for column in columns:
+        name = re.sub(r"\W+", "_", column).strip("_")
+        name = f"_{name}" if name[:1].isdigit() else name
+        for variable in dict.fromkeys((name, name.lower(), *[column] * column.isidentifier())):
+            if variable and not _RESERVED.fullmatch(variable):
+                owners.setdefault(variable, []).append(column)
+    return {variable: [variable] if variable in found else found for variable, found in owners.items()}
 
 
 class _Sweep:

@@ -4,17 +4,18 @@ import csv
 import io
 import re
 from collections.abc import Iterator, Sequence
-from itertools import islice
 from typing import NamedTuple
 
 from pilotage.core.errors import InputError
 from pilotage.core.spec import Row
 from pilotage.core.text import printable
 from pilotage.core.units import plural
+from pilotage.formats.invisible import invisible_notices
 from pilotage.formats.placeholders import canonical
 from pilotage.formats.text import Source, decode, encode, error_at, read_text, source_name
 
 DELIMITERS = "\t,;|"
+_MARKDOWN_RULE = re.compile(r"(?=.*\|)(?=.*--)[-|: ]+\n?")
 _HEADER_WITHIN = 20
 """The header is one of this many first rows, not counting empty ones and comments."""
 
@@ -32,6 +33,7 @@ class Table(NamedTuple):
 class _Record(NamedTuple):
     line: int
     cells: list[str]
+    is_comment: bool = False
 
     @property
     def filled(self) -> int:
@@ -48,42 +50,89 @@ class _Layout(NamedTuple):
 
 def read_table(source: Source, wanted: frozenset[str] = frozenset()) -> Table:
     """`wanted` holds the canonical names in the command's braces, which help to tell title from header."""
-    name, text = source_name(source), decode(read_text(source))
-    delimiters = DELIMITERS
+    name, data = source_name(source), read_text(source)
+    text, delimiters = decode(data), DELIMITERS
     if hint := re.match(r'"?sep=(.)"?[,;\t]*\n', text):  # Excel's way to name the delimiter.
         delimiters, text = hint[1], "\n" + text[hint.end() :]
     layout = _find_layout(name, text, delimiters, wanted)
     columns = _column_names(name, layout.header)
-    rows, lines = [], []
+    rows, lines, comments = [], [], []
     for record in _records(name, text, layout.delimiter, after=layout.header.line):
-        rows.append(_row(name, record, columns, layout.header))
-        lines.append(record.line)
+        if record.is_comment:
+            comments.append(record)
+        else:
+            rows.append(_row(name, record, columns, layout.header))
+            lines.append(record.line)
     if not rows:
         raise InputError(f"{name} has a header but no rows")
-    notices = [f"{name}: line {layout.header.line} is the header; what is above it is taken for a title"]
-    return Table(name, columns, rows, lines, tuple(notices if layout.titles else ()))
+    table = Table(name, columns, rows, lines)
+    doubts = [*_header_doubts(table, layout, wanted), *_row_doubts(table, comments, wanted)]
+    notices = tuple(str(error_at(name, line, doubt)) for line, doubt in doubts)
+    return table._replace(notices=notices + invisible_notices(data, name))
+
+
+def _header_doubts(table: Table, layout: _Layout, wanted: frozenset[str]) -> Iterator[tuple[int, str]]:
+    if layout.titles:
+        yield layout.header.line, "this is the header; what is above it is taken for a title"
+    elif not wanted & set(map(canonical, table.columns)):
+        columns = printable(", ".join(filter(None, table.columns)), 200)
+        yield layout.header.line, f"the command names no column; this line is taken for the header: {columns}"
+
+
+def _row_doubts(table: Table, comments: list[_Record], wanted: frozenset[str]) -> Iterator[tuple[int, str]]:
+    """The first of each kind of row that may not be what it seems."""
+    for comment in comments:
+        if len(comment.cells) == len(table.columns) and re.match(r"#[^\s#]", comment.cells[0]):
+            yield comment.line, "this row is skipped as a comment; if it is data, quote its first cell"
+            break
+    used = [at for at, column in enumerate(table.columns) if column and canonical(column) in wanted]
+    for line, row in zip(table.lines, table.rows, strict=True):
+        if b"" in row and (empty := [table.columns[at] for at in used if not row[at]]):
+            yield line, f"the column '{printable(empty[0], 80)}' is empty here, and the row is still a job"
+            break
+    if re.fullmatch(rb"(?i)(?:grand )?(?:totals?|sum):?", table.rows[-1][0]):
+        yield table.lines[-1], "this looks like a row of totals, and is a job like the others"
 
 
 def _records(name: str, text: str, delimiter: str, after: int = 0) -> Iterator[_Record]:
-    """Rows that start below line `after`, but for empty ones and comments."""
+    """Rows and comments that start below line `after`, but for empty rows and Markdown's rules."""
     start: int | None = None
+    typed: list[str] = []
+    comments: list[_Record] = []
 
     def lines() -> Iterator[str]:
         nonlocal start
         for number, line in enumerate(io.StringIO(text, newline="\n"), 1):
             if start is None:  # Inside a quoted cell, # is text.
                 if line.lstrip(" ").startswith("#"):
+                    cells = [cell.strip() for cell in line.lstrip(" ").split(delimiter)]
+                    comments.extend([_Record(number, cells, is_comment=True)] * (number > after))
                     continue
                 start = number
+            typed.append(line)
             yield line
 
     try:
         for cells in csv.reader(lines(), delimiter=delimiter, skipinitialspace=True, strict=True):
-            record, start = _Record(start or 0, [cell.strip(" \xa0") for cell in cells]), None
-            if record.line > after and any(cell.strip() for cell in record.cells):
+            record, start = _Record(start or 0, _trimmed(cells, line := "".join(typed))), None
+            yield from comments
+            comments.clear()
+            typed.clear()
+            if record.line > after and any(map(str.strip, cells)) and not _MARKDOWN_RULE.fullmatch(line):
                 yield record
+        yield from comments
     except csv.Error as error:
+        if "limit" in str(error):
+            problem = f"a cell is longer than {csv.field_size_limit():,} characters, or a quote is not closed"
+            raise error_at(name, start or 1, problem) from None
         raise error_at(name, start or 1, f"a cell has a stray quote or line break ({error})") from None
+
+
+def _trimmed(cells: list[str], line: str) -> list[str]:
+    """Less the spaces around them, unless those are inside quotes."""
+    if '"' not in line:
+        return [cell.strip(" \xa0") for cell in cells]
+    return [cell if '"{}"'.format(cell.replace('"', '""')) in line else cell.strip(" \xa0") for cell in cells]
 
 
 def _find_layout(name: str, text: str, delimiters: str, wanted: frozenset[str]) -> _Layout:
@@ -91,12 +140,20 @@ def _find_layout(name: str, text: str, delimiters: str, wanted: frozenset[str]) 
     errors: list[InputError] = []
     for delimiter in delimiters:
         records: list[_Record] = []
+        comment = None
         try:
-            for record in islice(_records(name, text, delimiter), 2 * _HEADER_WITHIN):
-                records.append(record)
+            for record in _records(name, text, delimiter):
+                if not record.is_comment:
+                    records.append(record)
+                elif not records:
+                    comment = record
+                if len(records) == 2 * _HEADER_WITHIN:
+                    break
         except InputError as error:
             errors.append(error)
         layouts += _layouts(delimiter, records, wanted)
+        if comment and records:
+            layouts += _commented_layout(delimiter, comment, records, wanted)
     if not layouts:
         raise errors[0] if errors else InputError(f"{name} has only comments and empty rows")
     return max(layouts, key=lambda layout: layout.evidence)
@@ -111,6 +168,16 @@ def _layouts(delimiter: str, records: list[_Record], wanted: frozenset[str]) -> 
         looks_like_title = all(title.filled == 1 < header.filled for title in titles)
         if not titles or named or (looks_like_title and regular and below):
             yield _Layout(delimiter, header, titles, (named, header.filled > 1, regular, -at))
+
+
+def _commented_layout(
+    delimiter: str, comment: _Record, records: list[_Record], wanted: frozenset[str]
+) -> Iterator[_Layout]:
+    """A header like `#chrom,start`. It loses to any other that has as many of the command's names."""
+    header = _Record(comment.line, [comment.cells[0].lstrip("# "), *comment.cells[1:]])
+    named = len(wanted & {canonical(cell) for cell in header.cells})
+    if named and len(header.cells) == len(records[0].cells):
+        yield _Layout(delimiter, header, [], (named, False, False, -_HEADER_WITHIN))
 
 
 def _column_names(name: str, header: _Record) -> tuple[str, ...]:

@@ -13,21 +13,16 @@ from pilotage.formats.placeholders import Placeholders
 from pilotage.formats.text import error_at
 
 _HASH = ord("#")
-_QUOTED = re.compile(rb"""\\.|'[^']*(?:'|$)|"(?:[^"\\]|\\.)*(?:"|$)""", re.DOTALL)
+_MARKS = re.compile(rb"""\\.|['"]|(?<![^\s;&|])#""")
 
 NUMBERING_VARIABLES = (b"LAUNCHER_JID", b"SWARM_COMM_ID")
 """Other launchers' names for a command's number from 1. Set where the file mentions them."""
-# These describe a launcher's fixed set of processes, which a pilot does not have.
-_UNSET_VARIABLES = re.compile(
-    rb"\$\{?(LAUNCHER_(?:TSK_ID|NPROCS|NHOSTS|PPN)|DISBATCH_ENGINE_RANK|SWARM_PROC_ID)\b(?!:?-)"
-)
-_SCHEDULER_DIRECTIVE = re.compile(rb"\n(#(?:SBATCH|PBS|BSUB|HQ|\$))[ \t]+-")
 
 
 class Line(NamedTuple):
     number: int
     text: bytes
-    """A command, stripped and with its continuations joined; or a comment as it was typed."""
+    """A command with its continuations joined, or a comment."""
 
     @property
     def is_comment(self) -> bool:
@@ -37,7 +32,7 @@ class Line(NamedTuple):
 def task_list_stage(text: bytes, name: str, options: JobOptions) -> Stage:
     rows: list[Row]
     if re.search(rb"\\[ \t]*(?:\n|\Z)", text):
-        rows = [(line.text,) for line in logical_lines(text, name) if not line.is_comment]
+        rows = [(line.text.strip(),) for line in logical_lines(text, name) if not line.is_comment]
     else:
         rows = [(line,) for raw in text.split(b"\n") if (line := raw.strip()) and line[0] != _HASH]
     if not rows:
@@ -60,7 +55,7 @@ def line_template(options: JobOptions, variables: dict[bytes, Text], width: int)
 
 def logical_lines(text: bytes, name: str) -> Iterator[Line]:
     """Every line that is not blank. A backslash at the end of a command joins the next line to it."""
-    start = 0
+    start, quote = 0, b""
     pieces: list[bytes] = []
     for number, raw in enumerate(text.removesuffix(b"\n").split(b"\n"), 1):
         if not pieces and raw.lstrip().startswith(b"#"):
@@ -68,38 +63,33 @@ def logical_lines(text: bytes, name: str) -> Iterator[Line]:
             continue
         start = start if pieces else number
         pieces.append(raw)
-        if _continues(pieces):
+        commented, quote = _scan(raw, quote)
+        if not commented and _ends_with_backslash(raw):
             if not raw.endswith(b"\\"):
                 raise error_at(
                     name, number, "a space follows the last backslash, so the line is not continued"
                 )
             pieces[-1] = raw[:-1]
         else:
-            if command := b"".join(pieces).strip():
+            if (command := b"".join(pieces)).strip():
                 yield Line(start, command)
-            pieces = []
+            pieces, quote = [], b""
     if pieces:
         raise error_at(name, start, "the command ends with a backslash, but no line follows")
 
 
-def _continues(pieces: list[bytes]) -> bool:
-    last = pieces[-1].rstrip()
-    if (len(last) - len(last.rstrip(b"\\"))) % 2 == 0:
-        return False
-    # A comment ends with its line, whatever its last character.
-    return b"#" not in last or not re.search(rb"[\s;&|]#", _QUOTED.sub(b"_", b"".join(pieces)))
+def _ends_with_backslash(raw: bytes) -> bool:
+    line = raw.rstrip()
+    return (len(line) - len(line.rstrip(b"\\"))) % 2 == 1
 
 
-def refuse_other_formats(text: bytes, name: str, options: JobOptions) -> None:
-    """What would run the wrong thing if it were skipped as a comment, or taken for commands."""
-    if b"#" in text and (match := _SCHEDULER_DIRECTIVE.search(b"\n" + text)):
-        problem = f"{match[1].decode()} is a directive of a batch script, and a task list does not honour it"
-        raise error_at(name, text.count(b"\n", 0, match.start()) + 1, f"{problem}; use job options instead")
-    if re.match(rb"(?:[ \t]*(?:#.*|---)?\n)*+(?:jobs|apiVersion|kind):\s", text):
-        raise InputError(f"{name} looks like YAML, which is read only from a file named *.yaml or *.yml")
-    for match in _UNSET_VARIABLES.finditer(text):
-        line = text[text.rfind(b"\n", 0, match.start()) + 1 : match.start()].lstrip()
-        in_use = not line.startswith(b"#") or re.match(rb"#DISBATCH (?!PERENGINE)", line)
-        if in_use and match[1] not in dict(options.env):
-            problem = f"${match[1].decode()} has no meaning here; use $PILOTAGE_INDEX or $PILOTAGE_PILOT"
-            raise error_at(name, text.count(b"\n", 0, match.start()) + 1, f"{problem}, or set it with --env")
+def _scan(raw: bytes, quote: bytes) -> tuple[bool, bytes]:
+    """Whether the line ends in a comment, which no backslash continues, and which quote it leaves open."""
+    for mark in _MARKS.findall(raw) if raw.rstrip().endswith(b"\\") else ():
+        if mark == quote or (quote, mark) == (b"'", b"\\'"):
+            quote = b""
+        elif not quote and mark == b"#":
+            return True, b""
+        elif not quote and mark in (b"'", b'"'):
+            quote = mark
+    return False, quote

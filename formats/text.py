@@ -1,6 +1,6 @@
 """The one way to read a user's text, however it was saved.
 
-The result is bytes: UTF-16 and UTF-32 become UTF-8, and any other encoding is left as it is, since the
+The result is bytes: UTF-16 with its mark becomes UTF-8, and any other encoding is left as it is, since the
 file names in a command are bytes too. Nothing here depends on the locale.
 """
 
@@ -19,12 +19,7 @@ STDIN = "-"
 MAX_FILE_BYTES = 2 * 1024**3
 
 _CHUNK_BYTES = 1024**2
-_WIDE_MARKS = (  # UTF-32's little-endian mark begins with UTF-16's.
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
+_UTF16_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 _NOT_TEXT = {
     b"\x7fELF": "a program; to run it as one job, put -- before it",
     b"\x1f\x8b": "compressed with gzip; unpack it first",
@@ -51,6 +46,7 @@ def read_text(source: Source, limit: int = MAX_FILE_BYTES, *, may_be_empty: bool
     try:
         if source != STDIN:
             with open(source, "rb") as file:
+                _check_size(os.fstat(file.fileno()).st_size, name, limit)
                 data = _read_bounded(file, name, limit)
         elif sys.stdin is None:
             raise InputError("cannot read standard input: it is closed")
@@ -68,23 +64,27 @@ def read_text(source: Source, limit: int = MAX_FILE_BYTES, *, may_be_empty: bool
 
 def _read_bounded(file: BinaryIO, name: str, limit: int) -> bytes:
     chunks = [file.read(_CHUNK_BYTES)]
-    if _wide_encoding(chunks[0]) is None:  # Before the rest is read: a device has no end.
+    if not chunks[0].startswith(_UTF16_MARKS):  # Before the rest is read: a device has no end.
         _refuse_binary(chunks[0], name)
     size = len(chunks[0])
     while size <= limit and len(chunks[-1]) == _CHUNK_BYTES:
         chunks.append(file.read(_CHUNK_BYTES))
         size += len(chunks[-1])
-    if size > limit:
-        raise InputError(f"{name} is larger than the limit of {format_size(limit)}")
+    _check_size(size, name, limit)
     return b"".join(chunks)
 
 
+def _check_size(size: int, name: str, limit: int) -> None:
+    if size > limit:
+        raise InputError(f"{name} is larger than the limit of {format_size(limit)}")
+
+
 def normalise(data: bytes, name: str) -> bytes:
-    if encoding := _wide_encoding(data):
+    if data.startswith(_UTF16_MARKS):
         try:
-            data = data.decode(encoding).encode()
+            data = data.decode("utf-16").encode()
         except UnicodeError:
-            raise InputError(f"{name} is binary, or damaged {encoding.upper()} text") from None
+            raise InputError(f"{name} is binary, or damaged UTF-16 text") from None
     _refuse_binary(data, name)
     # Marks also begin later lines, where files were joined with cat.
     while data.startswith(codecs.BOM_UTF8):
@@ -103,24 +103,14 @@ def _unfenced(data: bytes) -> bytes:
     return data
 
 
-def _wide_encoding(data: bytes) -> str | None:
-    for mark, encoding in _WIDE_MARKS:
-        if data.startswith(mark):
-            return encoding
-    # With no mark, UTF-16 shows as a NUL beside most characters, always on the same side.
-    even, odd = data[0:4096:2].count(0), data[1:4096:2].count(0)
-    if max(even, odd) * 4 > min(len(data), 4096) and min(even, odd) * 10 < max(even, odd):
-        return "utf-16-le" if odd > even else "utf-16-be"
-    return None
-
-
 def _refuse_binary(data: bytes, name: str) -> None:
     for magic, kind in _NOT_TEXT.items():
         if data.startswith(magic):
             raise InputError(f"{name} is binary, not text: it is {kind}")
     if (at := data.find(0)) >= 0:
         line = data.count(b"\n", 0, at) + 1
-        raise InputError(f"{name} is binary, not text: line {line} has a NUL byte")
+        hint = "; if it is UTF-16 or UTF-32, save it as UTF-8" if at < 4 else ""
+        raise InputError(f"{name} is binary, not text: line {line} has a NUL byte{hint}")
     start = data[:4096]
     controls = len(start) - len(start.translate(None, _CONTROL_BYTES))
     if controls > 4 and controls * 20 > len(start):

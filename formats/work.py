@@ -11,6 +11,8 @@ from msgspec import structs
 from pilotage.core.errors import InputError
 from pilotage.core.spec import MAX_JOBS_PER_BATCH, Stage, Text, Work
 from pilotage.core.text import printable
+from pilotage.formats.invisible import invisible_notices, without_invisible_margins
+from pilotage.formats.lookalikes import lookalike_notices, refuse_lookalikes
 from pilotage.formats.mpi import as_gangs
 from pilotage.formats.options import JobOptions
 from pilotage.formats.placeholders import Placeholders, canonical, uses_row
@@ -21,9 +23,10 @@ from pilotage.formats.sweeps import (
     grid,
     item_stages,
     parse_indices,
+    refuse_unusable_variables,
     row_stages,
 )
-from pilotage.formats.task_list import refuse_other_formats, task_list_stage
+from pilotage.formats.task_list import task_list_stage
 from pilotage.formats.text import STDIN, Source, decode, read_text, source_name
 from pilotage.formats.values import OptionError, absolute, as_bytes, as_items
 
@@ -47,9 +50,10 @@ def file_work(source: Source, options: JobOptions) -> Work:
 
 
 def task_list_work(source: Source, options: JobOptions) -> Work:
-    text, name, origin = read_text(source), source_name(source), _origin(source, options)
-    refuse_other_formats(text, name, options)
-    in_force = options
+    name, origin = source_name(source), _origin(source, options)
+    text = without_invisible_margins(read_text(source))
+    refuse_lookalikes(text, name, options)
+    in_force, notices = options, invisible_notices(text, name) + lookalike_notices(text, name)
     if b"#SWARM" in text:
         from pilotage.formats.swarm import with_swarm_options
 
@@ -60,24 +64,25 @@ def task_list_work(source: Source, options: JobOptions) -> Work:
         stages = disbatch_stages(text, name, origin, in_force)
     else:
         stages = [task_list_stage(text, name, in_force)]
-    work = _work(printable(origin), (origin,), stages, options)
+    work = _work(printable(origin), (origin,), stages, options, notices)
     return structs.replace(work, max_running=in_force.max_running)
 
 
 def yaml_work(source: Source, options: JobOptions) -> Work:
     from pilotage.formats.workflow import read_workflow
-    from pilotage.formats.yaml_text import read_documents
+    from pilotage.formats.yaml_text import MAX_YAML_BYTES, parse_documents
 
-    documents, origin = read_documents(source), _origin(source, options)
+    text, name, origin = read_text(source, MAX_YAML_BYTES), source_name(source), _origin(source, options)
+    documents, notices = parse_documents(text, name), invisible_notices(text, name)
     if isinstance(documents[0].value, dict) and "kind" in documents[0].value:
         from pilotage.formats.kubernetes import read_pods
 
         pods = read_pods(documents, source, options)
-        return _work(printable(origin), (origin,), pods.stages, options, pods.notices)
+        return _work(printable(origin), (origin,), pods.stages, options, notices + pods.notices)
     if len(documents) > 1:
         raise documents[1].error("a workflow is one document, but a second one starts here")
     workflow = read_workflow(documents[0], options)
-    work = _work(printable(origin), (origin,), workflow.stages, options, workflow.notices)
+    work = _work(printable(origin), (origin,), workflow.stages, options, notices + workflow.notices)
     return structs.replace(work, **workflow.limits)
 
 
@@ -104,7 +109,8 @@ def array_work(array: object, command: TypedCommand, options: JobOptions) -> Wor
 
 def each_work(source: Source, command: TypedCommand, options: JobOptions) -> Work:
     words, name, origin = _command(command), source_name(source), _origin(source, options)
-    lines = [line.strip() for line in read_text(source).split(b"\n")]
+    text = without_invisible_margins(read_text(source))
+    lines = [line.strip() for line in text.split(b"\n")]
     items = [line for line in lines if line and not line.startswith(b"#")]
     if not items:
         raise InputError(f"{name} has only comments and blank lines")
@@ -113,7 +119,7 @@ def each_work(source: Source, command: TypedCommand, options: JobOptions) -> Wor
             f"{foreign[0]} is GNU parallel's; here there are {{}}, {{name}}, {{stem}} and {{index}}"
         )
     stages = item_stages(words, options, items, name)
-    notices = _shell_notices(stages, f'"${ITEM_VARIABLE.decode()}"')
+    notices = invisible_notices(text, name) + _shell_notices(stages, f'"${ITEM_VARIABLE.decode()}"')
     if not any(map(uses_row, _texts(stages[0]))) and ITEM_VARIABLE.decode() not in _shown(words):
         notices += (f"the command has no {{}}, so a job finds its line only in ${ITEM_VARIABLE.decode()}",)
     shown = f"--each {printable(origin)} -- {_shown(words)}"
@@ -125,6 +131,7 @@ def table_work(source: Source, command: TypedCommand, options: JobOptions) -> Wo
 
     words, origin = _command(command), _origin(source, options)
     table = read_table(source, _names_used(words, options))
+    refuse_unusable_variables(table.columns, _shown(words))
     stages = row_stages(words, options, table.columns, table.rows, table.name, table.lines)
     notices = table.notices + _shell_notices(stages, '"$column"')
     shown = f"--table {printable(origin)} -- {_shown(words)}"
@@ -137,6 +144,7 @@ def param_work(params: Sequence[str], command: TypedCommand, options: JobOptions
         columns, rows = grid(typed)
     except InputError as error:
         raise OptionError("param", error) from None
+    refuse_unusable_variables(columns, _shown(words))
     stages = row_stages(words, options, columns, rows, "--param")
     shown = "".join(f"--param {printable(param, 80)} " for param in typed) + f"-- {_shown(words)}"
     return _work(shown, ("param", typed, words), stages, options, _shell_notices(stages, '"$name"'))

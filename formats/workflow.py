@@ -1,5 +1,6 @@
 """Workflow files: named jobs, arrays and gangs, and what each waits for."""
 
+import re
 import shlex
 from collections.abc import Callable, Collection, Mapping, Sequence
 from itertools import chain
@@ -63,6 +64,7 @@ def read_workflow(document: Node, options: JobOptions) -> Workflow:
     jobs = top["jobs"].mapping("jobs") if "jobs" in top else {}
     if not jobs:
         raise top.get("jobs", document).error("the workflow has no jobs: list them under `jobs:`")
+    _refuse_stray_keys(jobs, "job", _JOB_KEYS)
     entries = [_entries(node, _title("job", name), _JOB_KEYS) for name, node in jobs.items()]
     stages = [_stage(name, jobs[name], job, options) for name, job in zip(jobs, entries, strict=True)]
     limits, notices = _batch_limits(top, [defaults, *entries])
@@ -71,6 +73,14 @@ def read_workflow(document: Node, options: JobOptions) -> Workflow:
 
 def _title(kind: str, name: str) -> str:
     return f"{kind} '{printable(name, 80)}'"
+
+
+def _refuse_stray_keys(nodes: _Entries, kind: str, keys: Collection[str]) -> None:
+    """With too little indentation, `cpus: 4` would be a job that runs `4`."""
+    for name, node in nodes.items():
+        if name.replace("-", "_") in keys and not isinstance(node.value, dict):
+            problem = f"`{name}` is a key of a {kind}, so indent it under one"
+            raise node.error(f"{problem}; for a {kind} of that name, write `{name}: {{run: ...}}`")
 
 
 def _entries(node: Node, title: str, keys: Collection[str]) -> _Entries:
@@ -165,6 +175,9 @@ def _template(
 
 def _program(run: Node, options: JobOptions, title: str, has_index: bool) -> Program:
     command = _value(run, _as_command, title, "run")
+    if isinstance(command, tuple) and re.fullmatch(rb"\S*\s[^/]*", command[0]):
+        problem = f"a list is the words of one command, so '{printable(command[0], 60)}' would be a program"
+        raise run.error(f"{title}: run: {problem}; for bash lines, write a string or `run: |`")
     try:
         program = command_program(command, options, _PLACEHOLDERS)
     except InputError as error:
@@ -178,6 +191,7 @@ def _roles(gang: Node, options: JobOptions, job_title: str, has_index: bool) -> 
     nodes = gang.mapping(f"{job_title}: gang")
     if not nodes:
         raise gang.error(f"{job_title}: the gang has no roles")
+    _refuse_stray_keys(nodes, "role", _ROLE_KEYS)
     positions = {name: position for position, name in enumerate(nodes)}
     roles, waits_for = [], []
     for name, node in nodes.items():

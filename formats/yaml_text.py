@@ -17,7 +17,7 @@ from msgspec import Struct, structs
 
 from pilotage.core.errors import InputError
 from pilotage.core.text import printable
-from pilotage.formats.text import Source, decode, encode, error_at, read_text, source_name
+from pilotage.formats.text import decode, encode, error_at
 from pilotage.formats.values import unknown
 
 MAX_YAML_BYTES = 128 * 1024**2
@@ -75,12 +75,8 @@ class Node(Struct, frozen=True, gc=False):
         return [node.plain() for node in self.value] if isinstance(self.value, list) else self.value
 
 
-def read_documents(source: Source) -> list[Node]:
-    """A file's documents, but for empty ones. There is at least one."""
-    return parse_documents(read_text(source, MAX_YAML_BYTES), source_name(source))
-
-
 def parse_documents(data: bytes, name: str) -> list[Node]:
+    """A file's documents, but for empty ones. There is at least one."""
     text = data.decode() if data.isascii() else decode(data).translate(_HIDE)
     builder = _Builder(name)
     try:
@@ -106,6 +102,8 @@ def _syntax_error(error: yaml.MarkedYAMLError, text: str, name: str) -> InputErr
         problem += f" {error.context} that starts on line {context.line + 1}"
     if re.match(r" *\t", lines[at]):
         problem += "; indent with spaces, not tabs"
+    elif odd := [near for near in (at, max(at - 1, 0)) if "\xa0" in lines[near]]:
+        problem += f"; line {odd[0] + 1} has a no-break space"
     elif re.search(r":\s.*(:\s|[{}\[\]*@%`\"'])", lines[at]):
         problem += "; a value with `: `, quotes or braces in it may need 'quotes' around all of it"
     return error_at(name, at + 1, printable(problem))

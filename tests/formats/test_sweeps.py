@@ -2,12 +2,14 @@ import csv
 import io
 import os
 import shlex
+from contextlib import nullcontext
 
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from pilotage.core.errors import InputError
+from pilotage.formats.sweeps import parse_indices
 from pilotage.formats.work import array_work, command_work, each_work, param_work, table_work
 
 
@@ -35,7 +37,7 @@ def test_an_array_is_a_template_and_ranges(options, commands):
     assert commands(work) == ["sim in7.dat", "sim in0.dat", "sim in3.dat"]
     assert (work.stages[0].rows, work.stages[0].template.kind) == ((), "array")
     assert len(array_work("1-100000000", ["true"], options()).stages[0]) == 10**8
-    assert len(array_work("1-9:2,2-8:2", ["true"], options()).stages[0]) == 9
+    assert len(array_work("1-99999999:2,2-99999999:2", ["true"], options()).stages[0]) == 10**8 - 1
 
 
 @pytest.mark.parametrize(
@@ -67,6 +69,14 @@ def test_braces_that_belong_to_the_command_are_left_alone(table, word):
     assert table("sample,dose\na,1", shlex.join(["awk", word])).stages[0].template.program.argv[1] == (
         word.encode(),
     )
+
+
+@given(st.lists(st.tuples(*[st.integers(1, most) for most in (30, 40, 9)]), min_size=1, max_size=4))
+def test_an_index_is_doubled_exactly_when_two_ranges_share_it(ranges):
+    indices = [index for first, span, step in ranges for index in range(first, first + span + 1, step)]
+    doubled = len(set(indices)) < len(indices)
+    with pytest.raises(InputError, match="twice") if doubled else nullcontext():
+        parse_indices(",".join(f"{first}-{first + span}:{step}" for first, span, step in ranges))
 
 
 def test_a_backslash_keeps_a_name_in_braces(table, commands):
@@ -101,6 +111,9 @@ def test_params_give_every_combination(options, commands, variables):
         "Doses;;\n;;\nsample;dose;\na;007;\n;;\nb c;1.0;\n",
         "# it's \"made\n Sample , DOSE\na, 007\n# x,y\n\nb c , 1.0\n",
         "```csv\nsample,dose\na,007\nb c,1.0\n```\n",
+        "# made today\n#sample\tdose\na\t007\nb c\t1.0\n",
+        "# sample,dose\nsample,dose\na,007\nb c,1.0\n",
+        "| sample | dose |\n|---|--:|\n| a | 007 |\n| b c | 1.0 |\n",
         ",dose,sample\n0,007,a\n1,1.0,b c\n",
     ],
 )
@@ -111,6 +124,42 @@ def test_a_table_reads_the_same_however_it_was_saved(table, commands, text):
 def test_cells_stay_text(table, commands):
     work = table('sample;dose\n{dose};1,5\n"$(x); ""y""\n#z";=1+1\n')
     assert commands(work) == ["echo '{dose}' 1,5", "echo '$(x); \"y\"\n#z' =1+1"]
+
+
+def test_quotes_keep_the_spaces_of_a_cell(table, commands):
+    assert commands(table('sample,dose\n" a ", 1 \n')) == ["echo ' a ' 1"]
+
+
+@pytest.mark.parametrize(
+    ("text", "notice"),
+    [
+        ("sample,dose\n#ff0000,1\nb,2", "line 2: this row is skipped as a comment"),
+        ("sample,dose\n,mg\nb,2", "line 2: the column 'sample' is empty"),
+        ("sample,dose\nb,2\nTotal,2", "line 3: this looks like a row of totals"),
+        ("sample,dose\nb\xa0c,2", "line 2: there is a no-break space"),
+    ],
+)
+def test_a_doubtful_row_draws_a_notice(table, text, notice):
+    [said] = table(text).notices
+    assert notice in said
+
+
+def test_the_header_is_shown_if_the_command_cannot_confirm_it(table):
+    assert "header: Run 4, March" in table("Run 4, March\nsample,dose\na,1", "./align").notices[0]
+    assert table("sample,dose\na,1\n# b,2").notices == ()
+
+
+def test_a_misspelt_name_with_punctuation_is_refused(table):
+    with pytest.raises(InputError, match=r"did you mean {dose \(mg\)}"):
+        table("dose (mg)\n1", "echo '{dose (ml)}'")
+
+
+def test_no_variable_is_silently_wrong_or_empty(table, variables):
+    text = "a.b,a/b,c.d,c_d,2x,größe\n1,2,3,4,5,6"
+    assert variables(table(text, "x")) == [{"c_d": "4", "_2x": "5", "größe": "6"}]
+    for variable, cause in (("a_b", "'a.b' or 'a/b'"), ("größe", "printenv größe")):
+        with pytest.raises(InputError, match=cause):
+            table(text, f"bash -c 'echo ${variable}'")
 
 
 def test_a_table_may_have_one_column(table, commands):
@@ -159,6 +208,8 @@ def test_a_folder_from_a_cell_may_be_absolute_or_relative(table, spelt_out, tmp_
         ("sample,x\na,1\n", "{dose}; the choices are {sample}, {x}"),
         ('sample,dose\na,"1\nb,2\n', "line 2: .*stray quote"),
         ("sample,dose\n", "no rows"),
+        pytest.param("sample,dose\na," + "1" * 140_000, "line 2: a cell is longer than", id="long"),
+        (b"sample,d\xf6s\xe9\na,1", "header is not UTF-8"),
         ("sample,dose\na,1\nsample,dose\nb,2", "line 3: the header is repeated"),
     ],
 )

@@ -48,6 +48,8 @@ def test_the_example_succeeds_and_writes_nothing(options, commands, tmp_path):
         ("# note \\\ntrue", ["true"]),
         ("echo a # note \\\ntrue", ["echo a # note \\", "true"]),
         ("echo 'a # b' \\\nc", ["echo 'a # b' c"]),
+        ("echo 'a \\\n # b' \\\nc", ["echo 'a  # b' c"]),
+        ("for i in 1; do \\\n a; \\\ndone", ["for i in 1; do  a; done"]),
     ],
 )
 def test_a_backslash_continues_a_line_as_in_bash(read, commands, text, expected):
@@ -81,6 +83,39 @@ def test_a_barrier_orders_and_a_check_stops_all_that_follows(read):
     ]
 
 
+def test_a_line_keeps_the_spaces_that_part_it_from_prefix_and_suffix(read, commands):
+    text = "#DISBATCH PREFIX fit\n#DISBATCH SUFFIX 2>log\n -n 1 \n#DISBATCH REPEAT 1  -n 3 \n"
+    assert commands(read(text)) == ["fit -n 1 2>log", "fit -n 3 2>log"]
+
+
+def test_a_barrier_takes_a_task_id(read, variables):
+    jobs = variables(read("a $DISBATCH_TASKID\n#DISBATCH BARRIER\nb"))
+    assert [job["DISBATCH_TASKID"] for job in jobs] == ["0", "2"]
+
+
+def test_a_line_that_looks_blank_or_like_a_comment_is_one(read, commands):
+    work = read("\xa0\n\u200b# a\xa0b; rm x\n\x1b[32m# c\x1b[0m\n \u3000\ntrue")
+    assert (commands(work), work.notices) == (["true"], ())
+
+
+@pytest.mark.parametrize(
+    ("text", "notice"),
+    [
+        ("true\nrm a\xa0b", "line 2: there is a no-break space"),
+        ("cat \x1b[01;34ma\x1b[0m", "line 1: there is a colour code"),
+        ("#!/bin/bash\ncd data\n./sim", "line 2: `cd data` is a job of its own"),
+        ("a &&\nb", "line 1: the command ends here"),
+        ("a > $SLURM_ARRAY_TASK_ID", "line 1: $SLURM_ARRAY_TASK_ID does not number"),
+    ],
+)
+def test_a_doubtful_line_draws_a_notice(read, text, notice):
+    assert notice in read(text).notices[0]
+
+
+def test_whole_commands_draw_no_notice(read):
+    assert read("cd a && b\nfor i in 1; do a; done\nA=1 b\ncat <<< x\nx\ncd a \\\n && b").notices == ()
+
+
 def test_swarm_options_hold_unless_the_command_line_gives_them(read):
     text = "#swarm -f a comment\n#SWARM -t 4 -g1.5 --time=40\n"
     text += "#SWARM --module R/4,x --maxrunning 3 --gres gpu:a100:2\na"
@@ -112,6 +147,10 @@ def test_launchers_job_number_counts_commands(read, variables):
         ("#!/bin/bash\n#SBATCH -N 2\ntrue", "line 2: #SBATCH"),
         ("true\necho $LAUNCHER_TSK_ID", "line 2: .LAUNCHER_TSK_ID"),
         ("# flow\njobs:\n  a: b", "looks like YAML"),
+        ("#!/usr/bin/env python3\nprint(1)", "line 1: this is a python script"),
+        ("true\nfor i in 1 2; do\n  rm -r out/$i\ndone", "line 2: a command goes on to line 4"),
+        ("if test -e a\nthen\n  rm b\nfi", "line 1: a command goes on to line 4"),
+        ("cat > x <<'END'\nrm b\nEND", "line 1: a command goes on to line 3"),
     ],
 )
 def test_what_would_run_the_wrong_thing_is_refused(read, text, cause):

@@ -1,6 +1,7 @@
 import codecs
 import gzip
 import io
+import os
 
 import pytest
 from hypothesis import given
@@ -19,9 +20,6 @@ CLEAN = "echo één\necho 二\n"
         codecs.BOM_UTF8 + CLEAN.replace("\n", "\n\ufeff", 1).encode(),
         CLEAN.encode("utf-16"),
         codecs.BOM_UTF16_BE + CLEAN.encode("utf-16-be"),
-        CLEAN.encode("utf-16-le"),
-        CLEAN.encode("utf-16-be"),
-        CLEAN.encode("utf-32"),
         CLEAN.replace("\n", "\r\n").encode(),
         CLEAN.replace("\n", "\r\n").encode("utf-16"),
         CLEAN.replace("\n", "\r").encode(),
@@ -47,6 +45,8 @@ def test_a_legacy_encoding_is_kept_byte_for_byte(saved):
         (gzip.compress(b"true\n"), "gzip"),
         (bytes(range(1, 256)), "control characters"),
         ("true".encode("utf-16")[:-1], "damaged UTF-16"),
+        (CLEAN.encode("utf-16-le"), "if it is UTF-16 or UTF-32, save it as UTF-8"),
+        (CLEAN.encode("utf-32"), "if it is UTF-16 or UTF-32, save it as UTF-8"),
     ],
 )
 def test_what_is_not_text_is_refused_with_the_cause(saved, content, cause):
@@ -65,6 +65,12 @@ def test_what_is_not_a_file_is_refused_with_the_cause(path, cause):
 def test_a_file_over_the_limit_is_refused(saved):
     with pytest.raises(InputError, match="limit of 1M"):
         read_text(saved("file", b"true\n" * 300_000), limit=2**20)
+
+
+def test_a_huge_file_is_refused_unread(saved):
+    os.truncate(saved("file", b"true\n"), 2**31 + 1)
+    with pytest.raises(InputError, match="limit of 2G"):
+        read_text("file")
 
 
 def test_a_dash_is_stdin(monkeypatch):
