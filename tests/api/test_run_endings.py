@@ -54,7 +54,7 @@ def test_a_second_sigterm_does_not_skip_the_grace(here):
     here.wait_until_up(1)
     run.terminate()
     os.kill(pilot, signal.SIGTERM)
-    assert here.states() == ["Running"]
+    assert here.outcomes() == [[None]]
     here.release()
     assert run.wait(60) == 143
     assert (here.folder / "saved").exists()

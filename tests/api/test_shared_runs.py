@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 
+from histories import histories
 from sites import GATED
 from waiting import wait_until
 
@@ -45,7 +46,7 @@ def test_ctrl_c_in_the_run_that_started_the_matcher_spares_the_other(here):
     assert first.wait(60) == 130
     here.release()
     assert second.wait(60) == 0
-    assert here.outcomes() == [["interrupted"], ["succeeded"]]
+    assert histories(here) == [["interrupted"], ["succeeded"]]
     here.assert_nothing_is_left()
 
 
@@ -57,9 +58,7 @@ def test_the_survivors_restart_a_dead_matcher_and_no_job_runs_again(here):
     wait_until(lambda: (now := here.status()["matcher"])["alive"] and now["pid"] != dead, 60)
     here.release()
     assert [run.wait(60) for run in runs] == [0, 0, 0]
-    assert [[each for each in outcomes if each != "returned"] for outcomes in here.outcomes()] == [
-        ["succeeded"]
-    ] * 6
+    assert histories(here) == [["succeeded"]] * 6
     here.assert_nothing_is_left()
 
 

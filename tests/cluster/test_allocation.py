@@ -46,10 +46,10 @@ def test_one_pilot_asks_for_the_end_and_all_follow_it_when_it_moves(site):
     end = int(site.cluster.run("squeue", "-h", f"-j{job}", "-o%e", env={"SLURM_TIME_FORMAT": "%s"}))
     site.cluster.run("scontrol", "update", f"job={job}", "TimeLimit=60")
     wait_until(lambda: all((pilot["seconds_left"] or 0) > 3000 for pilot in site.pilots()), 50)
+    assert len(set((site.folder / "asked").read_text().split())) == 1  # Another takes over when it leaves.
     site.release()
     site.ended(job, 0)
 
-    assert len(set((site.folder / "asked").read_text().split())) == 1
     deadlines = [int(word) for word in site("logs", "all").stdout.split()]
     assert deadlines
     assert all(end - 15 < deadline < end for deadline in deadlines)

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from histories import histories
 from sites import GATED, STUBBORN
 from waiting import wait_until
 
@@ -34,7 +35,7 @@ def start_in_a_lasting_allocation(site):
 def assert_all_were_interrupted(site, running=8, waiting=2):
     site.assert_nothing_is_left()
     assert site.states() == ["Waiting"] * (running + waiting)
-    assert sorted(site.outcomes()) == [[]] * waiting + [["interrupted"]] * running
+    assert sorted(histories(site)) == [[]] * waiting + [["interrupted"]] * running
 
 
 def batch_script(site, name):
@@ -106,7 +107,7 @@ def test_a_requeued_batch_script_finishes_the_work(site):
     let_it_start_again(site, job)
 
     site.ended(job, 0)
-    assert site.outcomes() == [["succeeded"], ["interrupted", "succeeded"], ["interrupted", "succeeded"]]
+    assert histories(site) == [["succeeded"], ["interrupted", "succeeded"], ["interrupted", "succeeded"]]
     assert (site.folder / "ran").read_text() == "once\n"
 
 
@@ -117,7 +118,7 @@ def test_the_script_that_requeues_itself_sees_a_long_job_through(site):
     wait_until(lambda: "requeueing" in site.cluster.output(job), 60)
     let_it_start_again(site, job)
     site.ended(job, 0)
-    assert site.outcomes() == [["interrupted", "succeeded"]]
+    assert histories(site) == [["interrupted", "succeeded"]]
 
 
 def test_the_script_that_requeues_itself_stays_cancelled(site):

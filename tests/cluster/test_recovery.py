@@ -4,6 +4,7 @@ import os
 import re
 import signal
 
+from histories import histories
 from sites import GATED
 from waiting import wait_until
 
@@ -21,7 +22,7 @@ def test_a_dead_pilot_is_restarted_on_its_node_and_the_others_go_on(site):
     assert (after["n1"], after["n2"] == before["n2"]) == (before["n1"], False)
     site.release()
     assert "The pilot on n2 is lost" in site.ended(job, 0).output
-    assert sorted(site.outcomes()) == [["lost", "succeeded"]] * 2 + [["succeeded"]] * 2
+    assert sorted(histories(site)) == [["lost", "succeeded"]] * 2 + [["succeeded"]] * 2
     site.assert_nothing_is_left()
 
 
@@ -33,7 +34,7 @@ def test_a_dead_srun_is_replaced_by_one_step(site):
     site.wait_until_up(4)
     site.release()
     assert "The pilot on n1, n2 is lost" in site.ended(job, 0).output
-    assert site.outcomes() == [["lost", "succeeded"]] * 4
+    assert histories(site) == [["lost", "succeeded"]] * 4
     site.assert_nothing_is_left()
 
 
@@ -77,7 +78,7 @@ def test_a_run_takes_over_when_the_allocation_of_the_matcher_ends(site):
 
     site.release()
     site.ended(guest, 0)
-    assert site.outcomes() == [["interrupted"]] + [["succeeded"]] * 4
+    assert histories(site) == [["interrupted"]] + [["succeeded"]] * 4
     site.assert_nothing_is_left()
 
 
@@ -93,5 +94,5 @@ def test_a_run_that_finishes_first_takes_its_matcher_out_of_its_allocation(site)
 
     site.release()
     site.ended(guest, 0)
-    assert site.outcomes() == [["succeeded"]] * 5
+    assert histories(site) == [["succeeded"]] * 5
     site.assert_nothing_is_left()

@@ -2,9 +2,11 @@
 
 import shutil
 from collections import Counter
+from operator import itemgetter
 
 import pytest
 
+from histories import histories
 from sites import GATED
 from waiting import wait_until
 
@@ -12,7 +14,7 @@ from waiting import wait_until
 @pytest.mark.parametrize("nodes", [1, 2, 3, 4])
 def test_400_jobs_each_run_once_and_every_node_does_some(site, nodes):
     # Nothing ends before every node has begun, however late its pilot is.
-    meet = f"touch $SLURMD_NODENAME.seen; until set -- *.seen; [ $# = {nodes} ]; do sleep 0.1; done"
+    meet = f": > $SLURMD_NODENAME.seen; until set -- *.seen; [ $# = {nodes} ]; do sleep 0.1; done"
     site.write("tasks", "".join(f"{meet}; echo {n} $SLURMD_NODENAME >> ran\n" for n in range(400)))
     site.ended(site.sbatch_run(f"-N{nodes} --exclusive --mem=3000", "tasks"), 0)
 
@@ -21,7 +23,7 @@ def test_400_jobs_each_run_once_and_every_node_does_some(site, nodes):
     offers = {pilot["name"]: (pilot["cpus"], pilot["mem"]) for pilot in site.pilots()}
     assert len(offers) == nodes
     assert offers == {node: (site.cluster.cpus[node], 3000 << 20) for _, node in ran}
-    assert site.outcomes() == [["succeeded"]] * 400
+    assert histories(site) == [["succeeded"]] * 400
     site.assert_nothing_is_left()
 
 
@@ -29,11 +31,9 @@ def test_a_run_on_part_of_its_nodes_can_be_watched_from_outside(site):
     site.write("tasks", "echo first\n" + f"{GATED}\n" * 8)
     job = site.sbatch_run("--nodelist=n1,n4 --ntasks=3", "tasks")
     site.wait_until_up(3)
-    site.wait_for("2-4", "Running")
+    wait_until(lambda: itemgetter("Done", "Running")(site.status()["jobs"]) == (1, 3), 60)
 
-    status = site.status()
-    assert status["matcher"]["alive"]
-    assert [status["jobs"][state] for state in ("Done", "Running")] == [1, 3]
+    assert site.status()["matcher"]["alive"]
     assert sum(pilot["cpus"] for pilot in site.pilots()) == 3
     assert site("logs", 1).stdout == "first\n"
     site.release()
