@@ -2,6 +2,7 @@
 
 import time
 
+from pilotage.channel import SilenceError
 from pilotage.client import Client
 from pilotage.core import requests
 from pilotage.core.errors import FolderOwnedError, UnreachableError
@@ -35,7 +36,10 @@ def stop_matcher(client: Client) -> bool:
     """Return once it has let go of the folder; False if none was running. Running jobs run on."""
     if not client.channel.may_have_matcher():
         return False
-    answer = client.channel.ask_to_leave(requests.StopMatcher(), requests.StatusAnswer)
+    try:
+        answer = client.channel.ask_to_leave(requests.StopMatcher(), requests.StatusAnswer)
+    except SilenceError as error:
+        raise UnreachableError(f"{error}. It is safe to end that process with `kill -9`") from None
     deadline = time.monotonic() + client.settings.request_timeout
     while answer is not None and is_owned(client.folder, by=answer.matcher):
         if time.monotonic() > deadline:

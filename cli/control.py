@@ -4,6 +4,7 @@ from typing import Any
 
 import click
 
+from pilotage.cli.console import say
 from pilotage.cli.flags import (
     folder_flags,
     open_client,
@@ -13,6 +14,7 @@ from pilotage.cli.flags import (
     take_over_flag,
     together,
 )
+from pilotage.core.text import printable
 from pilotage.core.units import plural
 
 # With no matcher running, these commands start one for the moment.
@@ -52,6 +54,8 @@ def retry(**flags: Any) -> None:
     with open_client(flags) as client:
         count = client.retry(selection, cpus=flags["cpus"], mem=flags["mem"], time=flags["time"])
         print(f"Queued {plural(count, 'job')} again.")
+        if not count and (chosen := client.select(selection)):
+            say(printable(client.why(chosen.first())))
 
 
 @click.command(short_help="Drop a finished batch and its output.")

@@ -127,5 +127,9 @@ def logs(**flags: Any) -> None:
     selection = selection_from(flags, required=True)
     with open_client(flags) as client:
         choices = {name: flags[name] for name in ("stderr", "attempt", "container", "follow")}
-        for piece in client.logs(selection, **choices):
-            write_all(STDOUT, piece)
+        # Like `wait`, following outlasts a matcher that is only suspended.
+        settings = client.settings
+        patience = max(settings.request_timeout, settings.matcher_timeout if flags["follow"] else 0)
+        with client.channel.patience(lambda silence: silence > patience):
+            for piece in client.logs(selection, **choices):
+                write_all(STDOUT, piece)

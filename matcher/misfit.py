@@ -25,8 +25,10 @@ def describe_misfit(demand: Demand, pilots: Sequence[Pilot], now: float | None =
         wanted = wanted.plus(shape.resources, shape.count)
     for pilot in pilots:
         offered = offered.plus(pilot.offer.resources)
-    members = plural(sum(shape.count for shape in demand.shapes), "member")
-    spread = "".join(f", {shape.per_pilot} to a pilot" for shape in demand.shapes[:1] if shape.per_pilot)
+    # A launcher that asks for nothing is no part of the problem, and under --ranks the user wrote none.
+    asking = [shape for shape in demand.shapes if shape.per_pilot or shape.resources != Resources()]
+    members = plural(sum(shape.count for shape in asking), "member")
+    spread = next((f", {shape.per_pilot} to a pilot" for shape in asking if shape.per_pilot), "")
     return (
         f"its {members} need {wanted.describe()} at once{spread}, "
         f"and cannot be laid out on {plural(len(pilots), 'pilot')} with {offered.describe()}"
