@@ -2,6 +2,7 @@
 
 import errno
 import os
+import signal
 from collections.abc import Mapping, Sequence
 
 from pilotage.ce.inner import LaunchError
@@ -10,6 +11,8 @@ from pilotage.core.text import printable
 
 DEFAULT_PATH = b"/usr/local/bin:/usr/bin:/bin"
 _EXHAUSTED = (errno.EAGAIN, errno.ENOMEM, errno.EMFILE, errno.ENFILE)
+# They have their defaults already. Naming them saves glibc asking the kernel about each, for every job.
+_SIGNALS = tuple(map(int, signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}))
 
 
 def search_path(name: bytes, path: bytes) -> bytes | None:
@@ -37,7 +40,9 @@ def spawn(
     """Start it in a new session, with no signal blocked. `descriptors` maps its numbers to ours."""
     actions = [(os.POSIX_SPAWN_DUP2, ours, its) for its, ours in descriptors.items()]
     try:
-        return os.posix_spawn(program, tuple(argv), env, file_actions=actions, setsid=True, setsigmask=())
+        return os.posix_spawn(
+            program, tuple(argv), env, file_actions=actions, setsid=True, setsigmask=(), setsigdef=_SIGNALS
+        )
     except OSError as error:
         if error.errno in _EXHAUSTED:
             raise LaunchError(f"cannot start a process: {describe_error(error)}", Fault.PILOT) from None
