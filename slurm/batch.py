@@ -90,6 +90,8 @@ def try_out(spec: FleetSpec) -> Resources:
 
 def submit(spec: FleetSpec, nodes: int) -> str:
     """The job's ID. After SlurmRefusal there is no job; after any other SlurmError, maybe."""
+    if not os.path.isdir(spec.cwd):
+        raise SlurmRefusal(f"{printable(os.fsdecode(spec.cwd))}, where the fleet was added, is gone", "")
     try:
         stdout, _ = ask(_sbatch(spec, nodes, "--parsable"), _environ(spec), spec.script, spec.cwd)
     except SlurmRefusal as refusal:

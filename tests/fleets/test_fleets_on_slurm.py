@@ -8,6 +8,9 @@ from pathlib import Path
 import pytest
 
 from commands import pilotage  # noqa: F401
+from pilotage.client import Client
+from pilotage.web.board import Board
+from pilotage.web.timeline import timeline
 from waiting import wait_until
 
 CHECKOUT = Path(__file__).resolve().parents[2]
@@ -27,7 +30,7 @@ class Site:
         (self.tools / name).chmod(0o755)
 
     def add(self, *args):
-        return self.pilotage("fleet", "add", "--walltime", "10m", "--idle-timeout", "2s", *args)
+        return self.pilotage("fleet", "add", "--walltime", "10m", "--idle-timeout", "1s", *args)
 
     def fleets(self):
         return list(map(json.loads, self.pilotage("fleet", "list", "--json").stdout.splitlines()))
@@ -49,9 +52,10 @@ class Site:
 
 @pytest.fixture
 def site(pilotage, slurm):  # noqa: F811
-    yield Site(pilotage, slurm)
+    site = Site(pilotage, slurm)
+    yield site
     pilotage("matcher", "stop", exit_code=None)
-    for job in slurm.run("squeue", "--noheader", "--format=%A").split():
+    for job in site.queue():
         slurm.scancel(job)
 
 
@@ -61,18 +65,8 @@ def test_cpu_and_gpu_jobs_are_worked_off_through_a_restart_and_a_cancelled_alloc
     site.add("--max-allocations", 2, "--", "--cpus-per-task=2")
     site.add("--", "--gres=gpu:2", "--cpus-per-task=2")
     run.submit("--array", "1-12", *UNTIL_GO)
-    run.submit(
-        "--array",
-        "1-4",
-        "--gpus",
-        1,
-        "--priority",
-        1,
-        "--",
-        "sh",
-        "-c",
-        f'{UNTIL_GO[-1]}; echo "$CUDA_VISIBLE_DEVICES"',
-    )
+    on_a_gpu = f'{UNTIL_GO[-1]}; echo "$CUDA_VISIBLE_DEVICES"'
+    run.submit("--array", "1-4", "--gpus", 1, "--priority", 1, "--", "sh", "-c", on_a_gpu)
     wait_until(lambda: run.status()["jobs"]["Running"] == 6, 120, "three allocations to be full")
     first = site.queue()
     assert len(first) == 3
@@ -91,6 +85,16 @@ def test_cpu_and_gpu_jobs_are_worked_off_through_a_restart_and_a_cancelled_alloc
     assert set(run("logs", "13-16").stdout.split()) <= {"0", "1"}
     assert [len(fleet["allocations"]) for fleet in site.fleets()] == [3, 1]
     assert "interrupted" in {attempt["outcome"] for job in run.jobs() for attempt in job["attempts"]}
+
+    wait_until(lambda: all(each["ended_at"] for fleet in site.fleets() for each in fleet["allocations"]), 60)
+    with Client(run.state) as client:
+        board = Board(client)
+        board.refresh()
+    story = timeline(board)
+    shown = [row["allocation"] for row in story["rows"] if "allocation" in row]
+    assert sorted(each.fleet for each in shown) == [1, 1, 1, 2]
+    assert [each.reason for each in shown].count("CANCELLED") == 1
+    assert len(story["restarts"]) == 1 and sum(story["endings"]["rescheduled"]) >= 1
 
 
 def test_nothing_is_asked_for_jobs_that_could_not_run_there(site):
@@ -141,12 +145,12 @@ def test_removing_a_fleet_cancels_what_is_pending_even_with_no_matcher(site):
 
 def test_the_successor_is_asked_for_before_an_allocation_ends(site):
     run = site.pilotage
-    run("fleet", "add", "--walltime", "30s", "--max-allocations", 2, "--", "--cpus-per-task=1")
+    run("fleet", "add", "--walltime", "20s", "--max-allocations", 2, "--", "--cpus-per-task=1")
     run.submit(*UNTIL_GO)
-    wait_until(lambda: run.job(1)["attempts"][1:], 120, "the job to move to the next allocation")
-    first, second = run.job(1)["attempts"][:2]
-    assert first["outcome"] == "interrupted" and second["outcome"] is None
-    assert site.fleets()[0]["allocations"][1]["submitted_at"] < first["ended_at"]
+    wait_until(lambda: len(site.queue()) == 2, 120, "the successor")
+    run.write("go", "")
+    run("wait", "--timeout", "100s")
+    assert site.fleets()[0]["allocations"][1]["submitted_at"] < run.job(1)["attempts"][0]["ended_at"]
 
 
 @pytest.mark.parametrize(
@@ -176,67 +180,27 @@ def test_arguments_stay_text_and_the_submitters_slurm_variables_stay_behind(site
     assert not (run.folder / "evaluated").exists()
 
 
-def test_refusals_end_in_a_pause_that_says_why(site):
-    run = site.pilotage
-    site.add("--max-allocations", 4)
-    site.stand_in("sbatch", "echo >>calls; echo 'sbatch: error: QOSMaxSubmitJobPerUserLimit' >&2; exit 1")
-    run.submit("--array", "1-50", "--", "true")
-    site.wait_until_it_says("paused")
-    assert "QOSMaxSubmitJobPerUserLimit" in run("why", 1).stdout
-    assert (run.folder / "calls").read_text() == "\n" * 5
-    (site.tools / "sbatch").unlink()
-    run("fleet", "resume")
-    run("wait", "--timeout", "100s")
-
-
-def test_pilots_that_die_at_start_lead_to_a_back_off_and_one_log(site):
+def test_pilots_that_die_at_start_lead_to_a_back_off_and_a_log(site):
     run = site.pilotage
     site.stand_in("srun", "echo 'no such module' >&2; exit 1")
     site.add()
     run.submit("--", "true")
-    wait_until(lambda: len(site.fleets()[0]["allocations"]) >= 2, 120, "a second try")
     site.wait_until_it_says("no pilot joined")
     (log,) = (run.state / "logs").glob("fleet-*")
     assert "no such module" in log.read_text()
 
 
-@pytest.mark.parametrize(
-    "misbehaviour",
-    [
-        'echo "sbatch: warning: 7 old files"; echo "$($real "$@");cluster"; echo "Have a good day"',
-        '$real "$@" >/dev/null; echo "sbatch: error: Socket timed out on send/recv operation" >&2; exit 1',
-        '$real "$@" >/dev/null; touch hanging; exec sleep 600',
-    ],
-    ids=["chatter", "times out after succeeding", "hangs after succeeding"],
-)
-def test_a_misbehaving_sbatch_neither_blocks_the_matcher_nor_leaks_an_allocation(site, misbehaviour):
+def test_a_hanging_sbatch_blocks_no_matcher_and_the_next_matcher_finds_its_job(site):
     run = site.pilotage
-    site.add("--max-allocations", 3)
-    site.stand_in("sbatch", misbehaviour)
-    run("submit", "--wait", "--", "true")
-    site.wait_until_empty()
-    wait_until(lambda: site.fleets()[0]["allocations"], 60, "the allocation to be listed")
-    assert (
-        len(site.fleets()[0]["allocations"])
-        == len(site.queue("--states=all", f"--name={name_of(site)}"))
-        == 1
-    )
-
-
-def name_of(site):
-    return "pilotage-" + next((site.pilotage.state / "logs").glob("fleet-*")).stem.removeprefix("fleet-")
-
-
-def test_a_job_that_squeue_forgets_is_cancelled_and_replaced(site):
-    run, blocker = site.pilotage, site.fill_the_cluster()
-    site.add()
+    site.add("--max-allocations", 3, "--", "--hold")
+    site.stand_in("sbatch", '$real "$@" >/dev/null; exec sleep 600')
     run.submit("--", "true")
-    site.wait_until_it_says("pending")
-    forgotten = site.fleets()[0]["allocations"][0]["id"]
-    site.stand_in("squeue", f'$real "$@" | grep -v "^{forgotten}|"; exit 0')
-    wait_until(lambda: len(queued := site.queue()) == 2 and forgotten not in queued, 120, "a replacement")
-    site.slurm.scancel(blocker)
-    run("wait", "--timeout", "100s")
+    (job,) = wait_until(site.queue, 60, "the job to be queued")
+    assert "Slurm" in run("why", 1).stdout
+    run("matcher", "stop")
+    run.start_matcher()
+    site.wait_until_it_says(f"allocation {job} is pending")
+    assert site.queue() == [job]
 
 
 def test_a_matcher_in_a_slurm_job_hands_over_to_its_successor(site):

@@ -1,0 +1,165 @@
+"""What fleets ask for and give back, over minutes and hours of a clock that the tests move."""
+
+from itertools import pairwise
+
+import pytest
+
+from fleet_rig import FleetWorld
+from matcher_rig import role
+from pilotage.core import requests
+from pilotage.core.messages import Command
+from pilotage.matcher.provision.errands import Submit, Survey
+
+
+@pytest.fixture
+def world():
+    return FleetWorld()
+
+
+def is_drained(pilot):
+    return any(orders.command is Command.DRAIN for orders in pilot.orders)
+
+
+@pytest.mark.parametrize(
+    ("work", "nodes"),
+    [
+        ({"count": 1}, [1]),
+        ({"count": 9}, [2, 1]),
+        ({"count": 3, "cpus": 3}, [2, 1]),
+        ({"count": 100}, [2, 2, 2]),
+        ({"count": 100, "max_running": 4}, [1]),
+        ({"roles": [role("w", 5, 4)]}, [5]),
+        ({"roles": [role("w", 7, 4)]}, []),
+        ({"cpus": 5}, []),
+        ({"gpus": 1}, []),
+        ({"time": 3590.0}, []),
+    ],
+)
+def test_it_asks_for_what_the_jobs_can_use(world, work, nodes):
+    world.add_fleet(max_allocations=3, nodes=2)
+    world.add(**work)
+    world.wait(20)
+    assert list(world.slurm.queue().values()) == nodes
+    assert len(world.slurm.jobs) == len(nodes)
+
+
+def test_gpu_nodes_are_asked_for_only_for_gpu_jobs(world):
+    world.add_fleet(gpus=2, max_allocations=5)
+    world.add_fleet()
+    world.add(50)
+    world.add(3, gpus=1)
+    world.wait(20)
+    assert [len(world.fleet(number).live()) for number in (1, 2)] == [2, 1]
+
+
+def test_refusals_are_tried_ever_more_seldom_and_end_in_a_pause_that_says_why(world):
+    world.add_fleet(max_allocations=4)
+    world.slurm.refusal = "QOSMaxSubmitJobPerUserLimit"
+    job = world.add(50)
+    world.wait(1000)
+    gaps = [later - earlier for earlier, later in pairwise(world.times_of(Submit))]
+    assert gaps == pytest.approx([2, 4, 8, 16, 900], abs=1)
+    assert "paused" in world.why(job) and world.slurm.refusal in world.why(job)
+
+    world.reboot()
+    world.slurm.refusal = None
+    world.wait(10)
+    assert not world.slurm.jobs
+    world.ask(requests.ChangeFleet(1, remove=False))
+    world.wait(10)
+    assert len(world.slurm.queue()) == 4
+
+
+def test_allocations_that_die_at_start_end_in_a_pause(world):
+    world.add_fleet(max_allocations=3)
+    world.add(50)
+    for _ in range(200):
+        world.wait(1)
+        for job in world.slurm.queue():
+            world.slurm.set(job, "FAILED")
+    assert len(world.slurm.jobs) == 5
+    assert "paused" in world.fleet().note and "no pilot joined" in world.fleet().note
+
+
+def test_a_submit_limit_is_tried_again_when_an_allocation_ends(world):
+    world.add_fleet(max_allocations=3)
+    world.add(50)
+    world.wait(1)
+    world.slurm.refusal = "AssocMaxSubmitJobLimit"
+    pilot = world.start("1")
+    pilot.start()
+    world.wait(100)
+    assert "paused" in world.fleet().note
+    world.slurm.refusal = None
+    world.end(pilot, "TIMEOUT")
+    world.wait(10)
+    assert list(world.slurm.queue()) == ["2"]
+
+
+def test_a_matcher_that_dies_before_sbatch_answers_finds_the_job(world):
+    world.add_fleet(max_allocations=3)
+    world.add()
+    world.wait(1)
+    world.reboot()
+    world.wait(100)
+    assert list(world.slurm.jobs) == [each.id for each in world.fleet().live()] == ["1"]
+
+
+@pytest.mark.parametrize(("time", "allocations"), [(None, 2), (590.0, 1)])
+def test_the_successor_is_asked_for_only_for_jobs_that_may_outlast_an_allocation(world, time, allocations):
+    world.add_fleet(walltime=700.0, max_allocations=2)
+    world.add(time=time)
+    world.wait(2)
+    world.start("1", walltime=700).start()
+    world.wait(620)
+    assert len(world.slurm.jobs) == 1
+    world.wait(20)
+    assert len(world.slurm.jobs) == allocations
+
+
+def test_an_idle_allocation_is_given_back_and_cancelled_if_it_lingers(world):
+    world.add_fleet(idle_timeout=20.0)
+    world.add()
+    world.wait(2)
+    pilot = world.start("1")
+    pilot.finish()
+    world.wait(15)
+    assert not is_drained(pilot)
+    world.wait(10)
+    assert is_drained(pilot)
+    world.end(pilot, "RUNNING")
+    world.wait(40)
+    assert not world.slurm.queue() and world.fleet().failures == 0
+
+
+def test_an_allocation_that_no_pilot_joins_is_cancelled(world):
+    world.add_fleet()
+    world.add()
+    world.wait(2)
+    world.slurm.set("1", "RUNNING")
+    world.wait(200)
+    assert list(world.slurm.queue()) == ["2"]
+    assert world.fleet().allocations[0].reason == "no pilot for 3m"
+
+
+def test_a_removed_fleet_lets_its_jobs_finish_and_is_then_forgotten(world):
+    world.add_fleet(max_allocations=2)
+    world.add(8)
+    world.wait(5)
+    pilot = world.start("1")
+    world.ask(requests.ChangeFleet(1, remove=True))
+    world.wait(5)
+    assert is_drained(pilot) and list(world.slurm.queue()) == ["1"]
+    pilot.finish()
+    world.end(pilot)
+    world.wait(5)
+    assert world.fleet() is None
+
+
+def test_one_seldom_query_serves_all_fleets(world):
+    world.add_fleet(max_allocations=5)
+    world.add_fleet(gpus=1)
+    world.add(50)
+    world.add(gpus=1)
+    world.wait(400)
+    assert len([at for at in world.times_of(Survey) if at > world.now - 120]) == 4
