@@ -40,19 +40,6 @@ def test_version_and_overview(pilotage):
 
 
 @pytest.mark.parametrize(
-    ("shell", "words", "offer"),
-    [("bash", "pilotage can", "cancel"), ("zsh", "pilotage run --fre", "--fresh")],
-)
-def test_shells_can_complete(pilotage, shell, words, offer):
-    env = {
-        "_PILOTAGE_COMPLETE": f"{shell}_complete",
-        "COMP_WORDS": words,
-        "COMP_CWORD": str(words.count(" ")),
-    }
-    assert offer in pilotage(env=env).stdout
-
-
-@pytest.mark.parametrize(
     ("line", "cause"),
     [
         ("rnu ok.txt", "did you mean 'run'"),

@@ -1,0 +1,1 @@
+from commands import pilotage  # noqa: F401 (a fixture)

@@ -1,0 +1,178 @@
+"""The manual's shell and YAML examples, and those in `--help`.
+
+Bash reads each one, and the command line checks every `pilotage` in it. What needs no cluster is also run.
+"""
+
+import io
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import click
+import pytest
+
+from commands import COMMAND
+from pilotage.cli import commands
+
+ROOT = Path(__file__).resolve().parents[2]
+PAGES = {page.name: page.read_text() for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
+SHELL = "sh|bash|console"
+
+USERS_FILES = {
+    "tasks.txt": "true\n",
+    "inputs.txt": "data/a.fq\n",
+    "data/a.fq": "1\n2\n",
+    "samples.csv": "sample,gb,rate\nA,0.1,2\n",
+    "workflow.yaml": "jobs:\n  a: x\n",
+    "my-mpi.sif": "",
+    **dict.fromkeys(("sim", "align", "fit", "ana", "prepare.sh", "tidy.sh"), '#!/bin/sh\necho "$0 $*"\n'),
+}
+# With an empty PATH, and no program in the folder but those above, an example only says what it would run.
+RECORDER = r"""
+PATH=/nowhere
+pilotage() { local call; printf -v call '%q ' "$@"; echo "$call" >> "$CALLS"; }
+bin/pilotage() { pilotage "$@"; }
+sbatch() {
+    while (($#)); do
+        case $1 in
+            --wrap) eval "$2"; return ;;
+            bin/pilotage.sbatch | bin/until-done.sbatch) pilotage run "${@:2}"; return ;;
+            bin/matcher.sbatch) pilotage matcher start "${@:2}"; return ;;
+        esac
+        shift
+    done
+}
+srun() { while (($#)) && [[ $1 != pilotage ]]; do shift; done; "$@"; }
+"""
+
+
+def blocks(page, languages):
+    found = re.findall(rf"^```({languages})\n(.*?)^```", PAGES[page], re.DOTALL | re.MULTILINE)
+    return [
+        "\n".join(re.findall(r"^\$ (.*)", text, re.MULTILINE)) if language == "console" else text
+        for language, text in found
+    ]
+
+
+def every_command(group=commands.pilotage, path="pilotage"):
+    for name in group.list_commands(None):
+        yield f"{path} {name}", (command := group.get_command(None, name))
+        if isinstance(command, click.Group):
+            yield from every_command(command, f"{path} {name}")
+
+
+def help_examples(command):
+    """Less the remarks beside them."""
+    lines = command.help.partition("Example")[2].splitlines()
+    return "\n".join(re.split(r"\s{2,}", line.strip())[0] for line in lines if "pilotage " in line)
+
+
+SCRIPTS = {f"{page}-{at}": text for page in PAGES for at, text in enumerate(blocks(page, SHELL), 1)}
+SCRIPTS |= {path: help_examples(command) for path, command in every_command()}
+WORKFLOWS = {f"{page}-{at}": text for page in PAGES for at, text in enumerate(blocks(page, "yaml"), 1)}
+
+
+@pytest.fixture(autouse=True)
+def users_folder(tmp_path, monkeypatch):
+    shutil.copytree(ROOT / "configs", tmp_path / "configs")
+    (tmp_path / "data").mkdir()
+    for name, text in USERS_FILES.items():
+        (tmp_path / name).write_text(text)
+        (tmp_path / name).chmod(0o755 if text.startswith("#!") else 0o644)
+    monkeypatch.chdir(tmp_path)
+
+
+def check_call(words, monkeypatch):
+    command = commands.pilotage
+    while isinstance(command, click.Group) and words and not words[0].startswith("-"):
+        name, *words = words
+        command = command.get_command(click.Context(command), name)
+        assert command, f"there is no command {name}"
+    context = command.make_context("pilotage", list(words))
+    if command.name in ("run", "submit") and (context.params["files"] or context.params["command"]):
+        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(b"true\n")))
+        words = [word for word in words if word not in ("--wait", "--resume", "--json")]
+        assert commands.dispatch(["run", "--dry-run", *words]) == 0
+
+
+@pytest.mark.parametrize("name", SCRIPTS)
+def test_the_command_line_takes_each_example(name, tmp_path, monkeypatch):
+    calls = tmp_path / "calls"
+    calls.touch()
+    env = {"CALLS": str(calls), "HOME": str(tmp_path)}
+    result = subprocess.run(
+        [shutil.which("bash"), "-c", RECORDER + SCRIPTS[name]],
+        env=env,
+        input="",
+        capture_output=True,
+        text=True,
+    )
+    assert "syntax error" not in result.stderr and "unexpected EOF" not in result.stderr
+    lines = [line for line in calls.read_text().splitlines() if line != "'' "]  # Completion has no words.
+    assert len(lines) >= len(re.findall(r"^(?:bin/)?pilotage \w", SCRIPTS[name], re.MULTILINE))
+    for line in lines:
+        check_call(shlex.split(line), monkeypatch)
+
+
+@pytest.mark.parametrize("name", WORKFLOWS)
+def test_each_yaml_example_has_a_plan(name, capsys):
+    Path("example.yaml").write_text(WORKFLOWS[name])
+    assert commands.dispatch(["run", "example.yaml", "--dry-run"]) == 0
+    assert re.match(r"\d+ jobs? from", capsys.readouterr().out)
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_commands_in_the_text_exist_and_have_those_flags(page):
+    known = dict(every_command())
+    for span in re.findall(r"`(pilotage [a-z][^`]*)`", PAGES[page]):
+        words = span.partition(" -- ")[0].split()
+        command = known.get(" ".join(words[:3])) or known.get(" ".join(words[:2]))
+        assert command, span
+        flags = {"--help", *(flag for parameter in command.params for flag in parameter.opts)}
+        assert {word.partition("=")[0] for word in words if re.match("--?[a-z]", word)} <= flags, span
+
+
+def test_the_page_of_commands_lists_them_all():
+    for path, command in every_command():
+        if not isinstance(command, click.Group):
+            assert re.search(rf"`{path.removeprefix('pilotage ')}\b", PAGES["commands.md"]), path
+
+
+def run_for_real(pilotage, script):
+    function = f'pilotage() {{ {shlex.join(COMMAND)} "$@"; }}; bin/pilotage() {{ pilotage "$@"; }}\n'
+    env = pilotage.env | {"PILOTAGE_CONFIG_CPUS": "4"}
+    result = subprocess.run(["bash", "-ec", function + script], env=env, capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+    return result.stdout
+
+
+def test_the_readmes_first_command_runs(pilotage):
+    assert "primes up to 1000: 168\n" in run_for_real(pilotage, blocks("README.md", SHELL)[0].splitlines()[0])
+
+
+@pytest.mark.parametrize(
+    ("flag", "file", "expected"),
+    [
+        ("--array", None, "./sim 100\n"),
+        ("--each", "a.count", "2 data/a.fq\n"),
+        ("--table", None, "./align A\n"),
+        ("--param", "fit-4-exact", "./fit 4 exact\n"),
+    ],
+)
+def test_each_form_of_work_runs(pilotage, flag, file, expected):
+    [line] = [line for line in blocks("jobs.md", SHELL)[0].splitlines() if flag in line]
+    printed = run_for_real(pilotage, line)
+    assert expected in (Path(file).read_text() if file else printed)
+
+
+def test_the_first_workflow_runs(pilotage):
+    Path("example.yaml").write_text(blocks("workflows.md", "yaml")[0])
+    lines = run_for_real(pilotage, "pilotage run example.yaml").splitlines()
+    assert (len(lines), lines[0], lines[-1]) == (202, "./prepare.sh ", "./tidy.sh ")
+
+
+def test_the_example_workflow_runs(pilotage):
+    assert "training with 2 workers\n" in run_for_real(pilotage, blocks("workflows.md", SHELL)[0])
