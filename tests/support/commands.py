@@ -19,6 +19,9 @@ from pathlib import Path
 
 import pytest
 
+from pilotage.client import Client
+from pilotage.core.errors import PilotageError
+from pilotage.core.settings import Settings
 from waiting import wait_until
 
 COMMAND = (sys.executable, "-P", "-m", "pilotage.cli")
@@ -82,9 +85,10 @@ class Pilotage:
 
         def answers():
             assert process.poll() is None, process.log.read_text()
-            status = self("status", "--json", exit_code=None, env={"PILOTAGE_CONFIG_REQUEST_TIMEOUT": "2s"})
-            matcher = json.loads(status.stdout)["matcher"] if status.returncode == 0 else {}
-            return matcher.get("alive") and matcher["pid"] == process.pid
+            with suppress(PilotageError), self.client(request_timeout=2) as client:
+                matcher = client.status().matcher
+                return matcher.alive and matcher.pid == process.pid
+            return False
 
         wait_until(answers, PATIENCE, "the matcher to answer")
         return process
@@ -115,20 +119,30 @@ class Pilotage:
         """Returns the batch's `batch`, `first` and `last`."""
         return self.records("submit", *args)[0]
 
-    def status(self):
-        return self.records("status")[0]
+    def client(self, **settings):
+        """Tests look often, and an interpreter for each look would be most of their cost."""
+        return Client(self.folder / self.env.get("PILOTAGE_DIR", self.state), Settings(**settings))
 
-    def jobs(self, *args):
-        return self.records("jobs", *args)
+    def status(self):
+        with self.client() as client:
+            return _as_printed(client.status())
+
+    def jobs(self, ids="all", *flags):
+        if flags:
+            return self.records("jobs", ids, *flags)
+        with self.client() as client:
+            return list(map(_as_printed, client.jobs(str(ids))))
 
     def job(self, job_id):
-        return self.records("show", job_id)[0]
+        [job] = self.jobs(job_id)
+        return job
 
     def states(self, *args):
         return [job["state"] for job in self.jobs(*args)]
 
     def pilots(self):
-        return self.records("pilots")
+        with self.client() as client:
+            return list(map(_as_printed, client.pilots()))
 
     def wait_for(self, ids, *states, timeout=60):
         """Wait until the jobs `ids` (7, "1-4" or "all") exist and are all in `states`; return them."""
@@ -136,7 +150,8 @@ class Pilotage:
         seen = []
 
         def arrived():
-            seen[:] = map(json.loads, self("jobs", ids, "--json", exit_code=None).stdout.splitlines())
+            with suppress(PilotageError):
+                seen[:] = self.jobs(ids)
             return seen and all(job["state"] in states for job in seen)
 
         try:
@@ -163,6 +178,10 @@ class Pilotage:
                 pipe.close()
         if any("--detach" in process.args for process in self._started):
             self("matcher", "stop", exit_code=None)
+
+
+def _as_printed(record):
+    return json.loads(json.dumps(record.as_json()))
 
 
 @pytest.fixture

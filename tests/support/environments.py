@@ -2,6 +2,7 @@
 
 import fcntl
 import hashlib
+import os
 import subprocess
 import sys
 import tempfile
@@ -22,7 +23,7 @@ def cached_environment(name, *installs, extra=None):
     venv.parent.mkdir(exist_ok=True)
 
     def create():
-        run(sys.executable, "-m", "venv", "--clear", venv)
+        run(sys.executable, "-m", "venv", "--clear", "--without-pip", venv)
         for words in installs:
             _pip_install(venv, *words)
 
@@ -34,7 +35,9 @@ def cached_environment(name, *installs, extra=None):
 
 
 def _pip_install(venv, *words):
-    run(venv / "bin/python", "-I", "-m", "pip", "--quiet", "--disable-pip-version-check", "install", *words)
+    """With uv, and with C left unoptimised: pip took a tenth of the whole suite's time."""
+    uv = [sys.executable, "-m", "uv", "--quiet", "pip", "install", "--python", venv / "bin/python"]
+    run(*uv, *words, env=os.environ | {"CFLAGS": "-O0", "UV_NATIVE_TLS": "1"})
 
 
 def _unless_current(stamp, inputs, build):

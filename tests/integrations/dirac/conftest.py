@@ -31,7 +31,7 @@ def scenario(dirac_python, tmp_path):
         # No configuration, credential or server of the developer's is within reach.
         env = {"PATH": "/usr/bin:/bin", "HOME": str(folder), "TMPDIR": str(tmp_path / "tmp")}
         with open(folder / "agent.log", "w") as log:
-            argv = [dirac_python, "-B", HERE / "scenarios.py", name, local_ce]
+            argv = [dirac_python, HERE / "scenarios.py", name, local_ce]
             done = subprocess.run(
                 argv, cwd=folder, env=env, stdin=subprocess.DEVNULL, stdout=log, stderr=log, timeout=300
             )
