@@ -13,6 +13,7 @@ import configparser
 import contextlib
 import fcntl
 import hashlib
+import importlib.metadata
 import os
 import shutil
 import socket
@@ -101,6 +102,14 @@ def run_step(step: str, *argv: str | Path) -> None:
         raise OSError(f"{step} failed")
 
 
+def can_lend_pip() -> bool:
+    """Whether this Python has a pip that can install into another environment."""
+    try:
+        return int(importlib.metadata.version("pip").partition(".")[0]) >= 23
+    except importlib.metadata.PackageNotFoundError:
+        return False
+
+
 def build_environment(kind: str, requirements: list[str], fingerprint: str) -> None:
     # Only this host's leftovers are sure to be dead: the lock may not reach other hosts.
     prefix = f"{kind}-{socket.gethostname()}+"
@@ -110,11 +119,13 @@ def build_environment(kind: str, requirements: list[str], fingerprint: str) -> N
 
     env = ENVS / f"{prefix}{uuid.uuid4().hex[:8]}"
     print(f"pilotage: setting up {ENVS / kind} (only needed once)", file=sys.stderr)
-    run_step("creating a virtual environment", sys.executable, "-I", "-m", "venv", env)
-    pip = ["-I", "-m", "pip", "install", "--quiet", "--disable-pip-version-check", "--no-input", "--no-user"]
-    run_step(
-        "installing the dependencies (which needs a package index)", env / "bin/python", *pip, *requirements
-    )
+    # Giving it a pip of its own, or compiling modules that are never imported, would triple the wait.
+    python, lends_pip = env / "bin/python", can_lend_pip()
+    create = [sys.executable, "-I", "-m", "venv", *["--without-pip"] * lends_pip, env]
+    run_step("creating a virtual environment", *create)
+    pip = [sys.executable if lends_pip else python, "-I", "-m", "pip", *["--python", python] * lends_pip]
+    install = "install --quiet --disable-pip-version-check --no-input --no-user --no-compile".split()
+    run_step("installing the dependencies (which needs a package index)", *pip, *install, *requirements)
     link_source(env)
     (env / STAMP).write_text(fingerprint)
     link(ENVS / kind, env)

@@ -113,7 +113,7 @@ def _needing(extra: str, *modules: str) -> Iterator[None]:
     try:
         yield
     except ModuleNotFoundError as error:
-        if error.name not in modules:
+        if (error.name or "").partition(".")[0] not in modules:
             raise
         raise PilotageError(
             f"this command needs the extra [{extra}]. In Pilotage's source folder, run "

@@ -1,6 +1,5 @@
 """Fleets on the real Slurm. Stand-ins appear only where Slurm has to misbehave."""
 
-import json
 import os
 import shutil
 from pathlib import Path
@@ -33,7 +32,7 @@ class Site:
         return self.pilotage("fleet", "add", "--walltime", "10m", "--idle-timeout", "1s", *args)
 
     def fleets(self):
-        return list(map(json.loads, self.pilotage("fleet", "list", "--json").stdout.splitlines()))
+        return self.pilotage.look("fleets")
 
     def queue(self, *flags):
         return self.slurm.run("squeue", "--noheader", "--format=%A", *flags).split()
@@ -145,9 +144,9 @@ def test_removing_a_fleet_cancels_what_is_pending_even_with_no_matcher(site):
 
 def test_the_successor_is_asked_for_before_an_allocation_ends(site):
     run = site.pilotage
-    run("fleet", "add", "--walltime", "20s", "--max-allocations", 2, "--", "--cpus-per-task=1")
+    run("fleet", "add", "--walltime", "40s", "--max-allocations", 2, "--", "--cpus-per-task=1")
     run.submit(*UNTIL_GO)
-    wait_until(lambda: len(site.queue()) == 2, 120, "the successor")
+    wait_until(lambda: len(site.fleets()[0]["allocations"]) == 2, 120, "the successor")
     run.write("go", "")
     run("wait", "--timeout", "100s")
     assert site.fleets()[0]["allocations"][1]["submitted_at"] < run.job(1)["attempts"][0]["ended_at"]
@@ -196,7 +195,7 @@ def test_a_hanging_sbatch_blocks_no_matcher_and_the_next_matcher_finds_its_job(s
     site.stand_in("sbatch", '$real "$@" >/dev/null; exec sleep 600')
     run.submit("--", "true")
     (job,) = wait_until(site.queue, 60, "the job to be queued")
-    assert "Slurm" in run("why", 1).stdout
+    assert "fleet 1 is" in run("why", 1).stdout
     run("matcher", "stop")
     run.start_matcher()
     site.wait_until_it_says(f"allocation {job} is pending")

@@ -2,43 +2,37 @@
 
 import os
 import shutil
-import subprocess
 import sys
 import sysconfig
 from pathlib import Path
 
 import pytest
 
+from environments import UV, UV_ENV, run
+
 pytestmark = pytest.mark.timeout(400)  # Builds download their tools.
 
 
-def run(*argv, cwd=None):
-    done = subprocess.run(argv, cwd=cwd, stdin=subprocess.DEVNULL, capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout
-
-
-def wheel_from_sdist(source, folder):
-    run(sys.executable, "-P", "-m", "build", "--outdir", folder, source)  # Makes the wheel from the sdist.
+def wheel_from_sdist(source, folder, python):
+    run(*UV, "build", "--out-dir", folder, source, env=UV_ENV)  # Makes the wheel from the sdist.
     [wheel] = folder.glob("*.whl")
-    return wheel
+    run(*UV, "pip", "install", "--python", python, wheel, env=UV_ENV)
 
 
-def git_url(source, folder):
+def git_url(source, folder, python):
     shutil.copytree(source, folder)
     run("git", "init", cwd=folder)
     run("git", "add", ".", cwd=folder)
     identity = ["-c", "user.name=Test", "-c", "user.email=test@example.org", "-c", "commit.gpgsign=false"]
     run("git", *identity, "commit", "-m", "Everything", cwd=folder)
-    return f"git+{folder.as_uri()}"
+    run(sys.executable, "-m", "pip", "--python", python, "install", "--no-compile", f"git+{folder.as_uri()}")
 
 
-@pytest.mark.parametrize("package", [wheel_from_sdist, git_url])
-def test_an_installation_is_one_package_that_runs_the_example(package, fresh_copy, tmp_path):
+@pytest.mark.parametrize("install", [wheel_from_sdist, git_url])
+def test_an_installation_is_one_package_that_runs_the_example(install, fresh_copy, tmp_path):
     venv = tmp_path / "venv"
     run(sys.executable, "-m", "venv", "--without-pip", venv)
-    pip = [sys.executable, "-m", "pip", "--python", venv / "bin/python"]
-    run(*pip, "install", "--no-compile", package(fresh_copy, tmp_path / "package"))
+    install(fresh_copy, tmp_path / "package", venv / "bin/python")
 
     site_packages = Path(sysconfig.get_path("purelib", "venv", {"base": venv}))
     [record] = site_packages.glob("pilotage-*.dist-info/RECORD")

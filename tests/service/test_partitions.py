@@ -1,6 +1,4 @@
-"""The cut-off rows on a real network: the matcher and each pilot in a namespace of its own, with no
---host.
-"""
+"""Cuts in a real network: the matcher and each pilot in a namespace of its own, with no --host."""
 
 import ctypes
 import json
@@ -11,6 +9,7 @@ import subprocess
 import pytest
 
 from commands import PATIENCE, Pilotage
+from pilotage.core.errors import PilotageError
 from pilotage.harness.enclosure import is_running
 from waiting import wait_until
 
@@ -38,20 +37,7 @@ class Network(Pilotage):
             ip("-n", space, "link", "set", "lo", "up")
         for node, subnet in SUBNETS.items():
             space = self._spaces[node]
-            ip(
-                "-n",
-                login,
-                "link",
-                "add",
-                f"to-{node}",
-                "type",
-                "veth",
-                "peer",
-                "name",
-                "up0",
-                "netns",
-                space,
-            )
+            ip("-n", login, *f"link add to-{node} type veth peer name up0 netns {space}".split())
             for where, link, number in ((login, f"to-{node}", 1), (space, "up0", 2)):
                 ip("-n", where, "address", "add", f"{subnet}.{number}/24", "dev", link)
                 ip("-n", where, "link", "set", link, "up")
@@ -66,6 +52,13 @@ class Network(Pilotage):
             return super().start(
                 *args, env={**(env or {}), "PILOTAGE_CONFIG_HOST": None}, preexec_fn=enter, **options
             )
+
+    def look(self, command, *args, **_):
+        """With a command, since this process is outside the login node's network."""
+        done = self(command, "--json", *args, exit_code=None)
+        if done.returncode:
+            raise PilotageError(done.stderr)
+        return list(map(json.loads, done.stdout.splitlines()))
 
     def cut(self, node, hooks=("input", "output")):
         """Packets vanish without an answer, so neither side's connection breaks."""

@@ -85,9 +85,9 @@ class Pilotage:
 
         def answers():
             assert process.poll() is None, process.log.read_text()
-            with suppress(PilotageError), self.client(request_timeout=2) as client:
-                matcher = client.status().matcher
-                return matcher.alive and matcher.pid == process.pid
+            with suppress(PilotageError):
+                matcher = self.look("status", request_timeout=2)[0]["matcher"]
+                return matcher["alive"] and matcher["pid"] == process.pid
             return False
 
         wait_until(answers, PATIENCE, "the matcher to answer")
@@ -119,19 +119,17 @@ class Pilotage:
         """Returns the batch's `batch`, `first` and `last`."""
         return self.records("submit", *args)[0]
 
-    def client(self, **settings):
-        """Tests look often, and an interpreter for each look would be most of their cost."""
-        return Client(self.folder / self.env.get("PILOTAGE_DIR", self.state), Settings(**settings))
+    def look(self, command, *args, **settings):
+        """As `records`, but in this process: an interpreter for each look would be most of a test's cost."""
+        with Client(self.folder / self.env.get("PILOTAGE_DIR", self.state), Settings(**settings)) as client:
+            found = getattr(client, command)(*args)
+            return list(map(_as_printed, [found] if command == "status" else found))
 
     def status(self):
-        with self.client() as client:
-            return _as_printed(client.status())
+        return self.look("status")[0]
 
     def jobs(self, ids="all", *flags):
-        if flags:
-            return self.records("jobs", ids, *flags)
-        with self.client() as client:
-            return list(map(_as_printed, client.jobs(str(ids))))
+        return self.records("jobs", ids, *flags) if flags else self.look("jobs", str(ids))
 
     def job(self, job_id):
         [job] = self.jobs(job_id)
@@ -141,8 +139,7 @@ class Pilotage:
         return [job["state"] for job in self.jobs(*args)]
 
     def pilots(self):
-        with self.client() as client:
-            return list(map(_as_printed, client.pilots()))
+        return self.look("pilots")
 
     def wait_for(self, ids, *states, timeout=60):
         """Wait until the jobs `ids` (7, "1-4" or "all") exist and are all in `states`; return them."""

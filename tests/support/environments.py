@@ -9,6 +9,9 @@ import tempfile
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
+# uv, and C left unoptimised, save a tenth of the whole suite's time.
+UV = (sys.executable, "-m", "uv", "--quiet")
+UV_ENV = os.environ | {"CFLAGS": "-O0", "UV_NATIVE_TLS": "1"}
 
 
 def run(*argv, **options):
@@ -35,9 +38,7 @@ def cached_environment(name, *installs, extra=None):
 
 
 def _pip_install(venv, *words):
-    """With uv, and with C left unoptimised: pip took a tenth of the whole suite's time."""
-    uv = [sys.executable, "-m", "uv", "--quiet", "pip", "install", "--python", venv / "bin/python"]
-    run(*uv, *words, env=os.environ | {"CFLAGS": "-O0", "UV_NATIVE_TLS": "1"})
+    run(*UV, "pip", "install", "--python", venv / "bin/python", *words, env=UV_ENV)
 
 
 def _unless_current(stamp, inputs, build):
