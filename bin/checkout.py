@@ -124,7 +124,7 @@ def build_environment(kind: str, requirements: list[str], fingerprint: str) -> N
     create = [sys.executable, "-I", "-m", "venv", *["--without-pip"] * lends_pip, env]
     run_step("creating a virtual environment", *create)
     pip = [sys.executable if lends_pip else python, "-I", "-m", "pip", *["--python", python] * lends_pip]
-    install = "install --quiet --disable-pip-version-check --no-input --no-user --no-compile".split()
+    install = ["install", "--quiet", "--disable-pip-version-check", "--no-input", "--no-user", "--no-compile"]
     run_step("installing the dependencies (which needs a package index)", *pip, *install, *requirements)
     link_source(env)
     (env / STAMP).write_text(fingerprint)
