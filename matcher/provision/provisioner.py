@@ -1,34 +1,32 @@
-"""When to ask Slurm for an allocation, and when to give one back. Replies and a time in, errands out.
+"""Keeps the fleets in step with the queue and with Slurm. Replies and a time in, errands out.
 
 The caller commits before it sends the errands, so a matcher that dies during an sbatch leaves word of it.
 """
 
 import math
-from collections import Counter
-from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from msgspec.msgpack import encode
 
 from pilotage.core.errors import InputError
-from pilotage.core.fleets import FAILURES_TO_PAUSE, AllocationRow, FleetRow, FleetSpec
+from pilotage.core.fleets import FleetRow, FleetSpec
 from pilotage.core.messages import Command
 from pilotage.core.units import format_duration, plural
 from pilotage.matcher.demand import Demand
 from pilotage.matcher.pilot import Pilot
 from pilotage.matcher.provision.errands import Cancel, Errand, Reply, Submit, Survey
-from pilotage.matcher.provision.tracking import JOIN_SECONDS, PENDING, RUNNING, Tracker
-from pilotage.matcher.provision.wants import Want, choices, wants_of, weight, why_unfit
+from pilotage.matcher.provision.runnable import runnable
+from pilotage.matcher.provision.sizing import UNSURE_SECONDS, ask, surplus_of
+from pilotage.matcher.provision.tracking import JOIN_SECONDS, RUNNING, Tracker
+from pilotage.matcher.provision.wants import Want, choices, wants_of, why_unfit
 from pilotage.slurm.batch import reach_of
 
 if TYPE_CHECKING:
     from pilotage.matcher.machine import Matcher
 
-_UNSURE_SECONDS = 60.0
 _SURVEY_SOONEST, _SURVEY_LATEST = 1.0, 30.0
 _SURPLUS_SECONDS = 2.0
 _CANCEL_AGAIN = 30.0
-_LEAST_LEAD = 20.0
 
 
 class Provisioner:
@@ -95,20 +93,21 @@ class Provisioner:
         for tracker in self._trackers.values():
             for allocation in tracker.fleet.live():
                 tracker.take_pilots(allocation, pilots.get(allocation.id, []), now)
-        wants = wants_of([tracker.fleet for tracker in self._trackers.values()], self._runnable(pilots, now))
+        fleets = [tracker.fleet for tracker in self._trackers.values()]
+        wants = wants_of(fleets, runnable(self._matcher, fleets, pilots, now))
         errands: list[Errand] = []
         for tracker in self._trackers.values():
             want = wants[tracker.fleet.id]
             tracker.is_wanted = want.nodes > 0
             errands += self._give_back(tracker, want, pilots, now)
-            errands += self._ask(tracker, want, now)
+            errands += ask(tracker, want, now)
         errands += self._surveys_due(now)
         self._save()
         return errands
 
     def _hear_sbatch(self, tracker: Tracker, errand: Submit, reply: Reply, now: float) -> None:
         if reply.job is None:
-            tracker.fleet.unsure_until = now + _UNSURE_SECONDS if reply.in_doubt else None
+            tracker.fleet.unsure_until = now + UNSURE_SECONDS if reply.in_doubt else None
             tracker.fail(reply.error or "", now)
         else:
             tracker.add(reply.job, errand.nodes, now)
@@ -126,48 +125,11 @@ class Provisioner:
                 found.setdefault(pilot.offer.allocation, []).append(pilot)
         return found
 
-    def _runnable(self, pilots: dict[str, list[Pilot]], now: float) -> Iterator[tuple[Demand, int]]:
-        """Waiting jobs that no `run` sees to, and running ones that will outlast their allocation."""
-        matcher, taken = self._matcher, self._matcher.sessions.in_use()
-        for lane in matcher.queue.in_order():
-            theirs = len(lane.ids & taken) if taken else 0
-            if (count := min(matcher.matching.allowance(lane), lane.count - theirs)) > 0:
-                yield lane.demand, count
-        outlasting: set[int] = set()
-        for fleet in (tracker.fleet for tracker in self._trackers.values()):
-            for pilot in (pilot for allocation in fleet.live() for pilot in pilots.get(allocation.id, ())):
-                if pilot.ends_at is not None and pilot.ends_at - now < _lead(fleet):
-                    outlasting.update(_outlasting(pilot, pilot.ends_at))
-        parts = Counter(map(matcher.jobs.columns.parts.get, outlasting))
-        yield from ((matcher.queue.demand(part), count) for part, count in parts.items())
-
-    def _ask(self, tracker: Tracker, want: Want, now: float) -> list[Errand]:
-        fleet = tracker.fleet
-        coming = [each for each in fleet.live() if _is_coming(each, now)]
-        missing = math.ceil(want.nodes - 1e-9) - sum(each.nodes - each.joined for each in coming)
-        widest = max((each.nodes for each in coming), default=0)
-        nodes = min(max(min(missing, fleet.spec.nodes), want.at_once), _budget(fleet) * fleet.spec.nodes)
-        needless = missing <= 0 and widest >= want.at_once
-        if (obstacle := _obstacle(tracker, coming, needless, now)) is None and (
-            nodes <= 0 or nodes + sum(each.nodes for each in fleet.live()) < want.at_once
-        ):
-            obstacle = f"has its most, {plural(fleet.spec.max_allocations, 'allocation')}"
-        pending = [
-            f"allocation {each.id} is pending ({each.reason or 'just submitted'})"
-            for each in coming
-            if each.state is PENDING
-        ]
-        fleet.note = "; ".join([obstacle or f"is asking for {plural(nodes, 'node')}", *pending[:3]])
-        if obstacle is not None:
-            return []
-        tracker.is_busy, fleet.unsure_until = True, now + _UNSURE_SECONDS
-        return [Submit(fleet.id, fleet.spec, nodes)]
-
     def _give_back(
         self, tracker: Tracker, want: Want, pilots: dict[str, list[Pilot]], now: float
     ) -> list[Errand]:
         fleet = tracker.fleet
-        surplus = _surplus(fleet, want, now)
+        surplus = surplus_of(fleet, want, now)
         since = (
             self._surplus_since.setdefault(fleet.id, now)
             if surplus
@@ -223,81 +185,3 @@ class Provisioner:
                 self._stored[fleet_id], changes.fleets[fleet_id] = stored, fleet
         live = {each.id for tracker in self._trackers.values() for each in tracker.fleet.live()}
         self._cancelled_at = {job: at for job, at in self._cancelled_at.items() if job in live}
-
-
-def _obstacle(tracker: Tracker, coming: list[AllocationRow], needless: bool, now: float) -> str | None:
-    fleet = tracker.fleet
-    if fleet.removed:
-        return "was removed; its running jobs are finishing"
-    if tracker.slurm_trouble is not None:
-        return f"waits for Slurm to answer: {tracker.slurm_trouble}"
-    if tracker.is_busy or not tracker.is_surveyed:
-        return "is waiting for Slurm's answer"
-    if fleet.unsure_until is not None:
-        return (
-            "is looking for the job of an sbatch that did not answer "
-            f"({fleet.failure or 'the matcher restarted'})"
-        )
-    if fleet.failures >= FAILURES_TO_PAUSE and now < fleet.next_try:
-        return (
-            f"is paused after {fleet.failures} failures in a row: {fleet.failure}. It tries again every 15m, "
-            f"or at once after `pilotage fleet resume {fleet.id}`"
-        )
-    if needless:
-        return (
-            "has asked for enough"
-            if tracker.is_wanted
-            else "asks for nothing: no waiting job needs its nodes"
-        )
-    if now < fleet.next_try or (fleet.failures and coming):  # After a failure, one at a time.
-        return f"is backing off: {fleet.failure}"
-    return None
-
-
-def _is_coming(allocation: AllocationRow, now: float) -> bool:
-    if allocation.dismissed or allocation.joined >= allocation.nodes:
-        return False
-    return (
-        allocation.started_at is None or not allocation.joined or now - allocation.started_at < JOIN_SECONDS
-    )
-
-
-def _budget(fleet: FleetRow) -> int:
-    return fleet.spec.max_allocations - sum(weight(fleet, each.nodes) for each in fleet.live())
-
-
-def _surplus(fleet: FleetRow, want: Want, now: float) -> list[AllocationRow]:
-    """Pending allocations that are not needed, the newest first."""
-    coming = [each for each in fleet.live() if _is_coming(each, now)]
-    pending = [each for each in reversed(coming) if each.state is PENDING]
-    if max((each.nodes for each in coming), default=0) < want.at_once:
-        # A gang needs its nodes together, and these could start hours apart.
-        could_be_one = (
-            _budget(fleet) + sum(weight(fleet, each.nodes) for each in pending)
-        ) * fleet.spec.nodes
-        return pending if could_be_one >= want.at_once > _budget(fleet) * fleet.spec.nodes else []
-    spare, surplus = sum(each.nodes - each.joined for each in coming) - math.ceil(want.nodes - 1e-9), []
-    for allocation in sorted(pending, key=lambda each: each.nodes >= want.at_once):
-        others = [each.nodes for each in coming if each is not allocation and each not in surplus]
-        if allocation.nodes <= spare and max(others, default=0) >= want.at_once:
-            spare -= allocation.nodes
-            surplus.append(allocation)
-    return surplus
-
-
-def _lead(fleet: FleetRow) -> float:
-    """How long before an allocation's end its successor is asked for: about as long as the last one
-    queued.
-    """
-    waits = [each.started_at - each.submitted_at for each in fleet.allocations if each.started_at is not None]
-    return min(max(1.5 * sum(waits[-1:]), fleet.spec.walltime / 10, _LEAST_LEAD), fleet.spec.walltime / 2)
-
-
-def _outlasting(pilot: Pilot, end: float) -> Iterator[int]:
-    for member in pilot.members.values():
-        template, started = member.attempt.template, member.row.started_at
-        is_limited = started is None or (
-            template.needs.time is not None and started + template.needs.time <= end
-        )
-        if not (is_limited or template.policy.at_most_once or member.attempt.abandoned):
-            yield member.attempt.job

@@ -1,0 +1,188 @@
+"""The processes behind a run's pilots, each a pilot or an srun: starting them and seeing them gone."""
+
+import os
+import signal
+import subprocess
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+
+import msgspec
+from msgspec import structs
+
+from pilotage.core.errors import UnreachableError
+from pilotage.core.interpreter import python_module
+from pilotage.core.launch import LONGEST_DEFAULT_GRACE, Launch
+from pilotage.core.processes import ProcessIdentity
+from pilotage.core.requests import RunPilot
+from pilotage.core.settings import Settings
+from pilotage.core.states import PilotState
+from pilotage.slurm.allocation import Allocation
+from pilotage.store.folder import StateFolder
+
+WAIT_FOR_ABSENT = 3.0
+GONE = (PilotState.LOST, PilotState.ENDED)
+# Slurm may end srun first, and its tasks only when they have had their time.
+_SRUN_AHEAD, _SRUN_AHEAD_OF_STOPPING = 1.0, 35.0
+_CLEAN_UP = 60.0
+
+
+class Step:
+    """One process of ours: a pilot, or srun."""
+
+    def __init__(self, number: int, process: subprocess.Popen[bytes]) -> None:
+        self.number, self.process = number, process
+        self.began = time.monotonic()
+        self.manned_at = self.began
+        """While the run stops: when it last had a live pilot."""
+        self.has_strays = False
+        """Some task of it was given up, and may never end by itself."""
+        self._ended_at: float | None = None
+
+    def terminate(self) -> None:
+        """With its process group, since a site's srun can be a script around the real one."""
+        if self.process.poll() is None:
+            os.killpg(self.process.pid, signal.SIGTERM)
+
+    def ended_for(self) -> float | None:
+        if self._ended_at is None and self.process.poll() is not None:
+            self._ended_at = time.monotonic()
+        return None if self._ended_at is None else time.monotonic() - self._ended_at
+
+
+class Steps:
+    def __init__(
+        self, folder: StateFolder, settings: Settings, allocation: Allocation | None, run: str
+    ) -> None:
+        self._settings, self._allocation = settings, allocation
+        self.launch = Launch(
+            os.fsencode(folder.path), settings, run, 0, ProcessIdentity.own(), allocation is not None
+        )
+        self.began = time.monotonic()
+        """What --walltime counts from."""
+        self.dead: list[int] = []
+        self._steps: list[Step] = []
+        self._standby: subprocess.Popen[bytes] | None = None
+        self._stopping_since: float | None = None
+
+    @contextmanager
+    def standing_by(self) -> Iterator[None]:
+        """A local pilot starts its interpreter now, beside the matcher's, and does no more until `spawn`."""
+        if self._allocation is None:
+            self._standby = self._start_process([os.uname().nodename], stands_by=True)
+        try:
+            yield
+        finally:
+            if self._standby is not None:
+                with suppress(subprocess.TimeoutExpired):
+                    self._standby.communicate(timeout=WAIT_FOR_ABSENT)
+                self._standby.kill()
+                self._standby.wait()
+
+    def stop(self, pilots: list[RunPilot], hurry: bool) -> bool:
+        now = time.monotonic()
+        if self._stopping_since is None:
+            self._stopping_since = now
+            for step in self._steps:
+                step.manned_at = now
+        self.note_deaths(pilots)
+        live = {pilot.launch for pilot in pilots if pilot.state not in GONE}
+        for step in self._steps:
+            if step.number in live:
+                step.manned_at = now
+            self._press(step, now - self._stopping_since, now - step.manned_at, hurry)
+        if all(
+            step.ended_for() is not None and (step.number not in live or step.number in self.dead)
+            for step in self._steps
+        ):
+            return True
+        self._await_exit(0.03)
+        return False
+
+    def abandon(self) -> None:
+        running = [step for step in self._steps if step.process.poll() is None]
+        signalled: set[int] = set()
+        if self._allocation is not None and running:
+            from pilotage.slurm.srun import terminate_steps
+
+            signalled = terminate_steps(self._allocation.job_id, {step.process.pid for step in running})
+        for step in running:
+            if step.process.pid not in signalled:
+                step.terminate()
+        self._await_exit(self._grace + 5)
+        for step in self._steps:
+            step.process.kill()
+
+    @property
+    def _grace(self) -> float:
+        return LONGEST_DEFAULT_GRACE if self._settings.grace is None else self._settings.grace
+
+    def spawn(self, nodes: Sequence[str]) -> Step:
+        process, self._standby = self._standby or self._start_process(nodes, stands_by=False), None
+        if process.stdin is not None:
+            with suppress(BrokenPipeError), process.stdin:
+                process.stdin.write(b"!")
+        self._steps.append(Step(len(self._steps) + 1, process))
+        return self._steps[-1]
+
+    def _start_process(self, nodes: Sequence[str], stands_by: bool) -> subprocess.Popen[bytes]:
+        walltime = self._settings.walltime
+        settings = structs.replace(
+            self._settings,
+            idle_timeout=None,
+            walltime=None if walltime is None else max(walltime - (time.monotonic() - self.began), 0),
+        )
+        launch = structs.replace(
+            self.launch, settings=settings, number=len(self._steps) + 1, stands_by=stands_by
+        )
+        argv, environ = [*python_module("pilotage.agent"), msgspec.json.encode(launch).decode()], None
+        if self._allocation is not None:
+            from pilotage.slurm.srun import pilot_step
+
+            argv, environ = pilot_step(self._allocation, nodes, argv, os.environ)
+        try:
+            # In a session of its own: srun would answer the terminal's Ctrl-C by killing its tasks outright.
+            return subprocess.Popen(
+                argv,
+                env=environ,
+                stdin=subprocess.PIPE if stands_by else subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                start_new_session=True,
+            )
+        except OSError as error:
+            raise UnreachableError(
+                f"cannot run {argv[0]} to start pilots on {some_nodes(nodes)}: {error.strerror}"
+            ) from None
+
+    def note_deaths(self, pilots: list[RunPilot]) -> None:
+        stopping = {pilot.launch for pilot in pilots if pilot.state == PilotState.DRAINING}
+        for step in self._steps:
+            margin = _SRUN_AHEAD_OF_STOPPING if step.number in stopping else _SRUN_AHEAD
+            if step.number in self.dead or (ended := step.ended_for()) is None:
+                continue
+            if self._allocation is None or ended >= margin:
+                self.dead.append(step.number)
+
+    def _press(self, step: Step, waited: float, unmanned: float, hurry: bool) -> None:
+        """`unmanned` counts from its last pilot's farewell, after which that still has to clean up."""
+        if waited > self._grace + _CLEAN_UP or unmanned > 5 * WAIT_FOR_ABSENT:
+            step.process.kill()
+        elif self._allocation is not None:
+            if unmanned > WAIT_FOR_ABSENT and step.has_strays:
+                step.terminate()
+        elif hurry or waited > 1:
+            step.process.send_signal(signal.SIGQUIT if hurry and not unmanned else signal.SIGTERM)
+            step.process.send_signal(signal.SIGCONT)  # It may be frozen.
+
+    def _await_exit(self, seconds: float) -> None:
+        deadline = time.monotonic() + seconds
+        running = [step for step in self._steps if step.process.poll() is None]
+        for step in running:
+            with suppress(subprocess.TimeoutExpired):
+                step.process.wait(max(deadline - time.monotonic(), 0))
+        if not running:
+            time.sleep(min(seconds, 0.03))
+
+
+def some_nodes(nodes: Sequence[str]) -> str:
+    return ", ".join(nodes[:10]) + (f" and {len(nodes) - 10} more" if len(nodes) > 10 else "")
