@@ -17,9 +17,11 @@ _UNSET_VARIABLES = re.compile(
     rb"\$\{?(LAUNCHER_(?:TSK_ID|NPROCS|NHOSTS|PPN)|DISBATCH_ENGINE_RANK|SWARM_PROC_ID)\b(?!:?-)"
 )
 _OTHER_LANGUAGE = re.compile(rb"#!.*\b(python|perl|Rscript|ruby|julia|node|t?csh)[0-9.]*(?![^\s])")
-_BLOCK_START = re.compile(rb"(?:for|while|until|if|case)\s.*|[\w-]+ ?\(\) *\{?|[{(]")
+_BLOCK_START = re.compile(rb"(?:for|while|until|if|case)\s.*|function\s.*|[\w-]+ ?\(\) *\{?|(?:.*[\s=])?[{(]")
 _BLOCK_END = re.compile(rb"(?:done|fi|esac|[})])(?:[\s;<>|&].*)?")
 _HERE_DOCUMENT = re.compile(rb"""(?<!<)<<-? *['"\\]?([A-Za-z_]\w*)""")
+_QUOTED = re.compile(rb"""\\.|\$'(?:\\.|[^\\'])*+'|'[^']*+'|"(?:\\.|[^\\"])*+"|(?<![^\s;&|])#.*|(['"])""")
+_TYPOGRAPHY = re.compile("(?:^|[ =])(?:\u201c|\u2018|(?:\u2013|\u2014)[A-Za-z])".encode())
 _SHELL_STATE = re.compile(rb"(?:cd|export|source|\.|set|module|ml|conda activate)\s[^;&|]*|\w+=\S*")
 
 
@@ -48,17 +50,27 @@ def _refuse_unset_variables(text: bytes, name: str, options: JobOptions) -> None
 
 
 def _refuse_blocks(text: bytes, name: str) -> None:
-    """The body of a loop, a condition or a here-document must not run by itself."""
-    block, documents = 0, dict[bytes, int]()
+    """The body of a loop, a condition, a quote or a here-document must not run by itself."""
+    block, documents, quotes = 0, dict[bytes, int](), dict[bytes, int]()
     for number, line in _first_commands(text):
-        if start := documents.get(line) or (_BLOCK_END.fullmatch(line) and block):
+        lone_quote = _lone_quote(line)
+        if start := documents.get(line) or quotes.get(lone_quote) or (_BLOCK_END.fullmatch(line) and block):
             problem = f"a command goes on to line {number}, but each line of a task list is a job of its own"
             fix = "join the lines, or run the file as one job with `-- bash FILE`"
             raise error_at(name, start, f"{problem}; {fix}")
         if _BLOCK_START.fullmatch(line):
             block = number
+        if lone_quote and not documents:
+            quotes[lone_quote] = number
         if document := _HERE_DOCUMENT.search(line):
             documents[document[1]] = number
+
+
+def _lone_quote(line: bytes) -> bytes:
+    for match in _QUOTED.finditer(line):
+        if match[1] or (match[0].startswith(b'"') and re.search(rb"\$[({]|`", match[0])):
+            return match[1] or b""  # Quotes nest in a substitution, where only bash can follow them.
+    return b""
 
 
 def lookalike_notices(text: bytes, name: str) -> tuple[str, ...]:
@@ -68,6 +80,12 @@ def lookalike_notices(text: bytes, name: str) -> tuple[str, ...]:
             problem = f"`{printable(line, 60)}` is a job of its own, and affects no other line; see --setup"
         elif line.endswith((b"&&", b"|")):
             problem = "the command ends here; only a backslash continues a line"
+        elif line.startswith((b"&&", b"|", b"--")):
+            problem = "this is a job of its own; only a backslash continues the line before"
+        elif line.endswith(b"&"):
+            problem = "with & at its end the job is over at once, and its program is killed; remove the &"
+        elif _TYPOGRAPHY.search(line):
+            problem = "to bash, a curly quote is no quote and a long dash begins no option; retype it"
         elif b"$SLURM_ARRAY_TASK_ID" in line or b"${SLURM_ARRAY_TASK_ID" in line:
             problem = "$SLURM_ARRAY_TASK_ID does not number these jobs; $PILOTAGE_INDEX does, from 1"
         else:

@@ -12,6 +12,7 @@ from pilotage.formats.values import nearest
 _BUILT_IN = {"index": INDEX, "id": JOB_ID, "attempt": ATTEMPT}
 # ${NAME} is the shell's and {{name}} a template's; they match first, so as to be passed over.
 _BRACES = re.compile(rb"\$\{[^{}]*\}|\{\{[^{}]*\}\}|(?P<escape>\\)?\{(?P<name>[^{}]*)\}")
+_NUMBER_FORMAT = re.compile(r"0[0-9]+d?|[0-9]+d|[0-9]*\.[0-9]+[efg]")
 _AWK_STATEMENTS = frozenset({"print", "next", "nextfile", "exit", "getline", "break", "continue"})
 
 
@@ -39,7 +40,7 @@ class Placeholders:
                 continue
             name = decode(match["name"])
             if match["escape"]:
-                if self._number(name) is not None or name.isidentifier():
+                if self._number(name) is not None or name.isidentifier() or self._has_format(name):
                     literal, done = literal + word[done : match.start()], match.start() + 1
             elif (number := self._number(name)) is not None:
                 pieces += [literal + word[done : match.start()], number]
@@ -51,7 +52,15 @@ class Placeholders:
     def _number(self, name: str) -> int | None:
         return self._numbers.get(canonical(name)) if name == name.strip() else None
 
+    def _has_format(self, name: str) -> bool:
+        """As in Python: `{index:03d}`."""
+        column, _, form = name.rpartition(":")
+        return bool(_NUMBER_FORMAT.fullmatch(form)) and self._number(column) is not None
+
     def _refuse_misspelling(self, name: str) -> None:
+        if self._has_format(name):
+            fix = f"use printf in a bash line. If the braces belong to the command, write \\{{{name}}}"
+            raise InputError(printable(f"{{{name}}}: a placeholder takes no format; {fix}"))
         # Punctuation marks the command's own braces, unless a column's name has it too.
         punctuation = set(re.sub(r"[\w -]", "", name)) - set("".join(self._spellings))
         if name in _AWK_STATEMENTS or punctuation or not re.fullmatch(r"[^\W\d](?:.*\S)?", name):

@@ -31,7 +31,9 @@ _RESERVED = re.compile(
 
 
 def parse_indices(value: object) -> Indices:
-    ranges = parse_ranges(as_text(value))
+    ranges = parse_ranges(text := as_text(value))
+    if number := re.search(r"(?<![0-9])[1-9][0-9]{0,2}(?:,[0-9]{3})*,0[0-9]{2}(?![0-9])", text[:1000]):
+        raise InputError(f"a comma separates indices, so write {number[0]} as {number[0].replace(',', '')}")
     if (count := sum(map(len, ranges))) > MAX_JOBS_PER_BATCH:
         raise InputError(f"{count:,} jobs are more than the {MAX_JOBS_PER_BATCH:,} that one batch may hold")
     if (doubled := _doubled_index(ranges)) is not None:

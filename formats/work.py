@@ -27,7 +27,7 @@ from pilotage.formats.sweeps import (
     row_stages,
 )
 from pilotage.formats.task_list import task_list_stage
-from pilotage.formats.text import STDIN, Source, decode, read_text, source_name
+from pilotage.formats.text import STDIN, Source, decode, error_at, read_text, source_name
 from pilotage.formats.values import OptionError, absolute, as_bytes, as_items
 
 TypedCommand = str | bytes | Sequence[object]
@@ -120,6 +120,9 @@ def each_work(source: Source, command: TypedCommand, options: JobOptions) -> Wor
         )
     stages = item_stages(words, options, items, name)
     notices = invisible_notices(text, name) + _shell_notices(stages, f'"${ITEM_VARIABLE.decode()}"')
+    if comment := re.search(rb"(?m)^#[^\s#]", text):
+        problem = "this line is skipped as a comment; if it is a path, put ./ before it"
+        notices += (str(error_at(name, text.count(b"\n", 0, comment.start()) + 1, problem)),)
     if not any(map(uses_row, _texts(stages[0]))) and ITEM_VARIABLE.decode() not in _shown(words):
         notices += (f"the command has no {{}}, so a job finds its line only in ${ITEM_VARIABLE.decode()}",)
     shown = f"--each {printable(origin)} -- {_shown(words)}"

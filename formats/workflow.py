@@ -3,7 +3,7 @@
 import re
 import shlex
 from collections.abc import Callable, Collection, Mapping, Sequence
-from itertools import chain
+from itertools import chain, pairwise
 from typing import NamedTuple, TypeVar
 
 from msgspec import structs
@@ -23,6 +23,7 @@ from pilotage.core.spec import (
 from pilotage.core.text import printable
 from pilotage.core.units import plural
 from pilotage.formats import values as parse
+from pilotage.formats.folding import refuse_folded_commands
 from pilotage.formats.options import OPTION_KEYS, JobOptions
 from pilotage.formats.ordering import CycleError, dependency_order
 from pilotage.formats.placeholders import Placeholders
@@ -101,6 +102,8 @@ def _entries(node: Node, title: str, keys: Collection[str]) -> _Entries:
 
 
 def _value(node: Node, parser: Callable[[object], _T], title: str, key: str) -> _T:
+    if key in ("run", "ready"):
+        refuse_folded_commands(node, title, key)
     try:
         return parser(_plain(node))
     except InputError as error:
@@ -119,10 +122,24 @@ def _plain(node: Node) -> object:
 
 
 def _with_options(options: JobOptions, entries: _Entries, keys: Collection[str], title: str) -> JobOptions:
+    if "setup" in entries:
+        refuse_folded_commands(entries["setup"], title, "setup")
+    if "env" in entries:
+        _refuse_split_values(entries["env"], title)
     try:
         return options.updated({key: _plain(node) for key, node in entries.items() if key in keys})
     except parse.OptionError as error:
         raise entries[error.key].error(f"{title}: {error}") from None
+
+
+def _refuse_split_values(env: Node, title: str) -> None:
+    """To YAML, `{DEVICES: 0,1}` is `DEVICES: 0` and a variable named `1`."""
+    for (name, before), (other, after) in pairwise(env.value.items() if isinstance(env.value, dict) else ()):
+        if (after.value, after.quoted, after.line) == ("", False, before.line) and not other.isupper():
+            problem = f"a comma ends the value of {printable(name, 80)}"
+            raise after.error(
+                f"{title}: env: {problem}; put quotes around a value with a comma, or an empty one"
+            )
 
 
 def _as_command(value: object) -> Command:

@@ -10,6 +10,7 @@ import os
 import re
 from collections.abc import Collection
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import yaml
@@ -38,6 +39,8 @@ class Node(Struct, frozen=True, gc=False):
     line: int
     """For a mapping's value, that of its key."""
     quoted: bool = False
+    typed_lines: tuple[str, ...] = ()
+    """The file's lines, for a scalar that is folded from several: with no quotes, or after `>`."""
 
     @property
     def is_null(self) -> bool:
@@ -78,7 +81,7 @@ class Node(Struct, frozen=True, gc=False):
 def parse_documents(data: bytes, name: str) -> list[Node]:
     """A file's documents, but for empty ones. There is at least one."""
     text = data.decode() if data.isascii() else decode(data).translate(_HIDE)
-    builder = _Builder(name)
+    builder = _Builder(name, text)
     try:
         parser = _Parser(text)
         while parser.check_event():
@@ -120,9 +123,9 @@ class _Open:
 
 
 class _Builder:
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, text: str) -> None:
         self.documents: list[Node] = []
-        self._name = name
+        self._name, self._text = name, text
         self._open: list[_Open] = []
         self._anchors: dict[str, tuple[Node, int, int]] = {}
         self._values = 0
@@ -133,7 +136,7 @@ class _Builder:
             text = (
                 event.value if event.value.isascii() else os.fsdecode(encode(event.value.translate(_RESTORE)))
             )
-            node = Node(text, self._name, line, bool(event.style or event.tag))
+            node = Node(text, self._name, line, bool(event.style or event.tag), self._folded(event))
             size = 1 + len(text) // 100
             self._count(event, size, 0)
             self._finish(event, node, size, 0)
@@ -152,6 +155,16 @@ class _Builder:
             node, size, height = self._anchors[event.anchor]
             self._count(event, size, height)
             self._attach(node, height)
+
+    def _folded(self, event: Any) -> tuple[str, ...]:
+        first, last = event.start_mark.line, event.end_mark.line
+        if first == last or (event.style and event.style != ">"):
+            return ()
+        return tuple(self._lines[first : last + 1])
+
+    @cached_property
+    def _lines(self) -> list[str]:
+        return re.split("[\n\r\x85\u2028\u2029]", self._text)
 
     def _count(self, event: Any, size: int, height: int) -> None:
         self._values += size

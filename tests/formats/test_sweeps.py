@@ -42,7 +42,13 @@ def test_an_array_is_a_template_and_ranges(options, commands):
 
 @pytest.mark.parametrize(
     ("array", "word", "cause"),
-    [("1-5,5", "a", "5 is given twice"), ("0-100000000", "a", "one batch"), ("1", "{indx}", "mean {index}")],
+    [
+        ("1-5,5", "a", "5 is given twice"),
+        ("0-100000000", "a", "one batch"),
+        ("1", "{indx}", "mean {index}"),
+        ("1-10,000", "a", "write 10,000 as 10000"),
+        ("1", "{index:03d}", "takes no format"),
+    ],
 )
 def test_a_bad_array_is_refused(options, array, word, cause):
     with pytest.raises(InputError, match=cause):
@@ -81,12 +87,14 @@ def test_an_index_is_doubled_exactly_when_two_ranges_share_it(ranges):
 
 def test_a_backslash_keeps_a_name_in_braces(table, commands):
     assert commands(table("dose\n1", r"jq '\{name} \{dose} {dose}'")) == ["jq '{name} {dose} 1'"]
+    assert commands(table("dose\n1", r"x '\{dose:.2f} {dose:1}'")) == ["x '{dose:.2f} {dose:1}'"]
 
 
 def test_each_gives_a_line_its_name_and_its_stem(saved, options, commands):
     work = each_work(saved("f", "in/a b.tar.gz\r\n\n# no\nd/\n"), ["x", "{}", "{name}", "{stem}"], options())
     assert commands(work) == ["x 'in/a b.tar.gz' 'a b.tar.gz' 'a b.tar'", "x d/ d d"]
     assert work.notices == ()
+    assert "line 2: this line is skipped" in each_work(saved("g", "a\n#b"), ["x", "{}"], options()).notices[0]
     assert "has no {}" in each_work("f", ["x"], options()).notices[0]
     with pytest.raises(InputError, match="GNU parallel"):
         each_work("f", ["x", "{.}"], options())

@@ -106,6 +106,11 @@ def test_a_line_that_looks_blank_or_like_a_comment_is_one(read, commands):
         ("#!/bin/bash\ncd data\n./sim", "line 2: `cd data` is a job of its own"),
         ("a &&\nb", "line 1: the command ends here"),
         ("a > $SLURM_ARRAY_TASK_ID", "line 1: $SLURM_ARRAY_TASK_ID does not number"),
+        ("./a &\n./b &\nwait", "line 1: with & at its end"),
+        ("./sim\n  --n 1", "line 2: this is a job of its own"),
+        ("grep \u201ca b\u201d c", "line 1: to bash, a curly quote"),
+        ("ls \u2013l", "line 1: to bash, a curly quote"),
+        ("a\nb\rc\n", "line 2: there is a carriage return"),
     ],
 )
 def test_a_doubtful_line_draws_a_notice(read, text, notice):
@@ -114,6 +119,11 @@ def test_a_doubtful_line_draws_a_notice(read, text, notice):
 
 def test_whole_commands_draw_no_notice(read):
     assert read("cd a && b\nfor i in 1; do a; done\nA=1 b\ncat <<< x\nx\ncd a \\\n && b").notices == ()
+
+
+def test_quotes_that_close_on_their_line_are_no_script(read, commands):
+    lines = [r"""echo "it's" \" $'\'' 'a"' # it's""", """echo "$(cut -d'"' -f2 a)" """.strip()] * 2
+    assert commands(read("\n".join(lines))) == lines
 
 
 def test_swarm_options_hold_unless_the_command_line_gives_them(read):
@@ -150,6 +160,10 @@ def test_launchers_job_number_counts_commands(read, variables):
         ("#!/usr/bin/env python3\nprint(1)", "line 1: this is a python script"),
         ("true\nfor i in 1 2; do\n  rm -r out/$i\ndone", "line 2: a command goes on to line 4"),
         ("if test -e a\nthen\n  rm b\nfi", "line 1: a command goes on to line 4"),
+        ("ssh n1 'cd a\nrm -r b\n'", "line 1: a command goes on to line 3"),
+        ('python -c "\nimport os\n"', "line 1: a command goes on to line 3"),
+        ("function f {\n  rm b\n}", "line 1: a command goes on to line 3"),
+        ("test -e a && {\n  rm b\n}", "line 1: a command goes on to line 3"),
         ("cat > x <<'END'\nrm b\nEND", "line 1: a command goes on to line 3"),
     ],
 )

@@ -124,6 +124,12 @@ BOMB = "x-0: &a0 [x, x, x]\n" + "".join(f"x-{n + 1}: &a{n + 1} [*a{n}, *a{n}, *a
         ('jobs:\n  a: "x\\0"', "line 2: .*NUL"),
         ("jobs: {a: x}\n---\njobs: {b: x}", "line 3: .*one document"),
         ("jobs:\n  a:\n    run:\xa0echo", "line 2: .*a plain space must follow `run:`"),
+        ("jobs:\n  a:\n    run:\n      rm -r tmp\n      ./sim data", "line 3: .*run: YAML joins these lines"),
+        ("jobs:\n  a:\n    run: x\n      cpus:4", "line 3: .*run: YAML joins these lines"),
+        ("defaults:\n  setup:\n    ml a\n    ml b\njobs: {a: x}", "line 2: .*write `setup: .`"),
+        ("jobs:\n  a: ./sim \\\n    --n 1", "line 2: .*would escape a space"),
+        ("jobs:\n  a: >\n    ./sim \\\n    --n 1", "line 2: .*would escape a space"),
+        ("jobs:\n  a: {run: x, env: {DEVICES: 0,1}}", "line 2: .*a comma ends the value of DEVICES"),
         ("jobs:", "no jobs"),
         ("# nothing", "only comments"),
         ("jobs: &a [*a]", "no earlier anchor"),
@@ -135,6 +141,17 @@ BOMB = "x-0: &a0 [x, x, x]\n" + "".join(f"x-{n + 1}: &a{n + 1} [*a{n}, *a{n}, *a
 def test_a_bad_workflow_is_refused_by_name_and_line(read, text, cause):
     with pytest.raises(InputError, match=cause):
         read(text)
+
+
+def test_one_command_may_be_folded_over_lines(read, commands):
+    long = "sim " + "word " * 40 + "end"
+    text = "  b: sim\n    --n 1 &&\n    tidy\n  c: >\n    sim\n    data\n  d: >\n    sim \\\n      data\n"
+    assert commands(read(yaml.safe_dump({"jobs": {"a": {"run": long}}}) + text)) == [
+        long,
+        "sim --n 1 && tidy",
+        "sim data",
+        "sim \\\n  data",
+    ]
 
 
 TREES = st.recursive(
