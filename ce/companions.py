@@ -12,6 +12,7 @@ from pilotage.ce.inner import LaunchError
 from pilotage.ce.messages import Ready, RunBeside
 from pilotage.ce.programs import find_program
 from pilotage.core.states import Outcome
+from pilotage.core.text import printable
 from pilotage.core.units import format_duration
 
 if TYPE_CHECKING:
@@ -19,16 +20,19 @@ if TYPE_CHECKING:
     from pilotage.ce.verdict import Exit
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.02, 1.0
+_TAIL_BYTES = 4096
 
 
 class ReadyCheck:
-    """Repeats a bash line until it succeeds. Its output is dropped, as most of its runs fail."""
+    """Repeats a bash line until it succeeds. Of its output, only the last run's last line is kept."""
 
     def __init__(self, attempt: Attempt, line: bytes) -> None:
         self._attempt = attempt
         self._script = shell.after_setup(attempt.job.setup, line)
         self._pause = _FIRST_PAUSE
         self._passed = False
+        self._output = attempt.scratch.write_private(b"ready", b"")
+        self._last_run = "has not ended"
         attempt.loop.call_later(attempt.job.ready_timeout, self._time_out)
 
     def run(self) -> None:
@@ -37,21 +41,28 @@ class ReadyCheck:
             return
         words = [*attempt.enter, *shell.bash_words(self._script, attempt.job.pipefail, attempt.scratch)]
         program = words[0] if attempt.enter else shell.find_bash()
-        with open(os.devnull, "wb") as null:
-            attempt.family.spawn(program, words, attempt.env, dict.fromkeys((1, 2), null.fileno()), self._ran)
+        with open(self._output, "wb") as file:
+            attempt.family.spawn(program, words, attempt.env, dict.fromkeys((1, 2), file.fileno()), self._ran)
 
     def _ran(self, exit: Exit) -> None:
         if exit.code:
+            said = self._last_line()
+            self._last_run = f"gives {exit.describe()}" + (f": {said}" if said else "")
             self._attempt.loop.call_later(self._pause, self.run)
             self._pause = min(self._pause * 1.5, _LONGEST_PAUSE)
         elif not self._attempt.is_over:
             self._passed = True
             self._attempt.worker.tell(Ready())
 
+    def _last_line(self) -> str:
+        with open(self._output, "rb") as file:
+            file.seek(max(file.seek(0, os.SEEK_END) - _TAIL_BYTES, 0))
+            return printable(file.read().strip().rpartition(b"\n")[2], 200)
+
     def _time_out(self) -> None:
         if not self._passed:
             waited = format_duration(self._attempt.job.ready_timeout)
-            self._attempt.end(Outcome.FAILED, f"not ready within {waited}")
+            self._attempt.end(Outcome.FAILED, f"not ready within {waited}: its check {self._last_run}")
 
 
 def run_beside(attempt: Attempt, order: RunBeside) -> None:

@@ -9,6 +9,7 @@ from pilotage.matcher.open_attempt import Member, OpenAttempt
 # Below the kernel's range for outgoing connections.
 _FIRST_PORT, _PORTS = 10_000, 10_000
 _NOT_THE_JOBS_FAULT = (Outcome.LOST, Outcome.INTERRUPTED, Outcome.LAUNCH_FAILED)
+_THE_JOBS_FAULT = (Outcome.FAILED, Outcome.OUT_OF_MEMORY, Outcome.TIMED_OUT)
 
 
 def port_for(salt: int, job: int, number: int, taken: Container[int]) -> int:
@@ -41,10 +42,18 @@ def _is_up(member: Member) -> bool:
 def decides(attempt: OpenAttempt, member: Member, result: Result) -> bool:
     """Whether this member's end is the gang's outcome."""
     if attempt.verdict is not None:
-        # A member often fails only because its peer was taken away, and says so first.
-        return attempt.verdict.outcome is Outcome.FAILED and result.outcome in _NOT_THE_JOBS_FAULT
+        return _explains(result, attempt.verdict)
     if result.outcome is not Outcome.SUCCEEDED or not attempt.remaining:
         return True
     if not (member.role and member.role.leader):
         return False
     return all(other.pilot is None for other in attempt.members if other.role is member.role)
+
+
+def _explains(result: Result, verdict: Result) -> bool:
+    """A member often fails only because its peer has gone, and says so first."""
+    if verdict.outcome is not Outcome.FAILED:
+        return False
+    if result.outcome in _THE_JOBS_FAULT and result.ended_at and verdict.ended_at:
+        return result.ended_at < verdict.ended_at
+    return result.outcome in _NOT_THE_JOBS_FAULT

@@ -32,6 +32,7 @@ _WRONG_FAMILY = {
     "mpich": "the program uses Open MPI but was started for MPICH: add --mpi openmpi",
     "openmpi": "the program uses MPICH but was started for Open MPI: add --mpi mpich",
 }
+_SECOND_PROGRAM = "if this rank began a second MPI program, make that a job of its own, with `after`"
 _FORWARDING_SECONDS, _LAUNCHERS_VERDICT_SECONDS = 0.5, 10.0
 
 
@@ -56,6 +57,8 @@ class Rank:
             code = self._attend(self._start(command, defaults))
             if code == 0 and not self._warned:
                 self._idle()
+        if self._pmi and self._pmi.has_finalized and exit_code(code) == 128 + signal.SIGPIPE:
+            print(f"pilotage: {_SECOND_PROGRAM}", file=sys.stderr)
         time.sleep(_FORWARDING_SECONDS * any(facts["redirected"]))
         _end_like(code or os.EX_TEMPFAIL)  # Having saved its state, it is not done.
 
@@ -86,6 +89,8 @@ class Rank:
         poll.register(self._decoy, select.POLLIN)
         poll.register(self._stand_in, select.POLLHUP)
         ready = self._relay_until_other_news(poll)
+        if self._pmi and self._pmi.abort_code:
+            return self._pmi.abort_code
         if self._decoy.fileno() in ready:
             process.kill()
             sys.exit(f"pilotage: {_WRONG_FAMILY[self._family]}")
@@ -105,6 +110,8 @@ class Rank:
             for fd in talking:
                 if self._pmi and not self._pmi.pass_on(fd):
                     poll.unregister(fd)
+            if self._pmi and self._pmi.abort_code:
+                return ready
 
     def _idle(self) -> NoReturn:
         """The launcher's daemon may live in this member's place, and other ranks still need it."""

@@ -27,4 +27,13 @@ def test_the_ready_check_is_repeated_in_the_members_setting(rig):
 
 def test_a_member_that_never_gets_ready_fails(make_rig):
     result = make_rig(grace=0.1).run(["sleep", "1000"], member=0, ready=b"sleep 1000", ready_timeout=0.1)
-    assert (result.outcome, result.reason) == (Outcome.FAILED, "not ready within 0.1s")
+    assert (result.outcome, result.reason) == (
+        Outcome.FAILED,
+        "not ready within 0.1s: its check has not ended",
+    )
+
+
+def test_the_last_words_of_a_failing_check_are_in_the_reason(make_rig):
+    check = b"echo first; echo refused >&2; exit 7"
+    result = make_rig(grace=0.1).run(["sleep", "1000"], member=0, ready=check, ready_timeout=2)
+    assert result.reason == "not ready within 2s: its check gives exit code 7: refused"

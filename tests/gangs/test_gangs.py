@@ -30,6 +30,16 @@ def test_a_role_starts_when_those_before_it_are_ready_and_the_leader_ends_the_ga
     assert members_processes(pilotage) == []
 
 
+def test_members_that_name_one_file_each_get_their_own(pilotage):
+    roles = {
+        "worker": {"run": "echo $PILOTAGE_RANK", "replicas": 2, "stdout": "out.txt", "stderr": "none"},
+        "boss": {"run": "echo a; echo b >&2", "stdout": "boss.txt", "stderr": "./boss.txt"},
+    }
+    pilotage("run", "-j", 3, gang_file(pilotage, roles))
+    written = {path.name: path.read_text() for path in pilotage.folder.glob("*.txt")}
+    assert written == {"out.worker.0.txt": "0\n", "out.worker.1.txt": "1\n", "boss.txt": "a\nb\n"}
+
+
 def test_a_member_that_is_never_ready_fails_the_gang(pilotage):
     roles = {
         "worker": {"run": IDLE, "ready": "false", "ready_timeout": "0.5s"},

@@ -74,6 +74,7 @@ def test_one_ranks_end_ends_them_all(pilotage, built, family, how, code):
     assert f"the last of 2 will {how}" in done.stderr
     job = pilotage.job(1)
     assert (job["state"], job["exit_code"]) == ("Failed", code)
+    assert job["reason"].startswith("rank 1: ")
     assert members_processes(pilotage) == []
 
 

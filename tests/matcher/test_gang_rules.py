@@ -110,6 +110,16 @@ def test_a_member_that_fails_because_its_peer_was_lost_spends_no_retry(world, pi
     assert (world.state(job), world.outcomes(job)) == ("Waiting", ["lost"])
 
 
+@pytest.mark.parametrize(("skew", "reason"), [(-1, "worker 2: exit code 7"), (1, "worker 0: exit code 1")])
+def test_the_member_that_failed_first_is_blamed_whichever_is_heard_first(world, pilots, skew, reason):
+    job = world.add(roles=ROLES)
+    pilots[0].fail()
+    pilots[1].skew = skew
+    pilots[1].fail(code=7, member=2)
+    pilots[1].finish(job, Outcome.CANCELLED)
+    assert (world.state(job), world.reason(job)) == ("Failed", reason)
+
+
 def test_a_restart_does_not_charge_a_gang_for_a_pilots_fault(world, pilots):
     job = world.add(roles=ROLES, max_reschedules=0)
     pilots[0].fail_launch(fault=Fault.PILOT)
