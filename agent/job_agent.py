@@ -51,9 +51,7 @@ class JobAgent:
         epoch: Callable[[], float],
         now: float,
     ) -> None:
-        """`now` is always on a steady clock; `epoch` gives the node's time of day, only to stamp
-        things with.
-        """
+        """`now` is always on a steady clock. `epoch` gives the node's time of day, only for stamps."""
         self.hello, self.pool, self._maker, self._settings, self._epoch = hello, pool, maker, settings, epoch
         self.bench, self.reporter = Bench(node, pool.slots), Reporter(now)
         self.lifetime = Lifetime(settings.walltime, settings.grace, node.allocation is not None, now)

@@ -37,14 +37,8 @@ class PilotLoop:
         log: logging.Logger,
         owner: ProcessIdentity | None,
     ) -> None:
-        self._agent, self._pool, self._uplink, self._folder, self._log, self._owner = (
-            agent,
-            pool,
-            uplink,
-            folder,
-            log,
-            owner,
-        )
+        self._agent, self._pool, self._uplink = agent, pool, uplink
+        self._folder, self._log, self._owner = folder, log, owner
         allocation = agent.hello.offer.allocation
         self._watch = AllocationWatch(allocation) if allocation else None
         self._store: str | None = None

@@ -41,11 +41,8 @@ class SimulatedPilot:
         self.unacknowledged.update(results)
         held = None
         if now >= self.full_due:
-            self.full_due, held, results = (
-                now + self.heartbeat,
-                [*self.running],
-                [*self.unacknowledged.items()],
-            )
+            self.full_due = now + self.heartbeat
+            held, results = [*self.running], [*self.unacknowledged.items()]
         self.serial += 1
         self.link.send(
             wire.encode(Report(self.hello.pilot, self.serial, self.seen, now, results=results, held=held))

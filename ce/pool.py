@@ -5,12 +5,9 @@ It has no thread. It acts only within its methods, and `poll` is the one that ta
 
 import os
 import pickle
-import resource
 import sys
-import time
 from collections import deque
 from collections.abc import Mapping, Sequence
-from functools import cache
 from time import monotonic
 from typing import Self
 
@@ -18,19 +15,19 @@ from msgspec import Raw, structs
 
 from pilotage.ce import messages
 from pilotage.ce.crew import Crew
-from pilotage.ce.inner import InnerCE, launch_timed_out
+from pilotage.ce.inner import InnerCE
 from pilotage.ce.job import Job, Key, Variables, made_plain, plain_variables
 from pilotage.ce.links import NEVER, WorkerLink
 from pilotage.ce.messages import End, Gone, Report, encode
+from pilotage.ce.open_files import count_slots, original_open_files
 from pilotage.ce.programs import describe_error
+from pilotage.ce.unreported import no_worker, result_without_worker, unstarted
 from pilotage.core.output import OutputSink
 from pilotage.core.resources import WHOLE, describe_amount
-from pilotage.core.results import ContainerStatus, Fault, Result
+from pilotage.core.results import ContainerStatus, Result
 from pilotage.core.states import Outcome
 from pilotage.core.units import format_duration
 
-_SPARE_DESCRIPTORS = 32
-_MOST_DESCRIPTORS = 65536
 _LONGEST_WAIT = 86400.0
 _LEFT_THE_LINE = "the job ahead of it was not a short one"
 _TIME_TO_ANSWER = 1.0
@@ -94,11 +91,11 @@ class PoolCE:
             patience=start_timeout,
             image_cache=None if image_cache is None else _absolute(image_cache),
             fetch_timeout=fetch_timeout,
-            open_files=_original_open_files(),
+            open_files=original_open_files(),
             import_path=_import_path(),
             plugins=pickle.dumps((sink, inner)),
         )
-        self.slots = _count_slots()
+        self.slots = count_slots()
         """How many jobs can run at once under the limit on open files."""
         self._crew = Crew(setup, sink is None, self._take_report, self._account_for)
 
@@ -118,13 +115,13 @@ class PoolCE:
             accepted = Accepted(job, self._callers_env() if job.base_env is None else job.base_env)
         except OSError as error:
             reason = f"cannot find the current folder: {describe_error(error)}"
-            self.task_results[key] = _unstarted(Outcome.LAUNCH_FAILED, reason)
+            self.task_results[key] = unstarted(Outcome.LAUNCH_FAILED, reason)
             return
         if self._stop_reason is not None:
-            self.task_results[key] = _unstarted(Outcome.RETURNED, self._stop_reason)
+            self.task_results[key] = unstarted(Outcome.RETURNED, self._stop_reason)
         elif not 0 <= accepted.cpus <= self._capacity:
             reason = f"needs {describe_amount('cpus', job.cpus)}, and the pool has {self.cpus:g}"
-            self.task_results[key] = _unstarted(Outcome.LAUNCH_FAILED, reason)
+            self.task_results[key] = unstarted(Outcome.LAUNCH_FAILED, reason)
         else:
             self._accepted[key] = accepted
             self._queue.append(accepted)
@@ -148,7 +145,7 @@ class PoolCE:
                 or job.base_env is not worker.base_env
                 or job.cpus != worker.job.cpus
             ):
-                self.task_results[key] = _unstarted(Outcome.RETURNED, _LEFT_THE_LINE)
+                self.task_results[key] = unstarted(Outcome.RETURNED, _LEFT_THE_LINE)
                 continue
             accepted = self._accepted[key] = Accepted(job, job.base_env)
             self._in_line[key] = worker
@@ -218,7 +215,7 @@ class PoolCE:
             worker.send(order)
         elif accepted := self._accepted.pop(key, None):
             self._queue.remove(accepted)
-            self.task_results[key] = _unstarted(outcome, reason)
+            self.task_results[key] = unstarted(outcome, reason)
             self._dispatch()
 
     def warn(self, key: Key, signal: int) -> None:
@@ -242,7 +239,7 @@ class PoolCE:
         while self._queue:
             key = self._queue.popleft().job.key
             del self._accepted[key]
-            self.task_results[key] = _unstarted(Outcome.RETURNED, reason)
+            self.task_results[key] = unstarted(Outcome.RETURNED, reason)
         for key in (*self._running, *self._in_line):
             self.end(key, Outcome.INTERRUPTED, reason)
 
@@ -278,7 +275,7 @@ class PoolCE:
                 worker = self._crew.hire(accepted.job.cpu_set)
             except OSError as error:
                 del self._accepted[accepted.job.key]
-                self.task_results[accepted.job.key] = _no_worker(describe_error(error))
+                self.task_results[accepted.job.key] = no_worker(describe_error(error))
             else:
                 self._hand_over(accepted, worker)
 
@@ -354,7 +351,7 @@ class PoolCE:
             key = worker.line.popleft().key
             del self._in_line[key]
             ending = self._accepted.pop(key).ending or End(Outcome.RETURNED, _LEFT_THE_LINE, key)
-            self.task_results[key] = _unstarted(ending.outcome, ending.reason)
+            self.task_results[key] = unstarted(ending.outcome, ending.reason)
 
     def _trust(self, worker: WorkerLink) -> None:
         """The launch did not hang, and the worker now keeps its job's deadlines itself."""
@@ -385,7 +382,7 @@ class PoolCE:
     def _account_for(self, worker: WorkerLink, gone: Gone) -> None:
         self._return_line(worker, len(worker.line))
         if worker.job is not None:
-            self._vacate(worker, worker.job, _result_without_worker(worker, worker.job, gone))
+            self._vacate(worker, worker.job, result_without_worker(worker, worker.job, gone))
 
     def _check_deadlines(self) -> None:
         self._crew.poll(0)  # If we were the slow one, the answers are waiting.
@@ -409,33 +406,6 @@ class PoolCE:
             self._set_deadline(worker, self._start_timeout)
 
 
-def _result_without_worker(worker: WorkerLink, job: Job, gone: Gone) -> Result | None:
-    started_at = worker.started_at or gone.started_at
-    if worker.ending and started_at is None:
-        return _unstarted(worker.ending.outcome, worker.ending.reason)
-    if worker.ending:
-        return Result(
-            worker.ending.outcome, worker.ending.reason, started_at=started_at, ended_at=time.time()
-        )
-    if worker.pid is None:
-        return _no_worker(gone.cause)
-    if worker.overdue and started_at is None:
-        return _unstarted(Outcome.LAUNCH_FAILED, launch_timed_out(job.launch_timeout))
-    if not gone.had_job and worker.has_worked:
-        return None  # It died while idle, and never read this job.
-    reason = "its worker stopped answering" if worker.overdue else f"its worker died: {gone.cause}"
-    return Result(Outcome.LOST, reason, started_at=started_at, ended_at=time.time())
-
-
-def _unstarted(outcome: Outcome, reason: str, fault: Fault | None = None) -> Result:
-    outcome = Outcome.RETURNED if outcome is Outcome.INTERRUPTED else outcome
-    return Result(outcome, reason, ended_at=time.time(), fault=fault)
-
-
-def _no_worker(cause: str) -> Result:
-    return _unstarted(Outcome.LAUNCH_FAILED, f"cannot start a worker: {cause}", Fault.PILOT)
-
-
 def _absolute(path: str | bytes | os.PathLike[str]) -> bytes:
     return os.path.abspath(os.fsencode(path))
 
@@ -444,15 +414,3 @@ def _import_path() -> list[bytes]:
     """Where the template finds a caller's own sink or inner CE. Never in the working folder."""
     here = os.path.realpath("/proc/self/cwd")
     return [os.fsencode(entry) for entry in sys.path if os.path.isabs(entry) and entry != here]
-
-
-@cache
-def _original_open_files() -> int:
-    return resource.getrlimit(resource.RLIMIT_NOFILE)[0]
-
-
-def _count_slots() -> int:
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    soft = max(soft, min(hard, _MOST_DESCRIPTORS))
-    resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))
-    return max(soft - len(os.listdir("/proc/self/fd")) - _SPARE_DESCRIPTORS, 1)

@@ -31,9 +31,7 @@ _NEVER_ARRIVED = Result(Outcome.RETURNED, "its grant never reached the pilot")
 
 class Matcher:
     def __init__(self, snapshot: Snapshot, archive: Archive, pilot_timeout: float, now: float) -> None:
-        """`snapshot.counters.start` must be higher than any earlier matcher's; it is stored with
-        the first changes.
-        """
+        """`snapshot.counters.start` must exceed every earlier matcher's. The first changes store it."""
         self.jobs = jobs = Jobs(snapshot, archive)
         jobs.changes.counters = jobs.counters
         self.roster = roster = Roster(jobs, snapshot.pilots, pilot_timeout, now)
@@ -153,10 +151,8 @@ class Matcher:
                 quarantine.reason = printable(report.probe.reason, 1000)
         # Until it has heard from this matcher, a report may be an old one that the network held back.
         is_current = report.seen > pilot.first_serial or report.phase is not Phase.ACCEPTING
-        phase, trouble = (
-            report.phase if is_current else Phase.STARTING,
-            report.reason and printable(report.reason, 1000),
-        )
+        phase = report.phase if is_current else Phase.STARTING
+        trouble = report.reason and printable(report.reason, 1000)
         if (phase, trouble) != (pilot.phase, pilot.trouble) or report.probe is not None:
             pilot.phase, pilot.trouble = phase, trouble
             self.roster.refresh(pilot)

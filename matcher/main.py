@@ -17,7 +17,7 @@ from pilotage.core.settings import Settings
 from pilotage.core.signals import SignalInbox
 from pilotage.core.titles import set_title
 from pilotage.core.wire import PROTOCOL, Keys
-from pilotage.matcher.keeper import Keeper
+from pilotage.matcher.keeper import FolderKeeper
 from pilotage.matcher.service import Service
 from pilotage.matcher.tenure import Tenure
 from pilotage.store.folder import Access, StateFolder, write_json
@@ -40,7 +40,7 @@ def serve(
         signals = stack.enter_context(SignalInbox((signal.SIGTERM, signal.SIGINT, signal.SIGHUP)))
         ownership = Ownership(folder, settings.start_timeout / 2, settings.take_over, _job_is_alive)
         stack.callback(ownership.release)
-        keeper = Keeper(folder, settings.pilot_timeout, time.time())
+        keeper = FolderKeeper(folder, settings.pilot_timeout, time.time())
         stack.callback(keeper.close)
         host = settings.host or (LOOPBACK if purpose == "moment" else None)
         listener, access = _listen(folder, host, settings.port, keeper.machine.jobs.counters.store)

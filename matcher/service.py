@@ -19,7 +19,7 @@ from pilotage.core.requests import Answer, Call
 from pilotage.core.signals import SignalInbox
 from pilotage.core.states import UNFINISHED
 from pilotage.matcher.desk import Change, Desk
-from pilotage.matcher.keeper import Keeper
+from pilotage.matcher.keeper import FolderKeeper
 from pilotage.matcher.machine import TICK_SECONDS
 from pilotage.matcher.provision.errands import Courier
 from pilotage.matcher.tenure import Tenure
@@ -46,20 +46,15 @@ class Service:
     def __init__(
         self,
         folder: StateFolder,
-        keeper: Keeper,
+        keeper: FolderKeeper,
         listener: Listener,
         tenure: Tenure,
         log: logging.Logger,
         confirm_ownership: Callable[[], None],
     ):
         self._confirm_ownership = confirm_ownership
-        self._folder, self._keeper, self._listener, self._tenure, self._log = (
-            folder,
-            keeper,
-            listener,
-            tenure,
-            log,
-        )
+        self._folder, self._keeper, self._listener = folder, keeper, listener
+        self._tenure, self._log = tenure, log
         self._desk = Desk(keeper)
         self._courier = Courier()
         self._routes: dict[str, bytes] = {}
@@ -225,7 +220,7 @@ class Service:
         machine, now = self._keeper.machine, time.time()
         machine.is_matching = self._tenure.grants_jobs
         machine.decide(now)
-        changed = self._keeper.commit()
+        changed = self._keeper.commit() is not None
         for pilot, orders in machine.roster.take_orders(now):
             if pilot in self._routes:
                 self._send(self._routes[pilot], orders)
@@ -259,7 +254,7 @@ class Service:
                 self._keeper.commit()  # Raises if there is still no room.
                 self._trouble = None
             answer = self._desk.change(request, now)
-            self._summary_is_stale |= self._keeper.commit()
+            self._summary_is_stale |= self._keeper.commit() is not None
         self._answer(route, call.id, answer)
 
     def _serve_session(

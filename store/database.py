@@ -55,13 +55,11 @@ class StoreUnwritableError(StoreError):
     """A commit failed for a reason that may pass, such as a full disk. Nothing of it was stored."""
 
 
-def in_memory() -> sqlite3.Connection:
+def in_memory(name: str = "") -> sqlite3.Connection:
     """An empty store."""
     connection = sqlite3.connect(":memory:", isolation_level=None)
     connection.executescript(_SCHEMA)
-    connection.execute(
-        "INSERT INTO counters VALUES (0, ?)", [msgspec.msgpack.encode(Counters(os.urandom(8).hex()))]
-    )
+    connection.execute("INSERT INTO counters VALUES (0, ?)", [msgspec.msgpack.encode(Counters(name))])
     return connection
 
 
@@ -92,7 +90,7 @@ def check_intact(connection: sqlite3.Connection, path: Path) -> None:
 
 def create(path: Path) -> None:
     """Whole or not at all, so that an empty or partial file always means damage."""
-    with explained(path), closing(in_memory()) as connection:
+    with explained(path), closing(in_memory(os.urandom(8).hex())) as connection:
         _log_of(path).unlink(missing_ok=True)
         image = bytearray(connection.serialize())
         # The header's two versions say WAL; switching later would cost two more syncs.

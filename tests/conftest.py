@@ -34,6 +34,11 @@ def pytest_configure():
     os.environ["PILOTAGE_CONFIG_HOST"] = "127.0.0.1"
 
 
+def pytest_make_parametrize_id(val, argname):
+    # Bytes make poor names, and those of an archive hold the time, on which parallel workers disagree.
+    return argname if isinstance(val, bytes) else None
+
+
 def pytest_sessionfinish(session):
     reporter = session.config.pluginmanager.get_plugin("terminalreporter")
     if session.config.getoption("--no-skips") and reporter and reporter.stats.get("skipped"):
