@@ -42,6 +42,8 @@ class Client(Reader):
     def submit(self, command: Command, **options: Any) -> "Job":
         from pilotage.formats.work import command_work
 
+        if callable(command):
+            raise InputError("a Client runs commands: to call a function, use pilotage.Executor")
         return self._queue(command_work(command, self._options(options)))[0]
 
     def submit_many(self, commands: Iterable[Command], *, resume: bool = False, **options: Any) -> "Batch":

@@ -20,6 +20,7 @@ from pilotage.ce.inner import LaunchError, launch_timed_out
 from pilotage.ce.lent_shell import FOLDER, Bind, lent_shell
 from pilotage.ce.shell import quoted
 from pilotage.ce.verdict import Exit
+from pilotage.core.remote_shell import TOOLS_IN_CONTAINER
 from pilotage.core.results import Fault
 from pilotage.core.text import printable
 
@@ -219,6 +220,7 @@ def _script(plan: Plan, runtime_tmp: bytes, evidence: int, stderr: int) -> bytes
         # This also takes their magic from names such as GROUPS and SECONDS.
         b"unset -v " + b" ".join(variables),
         *(b"export " + quoted(b"%s=%s" % item) for item in variables.items()),
+        b"[[ ! -d %s ]] || export PATH+=:%s" % (TOOLS_IN_CONTAINER, TOOLS_IN_CONTAINER),
         b'if (($#)); then %s; exec -- "$@"; fi' % borrow,
         b"set -- " + _words(plan.argv),
     ]

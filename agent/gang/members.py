@@ -24,10 +24,8 @@ def equip(job: Job, template: Template, plan: GangPlan, blanks: Blanks) -> Job:
     if job.image is None and job.pod is None:
         path = env.get(b"PATH") or (job.base_env or {}).get(b"PATH") or os.fsencode(os.defpath)
         return structs.replace(job, env=env | {b"PATH": b"%s/host:%s" % (tools, path)})
-    appended = {b"%sENV_APPEND_PATH" % name: TOOLS_IN_CONTAINER for name in (b"APPTAINER", b"SINGULARITY")}
     return structs.replace(
         job,
-        base_env={**appended, **(job.base_env or {})},
         env=env if job.pod is None else env | {b"PILOTAGE_POD": job.pod.name.encode()},
         binds=(*job.binds, b"%s/container:%s:ro" % (tools, TOOLS_IN_CONTAINER)),
     )

@@ -29,11 +29,31 @@ def _raised(error: BaseException, seconds: float) -> Result:
     text = _encodable("".join(traceback.format_exception(type(error), error, below)))
     summary = _encodable("".join(traceback.format_exception_only(error))).strip()
     try:
-        return Result(Fate.RAISED, seconds, checked(cloudpickle.dumps(error)), text, summary)
+        return Result(Fate.RAISED, seconds, checked(_pickled(error)), text, summary)
     except Exception as why:
         return Result(
             Fate.FAILED, seconds, b"", text, f"the call raised {summary}, which has no pickle: {why!r}"
         )
+
+
+class _WithoutInit:
+    def __init__(self, error: BaseException) -> None:
+        self._error = error
+
+    def __reduce__(self) -> tuple[object, ...]:
+        kind = type(self._error)
+        return kind.__new__, (kind,), {**vars(self._error), "args": self._error.args}
+
+
+def _pickled(error: BaseException) -> bytes:
+    """Pickle calls an exception's class with its `args`, which many an `__init__` does not take."""
+    data = cloudpickle.dumps(error)
+    with suppress(Exception):  # The caller then meets the same trouble, and reports it.
+        try:
+            pickle.loads(data)
+        except TypeError:
+            data = cloudpickle.dumps(_WithoutInit(error))
+    return bytes(data)
 
 
 def _encodable(text: str) -> str:

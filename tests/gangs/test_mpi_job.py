@@ -44,3 +44,15 @@ def test_a_daemon_that_cannot_start_fails_the_job(pilotage, apptainer, built):
     job = pilotage.write("job.yaml", EXAMPLE.replace("[mpirun,", "[/opt/mpirun,"))
     done = pilotage("run", "-j", 4, *flags, job, env=apptainer.env, exit_code=1)
     assert "hydra_pmi_proxy: not found" in done.stderr
+
+
+def test_a_launcher_with_a_path_of_its_own_still_finds_pilotage(pilotage, apptainer):
+    launcher = "[pilotage, exec, worker, '0', --, sh, -c, 'echo $K_MPI_JOB_ROLE']\n"
+    launcher += "              env: [{name: PATH, value: /bin}]"
+    text = EXAMPLE.replace('[mpirun, -n, "4", /opt/allreduce]', launcher).replace(
+        "replicas: 2", "replicas: 1"
+    )
+    done = pilotage(
+        "run", "-j", 2, "--image", apptainer.sandbox, pilotage.write("job.yaml", text), env=apptainer.env
+    )
+    assert done.stdout == "worker\n"

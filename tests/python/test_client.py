@@ -203,6 +203,7 @@ def test_a_thread_that_waits_holds_up_no_other(client, tmp_path):
         (lambda client: client.submit([]), "the command is empty"),
         (lambda client: client.submit("true", after=10**6), "job 1000000, which does not exist"),
         (lambda client: client.submit_many("true"), "expected a list of commands"),
+        (lambda client: client.submit(print), "use pilotage.Executor"),
         (lambda client: client.submit_many([]), "from 1 to"),
         (lambda client: client.submit_array(range(0), "true"), "there must be some"),
         (lambda client: client.submit_table([{"a": 1}, {"b": 2}], ["true"]), "row 2 has the columns"),

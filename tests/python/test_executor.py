@@ -101,6 +101,11 @@ def test_what_cannot_travel_fails_its_own_future(pool):
     class TwoPartError(Exception):
         def __init__(self, one, other):
             super().__init__(one + other)
+            self.other = other
+
+    class StubbornError(Exception):
+        def __reduce__(self):
+            return int, ("x",)
 
     def throw(make):
         raise make()
@@ -109,8 +114,10 @@ def test_what_cannot_travel_fails_its_own_future(pool):
     assert "pickle" in str(pool.submit(lambda: threading.Lock()).exception())
     with pytest.raises(CallError, match=r"raised ValueError.*has no pickle"):
         pool.submit(throw, lambda: ValueError(threading.Lock())).result()
-    with pytest.raises(CallError, match="TwoPartError: ab, which cannot be unpickled"):
-        pool.submit(throw, lambda: TwoPartError("a", "b")).result()
+    with pytest.raises(CallError, match="StubbornError: a, which cannot be unpickled"):
+        pool.submit(throw, lambda: StubbornError("a")).result()
+    error = pool.submit(throw, lambda: TwoPartError("a", "b")).exception()
+    assert (type(error), str(error), error.other) == (TwoPartError, "ab", "b")
 
 
 @pytest.mark.parametrize(
