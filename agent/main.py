@@ -22,9 +22,12 @@ from pilotage.core.processes import ProcessIdentity
 from pilotage.core.resources import WHOLE
 from pilotage.core.settings import Settings
 from pilotage.core.signals import SignalInbox
+from pilotage.core.units import format_duration, plural
+from pilotage.slurm.allocation import nodes_left_out
 from pilotage.slurm.commands import abandon_commands
 from pilotage.store.folder import StateFolder
 from pilotage.store.logfile import open_log
+from pilotage.store.ownership import is_owned, unseen_owner
 from pilotage.store.segments import SegmentSink
 
 
@@ -77,8 +80,9 @@ def run_pilot(
                     "raise the limit on open files (ulimit -n)"
                 )
                 log.warning("%s", notice)
-                with suppress(OSError):
-                    print(f"pilotage: {notice}", file=sys.stderr)
+                _say(notice)
+            if launch is None:
+                _warn_of_mistakes(folder, node.name, settings)
             maker = JobMaker(node, environ, os.fsencode(folder.path))
             agent = agent_class(
                 Hello(pilot_id, offer), node, pool, maker, settings, time.time, time.monotonic()
@@ -94,6 +98,26 @@ def run_pilot(
         raise UnreachableError(
             f"pilot {node.name} on {offer.process.host} gave up: {agent.reason} ({uplink.describe()})"
         )
+    if launch is None:
+        _say(f"pilot {node.name} left: {agent.reason}")
     if launch and launch.run and agent.reason == OUT_OF_TIME:
         return EXIT_OUT_OF_TIME
     return 128 + loop.signal if loop.signal else 0
+
+
+def _warn_of_mistakes(folder: StateFolder, name: str, settings: Settings) -> None:
+    if others := nodes_left_out(os.environ):
+        _say(
+            f"pilot {name} leaves {plural(others, 'node')} of this allocation unused: "
+            "start it with `srun --ntasks-per-node 1 pilotage pilot`"
+        )
+    if not (is_owned(folder) or unseen_owner(folder)):
+        _say(
+            f"no matcher is running on {folder}; pilot {name} waits "
+            f"{format_duration(settings.matcher_timeout)} for `pilotage matcher start`"
+        )
+
+
+def _say(notice: str) -> None:
+    with suppress(OSError):
+        sys.stderr.write(f"pilotage: {notice}\n")

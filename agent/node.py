@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from pilotage.agent.cpus import numa_nodes
 from pilotage.agent.gpus import Gpus, count_machine_gpus, find_gpus
@@ -13,7 +13,7 @@ from pilotage.core.errors import InputError
 from pilotage.core.resources import WHOLE, Resources
 from pilotage.core.settings import Settings
 from pilotage.core.text import printable
-from pilotage.slurm.allocation import node_share
+from pilotage.slurm.allocation import gpu_share, node_share
 
 
 class Node(Struct, frozen=True):
@@ -33,11 +33,15 @@ def survey(settings: Settings, environ: Mapping[str, str]) -> Node:
     mem = settings.mem
     if mem is None:
         physical = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-        mem = (share and share.mem_bytes) or min([physical, *_memory_limits()])
+        mem = (share and share.mem_bytes) or min([physical, *_memory_limits()]) // (
+            share.tasks if share else 1
+        )
     if settings.gpus is not None and settings.gpus % WHOLE:
         raise InputError("a pilot's --gpus must be a whole number")
     wanted = None if settings.gpus is None else settings.gpus // WHOLE
     gpus = find_gpus(environ, wanted, share is not None, count_machine_gpus())
+    if wanted is None:
+        gpus = structs.replace(gpus, identifiers=gpus.identifiers[gpu_share(environ, len(gpus.identifiers))])
     counted = tuple(sorted(item for item in dict(settings.resources).items() if item[1]))
     pinned = numa_nodes(mask, cpus // WHOLE) if settings.pin and cpus <= len(mask) * WHOLE else []
     return Node(

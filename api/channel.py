@@ -11,7 +11,14 @@ import msgspec
 from msgspec import structs
 
 from pilotage.core import requests, wire
-from pilotage.core.errors import FolderOwnedError, InputError, PilotageError, UnreachableError, error_named
+from pilotage.core.errors import (
+    FolderOwnedError,
+    InputError,
+    PilotageError,
+    StoreError,
+    UnreachableError,
+    error_named,
+)
 from pilotage.core.messages import Refusal
 from pilotage.core.processes import ProcessIdentity
 from pilotage.core.requests import Answer, AnyRequest, Attach, Call
@@ -47,6 +54,8 @@ class Channel:
         self._access: Access | None = None
         self._calls = 0
         self._session: Attach | None = None
+        self._store: str | None = None
+        """The one that the session began with. In any other, its job IDs would mean other jobs."""
         self._started: MatcherProcess | None = None
 
     def close(self) -> None:
@@ -119,9 +128,10 @@ class Channel:
         self._session = session = Attach(name, ProcessIdentity.own(), allocation, run is not None)
         try:
             self.attach()
+            self._store = self._access.store if self._access else None
             yield session
         finally:
-            self._session = None
+            self._session = self._store = None
             self._detach(session)
 
     def attach(self, **news: Any) -> requests.AttachAnswer:
@@ -178,9 +188,13 @@ class Channel:
         if not is_owned(self.folder):
             if needs_owner and not unseen_owner(self.folder):
                 raise _MatcherGone
+            if self._store is not None and not self.folder.has_store():
+                raise self._removed()
             if self._session is not None:
                 self._start_matcher(self._session)
         access, owner = self.folder.read_access(), read_owner(self.folder)
+        if access is not None and self._store not in (None, access.store):
+            raise self._removed()
         # A command's matcher serves no pilots, and is about to leave.
         unfit = (
             self._session is not None and self._session.is_run and (not owner or owner.purpose == "moment")
@@ -198,6 +212,9 @@ class Channel:
                 access,
             )
         return self._link if self._link.is_connected(0.05) else None
+
+    def _removed(self) -> StoreError:
+        return StoreError(f"the state folder {self.folder} was removed or replaced, and its jobs with it")
 
     def _start_matcher(self, session: Attach) -> None:
         from pilotage.launching import MatcherProcess

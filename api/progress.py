@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
-from pilotage.core.errors import UnreachableError, WaitTimeoutError
-from pilotage.core.ids import IdSet
+from pilotage.core.errors import InputError, UnreachableError, WaitTimeoutError
+from pilotage.core.ids import MAX_JOB_ID, IdSet
 from pilotage.core.requests import Selector, Watch, WatchAnswer
 from pilotage.core.states import UNFINISHED, State
 from pilotage.core.units import format_duration, plural
@@ -43,8 +43,8 @@ class Progress(Struct, frozen=True):
 class StallWatch:
     """Explains, once for each standstill, why the first waiting job waits."""
 
-    def __init__(self, client: "Reader") -> None:
-        self._client = client
+    def __init__(self, client: "Reader", for_run: bool = False) -> None:
+        self._client, self._minds_later_jobs = client, for_run
         self._counts: dict[str, int] | None = None
         self._due: float | None = None
 
@@ -57,7 +57,19 @@ class StallWatch:
         for state in (State.WAITING, State.BLOCKED, State.MATCHED):
             if waiting := self._client.select(Selector(ids.spans(), states=frozenset({state}))):
                 return f"Nothing has moved for a minute. {self._client.why(waiting.first())}"
-        return None
+        return self._later_job(ids) if self._minds_later_jobs else None
+
+    def _later_job(self, ids: IdSet) -> str | None:
+        """A run's job may submit another and wait for it, and would complain only in its own output."""
+        later = IdSet([(ids.last(), MAX_JOB_ID)]) - ids
+        waiting = later and self._client.select(Selector(later.spans(), states=frozenset({State.WAITING})))
+        if not waiting:
+            return None
+        self._minds_later_jobs = False
+        return (
+            "Nothing has moved for a minute. If one of this run's jobs waits for a job queued since, "
+            f"that needs a pilot of its own. {self._client.why(waiting.first())}"
+        )
 
 
 class Vigil:
@@ -105,6 +117,8 @@ class Vigil:
         with channel.patience(self._gives_up):
             answer = channel.read(watch, WatchAnswer)
             client.knew_matcher |= channel.answered_live
+            if not (channel.answered_live or client.folder.has_store()):
+                raise InputError(f"nothing has been submitted to {client.folder}, or it was removed")
             if channel.answered_live or not any(answer.counts.get(state) for state in UNFINISHED):
                 return answer
             if not client.knew_matcher:

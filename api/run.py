@@ -19,7 +19,7 @@ from pilotage.core.messages import Command
 from pilotage.core.requests import Impasse, Selector
 from pilotage.core.signals import SignalInbox
 from pilotage.core.spec import Work
-from pilotage.core.states import UNFINISHED, State
+from pilotage.core.states import QUEUED, UNFINISHED, State
 from pilotage.core.units import plural
 from pilotage.crew import Crew
 from pilotage.printer import OutputPrinter
@@ -83,6 +83,9 @@ def run(
         crew.standing_by(),
         client.channel.session(create=work is not None, run=crew.run),
     ):
+        # Before the submit, since other pilots may finish a job at once, and that one is to be printed.
+        may_keep = work is not None and work.key is not None and not (quiet or fresh)
+        done_before = client.select(state=[State.DONE.label]) if may_keep else IdSet()
         if work is None:
             submission, last_job = None, client.channel.status().last_job
             ids = client.select(Selector(states=UNFINISHED))
@@ -94,6 +97,8 @@ def run(
             submission = client.submit_work(work, resume=True, fresh=fresh, limit=limit, environ=environ)
             observer.submitted(submission)
             ids = submission.ids
+            if notice := _awaited_elsewhere(client, work, ids):
+                observer.notice(notice)
         if allocation and not _uses_gpus(work) and any(map(os.environ.get, _GPU_VARIABLES)):
             observer.notice(
                 "This allocation has GPUs, and no job asks for one, so none will see any: add --gpus 1."
@@ -101,9 +106,19 @@ def run(
         supervisor = _Supervisor(client, crew, observer, ids, allocation is not None)
         signals = outer.enter_context(SignalInbox(_SIGNALS))
         with client.channel.patience(lambda silence: supervisor.gives_up(signals, silence)):
-            exit_code = supervisor.see_through(signals, quiet)
+            exit_code = supervisor.see_through(signals, IdSet() if quiet else ids - done_before)
     batch = submission.batch if submission else None
     return RunResult(exit_code, ids, batch, supervisor.progress, supervisor.stopped)
+
+
+def _awaited_elsewhere(client: Client, work: Work, own: IdSet) -> str | None:
+    """A run's pilots take only its own work, so they stand idle until others have run what that waits for."""
+    named = IdSet(span for stage in work.stages for span in stage.dependencies.after_ids) - own
+    if not named or not (awaited := client.select(Selector(named.spans(), states=UNFINISHED))):
+        return None
+    first = (client.select(Selector(awaited.spans(), states=QUEUED)) or awaited).first()
+    count = plural(len(awaited), "job")
+    return f"This run waits for {count} that its own pilots will not run. {client.why(first)}"
 
 
 def _uses_gpus(work: Work | None) -> bool:
@@ -133,11 +148,8 @@ class _Supervisor:
         self.progress = Progress(labelled({}), 0.0)
         self.stopped: str | None = None
 
-    def see_through(self, signals: SignalInbox, quiet: bool) -> int:
-        if not quiet:
-            self._unreported = self._ids - self._client.select(
-                Selector(self._ids.spans(), states=frozenset({State.DONE}))
-            )
+    def see_through(self, signals: SignalInbox, to_print: IdSet) -> int:
+        self._unreported = to_print
         self._watch(0)
         try:
             if self.progress.unfinished:
@@ -165,7 +177,7 @@ class _Supervisor:
         return silence > max(self._client.settings.matcher_timeout, self._client.settings.request_timeout)
 
     def _work(self, signals: SignalInbox) -> None:
-        stall = StallWatch(self._client)
+        stall = StallWatch(self._client, for_run=True)
         while self.progress.unfinished and self._exit_code is None:
             answer = self._attach()
             self._watch(_POLL_SECONDS)

@@ -22,7 +22,10 @@ from pilotage.slurm.environment import describes_node
 _CHUNK_ROWS, _CHUNK_BYTES = 8192, 2**20
 _TRIES = 20
 # These differ from one shell to the next, and say nothing about the work.
-_VOLATILE = (b"_", b"SHLVL", b"PWD", b"OLDPWD", b"TERM", b"DISPLAY", b"COLUMNS", b"LINES", b"TMPDIR")
+_VOLATILE = (
+    *(b"_", b"SHLVL", b"PWD", b"OLDPWD", b"TERM", b"DISPLAY", b"COLUMNS", b"LINES", b"TMPDIR"),
+    b"ENVIRONMENT",  # sbatch sets it.
+)
 _VOLATILE_PREFIXES = (b"SSH_", b"XDG_SESSION", b"TMUX", b"PILOTAGE_")
 # What a job got from Pilotage must not pass on to the jobs that it submits.
 _OF_ONE_JOB = (

@@ -14,6 +14,7 @@ from pilotage.cli.flags import (
     take_over_flag,
     together,
 )
+from pilotage.client import Client
 from pilotage.core.text import printable
 from pilotage.core.units import plural
 
@@ -34,7 +35,18 @@ def cancel(**flags: Any) -> None:
     """
     selection = selection_from(flags, required=True)
     with open_client(flags) as client:
-        print(f"Cancelled {plural(client.cancel(selection), 'job')}.")
+        unattended = _unattended(client)
+        print(f"Cancelled {plural(client.cancel(selection), 'job')}.", flush=True)
+        if unattended and (running := unattended - _unattended(client)) > 0:
+            say(
+                f"No matcher is running to tell the pilots, so {running:,} of them may run on until "
+                "`pilotage matcher start --detach`."
+            )
+
+
+def _unattended(client: Client) -> int:
+    """The jobs that pilots hold while no matcher runs."""
+    return 0 if client.channel.may_have_matcher() else len(client.select(state=["Matched", "Running"]))
 
 
 @click.command(short_help="Queue unsuccessful jobs again.")
@@ -53,7 +65,7 @@ def retry(**flags: Any) -> None:
     selection = selection_from(flags, required=True)
     with open_client(flags) as client:
         count = client.retry(selection, cpus=flags["cpus"], mem=flags["mem"], time=flags["time"])
-        print(f"Queued {plural(count, 'job')} again.")
+        print(f"Queued {plural(count, 'job')} again.", flush=True)
         if not count and (chosen := client.select(selection)):
             say(printable(client.why(chosen.first())))
 

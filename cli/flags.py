@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 import click
 
+from pilotage.cli.console import say
 from pilotage.client import Client, selector
 from pilotage.core.errors import InputError
 from pilotage.core.requests import Selector
@@ -98,6 +99,14 @@ def open_client(flags: Flags) -> Client:
     if flags["dir"] == "":
         raise InputError("--dir: the value is empty")
     return Client(flags["dir"], settings_from(flags))
+
+
+def open_reader(flags: Flags) -> Client:
+    """For a command that only looks. In the wrong folder, its empty answer would pass for an empty queue."""
+    client = open_client(flags)
+    if not client.folder.has_store():
+        say(f"Nothing has been submitted to {client.folder}; --dir or $PILOTAGE_DIR names another folder.")
+    return client
 
 
 def selection_from(flags: Flags, *, required: bool = False) -> Selector:

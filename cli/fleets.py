@@ -28,7 +28,15 @@ def fleet() -> None:
     """
 
 
-@fleet.command(short_help="Add a fleet.")
+class _AddCommand(click.Command):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        try:
+            return super().parse_args(ctx, args)
+        except click.NoSuchOption as error:
+            raise click.UsageError(f"{error.format_message()} Options for sbatch go after --.", ctx) from None
+
+
+@fleet.command(cls=_AddCommand, short_help="Add a fleet.")
 @click.option(
     "--max-allocations", type=_COUNT, default=1, metavar="N", help="Pending and running. [default: 1]"
 )

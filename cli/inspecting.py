@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from pilotage.cli.console import STDOUT, print_json, print_table, shown_time, warn_if_stale, write_all
-from pilotage.cli.flags import folder_flags, json_flag, open_client, selection_flags, selection_from
+from pilotage.cli.flags import folder_flags, json_flag, open_reader, selection_flags, selection_from
 from pilotage.cli.listing import run_time
 from pilotage.core.ids import MAX_JOB_ID
 from pilotage.core.resources import describe_amount
@@ -14,7 +14,14 @@ from pilotage.core.text import printable
 from pilotage.core.units import format_duration, format_size
 from pilotage.records import AttemptRecord, JobRecord
 
-_job_argument = click.argument("job", type=click.IntRange(1, MAX_JOB_ID), metavar="ID")
+
+def _job_id(word: str) -> int:
+    if not (word.isdecimal() and 0 < int(word) <= MAX_JOB_ID):
+        raise ValueError(f"{word!r} is not the number of one job; `pilotage jobs` takes several")
+    return int(word)
+
+
+_job_argument = click.argument("job", type=_job_id, metavar="ID")
 _ATTEMPT_HEADER = ("ATTEMPT", "PILOT", "MATCHED", "OUTCOME", "EXIT", "TIME", "CPU", "MEMORY", "REASON")
 
 
@@ -29,7 +36,7 @@ def show(**flags: Any) -> None:
     Example:
       pilotage show 7
     """
-    with open_client(flags) as client:
+    with open_reader(flags) as client:
         job = client.job(flags["job"])
         if flags["as_json"]:
             print_json([job.as_json()])
@@ -104,7 +111,7 @@ def why(**flags: Any) -> None:
     Example:
       pilotage why 7
     """
-    with open_client(flags) as client:
+    with open_reader(flags) as client:
         for line in client.why(flags["job"]).split("\n"):
             print(printable(line))
 
@@ -125,7 +132,7 @@ def logs(**flags: Any) -> None:
       pilotage logs --state Failed --stderr
     """
     selection = selection_from(flags, required=True)
-    with open_client(flags) as client:
+    with open_reader(flags) as client:
         choices = {name: flags[name] for name in ("stderr", "attempt", "container", "follow")}
         # Like `wait`, following outlasts a matcher that is only suspended.
         settings = client.settings

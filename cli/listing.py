@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from pilotage.cli.console import print_json, print_table, warn_if_stale
-from pilotage.cli.flags import folder_flags, json_flag, open_client, selection_flags, selection_from
+from pilotage.cli.flags import folder_flags, json_flag, open_reader, selection_flags, selection_from
 from pilotage.client import Client
 from pilotage.core.requests import Selector
 from pilotage.core.text import printable
@@ -40,7 +40,7 @@ def jobs(**flags: Any) -> None:
     chosen = [printer for flag, printer in printers.items() if flags[flag]] or [_print_table]
     if len(chosen) > 1:
         raise click.UsageError("give only one of --json, --csv and --commands")
-    with open_client(flags) as client:
+    with open_reader(flags) as client:
         chosen[0](_noting_staleness(client, selection_from(flags)))
 
 

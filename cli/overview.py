@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from pilotage.cli.console import print_json, print_table, say, shown_counts, shown_time, warn_if_stale
-from pilotage.cli.flags import folder_flags, json_flag, open_client
+from pilotage.cli.flags import folder_flags, json_flag, open_reader
 from pilotage.core.text import printable
 from pilotage.core.units import format_duration, format_size
 from pilotage.records import BatchRecord, PilotRecord, Status
@@ -21,7 +21,7 @@ def status(**flags: Any) -> None:
     Example:
       pilotage status --json | jq .jobs.Failed
     """
-    with open_client(flags) as client:
+    with open_reader(flags) as client:
         found = client.status()
     if flags["as_json"]:
         print_json([found.as_json()])
@@ -51,7 +51,7 @@ def batches(**flags: Any) -> None:
     Example:
       pilotage batches
     """
-    with open_client(flags) as client:
+    with open_reader(flags) as client:
         found = list(client.batches())
         if flags["as_json"]:
             print_json(batch.as_json() for batch in found)
@@ -75,7 +75,7 @@ def pilots(**flags: Any) -> None:
     Example:
       pilotage pilots --json | jq -r 'select(.state == "quarantined") | .reason'
     """
-    with open_client(flags) as client:
+    with open_reader(flags) as client:
         found = list(client.pilots())
         if flags["as_json"]:
             print_json(pilot.as_json() for pilot in found)

@@ -20,7 +20,9 @@ from pilotage.cli.progress import Display
 from pilotage.cli.summary import detail_lines, headline, resume_lines
 from pilotage.cli.work_flags import WorkCommand, work_flags, work_from
 from pilotage.client import Client, selector
+from pilotage.core.fleets import FleetRow
 from pilotage.core.ids import IdSet
+from pilotage.core.requests import ListFleets
 from pilotage.core.text import printable
 from pilotage.core.units import plural
 from pilotage.formats.values import as_duration, parsed
@@ -60,6 +62,8 @@ def submit(**flags: Any) -> int:
             shown_ids = f"{'ID' if len(ids) == 1 else 'IDs'} {printable(str(ids), 200)}"
             print(f"Batch {submission.batch}: {plural(len(ids), 'job')}, {shown_ids}")
         sys.stdout.flush()
+        if not client.knew_matcher and _has_fleets(client):
+            say("No matcher runs, so the fleets ask for nothing until `pilotage matcher start --detach`.")
         return _wait_for(client, flags, ids, submission.batch, None) if flags["wait"] else 0
 
 
@@ -77,6 +81,10 @@ def wait(**flags: Any) -> int:
     timeout = parsed("timeout", as_duration, flags["timeout"])
     with open_client(flags) as client:
         return _wait_for(client, flags, client.select(selection_from(flags)), flags["batch"], timeout)
+
+
+def _has_fleets(client: Client) -> bool:
+    return any(not fleet.removed for fleet in client.channel.read(ListFleets(), list[FleetRow]))
 
 
 def _wait_for(client: Client, flags: Flags, ids: IdSet, batch: int | None, timeout: float | None) -> int:

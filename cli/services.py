@@ -59,10 +59,25 @@ def stop(**flags: Any) -> None:
     Example:
       pilotage matcher stop
     """
+    from pilotage.fleets import list_fleets
     from pilotage.service import stop_matcher
+    from pilotage.store.ownership import read_owner
 
     with open_client(flags) as client:
-        say("The matcher has stopped." if stop_matcher(client) else "No matcher is running.")
+        owner = read_owner(client.folder)
+        if not stop_matcher(client):
+            say("No matcher is running.")
+        elif owner is not None and owner.purpose == "run":
+            say("The matcher has stopped, but its `pilotage run` starts another. Ctrl-C or scancel ends it.")
+        else:
+            say("The matcher has stopped.")
+            if held := [
+                each.id for fleet in list_fleets(client) for each in fleet.allocations if not each.ended_at
+            ]:
+                say(
+                    f"The fleets' allocations stay until their pilots give up (--matcher-timeout); "
+                    f"to end them now: scancel {' '.join(held)}"
+                )
 
 
 @click.command(short_help="Run one pilot on this node.")

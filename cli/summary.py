@@ -56,7 +56,8 @@ def detail_lines(client: Client, flags: Flags, ids: IdSet, batch: int | None) ->
         yield "\nTo see more:"
         yield f"  pilotage jobs{scope} --state {states}{folder}"
         yield f"  pilotage show {example}{folder}"
-        yield f"  pilotage logs {example} --stderr{folder}"
+        if any(attempt.started_at for attempt in client.job(example).attempts):
+            yield f"  pilotage logs {example} --stderr{folder}"
     yield from waste_lines(summary.tally)
 
 

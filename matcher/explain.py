@@ -55,7 +55,8 @@ def _active(matcher: "Matcher", attempt: OpenAttempt, state: State) -> str:
                 f"and is given up in {left}."
             )
         if pilot.trouble:
-            return f"Pilot {pilot.name} is held up: {pilot.trouble}."
+            doing = "leaving" if pilot.row.state is PilotState.DRAINING else "held up"
+            return f"Pilot {pilot.name} is {doing}: {pilot.trouble}."
     if attempt.verdict is not None:
         return f"The gang has ended, and waits for {plural(len(members), 'member')} to be stopped."
     if held := next((member.role for member in members if member.role and not member.released), None):

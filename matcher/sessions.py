@@ -1,5 +1,7 @@
 """The commands that are attached, and for each `run`: its pilots, and whether they can finish its work."""
 
+from collections.abc import Callable
+
 from pilotage.core.ids import IdSet
 from pilotage.core.messages import Command, Phase
 from pilotage.core.requests import Attach, AttachAnswer, Impasse, RunPilot
@@ -45,6 +47,8 @@ class Sessions:
         self._jobs, self._queue, self._roster = jobs, queue, roster
         self._granting, self._lifecycle, self._endings = granting, lifecycle, endings
         self.attached: dict[str, Session] = {}
+        self.fleet_will_serve: Callable[[Demand], bool] = lambda _: False
+        """Replaced in a matcher that serves fleets."""
         self._orphaned: dict[str, float] = {}
         """Since when each pilot's run has not been attached."""
 
@@ -183,12 +187,11 @@ class Sessions:
             return None
         awaited = self._awaited(scope)
         waiting = jobs.having(awaited, {State.WAITING})
-        if not waiting or jobs.having(awaited, {State.MATCHED, State.RUNNING}):
-            return None
-        if any(session.scope and session.scope & waiting for session in self.attached.values()):
+        if not waiting or jobs.having(awaited, {State.MATCHED, State.RUNNING}) or waiting & self.in_use():
             return None
         free = [pilot for pilot in self._roster.pilots.values() if pilot.offer.run is None]
-        if any(could_ever_fit(self._queue.demand(part.part.id), free) for part, _ in jobs.by_part(waiting)):
+        demands = (self._queue.demand(indexed.part.id) for indexed, _ in jobs.by_part(waiting))
+        if any(could_ever_fit(demand, free) or self.fleet_will_serve(demand) for demand in demands):
             return None
         return (
             f"job {waiting.first()} must run first, but it is not part of this run and no other pilot can "

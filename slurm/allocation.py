@@ -21,6 +21,7 @@ class NodeShare(Struct, frozen=True):
     name: str
     cpus: int
     mem_bytes: int | None  # None: no limit, or all that the node has.
+    tasks: int = 1  # Of the step, on this node.
 
 
 def find_allocation(environ: Mapping[str, str]) -> Allocation | None:
@@ -63,8 +64,27 @@ def node_share(environ: Mapping[str, str]) -> NodeShare | None:
         or _count(environ, "SLURM_MEM_PER_CPU") * cpus
         or _count(environ, "SLURM_MEM_PER_GPU") * _count(environ, "SLURM_GPUS_ON_NODE")
     )
-    tasks = environ.get("SLURM_GTIDS", "").count(",") + 1
-    return NodeShare(job_id, name, max(cpus // tasks, 1), megabytes * MEGABYTE // tasks or None)
+    tasks = _tasks_here(environ)
+    return NodeShare(job_id, name, max(cpus // tasks, 1), megabytes * MEGABYTE // tasks or None, tasks)
+
+
+def gpu_share(environ: Mapping[str, str], visible: int) -> slice:
+    """Which of the visible GPUs are this task's. Unless it binds them, Slurm shows all to every task."""
+    is_bound = any(name in environ for name in ("SLURMD_TRES_BIND", "SLURM_GPU_BIND", "SLURM_GPUS_PER_TASK"))
+    if is_bound or visible != _count(environ, "SLURM_GPUS_ON_NODE") or _tasks_here(environ) == 1:
+        return slice(None)
+    return slice(_count(environ, "SLURM_LOCALID"), None, _tasks_here(environ))
+
+
+def nodes_left_out(environ: Mapping[str, str]) -> int:
+    """How many nodes a process does not reach that was started by a batch script, and not by srun."""
+    if "SLURM_STEP_ID" in environ or "PILOTAGE_JOB_ID" in environ:
+        return 0
+    return max(_count(environ, "SLURM_JOB_NUM_NODES") - 1, 0)
+
+
+def _tasks_here(environ: Mapping[str, str]) -> int:
+    return environ.get("SLURM_GTIDS", "").count(",") + 1
 
 
 def _count(environ: Mapping[str, str], name: str) -> int:

@@ -96,12 +96,14 @@ def terminate_steps(job_id: str, srun_pids: set[int]) -> set[int]:
 
 
 def _gpus_to_ask_for(allocation: Allocation, environ: Mapping[str, str]) -> dict[str, int]:
-    """GPUs by node; empty if a step gets them all without asking, or if Slurm does not say."""
-    # A step inherits the job's request. One made per node suits us; these give a lone task a single GPU.
-    requests = ("SLURM_GPUS", "SLURM_GPUS_PER_TASK", "SLURM_GPUS_PER_SOCKET")
-    if not any(name in environ for name in requests) and "gpu" not in environ.get("SLURM_TRES_PER_TASK", ""):
+    """GPUs by node; empty if the job shows no sign of any, or if Slurm does not say."""
+    # A step inherits what the job asked for: a single GPU under --gpus-per-task, and none of those that
+    # came unasked with --exclusive.
+    signs = ("SLURM_JOB_GPUS", "SLURM_GPUS", "SLURM_GPUS_PER_TASK", "SLURM_GPUS_PER_SOCKET")
+    if not any(name in environ for name in signs) and "gpu" not in environ.get("SLURM_TRES_PER_TASK", ""):
         return {}
     try:
-        return gpus_by_node(allocation.job_id)
+        gpus = gpus_by_node(allocation.job_id)
     except SlurmError:
         return {}
+    return gpus if any(gpus.values()) else {}

@@ -21,6 +21,10 @@ Purpose = Literal["service", "run", "moment"]
 
 _FLOCK = struct.Struct("hhqqi4x")
 _NO_LOCKING = (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP)
+_ADVICE = {
+    "service": "; use that one, or `pilotage matcher stop` first",
+    "run": ", which ends with the `pilotage run` that started it; wait for that, or use another --dir",
+}
 
 
 class Dispossessed(FolderOwnedError):
@@ -117,7 +121,10 @@ class Ownership:
             # Readers and a command's matcher leave in a moment; a dead owner's record is being replaced.
             stays = owner and owner.purpose != "moment" and owner.process.is_alive() is not False
             if stays or time.monotonic() > deadline:
-                raise FolderOwnedError(f"{self._folder} already belongs to {owner or 'another process'}")
+                advice = _ADVICE.get(owner.purpose, "") if owner else ""
+                raise FolderOwnedError(
+                    f"{self._folder} already belongs to {owner or 'another process'}{advice}"
+                )
             time.sleep(0.01)
 
     def record(self, owner: Owner) -> None:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from msgspec.msgpack import encode
 
 from pilotage.core.errors import InputError
-from pilotage.core.fleets import FleetRow, FleetSpec
+from pilotage.core.fleets import FAILURES_TO_PAUSE, FleetRow, FleetSpec
 from pilotage.core.messages import Command
 from pilotage.core.units import format_duration, plural
 from pilotage.matcher.demand import Demand
@@ -88,7 +88,12 @@ class Provisioner:
             if isinstance(errand, Submit):
                 self._hear_sbatch(owner, errand, reply, now)
 
+    def will_serve(self, demand: Demand) -> bool:
+        fleets = [tracker.fleet for tracker in self._trackers.values()]
+        return any(fleet.failures < FAILURES_TO_PAUSE for fleet, _ in choices(fleets, demand))
+
     def tick(self, now: float) -> list[Errand]:
+        self._matcher.sessions.fleet_will_serve = self.will_serve  # Only a matcher that serves fleets ticks.
         pilots = self._pilots_by_allocation()
         for tracker in self._trackers.values():
             for allocation in tracker.fleet.live():

@@ -80,7 +80,10 @@ def why_unfit(fleet: FleetRow, demand: Demand) -> str:
             f"and a walltime of {format_duration(fleet.spec.walltime)} "
             f"leaves about {format_duration(_usable_seconds(fleet))}"
         )
-    return describe_misfit(demand, _stand_ins(fleet.shape, _most_nodes(fleet, demand)))
+    misfit = describe_misfit(demand, _stand_ins(fleet.shape, _most_nodes(fleet, demand)))
+    if fleet.seen is not None:
+        return misfit
+    return f"{misfit} (an estimate: if its nodes have more, add it again with --cpus, --mem or --gpus)"
 
 
 def _usable_seconds(fleet: FleetRow) -> float:

@@ -9,7 +9,9 @@ import pytest
 from pilotage.agent import cpus
 from pilotage.agent.cpus import CpuPins
 from pilotage.agent.gpus import find_gpus
+from pilotage.agent.node import survey
 from pilotage.core.errors import InputError
+from pilotage.core.settings import Settings
 from sites import GATED
 
 CUDA, ROCR, HIP = "CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES"
@@ -25,6 +27,17 @@ def run_together(here, count, command, *options, **keywords):
     here.release()
     assert run.wait(60) == 0, run.log.read_text()
     return here("logs", "all").stdout.splitlines()
+
+
+def test_pilots_of_one_step_on_one_node_divide_its_gpus_and_memory():
+    step = {"SLURM_JOB_ID": "7", "SLURMD_NODENAME": "n1", "SLURM_CPUS_ON_NODE": "4"}
+    step |= {"SLURM_GPUS_ON_NODE": "3", CUDA: "2,5,6"}
+    alone = survey(Settings(), step)
+    pair = [survey(Settings(), step | {"SLURM_GTIDS": "4,5", "SLURM_LOCALID": rank}) for rank in "01"]
+    assert [node.gpus.identifiers for node in (alone, *pair)] == [("2", "5", "6"), ("2", "6"), ("5",)]
+    assert [node.resources.mem for node in pair] == [alone.resources.mem // 2] * 2
+    bound = step | {"SLURM_GTIDS": "4,5", "SLURM_LOCALID": "1", "SLURM_GPUS_PER_TASK": "3"}
+    assert survey(Settings(), bound).gpus.identifiers == ("2", "5", "6")
 
 
 def test_jobs_are_pinned_to_distinct_cpus_of_the_mask(here):

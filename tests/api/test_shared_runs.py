@@ -3,8 +3,12 @@
 import os
 import signal
 import subprocess
+from unittest.mock import Mock
 
 from histories import histories
+from pilotage import Client
+from pilotage.formats.work import file_work
+from pilotage.run import run
 from sites import GATED
 from waiting import wait_until
 
@@ -78,3 +82,33 @@ def test_a_run_waits_for_a_job_of_another_run(here):
     here.release()
     assert second.wait(60) == 0
     assert "must run first" not in second.log.read_text()
+    assert "waits for 1 job that its own pilots will not run. Job 2 is" in second.log.read_text()
+
+
+def test_a_run_prints_a_job_that_another_pilot_finished_at_once(here, monkeypatch):
+    here.start_matcher()
+    here.start_pilot()
+    submit = Client.submit_work
+
+    def submit_and_dawdle(client, *args, **keywords):
+        submission = submit(client, *args, **keywords)
+        client.wait(timeout=60)
+        return submission
+
+    monkeypatch.setattr(Client, "submit_work", submit_and_dawdle)
+    observer = Mock()
+    with Client(here.folder / ".pilotage") as client:
+        work = file_work(str(here.folder / here.write("tasks", "echo quick\n")), client._options({}))
+        assert run(client, work, observer).exit_code == 0
+    observer.output.assert_called_once_with(b"quick\n", False)
+
+
+def test_a_run_whose_state_folder_is_removed_fails_and_says_so(here):
+    first = start_run(here, "first", here.write("a", GATED))
+    here.wait_until_up(1)
+    (here.folder / ".pilotage").rename(here.folder / "gone")
+    assert first.wait(60) == 3
+    assert "was removed or replaced, and its jobs with it" in first.log.read_text()
+    assert not (here.folder / ".pilotage/store.db").exists()
+    assert "nothing has been submitted" in here("wait", exit_code=2).stderr
+    assert "Nothing has been submitted" in here("status").stderr

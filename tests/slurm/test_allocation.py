@@ -41,4 +41,4 @@ def test_all_of_a_nodes_memory_is_no_limit():
 
 def test_tasks_on_one_node_divide_it():
     environ = BATCH | {"SLURM_GTIDS": "0,1", "SLURM_MEM_PER_CPU": "100"}
-    assert node_share(environ) == NodeShare("7", "n9", 2, 200 << 20)
+    assert node_share(environ) == NodeShare("7", "n9", 2, 200 << 20, tasks=2)

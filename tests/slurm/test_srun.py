@@ -80,7 +80,13 @@ def test_each_pilot_gets_all_that_the_job_has_on_its_node(batch_job, options, cp
 
 @pytest.mark.parametrize(
     ("options", "gpus"),
-    [("--gres=gpu:2", 4), ("-n4 --gpus-per-task=1", 4), ("--gpus=4", 4), ("-n3 --gpus-per-task=1", 3)],
+    [
+        ("--exclusive", 4),
+        ("--gres=gpu:2", 4),
+        ("-n4 --gpus-per-task=1", 4),
+        ("--gpus=4", 4),
+        ("-n3 --gpus-per-task=1", 3),
+    ],
 )
 def test_no_gpu_is_left_out(batch_job, options, gpus):
     job = batch_job(f"-N2 {options}")
