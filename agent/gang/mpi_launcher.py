@@ -1,6 +1,7 @@
 """The leader of an MPI job: runs the user's own mpiexec, with one daemon on each pilot that has ranks."""
 
 import os
+import resource
 import shlex
 import subprocess
 import sys
@@ -43,6 +44,8 @@ def main(command: list[str]) -> int:
     env = _variables(scratch, family, address)
     flags = _flags(family, scratch / "hosts", facts, address)
     stand_in = [sys.executable, "-IS", mpi_stand_in.__file__, facts.meeting, family]
+    # Open MPI's may crash when it is stopped in mid-abort, and its core would replace a rank's.
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     code = subprocess.call([launcher, *flags, "-n", str(len(facts.places)), *stand_in], env=env)
     if code:  # If a rank failed, its own result says more than ours, and should arrive first.
         time.sleep(_RANKS_VERDICT_SECONDS)
