@@ -155,7 +155,7 @@ class JobOptions(Struct, frozen=True):
     def _absolute_cwd(self, placeholders: Placeholders) -> Text:
         if b"{" not in self.cwd:
             return (parse.absolute(self.cwd, self.folder),)
-        cwd = placeholders.compile(os.path.normpath(os.path.expanduser(self.cwd)))
+        cwd = placeholders.compile(os.path.normpath(parse.with_home(self.cwd)))
         if isinstance(cwd[0], bytes):
             return (os.path.join(self.folder, cwd[0]), *cwd[1:])
         return (os.path.join(self.folder, b""), *cwd)
@@ -203,7 +203,7 @@ def _as_setup(value: object) -> bytes | None:
 
 def _as_output(value: object) -> bytes:
     path = parse.as_filled_bytes(value)
-    return b"/dev/null" if path == b"none" else os.path.expanduser(path)
+    return b"/dev/null" if path == b"none" else parse.with_home(path)
 
 
 def _is_remote(image: bytes) -> bool:

@@ -63,8 +63,13 @@ def current_folder() -> bytes:
         raise InputError("the working folder no longer exists: change to one that does") from None
 
 
+def with_home(path: bytes) -> bytes:
+    """Given bytes, `expanduser` raises for a `~name` that is not ASCII."""
+    return os.fsencode(os.path.expanduser(os.fsdecode(path)))
+
+
 def absolute(path: bytes, folder: bytes | None = None) -> bytes:
-    path = os.path.expanduser(path)
+    path = with_home(path)
     if not os.path.isabs(path):
         path = os.path.join(folder or current_folder(), path)
     return os.path.normpath(path)

@@ -72,7 +72,12 @@ def help_examples(command):
 
 SCRIPTS = {f"{page}-{at}": text for page in PAGES for at, text in enumerate(blocks(page, SHELL), 1)}
 SCRIPTS |= {path: help_examples(command) for path, command in every_command()}
-WORKFLOWS = {f"{page}-{at}": text for page in PAGES for at, text in enumerate(blocks(page, "yaml"), 1)}
+WORKFLOWS = {
+    f"{page}-{at}": text
+    for page in PAGES
+    for at, text in enumerate(blocks(page, "yaml"), 1)
+    if not text.startswith("scrape_configs:")
+}
 
 
 @pytest.fixture(autouse=True)

@@ -7,6 +7,8 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from pilotage.formats.work import array_work
+
 FUZZ = runpy.run_path(str(Path(__file__).with_name("fuzz.py")))
 SCRAPS = st.sampled_from(
     [b"", b"\n", b"\xff", b"\xc2\xa0", b"\x1b", *(b"%c" % byte for byte in b"\"'{}[]:,#\\-0 ")]
@@ -26,3 +28,11 @@ def test_a_damaged_file_gives_jobs_or_an_explanation(reader, seed, edits):
 @pytest.mark.parametrize(("reader", "seed"), FUZZ["SEEDS"], ids=[reader for reader, _ in FUZZ["SEEDS"]])
 def test_each_seed_is_valid(saved, reader, seed):
     FUZZ["read"](saved(reader, seed), seed)
+
+
+@pytest.mark.parametrize("key", ["cwd", "stdout"])
+def test_a_name_after_a_tilde_may_have_any_bytes(options, key):
+    path = getattr(
+        array_work("1", ["x"], options(**{key: b"~\xff\xc3\xa9/{index}"})).stages[0].template.program, key
+    )
+    assert path[0].endswith(b"~\xff\xc3\xa9/")
