@@ -1,5 +1,6 @@
 """The job list, a page at a time, and one job with its history."""
 
+import re
 import time
 from contextlib import suppress
 from typing import Any
@@ -68,11 +69,18 @@ def job_line(job: JobRecord) -> dict[str, Any]:
         "state": job.state,
         "reason": job.reason,
         "command": job.command[:300],
+        "params": " ".join(f"{name}={value}" for name, value in job.params.items())[:300],
         "attempts": len(job.attempts),
         "pilot": last and last.pilot,
         "started_at": last and last.started_at,
         "ended_at": last and last.ended_at,
     }
+
+
+def as_on_a_terminal(output: bytes) -> str:
+    """With no colour codes, and only the last state of a progress bar."""
+    text = re.sub(r"\x1b\[[0-9;?]*[A-Za-z]", "", output.decode(errors="replace"))
+    return "\n".join(line.rstrip("\r").rpartition("\r")[2] for line in text.split("\n"))
 
 
 def job_story(client: Client, job: int, attempt: int | None = None, log_bytes: int = 2**16) -> dict[str, Any]:
@@ -83,5 +91,5 @@ def job_story(client: Client, job: int, attempt: int | None = None, log_bytes: i
     for stream in ("stdout", "stderr"):
         reader = LogReader(client.folder, client.pages, stderr=stream == "stderr", attempt=attempt)
         tail = reader.tail(selector(job), log_bytes + 1)
-        logs[stream] = {"text": tail[-log_bytes:].decode(errors="replace"), "cut": len(tail) > log_bytes}
+        logs[stream] = {"text": as_on_a_terminal(tail[-log_bytes:]), "cut": len(tail) > log_bytes}
     return {"job": record, "why": why, "logs": logs}

@@ -1,6 +1,7 @@
 """The page's numbers and tables."""
 
 import os
+import re
 from bisect import bisect_right
 from collections import Counter
 from typing import Any
@@ -15,6 +16,7 @@ ROWS = 200
 _CAUSES, _EXAMPLES = 50, 5
 _RATE_SECONDS = 60.0
 _FEWEST_FOR_A_PACE = 20
+_CULPRIT = re.compile(r"^it depends on job \d+(?: \((.*)\))?(?=, which)")
 _PILOT_ORDER = ("quarantined", "draining", "active", "lost", "ended")
 
 
@@ -75,6 +77,11 @@ def _batch(batch: BatchRecord, totals: Totals, facts: Facts) -> dict[str, Any]:
     return batch.as_json() | {"source": batch.source[:300], "seconds_left": seconds_left, "took": took}
 
 
+def _any_culprit(match: re.Match[str]) -> str:
+    """Otherwise every element of an array that fails is a cause of its own."""
+    return f"it depends on a job of {match[1]}" if match[1] else "it depends on a job"
+
+
 def _causes(totals: Totals) -> list[dict[str, Any]]:
     counts: Counter[tuple[State, str | None]] = Counter()
     examples: dict[tuple[State, str | None], list[int]] = {}
@@ -83,7 +90,7 @@ def _causes(totals: Totals) -> list[dict[str, Any]]:
         if block.sketch is not None:
             others.update({state: n for state, n in block.sketch.counts.items() if state in UNSUCCESSFUL})
         for cause in block.causes:
-            key = cause.state, cause.reason
+            key = cause.state, cause.reason and _CULPRIT.sub(_any_culprit, cause.reason)
             counts[key] += cause.count
             examples[key] = (examples.get(key, []) + cause.examples)[:_EXAMPLES]
     rows = []

@@ -24,6 +24,7 @@ def _text_of(job: JobRow, page: JobPage) -> str:
     words = [job.reason or "", *(page.pilot_names.get(row.pilot, "") for row in job.attempts[-4:])]
     if template.name:
         words.append(os.fsdecode(blanks.fill(template.name)))
+    words += [os.fsdecode(value) for name, value in zip(template.columns, job.row, strict=False) if name]
     for program in (template.program, *(role.program for role in template.roles)):
         # Quoting the words would take most of the time.
         plain = program.argv and os.fsdecode(b" ".join(map(blanks.fill, program.argv)))

@@ -120,6 +120,23 @@ def test_many_blocks_are_read_once_summed_up_and_searched(pilotage, client, boar
     assert found("run-299", batch=1) == found("nowhere") == []
 
 
+def test_skipped_jobs_share_a_cause_and_a_job_is_found_by_its_parameters(pilotage, client, board):
+    flow = "jobs:\n  a: {run: x, array: 1-3}\n  b: {run: x, array: 1-3, after_each: a}"
+    pilotage.submit(pilotage.write("flow.yaml", flow))
+    pilotage.submit("--param", "mode=fast,exact", "--", "./fit")
+    client.cancel("1-3")
+    board.refresh()
+    assert [(each["reason"], each["examples"]) for each in overview(board)["causes"]][1:] == [
+        ("it depends on a job of a, which is Killed", [4, 5, 6])
+    ]
+    [job] = job_list.find_jobs(board, selector(), "exact", 0)["jobs"]
+    assert (job["id"], job["params"]) == (8, "mode=exact")
+
+
+def test_output_is_shown_as_a_terminal_leaves_it():
+    assert job_list.as_on_a_terminal(b"\x1b[1;31mbad\x1b[0m\r\n10%\r50%\r\xff") == "bad\n\ufffd"
+
+
 def test_time_left_and_the_oldest_matched_job(pilotage, client, board):
     pilot = join(pilotage, client, "n1", "--cpus", 2)
     client.submit_many(["true", "true", HOLD], cpus=1)

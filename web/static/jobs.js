@@ -12,6 +12,7 @@ const JOB_COLUMNS = [
   ["State", (job) => badge(job.state)],
   ["Batch", (job) => job.batch],
   ["Name or command", (job) => job.name ?? element("code", "", job.command), "clip"],
+  ["Parameters", (job) => job.params, "clip"],
   ["Attempts", (job) => job.attempts],
   ["Pilot", (job) => job.pilot],
   ["Took", lasted],
@@ -19,7 +20,8 @@ const JOB_COLUMNS = [
 ];
 
 function showJobs(jobs, note) {
-  fill("jobs", jobs.length ? table(JOB_COLUMNS, jobs) : null);
+  const columns = JOB_COLUMNS.filter(([title]) => title !== "Parameters" || jobs.some((job) => job.params));
+  fill("jobs", jobs.length ? table(columns, jobs) : null);
   fill("jobs-note", note);
 }
 
@@ -89,21 +91,24 @@ function showStory({ job, why, logs }) {
   const part = (title, content) => [element("h3", "", title), content];
   const text = (words) => element("pre", "", words);
   const needs = Object.entries(job.resources).map(([name, n]) => `${name} ${name === "mem" ? size(n) : n}`);
+  const params = Object.entries(job.params).map(([name, value]) => `${name}=${value}`);
   const rows = job.attempts.flatMap((each) => [each, ...(each.members ?? [])]);
   const output = Object.entries(logs).filter(([, log]) => log.text).flatMap(([stream, log]) =>
-    part(`${log.cut ? "The end of " : ""}${stream}${story.attempt ? ` of attempt ${story.attempt}` : ""}`, text(log.text)));
+    part(`${log.cut ? "The end of " : ""}${stream}${story.attempt ? ` of attempt ${story.attempt}` : ""}`, element("pre", "log", log.text)));
   const places = () => [...byId("story-body").querySelectorAll("pre")];
-  const scrolled = places().map((place) => place.scrollTop);
+  // Output shows its end, and follows it, until the reader scrolls up.
+  const scrolled = places().map((place) => (place.scrollHeight - place.scrollTop > place.clientHeight + 1 ? place.scrollTop : null));
   fill("story-title", `Job ${job.id}${job.name ? `: ${job.name}` : ""}`);
   fill(
     "story-body",
     element("p", "", badge(job.state), ` · batch ${job.batch} · ${needs.join(", ")} · in `, element("code", "", job.cwd)),
     text(job.command),
+    params.length ? part("Parameters", text(params.join("\n"))) : null,
     part("Why", text(why)),
     rows.length ? part("History", table(attemptColumns(job.id), rows)) : null,
     output.length ? output : element("p", "hint", "No output was kept."),
   );
-  places().forEach((place, at) => (place.scrollTop = scrolled[at] ?? 0));
+  places().forEach((place, at) => (place.scrollTop = scrolled[at] ?? (place.className === "log" ? place.scrollHeight : 0)));
 }
 
 const attemptColumns = (job) => [
