@@ -2,9 +2,11 @@
 
 import os
 import tempfile
+from array import array
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from operator import itemgetter
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -21,6 +23,7 @@ from pilotage.core.text import printable
 PHASES = ("waiting", "launching", "running", "cleaning")
 _FILES = ("jobs.prof", "pilots.prof")
 _SESSION = "pilotage"
+_EVENTS_AT_ONCE = 100_000
 _UNQUOTABLE = str.maketrans(',"', ";'")
 
 
@@ -119,17 +122,40 @@ def load_radical() -> Any:
 
 
 def break_down(paths: list[Path]) -> Breakdown:
-    radical = load_radical()
-    events, _ = radical.combine_profiles(radical.read_profiles(list(map(str, paths)), sid=_SESSION))
+    """`paths` are those of `write_profiles`."""
+    radical, (jobs, pilots) = load_radical(), paths
     phases = {name: Phase() for name in PHASES}
+    uses: dict[str, _PilotUse] = defaultdict(_PilotUse)
+    for number, part in enumerate(_parts(jobs)):
+        events, _ = radical.combine_profiles(radical.read_profiles([str(part), str(pilots)], sid=_SESSION))
+        fields = map(itemgetter(radical.TIME, radical.UID, radical.STATE, radical.MSG), events)
+        _add_up((event for event in fields if number == 0 or event[1].startswith("job.")), phases, uses)
+        del events, fields
+    totals = [use.offered_and_idle() for use in uses.values()]
+    return Breakdown(phases, sum(offered for offered, _ in totals), sum(idle for _, idle in totals))
+
+
+def _parts(path: Path) -> Iterator[Path]:
+    """A profile in pieces of whole attempts, since RADICAL keeps all that it reads in memory."""
+    with open(path, "rb") as file, tempfile.TemporaryDirectory() as folder:
+        part, head, lines = Path(folder, path.name), [next(file), next(file)], list[bytes]()
+        for line in file:
+            if len(lines) >= _EVENTS_AT_ONCE and line.split(b",")[5] == b"WAITING":
+                part.write_bytes(b"".join(head + lines))
+                yield part
+                lines.clear()
+            lines.append(line)
+        part.write_bytes(b"".join(head + lines))
+        yield part
+
+
+def _add_up(
+    events: Iterable[tuple[float, str, str, str]], phases: dict[str, Phase], uses: dict[str, "_PilotUse"]
+) -> None:
     entered: dict[str, tuple[float, str]] = {}
     cpus: dict[str, float] = {}
     hosts: dict[str, str] = {}
-    pilots: dict[str, _PilotUse] = defaultdict(_PilotUse)
-    for event in events:
-        at, uid, state, note = (
-            event[field] for field in (radical.TIME, radical.UID, radical.STATE, radical.MSG)
-        )
+    for at, uid, state, note in events:
         if state in ("WAITING", "ACTIVE"):
             cpus[uid] = float(note.split()[0].removeprefix("cpus="))
         if uid in entered and (phase := phases.get(entered[uid][1].lower())):
@@ -137,23 +163,28 @@ def break_down(paths: list[Path]) -> Breakdown:
             phase.seconds += at - entered[uid][0]
             phase.cpu_seconds += (at - entered[uid][0]) * cpus[uid]
         entered[uid] = at, state
-        if event[radical.ENTITY] == "pilot":
-            pilots[uid].change(at, offered=cpus[uid] if state == "ACTIVE" else -cpus[uid])
+        if uid.startswith("pilot."):
+            uses[uid].change(at, offered=cpus[uid] if state == "ACTIVE" else -cpus[uid])
         elif state == "LAUNCHING":
             hosts[uid] = note
-            pilots[note].change(at, held=cpus[uid])
+            uses[note].change(at, held=cpus[uid])
         elif uid in hosts and state.lower() not in phases:
-            pilots[hosts.pop(uid)].change(at, held=-cpus[uid])
-    uses = pilots.values()
-    return Breakdown(phases, sum(use.offered_seconds for use in uses), sum(use.idle_seconds for use in uses))
+            uses[hosts.pop(uid)].change(at, held=-cpus[uid])
 
 
 class _PilotUse:
     def __init__(self) -> None:
-        self.offered_seconds = self.idle_seconds = self._since = self._offered = self._held = 0.0
+        self._changes = array("d")
 
     def change(self, at: float, offered: float = 0, held: float = 0) -> None:
-        self.offered_seconds += (at - self._since) * self._offered
-        # Short jobs are handed out ahead of their turn, so more than is offered can be held.
-        self.idle_seconds += (at - self._since) * max(self._offered - self._held, 0)
-        self._since, self._offered, self._held = at, self._offered + offered, self._held + held
+        self._changes.extend((at, offered, held))
+
+    def offered_and_idle(self) -> tuple[float, float]:
+        """In CPU seconds."""
+        offered_seconds = idle_seconds = since = offered = held = 0.0
+        for at, more_offered, more_held in sorted(zip(*(self._changes[n::3] for n in range(3)), strict=True)):
+            offered_seconds += (at - since) * offered
+            # Short jobs are handed out ahead of their turn, so more than is offered can be held.
+            idle_seconds += (at - since) * max(offered - held, 0)
+            since, offered, held = at, offered + more_offered, held + more_held
+        return offered_seconds, idle_seconds

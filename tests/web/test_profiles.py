@@ -10,9 +10,14 @@ pytestmark = pytest.mark.timeout(900)  # The first run builds the environment.
 
 ANALYSIS = """
 import json, radical.analytics as ra, radical.utils as ru
+from pathlib import Path
+from pilotage import profiles
 session = ra.Session("profiles", "radical")
 def seconds(entity, start, end):
     return entity.duration(event=[{ru.EVENT: "state", ru.STATE: start}, {ru.EVENT: "state", ru.STATE: end}])
+def idle_seconds(events_at_once):
+    profiles._EVENTS_AT_ONCE = events_at_once
+    return profiles.break_down([Path("profiles/jobs.prof"), Path("profiles/pilots.prof")]).idle
 print(json.dumps({
     "running": {
         job.uid: seconds(job, "RUNNING", "CLEANING")
@@ -20,6 +25,7 @@ print(json.dumps({
         if "RUNNING" in job.states
     },
     "failed": sorted(job.uid for job in session.get(etype="job") if "FAILED" in job.states),
+    "idle": [idle_seconds(events) for events in (10**6, 7)],
     "pilots": [seconds(pilot, "ACTIVE", "ENDED") for pilot in session.get(etype="pilot")],
 }))
 """
@@ -44,6 +50,7 @@ def test_radical_analytics_and_the_printed_table_agree_with_the_records(past):
     lived = pilot["ended_at"] - pilot["joined_at"]
     assert found["running"] == pytest.approx(ran, abs=1e-5)
     assert [uid.split(".")[1] for uid in found["failed"]] == ["20", "40", "61", "61"]
+    assert found["idle"][0] == pytest.approx(found["idle"][1])
     assert found["pilots"] == pytest.approx([lived], abs=1e-5)
 
     rows = {words[0]: words[1:] for words in map(str.split, table.splitlines()[1:])}
