@@ -115,6 +115,16 @@ def test_reading_after_a_crash_says_that_running_may_be_stale(pilotage):
     wait_until(lambda: pilotage.status()["jobs"]["Done"] == 1, 60)
 
 
+def test_a_cancel_that_no_pilot_can_hear_of_says_so(pilotage):
+    pilotage.start_matcher()
+    pilotage.start_pilot()
+    pilotage.submit(*HELD)
+    pilotage.wait_for(1, "Running")
+    pilotage("matcher", "stop")
+    assert "1 of them may run on" in pilotage("cancel", 1).stderr
+    pilotage.write("go", "")
+
+
 def test_the_queue_can_be_changed_with_no_matcher(pilotage):
     tasks = pilotage.write("tasks.txt", "true\nfalse\n")
     assert pilotage("submit", tasks, "--at-most-once").stdout == "Batch 1: 2 jobs, IDs 1-2\n"

@@ -63,7 +63,8 @@ def test_version_and_overview(pilotage):
         ("jobs --state Finished", "no state 'Finished'"),
         ("jobs --json --csv", "only one"),
         ("wait --timeout 5", "--timeout:"),
-        ("show x", "ID"),
+        ("show all", "not the number of one job"),
+        ("fleet add --partition x", "go after --"),
     ],
 )
 def test_bad_input_exits_2_with_nothing_submitted(pilotage, line, cause):

@@ -135,7 +135,9 @@ def test_removing_a_fleet_cancels_what_is_pending_even_with_no_matcher(site):
     site.add()
     run.submit("--", "true")
     site.wait_until_it_says("pending")
-    run("matcher", "stop")
+    [pending] = site.fleets()[0]["allocations"]
+    assert f"scancel {pending['id']}\n" in run("matcher", "stop").stderr
+    assert "the fleets ask for nothing" in run("submit", "--", "true").stderr
     run("fleet", "remove", 1)
     assert site.queue() == [blocker]
     run.start_matcher()
