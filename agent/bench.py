@@ -92,6 +92,8 @@ class Bench:
 
     def slack(self) -> float:
         """How long the workers have enough in line to go on unattended."""
+        if len(self.seated) < 2 * len(self.seats):
+            return 0.0
         shortest = min((len(seat.line) for seat in self.seats if not seat.is_slow), default=1)
         return (shortest - 1) * min(self._job_seconds, _VERY_SHORT) / 2
 

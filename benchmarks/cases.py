@@ -58,9 +58,10 @@ CASES = {
         runs=3,
     ),
     "chain": Case(
-        "A chain of 1,000 dependent jobs (200 for HyperQueue); start-up is included for Pilotage",
+        "A chain of 1,000 dependent jobs (200 for HyperQueue), from the submission to the last result",
         {
-            "pilotage": true_on_two_slots(contenders.pilotage_chain, 1000),
+            "pilotage": true_on_two_slots(contenders.pilotage_chain_started, 1000),
+            "pilotage, start-up included": true_on_two_slots(contenders.pilotage_chain, 1000),
             PEER: true_on_two_slots(contenders.hyperqueue_chain, 200),
         },
         [Target(("pilotage", RATE), (PEER, RATE), at_least=8)],

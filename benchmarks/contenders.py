@@ -12,8 +12,9 @@ from pathlib import Path
 from measuring import CACHE, HERE, PILOTAGE, Figures, Unavailable, background, matcher, require, run, timed
 from pilotage.client import Client
 from pilotage.core.settings import Settings
+from pilotage.core.spec import Work
 from pilotage.formats.options import job_options
-from pilotage.formats.work import array_work
+from pilotage.formats.work import array_work, file_work
 
 HYPERQUEUE_VERSION = "0.27.0"
 IMAGE = HERE.parent / "build/images/busybox.sif"
@@ -24,8 +25,11 @@ def pilotage_array(jobs: int, slots: int, command: Sequence[str], options: Seque
 
 
 def pilotage_started(jobs: int, slots: int, command: Sequence[str]) -> float:
+    return _once_started(array_work(f"1-{jobs}", command, job_options({}, Settings())), slots)
+
+
+def _once_started(work: Work, slots: int) -> float:
     """Timed as HyperQueue is: its daemons are up, and the client is a running Python program."""
-    work = array_work(f"1-{jobs}", command, job_options({}, Settings()))
     with matcher(), background(PILOTAGE, "pilot", "--cpus", slots), Client(".pilotage") as client:
         while not list(client.pilots()):
             time.sleep(0.05)
@@ -42,9 +46,17 @@ def pilotage_list(jobs: int, slots: int, command: Sequence[str]) -> float:
 
 
 def pilotage_chain(jobs: int, slots: int, command: Sequence[str]) -> float:
+    return timed(PILOTAGE, "run", "-j", slots, _write_chain(jobs, command))
+
+
+def pilotage_chain_started(jobs: int, slots: int, command: Sequence[str]) -> float:
+    return _once_started(file_work(_write_chain(jobs, command), job_options({}, Settings())), slots)
+
+
+def _write_chain(jobs: int, command: Sequence[str]) -> str:
     steps = {f"j{n}": {"run": list(command), "after": [f"j{n - 1}"] * (n > 0)} for n in range(jobs)}
     Path("chain.yaml").write_text(json.dumps({"jobs": steps}))
-    return timed(PILOTAGE, "run", "-j", slots, "chain.yaml")
+    return "chain.yaml"
 
 
 def hyperqueue_figures(mode: str, jobs: int, slots: int, command: Sequence[str]) -> Figures:
@@ -55,14 +67,8 @@ def hyperqueue_figures(mode: str, jobs: int, slots: int, command: Sequence[str])
         run(venv / "bin/python", "-m", "pip", "install", f"hyperqueue=={HYPERQUEUE_VERSION}")
         (venv / "installed").touch()
     # Its server listens on every address, so it gets a network with loopback alone.
-    isolated = [
-        "unshare",
-        "-rn" if os.geteuid() else "-n",
-        "sh",
-        "-c",
-        'ip link set lo up && exec "$@"',
-        "sh",
-    ]
+    unshare = ["unshare", "-rn" if os.geteuid() else "-n"]
+    isolated = [*unshare, "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
     return json.loads(
         run(*isolated, venv / "bin/python", HERE / "time_hyperqueue.py", mode, jobs, slots, *command)
     )

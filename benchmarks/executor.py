@@ -1,6 +1,4 @@
-"""No-op Python calls through pilotage.Executor, ProcessPoolExecutor, Dask and Parsl, in interleaved
-rounds.
-"""
+"""No-op Python calls through pilotage.Executor, ProcessPoolExecutor, Dask and Parsl, in interleaved runs."""
 
 import argparse
 import contextlib

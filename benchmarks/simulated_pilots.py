@@ -15,6 +15,7 @@ from pilotage.core.states import Outcome
 from pilotage.store.folder import StateFolder
 
 _MESSAGES = wire.Decoder[ToPilot](ToPilot)
+zmq.Context.instance().set(zmq.MAX_SOCKETS, 20_000)  # It counts only before the first socket.
 _JOB_SECONDS = 10.0
 """What each job claims to have taken, so that none is prefetched."""
 
@@ -62,7 +63,6 @@ class SimulatedPilot:
 
 class SimulatedFleet:
     def __init__(self, folder: StateFolder, size: int, cpus: int) -> None:
-        zmq.Context.instance().set(zmq.MAX_SOCKETS, 20_000)
         self._folder = folder
         self.pilots = [SimulatedPilot(number, cpus) for number in range(size)]
         self.finished = 0

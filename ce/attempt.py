@@ -32,7 +32,8 @@ from pilotage.core.units import format_duration, format_size
 if TYPE_CHECKING:
     from pilotage.ce.worker import Worker
 
-_ANNOUNCE_AFTER = 0.02
+_LINE_PATIENCE = 0.02
+_SETTLE_IN_AFTER = 0.25
 _SAMPLE_WITH_LIMIT, _SAMPLE_WITHOUT_LIMIT = 0.25, 10.0
 STOP_SIGNALLED = "the pilot was told to stop"
 
@@ -57,7 +58,7 @@ class Attempt:
     _ended_at: float | None = None
     _fallback = Ending(Outcome.LOST, None)
     """The outcome of a payload that succeeded, if some of its output had to be dropped."""
-    is_long = _told_start = _suspect = False
+    _is_long = _told_start = _suspect = _leads_line = False
     _started_on_clock = _held_until = 0.0
     _launch_deadline: object = None
     _waiting_beside: tuple[RunBeside, ...] = ()
@@ -107,7 +108,7 @@ class Attempt:
         job = self.job
         self.started_at = self.worker.progress[0] = time.time()
         self._started_on_clock = time.monotonic()
-        if self.is_long or job.member is not None or job.ready is not None:
+        if self._is_long or job.member is not None or job.ready is not None:
             self._announce()
         if job.time_limit is not None:
             self.loop.call_later(job.time_limit, self._time_out)
@@ -147,8 +148,9 @@ class Attempt:
     def launch(self, base_env: Mapping[bytes, bytes]) -> None:
         if self.is_over:
             return
-        self.loop.call_later(_ANNOUNCE_AFTER, self._settle_in)
         job = self.job
+        # Until it hears from us, the pool keeps the launch timeout, and kills the worker for it.
+        self.loop.call_later(min(_SETTLE_IN_AFTER, job.launch_timeout / 2), self._settle_in)
         self._set_variables(base_env)
         try:
             os.chdir(job.cwd)
@@ -159,6 +161,14 @@ class Attempt:
         self.worker.inner.launch(self)
         if self.started_at is None and self._launch_deadline is None:
             self.expect_start(job.launch_timeout)
+
+    def lead_line(self) -> None:
+        """Other jobs wait behind it, and must go back unless it ends soon."""
+        if self._is_long or self.is_ending:
+            self.worker.hand_back()
+        elif not self._leads_line:
+            self._leads_line = True
+            self.loop.call_later(_LINE_PATIENCE, self._turn_out_long)
 
     def crash(self, error: Exception) -> None:
         """The inner CE raised."""
@@ -248,14 +258,17 @@ class Attempt:
         self._told_start = True
         self.worker.tell(Started(self.started_at))
 
-    def _settle_in(self) -> None:
-        """The job is not a short one, so it is worth a title, a message and a look at its memory."""
-        self.is_long = True
+    def _turn_out_long(self) -> None:
+        self._is_long = True
         self.worker.hand_back()
+        self._announce()
+
+    def _settle_in(self) -> None:
+        """The job lasts, so it is worth a title, a message and a look at its memory."""
+        self._turn_out_long()
         self.worker.show(f"job {self.job.id}")
         if self.started_at is None:
             self.worker.tell(Launching())
-        self._announce()
         self._meter = MemoryMeter(self.mem_limit, lambda pid: self.is_runtime(pid))
         self._sample(self._meter, _SAMPLE_WITH_LIMIT)
 

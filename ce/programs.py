@@ -11,8 +11,19 @@ from pilotage.core.text import printable
 
 DEFAULT_PATH = b"/usr/local/bin:/usr/bin:/bin"
 _EXHAUSTED = (errno.EAGAIN, errno.ENOMEM, errno.EMFILE, errno.ENFILE)
-# They have their defaults already. Naming them saves glibc asking the kernel about each, for every job.
-_SIGNALS = tuple(map(int, signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}))
+
+
+def _signals_to_name() -> tuple[int, ...]:
+    """All have their defaults already, but glibc before 2.38 asks the kernel about each that is not named."""
+    try:
+        version = (os.confstr("CS_GNU_LIBC_VERSION") or "").removeprefix("glibc ").split(".")
+        is_old = (int(version[0]), int(version[1])) < (2, 38)
+    except (OSError, ValueError):  # Another C library.
+        is_old = False
+    return tuple(map(int, signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP})) if is_old else ()
+
+
+_SIGNALS = _signals_to_name()
 
 
 def search_path(name: bytes, path: bytes) -> bytes | None:

@@ -158,8 +158,8 @@ class Worker:
             elif self._attempt:  # Otherwise the order crossed with the result.
                 self.hand_back()
                 self._obey(self._attempt, order)
-        if self._attempt and (self._attempt.is_long or self._attempt.is_ending):
-            self.hand_back()
+        if self._attempt and self._line:
+            self._attempt.lead_line()
         # Only now, so that a job whose end was ordered with it never starts.
         if self._attempt and previous is None:
             self._attempt.launch(self._base_env)
@@ -167,6 +167,8 @@ class Worker:
     def _start_next(self) -> None:
         self._accept(self._line.popleft())
         if self._attempt:
+            if self._line:
+                self._attempt.lead_line()
             self._attempt.launch(self._base_env)
 
     def _accept(self, order: Run) -> None:

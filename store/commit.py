@@ -2,6 +2,7 @@
 
 import sqlite3
 from collections.abc import Mapping
+from operator import attrgetter
 
 from msgspec.msgpack import encode
 from msgspec.structs import astuple
@@ -14,6 +15,11 @@ from pilotage.store.columns import JobColumns
 from pilotage.store.segments import segment_name
 
 _SAVE_ATTEMPT = f"REPLACE INTO attempts VALUES ({', '.join('?' * len(Attempt.__struct_fields__))})"
+# Binding None is slow, and most fields of an attempt that has only been granted are None.
+_GRANT_FIELDS = ("job", "number", "member", "pilot", "batch", "matched_at", "output_from", "devices", "part")
+_SAVE_GRANT = (
+    f"REPLACE INTO attempts ({', '.join(_GRANT_FIELDS)}) VALUES ({', '.join('?' * len(_GRANT_FIELDS))})"
+)
 
 
 def commit(connection: sqlite3.Connection, changes: Changes, columns: JobColumns) -> list[str]:
@@ -38,7 +44,13 @@ def _save_progress(connection: sqlite3.Connection, changes: Changes, columns: Jo
         if column.is_changed:
             pages = [(number * COLUMNS_PER_PAGE_ID + place, page) for number, page in column.take_changed()]
             write("REPLACE INTO pages VALUES (?, ?)", pages)
-    write(_SAVE_ATTEMPT, map(astuple, changes.attempts.values()))
+    granted: list[Attempt] = []
+    others: list[Attempt] = []
+    for row in changes.attempts.values():
+        is_grant = row.outcome is None and row.started_at is None and row.containers is None
+        (granted if is_grant else others).append(row)
+    write(_SAVE_ATTEMPT, map(astuple, others))
+    write(_SAVE_GRANT, map(attrgetter(*_GRANT_FIELDS), granted))
     write(
         "REPLACE INTO tallies VALUES (?, ?)",
         [(batch, encode(tally)) for batch, tally in changes.tallies.items()],

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import signal
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -32,6 +33,10 @@ def pytest_configure():
         if name.startswith(("PILOTAGE_", "SLURM", "SRUN_", "SBATCH_")):
             del os.environ[name]
     os.environ["PILOTAGE_CONFIG_HOST"] = "127.0.0.1"
+    # A shell starts a background command with these ignored, and the tests' own commands would inherit that.
+    for number, handler in ((signal.SIGINT, signal.default_int_handler), (signal.SIGQUIT, signal.SIG_DFL)):
+        if signal.getsignal(number) is signal.SIG_IGN:
+            signal.signal(number, handler)
 
 
 def pytest_make_parametrize_id(val, argname):
