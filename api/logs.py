@@ -7,7 +7,7 @@ from pilotage.core.errors import InputError, UnreachableError
 from pilotage.core.output import STDERR, STDOUT
 from pilotage.core.requests import JobPage, JobRow, Selector
 from pilotage.core.rows import GANG, Attempt
-from pilotage.core.spec import Template
+from pilotage.core.spec import Role, Template
 from pilotage.core.states import FINAL
 from pilotage.core.text import printable
 from pilotage.store.folder import StateFolder
@@ -109,16 +109,23 @@ class LogReader:
         number = self._attempt or max(numbers, default=0)
         rows = [row for row in job.attempts if row.number == number and row.member != GANG]
         if template.roles and self._container is not None:
-            return [row for row in rows if template.role_of(row.member)[0].name == self._container]
+            return [row for row in rows if self._container in _names_in(template.role_of(row.member)[0])]
         return rows
 
     def _data(self, row: Attempt, template: Template, frames: Iterator[Frame]) -> Iterator[bytes]:
+        role = template.role_of(row.member)[0].name if template.roles else None
         for frame in frames:
             kind, _, container = frame.stream.partition(":")
-            if kind == self._kind and (template.roles or self._container in (None, container)):
+            if kind == self._kind and self._container in (None, container, role):
                 yield self._segments.data(row, frame)
 
 
 def _container_names(template: Template) -> list[str]:
     pod = template.program.pod
-    return [role.name for role in template.roles] if pod is None else pod.container_names()
+    if pod is not None:
+        return pod.container_names()
+    return [*dict.fromkeys(name for role in template.roles for name in _names_in(role))]
+
+
+def _names_in(role: Role) -> list[str]:
+    return [role.name, *(role.program.pod.container_names() if role.program.pod else ())]

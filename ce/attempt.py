@@ -265,8 +265,8 @@ class Attempt:
 
     def _settle_in(self) -> None:
         """The job lasts, so it is worth a title, a message and a look at its memory."""
-        self._turn_out_long()
         self.worker.show(f"job {self.job.id}")
+        self._turn_out_long()
         if self.started_at is None:
             self.worker.tell(Launching())
         self._meter = MemoryMeter(self.mem_limit, lambda pid: self.is_runtime(pid))

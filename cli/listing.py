@@ -78,9 +78,14 @@ def _table_row(job: JobRecord) -> tuple[object, ...]:
 
 
 def run_time(attempt: AttemptRecord) -> str | None:
+    seconds = _seconds(attempt)
+    return None if seconds is None else format_duration(seconds)
+
+
+def _seconds(attempt: AttemptRecord) -> float | None:
     if attempt.started_at is None or attempt.ended_at is None:
         return None
-    return format_duration(attempt.ended_at - attempt.started_at)
+    return attempt.ended_at - attempt.started_at
 
 
 def _print_csv(found: Iterator[JobRecord]) -> None:
@@ -90,13 +95,21 @@ def _print_csv(found: Iterator[JobRecord]) -> None:
 
     first = list(islice(found, 1))  # So that an error comes before the header.
     writer = csv.writer(sys.stdout, lineterminator="\n")
-    writer.writerow([*_JOB_COLUMNS, *_RESOURCE_COLUMNS, "attempts", *_ATTEMPT_COLUMNS, "params"])
+    writer.writerow([*_JOB_COLUMNS, *_RESOURCE_COLUMNS, "attempts", *_ATTEMPT_COLUMNS, "seconds", "params"])
     for job in chain(first, found):
         cells = [getattr(job, column) for column in _JOB_COLUMNS]
         cells += [*(job.resources.get(column, 0) for column in _RESOURCE_COLUMNS), len(job.attempts)]
-        cells += [getattr(job.attempts[-1], column) if job.attempts else None for column in _ATTEMPT_COLUMNS]
-        cells.append(json.dumps(job.params, ensure_ascii=False) if job.params else None)
-        writer.writerow(inert_cell(cell) if isinstance(cell, str) else cell for cell in cells)
+        last = job.attempts[-1] if job.attempts else None
+        cells += [*(getattr(last, column, None) for column in _ATTEMPT_COLUMNS), last and _seconds(last)]
+        params = {name: printable(value) for name, value in job.params.items()}
+        cells.append(json.dumps(params, ensure_ascii=False) if params else None)
+        writer.writerow(map(_as_cell, cells))
+
+
+def _as_cell(value: object) -> object:
+    if isinstance(value, str):
+        return inert_cell(value)
+    return round(value, 6) if isinstance(value, float) else value
 
 
 def inert_cell(text: str) -> str:

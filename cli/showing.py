@@ -3,6 +3,7 @@
 import os
 import re
 import secrets
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -56,7 +57,9 @@ def _kept_token(path: str) -> str:
 
 
 @click.command(short_help="Write the dashboard as one HTML file.")
-@click.option("-o", "--output", required=True, metavar="FILE.html", help="The file to write.")
+@click.option(
+    "-o", "--output", required=True, metavar="FILE.html", help="The file to write, or - for stdout."
+)
 @folder_flags
 def report(**flags: Any) -> None:
     """Write the overview, the timeline and the failed jobs as one file that needs no server.
@@ -71,9 +74,12 @@ def report(**flags: Any) -> None:
         if not client.folder.has_store():
             raise InputError(f"nothing has been submitted to {client.folder}")
         page = make_report(client)
+    if flags["output"] == "-":
+        sys.stdout.buffer.write(page.encode())
+        return
     with _as_input("-o", flags["output"]), open(flags["output"], "w", encoding="utf-8") as file:
         file.write(page)
-    say(f"Wrote {flags['output']}.")
+    say(f"Wrote {printable(flags['output'])}.")
 
 
 @click.command(short_help="Write RADICAL profiles, and say where the time went.")

@@ -10,6 +10,7 @@ from msgspec import structs
 from pilotage.core.errors import InputError
 from pilotage.core.resources import Resources
 from pilotage.core.spec import MAX_GANG_MEMBERS, Mpi, Role, Stage
+from pilotage.core.text import printable
 from pilotage.formats.values import OptionError, as_integer, as_text, unknown
 
 Family = Literal["mpich", "openmpi"]
@@ -44,7 +45,16 @@ def mpi_of(ranks: int | None, per_node: int | None, family: Family | None) -> Mp
 def as_gangs(stages: Sequence[Stage], family: Family | None) -> list[Stage]:
     if family is not None and not any(stage.template.mpi for stage in stages):
         raise OptionError("mpi", "it needs `ranks`, or each job would run as one lone rank")
-    return [*map(_as_gang, stages)]
+    return [*map(_named_in_errors, stages)]
+
+
+def _named_in_errors(stage: Stage) -> Stage:
+    try:
+        return _as_gang(stage)
+    except OptionError as error:
+        if stage.label is None:
+            raise
+        raise InputError(f"job '{printable(stage.label, 80)}': {error}") from None
 
 
 def _as_gang(stage: Stage) -> Stage:

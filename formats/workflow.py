@@ -93,6 +93,9 @@ def _entries(node: Node, title: str, keys: Collection[str]) -> _Entries:
     entries = {key.replace("-", "_"): value for key, value in node.value.items()}
     if len(entries) < len(node.value):
         raise node.error(f"{title} has a key twice, spelt with - and with _")
+    for name in entries:
+        if name not in keys and name in _JOB_KEYS:
+            raise entries[name].error(f"{title}: `{name}` is for the whole gang, so put it beside `gang:`")
     structs.replace(node, value=entries).mapping(title, keys)
     return {
         key: value

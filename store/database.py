@@ -69,7 +69,7 @@ def open_to_read(path: Path) -> sqlite3.Connection:
         if path.stat().st_size == 0:  # SQLite would take it for a new one, and delete its log.
             raise _damaged(path, "it is empty")
         # With no log, SQLite would make one. `immutable` stops that, but would also ignore one.
-        mode = "ro" if _log_of(path).exists() else "ro&immutable=1"
+        mode = "ro" if log_of(path).exists() else "ro&immutable=1"
         uri = f"{path.as_uri()}?mode={mode}&vfs=unix-none"
         connection = sqlite3.connect(uri, uri=True, isolation_level=None)
         try:
@@ -91,7 +91,7 @@ def check_intact(connection: sqlite3.Connection, path: Path) -> None:
 def create(path: Path) -> None:
     """Whole or not at all, so that an empty or partial file always means damage."""
     with explained(path), closing(in_memory(os.urandom(8).hex())) as connection:
-        _log_of(path).unlink(missing_ok=True)
+        log_of(path).unlink(missing_ok=True)
         image = bytearray(connection.serialize())
         # The header's two versions say WAL; switching later would cost two more syncs.
         image[18:20] = b"\2\2"
@@ -110,7 +110,7 @@ def open_to_write(path: Path) -> sqlite3.Connection:
     return connection
 
 
-def _log_of(path: Path) -> Path:
+def log_of(path: Path) -> Path:
     return path.with_name(f"{path.name}-wal")
 
 

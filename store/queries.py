@@ -5,6 +5,9 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import closing
 from itertools import islice
+from pathlib import Path
+
+from msgspec.msgpack import encode
 
 from pilotage.core import requests
 from pilotage.core.errors import InputError
@@ -23,6 +26,7 @@ _PAGE_ROWS = 1000
 _PAGE_SPANS = 20_000
 _PAGE_BYTES = 2 * 2**20
 _CAUSES, _EXAMPLES = 50, 5
+_last_columns: dict[object, JobColumns] = {}
 
 
 def answer_without_matcher(folder: StateFolder, query: requests.Query) -> object:
@@ -31,7 +35,17 @@ def answer_without_matcher(folder: StateFolder, query: requests.Query) -> object
     connection = database.open_to_read(path) if folder.has_store() else database.in_memory()
     with closing(connection), database.explained(path):
         archive = Archive(connection)
-        return Queries(archive, archive.columns()).answer(query)
+        return Queries(archive, _columns_of(archive, path)).answer(query)
+
+
+def _columns_of(archive: Archive, path: Path) -> JobColumns:
+    """Kept while the store is unchanged: a long listing asks page by page, and these cover every job."""
+    files = [file.stat() for file in (path, database.log_of(path)) if file.exists()]
+    version = (encode(archive.counters()), *((each.st_size, each.st_mtime_ns) for each in files))
+    if (columns := _last_columns.get(version)) is None:
+        _last_columns.clear()
+        columns = _last_columns[version] = archive.columns()
+    return columns
 
 
 class Queries:

@@ -67,5 +67,6 @@ def _sort(documents: list[Field]) -> tuple[list[Field], dict[tuple[str, str], Da
                 f"'{printable(kind, 80)}' cannot be run: a document is a Pod, "
                 "an MPIJob, a ConfigMap or a Secret"
             )
-            raise document["kind"].error(problem)
+            hint = ". Make its `spec.template` a Pod" if kind in ("Job", "Deployment", "StatefulSet") else ""
+            raise document["kind"].error(problem + hint)
     return pods, data

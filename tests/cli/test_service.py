@@ -1,9 +1,12 @@
 """A matcher and pilots that the user starts, and the commands that work on their queue."""
 
 import csv
+import json
 import os
 import signal
 import subprocess
+
+import pytest
 
 from commands import Pilotage
 from waiting import wait_until
@@ -161,3 +164,10 @@ def test_commands_print_as_a_task_list_that_runs_the_same(pilotage, tmp_path_fac
     with Pilotage(tmp_path_factory.mktemp("again")) as again:
         again("run", "-", input=listed)
         assert again("logs", "all", text=False).stdout == b"two\nlines|it's \\|\xff|plain\n"
+
+
+def test_csv_gives_the_run_time_and_parameters_that_parse(pilotage):
+    pilotage("run", "--param", b"n=\xff", "--", "true", "{n}")
+    [row] = csv.DictReader(pilotage("jobs", "--csv").stdout.splitlines())
+    assert float(row["seconds"]) == pytest.approx(float(row["ended_at"]) - float(row["started_at"]), abs=1e-5)
+    assert json.loads(row["params"]) == {"n": "\\xff"}

@@ -115,6 +115,7 @@ BOMB = "x-0: &a0 [x, x, x]\n" + "".join(f"x-{n + 1}: &a{n + 1} [*a{n}, *a{n}, *a
             "jobs:\n  g:\n    gang:\n      a: {run: x, leader: yes}\n      b: {run: x, leader: true}",
             "line 5: .*two leaders",
         ),
+        ("jobs:\n  g: {gang: {a: {run: x, time: 1h}}}", "`time` is for the whole gang"),
         ("jobs:\n  g: {gang: {a: {run: x, after: g}}}", "unknown role 'g'"),
         ("jobs:\n  g: {gang: {a: {run: x, replicas: 0}}}", "role 'a': replicas"),
         ("jobs:\n  a:\n    run: ! grep x y", "line 3: .*for a tag"),
