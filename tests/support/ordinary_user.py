@@ -68,6 +68,8 @@ def ordinary_user():
         top.chmod(0o755)
         os.chown(home, nobody.pw_uid, nobody.pw_gid)
         _copy_packages(top / "packages")
+        # The user's own, so that what one process has compiled is kept for the next.
+        subprocess.run(["chown", "-R", str(nobody.pw_uid), top / "packages"], check=True)
         env = {name: value for name, value in os.environ.items() if name.startswith("PILOTAGE_")}
         env |= {
             "PATH": "/usr/local/bin:/usr/bin:/bin",
@@ -89,4 +91,3 @@ def _copy_packages(target):
         source = Path(spec.origin).parent if spec.submodule_search_locations else Path(spec.origin)
         for path in [source, *source.parent.glob(f"*{source.name}.libs")]:
             (shutil.copytree if path.is_dir() else shutil.copy)(path, target / path.name)
-    subprocess.run(["chmod", "-R", "a+rX", target], check=True)
