@@ -23,6 +23,7 @@ from pilotage.client import Client
 
 SLOTS = 4
 LATE_BY = 3.0
+SPARE_WORKERS_LEAVE = 5.0
 
 
 def greedy_makespan(durations: list[float], free_at: list[float]) -> float:
@@ -84,6 +85,8 @@ def idle_pilot(share: float) -> Figures:
     cpus = max(round(128 * share), 2)
     with matcher(), background(PILOTAGE, "pilot", "--cpus", cpus) as pilot:
         run(PILOTAGE, "submit", "--wait", "--array", f"1-{cpus}", "--", "sleep", 3 * share)
+        at_once = sum(megabytes(pid, "Pss") for pid in family(pilot.pid))
+        time.sleep(SPARE_WORKERS_LEAVE)
         pids, seconds = family(pilot.pid), 10 * share
         before = sum(map(cpu_seconds, pids))
         time.sleep(seconds)
@@ -91,4 +94,5 @@ def idle_pilot(share: float) -> Figures:
             "% of a core": (sum(map(cpu_seconds, pids)) - before) / seconds * 100,
             "MB (PSS)": sum(megabytes(pid, "Pss") for pid in pids),
             "processes": len(pids),
+            "MB before its spare workers left": at_once,
         }

@@ -39,6 +39,7 @@ print("ready", flush=True)
 sys.stdin.read()
 os._exit(0)
 """
+TASKS_PER_MESSAGE = 250_000  # A million are over its limit on a message's size.
 
 
 class StillRunning(Exception):
@@ -77,11 +78,12 @@ def measure(mode: str, jobs: int, slots: int, command: list[str]) -> dict[str, f
         client = Client(os.path.abspath("server"))
         output = {} if mode == "files" else {"stdout": None, "stderr": None}
         start = time.perf_counter()
-        job, before = Job(), ()
-        for _ in range(jobs):
-            task = job.program(command, deps=before, **output)
-            before = (task,) if mode == "chain" else ()
-        job_id = client.connection.submit_job(job._build(client))
+        for first in range(0, jobs, TASKS_PER_MESSAGE):
+            job, before = Job(), ()
+            for _ in range(min(TASKS_PER_MESSAGE, jobs - first)):
+                task = job.program(command, deps=before, **output)
+                before = (task,) if mode == "chain" else ()
+            job_id = client.connection.submit_job(job._build(client))
         while mode != "submit" and not has_finished(client, job_id):
             if any(process.poll() is not None for process in daemons):
                 sys.exit("a HyperQueue daemon died")
