@@ -1,6 +1,7 @@
 """The work that is measured, and the targets. To add a case, add an entry to CASES."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import contenders
 import pilots
@@ -11,6 +12,7 @@ from report import Case, Target
 Runner = Callable[[int, int, Sequence[str]], float]
 ARRAY, LIST, PEER, LIMIT = "pilotage array", "pilotage task list", "hyperqueue", "posix_spawn loop"
 RATE, BUSY, COST = "jobs/s", "% of the slots' time", "CPU µs per job"
+CONTAINER_COST = Target(("pilotage", "ms per job"), ("apptainer exec", "ms per job"), at_most=1.1)
 
 
 def true_on_two_slots(runner: Runner, jobs: int = 10_000) -> Callable[[float], Figures]:
@@ -146,8 +148,19 @@ CASES = {
     ),
     "containers": Case(
         "100 jobs of `true` in a container, on one slot; start-up is included",
-        {"pilotage": contenders.pilotage_containers, "apptainer exec": contenders.bare_containers},
-        [Target(("pilotage", "ms per job"), ("apptainer exec", "ms per job"), at_most=1.1)],
+        {
+            "pilotage": contenders.pilotage_containers,
+            "apptainer exec": partial(contenders.bare_containers, 1),
+        },
+        [CONTAINER_COST],
         runs=3,
+    ),
+    "containers-busy": Case(
+        "100 jobs of `true` in a container, on 2 slots, from the submission to the last result",
+        {
+            "pilotage": contenders.pilotage_containers_started,
+            "apptainer exec": partial(contenders.bare_containers, 2),
+        },
+        [CONTAINER_COST],
     ),
 }

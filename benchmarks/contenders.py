@@ -24,8 +24,8 @@ def pilotage_array(jobs: int, slots: int, command: Sequence[str], options: Seque
     return timed(PILOTAGE, "run", "-j", slots, *options, "--array", f"1-{jobs}", "--", *command)
 
 
-def pilotage_started(jobs: int, slots: int, command: Sequence[str]) -> float:
-    return _once_started(array_work(f"1-{jobs}", command, job_options({}, Settings())), slots)
+def pilotage_started(jobs: int, slots: int, command: Sequence[str], **options: str) -> float:
+    return _once_started(array_work(f"1-{jobs}", command, job_options(options, Settings())), slots)
 
 
 def _once_started(work: Work, slots: int) -> float:
@@ -100,18 +100,22 @@ def spawn_loop(jobs: int, slots: int, command: Sequence[str]) -> float:
 
 
 def _container_figures(
-    runner: Callable[[int, int, Sequence[str]], float], share: float, *command: str
+    runner: Callable[[int, int, Sequence[str]], float], share: float, slots: int, *command: str
 ) -> Figures:
     if not IMAGE.exists():
         raise Unavailable("needs the tests' image: run bin/test tests/testbed first")
     require("apptainer")
     jobs = max(round(100 * share), 1)
-    return {"ms per job": runner(jobs, 1, command) / jobs * 1000}
+    return {"ms per job": runner(jobs, slots, command) * slots / jobs * 1000}
 
 
 def pilotage_containers(share: float) -> Figures:
-    return _container_figures(partial(pilotage_array, options=("--image", str(IMAGE))), share, "true")
+    return _container_figures(partial(pilotage_array, options=("--image", str(IMAGE))), share, 1, "true")
 
 
-def bare_containers(share: float) -> Figures:
-    return _container_figures(xargs, share, "apptainer", "exec", str(IMAGE), "true")
+def pilotage_containers_started(share: float) -> Figures:
+    return _container_figures(partial(pilotage_started, image=str(IMAGE)), share, 2, "true")
+
+
+def bare_containers(slots: int, share: float) -> Figures:
+    return _container_figures(xargs, share, slots, "apptainer", "exec", str(IMAGE), "true")
