@@ -46,8 +46,8 @@ def signal_name(number: int) -> str:
 
 
 def may_be_slurms_doing(exit: Exit, since_sigcont: float) -> bool:
-    """Slurm signals a payload before its worker, with SIGCONT to all of them first."""
-    return exit.code - 128 in STOP_SIGNALS or since_sigcont < _SIGCONT_IS_RECENT
+    """Slurm signals a payload before its worker, with SIGCONT to all of them first unless it kills them."""
+    return exit.code - 128 in (*STOP_SIGNALS, signal.SIGKILL) or since_sigcont < _SIGCONT_IS_RECENT
 
 
 def precaution(ran_for: float) -> float:

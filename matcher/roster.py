@@ -85,7 +85,7 @@ class Roster:
         if pilot.row.ended_at is not None:
             return
         health = pilot.health
-        if pilot.command is not None or pilot.phase in (Phase.DRAINING, Phase.STOPPING):
+        if pilot.command is not None or pilot.phase in (Phase.DRAINING, Phase.STOPPING, Phase.GONE):
             self._record(pilot, PilotState.DRAINING, pilot.trouble)
         elif health.quarantine.reason is not None:
             self._record(pilot, PilotState.QUARANTINED, health.quarantine.reason)

@@ -3,11 +3,13 @@
 import os
 import signal
 import sys
+import time
 from shlex import quote
 
 import pytest
 
 from pilotage.ce import tree
+from pilotage.ce.verdict import HOLD_SECONDS
 from pilotage.core.states import Outcome
 from pool_rig import is_alive
 
@@ -131,9 +133,11 @@ def test_a_second_sigterm_does_not_skip_the_grace(rig):
     assert (result.outcome, result.checkpointed) == (Outcome.INTERRUPTED, True)
 
 
-def test_a_payload_that_terminates_itself_has_failed(rig):
-    result = rig.run("kill $$")
-    assert (result.outcome, result.reason) == (Outcome.FAILED, "killed by SIGTERM")
+@pytest.mark.parametrize("name", ["SIGTERM", "SIGKILL"])
+def test_a_payload_that_dies_of_a_signal_has_failed_only_once_its_worker_has_outlived_it(rig, name):
+    result = rig.run(f"kill -{name} $$")
+    assert (result.outcome, result.reason) == (Outcome.FAILED, f"killed by {name}")
+    assert time.time() - result.ended_at > 0.99 * HOLD_SECONDS
 
 
 @pytest.mark.parametrize("shape", ["{}", "{} | cat; echo after", "trap 'true' EXIT; {}; echo after"])
