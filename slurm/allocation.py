@@ -1,8 +1,7 @@
 """What Slurm's variables say about the job that a process runs in."""
 
 from collections.abc import Mapping
-
-from msgspec import Struct
+from typing import NamedTuple
 
 from pilotage.slurm.commands import SlurmError
 from pilotage.slurm.hostlist import expand_counts, expand_hostlist
@@ -10,13 +9,13 @@ from pilotage.slurm.hostlist import expand_counts, expand_hostlist
 MEGABYTE = 1 << 20
 
 
-class Allocation(Struct, frozen=True):
+class Allocation(NamedTuple):
     job_id: str
     nodes: tuple[str, ...]
     cpus: tuple[int, ...]  # For each of `nodes`.
 
 
-class NodeShare(Struct, frozen=True):
+class NodeShare(NamedTuple):
     job_id: str
     name: str
     cpus: int

@@ -2,6 +2,7 @@
 
 import ast
 import configparser
+import sys
 from pathlib import Path
 
 import pytest
@@ -66,3 +67,8 @@ def test_imports_are_absolute(folder):
     # A bare `import core` would work with the checkout as the working folder, and nowhere else.
     not_absolute = {"", *MAY_IMPORT}
     assert [(place, name) for place, name in imports_of(folder) if name.split(".")[0] in not_absolute] == []
+
+
+def test_slurm_needs_no_other_library():
+    tops = {name.split(".")[0] for _, name in imports_of("slurm")}
+    assert tops <= {"pilotage", *sys.stdlib_module_names}

@@ -166,6 +166,13 @@ def test_commands_print_as_a_task_list_that_runs_the_same(pilotage, tmp_path_fac
         assert again("logs", "all", text=False).stdout == b"two\nlines|it's \\|\xff|plain\n"
 
 
+def test_json_is_what_the_client_gives(pilotage):
+    pilotage("run", "--", "true")
+    assert pilotage.records("show", 1) == pilotage.records("jobs") == pilotage.jobs() != []
+    assert pilotage.records("pilots") == pilotage.pilots() != []
+    assert pilotage.records("status")[0]["jobs"] == pilotage.status()["jobs"]
+
+
 def test_csv_gives_the_run_time_and_parameters_that_parse(pilotage):
     pilotage("run", "--param", b"n=\xff", "--", "true", "{n}")
     [row] = csv.DictReader(pilotage("jobs", "--csv").stdout.splitlines())

@@ -1,5 +1,6 @@
 """Fleets on the real Slurm. Stand-ins appear only where Slurm has to misbehave."""
 
+import json
 import os
 import shutil
 from pathlib import Path
@@ -135,7 +136,7 @@ def test_removing_a_fleet_cancels_what_is_pending_even_with_no_matcher(site):
     site.add()
     run.submit("--", "true")
     site.wait_until_it_says("pending")
-    [pending] = site.fleets()[0]["allocations"]
+    [pending] = json.loads(run("fleet", "list", "--json").stdout)["allocations"]
     assert f"scancel {pending['id']}\n" in run("matcher", "stop").stderr
     assert "the fleets ask for nothing" in run("submit", "--", "true").stderr
     run("fleet", "remove", 1)

@@ -29,7 +29,8 @@ def test_the_launchers_plain_mpirun_starts_ranks_in_the_workers(pilotage, apptai
     pilotage.submit(*flags, pilotage.write("job.yaml", EXAMPLE.replace("[mpirun,", f"[mpirun.{family},")))
     (job,) = pilotage.wait_for(1, "Done", "Failed", timeout=150)
     assert job["state"] == "Done", pilotage("logs", 1, "--stderr").stdout
-    ranks = check_allreduce(pilotage("logs", 1, "--container", "launcher").stdout, 4)
+    ranks = check_allreduce(pilotage("logs", 1).stdout, 4)
+    assert check_allreduce(pilotage("logs", 1, "--container", "launcher").stdout, 4) == ranks
     assert [rank["sharing_memory"] for rank in ranks] == ["2"] * 4
     members = job["attempts"][0]["members"]
     assert {member["pilot"] for member in members if member["role"] == "worker"} == {"p0", "p1"}
