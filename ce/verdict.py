@@ -9,6 +9,7 @@ from pilotage.core.states import Outcome
 
 STOP_SIGNALS = frozenset({signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2})
 """What Slurm sends to a whole step: to end it, or to warn it."""
+_SLURMS_SIGNALS = STOP_SIGNALS | {signal.SIGKILL}
 HOLD_SECONDS = 1.0
 _SIGCONT_IS_RECENT = 5.0
 
@@ -47,7 +48,7 @@ def signal_name(number: int) -> str:
 
 def may_be_slurms_doing(exit: Exit, since_sigcont: float) -> bool:
     """Slurm signals a payload before its worker, with SIGCONT to all of them first unless it kills them."""
-    return exit.code - 128 in (*STOP_SIGNALS, signal.SIGKILL) or since_sigcont < _SIGCONT_IS_RECENT
+    return exit.code - 128 in _SLURMS_SIGNALS or since_sigcont < _SIGCONT_IS_RECENT
 
 
 def precaution(ran_for: float) -> float:
