@@ -61,7 +61,7 @@ def _save_progress(connection: sqlite3.Connection, changes: Changes, columns: Jo
         _save_or_delete(connection, "fleets", changes.fleets)
     if changes.pilots:
         write(
-            "INSERT INTO pilots VALUES (?, ?, ?) ON CONFLICT DO UPDATE "
+            "INSERT INTO pilots VALUES (?, ?, ?) ON CONFLICT (id) DO UPDATE "
             "SET live = excluded.live, data = excluded.data",
             [(row.id, row.ended_at is None, encode(row)) for row in changes.pilots.values()],
         )

@@ -92,7 +92,13 @@ def create(path: Path) -> None:
     """Whole or not at all, so that an empty or partial file always means damage."""
     with explained(path), closing(in_memory(os.urandom(8).hex())) as connection:
         log_of(path).unlink(missing_ok=True)
-        image = bytearray(connection.serialize())
+        draft = path.with_name(f".{path.name}.draft")
+        replace_file(draft, b"")
+        with closing(sqlite3.connect(f"{draft.as_uri()}?vfs=unix-none", uri=True)) as copy:
+            copy.executescript("PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF;")
+            connection.backup(copy)
+        image = bytearray(draft.read_bytes())
+        draft.unlink()
         # The header's two versions say WAL; switching later would cost two more syncs.
         image[18:20] = b"\2\2"
         replace_file(path, bytes(image), durable=True)
