@@ -7,6 +7,7 @@ from contextlib import suppress
 
 from msgspec import json, msgpack
 
+from pilotage.agent.gang.child_exit import exit_descriptor
 from pilotage.agent.gang.interpreter import exit_code, given_environment
 from pilotage.core import relay, wire
 from pilotage.core.errors import UnreachableError
@@ -62,7 +63,7 @@ def _serve(link: wire.Link, argv: list[bytes], env: dict[bytes, bytes]) -> None:
 
 
 def _attend(link: wire.Link, streams: Relay, process: subprocess.Popen[bytes]) -> int:
-    exited = os.pidfd_open(process.pid)
+    exited = exit_descriptor(process.pid)
     try:
         # It is reaped last, so that its number cannot be reused while signals are still sent to its group.
         while not os.waitid(os.P_PID, process.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT):

@@ -13,6 +13,7 @@ import time
 from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import NoReturn
 
+from pilotage.agent.gang.child_exit import exit_descriptor
 from pilotage.agent.gang.interpreter import exit_code, given_environment
 from pilotage.agent.gang.mpi_stand_in import address_of, is_own_user
 from pilotage.agent.gang.pmi_watch import PmiWatch
@@ -82,7 +83,7 @@ class Rank:
             self._warned = True
             process.send_signal(number)
 
-        poll, exited = select.poll(), os.pidfd_open(process.pid)
+        poll, exited = select.poll(), exit_descriptor(process.pid)
         if self._facts["warning"] is not None:
             signal.signal(self._facts["warning"], pass_on)
         poll.register(exited, select.POLLIN)

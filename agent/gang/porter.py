@@ -12,6 +12,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+from pilotage.agent.gang.child_exit import exit_descriptor
 from pilotage.agent.gang.interpreter import exit_code, own_module
 
 _DOOR = 'door=$PILOTAGE_SCRATCH/.door; mkfifo -m 600 "$door" 2>/dev/null'
@@ -58,7 +59,7 @@ def serve(call: Path) -> None:
 
 
 def _pass_signals(signals: int, process: subprocess.Popen[bytes]) -> None:
-    exited = os.pidfd_open(process.pid)
+    exited = exit_descriptor(process.pid)
     while exited not in select.select([signals, exited], [], [])[0]:
         names = os.read(signals, 4096).decode().split()
         if not names:  # The caller was killed.
