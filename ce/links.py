@@ -86,7 +86,6 @@ def _spawn_template(control: int, shares_stdout: bool) -> int:
         [*python_module("pilotage.ce.template"), _ROOM_FOR_A_TITLE],
         os.environb,
         file_actions=[(os.POSIX_SPAWN_DUP2, control, 0), *silence],
-        setsid=True,
         setsigmask=signal.valid_signals(),
     )
 

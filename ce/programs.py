@@ -48,11 +48,12 @@ def find_program(name: bytes, env: Mapping[bytes, bytes]) -> bytes:
 def spawn(
     program: bytes, argv: Sequence[bytes], env: Mapping[bytes, bytes], descriptors: Mapping[int, int]
 ) -> int:
-    """Start it in a new session, with no signal blocked. `descriptors` maps its numbers to ours."""
+    """Start it in a new process group, with no signal blocked. `descriptors` maps its numbers to ours."""
     actions = [(os.POSIX_SPAWN_DUP2, ours, its) for its, ours in descriptors.items()]
     try:
+        # A new session cannot be asked for: conda's Python is built for a C library that lacks the flag.
         return os.posix_spawn(
-            program, tuple(argv), env, file_actions=actions, setsid=True, setsigmask=(), setsigdef=_SIGNALS
+            program, tuple(argv), env, file_actions=actions, setpgroup=0, setsigmask=(), setsigdef=_SIGNALS
         )
     except OSError as error:
         if error.errno in _EXHAUSTED:

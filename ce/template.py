@@ -164,6 +164,7 @@ class Template:
 
 def _detach() -> socket.socket:
     """Drop all that the caller let us inherit, so that no payload does."""
+    os.setsid()  # Ctrl-C is for the caller alone.
     for descriptor in map(int, os.listdir("/proc/self/fd")):
         if descriptor > 2:
             with suppress(OSError):

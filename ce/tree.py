@@ -83,8 +83,8 @@ def kill_trees(children: list[int]) -> None:
     for pid in children:
         # A group is signalled atomically, so this also catches a process that forks and exits in a loop.
         with suppress(ProcessLookupError, PermissionError):
-            if os.getsid(pid) != os.getsid(0):
-                os.killpg(os.getpgid(pid), signal.SIGKILL)
+            if (group := os.getpgid(pid)) != os.getpgrp():
+                os.killpg(group, signal.SIGKILL)
     send(found, signal.SIGKILL)
 
 
