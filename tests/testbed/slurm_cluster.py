@@ -11,6 +11,8 @@ from pathlib import Path
 from waiting import wait_until
 
 SCRIPT = Path(__file__).with_name("slurm-cluster")
+NEW_SLURM = Path(__file__).resolve().parents[2] / "build/new-slurm"
+VERSIONS = ("22.05", "24.11")
 ENDED = {"COMPLETED", "FAILED", "CANCELLED", "TIMEOUT", "NODE_FAIL", "OUT_OF_MEMORY"}
 
 
@@ -22,17 +24,25 @@ class EndedJob:
 
 
 class SlurmCluster:
-    """Nodes n1, n2, ... with the given CPUs, and 8000 MB and two fake GPUs each. KillWait is 5 s."""
+    """Nodes n1, n2, ... with the given CPUs, and 8000 MB and two fake GPUs each. KillWait is 5 s.
 
-    def __init__(self, folder, cpus):
-        self.folder = folder
+    CPUs such as "4x2" are 4 cores of 2 threads. `path` finds its Slurm. `conf` is more lines of slurm.conf.
+    """
+
+    def __init__(self, folder, cpus, path, conf):
+        self.folder, self.path, self._extra_conf = folder, path, conf
         self.cpus = {f"n{number}": count for number, count in enumerate(cpus, 1)}
         self.conf = folder / "slurm.conf"
 
     @property
     def env(self):
         """The present environment, pointed at this cluster."""
-        return {**os.environ, "SLURM_CONF": str(self.conf)}
+        return {**os.environ, "SLURM_CONF": str(self.conf), "PATH": self.path}
+
+    @property
+    def version(self):
+        """Such as "24.11"."""
+        return re.search(r"\d+\.\d+", self.run("sinfo", "--version"))[0]
 
     def run(self, *argv, input=None, cwd=None, env=None):
         """The stdout of a Slurm command, which must succeed. `env` adds variables."""
@@ -90,7 +100,8 @@ class SlurmCluster:
         )
 
     def start(self):
-        self.run(SCRIPT, "up", self.folder, str(len(self.cpus)), ",".join(map(str, self.cpus.values())))
+        sizes = str(len(self.cpus)), ",".join(map(str, self.cpus.values()))
+        self.run(SCRIPT, "up", self.folder, *sizes, env={"SLURM_EXTRA_CONF": self._extra_conf})
 
     def reset(self):
         """Start afresh if a test left a job, or a node that is not idle."""
@@ -100,12 +111,25 @@ class SlurmCluster:
                 output.unlink()
 
 
+def path_to(version):
+    """A PATH on which that Slurm is first. 24.11 is installed in the checkout when it is first needed."""
+    folders = os.environ["PATH"].split(":")
+    system = [folder for folder in folders if not Path(folder, "../.new-slurm").exists()]
+    if version == "22.05":
+        return ":".join(system)
+    if version is None or system != folders:
+        return os.environ["PATH"]
+    subprocess.run([SCRIPT.with_name("new-slurm"), NEW_SLURM], check=True, stdout=subprocess.DEVNULL)
+    return ":".join([f"{NEW_SLURM}/bin", *folders])
+
+
 @contextlib.contextmanager
-def running_cluster(cpus):
+def running_cluster(cpus, version=None, conf=""):
+    """`version` is one of VERSIONS, or None for the Slurm on PATH."""
     # Not under pytest's folder: the paths of the daemons' sockets must be short.
     with tempfile.TemporaryDirectory(prefix="slurm-", dir="/tmp") as folder:
         os.chmod(folder, 0o755)
-        cluster = SlurmCluster(Path(folder), cpus)
+        cluster = SlurmCluster(Path(folder), cpus, path_to(version), conf)
         try:
             cluster.start()
             yield cluster
