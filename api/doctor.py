@@ -1,16 +1,17 @@
 """`pilotage doctor`: what on this site would get in a run's way. It changes nothing that lasts."""
 
-import fcntl
 import os
 import resource
 import shutil
 import subprocess
 import tempfile
+import time
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from pilotage.client import Client
 from pilotage.core import requests
@@ -21,8 +22,10 @@ from pilotage.core.units import format_duration, format_size, plural
 from pilotage.slurm.allocation import find_allocation
 from pilotage.slurm.commands import SlurmError, run_command
 from pilotage.slurm.queries import kill_wait
+from pilotage.steps import some_nodes
 from pilotage.store.filesystem import mount_of
 from pilotage.store.folder import StateFolder
+from pilotage.trial import try_a_job
 
 Level = Literal["ok", "warning", "failed"]
 _Verdict = tuple[Level, str]
@@ -55,6 +58,7 @@ def examine(client: Client) -> Iterator[Finding]:
     yield Finding("limits", *_limits(settings))
     yield Finding("containers", *_containers())
     yield Finding("matcher", *_matcher(client))
+    yield Finding("job", *_job(client))
 
 
 def _slurm() -> _Verdict:
@@ -86,8 +90,12 @@ def _kill_wait(settings: Settings) -> _Verdict:
     return "ok", fact
 
 
+def _scratch_folder(settings: Settings) -> Path:
+    return Path(os.path.abspath(os.fsdecode(settings.scratch or os.environ.get("TMPDIR") or "/tmp")))
+
+
 def _scratch(settings: Settings) -> _Verdict:
-    path = Path(os.path.abspath(os.fsdecode(settings.scratch or os.environ.get("TMPDIR") or "/tmp")))
+    path = _scratch_folder(settings)
     level, detail = _room_in(path)
     mount = mount_of(path)
     if level == "ok" and mount and "noexec" in mount.options:
@@ -122,16 +130,21 @@ def _nearest_existing(path: Path) -> Path:
 
 
 def _locks(folder: StateFolder) -> _Verdict:
-    advice = "after a crash on another host, the next matcher may need --take-over"
+    """The folder is locked by making a name that only one can make. File locks are never used."""
     try:
-        with tempfile.TemporaryFile(dir=_nearest_existing(folder.path)) as trial:
-            fcntl.lockf(trial, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        with tempfile.TemporaryDirectory(prefix=".pilotage-", dir=_nearest_existing(folder.path)) as name:
+            first, second, taken = (Path(name, each) for each in ("first", "second", "taken"))
+            first.touch()
+            second.touch()
+            os.link(first, taken)
+            with suppress(FileExistsError):
+                os.link(second, taken)
+                return "failed", f"in {folder} a hard link replaces a file; choose another with --dir"
+            second.replace(first)
     except OSError as error:
-        return "warning", f"cannot lock a file in {folder} ({error.strerror}); {advice}"
-    mount = mount_of(folder.path)
-    if mount is None or not mount.locks_reach_other_hosts:
-        return "warning", f"locks in {folder} may hold on this host only; {advice}"
-    return "ok", "files in the state folder can be locked"
+        problem = f"cannot make a hard link and rename a file in {folder}: {error.strerror}"
+        return "failed", f"{problem}; choose another with --dir"
+    return "ok", "hard links keep the state folder to one matcher; it needs no file locks"
 
 
 def _limits(settings: Settings) -> _Verdict:
@@ -181,3 +194,14 @@ def _matcher(client: Client) -> _Verdict:
     if matcher.trouble:
         return "failed", f"{where} answers, but {matcher.trouble}"
     return "ok", f"{where} answers from here"
+
+
+def _job(client: Client) -> _Verdict:
+    settings, began = client.settings, time.monotonic()
+    if settings.scratch:  # A pilot would make it, and leave it.
+        settings = structs.replace(settings, scratch=bytes(_nearest_existing(_scratch_folder(settings))))
+    try:
+        pilots = try_a_job(settings, _nearest_existing(client.folder.path))
+    except PilotageError as error:
+        return "failed", f"a trial job did not run: {error}"
+    return "ok", f"a trial job ran on {some_nodes(pilots)} in {format_duration(time.monotonic() - began)}"

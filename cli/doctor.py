@@ -19,6 +19,7 @@ from pilotage.core.text import printable
 def doctor(**flags: Any) -> int:
     """Check Slurm, scratch, the state folder, limits, the container runtime and the way to the matcher.
 
+    Last, it runs a trial job on real pilots, as `run` would here, apart from your queue.
     It looks from where it runs, and exits 3 if a check fails.
 
     \b

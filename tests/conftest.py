@@ -33,6 +33,7 @@ def pytest_configure():
         if name.startswith(("PILOTAGE_", "SLURM", "SRUN_", "SBATCH_")):
             del os.environ[name]
     os.environ["PILOTAGE_CONFIG_HOST"] = "127.0.0.1"
+    os.environ["SLURM_CONF"] = os.devnull  # With none, Slurm's commands ask DNS for a controller.
     # A shell starts a background command with these ignored, and the tests' own commands would inherit that.
     for number, handler in ((signal.SIGINT, signal.default_int_handler), (signal.SIGQUIT, signal.SIG_DFL)):
         if signal.getsignal(number) is signal.SIG_IGN:
