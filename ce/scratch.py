@@ -13,7 +13,7 @@ import stat
 import time
 from contextlib import suppress
 
-from pilotage.ce import tree
+from pilotage.ce import shared_memory, tree
 from pilotage.ce.inner import LaunchError
 from pilotage.ce.removal import remove_tree
 from pilotage.core.results import Fault
@@ -86,6 +86,8 @@ class Scratch:
         """Remove what the job had and `recycle` did not keep, and tell whether all is gone."""
         with suppress(OSError):
             os.chmod(self._home, 0o700)
+        if self._has_private:
+            shared_memory.remove_recorded(self._home + b"/private")
         is_gone = not self._has_private or remove_tree(self._home + b"/private")
         self._has_private = False
         if self.path and self._untouched is None:
@@ -177,6 +179,7 @@ def _sweep_if_unlocked(folder: bytes) -> None:
             return
         if contents := [name for name in os.listdir(folder) if name != b"lock"]:
             kill_strays(folder)
+            shared_memory.remove_recorded(folder + b"/private")
         for name in contents:
             remove_tree(os.path.join(folder, name))
         os.unlink(folder + b"/lock")  # Last, for a worker that has only just made this folder.
