@@ -130,21 +130,22 @@ def _nearest_existing(path: Path) -> Path:
 
 
 def _locks(folder: StateFolder) -> _Verdict:
-    """The folder is locked by making a name that only one can make. File locks are never used."""
+    """A matcher owns the folder by a rename that only one can make. File locks are never used."""
     try:
         with tempfile.TemporaryDirectory(prefix=".pilotage-", dir=_nearest_existing(folder.path)) as name:
-            first, second, taken = (Path(name, each) for each in ("first", "second", "taken"))
-            first.touch()
-            second.touch()
-            os.link(first, taken)
-            with suppress(FileExistsError):
-                os.link(second, taken)
-                return "failed", f"in {folder} a hard link replaces a file; choose another with --dir"
-            second.replace(first)
+            first, second, place = (Path(name, each) for each in ("first", "second", "place"))
+            place.mkdir()
+            for claim in (first, second):
+                claim.mkdir()
+                (claim / claim.name).symlink_to("nowhere")
+            first.rename(place)
+            with suppress(OSError):
+                second.rename(place)
+                return "failed", f"in {folder} a rename replaces a full folder; choose another with --dir"
     except OSError as error:
-        problem = f"cannot make a hard link and rename a file in {folder}: {error.strerror}"
+        problem = f"cannot rename a folder and make a symbolic link in {folder}: {error.strerror}"
         return "failed", f"{problem}; choose another with --dir"
-    return "ok", "hard links keep the state folder to one matcher; it needs no file locks"
+    return "ok", "renames keep the state folder to one matcher; it needs no file locks"
 
 
 def _limits(settings: Settings) -> _Verdict:

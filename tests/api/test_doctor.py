@@ -43,7 +43,7 @@ def test_folders_that_cannot_be_written_fail(here, doctor):
     found = doctor("--scratch", "file/scratch", "--dir", "file/state", exit_code=3)
     assert found["scratch"].startswith(f"failed: cannot write in {here.folder}/file/scratch")
     assert found["state-folder"].startswith("failed: cannot write")
-    assert found["locks"].startswith("failed: cannot make a hard link")
+    assert found["locks"].startswith("failed: cannot rename a folder")
     assert found["job"].startswith("failed: a trial job did not run: ")
 
 
