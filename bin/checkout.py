@@ -23,6 +23,7 @@ import sysconfig
 import tomllib
 import uuid
 from pathlib import Path
+from typing import TextIO
 
 ROOT = Path(__file__).resolve().parent.parent
 ENVS = ROOT / ".envs"
@@ -110,15 +111,21 @@ def can_lend_pip() -> bool:
         return False
 
 
-def build_environment(kind: str, requirements: list[str], fingerprint: str) -> None:
+def take_turn(lock: TextIO, kind: str) -> str:
+    """Wait for other builds, and return how this one's name begins."""
+    try:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+    except OSError:  # Each builds for itself, under a name that no holder of the lock takes for a leftover.
+        return f"{kind}+"
     # Only this host's leftovers are sure to be dead: the lock may not reach other hosts.
     prefix = f"{kind}-{socket.gethostname()}+"
     for leftover in ENVS.glob(f"{prefix}*"):
         if not (leftover / STAMP).exists():
             shutil.rmtree(leftover, ignore_errors=True)
+    return prefix
 
-    env = ENVS / f"{prefix}{uuid.uuid4().hex[:8]}"
-    print(f"pilotage: setting up {ENVS / kind} (only needed once)", file=sys.stderr)
+
+def build_environment(env: Path, requirements: list[str], fingerprint: str) -> None:
     # Giving it a pip of its own, or compiling modules that are never imported, would triple the wait.
     python, lends_pip = env / "bin/python", can_lend_pip()
     create = [sys.executable, "-I", "-m", "venv", *["--without-pip"] * lends_pip, env]
@@ -128,7 +135,15 @@ def build_environment(kind: str, requirements: list[str], fingerprint: str) -> N
     run_step("installing the dependencies (which needs a package index)", *pip, *install, *requirements)
     link_source(env)
     (env / STAMP).write_text(fingerprint)
-    link(ENVS / kind, env)
+
+
+def open_lock(kind: str) -> TextIO:
+    try:
+        ENVS.mkdir(exist_ok=True)
+        return open(ENVS / f"{kind}.lock", "w")
+    except OSError as error:
+        advice = f"run `bin/setup {kind}` where it can be written, or install Pilotage with pip"
+        raise OSError(f"its environment must be built in {ENVS}: {error.strerror}; {advice}") from None
 
 
 def chosen_extras() -> set[str]:
@@ -141,18 +156,27 @@ def ensure_environment(kind: str, *new_extras: str) -> None:
     inputs = (requirements, sorted(packages()), PROJECT["version"], PROJECT["scripts"], PACKAGE_INIT)
     fingerprint = hashlib.sha256(repr(inputs).encode()).hexdigest()
     stamp = ENVS / kind / STAMP
-    ENVS.mkdir(exist_ok=True)
-    with open(ENVS / f"{kind}.lock", "w") as lock:
-        with contextlib.suppress(OSError):  # A file system without locks costs only duplicate builds.
-            fcntl.flock(lock, fcntl.LOCK_EX)
-        if (ENVS / kind / "bin/python").exists() and stamp.exists() and stamp.read_text() == fingerprint:
-            stamp.touch()  # The launchers compare only dates.
-        else:
-            build_environment(kind, requirements, fingerprint)
-        for extra in new_extras:  # Only now, so that one that cannot be installed is not tried for ever.
-            (ENVS / f"with-{extra}").touch()
-        if kind == "dev" and not os.path.lexists(ROOT / ".venv"):
-            link(ROOT / ".venv", ENVS / kind)
+
+    def is_current() -> bool:
+        return (ENVS / kind / "bin/python").exists() and stamp.exists() and stamp.read_text() == fingerprint
+
+    if not is_current():
+        with open_lock(kind) as lock:
+            env = ENVS / f"{take_turn(lock, kind)}{uuid.uuid4().hex[:8]}"
+            if not is_current():
+                print(f"pilotage: setting up {ENVS / kind} (only needed once)", file=sys.stderr)
+                try:
+                    build_environment(env, requirements, fingerprint)
+                except BaseException:
+                    shutil.rmtree(env, ignore_errors=True)
+                    raise
+                link(ENVS / kind, env)
+    with contextlib.suppress(OSError):  # The launcher compares dates. A read-only checkout comes here again.
+        stamp.touch()
+    for extra in new_extras:  # Only now, so that one that cannot be installed is not tried for ever.
+        (ENVS / f"with-{extra}").touch()
+    if kind == "dev" and not os.path.lexists(ROOT / ".venv"):
+        link(ROOT / ".venv", ENVS / kind)
 
 
 def main() -> int:

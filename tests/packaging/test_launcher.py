@@ -1,11 +1,15 @@
 """bin/pilotage and the batch script, on a copy of the checkout that starts with no environment."""
 
+import errno
 import os
 import signal
 import subprocess
 
 import pytest
 
+from environments import copy_checkout
+from ordinary_user import ordinary_user
+from slow_fs import SlowFs
 from waiting import wait_until
 
 pytestmark = pytest.mark.timeout(400)  # The first call downloads the dependencies.
@@ -38,6 +42,30 @@ def test_simultaneous_first_calls_share_one_build(fresh_copy, first_calls):
     for code, stdout, stderr in first_calls:
         assert (code, len(stdout.splitlines())) == (0, 1), stderr
     assert len(list(fresh_copy.glob(".envs/run-*"))) == 1
+
+
+def test_with_no_locks_a_second_call_leaves_the_first_ones_build_alone(tmp_path):
+    checkout = copy_checkout(tmp_path / "checkout")
+    argv = [checkout / "bin/pilotage", "--version"]
+    env = os.environ | SlowFs(checkout, lock_errno=errno.ENOLCK).env
+    with subprocess.Popen(argv, env=env, start_new_session=True) as first:
+        wait_until(lambda: list(checkout.glob(".envs/*/bin/python")), what="the build to begin")
+        os.killpg(first.pid, signal.SIGSTOP)
+        try:
+            assert output(*argv, env=env).startswith("pilotage")
+        finally:
+            os.killpg(first.pid, signal.SIGCONT)
+    assert first.returncode == 0
+    assert len(list(checkout.glob(".envs/run+*/built-from"))) == 2
+
+
+def test_a_checkout_that_cannot_be_written_says_how_to_go_on():
+    with ordinary_user() as user:
+        checkout = copy_checkout(user.home / "checkout")
+        checkout.chmod(0o555)
+        done = user.run("-c", f"import os; os.execl('{checkout}/bin/pilotage', 'pilotage', '--version')")
+    assert done.returncode == 3
+    assert "Permission denied; run `bin/setup run` where it can be written" in done.stderr
 
 
 def test_it_works_through_a_link_from_any_folder(launcher, tmp_path):

@@ -3,6 +3,7 @@
 import fcntl
 import hashlib
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -18,6 +19,12 @@ def run(*argv, **options):
     done = subprocess.run(argv, stdin=subprocess.DEVNULL, capture_output=True, text=True, **options)
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
+
+
+def copy_checkout(target):
+    """The working tree as a clone would have it."""
+    ignored = [line.strip("/") for line in (ROOT / ".gitignore").read_text().split()]
+    return shutil.copytree(ROOT, target, ignore=shutil.ignore_patterns(".git", *ignored))
 
 
 def cached_environment(name, *installs, extra=None):
