@@ -53,11 +53,15 @@ def pytest_sessionfinish(session):
 
 
 @pytest.fixture(scope="session")
-def slurm_session():
+def slurm_is_installed():
     path = f"{os.environ['PATH']}:/usr/sbin:/sbin"
     tools = ("slurmctld", "slurmd", "sbatch", "munged", "ss")
     if os.geteuid() != 0 or not all(shutil.which(tool, path=path) for tool in tools):
         pytest.skip(f"needs Slurm's daemons: {HOW_TO_ENABLE}")
+
+
+@pytest.fixture(scope="session")
+def slurm_session(slurm_is_installed):
     with running_cluster(cpus=(4, 4, 4, 2)) as cluster:
         yield cluster
 
