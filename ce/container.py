@@ -30,8 +30,10 @@ _ENTRY_POINT = b"/.singularity.d/runscript"
 _EXPORTABLE = re.compile(rb"(?!(?:E?UID|PPID|SHELLOPTS|BASHOPTS|BASH_VERSINFO)\Z)[A-Za-z_]\w*")
 _DESCRIBES_THE_JOB = re.compile(
     rb"(?:PILOTAGE_|SLURM)\w*|\w+_VISIBLE_DEVICES|GPU_DEVICE_ORDINAL|OMP_NUM_THREADS"
+    rb"|ZE_AFFINITY_MASK|ZE_FLAT_DEVICE_HIERARCHY"
 )
-_GPU_FLAGS = {None: (), "nvidia": (b"--nv",), "amd": (b"--rocm",)}
+_GPU_FLAGS = {None: (), "nvidia": (b"--nv",), "amd": (b"--rocm",), "intel": (b"--bind=/dev/dri",)}
+_BOUND_LIBRARIES = b"/.singularity.d/libs"
 
 
 class Plan(Struct, frozen=True):
@@ -81,8 +83,7 @@ class ContainerRun:
 
     def entering_words(self) -> list[bytes]:
         """They run the command that follows them in another container just like this one."""
-        variables = [b"%s=%s" % item for item in runtime.runtime_variables(self._folder).items()]
-        return [b"/usr/bin/env", *variables, *self._command(self._plan)]
+        return [*runtime.words_that_prepare(self._plan.inherited, self._folder), *self._command(self._plan)]
 
     def _command(self, plan: Plan) -> list[bytes]:
         lent = lent_shell()
@@ -212,11 +213,16 @@ def _words(words: Iterable[bytes]) -> bytes:
 def _script(plan: Plan, runtime_tmp: bytes, evidence: int, stderr: int) -> bytes:
     """With arguments it runs those, for `entering_words`. All users' text in it is quoted."""
     variables = {name: value for name, value in plan.env.items() if _EXPORTABLE.fullmatch(name)}
+    if b"LD_LIBRARY_PATH" in variables:  # As after the runtime's own --env. It binds a GPU's driver there.
+        variables[b"LD_LIBRARY_PATH"] = b":".join(
+            filter(None, (variables[b"LD_LIBRARY_PATH"], _BOUND_LIBRARIES))
+        )
     lent_bash = _words(lent_shell().words)
     borrow = b'[[ $1 != bash ]] || type -P bash >/dev/null || set -- %s "${@:2}"' % lent_bash
     lines = [
         b"cd -- %s || { (($#)) || printf %s >&%d; exit 1; }" % (quoted(plan.cwd), _NO_FOLDER, evidence),
         b"[[ $TMPDIR != %s ]] || unset TMPDIR" % quoted(runtime_tmp),
+        b"[[ $LD_PRELOAD != %s ]] || unset LD_PRELOAD" % quoted(os.environb.get(b"LD_PRELOAD", b"")),
         # This also takes their magic from names such as GROUPS and SECONDS.
         b"unset -v " + b" ".join(variables),
         *(b"export " + quoted(b"%s=%s" % item) for item in variables.items()),

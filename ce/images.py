@@ -1,7 +1,5 @@
-"""The cache of remote images. Whoever holds an image's lock fetches it, and the others wait for that."""
+"""The cache of remote images. Whoever has the turn fetches an image, and the others wait for that."""
 
-import errno
-import fcntl
 import os
 import re
 from collections.abc import Callable, Iterable
@@ -11,6 +9,7 @@ from tempfile import mkdtemp
 
 from pilotage.ce import runtime
 from pilotage.ce.attempt import Attempt
+from pilotage.ce.fetch_turn import FetchTurn
 from pilotage.ce.inner import LaunchError
 from pilotage.ce.programs import describe_error
 from pilotage.ce.removal import remove_tree
@@ -63,10 +62,7 @@ class Fetch:
         self._path = path
         self._then = then
         self._runtime = runtime.require_runtime()
-        # One for each host, since a shared cache's locks may not reach further.
-        self._partial = b"%s.%s.part" % (path, os.fsencode(os.uname().nodename))
-        self._lock: int | None = None
-        self._has_lock = False
+        self._turn: FetchTurn | None = None
         self._earlier_failure = self._last_failure()
 
     def start(self) -> None:
@@ -75,53 +71,53 @@ class Fetch:
         attempt.expect_start(seconds, self._cannot(f"not done within {format_duration(seconds)}"))
         try:
             os.makedirs(os.path.dirname(self._path), exist_ok=True)
-            self._lock = os.open(self._path + b".lock", os.O_RDWR | os.O_CREAT, 0o666)
+            self._turn = FetchTurn(self._path)
         except OSError as error:
-            cache = printable(os.path.dirname(self._path))
-            raise LaunchError(f"cannot write to the image cache {cache}: {describe_error(error)}") from None
+            raise LaunchError(self._cannot_write(error)) from None
         attempt.cleanups.append(self._release)
         self._take_turn()
 
     def _take_turn(self) -> None:
-        if self._attempt.is_over or self._lock is None:
+        if self._attempt.is_over or self._turn is None:
             return
         try:
-            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except OSError as error:  # Where there are no locks, each fetches for itself.
-            if error.errno == errno.EAGAIN:
-                self._attempt.loop.call_later(_LOOK_AGAIN_SECONDS, self._take_turn)
-                return
-            self._partial += b"%d" % os.getpid()
-        self._has_lock = True
-        if os.path.exists(self._path):
+            folder = self._turn.take()
+        except OSError as error:
+            raise LaunchError(self._cannot_write(error)) from None
+        if folder is None:
+            self._attempt.loop.call_later(_LOOK_AGAIN_SECONDS, self._take_turn)
+        elif os.path.exists(self._path):
             self._succeed()
         elif (failure := self._last_failure()) != self._earlier_failure:
             # The fetch that we waited for failed. A thousand jobs must not each try in turn.
             self._attempt.fail_launch(self._cannot(printable(failure.partition(b"\n")[2])))
         else:
-            self._pull()
+            self._pull(folder)
 
-    def _pull(self) -> None:
+    def _pull(self, folder: bytes) -> None:
         attempt = self._attempt
-        remove_tree(self._partial)
-        os.mkdir(self._partial)
-        folder = mkdtemp(b"", b"fetch-", attempt.scratch.private_folder())
-        words = [self._runtime, b"pull", b"--disable-cache", self._partial + b"/image.sif", self._image]
-        env = runtime.runtime_environment(attempt.env, folder)
-        with open(self._partial + b"/log", "wb") as log:
-            runtime.spawn(attempt.family, words, env, dict.fromkeys((1, 2), log.fileno()), self._pulled)
+        remove_tree(folder)
+        os.mkdir(folder)
+        draft = b"%s/%s.sif" % (folder, os.urandom(8).hex().encode())
+        words = [self._runtime, b"pull", b"--disable-cache", draft, self._image]
+        env = runtime.runtime_environment(
+            attempt.env, mkdtemp(b"", b"fetch-", attempt.scratch.private_folder())
+        )
+        with open(draft + b".log", "wb") as log:
+            output = dict.fromkeys((1, 2), log.fileno())
+            runtime.spawn(attempt.family, words, env, output, lambda exit: self._pulled(draft, exit))
 
-    def _pulled(self, exit: Exit) -> None:
+    def _pulled(self, draft: bytes, exit: Exit) -> None:
         attempt = self._attempt
         if attempt.is_over:
             return
         if exit.code == 0:
-            with open(self._partial + b"/image.sif", "rb") as image:
+            with open(draft, "rb") as image:
                 os.fsync(image.fileno())  # Or a crash could leave a torn image under the final name.
-            os.rename(self._partial + b"/image.sif", self._path)
+            os.rename(draft, self._path)
             self._succeed()
             return
-        with open(self._partial + b"/log", "rb") as log:
+        with open(draft + b".log", "rb") as log:
             why = runtime.complaint(log.read(), attempt.scratch.private_folder()) or exit.describe()
         with suppress(OSError), open(self._path + b".lock", "wb") as note:
             note.write(f"{os.urandom(8).hex()}\n{why}".encode())
@@ -132,11 +128,9 @@ class Fetch:
         self._then()
 
     def _release(self) -> None:
-        if self._lock is not None:
-            if self._has_lock:
-                remove_tree(self._partial)
-            os.close(self._lock)
-            self._lock = None
+        if self._turn is not None:
+            self._turn.close()
+            self._turn = None
 
     def _last_failure(self) -> bytes:
         with suppress(OSError), open(self._path + b".lock", "rb") as note:
@@ -145,3 +139,7 @@ class Fetch:
 
     def _cannot(self, why: str) -> str:
         return f"cannot fetch {printable(self._image, 200)}: {why}"
+
+    def _cannot_write(self, error: OSError) -> str:
+        cache, advice = printable(os.path.dirname(self._path)), "the setting image_cache names another"
+        return f"cannot write to the image cache {cache}: {describe_error(error)}; {advice}"

@@ -22,7 +22,7 @@ from pilotage.core.pod import Container, Pod
 from pilotage.core.results import ContainerStatus
 
 # As in Kubernetes, a container sees none of the submitter's files.
-_ISOLATION = (b"--no-home", b"--no-mount=tmp,cwd")
+_ISOLATION = (b"--no-home", b"--no-mount=tmp,cwd,hostfs")
 _HOST_PATHS = (b"PWD", b"TMPDIR")
 _REFERENCE = re.compile(rb"\$\$|\$\(([^)]*)\)")
 

@@ -14,6 +14,16 @@ from pilotage.core.text import printable
 
 # These decide which programs and libraries the runtime itself uses, so they are never the submitter's.
 _PILOTS_VARIABLES = (b"PATH", b"LD_LIBRARY_PATH", b"LD_PRELOAD")
+_PREFIXES = (b"APPTAINER", b"SINGULARITY")
+_CONFIGURES_RUNTIME = re.compile(rb"(?:APPTAINER|SINGULARITY)(?:ENV)?_")
+# These would override our flags, move or change a fetched image, or put two containers in one instance.
+_OURS_TO_DECIDE = frozenset(
+    b"%s_%s" % (prefix, name)
+    for prefix in _PREFIXES
+    for name in b"""CWD TARGET_CWD PWD TARGET_PWD SHARENS
+    PULLDIR PULLFOLDER PULL_NAME PULL_ARCH PULL_ARCH_VARIANT SANDBOX""".split()
+)
+_BIND_LISTS = [b"%s_%s" % (prefix, name) for prefix in _PREFIXES for name in (b"BIND", b"BINDPATH", b"MOUNT")]
 _OWN_PROCESS = re.compile(
     rb"(?:Apptainer|Singularity) runtime parent"
     rb"|(?:[^\0]*/)?(?:apptainer|singularity|appinit|sinit|squashfuse\w*|fuse-overlayfs|fuse2fs|gocryptfs)\0"
@@ -35,20 +45,41 @@ def require_runtime() -> bytes:
     raise LaunchError("neither apptainer nor singularity is on the pilot's PATH", Fault.RUNTIME)
 
 
-def runtime_variables(folder: bytes) -> dict[bytes, bytes]:
+def _runtime_variables(folder: bytes) -> dict[bytes, bytes]:
     """For the runtime's own process. All that it unpacks goes in `folder`, and so goes with the job."""
     pilots = {name: os.environb.get(name, b"") for name in _PILOTS_VARIABLES}
     return {**pilots, b"TMPDIR": folder, b"APPTAINER_TMPDIR": folder, b"SINGULARITY_TMPDIR": folder}
 
 
 def runtime_environment(inherited: Mapping[bytes, bytes], folder: bytes) -> dict[bytes, bytes]:
-    pilots = {name: value for name, value in os.environb.items() if _configures_runtime(name)}
-    env = {**pilots, **inherited, **runtime_variables(folder)}
-    return {name: value for name, value in env.items() if value or name not in _PILOTS_VARIABLES}
+    pilots = {name: value for name, value in os.environb.items() if _CONFIGURES_RUNTIME.match(name)}
+    env = {**pilots, **inherited, **_binds_of_a_contained_submitter(inherited), **_runtime_variables(folder)}
+    return {
+        name: value
+        for name, value in env.items()
+        if name not in _OURS_TO_DECIDE and (value or name not in _PILOTS_VARIABLES)
+    }
 
 
-def _configures_runtime(name: bytes) -> bool:
-    return name.startswith((b"APPTAINER_", b"SINGULARITY_"))
+def words_that_prepare(inherited: Mapping[bytes, bytes], folder: bytes) -> list[bytes]:
+    """They give the runtime that follows them the same setting, whatever their own environment is.
+
+    Other variables stay out of it, since they may hold a registry's password.
+    """
+    env = runtime_environment(inherited, folder)
+    variables = _runtime_variables(folder) | {name: env[name] for name in _BIND_LISTS if name in env}
+    unset = [b"--unset=" + name for name in sorted(_OURS_TO_DECIDE)]
+    return [b"/usr/bin/env", *unset, *(b"%s=%s" % item for item in variables.items())]
+
+
+def _binds_of_a_contained_submitter(env: Mapping[bytes, bytes]) -> dict[bytes, bytes]:
+    """In a container, the runtime lists its mount points for nested ones. A node has only some of them."""
+    lists = [prefix + b"_BIND" for prefix in _PREFIXES if prefix + b"_CONTAINER" in env]
+    return {
+        name: b",".join(bind for bind in env[name].split(b",") if os.path.exists(bind.partition(b":")[0]))
+        for name in lists
+        if name in env
+    }
 
 
 def spawn(

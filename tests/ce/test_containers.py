@@ -7,6 +7,7 @@ import sys
 import pytest
 
 from pilotage.ce import tree
+from pilotage.core.pod import Container, Pod
 from pilotage.core.results import Fault
 from pilotage.core.states import Outcome
 from pool_rig import parent_of, read_proc
@@ -98,6 +99,44 @@ def test_variables_arguments_and_folders_arrive_exactly(rig, image):
     assert result.outcome == Outcome.SUCCEEDED
     assert os.fsdecode(rig.output()).split("\0")[:-1] == [*[AWKWARD] * 3, str(cwd), "bound hosts"]
     assert (cwd / "made").exists()
+
+
+def test_libraries_are_the_images_and_the_gpus_not_the_pilots(make_rig, image, monkeypatch):
+    monkeypatch.setenv("LD_PRELOAD", "libm.so.6")
+    rig = make_rig()
+    rig.run('echo "${LD_PRELOAD-none} $LD_LIBRARY_PATH"', image=image, env={"LD_LIBRARY_PATH": "/own"})
+    assert rig.output() == b"none /own:/.singularity.d/libs\n"
+
+
+def test_a_sites_variables_for_the_runtime_count_also_when_a_member_is_entered(make_rig, image, monkeypatch):
+    monkeypatch.setenv("APPTAINER_BIND", "/etc/hostname:/site")
+    monkeypatch.setenv("APPTAINERENV_FROM_SITE", "yes")
+    rig = make_rig()
+    key = rig.submit(
+        'echo "$FROM_SITE" > up; sleep 1000',
+        image=image,
+        member=0,
+        base_env={b"APPTAINER_CWD": b"/nowhere"},
+        ready=b"[[ -e /site ]]",
+    )
+    rig.until(rig.pool.take_ready)
+    assert rig.until_file("up") == "yes"
+    rig.pool.end(key, Outcome.SUCCEEDED, "its leader ended")
+
+
+def test_a_pods_containers_never_share_an_instance(rig, image):
+    meet = b"touch /meet/$0; until [ -e /meet/a -a -e /meet/b ]; do sleep 0.02; done; echo $0"
+    pod = Pod("p", tuple(Container(name, image, (b"sh", b"-c", meet, name.encode())) for name in "ab"))
+    base_env = {b"APPTAINER_SHARENS": b"1"}
+    result = rig.run((), pod=pod, base_env=base_env, binds=(bytes(rig.folder) + b":/meet",), time_limit=30)
+    assert (result.reason, [rig.output(stream=f"stdout:{name}") for name in "ab"]) == (None, [b"a\n", b"b\n"])
+
+
+def test_a_job_submitted_from_a_container_keeps_the_binds_that_the_node_has(rig, image):
+    rig.run(["env", "-0"], image=image, binds=(b"/usr/share", b"/usr/share:/only-inside"))
+    inside = dict(entry.split(b"=", 1) for entry in rig.output().split(b"\0")[:-1])
+    result = rig.run("[[ -d /usr/share/doc && ! -e /only-inside ]]", image=image, base_env=inside)
+    assert (result.outcome, result.reason) == (Outcome.SUCCEEDED, None)
 
 
 @pytest.mark.parametrize("name", ["TERM", "USR1"])

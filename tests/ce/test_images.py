@@ -1,24 +1,64 @@
 """Remote images, from a registry on loopback."""
 
+import errno
+import os
+import signal
+
+import pytest
+
 from pilotage.ce import sif
 from pilotage.core.pod import Container, Pod
 from pilotage.core.states import Outcome
+from slow_fs import SlowFs
 
 
 def cached(folder):
-    return [path.suffix for path in (folder / "cache").iterdir() if path.suffix != ".lock"]
+    return sorted(path.suffix for path in (folder / "cache").iterdir() if path.suffix != ".lock")
 
 
-def test_an_image_is_fetched_once_for_all_jobs_and_pools(registry, make_rig, tmp_path):
+def fail_locks(monkeypatch, folder, number):
+    for name, value in SlowFs(folder / "cache", lock_errno=number).env.items():
+        monkeypatch.setenv(name, value)
+
+
+@pytest.mark.parametrize("lock_errno", [0, errno.ENOSYS, errno.ENOLCK])
+def test_an_image_is_fetched_once_for_all_jobs_and_pools(
+    registry, make_rig, tmp_path, monkeypatch, lock_errno
+):
+    fail_locks(monkeypatch, tmp_path, lock_errno)
     rigs = [make_rig(image_cache=tmp_path / "cache") for _ in range(2)]
     image = f"oras://{registry.address}/sif:1".encode()
     registry.gate.clear()
     jobs = [(rig, rig.submit(["true"], image=image)) for rig in rigs for _ in range(2)]
     rigs[0].until(lambda: registry.downloads(registry.sif))
-    assert cached(tmp_path) == [".part"]
+    assert cached(tmp_path) == [".part", *[".turn"] * bool(lock_errno)]
     registry.gate.set()
     assert [rig.result(key).reason for rig, key in jobs] == [None] * 4
     assert (registry.downloads(registry.sif), cached(tmp_path)) == (1, [".sif"])
+
+
+def test_with_no_locks_a_killed_fetch_keeps_nobody_waiting(registry, make_rig, tmp_path, monkeypatch):
+    fail_locks(monkeypatch, tmp_path, errno.ENOSYS)
+    rig, image = make_rig(image_cache=tmp_path / "cache"), f"oras://{registry.address}/sif:1".encode()
+    registry.gate.clear()
+    key = rig.submit(["true"], image=image)
+    rig.until(lambda: registry.downloads(registry.sif))
+    [turn] = tmp_path.glob("cache/*.turn")
+    os.kill(int(os.readlink(turn).partition("-")[0]), signal.SIGKILL)
+    assert rig.result(key).outcome != Outcome.SUCCEEDED
+    registry.gate.set()
+    assert (rig.run(["true"], image=image).reason, cached(tmp_path)) == (None, [".sif"])
+
+
+def test_variables_meant_for_the_users_own_pulls_do_not_move_or_change_a_fetch(registry, make_rig, tmp_path):
+    rig, image = make_rig(image_cache=tmp_path / "cache"), f"docker://{registry.address}/busybox:1".encode()
+    own = {
+        b"APPTAINER_PULLDIR": bytes(tmp_path),
+        b"APPTAINER_PULL_NAME": b"mine.sif",
+        b"APPTAINER_SANDBOX": b"1",
+    }
+    assert rig.run(["true"], image=image, base_env=own).reason is None
+    assert [path.is_file() for path in tmp_path.rglob("*.sif")] == [True]
 
 
 def test_a_pod_uses_a_docker_images_entry_point_variables_and_folder(registry, make_rig, tmp_path):
