@@ -23,6 +23,7 @@ from pilotage.ce.job import PlainJob
 from pilotage.ce.memory import MemoryMeter
 from pilotage.ce.messages import Launching, RunBeside, Started
 from pilotage.ce.programs import describe_error
+from pilotage.ce.shared_memory import SegmentWatch
 from pilotage.ce.verdict import Ending, Exit
 from pilotage.core.results import ContainerStatus, Fault, Result
 from pilotage.core.states import Outcome
@@ -72,7 +73,8 @@ class Attempt:
         self.mem_limit = job.mem
         self.is_runtime: Callable[[int], bool] = _no_process
         """Tells the processes that only serve the payload. They get no SIGTERM, and use no `mem_limit`."""
-        self.family = Family(self.loop)
+        self._segments = SegmentWatch(self.scratch.private_folder)
+        self.family = Family(self.loop, self._segments.look)
         self.capture = worker.capture
         self.capture.begin(job)
         self.env: dict[bytes, bytes] = {}
@@ -273,6 +275,7 @@ class Attempt:
         self._sample(self._meter, _SAMPLE_WITH_LIMIT)
 
     def _sample(self, meter: MemoryMeter, interval: float) -> None:
+        self._segments.look()
         if self.started_at is not None and self.family.alive and meter.exceeded():
             reason = f"used more than its {format_size(self.mem_limit)} of memory"
             self._decide(Ending(Outcome.OUT_OF_MEMORY, reason))

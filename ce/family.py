@@ -13,7 +13,8 @@ _FIRST_KILL_INTERVAL, _LAST_KILL_INTERVAL = 0.005, 1.0
 
 
 class Family:
-    def __init__(self, loop: Loop) -> None:
+    def __init__(self, loop: Loop, before_ending: Callable[[], None]) -> None:
+        self._before_ending = before_ending
         self._loop = loop
         self._on_exit: dict[int, OnExit] = {}
         self._largest_kib = 0
@@ -53,6 +54,7 @@ class Family:
     def terminate(self, grace: float, spare: Callable[[int], bool]) -> None:
         if not self.terminated:
             self.terminated = True
+            self._before_ending()
             pids = tree.with_descendants(tree.own_children())
             tree.terminate([pid for pid in pids if not spare(pid)] or pids)
             self._loop.call_later(grace, self.kill)
@@ -60,6 +62,7 @@ class Family:
     def kill(self) -> None:
         if not self.killed:
             self.terminated = self.killed = True
+            self._before_ending()
             self._keep_killing(_FIRST_KILL_INTERVAL)
 
     def peak_memory(self, sampled: int) -> int:

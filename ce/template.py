@@ -25,6 +25,7 @@ from pilotage.ce.loop import Loop
 from pilotage.ce.messages import Fork, Gone, Request, Setup, Sweep, encode
 from pilotage.ce.programs import describe_error
 from pilotage.ce.removal import remove_tree
+from pilotage.ce.shared_memory import remove_recorded
 from pilotage.ce.standard import StandardCE
 from pilotage.ce.verdict import exit_of
 from pilotage.ce.worker import IDLE, Worker
@@ -140,6 +141,7 @@ class Template:
         def chore() -> None:
             if strays_escaped:
                 scratch.kill_strays(folder)
+            remove_recorded(folder + b"/private")
             remove_tree(folder)
 
         self._start_janitor(chore, gone)
