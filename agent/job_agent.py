@@ -50,11 +50,13 @@ class JobAgent:
         settings: Settings,
         epoch: Callable[[], float],
         now: float,
+        is_port_taken: Callable[[int], bool] = lambda port: False,
     ) -> None:
         """`now` is always on a steady clock. `epoch` gives the node's time of day, only for stamps."""
         self.hello, self.pool, self._maker, self._settings, self._epoch = hello, pool, maker, settings, epoch
         self.bench, self.reporter = Bench(node, pool.slots), Reporter(now)
         self.lifetime = Lifetime(settings.walltime, settings.grace, node.allocation is not None, now)
+        self._is_port_taken = is_port_taken
         self.phase = Phase.STARTING
         self.reason: str | None = None
         """Why it is leaving."""
@@ -238,8 +240,16 @@ class JobAgent:
             return
         task = task_for(grant, description, environment, orders.gangs.get(grant.key[0]), now)
         self.bench.add(task)
+        if task.plan and any(
+            task.plan.places
+        ):  # The gang starts once each of its pilots says that it holds it.
+            self.reporter.full_due = now
         if self.phase is not Phase.ACCEPTING:
             self._hand_back(task, f"its pilot is {self.phase}", now)
+        elif task.plan and self._is_port_taken(task.plan.port):
+            self._hand_back(
+                task, f"another program holds port {task.plan.port} on {self.hello.offer.name}", now
+            )
         elif not self.bench.could_seat(task):
             self._finish(
                 task,

@@ -7,6 +7,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+from pilotage.agent.gang.port import is_taken
 from pilotage.agent.job_agent import JobAgent
 from pilotage.agent.loop import SIGNALS, PilotLoop
 from pilotage.agent.node import survey
@@ -85,7 +86,7 @@ def run_pilot(
                 _warn_of_mistakes(folder, node.name, settings)
             maker = JobMaker(node, environ, os.fsencode(folder.path))
             agent = agent_class(
-                Hello(pilot_id, offer), node, pool, maker, settings, time.time, time.monotonic()
+                Hello(pilot_id, offer), node, pool, maker, settings, time.time, time.monotonic(), is_taken
             )
             loop = PilotLoop(agent, pool, uplink, folder, log, launch.owner if launch else None)
             loop.run(signals)

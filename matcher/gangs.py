@@ -22,7 +22,7 @@ def port_for(salt: int, job: int, number: int, taken: Container[int]) -> int:
 def startable(attempt: OpenAttempt) -> list[Member]:
     """Members that are still held, although every role that they follow is running and ready."""
     held = [member for member in attempt.members if not member.released]
-    if not held or attempt.verdict is not None or attempt.abandoned:
+    if not held or attempt.unconfirmed or attempt.verdict is not None or attempt.abandoned:
         return []
     pending = pending_roles(attempt)
     return [member for member in held if member.role and pending.isdisjoint(member.role.after)]

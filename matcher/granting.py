@@ -66,9 +66,16 @@ class Granting:
             if member.pilot is not None:
                 self._roster.orders(member.pilot).releases.append(member.key)
 
+    def confirm(self, attempt: OpenAttempt, pilot: Pilot) -> None:
+        if attempt.unconfirmed and pilot.id in attempt.unconfirmed:
+            attempt.unconfirmed.remove(pilot.id)
+            self.release(attempt)
+
     def unseat(self, member: Member, pilot: Pilot) -> None:
         member.pilot = None
         member.attempt.remaining -= 1
+        if member.attempt.unconfirmed:
+            member.attempt.unconfirmed.discard(pilot.id)
         del pilot.members[member.key]
         pilot.suspects.pop(member.key, None)
         pilot.space.release(member.resources, member.devices)
@@ -143,6 +150,13 @@ class Granting:
         plan = GangPlan(hosts, attempt.port, [places[pilot] for pilot in pilots])
         for pilot in pilots:
             self._roster.orders(pilot).gangs[attempt.job] = plan
+        self._begin(attempt)
+
+    def _begin(self, attempt: OpenAttempt) -> None:
+        """A lone pilot tries the port before it starts anything. Several must all have tried it first."""
+        pilots = {member.pilot.id for member in attempt.members if member.pilot is not None}
+        if len(pilots) > 1 and not any(member.released for member in attempt.members):
+            attempt.unconfirmed = pilots
         self.release(attempt)
 
     def _take_port(self, attempt: OpenAttempt) -> None:
@@ -172,7 +186,7 @@ class Granting:
             member.granted_in = pilot.first_serial if pilot else 0
             member.released = row.started_at is not None
             member.cancelled = attempt.abandoned or attempt.verdict is not None
-        self.release(attempt)
+        self._begin(attempt)
 
 
 def _roles(template: Template) -> list[Role] | list[None]:

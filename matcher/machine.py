@@ -182,6 +182,8 @@ class Matcher:
         orders = self.roster.orders(pilot)
         orders.cancels += sorted(held - pilot.members.keys())
         for key, member in list(pilot.members.items()):
+            if member.role and key in held:
+                self.granting.confirm(member.attempt, pilot)
             if key not in held:
                 # Having obeyed later orders, the pilot will never take this grant, so it is safe to repeat.
                 if member.granted_in <= seen:

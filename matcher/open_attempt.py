@@ -28,6 +28,8 @@ class OpenAttempt(Struct, eq=False):
     abandoned: bool = False
     """The job was cancelled: this attempt only holds its resources until it is confirmed gone."""
     port: int = 0
+    unconfirmed: set[str] | None = None
+    """The pilots of a gang that have yet to say that they hold their members, having tried its port."""
 
 
 class Member(Struct, eq=False):

@@ -16,6 +16,10 @@ def pilots(world):
     return world.pilot("a", 2), world.pilot("b", 2)
 
 
+def newest_port(pilot, job):
+    return [orders.gangs[job].port for orders in pilot.orders if job in orders.gangs][-1]
+
+
 def bring_up(pilots):
     for pilot in pilots:
         for job, _, member in sorted(pilot.releases & pilot.held.keys()):
@@ -94,13 +98,13 @@ def test_with_no_leader_it_ends_when_all_have(world, pilots):
 def test_it_is_retried_whole_with_a_new_port_once_every_member_is_gone(world, pilots):
     first, second = pilots
     job = world.add(roles=ROLES, retries=1)
-    port = first.orders[-1].gangs[job].port
+    port = newest_port(first, job)
     first.fail()
     spare = world.pilot("c", 2)
     assert first.jobs == spare.jobs == []
     second.finish(job, Outcome.CANCELLED)
     assert world.attempts(job)[0].reason == "worker 0: exit code 1"
-    assert (world.outcomes(job), first.orders[-1].gangs[job].port != port) == (["failed", None], True)
+    assert (world.outcomes(job), newest_port(first, job) != port) == (["failed", None], True)
 
 
 def test_a_member_that_fails_because_its_peer_was_lost_spends_no_retry(world, pilots):
@@ -141,3 +145,16 @@ def test_a_gang_cancelled_after_its_leaders_success_accepts_no_result(world, pil
     world.cancel(job)
     world.run_out()
     assert (world.state(job), world.outcomes(job)) == ("Killed", ["cancelled"])
+
+
+@pytest.mark.parametrize("restart", [False, True])
+def test_no_member_starts_until_every_pilot_has_tried_the_port(world, pilots, restart):
+    first, second = pilots
+    second.heartbeat = lambda: None
+    world.add(roles=ROLES)
+    if restart:
+        world.reboot()
+    first.heartbeat()
+    assert first.held and second.held and not first.releases | second.releases
+    second.say(held=list(second.held))
+    assert first.releases | second.releases == {(1, 1, member) for member in range(3)}

@@ -137,8 +137,14 @@ class World(Office):
         self.commit()
         if self.machine.jobs.counters.job < 100:
             check_memory(self.machine)
+        granted = []
         for name, orders in self.machine.roster.take_orders(self.now):
             self.pilots[name].obey(orders)
+            if any(any(plan.places) for plan in orders.gangs.values()):
+                granted.append(self.pilots[name])
+        for pilot in granted:  # As a real pilot does, for a gang on several.
+            if not pilot.is_silent:
+                pilot.heartbeat()
 
     def tick(self, seconds):
         self.now += seconds
