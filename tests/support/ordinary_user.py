@@ -1,7 +1,7 @@
 """Running Pilotage as an ordinary user, since root hides permission faults.
 
-The test run's own Python may be out of that user's reach. So under root, the package and its dependencies
-are copied to a public folder and run by the system's Python of the same version.
+The test run's own environment may be out of that user's reach. So under root, the package and its
+dependencies are copied to a public folder, and run by a public Python of the same version.
 """
 
 import configparser
@@ -9,6 +9,7 @@ import importlib.util
 import os
 import pwd
 import shutil
+import stat
 import subprocess
 import sys
 import tempfile
@@ -61,7 +62,9 @@ def ordinary_user():
         if os.geteuid() != 0:
             yield OrdinaryUser(sys.executable, home, dict(os.environ), {})
             return
-        python = f"/usr/bin/python{sys.version_info.major}.{sys.version_info.minor}"
+        python = os.path.realpath(sys.executable)
+        if not all(folder.stat().st_mode & stat.S_IXOTH for folder in Path(python).parents):
+            python = f"/usr/bin/python{sys.version_info.major}.{sys.version_info.minor}"
         if not os.path.exists(python):
             pytest.skip(f"needs {python}, which an ordinary user can run: install the system's Python")
         nobody = pwd.getpwnam("nobody")
