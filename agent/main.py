@@ -28,7 +28,7 @@ from pilotage.slurm.allocation import nodes_left_out
 from pilotage.slurm.commands import abandon_commands
 from pilotage.store.folder import StateFolder
 from pilotage.store.logfile import open_log
-from pilotage.store.ownership import is_owned, unseen_owner
+from pilotage.store.ownership import may_have_matcher
 from pilotage.store.segments import SegmentSink
 
 
@@ -112,7 +112,7 @@ def _warn_of_mistakes(folder: StateFolder, name: str, settings: Settings) -> Non
             f"pilot {name} leaves {plural(others, 'node')} of this allocation unused: "
             "start it with `srun --ntasks-per-node 1 pilotage pilot`"
         )
-    if not (is_owned(folder) or unseen_owner(folder)):
+    if not may_have_matcher(folder):
         _say(
             f"no matcher is running on {folder}; pilot {name} waits "
             f"{format_duration(settings.matcher_timeout)} for `pilotage matcher start`"

@@ -5,6 +5,7 @@ import os
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import msgspec
@@ -13,35 +14,41 @@ from msgspec import structs
 from pilotage.core import requests, wire
 from pilotage.core.errors import (
     FolderOwnedError,
+    FolderUnavailableError,
     InputError,
+    OutcomeUnknownError,
     PilotageError,
     StoreError,
     UnreachableError,
     error_named,
 )
-from pilotage.core.messages import Refusal
+from pilotage.core.messages import Pause, Refusal
 from pilotage.core.processes import ProcessIdentity
 from pilotage.core.requests import Answer, AnyRequest, Attach, Call
 from pilotage.core.settings import Settings
 from pilotage.core.units import format_duration
-from pilotage.store.folder import Access, StateFolder, read_json
-from pilotage.store.ownership import is_owned, read_owner, shared_lock, unseen_owner
+from pilotage.folder_watch import FolderCall, Sight, look_at
+from pilotage.silence import Silence, SilenceError
+from pilotage.store.folder import Access, StateFolder, load_json
+from pilotage.store.ownership import Claim
 
 if TYPE_CHECKING:
     from pilotage.launching import MatcherProcess
+    from pilotage.store.reading import StoreReader
+
+__all__ = ["Channel", "SilenceError"]
 
 T = TypeVar("T")
 _GLANCE = 3.0
 _ASK_AGAIN = 5.0
-_ANSWERS = wire.Decoder[Answer | Refusal](Answer | Refusal)
+_TURN = 0.25
+_NOTICE_SECONDS = 10.0
+_RIVAL_SECONDS = 30.0
+_ANSWERS = wire.Decoder[Answer | Refusal | Pause](Answer | Refusal | Pause)
 
 
 class _MatcherGone(Exception):
     pass
-
-
-class SilenceError(UnreachableError):
-    """A matcher owns the folder, or did, and does not answer."""
 
 
 class Channel:
@@ -50,6 +57,12 @@ class Channel:
         self.answered_live = False
         self.gives_up: Callable[[float], bool] | None = None
         """Given the seconds of silence, decides in place of `request_timeout`."""
+        self.on_notice: Callable[[str], None] | None = None
+        """Hears why an answer is long in coming."""
+        self.sight = Sight(None, None, None, False)
+        """The folder as it was last seen."""
+        self._silence = Silence()
+        self._look: FolderCall[Sight] | None = None
         self._link: wire.Link | None = None
         self._access: Access | None = None
         self._calls = 0
@@ -57,47 +70,75 @@ class Channel:
         self._store: str | None = None
         """The one that the session began with. In any other, its job IDs would mean other jobs."""
         self._started: MatcherProcess | None = None
+        self._reader: StoreReader | None = None
+        self._unreached: tuple[Claim, float] | None = None
+        """A matcher that cannot be reached, and when to let a new one try for its place."""
 
     def close(self) -> None:
         if self._link is not None:
             self._link.close()
         self._link = self._access = None
 
+    @property
+    def obstacle(self) -> str | None:
+        """The trouble with the folder that holds up the answer which is awaited now."""
+        return self._silence.obstacle
+
+    def look(self) -> Sight:
+        self.sight = self.on_folder(partial(look_at, self.folder))
+        return self.sight
+
     def may_have_matcher(self) -> bool:
-        return is_owned(self.folder) or unseen_owner(self.folder) is not None
+        return self._reaches_matcher() or self.sight.claim is not None
 
     def require_matcher(self) -> None:
         if not self.may_have_matcher():
             raise UnreachableError(f"no matcher is running on {self.folder}")
 
-    def read(self, query: requests.Query, kind: type[T]) -> T:
-        while True:
-            if self._session is not None or is_owned(self.folder):
-                with suppress(_MatcherGone):
-                    return self._exchange(query, kind, needs_owner=self._session is None)
-            elif (self._link is None or self.answered_live) and unseen_owner(self.folder):
-                with suppress(SilenceError), self.patience(lambda silence: silence > _GLANCE):
-                    return self.call(query, kind)
-            with shared_lock(self.folder) as free:
-                if free:
-                    from pilotage.store.queries import answer_without_matcher
+    def has_store(self) -> bool:
+        return self._reaches_matcher() or self.sight.has_store
 
-                    self.answered_live = False
-                    return cast(T, answer_without_matcher(self.folder, query))
+    def on_folder(self, step: Callable[[], T]) -> T:
+        """Waits for a folder that hangs or fails as for a matcher that does not answer."""
+        call, self._silence = FolderCall(self.folder, step), Silence()
+        while not call.wait(_TURN):
+            self._bear(call.obstacle)
+        return call.result()
+
+    def read(self, query: requests.Query, kind: type[T]) -> T:
+        with suppress(_MatcherGone):
+            if self._session is not None or self._reaches_matcher():
+                return self._exchange(query, kind, needs_owner=self._session is None)
+            if (claim := self.sight.claim) and claim.alive:
+                return self._exchange(query, kind, needs_owner=True)
+            # One on another host may be dead. Once it has been tried, its link will show if it is back.
+            if claim and (self.answered_live or self._access is None or self._access != self.sight.access):
+                return self._exchange(query, kind, needs_owner=True, glance=True)
+        try:
+            return cast(T, self._read_store(query))
+        except _MatcherGone:
+            return self.read(query, kind)
 
     def status(self) -> requests.StatusAnswer:
+        """From the summary file, if the matcher does not answer soon."""
         try:
             with self.patience(lambda silence: silence > _GLANCE):
                 return self.read(requests.GetStatus(), requests.StatusAnswer)
         except SilenceError as error:
-            summary = read_json(self.folder.summary, requests.StatusAnswer)
+            if self.sight.claim is None and self._access is None:  # It is the folder that is slow.
+                return self.read(requests.GetStatus(), requests.StatusAnswer)
+            summary = self.on_folder(partial(load_json, self.folder.summary, requests.StatusAnswer))
             if summary is None:
                 raise
             self.answered_live = False
             return structs.replace(summary, trouble=str(error))
 
     def call(self, request: AnyRequest, kind: type[T]) -> T:
-        """Asks again whenever the matcher changes. Within a session, starts one if there is none."""
+        """Asks again whenever the matcher changes. Within a session, starts one if there is none.
+
+        A lasting change that was sent may be stored at any time. So from then on this waits for as long as
+        there may be a matcher, and any error but `OutcomeUnknownError` means that nothing was changed.
+        """
         return self._exchange(request, kind, needs_owner=False)
 
     def ask_to_leave(self, request: AnyRequest, kind: type[T]) -> T | None:
@@ -115,135 +156,232 @@ class Channel:
             self.gives_up = before
 
     @contextmanager
+    def outwaiting(self, on_notice: Callable[[str], None] | None) -> Iterator[None]:
+        """For a command that is there to wait: it does so for as long as the folder is at fault."""
+        before, self.on_notice = self.on_notice, on_notice or self.on_notice
+        try:
+            with self.patience(lambda silence: silence > self.settings.request_timeout and not self.obstacle):
+                yield
+        finally:
+            self.on_notice = before
+
+    @contextmanager
     def session(self, *, create: bool = False, run: str | None = None) -> Iterator[Attach]:
         """While it lasts there is a matcher, started here if need be. `run` is what its pilots know it by."""
         if self._session is not None:
             yield self._session
             return
-        if not create and not self.folder.has_store():
+        if not create and not self.has_store():
             raise InputError(f"nothing has been submitted to {self.folder}")
-        self.folder.create()
         allocation = os.environ.get("SLURM_JOB_ID")
         name = run or os.urandom(8).hex()
         self._session = session = Attach(name, ProcessIdentity.own(), allocation, run is not None)
+        if session.is_run:
+            self.close()  # Only a look at the folder shows whether this matcher serves pilots.
         try:
             self.attach()
             self._store = self._access.store if self._access else None
             yield session
         finally:
-            self._session = self._store = None
+            self._session = self._store = self._unreached = None
             self._detach(session)
 
     def attach(self, **news: Any) -> requests.AttachAnswer:
         assert self._session is not None
         return self.call(structs.replace(self._session, **news), requests.AttachAnswer)
 
+    def await_departure(self, process: ProcessIdentity, seconds: float) -> bool:
+        """Whether that matcher let go of the folder in time."""
+        deadline = time.monotonic() + seconds
+        while (claim := self.look().claim) and claim.owner and claim.owner.process == process:
+            if time.monotonic() > deadline:
+                return False
+            time.sleep(0.002)
+        self.close()
+        return True
+
+    def describe_silence(self, silence: float) -> str:
+        if self.obstacle:
+            return f"no answer for {format_duration(silence)}: {self.obstacle}"
+        claim, access = self.sight.claim, self._access or self.sight.access
+        if claim is None:
+            return (
+                f"the matcher on {self.folder} is gone, and none took its place in {format_duration(silence)}"
+            )
+        tried = f"tried {', '.join(access.addresses)}" if access else f"cannot read {self.folder.access.name}"
+        return f"{claim.owner} has not answered {os.uname().nodename} for {format_duration(silence)}: {tried}"
+
     def _detach(self, session: Attach) -> None:
         leaves = True
         with suppress(PilotageError, _MatcherGone), self.patience(lambda silence: silence > _GLANCE):
             leaves = self._exchange(requests.Detach(session.session), bool, needs_owner=True)
             # So that the folder is at rest when the command returns.
-            owner, deadline = read_owner(self.folder), time.monotonic() + 10
-            while (
-                leaves and owner and is_owned(self.folder, by=owner.process) and time.monotonic() < deadline
-            ):
-                time.sleep(0.002)
+            if leaves and (claim := self.sight.claim) and claim.owner:
+                self.await_departure(claim.owner.process, 10)
         if self._started is not None:
             self._started.reap(2 if leaves else 0)
 
-    def _exchange(self, request: AnyRequest, kind: type[T], needs_owner: bool) -> T:
+    def _reaches_matcher(self) -> bool:
+        """If not, `sight` is fresh. A matcher that is connected is found with no help from the folder."""
+        self._silence = Silence()
+        while self._link is None or not self._link.is_connected():
+            if self._glimpse():
+                return False
+            self._bear(self._own_trouble())
+        return True
+
+    def _read_store(self, query: requests.Query) -> object:
+        from pilotage.store.reading import StoreReader
+
+        reader = self._reader = self._reader or StoreReader(self.folder)
+        call, before = FolderCall(self.folder, partial(reader.answer, query)), self.sight
+        self._silence = Silence()
+        while not call.wait(_TURN):
+            if call.obstacle and self._glimpse() and self.sight.claim not in (None, before.claim):
+                raise _MatcherGone  # One has started meanwhile, and may never leave the store at rest.
+            self._bear(call.obstacle)
+        self.answered_live = False
+        return call.result()
+
+    def _exchange(self, request: AnyRequest, kind: type[T], needs_owner: bool, glance: bool = False) -> T:
         self._calls += 1
-        frame = wire.encode(Call(self._calls, request))
-        sent_on, silence = None, -request.wait if isinstance(request, requests.Watch) else 0.0
-        # A connection can break and mend unseen, with the request in it. These two would act again.
-        ask_again_at = math.inf if isinstance(request, requests.Forget | requests.Execute) else _ASK_AGAIN
+        token = os.urandom(8) if isinstance(request, requests.Lasting) else b""
+        frame = wire.encode(Call(self._calls, request, token))
+        silence = self._silence = Silence(request.wait if isinstance(request, requests.Watch) else 0.0)
+        sent_on, in_doubt = None, False
+        # A connection can break and mend unseen, with the request in it. An `Execute` would act again.
+        period = ask_again_at = math.inf if isinstance(request, requests.Execute) else _ASK_AGAIN
         while True:
-            turn = time.monotonic()
-            if silence > ask_again_at:
-                sent_on, ask_again_at = None, 2 * silence
+            if silence.seconds > ask_again_at:
+                period = min(2 * period, 60)
+                sent_on, ask_again_at = None, silence.seconds + period
             if sent_on is None and self._link is not None and self._link.send(frame):
-                sent_on = self._link
+                sent_on, in_doubt = self._link, bool(token)
             if sent_on is not None and (body := self._await_answer(sent_on)) is not None:
                 self.answered_live = True
                 return msgspec.msgpack.decode(body, type=kind)
-            link = self._connect(needs_owner)
+            try:
+                link = self._connect(needs_owner)
+                if glance and link is None and sent_on is None and silence.seconds > _GLANCE / 2:
+                    raise _MatcherGone
+                trouble = self._own_trouble()
+                self._bear(trouble, insist=in_doubt and bool(link or trouble or self.sight.claim))
+            except PilotageError as error:
+                if in_doubt:
+                    raise OutcomeUnknownError(
+                        f"{error}. The change may have been stored all the same: see `pilotage batches` "
+                        "or `pilotage jobs` before you try again"
+                    ) from None
+                raise
             if link is None or link is not sent_on:
                 sent_on = None
-            # A turn counts for little if this process was itself suspended, or was starting a matcher.
-            silence += min(time.monotonic() - turn, 1.0)
-            if self.gives_up(silence) if self.gives_up else silence > self.settings.request_timeout:
-                raise SilenceError(self.describe_silence(silence))
+
+    def _bear(self, own_trouble: str | None, insist: bool = False) -> None:
+        """Count one more turn with no answer, and raise if that is too many."""
+        silence = self._silence
+        silence.count(own_trouble)
+        if self.on_notice and silence.seconds > _NOTICE_SECONDS and not silence.is_told:
+            silence.is_told = True
+            doubt = " The change was sent and may yet be stored, also if you interrupt this." * insist
+            self.on_notice(f"Still waiting: {self.describe_silence(silence.seconds)}.{doubt}")
+        if insist:
+            return
+        if (
+            self.gives_up(silence.seconds)
+            if self.gives_up
+            else silence.seconds > self.settings.request_timeout
+        ):
+            raise SilenceError(self.describe_silence(silence.seconds))
 
     def _await_answer(self, link: wire.Link) -> msgspec.Raw | None:
-        while (frame := link.receive(0.25)) is not None:
+        enough = time.monotonic() + _TURN
+        while (frame := link.receive(enough - time.monotonic())) is not None:
             answer = _ANSWERS.decode(frame)
-            if isinstance(answer, Refusal) and answer.call in (0, self._calls):
+            if isinstance(answer, Pause):
+                self._silence.paused(answer.reason)
+            elif isinstance(answer, Refusal) and answer.call in (0, self._calls):
                 raise error_named(answer.kind)(answer.message)
-            if isinstance(answer, Answer) and answer.call == self._calls:
+            elif isinstance(answer, Answer) and answer.call == self._calls:
                 return answer.body
         return None
 
+    def _glimpse(self) -> bool:
+        """Renew `sight`, unless the folder hangs or fails. Then try the matcher's own copy of its address."""
+        is_new = self._look is None
+        look = self._look = self._look or FolderCall(self.folder, partial(look_at, self.folder))
+        if look.wait(_TURN if is_new or self._link is None else 0.02):
+            self._look = None
+            self.sight = look.result()
+            return is_new or self._glimpse()  # One that was waited for in an earlier turn may be old.
+        if look.obstacle and self._link is None:
+            from pilotage.store.access_copy import find_access
+
+            if (access := find_access(self.folder)) and self._store in (None, access.store):
+                self._open_link(access)
+        return False
+
+    def _own_trouble(self) -> str | None:
+        return self._look.obstacle if self._look else None
+
     def _connect(self, needs_owner: bool) -> wire.Link | None:
         """The link if it is up, after a short wait. One that was ever down is a new object."""
-        if not is_owned(self.folder):
-            if needs_owner and not unseen_owner(self.folder):
-                raise _MatcherGone
-            if self._store is not None and not self.folder.has_store():
-                raise self._removed()
-            if self._session is not None:
-                self._start_matcher(self._session)
-        access, owner = self.folder.read_access(), read_owner(self.folder)
-        if access is not None and self._store not in (None, access.store):
-            raise self._removed()
-        # A command's matcher serves no pilots, and is about to leave.
-        unfit = (
-            self._session is not None and self._session.is_run and (not owner or owner.purpose == "moment")
-        )
-        if access is None or unfit:
+        if self._glimpse() and not self._follow_folder(needs_owner):
             self.close()
             time.sleep(0.02)
-            return None
-        was_up = self._link is not None and self.answered_live
-        if self._link is None or access != self._access or (was_up and not self._link.is_connected()):
-            self.close()
-            self.answered_live = False
-            self._link, self._access = (
-                wire.Link(access.addresses, access.server.public, access.client),
-                access,
-            )
-        return self._link if self._link.is_connected(0.05) else None
+        if self._access and self._link and self.answered_live and not self._link.is_connected():
+            self._open_link(self._access)
+        return self._link if self._link is not None and self._link.is_connected(0.05) else None
 
-    def _removed(self) -> StoreError:
-        return StoreError(f"the state folder {self.folder} was removed or replaced, and its jobs with it")
+    def _follow_folder(self, needs_owner: bool) -> bool:
+        """Link to the matcher that `sight` shows, or start one. False if there is none to link to."""
+        sight, session = self.sight, self._session
+        if sight.claim is None and needs_owner:
+            raise _MatcherGone
+        is_replaced = sight.access is not None and self._store not in (None, sight.access.store)
+        if is_replaced or (self._store is not None and not sight.has_store):
+            raise StoreError(f"the state folder {self.folder} was removed or replaced, and its jobs with it")
+        if session is not None and (sight.claim is None or self._has_stayed_away(sight.claim)):
+            self._start_matcher(session)
+            if not self._glimpse():
+                return False
+            sight = self.sight
+        if sight.claim is None or sight.access is None or sight.owner != sight.claim.owner:
+            return False
+        # A command's matcher serves no pilots, and is about to leave.
+        if session is not None and session.is_run and sight.owner and sight.owner.purpose == "moment":
+            return False
+        if sight.access != self._access:
+            self._open_link(sight.access)
+        return True
+
+    def _open_link(self, access: Access) -> None:
+        self.close()
+        self.answered_live = False
+        self._link, self._access = wire.Link(access.addresses, access.server.public, access.client), access
+
+    def _has_stayed_away(self, claim: Claim) -> bool:
+        """Whether it is time to let a new matcher judge if this one is dead."""
+        if (claim.alive and not self.settings.take_over) or (self._link and self._link.is_connected()):
+            self._unreached = None
+            return False
+        if self._unreached is None or self._unreached[0] != claim:
+            self._unreached = claim, time.monotonic() + _GLANCE
+        return time.monotonic() > self._unreached[1]
 
     def _start_matcher(self, session: Attach) -> None:
         from pilotage.launching import MatcherProcess
 
-        unseen = unseen_owner(self.folder)
-        if unseen and (access := self.folder.read_access()):
-            probe = wire.Link(access.addresses, access.server.public, access.client)
-            answers = probe.is_connected(_GLANCE)
-            probe.close()
-            if answers:
-                return
-        self.folder.create()
+        rival = self.sight.claim
         self._started = MatcherProcess(
             self.folder, self.settings, "run" if session.is_run else "moment", session
         )
         try:
             self._started.wait_until_up()
+        except FolderUnavailableError as error:
+            self._silence.paused(str(error))
         except FolderOwnedError:
-            if unseen and not is_owned(self.folder):
-                raise  # Otherwise another command was quicker, and its matcher serves as well.
-
-    def describe_silence(self, silence: float) -> str:
-        if not self.may_have_matcher():
-            return (
-                f"the matcher on {self.folder} is gone, and none took its place in {format_duration(silence)}"
-            )
-        access = self.folder.read_access()
-        tried = f"tried {', '.join(access.addresses)}" if access else f"cannot read {self.folder.access.name}"
-        return (
-            f"{read_owner(self.folder) or 'the matcher'} has not answered {os.uname().nodename} "
-            f"for {format_duration(silence)}: {tried}"
-        )
+            # With no rival in sight, another command was quicker, and its matcher serves as well.
+            if rival is not None and self._glimpse() and self.sight.claim == rival:
+                if self._store is None:
+                    raise
+                self._unreached = rival, time.monotonic() + _RIVAL_SECONDS

@@ -99,7 +99,7 @@ def _run(order: Order, folder: StateFolder, signals: SignalInbox) -> None:
     with (
         crew.standing_by(),
         channel.session(create=True, run=crew.run),
-        channel.patience(lambda silence: silence > order.settings.matcher_timeout),
+        channel.patience(lambda silence: silence > order.settings.matcher_timeout and not channel.obstacle),
     ):
         failure = _Host(order, channel, crew, signals).serve()
     if failure:

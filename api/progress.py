@@ -117,11 +117,11 @@ class Vigil:
         with channel.patience(self._gives_up):
             answer = channel.read(watch, WatchAnswer)
             client.knew_matcher |= channel.answered_live
-            if not (channel.answered_live or client.folder.has_store()):
+            if not (channel.answered_live or channel.has_store()):
                 raise InputError(f"nothing has been submitted to {client.folder}, or it was removed")
             if channel.answered_live or not any(answer.counts.get(state) for state in UNFINISHED):
                 return answer
-            if not client.knew_matcher:
+            if not (client.knew_matcher or channel.sight.claim):
                 raise UnreachableError(
                     f"no matcher is running on {client.folder}, so these jobs cannot finish: "
                     "start one with `pilotage matcher start --detach`, or use `pilotage run`"
@@ -133,5 +133,5 @@ class Vigil:
         if self._timeout is not None and self._elapsed > self._timeout and silence > 1:
             raise WaitTimeoutError(f"the time to wait has passed, and {channel.describe_silence(silence)}")
         # A matcher that still holds the folder may only be suspended.
-        patient = silence <= settings.matcher_timeout and channel.may_have_matcher()
+        patient = channel.obstacle or (silence <= settings.matcher_timeout and channel.sight.claim)
         return silence > settings.request_timeout and not patient

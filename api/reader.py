@@ -166,16 +166,17 @@ class Reader:
     ) -> Progress:
         """Block until the jobs selected now are final. Needs a live matcher while any is not."""
         vigil, stall = Vigil(self, timeout), StallWatch(self)
-        ids = vigil.select(jobs)
-        while True:
-            progress, _ = vigil.watch(ids, 0.5)
-            if on_progress:
-                on_progress(progress)
-            if not progress.unfinished:
-                return progress
-            vigil.check_time(progress)
-            if on_notice and (notice := stall.check(progress, ids)):
-                on_notice(notice)
+        with self.channel.outwaiting(on_notice):
+            ids = vigil.select(jobs)
+            while True:
+                progress, _ = vigil.watch(ids, 0.5)
+                if on_progress:
+                    on_progress(progress)
+                if not progress.unfinished:
+                    return progress
+                vigil.check_time(progress)
+                if on_notice and (notice := stall.check(progress, ids)):
+                    on_notice(notice)
 
     def as_completed(self, jobs: Jobs = None, timeout: "Duration | None" = None) -> Iterator[JobRecord]:
         """The record of each job selected now, as it becomes final. `timeout` is for all together."""

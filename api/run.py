@@ -29,7 +29,6 @@ from pilotage.slurm.allocation import find_allocation
 
 _POLL_SECONDS = 0.1
 _UNUSABLE_SECONDS = 10.0
-_SILENCE_NOTICE_SECONDS = 10.0
 _WARNINGS = (signal.SIGUSR1, signal.SIGUSR2)
 _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, *_WARNINGS)
 _GPU_VARIABLES = ("SLURM_GPUS_ON_NODE", "SLURM_JOB_GPUS", "SLURM_GPUS")
@@ -81,6 +80,7 @@ def run(
     with (
         ExitStack() as outer,
         crew.standing_by(),
+        client.channel.outwaiting(observer.notice),
         client.channel.session(create=work is not None, run=crew.run),
     ):
         # Before the submit, since other pilots may finish a job at once, and that one is to be printed.
@@ -140,7 +140,7 @@ class _Supervisor:
         self._began = time.monotonic()
         self._printer = OutputPrinter(client.folder, observer.output)
         self._unreported = IdSet()
-        self._has_scope = self._more_to_print = self._told_of_silence = False
+        self._has_scope = self._more_to_print = False
         self._command: Command | None = None
         self._exit_code: int | None = None
         self._unusable_since: float | None = None
@@ -169,12 +169,11 @@ class _Supervisor:
     def gives_up(self, signals: SignalInbox, silence: float) -> bool:
         """Jobs run on while the matcher is silent, so the run waits as long as its pilots would."""
         insists = self._obey(signals)
-        if silence > _SILENCE_NOTICE_SECONDS and not self._told_of_silence:
-            self._observer.notice(f"Still waiting: {self._client.channel.describe_silence(silence)}.")
-        self._told_of_silence = silence > _SILENCE_NOTICE_SECONDS
         if self._exit_code is not None:
             return silence > (2 if insists else 5)
-        return silence > max(self._client.settings.matcher_timeout, self._client.settings.request_timeout)
+        settings = self._client.settings
+        is_long = silence > max(settings.matcher_timeout, settings.request_timeout)
+        return is_long and not self._client.channel.obstacle
 
     def _work(self, signals: SignalInbox) -> None:
         stall = StallWatch(self._client, for_run=True)

@@ -1,19 +1,16 @@
 """Starting and stopping the matcher as a service."""
 
-import time
-
 from pilotage.channel import SilenceError
 from pilotage.client import Client
 from pilotage.core import requests
 from pilotage.core.errors import FolderOwnedError, UnreachableError
 from pilotage.launching import MatcherProcess
 from pilotage.records import MatcherRecord
-from pilotage.store.ownership import is_owned, read_owner
+from pilotage.store.ownership import Owner
 
 
 def start_matcher(client: Client) -> MatcherRecord:
     """Start a detached matcher, and return once it answers. Refused if the folder has one."""
-    client.folder.create()
     MatcherProcess(client.folder, client.settings, "service").wait_until_up()
     client.channel.call(requests.GetStatus(), requests.StatusAnswer)
     return client.status().matcher
@@ -21,13 +18,13 @@ def start_matcher(client: Client) -> MatcherRecord:
 
 def ensure_service(client: Client) -> MatcherRecord | None:
     """Start a detached matcher unless the folder has a lasting one. Refused while a `run` has its own."""
-    owner = read_owner(client.folder) if client.channel.may_have_matcher() else None
-    if owner is not None and owner.purpose == "service":
+    owner = _owner(client)
+    if owner is not None and owner.purpose == "service" and _answers(client):
         return None
     try:
         return start_matcher(client)
     except FolderOwnedError:
-        if (owner := read_owner(client.folder)) is None or owner.purpose != "service":
+        if (owner := _owner(client)) is None or owner.purpose != "service":
             raise
         return None
 
@@ -39,12 +36,25 @@ def stop_matcher(client: Client) -> bool:
     try:
         answer = client.channel.ask_to_leave(requests.StopMatcher(), requests.StatusAnswer)
     except SilenceError as error:
+        if client.channel.obstacle:
+            raise
         raise UnreachableError(f"{error}. It is safe to end that process with `kill -9`") from None
-    deadline = time.monotonic() + client.settings.request_timeout
-    while answer is not None and is_owned(client.folder, by=answer.matcher):
-        if time.monotonic() > deadline:
-            raise UnreachableError(
-                f"the matcher agreed to stop, but is still there: see {client.folder.matcher_log}"
-            )
-        time.sleep(0.01)
+    if (
+        answer
+        and answer.matcher
+        and not client.channel.await_departure(answer.matcher, client.settings.request_timeout)
+    ):
+        raise UnreachableError(
+            f"the matcher agreed to stop, but is still there: see {client.folder.matcher_log}"
+        )
     return True
+
+
+def _owner(client: Client) -> Owner | None:
+    claim = client.channel.look().claim
+    return claim.owner if claim else None
+
+
+def _answers(client: Client) -> bool:
+    """One on another host may be dead, which the matcher that is started in its place finds out."""
+    return client.status().matcher.alive

@@ -69,6 +69,9 @@ def submit(
                 requests.FindParts([part.identity for part in parts]), requests.EarlierParts
             )
             parts = find_reuse(parts, stages, earlier.parts, lambda digest: _fetch_rows(channel, digest))
+        resumed = sum(count for part in parts for first, count in part.reuse if first)
+        # Once the work is queued, nothing may be left that could fail.
+        changed = _changed(channel, earlier.environment, environment) if earlier and resumed else ()
         request = requests.Publish(
             token=token,
             source=printable(work.source, 1000),
@@ -86,8 +89,6 @@ def submit(
         except ProtocolError as error:
             raise InputError(f"the work is too large to submit at once: {error}") from None
         if batch := published.batch:
-            resumed = sum(count for part in parts for first, count in part.reuse if first)
-            changed = _changed(channel, earlier.environment, environment) if earlier and resumed else ()
             return Submission(batch.id, IdSet(batch.ids), batch.kept, resumed, published.retired, changed)
     raise UnreachableError(f"the queue changed under each of {_TRIES} tries to submit; nothing was submitted")
 

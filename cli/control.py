@@ -1,5 +1,6 @@
 """`pilotage cancel`, `retry`, `forget` and `drain`."""
 
+from contextlib import suppress
 from typing import Any
 
 import click
@@ -15,6 +16,7 @@ from pilotage.cli.flags import (
     together,
 )
 from pilotage.client import Client
+from pilotage.core.errors import PilotageError
 from pilotage.core.text import printable
 from pilotage.core.units import plural
 
@@ -37,11 +39,12 @@ def cancel(**flags: Any) -> None:
     with open_client(flags) as client:
         unattended = _unattended(client)
         print(f"Cancelled {plural(client.cancel(selection), 'job')}.", flush=True)
-        if unattended and (running := unattended - _unattended(client)) > 0:
-            say(
-                f"No matcher is running to tell the pilots, so {running:,} of them may run on until "
-                "`pilotage matcher start --detach`."
-            )
+        with suppress(PilotageError):  # The change is made, and the exit code has to say so.
+            if unattended and (running := unattended - _unattended(client)) > 0:
+                say(
+                    f"No matcher is running to tell the pilots, so {running:,} of them may run on until "
+                    "`pilotage matcher start --detach`."
+                )
 
 
 def _unattended(client: Client) -> int:

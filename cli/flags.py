@@ -56,7 +56,7 @@ take_over_flag = click.option(
     SETTING_PREFIX + "take_over",
     flag_value="yes",
     default=None,
-    help="Take the state folder from a matcher on another host that you know to be dead.",
+    help="Take the state folder from a matcher that is suspended, or on another host.",
 )
 start_timeout_flag = setting("--start-timeout", "DURATION", "For each start-up step. [default: 60s]")
 matcher_flags = together(
@@ -98,13 +98,15 @@ def open_client(flags: Flags) -> Client:
     """For a command that has `folder_flags`."""
     if flags["dir"] == "":
         raise InputError("--dir: the value is empty")
-    return Client(flags["dir"], settings_from(flags))
+    client = Client(flags["dir"], settings_from(flags))
+    client.channel.on_notice = say
+    return client
 
 
 def open_reader(flags: Flags) -> Client:
     """For a command that only looks. In the wrong folder, its empty answer would pass for an empty queue."""
     client = open_client(flags)
-    if not client.folder.has_store():
+    if not client.channel.has_store():
         say(f"Nothing has been submitted to {client.folder}; --dir or $PILOTAGE_DIR names another folder.")
     return client
 

@@ -1,6 +1,8 @@
 """`pilotage submit` and `pilotage wait`."""
 
 import sys
+import time
+from contextlib import suppress
 from typing import Any
 
 import click
@@ -20,12 +22,14 @@ from pilotage.cli.progress import Display
 from pilotage.cli.summary import detail_lines, headline, resume_lines
 from pilotage.cli.work_flags import WorkCommand, work_flags, work_from
 from pilotage.client import Client, selector
+from pilotage.core.errors import PilotageError
 from pilotage.core.fleets import FleetRow
 from pilotage.core.ids import IdSet
 from pilotage.core.requests import ListFleets
 from pilotage.core.text import printable
 from pilotage.core.units import plural
 from pilotage.formats.values import as_duration, parsed
+from pilotage.progress import Vigil
 
 
 @click.command(cls=WorkCommand, short_help="Queue WORK, all or nothing.")
@@ -80,17 +84,23 @@ def wait(**flags: Any) -> int:
     """
     timeout = parsed("timeout", as_duration, flags["timeout"])
     with open_client(flags) as client:
-        return _wait_for(client, flags, client.select(selection_from(flags)), flags["batch"], timeout)
+        began = time.monotonic()
+        ids = Vigil(client, timeout).select(selection_from(flags))
+        left = None if timeout is None else max(timeout - int(time.monotonic() - began), 0)
+        return _wait_for(client, flags, ids, flags["batch"], left)
 
 
 def _has_fleets(client: Client) -> bool:
-    return any(not fleet.removed for fleet in client.channel.read(ListFleets(), list[FleetRow]))
+    with suppress(PilotageError):  # The work is queued, and the exit code has to say so.
+        return any(not fleet.removed for fleet in client.channel.read(ListFleets(), list[FleetRow]))
+    return False
 
 
 def _wait_for(client: Client, flags: Flags, ids: IdSet, batch: int | None, timeout: float | None) -> int:
     with Display(prints_output=False) as display:
         progress = client.wait(selector(ids), timeout, display.progress, display.notice)
     say(headline(progress))
-    for line in detail_lines(client, flags, ids, batch):
-        say(line)
+    with client.channel.outwaiting(say):
+        for line in detail_lines(client, flags, ids, batch):
+            say(line)
     return 0 if progress.all_done else 1

@@ -61,10 +61,9 @@ def stop(**flags: Any) -> None:
     """
     from pilotage.fleets import list_fleets
     from pilotage.service import stop_matcher
-    from pilotage.store.ownership import read_owner
 
     with open_client(flags) as client:
-        owner = read_owner(client.folder)
+        owner = client.channel.look().owner
         if not stop_matcher(client):
             say("No matcher is running.")
         elif owner is not None and owner.purpose == "run":

@@ -26,6 +26,10 @@ class StoreError(PilotageError):
     """The state folder is full, damaged, unreadable or of a newer version."""
 
 
+class FolderUnavailableError(StoreError):
+    """The state folder hangs, or gives I/O errors of a kind that passes."""
+
+
 class FolderOwnedError(StoreError):
     """Another matcher owns the state folder."""
 
@@ -36,7 +40,13 @@ class WaitTimeoutError(PilotageError, TimeoutError):
     exit_code = 4
 
 
+class OutcomeUnknownError(PilotageError):
+    """A change was sent, and no matcher can say whether it was made."""
+
+    exit_code = 6
+
+
 def error_named(kind: str) -> type[PilotageError]:
     """The class for an error that crossed from another process."""
-    known = (InputError, UnreachableError, StoreError, FolderOwnedError)
+    known = (InputError, UnreachableError, StoreError, FolderUnavailableError, FolderOwnedError)
     return next((error for error in known if error.__name__ == kind), PilotageError)

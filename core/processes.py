@@ -24,6 +24,11 @@ class ProcessIdentity(Struct, frozen=True):
             return None
         return _start_ticks(self.pid) == self.started
 
+    def predates_boot(self) -> bool:
+        """Whether a host of this name ran it, but before its last boot."""
+        boots = self.kernel.split()[:1], _kernel().split()[:1]
+        return self.host == os.uname().nodename and all(boots) and boots[0] != boots[1]
+
 
 @cache
 def _kernel() -> str:

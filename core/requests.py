@@ -354,11 +354,17 @@ AnyRequest = (
     | Attach
     | Detach
 )
+Lasting = Publish | Cancel | Retry | Forget | Drain | AddFleet | ChangeFleet
+"""Once one of these is sent, its sender has to learn whether it was stored."""
 
 
-class Call(Struct, frozen=True, tag="call"):
+class Call(Struct, frozen=True, tag="call", omit_defaults=True):
+    """Answered with an `Answer` or a `Refusal`, and until then perhaps with a `Pause` now and again."""
+
     id: int
     request: AnyRequest
+    token: Annotated[bytes, Meta(max_length=16)] = b""
+    """Random, for a lasting change. A repeat with the same token gets the first one's answer."""
 
 
 class Answer(Struct, frozen=True, tag="answer"):

@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from msgspec import structs
+from msgspec import Raw, msgpack, structs
 
 from pilotage.core import requests
 from pilotage.core.processes import ProcessIdentity
@@ -23,6 +23,7 @@ Change = (
     | requests.ChangeFleet
 )
 Lookup = requests.Query | requests.GetBlob | requests.FindParts
+_RECEIPTS = 128
 
 
 class Desk:
@@ -53,6 +54,19 @@ class Desk:
                 return self._earlier_parts(request.identities)
             case _:
                 return queries.answer(request)
+
+    def change_once(self, request: Change, token: bytes, now: float) -> object:
+        """The answer is stored with the change, for a client that repeats it to this matcher or the next."""
+        jobs = self._keeper.machine.jobs
+        receipts = jobs.counters.receipts
+        if not token or isinstance(request, requests.Publish):  # A batch keeps its own token for good.
+            return self.change(request, now)
+        if token not in receipts:
+            receipts[token] = msgpack.encode(self.change(request, now))
+            if len(receipts) > _RECEIPTS:
+                del receipts[next(iter(receipts))]
+            jobs.changes.counters = jobs.counters
+        return Raw(receipts[token])
 
     def change(self, request: Change, now: float) -> object:
         """The caller commits before it sends the answer."""

@@ -5,9 +5,11 @@ away and read anew, exactly as after a restart: pilots repeat what was not ackno
 """
 
 import sqlite3
+import time
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import contextmanager, suppress
 
+from pilotage.core.errors import FolderUnavailableError, StoreError
 from pilotage.core.requests import Attach
 from pilotage.matcher.machine import Matcher
 from pilotage.matcher.provision.provisioner import Provisioner
@@ -15,7 +17,11 @@ from pilotage.store import database
 from pilotage.store.archive import Archive
 from pilotage.store.changes import NO_CHANGES, Changes
 from pilotage.store.commit import commit
+from pilotage.store.copying import move_to_copy
+from pilotage.store.diagnosis import Diagnosis
+from pilotage.store.faults import StoreUnwritableError
 from pilotage.store.folder import StateFolder
+from pilotage.store.ownership import Dispossessed, Ownership
 from pilotage.store.queries import Queries
 
 
@@ -48,41 +54,71 @@ class Keeper:
         if jobs.changes == NO_CHANGES and not any(column.is_changed for column in jobs.columns.stored_order):
             return None
         changes = jobs.take_changes()
-        self._drop_segments(commit(self.connection, changes, jobs.columns))
+        self._settle(commit(self.connection, changes, jobs.columns))
         return changes
 
-    def _drop_segments(self, names: list[str]) -> None:
-        """Only a store in a folder has output beside it."""
+    def _settle(self, unused_segments: list[str]) -> None:
+        """Only a store in a folder has an owner, and output beside it."""
 
 
 class FolderKeeper(Keeper):
-    def __init__(self, folder: StateFolder, pilot_timeout: float, now: float) -> None:
-        self._folder, path = folder, folder.database
-        if not folder.has_store():
-            database.create(path)
-        else:
-            # All that is needed is read first in the mode that cannot write.
-            with closing(database.open_to_read(path)) as reader, self.explained():
-                database.check_intact(reader, path)
-                Archive(reader).snapshot()
-        connection = database.open_to_write(path)
-        with self.explained():
-            super().__init__(connection, pilot_timeout, now)
+    def __init__(self, folder: StateFolder, ownership: Ownership, pilot_timeout: float) -> None:
+        """Nothing is read until `open`."""
+        self._folder, self.ownership, self.pilot_timeout = folder, ownership, pilot_timeout
+        self._diagnosis = Diagnosis(folder.database, ownership.private)
+        self._start, self.is_open = 0, False
+
+    def prepare(self) -> None:
+        """Make sure of a sound store that no earlier matcher can write."""
+        store, ownership = self._folder.database, self.ownership
+        with self.diagnosed():
+            marks = ownership.finish_evictions()
+            if not self._folder.has_store():
+                database.create(store, ownership)
+            elif marks:
+                move_to_copy(store, ownership)
+            else:
+                database.check(store, ownership.confirm)
+            for mark in marks:
+                ownership.remove(mark)
+
+    def open(self, sessions: list[Attach]) -> None:
+        """Also after an I/O error, which can leave an open file useless for good."""
+        self.ownership.confirm()
+        self.close()
+        with self.diagnosed():
+            self.connection = database.open_to_write(self._folder.database, self.ownership.confirm)
+            self.is_open = True
+            self.load(time.time(), sessions)
+            self.commit()
 
     @contextmanager
-    def explained(self) -> Iterator[None]:
-        with database.explained(self._folder.database):
-            yield
+    def diagnosed(self) -> Iterator[None]:
+        """The store's failures leave this as what they turn out to be."""
+        try:
+            with database.explained(self._folder.database):
+                yield
+        except Dispossessed:
+            raise
+        except StoreError as error:
+            verdict = self._diagnosis.verdict(error)
+            with suppress(FolderUnavailableError, StoreUnwritableError):
+                self.ownership.confirm()
+            raise verdict from None
 
     def reclaim(self) -> None:
         """Fold the log into the database, so that its space can be used again."""
-        with suppress(sqlite3.OperationalError):
+        with suppress(sqlite3.DatabaseError):
             self.connection.execute("PRAGMA wal_checkpoint(RESTART)")
 
     def close(self) -> None:
-        self.connection.close()
+        if self.is_open:
+            self.is_open = False
+            self.connection.close()
 
-    def _drop_segments(self, names: list[str]) -> None:
-        for name in names:
+    def _settle(self, unused_segments: list[str]) -> None:
+        # A successor copies the store after it has evicted this matcher, so it has all that came before this.
+        self.ownership.confirm()
+        for name in unused_segments:
             with suppress(OSError):
                 (self._folder.output / name).unlink()

@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from pathlib import Path
+from typing import TypeVar
 
 from pilotage.core.errors import PilotageError, StoreError, UnreachableError
 from pilotage.core.listener import LOOPBACK, Listener
@@ -19,10 +20,17 @@ from pilotage.core.titles import set_title
 from pilotage.core.wire import PROTOCOL, Keys
 from pilotage.matcher.keeper import FolderKeeper
 from pilotage.matcher.service import Service
+from pilotage.matcher.succession import acquire
 from pilotage.matcher.tenure import Tenure
-from pilotage.store.folder import Access, StateFolder, write_json
+from pilotage.slurm.requeue import own_restarts
+from pilotage.store.access_copy import offer_access
+from pilotage.store.faults import retrying
+from pilotage.store.folder import Access, StateFolder, encode_json, load_json
 from pilotage.store.logfile import open_log
 from pilotage.store.ownership import Dispossessed, Owner, Ownership, Purpose
+
+T = TypeVar("T")
+_LEAVING_SECONDS = 5.0
 
 
 def serve(
@@ -34,22 +42,31 @@ def serve(
 ) -> int:
     """Serve the folder until it is time to stop, and return the exit code."""
     folder, allocation = StateFolder(Path(os.path.abspath(path))), os.environ.get("SLURM_JOB_ID")
-    folder.create()
+    owner = Owner(ProcessIdentity.own(), purpose, allocation, own_restarts(os.environ), bytes(folder.path))
+    ownership = Ownership(folder, owner)
+    keeper = FolderKeeper(folder, ownership, settings.pilot_timeout)
+    patience = settings.start_timeout / 2
+
+    def patiently(step: Callable[[], T]) -> T:
+        return retrying(folder, step, patience)
+
+    patiently(folder.create)
     _raise_file_limit()
     with ExitStack() as stack:
         signals = stack.enter_context(SignalInbox((signal.SIGTERM, signal.SIGINT, signal.SIGHUP)))
-        ownership = Ownership(folder, settings.start_timeout / 2, settings.take_over, _job_is_alive)
-        stack.callback(ownership.release)
-        keeper = FolderKeeper(folder, settings.pilot_timeout, time.time())
-        stack.callback(keeper.close)
+        patiently(lambda: acquire(folder, ownership, owner, patience, settings.take_over))
+        stack.callback(_leave, folder, keeper)
+        patiently(keeper.prepare)
+        patiently(lambda: keeper.open([]))
         host = settings.host or (LOOPBACK if purpose == "moment" else None)
-        listener, access = _listen(folder, host, settings.port, keeper.machine.jobs.counters.store)
+        before = patiently(lambda: load_json(folder.access, Access))
+        listener, access = _listen(before, host, settings.port, keeper.machine.jobs.counters.store)
         stack.callback(listener.close)
-        try:
-            write_json(folder.access, access)
-            ownership.record(Owner(ProcessIdentity.own(), purpose, allocation))
-        except OSError as error:
-            raise StoreError(f"cannot write in the state folder {folder}: {error.strerror}") from None
+        patiently(lambda: ownership.publish(folder.access, encode_json(access)))
+        patiently(ownership.announce)
+        if purpose != "moment":
+            with suppress(OSError):
+                stack.enter_context(offer_access(folder, access))
         if starter is not None:
             keeper.machine.sessions.attach(starter, time.time())
         log, tenure = open_log(folder.matcher_log), Tenure(purpose, allocation)
@@ -59,14 +76,14 @@ def serve(
         gc.freeze()
         gc.set_threshold(20_000, 50, 100)
         try:
-            Service(folder, keeper, listener, tenure, log, ownership.confirm).serve(
-                signals, lambda: (on_ready or _announce)(access)
+            Service(folder, keeper, listener, tenure, log, signals).serve(
+                lambda: (on_ready or _announce)(access)
             )
         except Dispossessed as error:
             log.error("matcher %d stopped: %s", os.getpid(), error)
             with suppress(OSError):
                 print(f"pilotage: {error}", file=sys.stderr, flush=True)
-            os._exit(error.exit_code)  # Closing the store would write to it, and delete its successor's log.
+            os._exit(error.exit_code)  # In a folder made anew, closing the store would delete the log.
         except PilotageError as error:
             log.error("%s", error)
             raise
@@ -74,15 +91,21 @@ def serve(
         return tenure.exit_code
 
 
+def _leave(folder: StateFolder, keeper: FolderKeeper) -> None:
+    """A claim that cannot be removed is left as a killed matcher's is."""
+    keeper.close()
+    with suppress(StoreError):
+        retrying(folder, keeper.ownership.release, _LEAVING_SECONDS)
+
+
 def _announce(access: Access) -> None:
     print(f"pilotage: the matcher is listening at {', '.join(access.addresses)}", file=sys.stderr, flush=True)
 
 
-def _listen(folder: StateFolder, host: str | None, port: int, store: str) -> tuple[Listener, Access]:
+def _listen(before: Access | None, host: str | None, port: int, store: str) -> tuple[Listener, Access]:
     """With the keys and, if it is free, the port of before: pilots then rejoin before they see the
     new file.
     """
-    before = folder.read_access()
     if before is None or before.store != store or not before.addresses:
         server, client, old_port = Keys.generate(), Keys.generate(), 0
     else:
@@ -94,12 +117,6 @@ def _listen(folder: StateFolder, host: str | None, port: int, store: str) -> tup
             raise
         listener = Listener(host, 0, server, client.public)
     return listener, Access(PROTOCOL, store, os.urandom(8).hex(), listener.addresses, server, client)
-
-
-def _job_is_alive(job_id: str) -> bool | None:
-    from pilotage.slurm.queries import job_is_alive
-
-    return job_is_alive(job_id)
 
 
 def _raise_file_limit() -> None:

@@ -4,32 +4,35 @@ import logging
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 import msgspec
-import zmq
 
-from pilotage.core import requests, wire
-from pilotage.core.errors import InputError, PilotageError
+from pilotage.core import requests
+from pilotage.core.errors import FolderUnavailableError, InputError, PilotageError, StoreError
 from pilotage.core.ids import IdSet
 from pilotage.core.listener import Listener
 from pilotage.core.messages import Hello, Pause, Refusal, Report, Stranger
-from pilotage.core.requests import Answer, Call
+from pilotage.core.requests import Answer, Attach, Call
 from pilotage.core.signals import SignalInbox
 from pilotage.core.states import UNFINISHED
 from pilotage.matcher.desk import Change, Desk
 from pilotage.matcher.keeper import FolderKeeper
 from pilotage.matcher.machine import TICK_SECONDS
 from pilotage.matcher.provision.errands import Courier
+from pilotage.matcher.standby import Standby
 from pilotage.matcher.tenure import Tenure
 from pilotage.slurm.commands import abandon_commands
-from pilotage.store.database import StoreUnwritableError
-from pilotage.store.folder import StateFolder, write_json
+from pilotage.store.database import NotStoredError, explained
+from pilotage.store.faults import RETRY_SECONDS, StoreUnwritableError
+from pilotage.store.folder import StateFolder, encode_json
+from pilotage.store.ownership import BEAT_SECONDS
 from pilotage.store.spool import spooled_reports
 
-_MESSAGES = wire.Decoder[Hello | Report | Call](Hello | Report | Call)
 _GROUP_SECONDS = 0.05
+_GROUP_CALLS = 64
 _CHORES_SECONDS = 1.0
 _SUMMARY_SECONDS = 5.0
 
@@ -50,11 +53,11 @@ class Service:
         listener: Listener,
         tenure: Tenure,
         log: logging.Logger,
-        confirm_ownership: Callable[[], None],
+        signals: SignalInbox,
     ):
-        self._confirm_ownership = confirm_ownership
-        self._folder, self._keeper, self._listener = folder, keeper, listener
+        self._folder, self._keeper, self._signals = folder, keeper, signals
         self._tenure, self._log = tenure, log
+        self._standby = Standby(listener, log, str(folder), self._pause)
         self._desk = Desk(keeper)
         self._courier = Courier()
         self._routes: dict[str, bytes] = {}
@@ -62,76 +65,136 @@ class Service:
         self._spooled: list[Path] = []
         self._trouble: str | None = None
         """Why nothing can be stored."""
+        self._in_doubt: set[bytes] = set()
+        """Tokens of changes whose commit failed, but which a crash could still bring to light."""
         self._summary_is_stale = False
         self._next_tick = self._next_chores = self._next_summary = 0.0
 
-    def serve(self, signals: SignalInbox, on_ready: Callable[[], None]) -> None:
-        self._guarded(self._catch_up)
-        self._write_summary()
-        on_ready()
-        listener = self._listener
-        sources: list[tuple[wire.Socket | int, int]] = [
-            (listener.socket, zmq.POLLIN),
-            (listener.gate, zmq.POLLIN),
-            (signals.fileno(), zmq.POLLIN),
-        ]
-        while not self._tenure.is_over(self._keeper.machine):
-            due = min([self._next_tick, *(watcher.due for watcher in self._watchers.values())])
-            ready = wire.poll(sources, due - time.monotonic())
-            if listener.gate in ready:
-                listener.check_keys()
-            for number in signals.take() if signals.fileno() in ready else ():
-                self._log.info("received %s", number.name)
-                self._tenure.signalled(number)
-            self._cycle()
-        abandon_commands()
-        self._confirm_ownership()
-        self._guarded(self._take_spool)
-        self._guarded(self._flush)
-        self._write_summary()
+    def serve(self, on_ready: Callable[[], None]) -> None:
+        with self._standby.running():
+            self._guarded(self._catch_up)
+            self._write_summary()
+            on_ready()
+            while not self._tenure.is_over(self._keeper.machine):
+                due = min([self._next_tick, *(watcher.due for watcher in self._watchers.values())])
+                seconds = 0 if self._servable_calls() else due - time.monotonic()
+                if self._standby.wait(self._signals.fileno(), seconds):
+                    self._take_signals()
+                self._cycle()
+            abandon_commands()
+            self._guarded(self._take_spool)
+            self._guarded(self._flush)
+            self._guarded(self._keeper.ownership.confirm)
+            self._write_summary()
+
+    def _take_signals(self) -> None:
+        for number in self._signals.take():
+            self._log.info("received %s", number.name)
+            self._tenure.signalled(number)
 
     def _cycle(self) -> None:
-        if time.monotonic() >= self._next_chores:  # So also before the first write after a suspension.
-            self._confirm_ownership()
-        calls: list[tuple[bytes, Call]] = []
-        self._guarded(lambda: self._read_group(calls))
-        for route, call in calls:
-            if problem := self._guarded(lambda: self._serve_call(route, call)):  # noqa: B023
-                self._send(route, Refusal(str(problem), problem.kind, call.id))
-            self._guarded(self._flush)  # Apart, so that its failure cannot disown a change that is stored.
+        self._guarded(self._confirm_if_due)
+        # Calls that were put off come first, since pilots may have acted on a cancel among them already.
+        self._serve_calls()
+        self._guarded(self._read_group)
+        self._serve_calls()
         if self._watchers:
             self._guarded(self._answer_watchers)
 
+    def _confirm_if_due(self) -> None:
+        """Every commit confirms too. This is for answers that store nothing, as after a suspension."""
+        if time.monotonic() - self._keeper.ownership.confirmed_at > BEAT_SECONDS:
+            with suppress(StoreUnwritableError):
+                self._keeper.ownership.confirm()
+
+    def _servable_calls(self) -> list[tuple[bytes, Call]]:
+        calls = self._standby.calls()
+        return [each for each in calls if each[1].token not in self._in_doubt] if self._in_doubt else calls
+
+    def _serve_calls(self) -> None:
+        for route, call in self._servable_calls():
+            if call.token in self._in_doubt:
+                continue
+            problem = self._guarded(partial(self._serve_call, route, call))
+            if isinstance(problem, StoreUnwritableError):
+                if call.token in self._in_doubt:
+                    continue
+            elif isinstance(problem, FolderUnavailableError):
+                continue  # That has passed by now, and the next turn tries the call again.
+            self._in_doubt.discard(call.token)
+            self._standby.done(route, call)
+            if problem:
+                self._standby.send(route, Refusal(str(problem), problem.kind, call.id))
+            self._guarded(self._flush)  # Apart, so that its failure cannot disown a change that is stored.
+
     def _guarded(self, step: Callable[[], object]) -> PilotageError | None:
-        """No message and no full disk may stop the matcher. Damage to the store does."""
+        """No message, no full disk and no I/O error may stop the matcher. Damage to the store does."""
         try:
-            with self._keeper.explained():
+            with self._keeper.diagnosed():
                 step()
         except InputError as error:  # Raised before anything was changed.
             return error
-        except StoreUnwritableError as error:
-            if self._trouble is None:
-                self._log.error("%s; waiting for that to pass", error)
-            self._trouble = f"{error}. Nothing new starts until there is room"
-            self._keeper.reclaim()
-            self._reload()
+        except (StoreUnwritableError, FolderUnavailableError) as error:
+            self._recover(error)
             return error
         except PilotageError:
             raise
         except Exception as error:
             self._log.exception("internal error; going on from what is stored")
-            self._reload()
+            self._recover(None)
             return PilotageError(
                 f"the matcher could not handle that ({error!r}): see {self._folder.matcher_log}"
             )
         return None
 
-    def _reload(self) -> None:
-        sessions = [session.attach for session in self._keeper.machine.sessions.attached.values()]
+    def _recover(self, error: PilotageError | None) -> None:
+        """Start again from what is stored. While that cannot be read, the standby thread answers."""
+        keeper, standby = self._keeper, self._standby
         self._spooled.clear()
         self._desk.uploads.clear()
-        with self._keeper.explained():
-            self._keeper.load(time.time(), sessions)
+        while True:
+            try:
+                if isinstance(error, FolderUnavailableError) or not keeper.is_open:
+                    self._wait_out(error)
+                    keeper.open(self._sessions())
+                    self._writes_again()
+                    break
+                if error is not None:
+                    if self._trouble is None:
+                        self._log.error("%s; waiting for that to pass", error)
+                    self._trouble = f"{error}. Nothing new starts until there is room"
+                    keeper.reclaim()
+                with keeper.diagnosed():
+                    keeper.load(time.time(), self._sessions())
+                break
+            except (StoreUnwritableError, FolderUnavailableError) as again:
+                if keeper.is_open and isinstance(again, StoreUnwritableError):
+                    self._wait_out(again)
+                error = again
+        standby.outage = None
+
+    def _wait_out(self, error: PilotageError | None) -> None:
+        if self._standby.outage is None:
+            self._log.error("%s; waiting for that to pass", error)
+        self._standby.outage = str(error)
+        time.sleep(RETRY_SECONDS)
+        self._take_signals()
+        self._tenure.check_sessions(self._keeper.machine)
+        if self._tenure.is_over(self._keeper.machine) and self._tenure.has_lingered():
+            raise FolderUnavailableError(str(error))
+
+    def _writes_again(self) -> None:
+        """A commit has succeeded, so what is in the store now is what a crash would leave."""
+        self._log.info("the store can be written again")
+        self._trouble = None
+        self._in_doubt.clear()
+
+    def _sessions(self) -> list[Attach]:
+        return [session.attach for session in self._keeper.machine.sessions.attached.values()]
+
+    def _pause(self, reason: str, report: Report | None) -> Pause:
+        """Also called from the standby thread, so it may use memory only."""
+        return Pause(reason)
 
     def _catch_up(self) -> None:
         """Take in what happened while there was no matcher."""
@@ -143,19 +206,10 @@ class Service:
                 machine.expire(pilot, time.time(), "its process died")
         self._flush()
 
-    def _read_group(self, calls: list[tuple[bytes, Call]]) -> None:
-        now, enough = time.time(), time.monotonic() + _GROUP_SECONDS
-        while time.monotonic() < enough and len(calls) < 64 and (received := self._listener.receive()):
-            route, frame = received
-            try:
-                message = _MESSAGES.decode(frame)
-            except wire.ProtocolError as error:
-                self._send(route, Refusal(str(error)))
-                continue
-            if isinstance(message, Call):
-                calls.append((route, message))
-            else:
-                self._hear_pilot(route, message, now)
+    def _read_group(self) -> None:
+        now = time.time()
+        for route, message in self._standby.receive(_GROUP_SECONDS, _GROUP_CALLS):
+            self._hear_pilot(route, message, now)
         if time.monotonic() >= self._next_tick:
             self._tick()
         self._flush()
@@ -165,14 +219,16 @@ class Service:
         if not self._tenure.serves_pilots:
             return
         if self._trouble is not None:
-            self._send(route, Pause(self._trouble))
+            self._standby.send(
+                route, self._pause(self._trouble, message if isinstance(message, Report) else None)
+            )
         elif isinstance(message, Hello):
             machine.hello(message, now)
             self._routes[message.pilot] = route
         elif machine.report(message, now):
             self._routes[message.pilot] = route
         else:
-            self._send(route, Stranger())
+            self._standby.send(route, Stranger())
 
     def _tick(self) -> None:
         machine, now = self._keeper.machine, time.monotonic()
@@ -183,10 +239,10 @@ class Service:
             self._tenure.check_sessions(machine)
         if self._trouble is not None:
             if chores:
+                self._standby.remind_callers(self._trouble)
                 # The reloaded machine has its start to store: if that works, there is room.
                 self._keeper.commit()
-                self._trouble = None
-                self._log.info("the store can be written again")
+                self._writes_again()
             return
         expired = machine.tick(time.time()) if self._tenure.serves_pilots else []
         if chores or expired:
@@ -221,9 +277,10 @@ class Service:
         machine.is_matching = self._tenure.grants_jobs
         machine.decide(now)
         changed = self._keeper.commit() is not None
+        self._confirm_if_due()
         for pilot, orders in machine.roster.take_orders(now):
             if pilot in self._routes:
-                self._send(self._routes[pilot], orders)
+                self._standby.send(self._routes[pilot], orders)
         while self._spooled:
             self._spooled.pop().unlink(missing_ok=True)
         for note in machine.roster.notes:
@@ -235,8 +292,10 @@ class Service:
 
     def _write_summary(self) -> None:
         self._next_summary, self._summary_is_stale = time.monotonic() + _SUMMARY_SECONDS, False
-        with suppress(OSError):
-            write_json(self._folder.summary, self._desk.status(self._trouble))
+        with suppress(OSError, StoreError), explained(self._folder.database):
+            self._keeper.ownership.publish(
+                self._folder.summary, encode_json(self._desk.status(self._trouble))
+            )
 
     def _serve_call(self, route: bytes, call: Call) -> None:
         request, now = call.request, time.time()
@@ -250,12 +309,27 @@ class Service:
         elif not isinstance(request, Change):
             answer = self._desk.look_up(request, self._trouble, now)
         else:
-            if self._trouble is not None:
-                self._keeper.commit()  # Raises if there is still no room.
-                self._trouble = None
-            answer = self._desk.change(request, now)
-            self._summary_is_stale |= self._keeper.commit() is not None
+            answer = self._change(request, call.token, now)
         self._answer(route, call.id, answer)
+
+    def _change(self, request: Change, token: bytes, now: float) -> object:
+        keeper = self._keeper
+        if self._trouble is not None:
+            keeper.commit()  # Raises if there is still no room.
+            self._writes_again()
+        answer = self._desk.change_once(request, token, now)
+        if token:
+            self._in_doubt.add(token)
+        try:
+            with explained(self._folder.database):
+                changed = keeper.commit() is not None
+        except NotStoredError:
+            self._in_doubt.discard(token)
+            raise
+        if not changed:
+            keeper.ownership.confirm()
+        self._summary_is_stale |= changed
+        return answer
 
     def _serve_session(
         self, request: requests.Attach | requests.Detach | requests.StopMatcher, now: float
@@ -293,14 +367,7 @@ class Service:
             self._answer(route, watcher.call, self._keeper.queries.answer(watcher.watch))
 
     def _answer(self, route: bytes, call: int, answer: object) -> None:
-        if not self._send(route, Answer(call, msgspec.Raw(msgspec.msgpack.encode(answer)))):
-            self._send(route, Refusal("the answer is too large to send: ask for fewer jobs", call=call))
-
-    def _send(self, route: bytes, message: object) -> bool:
-        """False only if it is too large. What a slow peer misses, it asks for again."""
-        try:
-            self._listener.send(route, wire.encode(message))
-        except wire.ProtocolError as error:
-            self._log.error("%s", error)
-            return False
-        return True
+        if not self._standby.send(route, Answer(call, msgspec.Raw(msgspec.msgpack.encode(answer)))):
+            self._standby.send(
+                route, Refusal("the answer is too large to send: ask for fewer jobs", call=call)
+            )

@@ -10,6 +10,7 @@ from pilotage.store.ownership import Purpose
 # Slurm signals every process of a job at once. This is how long the pilots have to say that they got it too.
 _LISTEN_AFTER_SIGNAL = 1.0
 _LONGEST_FAREWELL = 120.0
+_LINGER_SECONDS = 10.0
 
 
 class Tenure:
@@ -17,6 +18,7 @@ class Tenure:
         self._purpose, self._allocation = purpose, allocation
         self._signalled_at: float | None = None
         self._stopped = False
+        self._leaves_at: float | None = None
         self.exit_code = 0
 
     @property
@@ -40,6 +42,11 @@ class Tenure:
             self._signalled_at, self.exit_code = time.monotonic(), 128 + number
         elif number == signal.SIGINT:  # Slurm sends SIGTERM twice, so only Ctrl-C can insist.
             self._stopped = True
+
+    def has_lingered(self) -> bool:
+        """A matcher whose time is over waits this much longer for a failing folder, to leave it in order."""
+        self._leaves_at = self._leaves_at or time.monotonic() + _LINGER_SECONDS
+        return time.monotonic() > self._leaves_at
 
     def check_sessions(self, machine: Matcher) -> None:
         """For a command on this host, its process says more than its heartbeat: it may only be suspended."""

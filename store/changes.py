@@ -19,6 +19,8 @@ class Counters(Struct):
     part: int = 0
     reason: int = 0
     fleet: int = 0
+    receipts: dict[bytes, bytes] = {}
+    """The answers to the last few changes, by their tokens, so that one that is repeated acts once."""
 
 
 class Snapshot(Struct):

@@ -2,16 +2,19 @@
 
 import os
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
 import msgspec
 
-from pilotage.core.errors import StoreError
+from pilotage.core.errors import FolderUnavailableError, StoreError
 from pilotage.core.text import printable
+from pilotage.store.archive import Archive
 from pilotage.store.changes import Counters
-from pilotage.store.folder import replace_file
+from pilotage.store.faults import StoreDamagedError, StoreUnwritableError, folder_error
+from pilotage.store.folder import write_private
+from pilotage.store.ownership import Ownership
 
 FORMAT = 1
 _APPLICATION_ID = 0x504C5447  # "PLTG"
@@ -51,8 +54,16 @@ CREATE INDEX segments_by_pilot ON segments (pilot);
 """
 
 
-class StoreUnwritableError(StoreError):
-    """A commit failed for a reason that may pass, such as a full disk. Nothing of it was stored."""
+class NotStoredError(StoreError):
+    """A write failed. Unlike after a failed sync, no later reader can find its transaction complete."""
+
+
+class _FullError(NotStoredError, StoreUnwritableError):
+    pass
+
+
+class _WriteError(NotStoredError, FolderUnavailableError):
+    pass
 
 
 def in_memory(name: str = "") -> sqlite3.Connection:
@@ -63,56 +74,86 @@ def in_memory(name: str = "") -> sqlite3.Connection:
     return connection
 
 
-def open_to_read(path: Path) -> sqlite3.Connection:
-    """With no locks and no shared memory, this mode sees what a crash left in the log and writes nothing."""
-    with explained(path):
-        if path.stat().st_size == 0:  # SQLite would take it for a new one, and delete its log.
-            raise _damaged(path, "it is empty")
-        # With no log, SQLite would make one. `immutable` stops that, but would also ignore one.
-        mode = "ro" if log_of(path).exists() else "ro&immutable=1"
-        uri = f"{path.as_uri()}?mode={mode}&vfs=unix-none"
-        connection = sqlite3.connect(uri, uri=True, isolation_level=None)
-        try:
-            connection.execute("PRAGMA locking_mode = EXCLUSIVE")
-            _check_format(connection, path)
-        except BaseException:
-            connection.close()
-            raise
-    return connection
+def resolve(store: Path) -> Path:
+    """After a take-over, the store's usual name is a symbolic link."""
+    return Path(os.path.realpath(store, strict=True))
 
 
-def check_intact(connection: sqlite3.Connection, path: Path) -> None:
+def has_log(path: Path) -> bool:
+    try:
+        return log_of(path).stat().st_size > 0
+    except FileNotFoundError:
+        return False
+
+
+def open_at_rest(path: Path, name: Path) -> sqlite3.Connection:
+    """To read a store that has no log. This mode touches no file. Errors speak of `name`."""
+    return _open(path, name, "ro&immutable=1", lambda: None)
+
+
+def check(store: Path, confirm: Callable[[], None]) -> None:
+    """The owner reads all that a start needs in a mode that cannot write, so that damage is left as it is."""
+    path = resolve(store)
+    with closing(_open(path, store, "ro" if has_log(path) else "ro&immutable=1", confirm)) as connection:
+        check_intact(connection, path, store)
+        Archive(connection).snapshot()
+
+
+def check_intact(connection: sqlite3.Connection, path: Path, name: Path) -> None:
     if path.stat().st_size <= _CHECKED_UP_TO_BYTES:
         (verdict,) = connection.execute("PRAGMA quick_check(1)").fetchone()
         if verdict != "ok":
-            raise _damaged(path, verdict)
+            raise _damaged(name, verdict)
 
 
-def create(path: Path) -> None:
+def create(store: Path, ownership: Ownership) -> None:
     """Whole or not at all, so that an empty or partial file always means damage."""
-    with explained(path), closing(in_memory(os.urandom(8).hex())) as connection:
-        log_of(path).unlink(missing_ok=True)
-        draft = path.with_name(f".{path.name}.draft")
-        replace_file(draft, b"")
-        with closing(sqlite3.connect(f"{draft.as_uri()}?vfs=unix-none", uri=True)) as copy:
-            copy.executescript("PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF;")
-            connection.backup(copy)
-        image = bytearray(draft.read_bytes())
-        draft.unlink()
-        # The header's two versions say WAL; switching later would cost two more syncs.
-        image[18:20] = b"\2\2"
-        replace_file(path, bytes(image), durable=True)
+    draft = ownership.private / store.name
+    write_private(draft, b"")
+    with (
+        closing(in_memory(os.urandom(8).hex())) as connection,
+        closing(sqlite3.connect(f"{draft.as_uri()}?vfs=unix-none", uri=True)) as copy,
+    ):
+        copy.executescript("PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF;")
+        connection.backup(copy)
+    image = bytearray(draft.read_bytes())
+    # The header's two versions say WAL; switching later would cost two more syncs.
+    image[18:20] = b"\2\2"
+    write_private(draft, bytes(image), durable=True)
+    ownership.remove(log_of(store))
+    draft.replace(store)
 
 
-def open_to_write(path: Path) -> sqlite3.Connection:
-    with explained(path):
-        # The folder's owner lock keeps others out, also where the file system has no locks for SQLite.
-        connection = sqlite3.connect(f"{path.as_uri()}?mode=rw&vfs=unix-none", uri=True, isolation_level=None)
-        # An exclusive log needs no shared-memory index, which network file systems cannot provide.
+def open_to_write(store: Path, confirm: Callable[[], None]) -> sqlite3.Connection:
+    connection = _open(resolve(store), store, "rw", confirm)
+    try:
+        # A log that was left may hold pages whose sync failed. Later commits must not depend on those.
         connection.executescript(
-            "PRAGMA locking_mode = EXCLUSIVE; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;"
-            "PRAGMA journal_size_limit = 16777216; PRAGMA temp_store = MEMORY;"
+            "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA journal_size_limit = 16777216;"
+            "PRAGMA temp_store = MEMORY; PRAGMA wal_checkpoint(RESTART);"
         )
+    except BaseException:
+        connection.close()
+        raise
+    return connection
+
+
+def _open(path: Path, name: Path, mode: str, confirm: Callable[[], None]) -> sqlite3.Connection:
+    if path.stat().st_size == 0:  # SQLite would take it for a new one, and delete its log.
+        raise _damaged(name, "it is empty")
+    # This VFS takes no file locks. A client reads from whichever thread is free to wait for the folder.
+    connection = sqlite3.connect(
+        f"{path.as_uri()}?mode={mode}&vfs=unix-none", uri=True, isolation_level=None, check_same_thread=False
+    )
+    try:
+        confirm()  # The name may have led to a successor's store, whose log the first read would open.
+        # An exclusive log needs no shared-memory index, which network file systems cannot provide.
+        # A build of SQLite may map files by default, and there a failed read would be a SIGBUS.
+        connection.executescript("PRAGMA locking_mode = EXCLUSIVE; PRAGMA mmap_size = 0;")
+        _check_format(connection, name)
+    except BaseException:
+        connection.close()
+        raise
     return connection
 
 
@@ -132,8 +173,8 @@ def _check_format(connection: sqlite3.Connection, path: Path) -> None:
         )
 
 
-def _damaged(path: Path, cause: object) -> StoreError:
-    return StoreError(
+def _damaged(path: Path, cause: object) -> StoreDamagedError:
+    return StoreDamagedError(
         f"the store {printable(str(path))} is damaged ({printable(str(cause), 200)}). It was left untouched: "
         "restore it from a copy, or use another --dir"
     )
@@ -141,14 +182,22 @@ def _damaged(path: Path, cause: object) -> StoreError:
 
 @contextmanager
 def explained(path: Path) -> Iterator[None]:
-    """Turns what SQLite and the disk raise into errors that name the store and the cause."""
+    """Turns what SQLite and the disk raise into errors that name the store. `Diagnosis` looks closer."""
+    what = f"cannot use the store {printable(str(path))}"
     try:
         yield
     except sqlite3.OperationalError as error:
-        if error.sqlite_errorcode == sqlite3.SQLITE_ERROR:  # A table or column is missing.
+        # The module raises this by itself, with no code, for text that is not UTF-8.
+        code = getattr(error, "sqlite_errorcode", sqlite3.SQLITE_ERROR)
+        if code == sqlite3.SQLITE_ERROR:  # A table or column is missing.
             raise _damaged(path, error) from None
-        raise StoreUnwritableError(f"cannot use the store {printable(str(path))}: {error}") from None
+        if code == sqlite3.SQLITE_FULL:
+            raise _FullError(f"{what}: {error}") from None
+        kind = _WriteError if code == sqlite3.SQLITE_IOERR_WRITE else FolderUnavailableError
+        raise kind(f"{what}: {error}") from None
+    except (sqlite3.IntegrityError, sqlite3.ProgrammingError, sqlite3.DataError):
+        raise  # These say that the statement or its values are wrong, not the file.
     except (sqlite3.DatabaseError, msgspec.DecodeError) as error:
         raise _damaged(path, error) from None
     except OSError as error:
-        raise StoreUnwritableError(f"cannot use the store {printable(str(path))}: {error.strerror}") from None
+        raise folder_error(what, error) from None

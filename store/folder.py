@@ -9,9 +9,10 @@ from typing import TypeVar
 import msgspec
 from msgspec import Struct
 
-from pilotage.core.errors import InputError, StoreError
+from pilotage.core.errors import InputError
 from pilotage.core.text import printable
 from pilotage.core.wire import Keys
+from pilotage.store.faults import folder_error
 
 T = TypeVar("T")
 
@@ -60,37 +61,51 @@ class StateFolder:
     def create(self) -> None:
         try:
             for folder in (self.path, self.output, self.spool, self.logs):
-                folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        except (FileExistsError, NotADirectoryError):
+                with suppress(FileExistsError):
+                    folder.mkdir(mode=0o700, parents=True)
+                os.stat(f"{folder}/")  # Unlike `is_dir`, this tells an I/O error from a plain file.
+        except (FileNotFoundError, NotADirectoryError):
             raise InputError(f"the state folder {self} is not a folder") from None
         except OSError as error:
-            raise StoreError(f"cannot make the state folder {self}: {error.strerror}") from None
+            raise folder_error(f"cannot make the state folder {self}", error) from None
 
     def has_store(self) -> bool:
         try:
-            self.database.stat()
+            self.database.lstat()
         except FileNotFoundError:
             return False
         except NotADirectoryError:
             raise InputError(f"the state folder {self} is not a folder") from None
         except OSError as error:
-            raise StoreError(f"cannot read the state folder {self}: {error.strerror}") from None
+            raise folder_error(f"cannot read the state folder {self}", error) from None
         return True
 
     def read_access(self) -> Access | None:
         return read_json(self.access, Access)
 
 
-def read_json(path: Path, kind: type[T]) -> T | None:
-    """None if it is missing or unusable: each of these files is written anew by the next matcher."""
+def load_json(path: Path, kind: type[T]) -> T | None:
+    """None if it is missing or spoiled: each of these files is written anew by the next matcher."""
     try:
         return msgspec.json.decode(path.read_bytes(), type=kind)
-    except (OSError, ValueError, msgspec.DecodeError):
+    except (FileNotFoundError, NotADirectoryError, IsADirectoryError, ValueError, msgspec.DecodeError):
         return None
 
 
+def read_json(path: Path, kind: type[T]) -> T | None:
+    """As `load_json`, and None also if it cannot be read."""
+    try:
+        return load_json(path, kind)
+    except OSError:
+        return None
+
+
+def encode_json(value: object) -> bytes:
+    return msgspec.json.format(msgspec.json.encode(value)) + b"\n"
+
+
 def write_json(path: Path, value: object) -> None:
-    replace_file(path, msgspec.json.format(msgspec.json.encode(value)) + b"\n")
+    replace_file(path, encode_json(value))
 
 
 def replace_file(path: Path, content: bytes, *, durable: bool = False) -> None:
@@ -98,16 +113,20 @@ def replace_file(path: Path, content: bytes, *, durable: bool = False) -> None:
     draft = path.with_name(f".{path.name}.new")
     try:
         draft.unlink(missing_ok=True)  # One that was left here would keep its mode, or be a link.
-        with open(draft, "wb", opener=open_private) as file:
-            file.write(content)
-            if durable:
-                file.flush()
-                os.fsync(file.fileno())
+        write_private(draft, content, durable=durable)
         draft.replace(path)
     except OSError:
         with suppress(OSError):
             draft.unlink()
         raise
+
+
+def write_private(path: Path, content: bytes, *, durable: bool = False) -> None:
+    with open(path, "wb", opener=open_private) as file:
+        file.write(content)
+        if durable:
+            file.flush()
+            os.fsync(file.fileno())
 
 
 def open_private(path: str | Path, flags: int) -> int:

@@ -3,11 +3,7 @@
 import time
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from contextlib import closing
 from itertools import islice
-from pathlib import Path
-
-from msgspec.msgpack import encode
 
 from pilotage.core import requests
 from pilotage.core.errors import InputError
@@ -15,37 +11,16 @@ from pilotage.core.ids import MAX_JOB_ID, IdSet, Span, Spans
 from pilotage.core.requests import Cause, Counts, JobPage, JobRow, Selector
 from pilotage.core.rows import Attempt, Tally
 from pilotage.core.states import FINAL, PRESENT, UNSUCCESSFUL, State
-from pilotage.store import database, survey
+from pilotage.store import survey
 from pilotage.store.archive import Archive
 from pilotage.store.columns import JobColumns
 from pilotage.store.explain import explain_stored
-from pilotage.store.folder import StateFolder
 
 ALL_IDS = [(1, MAX_JOB_ID + 1)]
 _PAGE_ROWS = 1000
 _PAGE_SPANS = 20_000
 _PAGE_BYTES = 2 * 2**20
 _CAUSES, _EXAMPLES = 50, 5
-_last_columns: dict[object, JobColumns] = {}
-
-
-def answer_without_matcher(folder: StateFolder, query: requests.Query) -> object:
-    """The caller holds the folder's shared lock."""
-    path = folder.database
-    connection = database.open_to_read(path) if folder.has_store() else database.in_memory()
-    with closing(connection), database.explained(path):
-        archive = Archive(connection)
-        return Queries(archive, _columns_of(archive, path)).answer(query)
-
-
-def _columns_of(archive: Archive, path: Path) -> JobColumns:
-    """Kept while the store is unchanged: a long listing asks page by page, and these cover every job."""
-    files = [file.stat() for file in (path, database.log_of(path)) if file.exists()]
-    version = (encode(archive.counters()), *((each.st_size, each.st_mtime_ns) for each in files))
-    if (columns := _last_columns.get(version)) is None:
-        _last_columns.clear()
-        columns = _last_columns[version] = archive.columns()
-    return columns
 
 
 class Queries:

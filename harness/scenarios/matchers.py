@@ -15,7 +15,7 @@ from pilotage.harness.audit import SIGN_IN
 from pilotage.harness.site import AT_THE_GATE, SHORT_LEASE, Site
 from pilotage.harness.story import expect
 from pilotage.store.folder import write_json
-from pilotage.store.ownership import Owner, Ownership, read_owner
+from pilotage.store.ownership import Owner, read_owner
 
 T = TypeVar("T")
 
@@ -134,16 +134,15 @@ def second_matcher(site: Site) -> None:
     site.fault("a second matcher is started")
     _expect_refusal(site, f"pid {first.pid} ")
     site.kill(first)
-    dead = site.state.owner.read_bytes()
 
-    site.fault("a matcher is started while one on another host holds the folder")
-    lock = Ownership(site.state, 10, False, lambda _: None)
-    write_json(site.state.owner, Owner(ProcessIdentity("login2", 4242, "another kernel"), "service"))
+    site.fault("a matcher is started while a silent one on another host holds the folder")
+    [record] = site.state.lock.glob("*/owner.json")
+    dead = record.read_bytes()
+    write_json(record, Owner(ProcessIdentity("login2", 4242, "another kernel"), "service"))
     _expect_refusal(site, "pid 4242 on login2")
-    lock.release()
 
-    site.fault("a killed matcher's record is left in the folder")
-    site.state.owner.write_bytes(dead)
+    site.fault("a killed matcher's claim is left in the folder")
+    record.write_bytes(dead)
     site.matcher()
     site.recovered()
     site.pilot("a")

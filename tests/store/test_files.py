@@ -109,8 +109,8 @@ def test_a_spoiled_access_file_is_replaced(pilotage, spoiled):
 
 def test_every_file_is_private_whatever_the_umask(pilotage):
     pilotage.state.mkdir(0o700)
-    (pilotage.state / ".access.json.new").touch()
-    (pilotage.state / ".access.json.new").chmod(0o666)
+    (pilotage.state / "access.json").touch()
+    (pilotage.state / "access.json").chmod(0o666)
     pilotage.start_matcher(umask=0)
     pilotage.start_pilot("--cpus", 1, umask=0)
     pilotage("submit", "--wait", "--", "echo", "a secret")

@@ -42,6 +42,7 @@ class SlowFs:
         root = Path(root).resolve()
         self._control = Path(tempfile.mkdtemp(prefix="slowfs-", dir=root.parent))
         self._rules = []
+        (self._control / "hits").touch()
         self.env = {
             "LD_PRELOAD": f"{_library()} {os.environ.get('LD_PRELOAD', '')}".strip(),
             "SLOWFS_ROOT": str(root),

@@ -216,9 +216,9 @@ def no_spool(module):
     disable(module, "spool_report")
 
 
-@breaks("store.ownership")
+@breaks("matcher.succession")
 def no_lock(module):
-    disable(module, "_try_lock", True)
+    disable(module, "_refusal")
 
 
 @breaks("store.segments")
