@@ -2,18 +2,20 @@
 
 import signal
 import socket
+import threading
 import time
 from contextlib import suppress
 from typing import TypeVar
 
 from pilotage.channel import Channel
 from pilotage.core import requests
+from pilotage.core.errors import PilotageError
 from pilotage.core.listener import LOOPBACK
 from pilotage.core.processes import ProcessIdentity
-from pilotage.formats.work import task_list_work
+from pilotage.formats.work import array_work, task_list_work
 from pilotage.harness.audit import SIGN_IN
 from pilotage.harness.site import AT_THE_GATE, SHORT_LEASE, Site
-from pilotage.harness.story import expect
+from pilotage.harness.story import Broken, expect
 from pilotage.store.folder import write_json
 from pilotage.store.ownership import Owner, read_owner
 
@@ -72,6 +74,40 @@ def submit_cut_off(site: Site) -> None:
     site.recovered()
     stored = sum(site.client.status().jobs.values())
     expect(stored == len(jobs) == 20, f"a submit of 20 jobs queued {stored}")
+    site.pilot("a", 2)
+    site.ran_once(*jobs)
+
+
+class _LateChannel(Channel):
+    """Suspends the matcher just before a submit's last request, for longer than its client's patience."""
+
+    def __init__(self, site: Site) -> None:
+        super().__init__(site.state, site.client.settings)
+        self._site, self._matcher = site, site.matcher()
+
+    def call(self, request: requests.AnyRequest, kind: type[T]) -> T:
+        if not isinstance(request, requests.Publish):
+            return super().call(request, kind)
+        self._site.fault("the matcher is suspended as a submit reaches it")
+        self._matcher.send_signal(signal.SIGSTOP)
+        alarm = threading.Timer(SHORT_LEASE, self._matcher.send_signal, [signal.SIGCONT])
+        alarm.start()
+        try:
+            with self.patience(lambda silence: silence > SHORT_LEASE / 8):
+                return super().call(request, kind)
+        finally:
+            alarm.join()
+
+
+def answer_late(site: Site) -> None:
+    """A submit whose answer is late waits for it, and so never reports a failure for work that is queued."""
+    try:
+        jobs = site.submit_work(array_work("1-2", f"{SIGN_IN}:", site.options()), _LateChannel(site))
+    except PilotageError as error:
+        raise Broken(
+            f"the submit failed, and {site.client.status().jobs['Waiting']} jobs wait: {error}"
+        ) from None
+    site.recovered()
     site.pilot("a", 2)
     site.ran_once(*jobs)
 
@@ -149,6 +185,25 @@ def second_matcher(site: Site) -> None:
     site.ran_once(job)
 
 
+def taken_over(site: Site) -> None:
+    """A suspended matcher is replaced with --take-over. When it wakes, it leaves and harms nothing."""
+    old = site.matcher()
+    site.pilot("a")
+    site.running(running := site.submit(AT_THE_GATE))
+    site.fault("the matcher is suspended, and another takes the folder over")
+    old.send_signal(signal.SIGSTOP)
+    new = site.command("matcher", "start", "--take-over")
+    site.until(lambda: (owner := read_owner(site.state)) and owner.process.pid == new.pid, "the take-over")
+    later = site.submit()
+    site.recovered()
+    site.note("the old matcher wakes")
+    old.send_signal(signal.SIGCONT)
+    expect(site.exit_code(old, "the old matcher") == 3, f"the old matcher did not give way: {site.said(old)}")
+    site.note(site.said(old).splitlines()[-1])
+    site.open_gate()
+    site.ran_once(running, later)
+
+
 def _expect_refusal(site: Site, owner: str) -> None:
     rival = site.command("matcher", "start")
     expect(site.exit_code(rival, "the second matcher") == 3, "the second matcher was not refused")
@@ -156,4 +211,13 @@ def _expect_refusal(site: Site, owner: str) -> None:
     site.note(site.said(rival))
 
 
-SCENARIOS = (matcher_killed, submit_cut_off, matcher_away, matcher_suspended, two_runs, second_matcher)
+SCENARIOS = (
+    matcher_killed,
+    submit_cut_off,
+    answer_late,
+    matcher_away,
+    matcher_suspended,
+    two_runs,
+    second_matcher,
+    taken_over,
+)

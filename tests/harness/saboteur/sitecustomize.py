@@ -211,6 +211,16 @@ def no_take_over(module):
         disable(module.Channel, "_start_matcher")
 
 
+@breaks("channel")
+def doubt_ignored(module):
+    wrap(module.Channel, "_bear", lambda bear, self, trouble, **_: bear(self, trouble))
+
+
+@breaks("store.ownership")
+def claim_unconfirmed(module):
+    disable(module.Ownership, "confirm")
+
+
 @breaks("store.spool")
 def no_spool(module):
     disable(module, "spool_report")

@@ -1,0 +1,65 @@
+"""State folders that the first release wrote, with `released/make`, open whole and carry on."""
+
+import json
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from pilotage.core.processes import ProcessIdentity
+from pilotage.store.folder import write_json
+from pilotage.store.ownership import Owner
+
+ARCHIVE = Path(__file__).parent / "released/folders.tar.gz"
+
+
+def unpack(pilotage, name):
+    subprocess.run(["tar", "--no-same-owner", "-xzf", ARCHIVE, "-C", pilotage.folder], check=True)
+    (pilotage.folder / name).rename(pilotage.state)
+
+
+def within(old, new):
+    """Whether `new` has all that `old` has. Later releases may print more fields."""
+    if isinstance(old, dict):
+        return all(within(value, new[key]) for key, value in old.items())
+    if isinstance(old, list):
+        return len(old) == len(new) and all(map(within, old, new))
+    return old == new
+
+
+@pytest.mark.parametrize(("name", "count"), [("stopped", 7), ("crashed", 8)])
+def test_it_opens_whole_resumes_and_runs_more(pilotage, name, count):
+    unpack(pilotage, name)
+    for command in ("jobs", "batches", "pilots"):
+        printed = (pilotage.folder / f"{name}-{command}.json").read_text().splitlines()
+        assert printed and within(list(map(json.loads, printed)), pilotage.look(command))
+    before = pilotage.jobs("1-3")
+    assert len(pilotage.jobs()) == count
+
+    # The crashed matcher ran on another machine, where nothing shows that it is dead.
+    matcher = pilotage.start_matcher(*["--take-over"] * (name == "crashed"))
+    work = ("--array", "1-4", "--", "sh", "-c", "echo out {index}; echo err {index} >&2")
+    pilotage("submit", "--dir", pilotage.state, "--resume", *work, cwd="/")
+    pilotage("retry", 4)
+    pilotage.start_pilot("--cpus", 2)
+    assert (pilotage.jobs("1-3"), len(pilotage.jobs())) == (before, count + 1)
+    pilotage.wait_for(f"1-4,6-{count + 1}", "Done")
+    assert pilotage.job(5)["state"] == "Killed"
+    assert [each["exit_code"] for each in pilotage.job(4)["attempts"]] == [1, 1, 0]
+    said = ["out 1", "out 2", "out 3", "try 3", "waiting", "blocked", "only in the log"][: count - 1]
+    assert pilotage("logs", f"1-4,6-{count + 1}").stdout.splitlines() == [*said, "out 4"]
+    assert pilotage("logs", "1-3", "--stderr").stdout == "err 1\nerr 2\nerr 3\n"
+    assert pilotage("logs", 4, "--attempt", 1).stdout == "try 1\n"
+    assert matcher.poll() is None
+
+
+def test_a_live_matcher_of_that_release_keeps_its_folder_and_none_can_take_ours(pilotage):
+    unpack(pilotage, "stopped")
+    lock, record = pilotage.state / "owner.lock", pilotage.state / "owner.json"
+    write_json(record, Owner(ProcessIdentity.own(), "service"))
+    assert "already belongs to" in pilotage("matcher", "start", exit_code=3).stderr
+    assert lock.is_file()
+    record.unlink()
+    pilotage.start_matcher()
+    with pytest.raises(IsADirectoryError):  # That release cannot start without opening it like this.
+        lock.open("r+")
