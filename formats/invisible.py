@@ -23,7 +23,7 @@ def without_invisible_margins(text: bytes) -> bytes:
     """A line that looks blank, or looks like a comment, becomes one."""
     if _is_plain(text):
         return text
-    return re.sub(rb"(?m)^[ \t]*+(?:(?:%s|%s)[ \t]*+)++(?=#|$)" % (_SPACES, _COLOUR), b"", text)
+    return re.sub(rb"(?m)^[ \t]*+(?>(?:%s|%s)[ \t]*+)++(?=#|$)" % (_SPACES, _COLOUR), b"", text)
 
 
 def invisible_notices(text: bytes, name: str) -> tuple[str, ...]:

@@ -20,7 +20,7 @@ _OTHER_LANGUAGE = re.compile(rb"#!.*\b(python|perl|Rscript|ruby|julia|node|t?csh
 _BLOCK_START = re.compile(rb"(?:for|while|until|if|case)\s.*|function\s.*|[\w-]+ ?\(\) *\{?|(?:.*[\s=])?[{(]")
 _BLOCK_END = re.compile(rb"(?:done|fi|esac|[})])(?:[\s;<>|&].*)?")
 _HERE_DOCUMENT = re.compile(rb"""(?<!<)<<-? *['"\\]?([A-Za-z_]\w*)""")
-_QUOTED = re.compile(rb"""\\.|\$'(?:\\.|[^\\'])*+'|'[^']*+'|"(?:\\.|[^\\"])*+"|(?<![^\s;&|])#.*|(['"])""")
+_QUOTED = re.compile(rb"""\\.|\$'(?>\\.|[^\\'])*+'|'[^']*+'|"(?>\\.|[^\\"])*+"|(?<![^\s;&|])#.*|(['"])""")
 _TYPOGRAPHY = re.compile("(?:^|[ =])(?:\u201c|\u2018|(?:\u2013|\u2014)[A-Za-z])".encode())
 _SHELL_STATE = re.compile(rb"(?:cd|export|source|\.|set|module|ml|conda activate)\s[^;&|]*|\w+=\S*")
 
@@ -29,7 +29,7 @@ def refuse_lookalikes(text: bytes, name: str, options: JobOptions) -> None:
     if b"#" in text and (match := _SCHEDULER_DIRECTIVE.search(b"\n" + text)):
         problem = f"{match[1].decode()} is a directive of a batch script, and a task list does not honour it"
         raise error_at(name, text.count(b"\n", 0, match.start()) + 1, f"{problem}; use job options instead")
-    if re.match(rb"(?:[ \t]*+(?:#.*|---)?\n)*+(?:jobs|apiVersion|kind):\s", text):
+    if re.match(rb"(?>[ \t]*+(?:#.*|---)?\n)*+(?:jobs|apiVersion|kind):\s", text):
         raise InputError(f"{name} looks like YAML, which is read only from a file named *.yaml or *.yml")
     if match := _OTHER_LANGUAGE.match(text):
         problem = f"this is a {match[1].decode()} script, and a task list holds bash lines"

@@ -10,11 +10,11 @@ from pilotage.formats.text import error_at
 Value = str | tuple["Value", ...] | dict[str, "Attribute"]
 
 _DEEPEST = 20
-_BLANK = re.compile(r"(?:[\s\u200b\ufeff]+|(?:#|//)[^\n]*|/\*.*?\*/)*+", re.DOTALL)
+_BLANK = re.compile(r"(?>[\s\u200b\ufeff]+|(?:#|//)[^\n]*|/\*.*?\*/)*+", re.DOTALL)
 _NAME = re.compile(r"[A-Za-z_][\w.-]*", re.ASCII)
 _NEXT_ATTRIBUTE = re.compile(r"[A-Za-z_][\w.-]*+[^\S\n]*=(?![=?!])", re.ASCII)
 # A backslash before a quote is tried as an escape first, and then as the string's last character.
-_STRINGS = (re.compile(r'"((?:\\"|[^"])*+)"'), re.compile(r'"([^"]*)"'))
+_STRINGS = (re.compile(r'"((?>\\"|[^"])*+)"'), re.compile(r'"([^"]*)"'))
 _BARE_PIECE = re.compile(r'"[^"\n]*"|[^\S\n]+|[^\s";,()\[\]{}]+|[^"]')
 _LINE_BREAK = re.compile(r"\n(?:[^\S\n]*#[^\n]*(?=\n))?")
 
