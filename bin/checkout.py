@@ -132,6 +132,7 @@ def build_environment(env: Path, requirements: list[str], fingerprint: str) -> N
     run_step("creating a virtual environment", *create)
     pip = [sys.executable if lends_pip else python, "-I", "-m", "pip", *["--python", python] * lends_pip]
     install = ["install", "--quiet", "--disable-pip-version-check", "--no-input", "--no-user", "--no-compile"]
+    install.append("--prefer-binary")  # The newest wheels may need a newer libc than the site has.
     run_step("installing the dependencies (which needs a package index)", *pip, *install, *requirements)
     link_source(env)
     (env / STAMP).write_text(fingerprint)

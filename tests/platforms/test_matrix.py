@@ -4,6 +4,7 @@ import ctypes
 import json
 import os
 import pwd
+import re
 import shutil
 import struct
 import subprocess
@@ -22,6 +23,7 @@ from slurm_cluster import path_to, running_cluster
 pytestmark = pytest.mark.timeout(600)  # A first call downloads the dependencies.
 
 NOBODY = pwd.getpwnam("nobody")
+FAULT = re.compile(r"Traceback|[a-z]Warning: ")
 CLONE_NEWNS = 0x20000
 # Python's sqlite3 module was linked with functions that old libraries lack, and does not load without them.
 NEWER_SQLITE = "void *sqlite3_serialize(void) { return 0; } int sqlite3_deserialize(void) { return 1; }"
@@ -70,7 +72,7 @@ class Machine:
             timeout=240,
             **self.identity,
         )
-        if done.returncode or "Traceback" in done.stderr:
+        if done.returncode or FAULT.search(done.stderr):
             pytest.fail(f"{argv} exited with {done.returncode}:\n{done.stdout}{done.stderr}")
         return done.stdout
 
@@ -179,7 +181,7 @@ def check_an_allocation(machine, cluster):
     env = {"SLURM_CONF": str(cluster.conf), "PYTHON": str(machine.python)}
     job_id = machine.run("sbatch", "--parsable", "--nodes=2", script, "flow.yaml", **env).strip()
     exit_code, said = cluster.wait(job_id).exit_code, (machine.work / f"pilotage-{job_id}.out").read_text()
-    assert exit_code == 0 and "Traceback" not in said, said
+    assert exit_code == 0 and not FAULT.search(said), said
     for node in cluster.cpus:
         machine.assert_in_force((machine.work / f"{node}.json").read_text())
     ranks = check_allreduce((machine.work / "ranks.txt").read_text(), 2)
