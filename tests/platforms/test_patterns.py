@@ -1,4 +1,4 @@
-"""Before Python 3.11.5, as in Debian 12, `(?:ab)*+` keeps what a failed last round read. `(?>ab)*+` is right."""
+"""In Debian 12's Python, 3.11.2, `(?:ab)*+` keeps what a failed last round read. `(?>ab)*+` does not."""
 
 import ast
 import re
