@@ -21,6 +21,8 @@ from pilotage.core.text import printable
 from pilotage.core.units import format_duration
 
 _PASSED_ON = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2)
+# Room for the beats of a long silence, so that a full queue is never taken for a lost connection.
+_QUEUE = 2000
 _FIRST_REPEAT, _LONGEST_REPEAT, _UNTIL_STARTED = 2.0, 10.0, 0.25
 
 
@@ -32,7 +34,7 @@ def execute(channel: Channel, role: str, rank: int, argv: Sequence[bytes], timeo
     server, client, member = wire.Keys.generate(), wire.Keys.generate(), f"{printable(role, 100)} {rank}"
     access = channel.folder.read_access()
     host = own_address(access.addresses) if access else channel.settings.host
-    with closing(Listener(host, 0, server, client.public)) as listener:
+    with closing(Listener(host, 0, server, client.public, _QUEUE)) as listener:
         ticket = msgpack.encode(Ticket(listener.addresses, server.public, client))
         call = _Call(listener)
         request = Execute(int(job), int(attempt), printable(role, 100), rank, ticket)

@@ -9,6 +9,7 @@ import zmq
 from zmq.utils import z85
 
 from pilotage.core.errors import UnreachableError
+from pilotage.core.strangers import StrangerLimits
 from pilotage.core.text import printable
 from pilotage.core.wire import MAX_MESSAGE_BYTES, Keys
 
@@ -18,8 +19,11 @@ _SIOCGIFFLAGS, _SIOCGIFADDR, _IFF_UP = 0x8913, 0x8915, 1
 
 
 class Listener:
-    def __init__(self, host: str | None, port: int, keys: Keys, client_key: str) -> None:
-        """With no `host`, listen on every interface and advertise each."""
+    def __init__(self, host: str | None, port: int, keys: Keys, client_key: str, queue: int = 32) -> None:
+        """With no `host`, listen on every interface and advertise each.
+
+        `queue` is the most messages that a slow peer can make us hold. ZeroMQ may refuse more much sooner.
+        """
         self._client_key = z85.decode(client_key.encode())
         self._context = zmq.Context()
         self._context.linger = 0
@@ -33,10 +37,11 @@ class Listener:
         router.zap_enforce_domain = 1
         router.router_mandatory = 1
         router.maxmsgsize = MAX_MESSAGE_BYTES
-        router.sndhwm = router.rcvhwm = 32  # All that a slow peer can make us hold.
+        router.sndhwm = router.rcvhwm = queue
         router.backlog = 4096
         router.tcp_keepalive, router.tcp_keepalive_idle = 1, 120
         router.linger = 200
+        self._strangers = StrangerLimits(router)
         try:
             self.addresses = self._bind(host, port)
         except (OSError, UnicodeError, zmq.ZMQError) as error:
@@ -50,7 +55,9 @@ class Listener:
         self.socket.ipv6 = address.startswith("[")
         self.socket.bind(f"tcp://{address}:{port or '*'}")
         bound = self.socket.getsockopt_string(zmq.LAST_ENDPOINT).rpartition(":")[2]
-        return [f"tcp://{each}:{bound}" for each in (own_addresses() if address == "0.0.0.0" else [address])]
+        self._strangers.port = int(bound)
+        is_everywhere = address in ("0.0.0.0", "[::]")  # An IPv6 socket accepts IPv4 too.
+        return [f"tcp://{each}:{bound}" for each in (own_addresses() if is_everywhere else [address])]
 
     def check_keys(self) -> None:
         """Answer the handshakes that are waiting at `gate`."""
@@ -84,6 +91,7 @@ class Listener:
         return True
 
     def close(self) -> None:
+        self._strangers.close()
         self._context.destroy()
 
 

@@ -126,7 +126,10 @@ class Link:
     def receive(self, wait: float = 0) -> bytes | None:
         if len(self.sockets) != 1 or not poll([(self.sockets[0], zmq.POLLIN)], wait):
             return None
-        return self.sockets[0].recv()
+        try:
+            return self.sockets[0].recv(zmq.NOBLOCK)
+        except zmq.Again:  # The connection has broken since, and took its unread messages along.
+            return None
 
     def close(self) -> None:
         for socket in self.sockets:

@@ -52,7 +52,10 @@ class Runner:
         ready = wire.poll([(source, zmq.POLLIN) for source in sources], wait)
         self._tend()
         if self._socket in ready:
-            message = b"".join(self._socket.recv_multipart())
+            try:
+                message = b"".join(self._socket.recv_multipart(zmq.NOBLOCK))
+            except zmq.Again:  # The connection has broken since, and took its unread messages along.
+                return False
             order = _ORDERS.decode(message)
             if isinstance(order, Dismissal):
                 return False

@@ -1,7 +1,9 @@
 """Strangers get nothing from the matcher, and no peer can stop it or hold it up."""
 
+import os
+import resource
 import socket
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 
 import pytest
 import zmq
@@ -82,6 +84,43 @@ def test_connections_that_say_nothing_hold_nobody_up(pilotage, matcher):
         assert pilotage.status()["matcher"]["alive"]
 
 
+def peak_memory(process):
+    return int(tree.field(tree.read_proc(process.pid, "status"), b"VmHWM")) * 1024
+
+
+def test_half_sent_handshakes_cost_little_memory(matcher):
+    greeting = b"\xff" + bytes(8) + b"\x7f\3\1" + b"CURVE".ljust(52, b"\0")
+    piece, before = bytes(2**20), peak_memory(matcher)
+    with ExitStack() as stalled:
+        for _ in range(16):  # They would hold 960 MiB.
+            connected = stalled.enter_context(connection(matcher.access))
+            with suppress(ConnectionError):
+                connected.sendall(greeting + b"\6" + (61 * 2**20).to_bytes(8, "big"))
+                for _ in range(60):
+                    connected.sendall(piece)
+        assert peak_memory(matcher) - before < 256 * 2**20
+
+
+def test_more_silent_connections_than_descriptors_keep_no_pilot_out(pilotage):
+    matcher = pilotage.start_matcher(
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256))
+    )
+    access = StateFolder(pilotage.state).read_access()
+    with Peer(pilotage.state) as admitted, ExitStack() as stalled:
+        admitted.ask(requests.GetStatus())
+        with admitted.socket.get_monitor_socket(zmq.EVENT_DISCONNECTED) as disconnections:
+            newest = [stalled.enter_context(connection(access)) for _ in range(600)][-1]
+            assert newest.recv(1) == b"\xff"
+            pilotage.start_pilot("--cpus", 1)
+            pilotage("submit", "--wait", "--", "true")
+            assert len(os.listdir(f"/proc/{matcher.pid}/fd")) < 128
+            newest.setblocking(False)
+            newest.recv(64)
+            with pytest.raises(BlockingIOError):  # So it was not the handshake's time limit that made room.
+                newest.recv(1)
+            assert not disconnections.poll(0)
+
+
 @pytest.mark.parametrize(
     ("frames", "complaint"),
     [
@@ -112,12 +151,9 @@ def test_an_oversized_message_drops_the_connection(pilotage, matcher):
 
 
 def test_a_client_that_never_reads_or_vanishes_costs_little_memory(pilotage, matcher):
-    def peak():
-        return int(tree.field(tree.read_proc(matcher.pid, "status"), b"VmHWM")) * 1024
-
     with Peer(pilotage.state) as sound, Peer(pilotage.state) as deaf:
         digest = sound.ask(requests.PutBlob(b"\x91\x91\xc6" + (2**18).to_bytes(4, "big") + bytes(2**18)))
-        before = peak()
+        before = peak_memory(matcher)
         deaf.socket.rcvhwm = 1
         for _ in range(1000):  # Answers of 256 MiB in all.
             deaf.send(requests.Call(1, requests.GetBlob(digest)))
@@ -126,7 +162,7 @@ def test_a_client_that_never_reads_or_vanishes_costs_little_memory(pilotage, mat
         template = requests.Template(Program(line=(b"true",)))
         deaf.send(requests.Call(3, requests.Publish("last", "-", marker, [requests.NewPart(template, b"")])))
         wait_until(lambda: sound.ask(requests.GetStatus())["last_job"] == 2, PATIENCE)
-    assert peak() - before < 64 * 2**20
+    assert peak_memory(matcher) - before < 64 * 2**20
 
 
 def test_deleting_the_access_file_makes_new_keys_that_pilots_pick_up(pilotage):
