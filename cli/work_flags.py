@@ -52,7 +52,9 @@ work_flags = together(
     click.option("--tag", multiple=True, metavar="TAG", help="Run only on pilots that have this tag."),
     click.option("--ranks", metavar="N", help="Run each job as N MPI ranks. Its needs are then per rank."),
     click.option("--ranks-per-node", metavar="N", help="Exactly this many on a node. [default: as fits]"),
-    click.option("--mpi", metavar="mpich|openmpi", help="Which MPI. [default: the program's own]"),
+    click.option(
+        "--mpi", metavar="mpich|openmpi|srun", help="What starts the ranks. [default: their own MPI]"
+    ),
     click.option("--time", metavar="DURATION", help="Each job's time limit, as in 90s, 10m or 1:30:00."),
     click.option("--min-time", metavar="DURATION", help="What a pilot must have left. [default: --time]"),
     click.option("--checkpoint-signal", metavar="SIG@DURATION", help="Warn the job before its pilot ends."),

@@ -74,6 +74,7 @@ def launcher_variables(agent: str) -> dict[str, str]:
         "PRTE_MCA_prte_leave_session_attached": "1",
         "PRTE_MCA_plm_ssh_agent": agents,
         "PRTE_MCA_plm_ssh_no_tree_spawn": "1",
+        "PRTE_MCA_prte_keep_fqdn_hostnames": "1",  # Or node.a and node.b would be one host.
         # A member is pinned already, and a launcher would bind its ranks to CPUs of other jobs.
         "OMPI_MCA_hwloc_base_binding_policy": "none",
         "PRTE_MCA_hwloc_default_binding_policy": "none",

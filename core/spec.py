@@ -99,7 +99,7 @@ class Role(Struct, frozen=True, omit_defaults=True):
 class Mpi(Struct, frozen=True, omit_defaults=True):
     ranks: Annotated[int, Meta(ge=1, lt=MAX_GANG_MEMBERS)]
     per_node: Annotated[int, Meta(ge=1)] | None = None
-    family: Literal["mpich", "openmpi"] | None = None
+    family: Literal["mpich", "openmpi", "srun"] | None = None
     """None is found out from the program, where it runs."""
 
 

@@ -13,13 +13,14 @@ from pilotage.core.spec import MAX_GANG_MEMBERS, Mpi, Role, Stage
 from pilotage.core.text import printable
 from pilotage.formats.values import OptionError, as_integer, as_text, unknown
 
-Family = Literal["mpich", "openmpi"]
+Family = Literal["mpich", "openmpi", "srun"]
 
 # With those that share MPICH's launcher, and the names that `srun --mpi` needs for each.
 _FAMILIES: dict[str, Family | None] = {
     "auto": None,
     **dict.fromkeys(("mpich", "hydra", "intel", "mvapich", "pmi2"), "mpich"),
     **dict.fromkeys(("openmpi", "ompi", "pmix"), "openmpi"),
+    **dict.fromkeys(("srun", "slurm", "cray"), "srun"),
 }
 _LAUNCHER = re.compile(rb"(mpirun|mpiexec|orterun|srun)(\.(mpich|openmpi|hydra))?\Z")
 
@@ -32,7 +33,7 @@ def as_family(value: object) -> Family | None:
     word = as_text(value)
     name = word.lower().replace("-", "").replace(" ", "")
     if name not in _FAMILIES:
-        raise InputError(unknown("MPI", word, ("mpich", "openmpi", "auto")))
+        raise InputError(unknown("MPI", word, ("mpich", "openmpi", "srun", "auto")))
     return _FAMILIES[name]
 
 

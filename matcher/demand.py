@@ -32,6 +32,8 @@ class Demand(Struct, frozen=True, cache_hash=True):
     """Its batch, where that limits how many run or it is a gang. Otherwise 0."""
     max_running: int | None
     may_prefetch: bool
+    in_one_allocation: bool = False
+    """Its members make one Slurm step."""
 
     @property
     def width(self) -> int:
@@ -80,6 +82,7 @@ def demand_of(template: Template, batch: Batch) -> Demand:
         and not (
             shapes or limited or policy.at_most_once or needs.resources.gpus or template.needs_container
         ),
+        in_one_allocation=template.mpi is not None and template.mpi.family == "srun",
     )
 
 

@@ -59,6 +59,8 @@ def _active(matcher: "Matcher", attempt: OpenAttempt, state: State) -> str:
             return f"Pilot {pilot.name} is {doing}: {pilot.trouble}."
     if attempt.verdict is not None:
         return f"The gang has ended, and waits for {plural(len(members), 'member')} to be stopped."
+    if attempt.unconfirmed:
+        return f"It waits for {plural(len(attempt.unconfirmed), 'pilot')} to try its port."
     if held := next((member.role for member in members if member.role and not member.released), None):
         awaited = " and ".join(sorted(pending_roles(attempt).intersection(held.after)))
         return f"Its role {held.name} starts when every member of {awaited} is running and ready."

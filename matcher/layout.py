@@ -13,6 +13,16 @@ def lay_out(demand: Demand, spaces: Sequence[tuple[Pilot, Space]], admits: Admit
 
     It keeps to few pilots, and changes nothing.
     """
+    if not demand.in_one_allocation:
+        return _lay_out_on(demand, spaces, admits)
+    allocations: dict[str, list[tuple[Pilot, Space]]] = {}
+    for pilot, space in spaces:
+        if pilot.offer.allocation is not None:
+            allocations.setdefault(pilot.offer.allocation, []).append((pilot, space))
+    return next(filter(None, (_lay_out_on(demand, each, admits) for each in allocations.values())), None)
+
+
+def _lay_out_on(demand: Demand, spaces: Sequence[tuple[Pilot, Space]], admits: Admits) -> list[Pilot] | None:
     roomiest = sorted(spaces, key=lambda entry: -entry[1].free.cpus)
     if len(demand.shapes) == 1 and demand.shapes[0].count == 1:
         (shape,) = demand.shapes

@@ -14,6 +14,8 @@ def describe_misfit(demand: Demand, pilots: Sequence[Pilot], now: float | None =
     for tag in sorted(demand.tags):
         if not any(tag in pilot.tags for pilot in pilots):
             return f"it needs the tag {tag}, and no pilot has it"
+    if demand.in_one_allocation and not any(pilot.offer.allocation for pilot in pilots):
+        return "srun starts its ranks (--mpi srun), and no pilot is in a Slurm allocation"
     for shape in demand.shapes:
         if problem := _shape_problem(demand, shape, pilots):
             return problem
@@ -29,6 +31,7 @@ def describe_misfit(demand: Demand, pilots: Sequence[Pilot], now: float | None =
     asking = [shape for shape in demand.shapes if shape.per_pilot or shape.resources != Resources()]
     members = plural(sum(shape.count for shape in asking), "member")
     spread = next((f", {shape.per_pilot} to a pilot" for shape in asking if shape.per_pilot), "")
+    spread += ", in one Slurm allocation" * demand.in_one_allocation
     return (
         f"its {members} need {wanted.describe()} at once{spread}, "
         f"and cannot be laid out on {plural(len(pilots), 'pilot')} with {offered.describe()}"

@@ -17,6 +17,7 @@ _LAUNCHERS = ("mpiexec", "mpirun", "mpiexec.hydra", "mpiexec.mpich", "mpiexec.op
 _FILES_EXAMINED, _SCRIPT_BYTES, _PATIENCE = 40, 65536, 60
 # Intel MPI, MVAPICH and Cray's share MPICH's interface, whose number is 12.
 _LIBRARY = re.compile(r"^\s*lib(mpich\w*|mpi\w*)\.so\.(\d+)\S* => (/.*?|not found)(?: \(0x\w+\))?$", re.M)
+_CRAYS = re.compile(r"/opt/cray/|/libmpi_(cray|gnu|intel|nvidia|amd|aocc)\w*\.so\.12")
 _MPI4PY = "import importlib.util as u; print(u.find_spec('mpi4py.MPI').origin)"
 
 
@@ -26,9 +27,23 @@ class Linked(NamedTuple):
     library: str
 
 
-def choose(command: Sequence[str], asked: str | None) -> tuple[str, str]:
-    """The family and its launcher."""
+class Launcher(NamedTuple):
+    family: str
+    path: str
+    is_prrte: bool = False
+    """That of Open MPI 5 and later."""
+
+
+class Srun(NamedTuple):
+    family: str | None
+    """The program's, unless it is unknown or Cray's."""
+
+
+def choose(command: Sequence[str], asked: str | None) -> Launcher | Srun:
     linked = next(filter(None, map(_linked, islice(_files(command), _FILES_EXAMINED))), None)
+    is_crays = linked is not None and _CRAYS.search(linked.library) is not None
+    if asked == "srun" or (asked is None and is_crays):
+        return Srun(linked.family if linked and not is_crays else None)
     if linked and asked not in (None, linked.family):
         if linked.program == shutil.which(command[0]):
             raise InputError(
@@ -37,12 +52,12 @@ def choose(command: Sequence[str], asked: str | None) -> tuple[str, str]:
             )
         linked = None  # Only a guess from an argument.
     wanted = asked or (linked.family if linked else None)
-    for launcher in _launchers(linked):
-        if (family := _family_of(launcher)) and wanted in (None, family):
-            return family, launcher
+    for launcher in map(_identify, _launchers(linked)):
+        if launcher and wanted in (None, launcher.family):
+            return launcher
     raise InputError(
         f"no mpiexec of {TITLES[wanted] if wanted else 'MPICH or Open MPI'} is on the job's PATH: "
-        "load its module before submitting, or with --setup"
+        "load its module before submitting, or with --setup, or add --mpi srun"
     )
 
 
@@ -93,12 +108,13 @@ def _launchers(linked: Linked | None) -> Iterator[str]:
                 yield os.path.abspath(path)
 
 
-def _family_of(launcher: str) -> str | None:
+def _identify(launcher: str) -> Launcher | None:
     name = os.path.basename(os.path.realpath(launcher))
     said = name if name in ("mpiexec.hydra", "orterun") else _output([launcher, "--version"])
     if re.search(r"orterun|Open MPI|OpenRTE", said):
-        return "openmpi"
-    return "mpich" if re.search(r"(?i)hydra|Intel\(R\) MPI", said) else None
+        version = re.search(r"\(Open MPI\) ([0-9]+)", said)
+        return Launcher("openmpi", launcher, is_prrte=version is not None and int(version[1]) >= 5)
+    return Launcher("mpich", launcher) if re.search(r"(?i)hydra|Intel\(R\) MPI", said) else None
 
 
 def _output(argv: list[str]) -> str:

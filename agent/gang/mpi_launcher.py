@@ -1,8 +1,9 @@
-"""The leader of an MPI job: runs the user's own mpiexec, with one daemon on each pilot that has ranks."""
+"""The leader of an MPI job: runs srun, or the user's own mpiexec with a daemon wherever it has ranks."""
 
 import os
 import resource
 import shlex
+import shutil
 import subprocess
 import sys
 import time
@@ -13,8 +14,11 @@ from msgspec import Struct, json
 
 from pilotage.agent.gang import mpi_detection, mpi_stand_in
 from pilotage.agent.gang.interpreter import exit_code, own_module
+from pilotage.agent.gang.mpi_detection import Launcher, Srun
+from pilotage.agent.gang.places import Places
 from pilotage.core import remote_shell
-from pilotage.core.errors import InputError
+from pilotage.core.errors import InputError, PilotageError
+from pilotage.slurm.mpi_step import mpi_step
 from pilotage.store.folder import StateFolder
 
 _AGENT = "pilotage-remote-shell"
@@ -33,33 +37,57 @@ class Facts(Struct):
 def main(command: list[str]) -> int:
     facts = json.decode(os.environ.pop("PILOTAGE_MPI"), type=Facts)
     try:
-        family, launcher = mpi_detection.choose(command, facts.family)
-    except InputError as error:
-        print(f"pilotage: {error}", file=sys.stderr)
-        return error.exit_code
+        family, words, env = _prepare(command, facts)
+        stand_in = [sys.executable, "-IS", mpi_stand_in.__file__, facts.meeting, family]
+        # Open MPI's may crash when it is stopped in mid-abort, and its core would replace a rank's.
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        code = exit_code(subprocess.call([*words, *stand_in], env=env))
+    except PilotageError as error:
+        print(f"pilotage: {error}", file=sys.stderr, flush=True)
+        code = error.exit_code
+    if code:  # If a rank failed, its own result says more than ours, and should arrive first.
+        time.sleep(_RANKS_VERDICT_SECONDS)
+    return code
+
+
+def _prepare(command: list[str], facts: Facts) -> tuple[str, list[str], dict[str, str]]:
+    """Which launcher it is, its command up to the program, and its environment."""
+    launcher, places = mpi_detection.choose(command, facts.family), Places(facts.places, facts.place)
     scratch = Path(os.environ["PILOTAGE_SCRATCH"])
     access = StateFolder(Path(os.environ["PILOTAGE_DIR"])).read_access()
     address = remote_shell.own_address(access.addresses) if access else None
+    env = _loopback_defaults(address) | dict(os.environ)
+    if isinstance(launcher, Srun):
+        job_id, nodes = places.slurm_nodes()
+        if not shutil.which("srun"):
+            raise InputError("srun is not on the job's PATH")
+        return "srun", *mpi_step(job_id, nodes, scratch / "hosts", launcher.family, env)
     _write_agent(scratch / _AGENT)
-    env = _variables(scratch, family, address)
-    flags = _flags(family, scratch / "hosts", facts, address)
-    stand_in = [sys.executable, "-IS", mpi_stand_in.__file__, facts.meeting, family]
-    # Open MPI's may crash when it is stopped in mid-abort, and its core would replace a rank's.
-    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    code = subprocess.call([launcher, *flags, "-n", str(len(facts.places)), *stand_in], env=env)
-    if code:  # If a rank failed, its own result says more than ours, and should arrive first.
-        time.sleep(_RANKS_VERDICT_SECONDS)
-    return exit_code(code)
+    words = [
+        launcher.path,
+        *_flags(launcher, scratch / "hosts", places, address),
+        "-n",
+        str(len(facts.places)),
+    ]
+    return launcher.family, words, _variables(env, scratch, launcher.family)
 
 
-def _flags(family: str, hostfile: Path, facts: Facts, address: str | None) -> list[str]:
-    counts = Counter(facts.places)
-    hosts = {remote_shell.alias_of(facts.places.index(place)): count for place, count in counts.items()}
-    if counts.keys() == {facts.place}:
-        hosts = {"localhost": len(facts.places)}
-    between = " slots=" if family == "openmpi" else ":"
-    hostfile.write_text("".join(f"{host}{between}{count}\n" for host, count in hosts.items()))
-    if family == "openmpi":
+def _flags(launcher: Launcher, hostfile: Path, places: Places, address: str | None) -> list[str]:
+    if launcher.is_prrte:
+        # It knows a daemon by its host's own name, so pilots on one host must share a daemon.
+        heads = places.by_host_name()
+        hosts = [
+            "localhost" if head == places.own else remote_shell.alias_of(places.first_rank[head])
+            for head in map(heads.__getitem__, places.by_rank)
+        ]
+        hostfile.write_text("".join(f"{host}\n" for host in hosts))
+        return ["--hostfile", str(hostfile), "--map-by", "seq", "--bind-to", "none"]
+    counts = Counter(remote_shell.alias_of(places.first_rank[place]) for place in places.by_rank)
+    if places.first_rank.keys() == {places.own}:
+        counts = Counter(localhost=len(places.by_rank))
+    between = " slots=" if launcher.family == "openmpi" else ":"
+    hostfile.write_text("".join(f"{host}{between}{count}\n" for host, count in counts.items()))
+    if launcher.family == "openmpi":
         return ["--hostfile", str(hostfile), "--map-by", "slot", "--bind-to", "none"]
     return ["-f", str(hostfile), *(["-localhost", address] if address else [])]
 
@@ -75,16 +103,17 @@ def _write_agent(path: Path) -> None:
     path.chmod(0o700)
 
 
-def _variables(scratch: Path, family: str, address: str | None) -> dict[str, str]:
-    env = {name: value for name, value in os.environ.items() if not name.startswith("SLURM_")}
+def _variables(given: dict[str, str], scratch: Path, family: str) -> dict[str, str]:
+    env = {name: value for name, value in given.items() if not name.startswith("SLURM_")}
     # Open MPI splits an agent's path at spaces, so it gets a bare name.
     env |= remote_shell.launcher_variables(_AGENT if family == "openmpi" else str(scratch / _AGENT))
-    env["PATH"] = os.pathsep.join([*os.get_exec_path(), str(scratch)])
-    if address is not None and address.startswith("127."):
-        for name in ("OMPI_MCA_oob_tcp_if", "OMPI_MCA_btl_tcp_if"):
-            if f"{name}_exclude" not in env:
-                env.setdefault(f"{name}_include", "lo")
-    return env
+    return env | {"PATH": os.pathsep.join([*os.get_exec_path(), str(scratch)])}
+
+
+def _loopback_defaults(address: str | None) -> dict[str, str]:
+    """Open MPI keeps to the matcher's network, if that is loopback."""
+    names = ("OMPI_MCA_oob_tcp_if", "OMPI_MCA_btl_tcp_if") if address and address.startswith("127.") else ()
+    return {f"{name}_include": "lo" for name in names if f"{name}_exclude" not in os.environ}
 
 
 if __name__ == "__main__":

@@ -14,10 +14,13 @@ from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import NoReturn
 
 from pilotage.agent.gang.child_exit import exit_descriptor
+from pilotage.agent.gang.decoy import Decoy
 from pilotage.agent.gang.interpreter import exit_code, given_environment
+from pilotage.agent.gang.mpi_detection import TITLES
 from pilotage.agent.gang.mpi_stand_in import address_of, is_own_user
 from pilotage.agent.gang.pmi_watch import PmiWatch
 from pilotage.agent.gang.shared_memory import shared_memory
+from pilotage.slurm.mpi_step import PLUGINS, tells_of_step
 
 _LAUNCHERS_VARIABLES = (
     *(b"PMI_", b"PMIX_", b"OMPI_", b"OPAL_", b"ORTE_", b"PRTE_", b"HYDRA_", b"HYDI_", b"MPI_", b"MPIR_"),
@@ -29,10 +32,6 @@ _SLURMS_VARIABLES = {
     b"SLURM_NTASKS": b"PILOTAGE_SIZE",
     b"SLURM_NPROCS": b"PILOTAGE_SIZE",
 }
-_WRONG_FAMILY = {
-    "mpich": "the program uses Open MPI but was started for MPICH: add --mpi openmpi",
-    "openmpi": "the program uses MPICH but was started for Open MPI: add --mpi mpich",
-}
 _SECOND_PROGRAM = "if this rank began a second MPI program, make that a job of its own, with `after`"
 _FORWARDING_SECONDS, _LAUNCHERS_VERDICT_SECONDS = 0.5, 10.0
 
@@ -43,8 +42,8 @@ class Rank:
         self._stand_in = _meet(address_of(facts["meeting"], int(env[b"PILOTAGE_RANK"])))
         self._descriptors = socket.recv_fds(self._stand_in, 1, 4)[1]
         self._family, given = marshal.loads(self._stand_in.makefile("rb").read())
-        self._env = _variables(env, given)
-        self._decoy = socket.create_server(("127.0.0.1", 0))
+        self._env = _variables(env, given, self._family)
+        self._decoy = Decoy()
         self._pmi = PmiWatch(self._descriptors.pop()) if len(self._descriptors) > 3 else None
         self._warned = False
 
@@ -52,8 +51,9 @@ class Rank:
         facts = self._facts
         signal.signal(signal.SIGTERM, _leave)
         memory: AbstractContextManager[dict[bytes, bytes]] = nullcontext({})
-        if self._family == "openmpi":
-            memory = shared_memory(f"{facts['meeting']}-{facts['place']}")
+        if b"PMIX_RANK" in self._env:
+            private_folder = os.path.dirname(self._env[b"PILOTAGE_HOSTFILE"])
+            memory = shared_memory(f"{facts['meeting']}-{facts['place']}", private_folder)
         with memory as defaults:
             code = self._attend(self._start(command, defaults))
             if code == 0 and not self._warned:
@@ -64,7 +64,7 @@ class Rank:
         _end_like(code or os.EX_TEMPFAIL)  # Having saved its state, it is not done.
 
     def _start(self, command: list[str], defaults: dict[bytes, bytes]) -> subprocess.Popen[bytes]:
-        env = defaults | self._env | _decoy_variables(self._family, self._decoy.getsockname()[1])
+        env = defaults | self._env | self._decoy.variables(self._env)
         if pmi := [self._pmi.programs_end.fileno()] if self._pmi else []:
             env[b"PMI_FD"] = b"%d" % pmi[0]
         # One file must have one writer, the launcher. Otherwise a rank's last words do not depend on it.
@@ -89,12 +89,16 @@ class Rank:
         poll.register(exited, select.POLLIN)
         poll.register(self._decoy, select.POLLIN)
         poll.register(self._stand_in, select.POLLHUP)
-        ready = self._relay_until_other_news(poll)
-        if self._pmi and self._pmi.abort_code:
-            return self._pmi.abort_code
-        if self._decoy.fileno() in ready:
-            process.kill()
-            sys.exit(f"pilotage: {_WRONG_FAMILY[self._family]}")
+        for fd in self._pmi.descriptors() if self._pmi else ():
+            poll.register(fd, select.POLLIN)
+        ready: set[int] = set()
+        while ready <= {self._decoy.fileno()}:
+            ready = self._relay_until_other_news(poll)
+            if self._pmi and self._pmi.abort_code:
+                return self._pmi.abort_code
+            if used := self._decoy.caller():
+                process.kill()
+                sys.exit(f"pilotage: {_wrong_launch(self._family, used)}")
         try:  # If the launcher has killed the stand-in, its own result should say why.
             return process.wait(None if exited in ready else _LAUNCHERS_VERDICT_SECONDS)
         except subprocess.TimeoutExpired:
@@ -102,8 +106,6 @@ class Rank:
 
     def _relay_until_other_news(self, poll: "select.poll") -> set[int]:
         relayed = self._pmi.descriptors() if self._pmi else ()
-        for fd in relayed:
-            poll.register(fd, select.POLLIN)
         while True:
             ready = {fd for fd, _ in poll.poll()}
             if not (talking := ready.intersection(relayed)):
@@ -139,26 +141,21 @@ def _meet(address: str) -> socket.socket:
         return connection
 
 
-def _variables(own: dict[bytes, bytes], given: dict[bytes, bytes]) -> dict[bytes, bytes]:
+def _variables(own: dict[bytes, bytes], given: dict[bytes, bytes], family: str) -> dict[bytes, bytes]:
     env = own | {name: value for name, value in given.items() if name.startswith(_LAUNCHERS_VARIABLES)}
+    if family == "srun":
+        return env | {name: value for name, value in given.items() if tells_of_step(name)}
     # The launcher knows this node only by an alias, under which peers would not find it.
     if (interface := b"MPIR_CVAR_CH3_INTERFACE_HOSTNAME") not in own:
         env.pop(interface, None)
     return env | {name: own[source] for name, source in _SLURMS_VARIABLES.items() if name in own}
 
 
-def _decoy_variables(family: str, port: int) -> dict[bytes, bytes]:
-    """A program of the other family would run as a lone rank and succeed. These make it call us instead."""
-    if family == "openmpi":
-        return {b"PMI_PORT": b"127.0.0.1:%d" % port, b"PMI_ID": b"0"}
-    server = b"decoy.0;tcp4://127.0.0.1:%d" % port
-    uris = {b"PMIX_SERVER_URI" + version: server for version in (b"2", b"21", b"3", b"4", b"41")}
-    # Open MPI 4 looks for a server only if it is told that it has one.
-    return uris | {
-        b"PMIX_NAMESPACE": b"decoy",
-        b"PMIX_RANK": b"0",
-        b"OMPI_MCA_orte_local_daemon_uri": b"0.0;tcp://127.0.0.1:%d" % port,
-    }
+def _wrong_launch(family: str, used: str) -> str:
+    if family == "srun":
+        advice = f"--env SLURM_MPI_TYPE={PLUGINS[used]}"
+        return f"the program uses {TITLES[used]}, which srun's MPI plugin does not serve: add {advice}"
+    return f"the program uses {TITLES[used]} but was started for {TITLES[family]}: add --mpi {used}"
 
 
 def _end_like(returncode: int) -> NoReturn:

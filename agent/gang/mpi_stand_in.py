@@ -8,15 +8,22 @@ It is run as a plain file, with no package around it.
 import errno
 import marshal
 import os
+import signal
 import socket
 import struct
 import sys
 import time
 
-_RANK_VARIABLES = ("OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMI_ID")
+_RANK_VARIABLES = {
+    "openmpi": ["OMPI_COMM_WORLD_RANK"],
+    "mpich": ["PMI_RANK", "PMI_ID"],
+    "srun": ["SLURM_PROCID"],
+}
 _PATIENCE = 600.0
 # A shell takes far less memory to wait with. With no answer the member has failed, which ends the gang.
 _WAIT = 'read -r code || exec sleep 2147483647; exit "$code"'
+# A step is no descendant of the gang, so it ends by itself, once the member has had time to say why.
+_WAIT_IN_STEP = 'read -r code || sleep 2; exit "${code:-1}"'
 
 
 def address_of(meeting: str, rank: int) -> str:
@@ -30,8 +37,10 @@ def is_own_user(connection: socket.socket) -> bool:
 
 
 def main(meeting: str, family: str) -> None:
-    names = _RANK_VARIABLES[:1] if family == "openmpi" else _RANK_VARIABLES[1:]
-    rank = int(next(os.environ[name] for name in names if name in os.environ))
+    if family == "srun":  # Slurm sends a job's warnings to all of its steps, and these are for the pilots.
+        for number in (signal.SIGHUP, signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2):
+            signal.signal(number, signal.SIG_IGN)
+    rank = int(next(os.environ[name] for name in _RANK_VARIABLES[family] if name in os.environ))
     member, deadline = socket.socket(socket.AF_UNIX), time.monotonic() + _PATIENCE
     while error := member.connect_ex(address_of(meeting, rank)):  # Its setup may still be running.
         if error != errno.ECONNREFUSED or time.monotonic() > deadline:
@@ -44,7 +53,7 @@ def main(meeting: str, family: str) -> None:
     member.sendall(marshal.dumps((family, dict(os.environb))))
     member.shutdown(socket.SHUT_WR)
     os.dup2(member.fileno(), 0)
-    os.execv("/bin/sh", ["sh", "-c", _WAIT, f"pilotage-rank-{rank}"])
+    os.execv("/bin/sh", ["sh", "-c", _WAIT_IN_STEP if family == "srun" else _WAIT, f"pilotage-rank-{rank}"])
 
 
 if __name__ == "__main__":

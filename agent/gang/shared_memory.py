@@ -11,12 +11,17 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
+from pilotage.ce.shared_memory import record
+
 _PREFIX = "pilotage-mpi-"
+_COMPONENTS = (b"btl_vader", b"btl_sm", b"osc_sm", b"osc_rdma", b"osc_ucx")
 _TIME_TO_LOCK = 60.0
 
 
 @contextmanager
-def shared_memory(name: str, base: Path = Path("/dev/shm")) -> Iterator[dict[bytes, bytes]]:
+def shared_memory(
+    name: str, private_folder: bytes, base: Path = Path("/dev/shm")
+) -> Iterator[dict[bytes, bytes]]:
     """The variables that name it. It goes with the first of its ranks to leave, as the job is over then."""
     _sweep(base)
     folder, variables = base / (_PREFIX + name), {}
@@ -24,10 +29,9 @@ def shared_memory(name: str, base: Path = Path("/dev/shm")) -> Iterator[dict[byt
         with suppress(OSError):  # Open MPI then does as it does elsewhere.
             folder.mkdir(0o700, exist_ok=True)
             stack.enter_context(_locked(folder, fcntl.LOCK_SH))
+            record(private_folder, os.fsencode(folder.name))
             stack.callback(shutil.rmtree, folder, ignore_errors=True)
-            variables = {
-                b"OMPI_MCA_btl_%s_backing_directory" % btl: bytes(folder) for btl in (b"vader", b"sm")
-            }
+            variables = {b"OMPI_MCA_%s_backing_directory" % part: bytes(folder) for part in _COMPONENTS}
         yield variables
 
 
@@ -44,7 +48,7 @@ def _locked(folder: Path, how: int) -> Iterator[os.stat_result]:
 
 
 def _sweep(base: Path) -> None:
-    """Remove those whose ranks were all killed outright."""
+    """Remove those whose ranks were killed outright, and whose record went with their scratch space."""
     for folder in base.glob(_PREFIX + "*"):
         with suppress(OSError), _locked(folder, fcntl.LOCK_EX | fcntl.LOCK_NB) as status:
             if time.time() - status.st_mtime > _TIME_TO_LOCK:

@@ -1,10 +1,17 @@
 /* misbehave abort|crash|quit|hang: what the last rank does while the others wait for it. */
+#include <fcntl.h>
 #include <mpi.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
+
+/* MPICH unlinks a segment as soon as all ranks have it. With STALL set, a rank stops just before. */
+int unlink(const char *path) {
+    while (getenv("STALL") && strstr(path, "shar_tmp")) pause();
+    return unlinkat(AT_FDCWD, path, 0);
+}
 
 int main(int argc, char **argv) {
     int rank, size;

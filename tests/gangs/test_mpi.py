@@ -3,13 +3,15 @@
 import json
 import os
 import shutil
+import socket
+from contextlib import ExitStack
 
 import pytest
 
-from gang_rig import FAMILIES, check_allreduce, fields, fleet, members_processes
+from gang_rig import FAMILIES, check_allreduce, fields, fleet, members_processes, until_file
 from waiting import wait_until
 
-each_family = pytest.mark.parametrize("family", FAMILIES)
+each_family = pytest.mark.parametrize("family", [*FAMILIES, "openmpi5"])
 
 
 @each_family
@@ -67,7 +69,13 @@ def test_the_memory_limit_is_each_ranks(pilotage, built):
 
 @pytest.mark.parametrize(
     ("family", "how", "code"),
-    [("mpich", "abort", 42), ("openmpi", "abort", 42), ("mpich", "crash", 137), ("mpich", "quit", 1)],
+    [
+        ("mpich", "abort", 42),
+        ("openmpi", "abort", 42),
+        ("openmpi5", "abort", 42),
+        ("mpich", "crash", 137),
+        ("mpich", "quit", 1),
+    ],
 )
 def test_one_ranks_end_ends_them_all(pilotage, built, family, how, code):
     done = pilotage("run", "-j", 2, "--ranks", 2, "--", built / f"misbehave.{family}", how, exit_code=1)
@@ -78,14 +86,29 @@ def test_one_ranks_end_ends_them_all(pilotage, built, family, how, code):
     assert members_processes(pilotage) == []
 
 
-@pytest.mark.parametrize(("family", "wrong"), [FAMILIES, FAMILIES[::-1]])
+@pytest.mark.parametrize(("family", "wrong"), [FAMILIES, FAMILIES[::-1], ("openmpi5", "mpich")])
 def test_the_wrong_mpi_never_gives_lone_ranks(pilotage, built, family, wrong):
     program, flags = built / f"allreduce.{family}", ("-j", 2, "--ranks", 2, "--mpi", wrong)
     seen = pilotage("run", *flags, "--", program, exit_code=1)
     assert f"--mpi {wrong} would give lone ranks" in seen.stderr
     hidden = pilotage("run", *flags, "--env", f"P={program}", "--", "sh", "-c", "$P", exit_code=1)
-    assert f"add --mpi {family}" in hidden.stderr
+    assert f"add --mpi {family.removesuffix('5')}" in hidden.stderr
     assert "size=" not in seen.stdout + hidden.stdout
+
+
+def test_strangers_at_a_ranks_decoy_port_do_it_no_harm(pilotage, built):
+    line = (
+        f"echo ${{PMIX_SERVER_URI4##*:}} >draft; mv draft port; {until_file('go')}; {built}/allreduce.mpich"
+    )
+    run = pilotage.start("run", "--ranks", 1, "--mpi", "mpich", "--", "bash", "-c", line)
+    pilotage.wait_for_file("port")
+    address = ("127.0.0.1", int((pilotage.folder / "port").read_text()))
+    with ExitStack() as stack:
+        oldest, *_, newest = (stack.enter_context(socket.create_connection(address, 60)) for _ in range(40))
+        newest.sendall(b"cmd=initack pmiid=0\n")
+        assert oldest.recv(1) == newest.recv(1) == b""
+        pilotage.write("go", "")
+        assert run.wait(120) == 0, run.log.read_text()
 
 
 def test_a_checkpointed_job_is_not_taken_for_done(pilotage, built):

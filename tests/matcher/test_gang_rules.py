@@ -4,6 +4,7 @@ import pytest
 
 from matcher_rig import role
 from pilotage.core.results import Fault
+from pilotage.core.spec import Mpi
 from pilotage.core.states import Outcome
 
 ROLES = [role("worker", 3, ready=b"true"), role("launcher", after=("worker",), leader=True)]
@@ -158,3 +159,13 @@ def test_no_member_starts_until_every_pilot_has_tried_the_port(world, pilots, re
     assert first.held and second.held and not first.releases | second.releases
     second.say(held=list(second.held))
     assert first.releases | second.releases == {(1, 1, member) for member in range(3)}
+
+
+def test_ranks_that_srun_starts_keep_to_one_allocation(world):
+    def pilot(name, allocation):
+        return world.pilot(name, 2, allocation=allocation)
+
+    apart = [pilot("a", None), pilot("b", "7"), pilot("c", "8")]
+    job = world.add(roles=[role("rank", 3)], mpi=Mpi(3, family="srun"))
+    assert "in one Slurm allocation" in world.why(job)
+    assert [len(each.held) for each in [*apart, pilot("d", "8")]] == [0, 0, 2, 1]

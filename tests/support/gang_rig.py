@@ -7,6 +7,7 @@ from pathlib import Path
 
 EXAMPLES = Path(__file__).resolve().parents[2] / "configs" / "examples"
 FAMILIES = ("mpich", "openmpi")
+OPENMPI_5 = EXAMPLES.parents[1] / "build" / "openmpi-5"
 IDLE = ["sleep", "600"]
 
 

@@ -24,7 +24,7 @@ def role(name, replicas=1, cpus=1, **fields):
     return Role(name, Program(line=(b"true",)), resources(cpus), replicas, **fields)
 
 
-def stage(count=None, *, lines=None, line="true", label=None, image=None, roles=(), **options):
+def stage(count=None, *, lines=None, line="true", label=None, image=None, roles=(), mpi=None, **options):
     """One job, an array of `count`, or a list of `lines`. Options go wherever their names belong."""
 
     def fields_of(kind):
@@ -33,7 +33,9 @@ def stage(count=None, *, lines=None, line="true", label=None, image=None, roles=
     needs, policy, order = fields_of(Needs), Policy(**fields_of(Policy)), fields_of(Dependencies)
     program = Program(line=(0,) if lines else (line.encode(),), image=image)
     kind = "list" if lines else "array" if count else "single"
-    template = Template(program, None, Needs(resources(**options), **needs), policy, (), tuple(roles), kind)
+    template = Template(
+        program, None, Needs(resources(**options), **needs), policy, (), tuple(roles), kind, mpi
+    )
     rows = [(each.encode(),) for each in lines or ()]
     indices = ((1, (count or len(rows)) + 1, 1),) if count or rows else ()
     return Stage(template, indices, rows, Dependencies(**order), label)
@@ -115,9 +117,16 @@ class World(Office):
         self.pilots = {}
         super().__init__(TIMEOUT, 1000.0)
 
-    def pilot(self, name, cpus=1, *, walltime=None, tags=(), containers=False, **amounts):
+    def pilot(self, name, cpus=1, *, walltime=None, tags=(), containers=False, allocation=None, **amounts):
         pilot = self.pilots[name] = ScriptedPilot(self, name, walltime and self.now + walltime)
-        pilot.offer = Offer(name, resources(cpus, **amounts), ProcessIdentity(name, 1), tags, containers)
+        pilot.offer = Offer(
+            name,
+            resources(cpus, **amounts),
+            ProcessIdentity(name, 1),
+            tags,
+            containers,
+            allocation=allocation,
+        )
         self.greet(pilot)
         return pilot
 
