@@ -1,19 +1,18 @@
-"""Scratch space. Each worker has one folder, whose lock shows that the worker lives:
+"""Scratch space. Each worker has one folder:
 
-pilotage-HOST-WORKER/lock
-                    /tmp7      PILOTAGE_SCRATCH of its present or next job
-                    /private   files that the worker makes for the job
+pilotage-HOST.WORKER/owner_...  names the worker, so that a sweep can tell whether it lives
+                    /tmp7       PILOTAGE_SCRATCH of its present or next job
+                    /private    files that the worker makes for the job
 """
 
 import errno
-import fcntl
 import os
 import re
 import stat
 import time
 from contextlib import suppress
 
-from pilotage.ce import shared_memory, tree
+from pilotage.ce import scratch_owner, shared_memory, tree
 from pilotage.ce.inner import LaunchError
 from pilotage.ce.removal import remove_tree
 from pilotage.core.results import Fault
@@ -23,8 +22,8 @@ _PATIENCE_WITH_STRAYS = 5.0
 
 
 def _prefix() -> bytes:
-    # Scratch may be shared between nodes on a file system whose locks are not.
-    return b"pilotage-" + re.sub(rb"[^\w.-]", b"_", os.fsencode(os.uname().nodename)) + b"-"
+    # Scratch may be shared between nodes, and each can judge only its own processes.
+    return b"pilotage-" + re.sub(rb"[^\w.-]", b"_", os.fsencode(os.uname().nodename)) + b"."
 
 
 def worker_folder(base: bytes, worker: str) -> bytes:
@@ -35,7 +34,7 @@ class Scratch:
     def __init__(self, base: bytes, worker: str) -> None:
         self._base = base
         self._home = worker_folder(base, worker)
-        self._lock: int | None = None
+        self._owner_file = b""
         self._serial = 0
         self._untouched: tuple[int, ...] | None = None
         self._as_given: tuple[int, ...] = ()
@@ -96,8 +95,7 @@ class Scratch:
         return is_gone
 
     def close(self) -> None:
-        if self._lock is not None:
-            os.close(self._lock)  # First, as NFS keeps an open file in the folder under another name.
+        if self._owner_file:
             remove_tree(self._home)
 
     def _look(self) -> tuple[int, ...]:
@@ -115,7 +113,7 @@ class Scratch:
     def _make(self) -> None:
         self._untouched = None
         self.remove()
-        while not self._is_locked():
+        while not self._has_home():
             self._make_home()
         self.path = self._next_path()
         os.mkdir(self.path, 0o700)
@@ -125,27 +123,21 @@ class Scratch:
         self._as_given = self._look()
         self._untouched = self._as_given[:-1]
 
-    def _is_locked(self) -> bool:
+    def _has_home(self) -> bool:
         try:
-            return self._lock is not None and os.path.samestat(
-                os.fstat(self._lock), os.lstat(self._home + b"/lock")
-            )
+            return _is_own_folder(self._home) and os.path.lexists(self._owner_file)
         except OSError:
             return False
 
     def _make_home(self) -> None:
-        if self._lock is not None:
-            os.close(self._lock)
-            self._lock = None
         os.makedirs(self._base, exist_ok=True)
         with suppress(FileExistsError):
             os.mkdir(self._home, 0o700)
         with suppress(FileNotFoundError):  # A sweep took the new folder for abandoned. The caller repeats.
             if not _is_own_folder(self._home):
                 raise PermissionError(errno.EACCES, os.strerror(errno.EACCES))
-            self._lock = _open_lock(self._home)
-            with suppress(OSError):  # With no locks on this file system, no sweep gets one either.
-                fcntl.flock(self._lock, fcntl.LOCK_EX)
+            self._owner_file = os.path.join(self._home, scratch_owner.own_name())
+            os.close(os.open(self._owner_file, os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW, 0o600))
 
     def _unusable(self, error: OSError) -> LaunchError:
         state = "is full" if error.errno in (errno.ENOSPC, errno.EDQUOT) else "is not writable"
@@ -157,33 +149,34 @@ def _is_own_folder(path: bytes) -> bool:
     return stat.S_ISDIR(info.st_mode) and info.st_uid == os.geteuid()
 
 
-def _open_lock(folder: bytes) -> int:
-    return os.open(folder + b"/lock", os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
-
-
 def sweep_abandoned(base: bytes) -> None:
     """Clean up after this user's dead workers on this node."""
     ours = re.compile(re.escape(_prefix()) + rb"[0-9a-f]{12}-[0-9]+")
     with suppress(OSError):
         for name in filter(ours.fullmatch, os.listdir(base)):
-            with suppress(OSError):  # Above all, the lock is held.
-                _sweep_if_unlocked(os.path.join(base, name))
+            with suppress(OSError):
+                _sweep_if_abandoned(os.path.join(base, name))
 
 
-def _sweep_if_unlocked(folder: bytes) -> None:
+def _sweep_if_abandoned(folder: bytes) -> None:
     if not _is_own_folder(folder):
         return
-    with open(_open_lock(folder), "rb") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        if not os.path.samestat(os.fstat(lock.fileno()), os.lstat(folder + b"/lock")):
-            return
-        if contents := [name for name in os.listdir(folder) if name != b"lock"]:
-            kill_strays(folder)
-            shared_memory.remove_recorded(folder + b"/private")
-        for name in contents:
-            remove_tree(os.path.join(folder, name))
-        os.unlink(folder + b"/lock")  # Last, for a worker that has only just made this folder.
-    os.rmdir(folder)
+    if not os.access(folder, os.R_OK | os.X_OK):
+        os.chmod(folder, 0o700)
+    if not (names := os.listdir(folder)):
+        os.rmdir(folder)  # This fails once a new worker has put its file there. Until then it can start over.
+        return
+    owners = [os.path.join(folder, name) for name in names if scratch_owner.is_owner_file(name)]
+    # With no owner, either a removal was cut short or a job has deleted the file.
+    if all(map(scratch_owner.is_dead, owners)) if owners else not _users_of(folder):
+        kill_strays(folder)
+        shared_memory.remove_recorded(folder + b"/private")
+        remove_tree(folder)
+
+
+def _users_of(folder: bytes) -> list[int]:
+    mark = b"\0PILOTAGE_SCRATCH=" + folder + b"/"
+    return [pid for pid in tree.all_pids() if mark in b"\0" + tree.read_proc(pid, "environ")]
 
 
 def kill_strays(folder: bytes) -> None:
@@ -191,10 +184,9 @@ def kill_strays(folder: bytes) -> None:
 
     Its processes are known by the scratch folder in their environment, or by descent from such a one.
     """
-    mark = b"\0PILOTAGE_SCRATCH=" + folder + b"/"
     give_up_at = time.monotonic() + _PATIENCE_WITH_STRAYS
     while time.monotonic() < give_up_at:
-        marked = [pid for pid in tree.all_pids() if mark in b"\0" + tree.read_proc(pid, "environ")]
+        marked = _users_of(folder)
         if not marked or os.getpid() in tree.with_descendants(marked):
             return
         tree.kill_trees(marked)

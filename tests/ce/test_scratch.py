@@ -1,12 +1,20 @@
 """Each job's private folder, and its removal."""
 
+import errno
 import os
+import signal
 import subprocess
 import sys
+import time
+from pathlib import Path
 
 import pytest
 
+from pilotage.ce import tree
 from pilotage.ce.scratch import sweep_abandoned, worker_folder
+from pilotage.ce.scratch_owner import own_name
+from slow_fs import SlowFs
+from waiting import wait_until
 
 ONE_JOB = """
 import sys
@@ -96,3 +104,68 @@ def test_a_sweep_leaves_other_users_folders_and_links_alone(tmp_path):
     os.symlink(tmp_path / "target", link)
     sweep_abandoned(bytes(tmp_path))
     assert [os.path.exists(folder + b"/tmp1") for folder in (ours, theirs, link)] == [False, True, True]
+
+
+def running_job(tmp_path, env=None, before="true"):
+    """A pool in a process of its own, and the scratch folder of the job that waits in it."""
+    line = (
+        f"{before}; echo $TMPDIR > part; mv part path; until [ -e release ]; do sleep 0.05; done; ls $TMPDIR"
+    )
+    pool = subprocess.Popen(
+        [sys.executable, "-c", ONE_JOB, line], cwd=tmp_path, env=env, stdout=subprocess.PIPE, text=True
+    )
+    wait_until((tmp_path / "path").exists)
+    return pool, Path((tmp_path / "path").read_text().strip())
+
+
+@pytest.mark.parametrize("before", ["true", "rm $TMPDIR/../owner*"])
+def test_a_sweep_spares_a_running_job(tmp_path, before):
+    pool, folder = running_job(tmp_path, before=before)
+    sweep_abandoned(bytes(tmp_path / "scratch"))
+    assert folder.exists()
+    (tmp_path / "release").touch()
+    assert pool.communicate(timeout=60)[0] == "succeeded None\n"
+    assert os.listdir(tmp_path / "scratch") == []
+
+
+@pytest.mark.parametrize(
+    ("changed", "age", "is_swept"),
+    [
+        ({}, 0, False),
+        ({"started": b"1"}, 0, True),
+        ({"started": b"1", "namespace": b"1"}, 0, False),
+        ({"boot": b"0-0"}, 0, False),
+        ({"boot": b"0-0"}, 10**9, True),
+    ],
+)
+def test_a_sweep_takes_only_folders_whose_worker_is_surely_dead(tmp_path, changed, age, is_swept):
+    own = dict(zip(("", "pid", "started", "boot", "namespace"), own_name().split(b"_"), strict=True))
+    folder = Path(os.fsdecode(worker_folder(bytes(tmp_path), "0123456789ab-1")))
+    (folder / "tmp1").mkdir(parents=True)
+    owner = folder / b"_".join((own | changed).values()).decode()
+    owner.touch()
+    os.utime(owner, (time.time() - age,) * 2)
+    sweep_abandoned(bytes(tmp_path))
+    assert folder.exists() != is_swept
+
+
+@pytest.mark.parametrize("lock_errno", [errno.ENOSYS, errno.ENOLCK])
+def test_without_file_locks_a_pool_sweeps_the_dead_and_spares_the_living(tmp_path, lock_errno):
+    env = os.environ | SlowFs(tmp_path / "scratch", lock_errno=lock_errno).env
+    living, kept = running_job(tmp_path, env)
+    (tmp_path / "path").unlink()
+    dying, abandoned = running_job(tmp_path, env)
+    doomed = tree.with_descendants([dying.pid])
+    tree.send(doomed, signal.SIGSTOP)  # So that none cleans up after another.
+    tree.send(doomed, signal.SIGKILL)
+    dying.communicate()
+    wait_until(lambda: not any(tree.read_proc(pid, "cmdline") for pid in doomed))
+    assert abandoned.exists()
+
+    until_swept = f"while [ -e {abandoned.parent} ]; do sleep 0.05; done"
+    subprocess.run(
+        [sys.executable, "-c", ONE_JOB, until_swept], cwd=tmp_path, env=env, timeout=60, check=True
+    )
+    assert kept.exists()
+    (tmp_path / "release").touch()
+    assert living.communicate(timeout=60)[0] == "succeeded None\n"
