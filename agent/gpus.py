@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping
+from contextlib import suppress
 from glob import glob
 from typing import Literal
 
@@ -15,12 +16,19 @@ CUDA, ROCR, HIP, ORDINAL = (
     "HIP_VISIBLE_DEVICES",
     "GPU_DEVICE_ORDINAL",
 )
+ZE = "ZE_AFFINITY_MASK"
+# Intel's driver takes an empty mask for all devices, and passes over a device that does not exist.
+_NO_INTEL_DEVICE = "9999"
+_INTEL, _INTEGRATED = "0x8086", "0000:00:02.0"
+
+Kind = Literal["nvidia", "amd", "intel"]
+_OWN_VARIABLES: dict[Kind, tuple[str, ...]] = {"nvidia": (CUDA,), "amd": (ROCR, HIP), "intel": (ZE,)}
 
 
 class Gpus(Struct, frozen=True):
     identifiers: tuple[str, ...] = ()
     """Exactly as given: indices, UUIDs or MIG names."""
-    kind: Literal["nvidia", "amd"] = "nvidia"
+    kind: Kind = "nvidia"
     named_in: tuple[str, ...] = ()
     """Variables that take the identifiers."""
     counted_in: tuple[str, ...] = ()
@@ -32,39 +40,49 @@ class Gpus(Struct, frozen=True):
         values = dict.fromkeys(self.named_in, named) | dict.fromkeys(self.counted_in, counted)
         if HIP in values and not devices:
             values[ROCR] = ""  # HIP can take an empty list for no list, and the runtime below it does not.
+        if ZE in values and not devices:
+            values[ZE] = _NO_INTEL_DEVICE
         return {name.encode(): os.fsencode(value) for name, value in values.items()}
 
 
 def find_gpus(
-    environ: Mapping[str, str], wanted: int | None, in_allocation: bool, machine: tuple[int, int]
+    environ: Mapping[str, str], wanted: int | None, in_allocation: bool, machine: Mapping[Kind, int]
 ) -> Gpus:
-    """`wanted` is `--gpus`, and `machine` how many NVIDIA and AMD devices this host has."""
-    nvidia, amd = machine
-    given = {name: _listed(environ[name]) for name in (CUDA, ROCR, HIP, ORDINAL) if name in environ}
-    is_amd = bool(amd and not nvidia) or (CUDA not in given and bool(given.keys() & {ROCR, HIP}))
+    """`wanted` is `--gpus`, and `machine` how many devices of each kind this host has."""
+    given = {name: _listed(environ[name]) for name in (CUDA, ROCR, HIP, ORDINAL, ZE) if name in environ}
+    if environ.get(ZE) in ("", "default"):  # Neither is a mask.
+        del given[ZE]
+    # Slurm may set every kind's variable, so the machine's own devices decide first.
+    present = [kind for kind in _OWN_VARIABLES if machine.get(kind)]
+    named = [kind for kind, names in _OWN_VARIABLES.items() if given.keys() & set(names)]
+    kinds: list[Kind] = [*(kind for kind in present if kind in named), *named, *present, "nvidia"]
+    kind = "amd" if present[:1] == ["amd"] and CUDA in given else kinds[0]  # HIP also reads CUDA's.
     if not given:
-        count = wanted if wanted is not None else 0 if in_allocation else nvidia or amd
-        hidden = (ROCR if is_amd else CUDA,) if count or nvidia or amd else ()
-        return Gpus(tuple(map(str, range(count))), "amd" if is_amd else "nvidia", hidden)
-    source = next(name for name in ((ROCR, HIP, CUDA) if is_amd else (CUDA,)) + (*given,) if name in given)
+        count = wanted if wanted is not None else 0 if in_allocation else machine.get(kind, 0)
+        return Gpus(tuple(map(str, range(count))), kind, _OWN_VARIABLES[kind][:1] if count or present else ())
+    source = next(name for name in (*_OWN_VARIABLES[kind], *given) if name in given)
     identifiers = given[source]
-    counted_in = tuple(name for name in given if name != ROCR) if is_amd and ROCR in given else ()
+    counted_in = tuple(name for name in given if name not in (ROCR, ZE)) if source == ROCR else ()
     if HIP in counted_in and all(word.isdecimal() and int(word) < len(identifiers) for word in given[HIP]):
         identifiers = tuple(identifiers[int(word)] for word in given[HIP])
     if wanted is not None and wanted > len(identifiers):
         raise InputError(f"--gpus {wanted} is more than the {len(identifiers)} that {source} allows")
     named_in = tuple(name for name in given if name not in counted_in)
-    return Gpus(identifiers[:wanted], "amd" if is_amd else "nvidia", named_in, counted_in)
+    return Gpus(identifiers[:wanted], kind, named_in, counted_in)
 
 
 def _listed(value: str) -> tuple[str, ...]:
     words = (word.strip() for word in value.split(","))
     return tuple(
-        dict.fromkeys(word for word in words if word.lower() not in ("", "-1", "nodevfiles", "none", "void"))
+        dict.fromkeys(
+            word
+            for word in words
+            if word.lower() not in ("", "-1", "nodevfiles", "none", "void", _NO_INTEL_DEVICE)
+        )
     )
 
 
-def count_machine_gpus() -> tuple[int, int]:
+def count_machine_gpus() -> dict[Kind, int]:
     amd = 0
     for path in glob("/sys/class/kfd/kfd/topology/nodes/*/gpu_id") if os.path.exists("/dev/kfd") else ():
         try:
@@ -72,4 +90,13 @@ def count_machine_gpus() -> tuple[int, int]:
                 amd += gpu_id.read().strip() != "0"  # CPUs are listed too, with 0.
         except OSError:
             continue
-    return len(glob("/dev/nvidia[0-9]*")), amd
+    return {"nvidia": len(glob("/dev/nvidia[0-9]*")), "amd": amd, "intel": _count_intel_cards()}
+
+
+def _count_intel_cards() -> int:
+    """Not the processor's own graphics, which nearly every laptop has."""
+    count = 0
+    for device in map(os.path.realpath, glob("/sys/class/drm/renderD*/device")):
+        with suppress(OSError), open(f"{device}/vendor") as vendor:
+            count += vendor.read().strip() == _INTEL and os.path.basename(device) != _INTEGRATED
+    return count

@@ -42,7 +42,7 @@ class Job(Struct, frozen=True, array_like=True, gc=False):
     mem: int = 0
     """Bytes, for all its processes together. 0 is no limit."""
     cpu_set: tuple[int, ...] = ()
-    gpu_kind: Literal["nvidia", "amd"] | None = None
+    gpu_kind: Literal["nvidia", "amd", "intel"] | None = None
     image: bytes | None = None
     binds: tuple[bytes, ...] = ()
     pod: Pod | None = None

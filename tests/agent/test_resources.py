@@ -15,6 +15,7 @@ from pilotage.core.settings import Settings
 from sites import GATED
 
 CUDA, ROCR, HIP = "CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES"
+ZE = "ZE_AFFINITY_MASK"
 MASK = f"{sys.executable} -S -c 'import os; print(*os.sched_getaffinity(0))'"
 
 
@@ -93,6 +94,7 @@ def test_omp_num_threads_is_set_unless_the_user_set_it(here, given, expected):
         (CUDA, "2,5", "2", ["2,5"]),
         (CUDA, "2,5", "0", [""]),
         (ROCR, "1,3", "1", ["1", "3"]),
+        (ZE, "0.0,0.1", "1", ["0.0", "0.1"]),
     ],
 )
 def test_gpus_are_handed_out_as_they_were_given(here, variable, devices, share, expected):
@@ -102,18 +104,32 @@ def test_gpus_are_handed_out_as_they_were_given(here, variable, devices, share, 
 
 
 def test_amds_second_variable_counts_within_its_first():
-    gpus = find_gpus({ROCR: "4,6,7", HIP: "1,2"}, None, True, (0, 8))
+    gpus = find_gpus({ROCR: "4,6,7", HIP: "1,2"}, None, True, {"amd": 8})
     assert (gpus.kind, gpus.identifiers) == ("amd", ("6", "7"))
     assert gpus.variables((1,)) == {ROCR.encode(): b"7", HIP.encode(): b"0"}
-    assert find_gpus({HIP: "1"}, None, True, (0, 2)).variables(()) == {ROCR.encode(): b"", HIP.encode(): b""}
+    assert find_gpus({HIP: "1"}, None, True, {"amd": 2}).variables(()) == {
+        ROCR.encode(): b"",
+        HIP.encode(): b"",
+    }
+
+
+def test_intel_gpus_are_hidden_by_a_mask_that_is_not_empty():
+    from_slurm = dict.fromkeys((CUDA, ROCR, ZE), "2,3")
+    gpus = find_gpus(from_slurm, None, True, {"intel": 4})
+    assert (gpus.kind, gpus.variables((1,))[ZE.encode()]) == ("intel", b"3")
+    hidden = gpus.variables(())[ZE.encode()].decode()
+    assert int(hidden) > 1000
+    assert find_gpus({ZE: hidden}, None, False, {"intel": 4}).identifiers == ()
+    assert find_gpus({ZE: ""}, None, False, {"intel": 2}).variables((0, 1)) == {ZE.encode(): b"0,1"}
+    assert find_gpus(from_slurm, None, True, {"nvidia": 4, "intel": 1}).kind == "nvidia"
 
 
 def test_an_allocation_without_gpus_hides_the_machines():
-    gpus = find_gpus({}, None, True, (4, 0))
+    gpus = find_gpus({}, None, True, {"nvidia": 4})
     assert (gpus.identifiers, gpus.variables(())) == ((), {CUDA.encode(): b""})
-    assert find_gpus({}, None, False, (2, 0)).identifiers == ("0", "1")
+    assert find_gpus({}, None, False, {"nvidia": 2}).identifiers == ("0", "1")
     with pytest.raises(InputError, match="more than the 1"):
-        find_gpus({CUDA: "3"}, 2, False, (4, 0))
+        find_gpus({CUDA: "3"}, 2, False, {"nvidia": 4})
 
 
 @pytest.mark.parametrize(
