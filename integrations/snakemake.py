@@ -4,7 +4,6 @@ Every Snakemake process imports this, whatever its executor, so the rest of Pilo
 """
 
 import shlex
-import tempfile
 import time
 from collections.abc import AsyncIterator, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -110,13 +109,12 @@ class Executor(RemoteExecutor):  # type: ignore[misc]
         from pilotage.client import Client
         from pilotage.embedded import EmbeddedRun
         from pilotage.formats.settings import load_settings
+        from pilotage.run_folders import new_run_folder
 
         sizes = {"cpus": flags.cpus, "mem": flags.mem, "gpus": flags.gpus}
         settings = load_settings(sizes)
         if flags.dir is None:
-            (runs := Path(".snakemake/pilotage")).mkdir(parents=True, exist_ok=True)
-            folder = tempfile.mkdtemp(prefix=time.strftime("%Y-%m-%dT%H%M%S-"), dir=runs)
-            self._run = EmbeddedRun(settings, Path(folder))
+            self._run = EmbeddedRun(settings, new_run_folder(Path(".snakemake/pilotage")))
             self._client = Client(self._run.folder, self._run.settings)
         elif given := [name for name, size in sizes.items() if size is not None]:
             raise InputError(

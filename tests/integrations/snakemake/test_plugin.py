@@ -70,9 +70,14 @@ rule good:
     output: "good"
     shell: "touch good"
 """
+    earlier = [programs.folder / f".snakemake/pilotage/2020-01-0{day}T120000-abcd_123" for day in range(1, 8)]
+    for day, folder in enumerate(earlier):
+        folder.mkdir(parents=True)
+        os.utime(folder, (day, day))
     said = programs.run(
         *snakemake(snakefile, "--keep-going", "--pilotage-cpus", 2, "--cores", 64), exit_code=1
     )
+    assert [folder for folder in earlier if folder.exists()] == earlier[2:]
     assert "42 went wrong" in said
     assert "it needs 64 CPUs" in said
     assert "it needs 99 GPUs" in said
