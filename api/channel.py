@@ -250,7 +250,8 @@ class Channel:
         silence = self._silence = Silence(request.wait if isinstance(request, requests.Watch) else 0.0)
         sent_on, in_doubt = None, False
         # A connection can break and mend unseen, with the request in it. An `Execute` would act again.
-        period = ask_again_at = math.inf if isinstance(request, requests.Execute) else _ASK_AGAIN
+        period = min(_ASK_AGAIN, self.settings.request_timeout / 4)
+        ask_again_at = math.inf if isinstance(request, requests.Execute) else period
         while True:
             if silence.seconds > ask_again_at:
                 period = min(2 * period, 60)
