@@ -10,6 +10,13 @@ from ipaddress import IPv4Address, ip_address
 
 TOOLS_IN_CONTAINER = b"/.pilotage-gang"
 _FIRST_ALIAS, _LAST_ALIAS = IPv4Address("127.77.0.1"), IPv4Address("127.79.255.255")
+# Open MPI 5 hangs if two daemons have one host name. A daemon that is free to choose its mode, and sees
+# Slurm's variables, takes its name from those instead.
+_NAME_DAEMON = """line=$* mode='--prtemca ess "env"'
+case $line in *"$mode"*)
+    set -- "export SLURM_JOBID=0 SLURM_NODEID=0 SLURMD_NODENAME=$host;" "${line%%"$mode"*}${line#*"$mode"}"
+esac
+"""
 
 
 def alias_of(rank: int) -> str:
@@ -39,8 +46,11 @@ def own_address(matcher_addresses: list[str]) -> str | None:
         return str(probe.getsockname()[0])
 
 
-def script(command: str, prelude: str = "") -> str:
-    """Takes ssh's arguments. `command` is shell text: `pilotage exec --shell ROLE`, however it is found."""
+def script(command: str, prelude: str = "", *, names_daemons: bool = False) -> str:
+    """Takes ssh's arguments. `command` is shell text: `pilotage exec --shell ROLE`, however it is found.
+
+    `names_daemons` is for members that each need a daemon, although they may share a host.
+    """
     return f"""#!/bin/sh
 while :; do
     case $1 in
@@ -51,7 +61,7 @@ while :; do
 done
 host=$1
 shift
-{command} "$host" -- {prelude} "$@"
+{_NAME_DAEMON * names_daemons}{command} "$host" -- {prelude} "$@"
 code=$?
 # MPICH's launcher would wait for ever for a daemon that could not be started.
 case $code in 2 | 3 | 126 | 127)

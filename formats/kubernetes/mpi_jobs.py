@@ -144,7 +144,8 @@ def _variables(slots: int) -> dict[str, str]:
 def _files(hosts: list[str], slots: int, is_hydra: bool) -> tuple[File, ...]:
     hydra = "".join(f"{host}:{slots}\n" for host in hosts).encode()
     openmpi = "".join(f"{host} slots={slots}\n" for host in hosts).encode()
-    agent = remote_shell.script(f"{remote_shell.TOOLS_IN_CONTAINER.decode()}/pilotage exec --shell worker")
+    command = f"{remote_shell.TOOLS_IN_CONTAINER.decode()}/pilotage exec --shell worker"
+    agent = remote_shell.script(command, names_daemons=True)
     return (
         File(b"hostfile", hydra if is_hydra else openmpi),
         File(b"hostfile.hydra", hydra),

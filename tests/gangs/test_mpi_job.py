@@ -1,23 +1,10 @@
 """Kubeflow's MPIJob files, under real Apptainer."""
 
-import shutil
-
 import pytest
 
-from gang_rig import EXAMPLES, FAMILIES, check_allreduce, fleet, members_processes
+from gang_rig import EXAMPLES, FAMILIES, check_allreduce, fleet, image_with_the_hosts_mpi, members_processes
 
 EXAMPLE = (EXAMPLES / "mpijob.yaml").read_text()
-
-
-def image_with_the_hosts_mpi(folder, apptainer, program):
-    """The test image, to be given this machine's libraries by the returned flags."""
-    shutil.copytree(apptainer.sandbox, folder, symlinks=True)
-    for name in ("usr", "opt", "etc/alternatives", "etc/openmpi"):
-        (folder / name).mkdir()
-    for name in ("lib", "lib64"):
-        (folder / name).symlink_to(f"usr/{name}")
-    shutil.copy(program, folder / "opt/allreduce")
-    return "--image", folder, "--bind", "/usr:/usr:ro,/etc/alternatives:/etc/alternatives:ro,/etc/openmpi"
 
 
 @pytest.mark.parametrize("family", FAMILIES)

@@ -8,7 +8,7 @@ import subprocess
 import pytest
 
 from commands import PATIENCE, Pilotage
-from gang_rig import check_allreduce, fleet, members_processes
+from gang_rig import EXAMPLES, OPENMPI_5, check_allreduce, fleet, image_with_the_hosts_mpi, members_processes
 from waiting import wait_until
 
 _LIBC, _NEW_HOST_NAME, _NEW_NETWORK = ctypes.CDLL(None), 0x04000000, 0x40000000
@@ -65,3 +65,18 @@ def test_ranks_span_hosts_with_two_pilots_each(tmp_path, built):
         site("submit", "--wait", "--time", "90s", "--ranks", 4, "--", built / "allreduce.openmpi5")
         ranks = check_allreduce(site("logs", 1).stdout, 4)
     assert [(rank["pilot"], rank["sharing_memory"]) for rank in ranks] == [(f"p{n}", "2") for n in range(4)]
+
+
+def test_an_mpi_jobs_workers_share_hosts_with_each_other_and_the_launcher(tmp_path, apptainer, built):
+    image, prefix = tmp_path / "image", OPENMPI_5.resolve()
+    flags = image_with_the_hosts_mpi(image, apptainer, built / "allreduce.openmpi5")
+    (image / prefix.relative_to("/")).mkdir(parents=True)
+    text = (EXAMPLES / "mpijob.yaml").read_text().replace('[mpirun, -n, "4",', f"[{prefix}/bin/mpirun,")
+    text = text.replace("replicas: 2", "replicas: 3").replace("600", "90")
+    with Hosts(tmp_path) as site:
+        site.start_matcher()
+        for host, cpus in (("a", 4), ("b", 2)):
+            site.start_pilot("--name", host, "--cpus", cpus, host=host, env=apptainer.env)
+        site("submit", "--wait", *flags, "--bind", prefix, site.write("job.yaml", text))
+        ranks = check_allreduce(site("logs", 1).stdout, 6)
+    assert sorted(rank["pilot"] + rank["sharing_memory"] for rank in ranks) == ["a2"] * 4 + ["b2"] * 2

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 from contextlib import suppress
 from pathlib import Path
 
@@ -56,3 +57,14 @@ def members_processes(pilotage):
             if mark in entries and any(entry.startswith(b"PILOTAGE_ROLE=") for entry in entries):
                 found.append((process / "cmdline").read_bytes())
     return found
+
+
+def image_with_the_hosts_mpi(folder, apptainer, program):
+    """The test image, to be given this machine's libraries by the returned flags."""
+    shutil.copytree(apptainer.sandbox, folder, symlinks=True)
+    for name in ("usr", "opt", "etc/alternatives", "etc/openmpi"):
+        (folder / name).mkdir()
+    for name in ("lib", "lib64"):
+        (folder / name).symlink_to(f"usr/{name}")
+    shutil.copy(program, folder / "opt/allreduce")
+    return "--image", folder, "--bind", "/usr:/usr:ro,/etc/alternatives:/etc/alternatives:ro,/etc/openmpi"
