@@ -9,13 +9,15 @@ import msgspec
 from pilotage.agent.main import run_pilot
 from pilotage.core.errors import PilotageError
 from pilotage.core.launch import Launch
+from pilotage.slurm.allocation import node_share
 
 
 def main() -> int:
     launch = msgspec.json.decode(sys.argv[1], type=Launch)
+    share = node_share(os.environ)
     try:
         return run_pilot(
-            Path(os.fsdecode(launch.folder)), launch.settings_on(os.environ.get("SLURMD_NODENAME")), launch
+            Path(os.fsdecode(launch.folder)), launch.settings_on(share.name if share else None), launch
         )
     except PilotageError as error:
         print(f"pilotage: {error}", file=sys.stderr, flush=True)

@@ -6,6 +6,8 @@ from glob import glob
 from pilotage.core.resources import WHOLE
 from pilotage.core.units import parse_ranges
 
+_TOPOLOGY = "/sys/devices/system/cpu"
+
 
 class CpuPins:
     def __init__(self, numa_nodes: list[list[int]]) -> None:
@@ -46,6 +48,22 @@ class CpuPins:
             while free and len(chosen) < count:
                 chosen.append(free.pop())
         return chosen
+
+
+def first_threads(mask: set[int], per_core: int) -> set[int]:
+    """The mask with at most that many threads of each core."""
+    kept = set()
+    for cpu in mask:
+        try:
+            with open(f"{_TOPOLOGY}/cpu{cpu}/topology/thread_siblings_list") as siblings:
+                core = mask.intersection(
+                    each for span in parse_ranges(siblings.read().strip()) for each in span
+                )
+        except OSError:
+            core = {cpu}
+        if cpu in sorted(core)[:per_core]:
+            kept.add(cpu)
+    return kept
 
 
 def numa_nodes(mask: set[int], offered: int) -> list[list[int]]:

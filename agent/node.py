@@ -7,7 +7,7 @@ from pathlib import Path
 
 from msgspec import Struct, structs
 
-from pilotage.agent.cpus import numa_nodes
+from pilotage.agent.cpus import first_threads, numa_nodes
 from pilotage.agent.gpus import Gpus, count_machine_gpus, find_gpus
 from pilotage.core.errors import InputError
 from pilotage.core.resources import WHOLE, Resources
@@ -28,6 +28,12 @@ class Node(Struct, frozen=True):
 def survey(settings: Settings, environ: Mapping[str, str]) -> Node:
     share, mask = node_share(environ), os.sched_getaffinity(0)
     cpus = settings.cpus
+    if share and share.threads_per_core:
+        usable = first_threads(mask, share.threads_per_core)
+        if cpus is None and usable != mask:  # Only the step, and not its job, may have asked for this.
+            cpus = min(share.cpus, len(usable)) * WHOLE
+        if (cpus or 0) <= len(usable) * WHOLE:
+            mask = usable
     if cpus is None:
         cpus = share.cpus * WHOLE if share else min([len(mask), *_cpu_quotas()]) * WHOLE
     mem = settings.mem

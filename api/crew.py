@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 
 from pilotage.core.launch import EXIT_OUT_OF_TIME
@@ -23,8 +23,8 @@ _RESTART_WINDOW = 3600.0
 class _Post:
     """A node that should have a pilot."""
 
-    def __init__(self, node: str, step: Step) -> None:
-        self.node, self.step = node, step
+    def __init__(self, component: Allocation | None, node: str, step: Step) -> None:
+        self.component, self.node, self.step = component, node, step
         self.state: str | None = None
         """That of the current step's pilot, once it has joined."""
         self.loss: str | None = None
@@ -78,18 +78,15 @@ class Crew:
 
     def start(self) -> None:
         self._steps.began = time.monotonic()
-        groups: Sequence[Sequence[str]]
         if self._allocation is None:
             share = node_share(os.environ)  # A run within one task of a step, or within a job of ours.
-            groups = [[share.name if share else os.uname().nodename]]
-        else:
-            from pilotage.slurm.srun import step_groups
-
-            groups = step_groups(self._allocation, os.environ)
-        for nodes in groups:
-            step = self._steps.spawn(nodes)
-            for node in nodes:
-                self._posts[printable(self._steps.launch.settings_on(node).name or node)] = _Post(node, step)
+            [(node, step)] = self._steps.spawn(None, [share.name if share else os.uname().nodename]).items()
+            self._add_post(node, _Post(None, node, step))
+            return
+        for component in self._allocation.components:
+            for node, step in self._steps.spawn(component, component.nodes).items():
+                name = self._allocation.pilot_name(node, component.het_group)
+                self._add_post(name, _Post(component, node, step))
 
     def tend(self, pilots: list[RunPilot]) -> str | None:
         """Acts on what the matcher says of the pilots. Returns why the run cannot go on, if it cannot."""
@@ -127,6 +124,9 @@ class Crew:
         """With no matcher to tell them. The pilots spool their results."""
         self._steps.abandon()
 
+    def _add_post(self, name: str, post: _Post) -> None:
+        self._posts[printable(self._steps.launch.settings_on(name).name or name)] = post
+
     def _follow(self, post: _Post, pilot: RunPilot) -> None:
         if pilot.state == post.state:
             return
@@ -139,14 +139,14 @@ class Crew:
     def _miss(self, post: _Post) -> None:
         """The matcher knows nothing of this node's pilot."""
         step, starter = post.step, "srun" if self._allocation else "the pilot"
-        status, timeout = step.process.returncode, self._settings.start_timeout
+        is_over, status, timeout = step.is_over, step.process.returncode, self._settings.start_timeout
         if status == EXIT_OUT_OF_TIME:
             post.vacated = OUT_OF_TIME
         elif post.state is not None:
             post.loss = "it ended while the matcher was away"
-        elif step.number in self._steps.dead and status < 0:
+        elif is_over and status < 0:
             post.loss = f"{starter} was killed by signal {-status}"
-        elif step.number in self._steps.dead:
+        elif is_over:
             post.vacated = f"{starter} ended with status {status} before the pilot joined"
         elif time.monotonic() - step.began > timeout:
             started = "the pilot started by srun" if self._allocation else starter
@@ -167,9 +167,9 @@ class Crew:
         for (_, why), posts in groups.items():
             nodes = [post.node for post in posts]
             self._notify(f"The pilot on {some_nodes(nodes)} is lost ({why}); starting another.")
-            step = self._steps.spawn(nodes)
+            steps = self._steps.spawn(posts[0].component, nodes)
             for post in posts:
-                post.step, post.state = step, None
+                post.step, post.state = steps[post.node], None
 
     def _report_absent(self, posts: list[_Post]) -> None:
         if posts := [post for post in posts if post.vacated != OUT_OF_TIME]:

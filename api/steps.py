@@ -6,6 +6,7 @@ import subprocess
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING
 
 import msgspec
 from msgspec import structs
@@ -20,18 +21,24 @@ from pilotage.core.states import PilotState
 from pilotage.slurm.allocation import Allocation
 from pilotage.store.folder import StateFolder
 
+if TYPE_CHECKING:
+    from pilotage.slurm.srun import PilotSteps
+    from pilotage.slurm.step_end import StepEnd
+
 WAIT_FOR_ABSENT = 3.0
 GONE = (PilotState.LOST, PilotState.ENDED)
-# Slurm may end srun first, and its tasks only when they have had their time.
-_SRUN_AHEAD, _SRUN_AHEAD_OF_STOPPING = 1.0, 35.0
+# Payloads die with their pilot, but take a moment to. So does a killed srun's pilot that is about to join.
+_MARGIN = 1.0
 _CLEAN_UP = 60.0
 
 
 class Step:
     """One process of ours: a pilot, or srun."""
 
-    def __init__(self, number: int, process: subprocess.Popen[bytes]) -> None:
+    def __init__(self, number: int, process: subprocess.Popen[bytes], end: "StepEnd | None") -> None:
         self.number, self.process = number, process
+        self.end = end
+        """For an srun."""
         self.began = time.monotonic()
         self.manned_at = self.began
         """While the run stops: when it last had a live pilot."""
@@ -49,6 +56,21 @@ class Step:
             self._ended_at = time.monotonic()
         return None if self._ended_at is None else time.monotonic() - self._ended_at
 
+    @property
+    def is_over(self) -> bool:
+        """No pilot of it is still to join."""
+        ended = self.ended_for()
+        return ended is not None and (self.end is None or ended >= _MARGIN)
+
+    def is_dead(self, has_live_pilots: bool) -> bool:
+        """Whether its payloads are surely gone. Slurm is asked only while that matters."""
+        ended = self.ended_for()
+        if ended is not None and self.end is not None:
+            ended = self.end.ended_for() if has_live_pilots else None
+        elif ended is not None and self.process.returncode >= 0:
+            return True  # A pilot exits only after its jobs.
+        return ended is not None and ended >= _MARGIN
+
 
 class Steps:
     def __init__(
@@ -62,6 +84,7 @@ class Steps:
         """What --walltime counts from."""
         self.dead: list[int] = []
         self._steps: list[Step] = []
+        self._planners: dict[int | None, PilotSteps] = {}
         self._standby: subprocess.Popen[bytes] | None = None
         self._stopping_since: float | None = None
 
@@ -69,7 +92,9 @@ class Steps:
     def standing_by(self) -> Iterator[None]:
         """A local pilot starts its interpreter now, beside the matcher's, and does no more until `spawn`."""
         if self._allocation is None:
-            self._standby = self._start_process([os.uname().nodename], stands_by=True)
+            self._standby = self._start_process(
+                [os.uname().nodename], self._argv(stands_by=True), stands_by=True
+            )
         try:
             yield
         finally:
@@ -91,23 +116,23 @@ class Steps:
             if step.number in live:
                 step.manned_at = now
             self._press(step, now - self._stopping_since, now - step.manned_at, hurry)
-        if all(
-            step.ended_for() is not None and (step.number not in live or step.number in self.dead)
-            for step in self._steps
-        ):
+        # Where Slurm cannot say what became of a pilot, a matcher gives it up in time.
+        awaited = live - set(self.dead) if now - self._stopping_since < self._grace + _CLEAN_UP else set()
+        if all(step.ended_for() is not None and step.number not in awaited for step in self._steps):
             return True
         self._await_exit(0.03)
         return False
 
     def abandon(self) -> None:
         running = [step for step in self._steps if step.process.poll() is None]
-        signalled: set[int] = set()
-        if self._allocation is not None and running:
+        signalled: set[str] = set()
+        ends = [step.end for step in running if step.end is not None]
+        for job_id in {end.job_id for end in ends}:
             from pilotage.slurm.srun import terminate_steps
 
-            signalled = terminate_steps(self._allocation.job_id, {step.process.pid for step in running})
+            signalled |= terminate_steps(job_id, {end.name for end in ends if end.job_id == job_id})
         for step in running:
-            if step.process.pid not in signalled:
+            if step.end is None or step.end.name not in signalled:
                 step.terminate()
         self._await_exit(self._grace + 5)
         for step in self._steps:
@@ -117,15 +142,34 @@ class Steps:
     def _grace(self) -> float:
         return LONGEST_DEFAULT_GRACE if self._settings.grace is None else self._settings.grace
 
-    def spawn(self, nodes: Sequence[str]) -> Step:
-        process, self._standby = self._standby or self._start_process(nodes, stands_by=False), None
+    def spawn(self, component: Allocation | None, nodes: Sequence[str]) -> dict[str, Step]:
+        """Starts a pilot on each of these nodes of the component, or one here. Returns each node's step."""
+        if component is not None:
+            return self._spawn_in(component, nodes)
+        process = self._standby or self._start_process(nodes, self._argv(stands_by=False))
+        self._standby = None
         if process.stdin is not None:
             with suppress(BrokenPipeError), process.stdin:
                 process.stdin.write(b"!")
-        self._steps.append(Step(len(self._steps) + 1, process))
-        return self._steps[-1]
+        self._steps.append(Step(len(self._steps) + 1, process, None))
+        return dict.fromkeys(nodes, self._steps[-1])
 
-    def _start_process(self, nodes: Sequence[str], stands_by: bool) -> subprocess.Popen[bytes]:
+    def _spawn_in(self, component: Allocation, nodes: Sequence[str]) -> dict[str, Step]:
+        from pilotage.slurm.srun import PilotSteps
+        from pilotage.slurm.step_end import StepEnd
+
+        if component.het_group not in self._planners:
+            self._planners[component.het_group] = PilotSteps(component, os.environ)
+        planner, started = self._planners[component.het_group], {}
+        for group in planner.groups(nodes):
+            number = len(self._steps) + 1
+            name = f"pilotage-{self.launch.run}-{number}"
+            process = self._start_process(group, *planner.command(group, self._argv(stands_by=False), name))
+            self._steps.append(Step(number, process, StepEnd(component.job_id, name, group)))
+            started.update(dict.fromkeys(group, self._steps[-1]))
+        return started
+
+    def _argv(self, stands_by: bool) -> list[str]:
         walltime = self._settings.walltime
         settings = structs.replace(
             self._settings,
@@ -135,11 +179,12 @@ class Steps:
         launch = structs.replace(
             self.launch, settings=settings, number=len(self._steps) + 1, stands_by=stands_by
         )
-        argv, environ = [*python_module("pilotage.agent"), msgspec.json.encode(launch).decode()], None
-        if self._allocation is not None:
-            from pilotage.slurm.srun import pilot_step
+        return [*python_module("pilotage.agent"), msgspec.json.encode(launch).decode()]
 
-            argv, environ = pilot_step(self._allocation, nodes, argv, os.environ)
+    @staticmethod
+    def _start_process(
+        nodes: Sequence[str], argv: list[str], environ: dict[str, str] | None = None, stands_by: bool = False
+    ) -> subprocess.Popen[bytes]:
         try:
             # In a session of its own: srun would answer the terminal's Ctrl-C by killing its tasks outright.
             return subprocess.Popen(
@@ -155,12 +200,9 @@ class Steps:
             ) from None
 
     def note_deaths(self, pilots: list[RunPilot]) -> None:
-        stopping = {pilot.launch for pilot in pilots if pilot.state == PilotState.DRAINING}
+        live = {pilot.launch for pilot in pilots if pilot.state not in GONE}
         for step in self._steps:
-            margin = _SRUN_AHEAD_OF_STOPPING if step.number in stopping else _SRUN_AHEAD
-            if step.number in self.dead or (ended := step.ended_for()) is None:
-                continue
-            if self._allocation is None or ended >= margin:
+            if step.number not in self.dead and step.is_dead(step.number in live):
                 self.dead.append(step.number)
 
     def _press(self, step: Step, waited: float, unmanned: float, hurry: bool) -> None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from pilotage.slurm.allocation import MEGABYTE
+from pilotage.slurm.allocation import HET_GROUP, MEGABYTE
 
 _GPU_VISIBILITY = frozenset(
     {
@@ -39,6 +39,7 @@ _STEP_PREFIXES = (
     "SLURM_BCAST",
     "SLURM_CPU_BIND",
     "SLURM_CPUS_PER_",
+    "SLURM_DEBUG",  # srun refuses it beside --quiet.
     "SLURM_DISTRIBUTION",
     "SLURM_EXACT",
     "SLURM_EXCLUSIVE",
@@ -54,6 +55,7 @@ _STEP_PREFIXES = (
     "SLURM_MEM_BIND",
     "SLURM_NPROCS",
     "SLURM_NTASKS",
+    "SLURM_OOM_KILL_STEP",
     "SLURM_OVERCOMMIT",
     "SLURM_PMI",
     "SLURM_PTY_",
@@ -67,9 +69,11 @@ _STEP_PREFIXES = (
     "SLURM_THREADS",
     "SLURM_TIMELIMIT",
     "SLURM_TRES_",
+    "SLURM_UNBUFFEREDIO",
     "SLURM_WAIT",
 )
 _SIZE_PREFIXES = ("SLURM_MEM_PER_", "SLURM_JOB_GPUS", "SLURM_JOB_CPUS_PER_NODE")
+_OF_ONE_COMPONENT = ("_HET_GROUP_", "_PACK_GROUP_")
 
 _LONE_TASK = {
     "SLURM_GTIDS": "0",
@@ -88,7 +92,7 @@ def describes_node(name: str) -> bool:
     """Whether a job takes this variable from its pilot, and never from its submitter."""
     if name.startswith(("SLURM_", "SLURMD_", "SRUN_", "PMI_", "PMIX_")):
         return name not in _PREFERENCES and not name.startswith("PMIX_MCA_")
-    return name == "HOSTNAME" or name in _GPU_VISIBILITY
+    return name in ("HOSTNAME", HET_GROUP) or name in _GPU_VISIBILITY
 
 
 def describes_step(name: str) -> bool:
@@ -112,6 +116,7 @@ def job_variables(
         for name, value in pilot_environ.items()
         if describes_node(name)
         and not (describes_step(name) or name.startswith(_SIZE_PREFIXES) or name in _GPU_VISIBILITY)
+        and not any(mark in name for mark in _OF_ONE_COMPONENT)
     }
     variables |= _LONE_TASK
     for name in ("SLURM_CPUS_ON_NODE", "SLURM_CPUS_PER_TASK", "SLURM_JOB_CPUS_PER_NODE"):

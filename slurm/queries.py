@@ -1,11 +1,20 @@
 """Questions to Slurm's controller. Each blocks until it is answered or its deadline passes."""
 
 import re
+from collections.abc import Iterable
 
 from pilotage.slurm.commands import SlurmError, run_command
 from pilotage.slurm.hostlist import expand_hostlist
 
-__all__ = ["SlurmError", "end_time", "gpus_by_node", "job_is_alive", "kill_wait"]
+__all__ = [
+    "SlurmError",
+    "end_time",
+    "gpus_by_node",
+    "job_is_alive",
+    "kill_wait",
+    "step_has_ended",
+    "steps_by_name",
+]
 
 FINAL_STATES = frozenset(
     {
@@ -20,6 +29,8 @@ FINAL_STATES = frozenset(
         "TIMEOUT",
     }
 )
+# Slurm has given up on a node, and has not seen the job's processes there end.
+GIVEN_UP_STATES = frozenset({"BOOT_FAIL", "NODE_FAIL"})
 
 
 def end_time(job_id: str) -> float | None:
@@ -64,6 +75,25 @@ def gpus_by_node(job_id: str) -> dict[str, int]:
         count = sum(map(int, re.findall(r"(?:^|,)gpu(?::[^:,()]+)?:([0-9]+)(?=[(,]|$)", gres)))
         counts |= dict.fromkeys(expand_hostlist(nodes), count)
     return counts
+
+
+def steps_by_name(job_id: str) -> dict[str, str]:
+    """The numbers of the job's present steps. Raises SlurmError."""
+    listing = run_command("squeue", "--noheader", "--all", "--steps", f"--jobs={job_id}", "--format=%j %i")
+    return dict(re.findall(r"^(\S+) \S+\.([0-9]+)\s*$", listing, re.MULTILINE))
+
+
+def step_has_ended(job_id: str, name: str, nodes: Iterable[str]) -> bool:
+    """Whether Slurm has seen the step's tasks end on all of `nodes`. False in any doubt."""
+    try:
+        if name in steps_by_name(job_id):
+            return False
+        # Slurm also drops a step when its node fails, and then takes that node from the job.
+        state, nodelist = _job_fields(job_id, "%T %N")
+        is_settled = state == "RUNNING" or state in FINAL_STATES - GIVEN_UP_STATES
+        return is_settled and set(nodes) <= set(expand_hostlist(nodelist))
+    except (SlurmError, ValueError):
+        return False
 
 
 def _job_fields(job_id: str, columns: str) -> list[str]:

@@ -1,14 +1,14 @@
-"""The step that runs one pilot on each node of an allocation."""
+"""The steps that run one pilot on each node of an allocation."""
 
-import os
 import re
 import shlex
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 
-from pilotage.slurm.allocation import Allocation
+from pilotage.slurm.allocation import HET_GROUP, Allocation, threads_per_core
 from pilotage.slurm.commands import SlurmError, run_command
 from pilotage.slurm.environment import describes_step
-from pilotage.slurm.queries import gpus_by_node
+from pilotage.slurm.queries import gpus_by_node, steps_by_name
 
 _OPTIONS = (
     # All that the job holds on each node, without keeping a restarted pilot or a job's own srun waiting.
@@ -25,46 +25,75 @@ _OPTIONS = (
     "--input=none",
     "--quiet",  # Errors are still printed.
 )
+# Slurm kills what a task leaves behind, and so would stop the clean-up after a killed pilot. This task lasts
+# until the pilot's last process has closed its stdout. Slurm signals each of them itself.
+_SIGNALS = "TERM INT HUP QUIT USR1 USR2"
+_TASK = f"set -o pipefail; trap : {_SIGNALS}; %s | (trap '' {_SIGNALS}; exec cat)"
 
 
-def pilot_step(
-    allocation: Allocation, nodes: Sequence[str], argv: Sequence[str], environ: Mapping[str, str]
-) -> tuple[list[str], dict[str, str]]:
-    """The srun command, and its environment, that runs `argv` once on each of `nodes`.
+class PilotSteps:
+    """For one component of an allocation. Making one asks Slurm for the GPUs of its nodes."""
 
-    A step has the same number of GPUs on every node; `step_groups` says how to leave none unused.
-    """
-    command = [
-        "srun",
-        f"--jobid={allocation.job_id}",
-        f"--nodes={len(nodes)}",
-        f"--ntasks={len(nodes)}",
-        *_OPTIONS,
-    ]
-    if set(nodes) != set(allocation.nodes):
-        command.append(f"--nodelist={','.join(nodes)}")
-    if gpus := _gpus_to_ask_for(allocation, environ):
-        fewest = min(gpus.get(node, 0) for node in nodes)
-        request = f"--gpus={fewest}" if len(nodes) == 1 else f"--gres=gpu:{fewest}"
-        command.append(request if fewest else "--gres=none")
-    if ":" in argv:  # srun would begin a second step there, so hide it from srun in a shell's quotes.
-        argv = ["/bin/bash", "-pc", f"exec {shlex.join(argv)}"]
-    return [*command, *argv], {name: value for name, value in environ.items() if not describes_step(name)}
+    def __init__(self, component: Allocation, environ: Mapping[str, str]) -> None:
+        self.component, self._environ = component, environ
+        # Left to itself a step gets one GPU under --gpus-per-task, and none of those that --exclusive brings.
+        try:
+            self._gpus = gpus_by_node(component.job_id)
+        except SlurmError:
+            self._gpus = {}
 
+    def groups(self, nodes: Sequence[str]) -> list[tuple[str, ...]]:
+        """Those of `nodes` that can share a step: all, unless they hold different numbers of GPUs."""
+        alike: dict[int, list[str]] = {}
+        for node in nodes:
+            alike.setdefault(self._gpus.get(node, 0), []).append(node)
+        groups: list[tuple[str, ...]] = []
+        for group in alike.values():
+            groups += [(node,) for node in group] if self._is_refused(group) else [tuple(group)]
+        return groups
 
-def step_groups(allocation: Allocation, environ: Mapping[str, str]) -> list[tuple[str, ...]]:
-    """The nodes that can share a step: all of them, unless they hold different numbers of GPUs."""
-    gpus = _gpus_to_ask_for(allocation, environ)
-    alike: dict[int, list[str]] = {}
-    for node in allocation.nodes:
-        alike.setdefault(gpus.get(node, 0), []).append(node)
-    groups: list[tuple[str, ...]] = []
-    poorer = 0
-    for _, nodes in sorted(alike.items()):
-        # Slurm 22.05 may refuse a request per node unless the step outnumbers the poorer nodes.
-        groups += [tuple(nodes)] if len(nodes) > poorer else [(node,) for node in nodes]
-        poorer += len(nodes)
-    return groups
+    def command(
+        self, nodes: Sequence[str], argv: Sequence[str], name: str
+    ) -> tuple[list[str], dict[str, str]]:
+        """The srun command, and its environment, that runs `argv` once on each node of one of the groups."""
+        het_group = self.component.het_group
+        environ = {key: value for key, value in self._environ.items() if not describes_step(key)}
+        # Else one job that runs out of memory could end every pilot. Slurm has no such option before 24.11.
+        environ["SLURM_OOM_KILL_STEP"] = "0"
+        command = [
+            *("srun", f"--jobid={self._environ['SLURM_JOB_ID']}", f"--job-name={name}"),
+            *(f"--nodes={len(nodes)}", f"--ntasks={len(nodes)}", *_OPTIONS, *self._gpu_options(nodes)),
+        ]
+        if het_group is not None:
+            command.append(f"--het-group={het_group}")
+            environ[HET_GROUP] = str(het_group)
+        if set(nodes) != set(self.component.nodes):
+            command.append(f"--nodelist={','.join(nodes)}")
+        if threads := threads_per_core(self._environ, het_group):
+            command.append(f"--threads-per-core={threads}")
+        # As one word, since srun would begin a second step at an argument ":".
+        return [*command, "/bin/bash", "-pc", _TASK % shlex.join(argv)], environ
+
+    def _gpu_options(self, nodes: Sequence[str]) -> list[str]:
+        if not any(self._gpus.values()):
+            return []
+        count, option = self._gpus.get(nodes[0], 0), "--gres=gpu:"
+        if self._is_refused(nodes):  # A total is accepted, if the job's first node could meet it too.
+            count, option = min(count, self._gpus.get(self.component.nodes[0], 0)), "--gpus="
+        return [f"{option}{count}" if count else "--gres=none"]
+
+    def _is_refused(self, nodes: Sequence[str]) -> bool:
+        """Before 23.02, Slurm refuses GPUs per node unless the step outnumbers the nodes that have fewer."""
+        count = self._gpus.get(nodes[0], 0)
+        return len(nodes) <= sum(other < count for other in self._gpus.values()) and self._is_before_23
+
+    @cached_property
+    def _is_before_23(self) -> bool:
+        try:
+            version = re.search(r"([0-9]+)\.[0-9]+", run_command("srun", "--version"))
+        except SlurmError:
+            return False
+        return version is not None and int(version[1]) < 23
 
 
 def signal_step(job_id: str, step_id: str, signal_name: str) -> bool:
@@ -80,30 +109,10 @@ def signal_step(job_id: str, step_id: str, signal_name: str) -> bool:
     return True
 
 
-def terminate_steps(job_id: str, srun_pids: set[int]) -> set[int]:
-    """SIGTERM to the tasks of these sruns of this host. Returns those for which Slurm took the order."""
+def terminate_steps(job_id: str, names: set[str]) -> set[str]:
+    """SIGTERM to the tasks of these steps. Returns those for which Slurm took the order."""
     try:
-        listing = run_command("scontrol", "--oneliner", "show", "step", job_id)
+        steps = steps_by_name(job_id)
     except SlurmError:
         return set()
-    steps = re.findall(r"^StepId=\S+\.([0-9]+) .* SrunHost:Pid=(\S+):([0-9]+)", listing, re.MULTILINE)
-    here = os.uname().nodename.partition(".")[0]
-    return {
-        int(pid)
-        for step, host, pid in steps
-        if host.partition(".")[0] == here and int(pid) in srun_pids and signal_step(job_id, step, "TERM")
-    }
-
-
-def _gpus_to_ask_for(allocation: Allocation, environ: Mapping[str, str]) -> dict[str, int]:
-    """GPUs by node; empty if the job shows no sign of any, or if Slurm does not say."""
-    # A step inherits what the job asked for: a single GPU under --gpus-per-task, and none of those that
-    # came unasked with --exclusive.
-    signs = ("SLURM_JOB_GPUS", "SLURM_GPUS", "SLURM_GPUS_PER_TASK", "SLURM_GPUS_PER_SOCKET")
-    if not any(name in environ for name in signs) and "gpu" not in environ.get("SLURM_TRES_PER_TASK", ""):
-        return {}
-    try:
-        gpus = gpus_by_node(allocation.job_id)
-    except SlurmError:
-        return {}
-    return gpus if any(gpus.values()) else {}
+    return {name for name in names & steps.keys() if signal_step(job_id, steps[name], "TERM")}

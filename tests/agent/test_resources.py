@@ -124,6 +124,21 @@ def test_intel_gpus_are_hidden_by_a_mask_that_is_not_empty():
     assert find_gpus(from_slurm, None, True, {"nvidia": 4, "intel": 1}).kind == "nvidia"
 
 
+@pytest.mark.parametrize(
+    ("siblings", "pinned"), [(["0-1", "0-1", "2-3", "2-3"], [0, 2]), (["0,2", "1,3", "0,2", "1,3"], [0, 1])]
+)
+def test_with_one_thread_per_core_no_two_jobs_share_a_core(tmp_path, monkeypatch, siblings, pinned):
+    for cpu, listed in enumerate(siblings):
+        (tmp_path / f"cpu{cpu}/topology").mkdir(parents=True)
+        (tmp_path / f"cpu{cpu}/topology/thread_siblings_list").write_text(f"{listed}\n")
+    monkeypatch.setattr(cpus, "_TOPOLOGY", str(tmp_path))
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0, 1, 2, 3})
+    step = {"SLURM_JOB_ID": "7", "SLURMD_NODENAME": "n1", "SLURM_CPUS_ON_NODE": "4"}
+    node = survey(Settings(), step | {"SLURM_THREADS_PER_CORE": "1"})
+    assert (node.resources.cpus, sorted(set().union(*node.pinned))) == (2000, pinned)
+    assert survey(Settings(), step).resources.cpus == 4000
+
+
 def test_an_allocation_without_gpus_hides_the_machines():
     gpus = find_gpus({}, None, True, {"nvidia": 4})
     assert (gpus.identifiers, gpus.variables(())) == ((), {CUDA.encode(): b""})

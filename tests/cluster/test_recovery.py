@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import signal
 
 from histories import histories
@@ -35,6 +36,22 @@ def test_a_dead_srun_is_replaced_by_one_step(site):
     site.release()
     assert "The pilot on n1, n2 is lost" in site.ended(job, 0).output
     assert histories(site) == [["lost", "succeeded"]] * 4
+    site.assert_nothing_is_left()
+
+
+def test_jobs_do_not_run_again_while_the_pilots_of_a_dead_srun_live(site):
+    real = shutil.which("squeue")
+    site.program("squeue", f'{real} "$@" || exit; [[ $* != *--steps* ]] || echo >> {site.folder}/asked')
+    site.write("asked", "")
+    job = site.sbatch_run("--nodelist=n1,n2 --ntasks-per-node=2", *FOUR_GATED)
+    site.wait_until_up(4)
+    srun = re.search(r"SrunHost:Pid=\S+:(\d+)", site.cluster.run("scontrol", "show", "step", f"{job}.0"))[1]
+    for number in (signal.SIGSTOP, signal.SIGKILL):  # Neither srun nor its helper gets to tell Slurm.
+        os.killpg(int(srun), number)
+    wait_until(lambda: (site.folder / "asked").stat().st_size >= 8, 60, "Slurm to be asked for a while")
+    site.release()
+    site.ended(job, 0)
+    assert histories(site) == [["succeeded"]] * 4
     site.assert_nothing_is_left()
 
 

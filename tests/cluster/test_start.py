@@ -52,7 +52,7 @@ def test_a_job_that_no_node_fits_fails_and_one_that_some_fit_runs(site):
 def srun_that_hangs_on(site, nodes):
     """The real srun, with pilots that never come up on some nodes."""
     site.program("gate", f'case $SLURMD_NODENAME in {nodes}) exec sleep 600;; esac; exec "$@"')
-    insert = 'for word; do [[ $word != */python* || $word == {* ]] || words+=(gate); words+=("$word"); done'
+    insert = 'for word; do [[ $word != /bin/bash ]] || words+=(gate); words+=("$word"); done'
     site.program("srun", f'{insert}\nexec {shutil.which("srun")} "${{words[@]}}"')
 
 

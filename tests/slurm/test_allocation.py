@@ -42,3 +42,18 @@ def test_all_of_a_nodes_memory_is_no_limit():
 def test_tasks_on_one_node_divide_it():
     environ = BATCH | {"SLURM_GTIDS": "0,1", "SLURM_MEM_PER_CPU": "100"}
     assert node_share(environ) == NodeShare("7", "n9", 2, 200 << 20, tasks=2)
+
+
+def test_components_that_share_a_node_have_pilots_of_different_names():
+    environ = BATCH | {
+        "SLURM_HET_SIZE": "2",
+        "SLURM_MEM_PER_NODE": "9",
+        "SLURM_MEM_PER_NODE_HET_GROUP_1": "5",
+    }
+    for group, nodes in enumerate(["n9", "n[9-10]"]):
+        environ[f"SLURM_JOB_ID_HET_GROUP_{group}"] = str(7 + group)
+        environ[f"SLURM_JOB_NODELIST_HET_GROUP_{group}"] = nodes
+    assert [part.nodes for part in find_allocation(environ).components] == [("n9",), ("n9", "n10")]
+    assert node_share(environ) == NodeShare("7", "n9", 4, 9 << 20)
+    assert node_share(environ | {"PILOTAGE_HET_GROUP": "1"}) == NodeShare("8", "n9+1", 4, 5 << 20)
+    assert find_allocation(environ | {"SLURM_JOB_ID": "20"}).parts == ()

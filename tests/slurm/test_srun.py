@@ -1,12 +1,15 @@
 """Steps on the real Slurm, started from here with the environment of a running batch script."""
 
+import os
+import signal
 import subprocess
 
 import pytest
 
 from pilotage.slurm.allocation import find_allocation, node_share
 from pilotage.slurm.environment import job_variables
-from pilotage.slurm.srun import pilot_step, signal_step, step_groups
+from pilotage.slurm.queries import step_has_ended
+from pilotage.slurm.srun import PilotSteps, signal_step
 from waiting import wait_until
 
 SAVE_ENVIRON = 'env -0 >"$1/part-$$" && mv "$1/part-$$" "$1/$SLURMD_NODENAME.env"'
@@ -31,8 +34,8 @@ class BatchJob:
         folder = self.folder / f"step-{len(self.steps)}"
         folder.mkdir()
         argv = ["bash", "-c", f"{SAVE_ENVIRON}; {then}", "bash", str(folder)]
-        command, environ = pilot_step(self.allocation, nodes, argv, self.environ)
-        self.steps.append(subprocess.Popen(command, env=environ))
+        command, environ = PilotSteps(self.allocation, self.environ).command(nodes, argv, folder.name)
+        self.steps.append(subprocess.Popen(command, env=environ, start_new_session=True))
         return saved_environs(folder, len(nodes))
 
 
@@ -68,6 +71,7 @@ def batch_job(slurm, tmp_path, monkeypatch):
 def test_each_pilot_gets_all_that_the_job_has_on_its_node(batch_job, options, cpus, megabytes):
     job = batch_job(options)
     job.environ |= {"SRUN_CPUS_PER_TASK": "1", "SLURM_EXACT": "1", "SLURM_HINT": "nomultithread", "MINE": "x"}
+    job.environ |= {"SLURM_DEBUG": "1"}
     assert dict(zip(job.allocation.nodes, job.allocation.cpus, strict=True)) == cpus
 
     pilots = job.start_pilots(job.allocation.nodes)
@@ -90,7 +94,10 @@ def test_each_pilot_gets_all_that_the_job_has_on_its_node(batch_job, options, cp
 )
 def test_no_gpu_is_left_out(batch_job, options, gpus):
     job = batch_job(f"-N2 {options}")
-    pilots = [job.start_pilots(nodes) for nodes in step_groups(job.allocation, job.environ)]
+    pilots = [
+        job.start_pilots(nodes)
+        for nodes in PilotSteps(job.allocation, job.environ).groups(job.allocation.nodes)
+    ]
     assert (
         sum(len(environ["CUDA_VISIBLE_DEVICES"].split(",")) for step in pilots for environ in step.values())
         == gpus
@@ -116,6 +123,31 @@ def test_a_dead_pilot_spares_the_others_and_can_be_restarted(batch_job):
     assert {path.stem for path in job.folder.glob("*/*.heard")} == {first, last}
 
 
+def test_a_task_lasts_while_a_killed_pilot_is_cleaned_up_after(batch_job):
+    job = batch_job("-N1")
+    clean_up = "while [ -e /proc/$$ ]; do sleep 0.1; done; sleep 0.5; ls -d /proc/$SLURM_TASK_PID >$1/seen"
+    job.start_pilots(job.allocation.nodes, f"({clean_up}) & kill -KILL $$")
+    assert job.steps[0].wait(60) == 137
+    assert (job.folder / "step-0/seen").read_text().startswith("/proc/")
+
+
+def test_a_step_has_ended_only_when_slurm_has_seen_its_tasks_end(batch_job, slurm):
+    job = batch_job("-w n1,n2 --no-kill --array=3,4%1")
+    job_id = job.allocation.job_id
+    step = job.start_pilots(["n1"])["n1"]["SLURM_STEP_ID"]
+    for number in (signal.SIGSTOP, signal.SIGKILL):  # Neither srun nor its helper gets to tell Slurm.
+        os.killpg(job.steps[0].pid, number)
+    job.steps[0].wait(60)
+    assert not step_has_ended(job_id, "step-0", ["n1"])
+    signal_step(job_id, step, "KILL")
+    wait_until(lambda: step_has_ended(job_id, "step-0", ["n1"]), 60)
+
+    job.start_pilots(["n2"])
+    slurm.run("scontrol", "update", "NodeName=n2", "State=down", "Reason=test")
+    job.steps[1].wait(60)
+    assert not step_has_ended(job_id, "step-1", ["n2"])
+
+
 def test_a_signal_that_cannot_be_sent_is_reported(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(tmp_path))
     assert not signal_step("1", "0", "SIGTERM")
@@ -124,7 +156,7 @@ def test_a_signal_that_cannot_be_sent_is_reported(tmp_path, monkeypatch):
 def test_arguments_reach_the_pilot_as_they_are_and_stdin_does_not(batch_job):
     job = batch_job("-N1")
     argv = ["sh", "-c", 'cat; printf "%s|" "$@"', "sh", ":", "$HOME; 'a'"]
-    command, environ = pilot_step(job.allocation, job.allocation.nodes, argv, job.environ)
+    command, environ = PilotSteps(job.allocation, job.environ).command(job.allocation.nodes, argv, "a")
     assert (
         subprocess.check_output(command, env=environ, input="tasks", text=True, timeout=60) == ":|$HOME; 'a'|"
     )

@@ -34,7 +34,7 @@ class Site(Pilotage):
         (self.folder / "bin").mkdir()
         self.program("pilotage", f'exec {shlex.join(COMMAND)} "$@"')
         self.env |= {
-            "PATH": f"{self.folder}/bin:{os.environ['PATH']}",
+            "PATH": f"{self.folder}/bin:{cluster.path if cluster else os.environ['PATH']}",
             "PILOTAGE_CONFIG_SCRATCH": str(self.scratch),
         }
         if cluster:

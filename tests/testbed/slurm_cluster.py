@@ -66,7 +66,8 @@ class SlurmCluster:
         return self.run(*argv, input=f"#!/bin/bash\n{script}\n", cwd=cwd or self.folder, env=env).strip()
 
     def state(self, job_id):
-        return self.run("squeue", "--noheader", "--states=all", f"--jobs={job_id}", "--format=%T").strip()
+        listing = self.run("squeue", "--noheader", "--states=all", f"--jobs={job_id}", "--format=%T")
+        return listing.partition("\n")[0]  # A heterogeneous job has a line for each component.
 
     def output(self, job_id):
         """What the batch script has written so far."""
