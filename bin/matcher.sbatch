@@ -23,10 +23,10 @@ launcher=$(PATH=${script:+${script%/*}:}$PATH type -P pilotage) || {
     exit 3
 }
 
-# The successor gets what Slurm recorded of this job's options.
-options=(--parsable "--dependency=afterany:$SLURM_JOB_ID")
+# The successor gets what Slurm recorded of this job's options, and its environment despite SBATCH_EXPORT.
+options=(--parsable --export=ALL "--dependency=afterany:$SLURM_JOB_ID")
 for pair in TimeLimit:time Partition:partition Account:account QOS:qos Features:constraint \
-    MinMemoryNode:mem Reservation:reservation; do
+    MinMemoryNode:mem MinMemoryCPU:mem-per-cpu CPUs\\/Task:cpus-per-task Reservation:reservation; do
     value=$(field "${pair%:*}")
     [[ -z $value ]] || options+=("--${pair#*:}=$value")
 done

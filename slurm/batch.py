@@ -16,7 +16,7 @@ from pilotage.core.text import printable
 from pilotage.core.units import parse_size
 from pilotage.slurm.allocation import MEGABYTE
 from pilotage.slurm.commands import SlurmError, SlurmRefusal, ask, run_command
-from pilotage.slurm.queries import FINAL_STATES
+from pilotage.slurm.queries import FINAL_STATES, GIVEN_UP_STATES
 
 _OURS = {
     ("nodes", "N"): "give it to `fleet add` as --nodes",
@@ -32,6 +32,22 @@ _SIZES = (
     *(("cpus-per-task", "c"), ("ntasks", "n"), ("oversubscribe", "s")),
     *((name, "") for name in ("exclusive", "ntasks-per-node", "tasks-per-node", "cpus-per-gpu", "mincpus")),
 )
+# sbatch takes these variables for options, unless the option is given too.
+_VARIABLES = {
+    "exclusive": b"SBATCH_EXCLUSIVE",
+    "cpus-per-gpu": b"SBATCH_CPUS_PER_GPU",
+    "gpus": b"SBATCH_GPUS",
+    "gpus-per-node": b"SBATCH_GPUS_PER_NODE",
+    "gpus-per-task": b"SBATCH_GPUS_PER_TASK",
+    "gres": b"SBATCH_GRES",
+    "mem": b"SBATCH_MEM_PER_NODE",
+    "mem-per-cpu": b"SBATCH_MEM_PER_CPU",
+}
+_BARRED_VARIABLES = (b"SBATCH_ARRAY_INX", b"SBATCH_WAIT")
+_QUEUED_STATES = (
+    *("PENDING", "CONFIGURING", "EXPEDITING", "REQUEUED"),
+    *("REQUEUE_FED", "REQUEUE_HOLD", "RESV_DEL_HOLD", "SPECIAL_EXIT"),
+)
 # After these, the controller may yet have taken the job.
 _IN_DOUBT = re.compile("timed? ?out|socket|zero bytes|unexpected message|connection re", re.IGNORECASE)
 
@@ -42,10 +58,15 @@ class Listed(NamedTuple):
     nodes: int
     state: str
     reason: str
+    nodelist: str = ""
 
     @property
     def is_over(self) -> bool:
         return self.state in FINAL_STATES
+
+    @property
+    def is_queued(self) -> bool:
+        return self.state in _QUEUED_STATES
 
 
 def pilots_script(pilot_argv: Sequence[str]) -> bytes:
@@ -55,6 +76,8 @@ def pilots_script(pilot_argv: Sequence[str]) -> bytes:
 
 
 def check_arguments(arguments: Sequence[bytes]) -> None:
+    if b":" in arguments:
+        raise InputError("a fleet's allocations cannot be heterogeneous: add a fleet for each kind of node")
     for (name, letter), instead in _OURS.items():
         if _value(arguments, name, letter) is not None:
             raise InputError(f"sbatch's --{name} cannot be among a fleet's arguments: {instead}")
@@ -82,9 +105,9 @@ def try_out(spec: FleetSpec) -> Resources:
         )
         mem = max(int(word.rstrip("+")) for word in listing.split()) * MEGABYTE
     with suppress(InputError):
-        mem = parse_size(_value(spec.arguments, "mem", "") or "") or mem
+        mem = parse_size(_option(spec, "mem", "") or "") or mem
     with suppress(InputError):
-        mem = parse_size(_value(spec.arguments, "mem-per-cpu", "") or "") * cpus or mem
+        mem = parse_size(_option(spec, "mem-per-cpu", "") or "") * cpus or mem
     return Resources(cpus * WHOLE, mem or 2**50, _gpus_per_node(spec) * WHOLE)
 
 
@@ -114,13 +137,40 @@ def list_jobs(specs: Sequence[FleetSpec]) -> list[Listed]:
     names = ",".join(spec.job_name for spec in specs)
     listing = run_command(
         *("squeue", "--noheader", "--all", "--states=all", f"--user={os.getuid()}", f"--name={names}"),
-        *("--format=%A|%j|%D|%T|%r", *_cluster_flags(specs[0])),
+        *("--format=%A|%j|%D|%T|%N|%r", *_cluster_flags(specs[0])),
         environ=_environ(specs[0]),
     )
-    rows = re.findall(r"^([0-9]+)\|([^|]*)\|([0-9]+)[^|]*\|([A-Z_]+)\|(.*)$", listing, re.MULTILINE)
+    rows = re.findall(r"^([0-9]+)\|([^|]*)\|([0-9]+)[^|]*\|([A-Z_]+)\|([^|]*)\|(.*)$", listing, re.MULTILINE)
     return [
-        Listed(job, name, int(nodes), state, printable(why, 200)) for job, name, nodes, state, why in rows
+        Listed(job, name, int(nodes), state, printable(why, 200), nodelist)
+        for job, name, nodes, state, nodelist, why in rows
+        if state != "REVOKED"  # In a federation, the copy of a job that another cluster has started.
     ]
+
+
+def has_stopped(spec: FleetSpec, job: Listed, nodes: int) -> bool:
+    """Whether Slurm has seen the job's processes end on all the `nodes` that it began with.
+
+    A node that failed is taken from the job, or is down, and may still run them.
+    """
+    if not job.is_over or job.state in GIVEN_UP_STATES or job.nodes < nodes or not job.nodelist:
+        return False
+    try:
+        listing = run_command(
+            *(
+                "sinfo",
+                "--noheader",
+                "--all",
+                "--format=%T",
+                f"--nodes={job.nodelist}",
+                *_cluster_flags(spec),
+            ),
+            environ=_environ(spec),
+        )
+    except SlurmError:
+        return False
+    # A star marks a node that does not respond.
+    return bool(listing.strip()) and not re.search(r"^(down|drain|fail|unknown)|\*", listing, re.MULTILINE)
 
 
 def cancel(spec: FleetSpec, job_ids: Iterable[str], only_pending: bool) -> None:
@@ -131,9 +181,10 @@ def cancel(spec: FleetSpec, job_ids: Iterable[str], only_pending: bool) -> None:
 
 def _sbatch(spec: FleetSpec, nodes: int, mode: str) -> list[str]:
     # Left to itself, Slurm may give a single CPU of each node.
-    whole_nodes = ["--exclusive"] * all(_value(spec.arguments, *size) is None for size in _SIZES)
+    whole_nodes = ["--exclusive"] * all(_option(spec, *size) is None for size in _SIZES)
     log = os.fsdecode(spec.log).replace("%", "%%")
     defaults = [f"--output={log}", "--open-mode=append", "--no-requeue", "--no-kill", *whole_nodes]
+    defaults.append("--export=ALL")  # Sites set SBATCH_EXPORT=NONE, and pilots may need the user's modules.
     ours = [
         f"--job-name={spec.job_name}",
         f"--nodes={nodes}",
@@ -145,7 +196,8 @@ def _sbatch(spec: FleetSpec, nodes: int, mode: str) -> list[str]:
 
 
 def _environ(spec: FleetSpec) -> Mapping[str, str]:
-    return {os.fsdecode(name): os.fsdecode(value) for name, value in spec.environment.items()}
+    kept = (item for item in spec.environment.items() if item[0] not in _BARRED_VARIABLES)
+    return {os.fsdecode(name): os.fsdecode(value) for name, value in kept}
 
 
 def _cluster_flags(spec: FleetSpec) -> tuple[str, ...]:
@@ -160,10 +212,15 @@ def _gpus_per_node(spec: FleetSpec) -> int:
         return sum(int(last) if last.isdecimal() else 1 for last in kinds)
 
     gres = ",".join(
-        item for item in (_value(spec.arguments, "gres", "") or "").split(",") if item.split(":")[0] == "gpu"
+        item for item in (_option(spec, "gres", "") or "").split(",") if item.split(":")[0] == "gpu"
     )
-    per_node = _value(spec.arguments, "gpus-per-node", "") or _value(spec.arguments, "gpus-per-task", "")
-    return count(gres) or count(per_node) or -(-count(_value(spec.arguments, "gpus", "G")) // spec.nodes)
+    per_node = _option(spec, "gpus-per-node", "") or _option(spec, "gpus-per-task", "")
+    return count(gres) or count(per_node) or -(-count(_option(spec, "gpus", "G")) // spec.nodes)
+
+
+def _option(spec: FleetSpec, name: str, letter: str) -> str | None:
+    given, inherited = _value(spec.arguments, name, letter), spec.environment.get(_VARIABLES.get(name, b""))
+    return os.fsdecode(inherited) if given is None and inherited is not None else given
 
 
 def _value(arguments: Sequence[bytes], name: str, letter: str) -> str | None:

@@ -96,7 +96,7 @@ class Tracker:
     def _update(self, allocation: AllocationRow, job: Listed, now: float) -> None:
         if job.is_over:
             self._end(allocation, job.state, now)
-        elif job.state in ("PENDING", "CONFIGURING", "REQUEUED"):
+        elif job.is_queued:
             allocation.state, allocation.reason = PENDING, job.reason if job.reason != "None" else job.state
         elif allocation.state is PENDING:
             self._start(allocation, now)

@@ -97,6 +97,24 @@ def test_cpu_and_gpu_jobs_are_worked_off_through_a_restart_and_a_cancelled_alloc
     assert len(story["restarts"]) == 1 and sum(story["endings"]["rescheduled"]) >= 1
 
 
+def test_pilots_get_their_environment_at_any_site_and_clean_up_after_scancel_full(site):
+    run, scratch = site.pilotage, site.pilotage.folder / "scratch"
+    run.env |= {"SBATCH_EXPORT": "NONE", "SBATCH_WAIT": "1", "SBATCH_GRES": "gpu:1", "SITE_MODULE": "loaded"}
+    run.start_matcher()
+    site.add("--nodes", 2, "--scratch", scratch, "--", "--ntasks-per-node=1")
+    run.submit("--array", "1-2", "--gpus", 1, *UNTIL_GO)
+    run.wait_for("1-2", "Running")
+    for pilot in run.pilots():
+        assert b"SITE_MODULE=loaded\0" in Path(f"/proc/{pilot['pid']}/environ").read_bytes()
+    [job] = site.queue()
+    run("fleet", "remove", "all")
+
+    site.slurm.scancel(job, "--full", "--signal=TERM")
+    site.wait_until_empty()
+    assert [each["attempts"][0]["outcome"] for each in run.jobs()] == ["interrupted"] * 2
+    assert list(scratch.iterdir()) == []
+
+
 def test_nothing_is_asked_for_jobs_that_could_not_run_there(site):
     run = site.pilotage
     assert "Started a matcher" in site.add("--max-allocations", 4).stderr
