@@ -110,7 +110,7 @@ def _warn_of_mistakes(folder: StateFolder, name: str, settings: Settings) -> Non
     if others := nodes_left_out(os.environ):
         _say(
             f"pilot {name} leaves {plural(others, 'node')} of this allocation unused: "
-            "start it with `srun --ntasks-per-node 1 pilotage pilot`"
+            "add --every-node to have a pilot on each"
         )
     if not may_have_matcher(folder):
         _say(

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 from contextlib import suppress
+from pathlib import Path
 
 import msgspec
 from msgspec import structs
@@ -17,7 +18,9 @@ from pilotage.core.resources import Resources
 from pilotage.core.settings import Settings
 from pilotage.records import Record
 from pilotage.slurm import batch
+from pilotage.slurm.allocation import find_allocation
 from pilotage.slurm.commands import SlurmError
+from pilotage.slurm.everywhere import run_everywhere
 from pilotage.store.folder import open_private
 from pilotage.submission import inherited
 
@@ -53,7 +56,6 @@ def describe_fleet(client: Client, arguments: Sequence[str], max_allocations: in
     settings, token = client.settings, os.urandom(16).hex()
     if not settings.walltime:
         raise InputError("a fleet needs --walltime: how long each of its allocations lasts")
-    launch = Launch(os.fsencode(client.dir), structs.replace(settings, idle_timeout=None), on_nodes=True)
     spec = FleetSpec(
         token=token,
         walltime=settings.walltime,
@@ -62,7 +64,7 @@ def describe_fleet(client: Client, arguments: Sequence[str], max_allocations: in
         idle_timeout=DEFAULT_IDLE_TIMEOUT if settings.idle_timeout is None else settings.idle_timeout,
         arguments=tuple(map(os.fsencode, arguments)),
         estimate=NodeShape(Resources()),
-        script=batch.pilots_script([*python_module("pilotage.agent"), msgspec.json.encode(launch).decode()]),
+        script=batch.pilots_script(_pilot_argv(client.dir, structs.replace(settings, idle_timeout=None))),
         log=os.fsencode(client.folder.logs / f"fleet-{token[:12]}.log"),
         cwd=os.getcwdb(),
         environment=inherited(os.environb),
@@ -97,6 +99,19 @@ def remove_fleet(client: Client, fleet: int) -> None:
     for spec in specs:  # A matcher does this too, but none may be running.
         with suppress(SlurmError):
             batch.cancel(spec, [], only_pending=True)
+
+
+def run_pilots_on_every_node(folder: Path, settings: Settings) -> int:
+    """Does in this allocation what a fleet does in its own. Returns the highest exit code of the pilots."""
+    allocation = find_allocation(os.environ)
+    if allocation is None:
+        raise InputError("--every-node needs a Slurm allocation: use it in a batch script, and without srun")
+    return run_everywhere(allocation, _pilot_argv(folder, settings))
+
+
+def _pilot_argv(folder: Path, settings: Settings) -> list[str]:
+    launch = Launch(os.fsencode(folder), settings, on_nodes=True)
+    return [*python_module("pilotage.agent"), msgspec.json.encode(launch).decode()]
 
 
 def _rows(client: Client) -> list[FleetRow]:

@@ -81,6 +81,7 @@ def stop(**flags: Any) -> None:
 
 @click.command(short_help="Run one pilot on this node.")
 @setting("--name", "NAME", "What to call this pilot. [default: the node's name]")
+@click.option("--every-node", is_flag=True, help="Run a pilot on each node of this Slurm allocation.")
 @offer_flags
 @pilot_flags
 @start_timeout_flag
@@ -93,10 +94,14 @@ def pilot(**flags: Any) -> int:
     \b
     Examples:
       pilotage pilot --cpus 8 --tag bigmem
-      srun --ntasks-per-node 1 pilotage pilot --idle-timeout 5m
+      sbatch -N 4 --wrap 'exec pilotage pilot --every-node'
     """
-    from pilotage.agent.main import run_pilot
-
     with open_client(flags) as client:
         folder, settings = client.dir, client.settings
+    if flags["every_node"]:
+        from pilotage.fleets import run_pilots_on_every_node
+
+        return run_pilots_on_every_node(folder, settings)
+    from pilotage.agent.main import run_pilot
+
     return run_pilot(folder, settings)

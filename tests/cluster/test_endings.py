@@ -85,6 +85,7 @@ def test_a_hundred_payloads_that_exit_0_on_sigterm_are_interrupted(site):
         ("--signal=USR1", 5),
         ("--batch --signal=USR1", 5),
         ("--batch --signal=TERM", 143),
+        ("--full --signal=TERM", None),
     ],
 )
 def test_a_warning_signal_stops_the_run_and_fails_no_job(site, options, exit_code):
@@ -94,6 +95,21 @@ def test_a_warning_signal_stops_the_run_and_fails_no_job(site, options, exit_cod
     site.cluster.scancel(job, *options.split())
     site.ended(job, exit_code)
     assert_all_were_interrupted(site)
+
+
+@pytest.mark.parametrize("script", ["exec pilotage pilot --every-node", "pilotage pilot --every-node; true"])
+def test_pilots_on_every_node_clean_up_after_scancel_full(site, script):
+    site.start_matcher()
+    job = site.sbatch(script, "--nodelist=n1,n2")
+    site.submit("--array", "1-2", "--", "sh", "-c", GATED)
+    site.wait_until_up(2)
+    site.cluster.scancel(job, "--full", "--signal=TERM")
+    site.ended(job, None)
+    assert (histories(site), list(site.scratch.iterdir())) == ([["interrupted"]] * 2, [])
+
+
+def test_every_node_needs_an_allocation(site):
+    assert "--every-node needs a Slurm allocation" in site("pilot", "--every-node", exit_code=2).stderr
 
 
 def test_a_requeued_batch_script_finishes_the_work(site):
