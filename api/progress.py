@@ -62,7 +62,8 @@ class StallWatch:
     def _later_job(self, ids: IdSet) -> str | None:
         """A run's job may submit another and wait for it, and would complain only in its own output."""
         later = IdSet([(ids.last(), MAX_JOB_ID)]) - ids
-        waiting = later and self._client.select(Selector(later.spans(), states=frozenset({State.WAITING})))
+        # To name those IDs would be an error, as there may be no such job.
+        waiting = later & self._client.select(Selector(states=frozenset({State.WAITING})))
         if not waiting:
             return None
         self._minds_later_jobs = False
