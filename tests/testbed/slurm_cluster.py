@@ -1,6 +1,7 @@
 """A real, private Slurm cluster on this machine."""
 
 import contextlib
+import functools
 import os
 import re
 import subprocess
@@ -26,13 +27,18 @@ class EndedJob:
 class SlurmCluster:
     """Nodes n1, n2, ... with the given CPUs, and 8000 MB and two fake GPUs each. KillWait is 5 s.
 
-    CPUs such as "4x2" are 4 cores of 2 threads. `path` finds its Slurm. `conf` is more lines of slurm.conf.
+    CPUs such as "4x2" are 4 cores of 2 threads. `conf` is more lines of slurm.conf.
     """
 
-    def __init__(self, folder, cpus, path, conf):
-        self.folder, self.path, self._extra_conf = folder, path, conf
+    def __init__(self, folder, cpus, version, conf):
+        self.folder, self._version, self._extra_conf = folder, version, conf
         self.cpus = {f"n{number}": count for number, count in enumerate(cpus, 1)}
         self.conf = folder / "slurm.conf"
+
+    @property
+    def path(self):
+        """The present PATH, with this cluster's Slurm first."""
+        return path_to(self._version)
 
     @property
     def env(self):
@@ -120,8 +126,13 @@ def path_to(version):
         return ":".join(system)
     if version is None or system != folders:
         return os.environ["PATH"]
+    return ":".join([_new_slurm(), *folders])
+
+
+@functools.cache
+def _new_slurm():
     subprocess.run([SCRIPT.with_name("new-slurm"), NEW_SLURM], check=True, stdout=subprocess.DEVNULL)
-    return ":".join([f"{NEW_SLURM}/bin", *folders])
+    return f"{NEW_SLURM}/bin"
 
 
 @contextlib.contextmanager
@@ -130,7 +141,7 @@ def running_cluster(cpus, version=None, conf=""):
     # Not under pytest's folder: the paths of the daemons' sockets must be short.
     with tempfile.TemporaryDirectory(prefix="slurm-", dir="/tmp") as folder:
         os.chmod(folder, 0o755)
-        cluster = SlurmCluster(Path(folder), cpus, path_to(version), conf)
+        cluster = SlurmCluster(Path(folder), cpus, version, conf)
         try:
             cluster.start()
             yield cluster
