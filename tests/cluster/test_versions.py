@@ -63,7 +63,8 @@ def test_a_pilot_offers_only_the_threads_that_were_asked_for(site, options, cpus
 
 def test_every_component_of_a_heterogeneous_job_gets_pilots_and_new_ones(site):
     options = "-c2 --mem-per-cpu=300 : -N2 -c2 -n4 --mem-per-cpu=50 --gres=gpu:1"
-    work = ("--cpus", 2, "--array", "1-5", "--", "sh", "-c", GATED)
+    own_step = 'srun --het-group "$PILOTAGE_HET_GROUP" -w "$SLURMD_NODENAME" true'
+    work = ("--cpus", 2, "--array", "1-5", "--", "sh", "-c", f"{own_step} || exit; {GATED}")
     job = site.sbatch_run(options, "--pilot-timeout", "1h", *work)
     site.wait_until_up(5)
     offers = [(pilot["cpus"], pilot["mem"] >> 20, pilot["gpus"]) for pilot in site.pilots()]
