@@ -46,7 +46,7 @@ def test_much_data_arrives_intact_and_a_closed_pipe_ends_the_writer(pilotage):
 
 def test_signals_are_passed_on_and_a_killed_caller_takes_its_command_along(pilotage):
     script = f"""
-        pilotage exec worker 0 -- bash -c 'trap "echo caught; exit 9" USR1; touch one; sleep 600 & wait' &
+        pilotage exec worker 0 -- bash -c 'trap "echo caught; exit 9" USR1; sleep 600 &>o & touch one; wait' &
         {until_file("one")}; kill -USR1 $!; wait $!; echo $?
         pilotage exec worker 0 -- bash -c 'trap "" HUP; echo $$ >pid; touch two; exec sleep 600' &
         {until_file("two")}; kill -KILL $!
@@ -114,7 +114,7 @@ def test_a_role_with_an_image_is_entered_and_can_call_out(pilotage, apptainer):
     script = f"""
         echo in | pilotage exec boxed 0 -- sh -c 'cat; {inside}; echo said >&2; exit 5'; echo $?
         pilotage exec bare 0 -- sh -c '{inside}'
-        pilotage exec bare 0 -- bash -c 'trap "exit 9" TERM; touch one; sleep 600 & wait' &
+        pilotage exec bare 0 -- bash -c 'trap "exit 9" TERM; sleep 600 &>out & touch one; wait' &
         {until_file("one")}; kill $!; wait $!; echo $?
     """
     image = {"image": str(apptainer.sandbox)}
