@@ -26,7 +26,12 @@ _SIZE_PREFIXES = (b"SLURM_CPUS_", b"SLURM_JOB_CPUS_", b"SLURM_MEM_", b"SLURM_GPU
 
 
 def mpi_step(
-    job_id: str, nodes: Sequence[str], hostfile: Path, family: str | None, environ: Mapping[str, str]
+    job_id: str,
+    het_group: str | None,
+    nodes: Sequence[str],
+    hostfile: Path,
+    family: str | None,
+    environ: Mapping[str, str],
 ) -> tuple[list[str], dict[str, str]]:
     """The start of the srun command that puts rank N on `nodes[N]`, and its environment.
 
@@ -34,6 +39,8 @@ def mpi_step(
     """
     hostfile.write_text("".join(f"{node}\n" for node in nodes))
     command = ["srun", f"--jobid={job_id}", f"--ntasks={len(nodes)}", *_OPTIONS]
+    if het_group is not None:
+        command.append(f"--het-group={het_group}")
     if family and "SLURM_MPI_TYPE" not in environ and not (family == "mpich" and _is_cray(environ)):
         command.append(f"--mpi={PLUGINS[family]}")
     # Slurm would make the launcher's TMPDIR on every node.

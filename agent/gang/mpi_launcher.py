@@ -58,10 +58,10 @@ def _prepare(command: list[str], facts: Facts) -> tuple[str, list[str], dict[str
     address = remote_shell.own_address(access.addresses) if access else None
     env = _loopback_defaults(address) | dict(os.environ)
     if isinstance(launcher, Srun):
-        job_id, nodes = places.slurm_nodes()
+        job_id, het_group, nodes = places.slurm_nodes()
         if not shutil.which("srun"):
             raise InputError("srun is not on the job's PATH")
-        return "srun", *mpi_step(job_id, nodes, scratch / "hosts", launcher.family, env)
+        return "srun", *mpi_step(job_id, het_group, nodes, scratch / "hosts", launcher.family, env)
     _write_agent(scratch / _AGENT)
     words = [
         launcher.path,

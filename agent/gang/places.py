@@ -9,10 +9,11 @@ from pathlib import Path
 from pilotage.agent.gang.interpreter import own_module
 from pilotage.core.errors import InputError, UnreachableError
 from pilotage.core.text import printable
+from pilotage.slurm.allocation import HET_GROUP
 
 _ASKED_AT_ONCE = 4
 _MACHINE = "cat /proc/sys/kernel/random/boot_id; readlink /proc/self/ns/net"
-_SLURM_NODE = 'echo "$SLURM_JOB_ID" "$SLURMD_NODENAME"'
+_SLURM_NODE = f'echo "$SLURMD_NODENAME" "$SLURM_JOB_ID" "${HET_GROUP}"'
 
 
 class Places:
@@ -38,15 +39,15 @@ class Places:
                 )
         return heads
 
-    def slurm_nodes(self) -> tuple[str, list[str]]:
-        """The allocation, and each rank's node."""
+    def slurm_nodes(self) -> tuple[str, str | None, list[str]]:
+        """The job's ID, the component if the job is heterogeneous, and each rank's node."""
         answers = {place: said.split() for place, said in self._ask(self.first_rank, _SLURM_NODE).items()}
-        if any(len(words) != 2 for words in answers.values()):
+        if any(len(words) < 2 for words in answers.values()):
             raise InputError("the ranks must be started by srun, but a pilot is in no Slurm allocation")
-        job_id, *others = {job_id for job_id, _ in answers.values()}
+        (job_id, *het_group), *others = {tuple(words[1:]) for words in answers.values()}
         if others:
             raise InputError("srun cannot start ranks in several allocations: add --mpi srun to keep to one")
-        return job_id, [answers[place][1] for place in self.by_rank]
+        return job_id, next(iter(het_group), None), [answers[place][0] for place in self.by_rank]
 
     def _ask(self, places: Iterable[int], line: str) -> dict[int, str]:
         """What a shell line prints in each place."""

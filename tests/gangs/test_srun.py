@@ -89,6 +89,12 @@ def test_the_step_has_the_gangs_nodes_and_ends_however_the_job_does(site, built)
     site.cluster.wait(job)
 
 
+def test_the_ranks_may_be_in_a_later_component_of_a_heterogeneous_job(site, built):
+    flags = ("--mpi", "srun", "--ranks", 3, "--time", "60s")
+    site.ended(site.sbatch_run("-c1 : -N2 -n2 -c2", *flags, "--", built / "allreduce.mpich"), 0)
+    assert len({rank["pilot"] for rank in check_allreduce(site("logs", 1).stdout, 3)}) == 2
+
+
 def test_outside_slurm_it_is_refused(pilotage):
     done = pilotage("run", "--mpi", "srun", "--ranks", 1, "--", "true", exit_code=None)
     assert done.returncode and "no pilot is in a Slurm allocation" in done.stderr
