@@ -16,9 +16,9 @@ class SlurmError(UnreachableError):
 class SlurmRefusal(SlurmError):
     """A command failed by itself, as opposed to hanging or being killed."""
 
-    def __init__(self, message: str, said: str) -> None:
+    def __init__(self, message: str, said: str, stdout: str = "") -> None:
         super().__init__(message)
-        self.said = said
+        self.said, self.stdout = said, stdout
 
 
 def run_command(*argv: str, environ: Mapping[str, str] = os.environ) -> str:
@@ -53,7 +53,7 @@ def ask(
     stdout, stderr = (output.decode(errors="replace") for output in outputs)
     said = "; ".join(stderr.strip().splitlines())
     if process.returncode > 0:
-        raise SlurmRefusal(f"{argv[0]} exited with {process.returncode}: {said}", said)
+        raise SlurmRefusal(f"{argv[0]} exited with {process.returncode}: {said}", said, stdout)
     if process.returncode:
         raise SlurmError(f"{argv[0]} was killed by signal {-process.returncode}")
     return stdout, stderr

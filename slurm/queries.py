@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 
-from pilotage.slurm.commands import SlurmError, run_command
+from pilotage.slurm.commands import SlurmError, SlurmRefusal, run_command
 from pilotage.slurm.hostlist import expand_hostlist
 
 __all__ = [
@@ -79,8 +79,15 @@ def gpus_by_node(job_id: str) -> dict[str, int]:
 
 def steps_by_name(job_id: str) -> dict[str, str]:
     """The numbers of the job's present steps. Raises SlurmError."""
-    listing = run_command("squeue", "--noheader", "--all", "--steps", f"--jobs={job_id}", "--format=%j %i")
-    return dict(re.findall(r"^(\S+) \S+\.([0-9]+)\s*$", listing, re.MULTILINE))
+    try:
+        # Not squeue, which omits the steps that a job manages itself (enable_stepmgr).
+        listing = run_command("scontrol", "--oneliner", "show", "step", job_id)
+    except SlurmRefusal as refusal:
+        if re.search(r"^Job step \S+ not found", refusal.stdout, re.MULTILINE):
+            return {}
+        raise
+    steps = re.findall(r"^StepId=\S+\.([0-9]+) .* Name=(\S+)", listing, re.MULTILINE)
+    return {name: number for number, name in steps}
 
 
 def step_has_ended(job_id: str, name: str, nodes: Iterable[str]) -> bool:

@@ -40,8 +40,8 @@ def test_a_dead_srun_is_replaced_by_one_step(site):
 
 
 def test_jobs_do_not_run_again_while_the_pilots_of_a_dead_srun_live(site):
-    real = shutil.which("squeue")
-    site.program("squeue", f'{real} "$@" || exit; [[ $* != *--steps* ]] || echo >> {site.folder}/asked')
+    real = shutil.which("scontrol")
+    site.program("scontrol", f'{real} "$@" || exit; [[ $* != *step* ]] || echo >> {site.folder}/asked')
     site.write("asked", "")
     job = site.sbatch_run("--nodelist=n1,n2 --ntasks-per-node=2", *FOUR_GATED)
     site.wait_until_up(4)

@@ -21,7 +21,7 @@ CONF = "SelectTypeParameters=CR_Core\nSchedulerParameters=batch_sched_delay=0,sc
 
 
 @pytest.fixture(scope="module", params=VERSIONS)
-def cluster(request, slurm_session):  # Where there is no Slurm, that fixture skips the tests.
+def cluster(request, slurm_is_installed):
     with running_cluster(["2x2"] * 3, request.param, CONF) as cluster:
         assert cluster.version == request.param
         yield cluster
@@ -71,11 +71,23 @@ def test_every_component_of_a_heterogeneous_job_gets_pilots_and_new_ones(site):
     assert sorted(offers) == [(2, 600, 0), (4, 200, 1), (4, 200, 1)]
 
     steps = site.cluster.run("scontrol", "--oneliner", "show", "step")
-    os.kill(int(re.search(r"Nodes=2 .*SrunHost:Pid=\S+:(\d+)", steps)[1]), signal.SIGKILL)
+    os.kill(int(re.search(r"Nodes=2 .* Name=pilotage.*SrunHost:Pid=\S+:(\d+)", steps)[1]), signal.SIGKILL)
     site.wait_until_up(4)
     site.release()
     site.ended(job, 0)
     assert sorted(histories(site)) == [["lost", "succeeded"]] * 4 + [["succeeded"]]
+
+
+def test_pilots_are_found_and_stopped_where_a_job_manages_its_own_steps(tmp_path, slurm_is_installed):
+    conf = "SlurmctldParameters=enable_stepmgr\nPrologFlags=contain"
+    with running_cluster([1], "24.11", conf) as cluster, Site(tmp_path, cluster) as site:
+        site.start_matcher()
+        job = site.sbatch("exec pilotage pilot --every-node")
+        site.submit("--", "sh", "-c", GATED)
+        site.wait_until_up(1)
+        cluster.scancel(job, "--full", "--signal=TERM")
+        site.ended(job, 143)
+        assert histories(site) == [["interrupted"]]
 
 
 @pytest.mark.parametrize("cluster", ["24.11"], indirect=True)
