@@ -32,6 +32,8 @@ class Pool(Protocol):
     def submit_behind(self, leader: Key, jobs: Sequence[Job]) -> None: ...
     def take_started(self) -> list[tuple[Key, float]]: ...
     def take_ready(self) -> list[Key]: ...
+    def take_exited(self) -> list[Key]: ...
+    def permit(self, until: float) -> None: ...
     def end(self, key: Key, outcome: Outcome, reason: str) -> None: ...
     def warn(self, key: Key, signal: int) -> None: ...
     def run_beside(self, key: Key, argv: Sequence[str | bytes], env: Mapping[bytes, bytes]) -> None: ...
@@ -45,11 +47,18 @@ class Bench:
         self.queued: deque[Task] = deque()
         self.seated: dict[Key, Task] = {}
         """Those that have a seat, or are in line for one, by their key in the pool."""
+        self.saving: dict[Key, Task] = {}
+        """Those that have ended, and whose output is not safe yet."""
         self.seats: dict[Seat, None] = {}
         self._job_seconds = 2 * _VERY_SHORT
         self._total = self._free = node.resources
         self._slots = slots
         self._gpus, self._pins = GpuShares(node.resources.gpus // WHOLE), CpuPins(node.pinned)
+
+    @property
+    def backlog(self) -> int:
+        """How many tasks wait for their turn."""
+        return len(self.tasks) - len(self.seats) - len(self.saving)
 
     def could_seat(self, task: Task) -> bool:
         return self._total.holds(task.need) > 0
@@ -107,9 +116,15 @@ class Bench:
             task.seat, task.follows, task.in_pool = None, False, False
         self.queued.extendleft(reversed(tasks))
 
+    def free_seat(self, task: Task) -> None:
+        self._unseat(task)
+        task.seat, self.saving[task.pool_key] = None, task
+
     def remove(self, task: Task) -> None:
         del self.tasks[task.key]
-        if task.seat is None:
+        if self.saving.get(task.pool_key) is task:
+            del self.saving[task.pool_key]
+        elif task.seat is None:
             self.queued.remove(task)
         else:
             self._unseat(task)
@@ -120,8 +135,11 @@ class Bench:
             and task.grant.part == leader.grant.part
             and not seat.is_slow
             and task.description.template.policy.checkpoint_signal is None
-            and task.key[0] not in self.seated
+            and not self._is_in_pool(task.key[0])
         )
+
+    def _is_in_pool(self, key: Key) -> bool:
+        return key in self.seated or key in self.saving
 
     def _unseat(self, task: Task) -> None:
         key, seat = task.pool_key, task.seat
@@ -137,7 +155,7 @@ class Bench:
     def _seat(self, task: Task) -> bool:
         need, devices = task.need, task.grant.devices if task.need.gpus else ()
         # An older attempt of the same job must be gone first.
-        if not self._free.holds(need) or len(self.seats) >= self._slots or task.pool_key in self.seated:
+        if not self._free.holds(need) or len(self.seats) >= self._slots or self._is_in_pool(task.pool_key):
             return False
         if need.gpus:
             if not devices or not self._gpus.has_room(devices, need.gpus):

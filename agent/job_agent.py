@@ -10,6 +10,7 @@ from collections.abc import Callable
 from pilotage.agent.bench import Bench, Pool
 from pilotage.agent.gang.interpreter import own_module
 from pilotage.agent.gang.porter import porter_words
+from pilotage.agent.lease import Lease
 from pilotage.agent.lifetime import Lifetime
 from pilotage.agent.node import Node
 from pilotage.agent.reporter import Reporter
@@ -18,6 +19,7 @@ from pilotage.ce.job import Job, Key
 from pilotage.core.messages import (
     OUT_OF_TIME,
     AllocationFacts,
+    AttemptKey,
     Command,
     FromPilot,
     Grant,
@@ -37,6 +39,7 @@ from pilotage.core.units import format_duration
 PREFETCH_PATIENCE = 0.5
 _CHECK_SECONDS = 0.1
 _FROZEN_SECONDS = 5.0
+_PAUSED = "neither the matcher nor the state folder has renewed the lease, so the jobs are paused"
 _PROBE = Job(0, (b"/bin/sh", b"-c", b":"), cpus=0, cwd=b"/", base_env={}, launch_timeout=10)
 
 
@@ -56,6 +59,8 @@ class JobAgent:
         self.hello, self.pool, self._maker, self._settings, self._epoch = hello, pool, maker, settings, epoch
         self.bench, self.reporter = Bench(node, pool.slots), Reporter(now)
         self.lifetime = Lifetime(settings.walltime, settings.grace, node.allocation is not None, now)
+        self.lease = Lease(now)
+        self._permitted_until, self._is_paused = math.inf, False
         self._is_port_taken = is_port_taken
         self.phase = Phase.STARTING
         self.reason: str | None = None
@@ -85,20 +90,27 @@ class JobAgent:
                 self._busy_at = self._next_check = now
                 self.lifetime.joined(now)
             if reporter.accepts(message.serial, message.heartbeat, now):
+                self.lease.announce(message.lease)
                 self._obey(message, now)
+                self.lease.heard(message.heard)
+        else:
+            self.cancel(message.cancels, now)
+            self.lease.heard(message.heard)
 
     def cycle(self, now: float) -> None:
         self.collect_results(now)
+        self._pass_on_lease(now)
         if now >= self._next_check:
             self._check_deadlines(now)
-        self._start_what_fits(now)
+        if not self._is_paused:
+            self._start_what_fits(now)
         if self.pool.task_results:  # Refused at once.
             self._next_check = now
         if self.bench.tasks:
             self._busy_at = now
         elif self.phase in (Phase.DRAINING, Phase.STOPPING) and not self._probing:
             self._enter(Phase.GONE, now)
-        self.reporter.weigh(backlog=len(self.bench.tasks) - len(self.bench.seats), now=now)
+        self.reporter.weigh(backlog=self.bench.backlog, now=now)
 
     def collect_results(self, now: float) -> None:
         pool, seated, reporter = self.pool, self.bench.seated, self.reporter
@@ -115,6 +127,9 @@ class JobAgent:
         while pool.container_news:
             key, statuses = pool.container_news.popitem()
             reporter.add_containers(seated[key].key, statuses, now)
+        for key in pool.take_exited():
+            if task := seated.get(key):
+                self.bench.free_seat(task)
         if pool.task_results:
             self._take_results(now)
         if pool.trouble != self._trouble:
@@ -155,8 +170,17 @@ class JobAgent:
             self._current_facts(now) if full else None,
             [*(reporter.containers if full else reporter.container_news).items()],
         )
+        if full:
+            self.lease.sent(report.serial, now)
         reporter.sent(full, now)
         return report
+
+    def cancel(self, keys: list[AttemptKey], now: float) -> None:
+        for task in filter(None, map(self.bench.tasks.get, keys)):
+            if task.in_pool:
+                self.pool.end(task.pool_key, Outcome.CANCELLED, "the matcher no longer wants it")
+            else:
+                self._finish(task, Result(Outcome.CANCELLED, "the matcher no longer wants it"), now)
 
     def learn(self, facts: AllocationFacts, now: float) -> None:
         """What this pilot has found out from Slurm."""
@@ -180,6 +204,17 @@ class JobAgent:
         self._hurry_at = math.inf
         self.pool.hurry()
 
+    def _pass_on_lease(self, now: float) -> None:
+        """The workers keep the deadline themselves, since the agent may be the one that is frozen."""
+        until, told = self.lease.until, self._permitted_until
+        if until != told and not told < until < told + (told - now) / 8:  # Each one wakes every worker.
+            self._permitted_until = until
+            self.pool.permit(until)
+        if (now > until) != self._is_paused:
+            self._is_paused = now > until
+            if any(task.in_pool for task in self.bench.seated.values()):
+                self.notes.append(_PAUSED if self._is_paused else "the lease is renewed, so the jobs go on")
+
     def _take_results(self, now: float) -> None:
         results, left_the_line = self.pool.task_results, []
         for key, result in results.items():
@@ -187,7 +222,7 @@ class JobAgent:
                 self._probing, self.reporter.probe = False, result
                 self.reporter.at_once(now)
                 continue
-            task = self.bench.seated[key]
+            task = self.bench.seated.get(key) or self.bench.saving[key]
             if result.started_at is not None and result.ended_at is not None:
                 self.bench.note_duration(result.ended_at - result.started_at)
             if task.follows and result.outcome is Outcome.RETURNED and self.phase is Phase.ACCEPTING:
@@ -240,9 +275,8 @@ class JobAgent:
             return
         task = task_for(grant, description, environment, orders.gangs.get(grant.key[0]), now)
         self.bench.add(task)
-        if task.plan and any(
-            task.plan.places
-        ):  # The gang starts once each of its pilots says that it holds it.
+        if task.plan and any(task.plan.places):
+            # The gang starts once each of its pilots says that it holds it.
             self.reporter.full_due = now
         if self.phase is not Phase.ACCEPTING:
             self._hand_back(task, f"its pilot is {self.phase}", now)
@@ -261,11 +295,7 @@ class JobAgent:
 
     def _steer(self, orders: Orders, now: float) -> None:
         tasks = self.bench.tasks
-        for task in filter(None, map(tasks.get, orders.cancels)):
-            if task.in_pool:
-                self.pool.end(task.pool_key, Outcome.CANCELLED, "the matcher no longer wants it")
-            else:
-                self._finish(task, Result(Outcome.CANCELLED, "the matcher no longer wants it"), now)
+        self.cancel(orders.cancels, now)
         for task in filter(None, map(tasks.get, orders.releases)):
             task.released = True
             if not task.in_pool and task.seat is not None:
@@ -343,15 +373,21 @@ class JobAgent:
                 self.pool.warn(task.pool_key, policy.checkpoint_signal)
 
     def _check_idleness(self, now: float) -> None:
-        if self.phase in (Phase.STOPPING, Phase.GONE) or any(
-            task.in_pool for task in self.bench.seated.values()
-        ):
+        if self.phase in (Phase.STOPPING, Phase.GONE):
+            return
+        has_jobs = self.bench.saving or any(task.in_pool for task in self.bench.seated.values())
+        if has_jobs and not (self._is_paused and self.lease.is_revoked):
             return
         idle_timeout, matcher_timeout = self._settings.idle_timeout, self._settings.matcher_timeout
         if now - max(self.reporter.heard_at, self._awake_since) > matcher_timeout:
             self.gave_up = True
             self.stop(f"no matcher answered for {format_duration(matcher_timeout)}", now)
-        elif self.reporter.has_met and idle_timeout is not None and now - self._busy_at > idle_timeout:
+        elif (
+            self.reporter.has_met
+            and idle_timeout is not None
+            and not has_jobs
+            and now - self._busy_at > idle_timeout
+        ):
             self.stop(f"it was idle for {format_duration(idle_timeout)}", now)
 
     def _leave(self, phase: Phase, reason: str, now: float) -> None:

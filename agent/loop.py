@@ -5,14 +5,17 @@ import os
 import signal
 import time
 from contextlib import suppress
+from functools import partial
 
 import zmq
 
 from pilotage.agent.allocation_watch import AllocationWatch
+from pilotage.agent.folder_link import FolderLink
 from pilotage.agent.job_agent import JobAgent
 from pilotage.agent.uplink import Uplink
 from pilotage.ce.pool import PoolCE
 from pilotage.core import wire
+from pilotage.core.background import Background
 from pilotage.core.messages import Phase
 from pilotage.core.processes import ProcessIdentity
 from pilotage.core.signals import SignalInbox
@@ -24,7 +27,8 @@ from pilotage.store.spool import spool_report
 SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2)
 # Slurm's SIGKILL may be close, and the spool serves as well as an answer.
 _FAREWELL_SECONDS = 0.4
-_SPOOL_PATIENCE = 60.0
+_SPOOL_PATIENCE, _SPOOL_AGAIN = 60.0, 0.1
+_FOLDER_SECONDS = 0.05
 
 
 class PilotLoop:
@@ -33,12 +37,16 @@ class PilotLoop:
         agent: JobAgent,
         pool: PoolCE,
         uplink: Uplink,
+        folder_link: FolderLink,
         folder: StateFolder,
         log: logging.Logger,
         owner: ProcessIdentity | None,
     ) -> None:
         self._agent, self._pool, self._uplink = agent, pool, uplink
         self._folder, self._log, self._owner = folder, log, owner
+        self._folder_link = folder_link
+        self._spooling: Background[None] | None = None
+        self._next_folder_turn = 0.0
         allocation = agent.hello.offer.allocation
         self._watch = AllocationWatch(allocation) if allocation else None
         self._store: str | None = None
@@ -71,6 +79,9 @@ class PilotLoop:
             if self._watch is not None:
                 self._ask_slurm(self._watch, self._watch.wake_up in ready, now)
             pool.poll()
+            if now >= self._next_folder_turn:
+                self._next_folder_turn = now + _FOLDER_SECONDS
+                self._folder_link.tend(uplink.is_up, now)
             agent.cycle(now)
             if report := agent.outgoing(now):
                 uplink.send(report)
@@ -128,20 +139,18 @@ class PilotLoop:
         self._gone_at = self._gone_at or now
         if self._uplink.is_up and now - self._gone_at < _FAREWELL_SECONDS:
             return False
-        try:
-            spool_report(self._folder, agent.report(now, full=True))
-        except OSError as error:
-            if (
-                agent.reporter.unacknowledged
-                and now - self._gone_at < _SPOOL_PATIENCE
-                and self._folder.spool.is_dir()
-            ):
-                agent.reporter.full_due = now + 0.1  # The matcher may yet answer.
-                time.sleep(0.1)
-                return False
-            self._log.error("cannot spool the last report: %s", error)
-        else:
-            self._log.info(
-                "spooled %s for the next matcher", plural(len(agent.reporter.unacknowledged), "result")
-            )
-        return True
+        results = agent.reporter.unacknowledged
+        if self._spooling is None:
+            self._spooling = Background(partial(spool_report, self._folder, agent.report(now, full=True)))
+        is_done, error = self._spooling.is_done(_SPOOL_AGAIN), self._spooling.error
+        if is_done and error is None:
+            self._log.info("spooled %s for the next matcher", plural(len(results), "result"))
+            return True
+        if not results or now - self._gone_at > _SPOOL_PATIENCE or isinstance(error, FileNotFoundError):
+            self._log.error("cannot spool the last report: %s", error or "the state folder hangs")
+            return True
+        if error is not None:
+            self._spooling = None
+            time.sleep(_SPOOL_AGAIN)
+        agent.reporter.full_due = now  # The matcher may yet answer.
+        return False

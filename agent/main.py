@@ -7,6 +7,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+from pilotage.agent.folder_link import FolderLink
 from pilotage.agent.gang.port import is_taken
 from pilotage.agent.job_agent import JobAgent
 from pilotage.agent.loop import SIGNALS, PilotLoop
@@ -16,6 +17,7 @@ from pilotage.agent.uplink import Uplink
 from pilotage.ce.inner import InnerCE
 from pilotage.ce.pool import PoolCE
 from pilotage.ce.runtime import find_runtime
+from pilotage.core.background import Background
 from pilotage.core.errors import UnreachableError
 from pilotage.core.launch import EXIT_OUT_OF_TIME, LONGEST_DEFAULT_GRACE, Launch
 from pilotage.core.messages import OUT_OF_TIME, Hello, Offer
@@ -27,9 +29,13 @@ from pilotage.core.units import format_duration, plural
 from pilotage.slurm.allocation import nodes_left_out
 from pilotage.slurm.commands import abandon_commands
 from pilotage.store.folder import StateFolder
-from pilotage.store.logfile import open_log
+from pilotage.store.leases import LeaseFolder
+from pilotage.store.logfile import flush_log, open_log
 from pilotage.store.ownership import may_have_matcher
+from pilotage.store.salvage import SalvageSpool
 from pilotage.store.segments import SegmentSink
+
+_FOLDER_PATIENCE = 2.0
 
 
 def run_pilot(
@@ -44,6 +50,7 @@ def run_pilot(
     folder, environ = StateFolder(Path(os.path.abspath(path))), dict(os.environ)
     with SignalInbox(SIGNALS) as signals:
         node, pilot_id = survey(settings, environ), os.urandom(6).hex()
+        lease, spool = LeaseFolder(folder, pilot_id), SalvageSpool(str(folder.spool), pilot_id)
         pool = PoolCE(
             node.resources.cpus / WHOLE,
             scratch=settings.scratch,
@@ -53,13 +60,17 @@ def run_pilot(
             name=node.name,
             start_timeout=settings.start_timeout,
             image_cache=settings.image_cache,
+            spare_image_cache=folder.path / "images",
             inner=inner,
+            spool=spool,
         )
         uplink = Uplink(folder)
         try:
             if launch and launch.stands_by and not os.read(0, 1):
                 return 0
             folder.create()
+            with suppress(OSError):  # The first renewal tries again.
+                lease.create()
             log = open_log(
                 folder.logs / f"pilot-{re.sub(r'[^A-Za-z0-9_.-]', '_', node.name)[:64]}-{pilot_id}.log"
             )
@@ -88,13 +99,16 @@ def run_pilot(
             agent = agent_class(
                 Hello(pilot_id, offer), node, pool, maker, settings, time.time, time.monotonic(), is_taken
             )
-            loop = PilotLoop(agent, pool, uplink, folder, log, launch.owner if launch else None)
+            folder_link = FolderLink(agent, lease, spool)
+            loop = PilotLoop(agent, pool, uplink, folder_link, folder, log, launch.owner if launch else None)
             loop.run(signals)
         finally:
             uplink.close()
             pool.shutdown()
             abandon_commands()
+            Background(lease.revoke).is_done(_FOLDER_PATIENCE)
     log.info("left: %s", agent.reason)
+    flush_log(log)
     if agent.gave_up:
         raise UnreachableError(
             f"pilot {node.name} on {offer.process.host} gave up: {agent.reason} ({uplink.describe()})"

@@ -5,11 +5,13 @@ from collections.abc import Iterator
 import zmq
 
 from pilotage.core import wire
+from pilotage.core.background import Background
 from pilotage.core.messages import FromPilot, Orders, Pause, Refusal, Stranger, ToPilot
 from pilotage.store.folder import Access, StateFolder
 
 _MESSAGES = wire.Decoder[ToPilot](ToPilot)
 _LOOK_AGAIN = 0.25
+_READ_PATIENCE = 0.05
 # After a partition, TCP's own retries can be minutes apart. A new connection is quicker.
 _LEAST_SILENCE = 2.0
 
@@ -24,6 +26,8 @@ class Uplink:
         """The last thing that the matcher refused, or that made no sense."""
         self.next_look = self._made_at = 0.0
         self._renewals = 0
+        self._reading: Background[Access | None] | None = None
+        self._hears_pauses = False
 
     def sources(self) -> list[tuple[wire.Socket, int]]:
         events = zmq.POLLIN if self.is_up else zmq.POLLOUT
@@ -37,8 +41,9 @@ class Uplink:
             was_up = self.is_up = self._link is not None and self.is_up and self._link.is_connected()
             if heard_at > self._made_at:
                 self._renewals = 0
-            if not self.is_up or now - heard_at > 2 * heartbeat:
-                access = self._folder.read_access() or self.access
+            # A matcher that cannot reach the folder does not know whether another has taken it over.
+            if not self.is_up or now - heard_at > 2 * heartbeat or self._hears_pauses:
+                access = self._read_access() or self.access
                 # A matcher that a thousand pilots call at once needs time for all the handshakes.
                 patience = max(4 * heartbeat, _LEAST_SILENCE) * min(1 + self._renewals / 2, 4)
                 if access != self.access or now - max(heard_at, self._made_at) > patience:
@@ -62,6 +67,7 @@ class Uplink:
             if isinstance(message, Refusal):
                 self.complaint = message.message
             else:
+                self._hears_pauses = isinstance(message, Pause)
                 yield message
 
     def describe(self) -> str:
@@ -73,6 +79,12 @@ class Uplink:
         if self._link is not None:
             self._link.close()
         self._link, self.is_up = None, False
+
+    def _read_access(self) -> Access | None:
+        """None also while the folder keeps the answer back."""
+        reading, is_new = self._reading or Background(self._folder.read_access), self._reading is None
+        self._reading = None if reading.is_done(_READ_PATIENCE if is_new else 0) else reading
+        return None if self._reading else reading.value
 
     def _renew(self, access: Access | None, now: float) -> None:
         self.close()

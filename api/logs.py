@@ -11,7 +11,7 @@ from pilotage.core.spec import Role, Template
 from pilotage.core.states import FINAL
 from pilotage.core.text import printable
 from pilotage.store.folder import StateFolder
-from pilotage.store.segment_reader import Frame, SegmentReader, key_of
+from pilotage.store.segment_reader import Cursor, Frame, SegmentReader, key_of
 
 _FOLLOW_SECONDS = 0.1
 _MATCHER_PATIENCE = 10.0
@@ -62,12 +62,13 @@ class LogReader:
         """One job after another, each until it is final, through any new attempts."""
         with self._segments:
             for job, template in self._jobs(jobs):
-                places: dict[tuple[int, int, int], int] = {}
+                cursors: dict[tuple[int, int, int], Cursor] = {}
                 rows, heard = self._rows(job, template), time.monotonic()
                 while True:
                     self._segments.refresh()
                     for row in rows:
-                        yield from self._data(row, template, self._new_frames(row, places))
+                        cursor = cursors.setdefault(key_of(row), Cursor(row))
+                        yield from self._data(row, template, self._segments.new_frames(row, cursor))
                     over = all(row.ended_at is not None for row in rows)
                     if over and (job.state in FINAL or (rows and self._attempt is not None)):
                         break
@@ -85,17 +86,8 @@ class LogReader:
                     ]
                     rows = self._rows(job, template)
                     rows = [
-                        row for row in ended_meanwhile if key_of(row) in places and row not in rows
+                        row for row in ended_meanwhile if key_of(row) in cursors and row not in rows
                     ] + rows
-
-    def _new_frames(self, row: Attempt, places: dict[tuple[int, int, int], int]) -> Iterator[Frame]:
-        key = key_of(row)
-        place = places.setdefault(key, row.output_from)
-        for frame in self._segments.scan(row, place) if row.ended_at is None else self._segments.frames(row):
-            if frame.start > place:
-                places[key] = frame.end
-                if frame.key == key:
-                    yield frame
 
     def _jobs(self, jobs: Selector) -> Iterator[tuple[JobRow, Template]]:
         return ((job, page.parts[job.part][1]) for page in self._pages(jobs) for job in page.jobs)

@@ -1,7 +1,7 @@
 """One job in its worker, from the launch until nothing of it is left.
 
     launch -> started -> the payload exits, or is ended -> its other processes are ended
-           -> the result is held, if a SIGTERM may be on its way -> output closed -> scratch removed
+           -> the result is held, if a SIGTERM may be on its way -> pipes emptied -> scratch removed
 
 An inner CE drives the first steps through the public methods. The worker calls `settle` after every event.
 """
@@ -22,6 +22,7 @@ from pilotage.ce.inner import LaunchError, launch_timed_out
 from pilotage.ce.job import PlainJob
 from pilotage.ce.memory import MemoryMeter
 from pilotage.ce.messages import Launching, RunBeside, Started
+from pilotage.ce.output_thread import JobOutput
 from pilotage.ce.programs import describe_error
 from pilotage.ce.shared_memory import SegmentWatch
 from pilotage.ce.verdict import Ending, Exit
@@ -35,6 +36,7 @@ if TYPE_CHECKING:
 
 _LINE_PATIENCE = 0.02
 _SETTLE_IN_AFTER = 0.25
+_SHORTEST_WAIT = 0.05
 _SAMPLE_WITH_LIMIT, _SAMPLE_WITHOUT_LIMIT = 0.25, 10.0
 STOP_SIGNALLED = "the pilot was told to stop"
 
@@ -52,14 +54,14 @@ class Attempt:
     mem_limit: int
 
     started_at: float | None = None
+    output: JobOutput | None = None
+    """What it has printed, once its processes are gone."""
     _exit: Exit | None = None
     _ending: Ending | None = None
     _warning: int | None = None
     _meter: MemoryMeter | None = None
     _ended_at: float | None = None
-    _fallback = Ending(Outcome.LOST, None)
-    """The outcome of a payload that succeeded, if some of its output had to be dropped."""
-    _is_long = _told_start = _suspect = _leads_line = False
+    _is_long = _told_start = _suspect = _leads_line = _was_ended = False
     _started_on_clock = _held_until = 0.0
     _launch_deadline: object = None
     _waiting_beside: tuple[RunBeside, ...] = ()
@@ -74,7 +76,7 @@ class Attempt:
         self.is_runtime: Callable[[int], bool] = _no_process
         """Tells the processes that only serve the payload. They get no SIGTERM, and use no `mem_limit`."""
         self._segments = SegmentWatch(self.scratch.private_folder)
-        self.family = Family(self.loop, self._segments.look)
+        self.family = Family(self.loop, worker.kill_switch, self._segments.look)
         self.capture = worker.capture
         self.capture.begin(job)
         self.env: dict[bytes, bytes] = {}
@@ -113,7 +115,7 @@ class Attempt:
         if self._is_long or job.member is not None or job.ready is not None:
             self._announce()
         if job.time_limit is not None:
-            self.loop.call_later(job.time_limit, self._time_out)
+            self.after_running(job.time_limit, self._time_out)
         if job.ready is not None:
             companions.ReadyCheck(self, job.ready).run()
         for order in self._waiting_beside:
@@ -143,6 +145,18 @@ class Attempt:
             if self._launch_deadline is deadline and not self.is_over:
                 self.fail_launch(reason or launch_timed_out(seconds))
 
+        self.after_running(seconds, check)
+
+    def after_running(self, seconds: float, callback: Callable[[], object]) -> None:
+        """Call back later. The time for which the job is paused does not count."""
+        due = self.family.clock() + seconds
+
+        def check() -> None:
+            if (left := due - self.family.clock()) > 0:
+                self.loop.call_later(max(left, _SHORTEST_WAIT), check)
+            else:
+                callback()
+
         self.loop.call_later(seconds, check)
 
     # For the worker.
@@ -159,6 +173,9 @@ class Attempt:
         except OSError as error:
             folder = printable(job.cwd, 200)
             raise LaunchError(f"cannot enter the folder {folder}: {describe_error(error)}") from None
+        if not self.worker.is_permitted():  # Asked last, since the steps before can hang.
+            self._decide(Ending(Outcome.RETURNED, "its pilot's lease had run out"))
+            return
         self.worker.pin(job.cpu_set)
         self.worker.inner.launch(self)
         if self.started_at is None and self._launch_deadline is None:
@@ -183,6 +200,7 @@ class Attempt:
         self.family.reap()
 
     def end(self, outcome: Outcome, reason: str) -> None:
+        self._was_ended = True
         self.family.reap()  # A payload that has exited by itself keeps its result.
         if outcome is Outcome.INTERRUPTED and self._suspect:
             self.interrupt(reason)
@@ -190,8 +208,6 @@ class Attempt:
             self._decide(Ending(outcome, reason))
         if outcome in (Outcome.INTERRUPTED, Outcome.LOST):  # The pilot cannot wait for a pod's longer grace.
             self.loop.call_later(self._pilot_grace, self.family.kill)
-        grace = min(self.grace, self._pilot_grace)
-        self.loop.call_later(grace, lambda: self._give_up_output(Ending(outcome, reason)))
 
     def interrupt(self, reason: str = STOP_SIGNALLED) -> None:
         """SIGTERM reached the worker, so the payload may have had it too, and have exited of it."""
@@ -202,7 +218,6 @@ class Attempt:
         self.grace = 0.0
         if self.is_over:
             self.family.kill()
-            self._give_up_output(Ending(Outcome.INTERRUPTED, STOP_SIGNALLED))
 
     def warn(self, number: int) -> None:
         self.family.reap()
@@ -222,15 +237,19 @@ class Attempt:
             companions.run_beside(self, order)
 
     def settle(self) -> Result | None:
-        """Take the next step towards the end. The result, once nothing is left."""
+        """Take the next step towards the end. The result, once nothing is left but output to write."""
         if self._exit is None and self._ending is None:
             return None
         if self.family.alive:
-            if self.started_at is None:
-                self.family.kill()  # Nothing has run that could have anything to save.
+            # Either nothing has run that could have anything to save, or the next attempt may be running.
+            if self.started_at is None or not self.worker.is_permitted():
+                self.family.kill()
             self.family.terminate(self.grace, self.is_runtime)
             return None
-        if (self._held_until and time.monotonic() < self._held_until) or not self.capture.finish():
+        if self._held_until and time.monotonic() < self._held_until:
+            return None
+        self.output = output = self.output or self.capture.finish()
+        if output and self.worker.inner_reads_output and not (output.is_closed or self._was_ended):
             return None
         return self._tidy(self._result())
 
@@ -249,10 +268,6 @@ class Attempt:
     def _decide(self, ending: Ending) -> None:
         if not self.is_over:
             self._ending = ending
-
-    def _give_up_output(self, ending: Ending) -> None:
-        self._fallback = ending
-        self.capture.abandon()
 
     def _announce(self) -> None:
         if self._told_start or self.started_at is None:
@@ -276,6 +291,7 @@ class Attempt:
 
     def _sample(self, meter: MemoryMeter, interval: float) -> None:
         self._segments.look()
+        self.family.cover_new_groups()
         if self.started_at is not None and self.family.alive and meter.exceeded():
             reason = f"used more than its {format_size(self.mem_limit)} of memory"
             self._decide(Ending(Outcome.OUT_OF_MEMORY, reason))
@@ -291,9 +307,6 @@ class Attempt:
     def _result(self) -> Result:
         exit, started = self._exit, self.started_at is not None
         ending = verdict.judge(exit, self._ending, started, self._warning)
-        if self.capture.lost and ending.outcome is Outcome.SUCCEEDED:
-            ending = Ending(self._fallback.outcome, self.capture.lost)
-        interrupted = ending.outcome is Outcome.INTERRUPTED and not self.capture.lost
         return Result(
             ending.outcome,
             ending.reason,
@@ -303,9 +316,9 @@ class Attempt:
             max(self._ended_at or time.time(), self.started_at or 0),
             self.family.cpu_seconds if started else None,
             self.family.peak_memory(self._meter.peak if self._meter else 0) if started else None,
-            self.capture.receipt,
+            self.output.receipt if self.output else None,
             ending.fault,
-            interrupted and verdict.has_checkpointed(exit, self._warning),
+            ending.outcome is Outcome.INTERRUPTED and verdict.has_checkpointed(exit, self._warning),
             self.containers,
         )
 

@@ -33,7 +33,7 @@ class ReadyCheck:
         self._passed = False
         self._output = attempt.scratch.write_private(b"ready", b"")
         self._last_run = "has not ended"
-        attempt.loop.call_later(attempt.job.ready_timeout, self._time_out)
+        attempt.after_running(attempt.job.ready_timeout, self._time_out)
 
     def run(self) -> None:
         attempt = self._attempt

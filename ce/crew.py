@@ -9,7 +9,7 @@ from itertools import count
 from time import monotonic
 
 from pilotage.ce.links import NEVER, TemplateLink, WorkerLink
-from pilotage.ce.messages import Fork, Gone, Report, Setup, Sweep
+from pilotage.ce.messages import Dismiss, Fork, Gone, Report, Setup, Sweep
 
 _TEMPLATE_ENDED = "the template process ended"
 # A used worker holds about 2.5 MB of its own, and a new one takes a few milliseconds.
@@ -59,12 +59,18 @@ class Crew:
             if len(self._idle) > _KEPT_IDLE:
                 self.next_retirement = self._idle[0].idle_since + _IDLE_SECONDS
 
+    def workers(self) -> list[WorkerLink]:
+        return [worker for worker in self._by_descriptor.values() if not worker.dismissed]
+
     def retire_idle(self) -> None:
         while len(self._idle) > _KEPT_IDLE:
             self.next_retirement = self._idle[0].idle_since + _IDLE_SECONDS
             if self.next_retirement > monotonic():
                 return
-            self._dismiss(self._idle[0])
+            if self._idle[0].unsaved:
+                self.release(self._idle.pop(0))
+            else:
+                self._dismiss(self._idle[0])
         self.next_retirement = NEVER
 
     def write_off(self, worker: WorkerLink, cause: str) -> None:
@@ -121,6 +127,7 @@ class Crew:
             self._idle.remove(worker)
         worker.dismissed = True
         if worker.is_connected:
+            worker.send(Dismiss())
             with suppress(OSError):
                 worker.socket.shutdown(socket.SHUT_WR)
 

@@ -1,10 +1,12 @@
 """All the processes of one job. They are the worker's descendants, since it adopts every orphan."""
 
 import os
+import time
 from collections.abc import Callable, Mapping, Sequence
 from resource import RUSAGE_SELF, getrusage
 
 from pilotage.ce import programs, tree
+from pilotage.ce.kill_switch import KillSwitch
 from pilotage.ce.loop import Loop
 from pilotage.ce.verdict import Exit, exit_of
 
@@ -13,7 +15,10 @@ _FIRST_KILL_INTERVAL, _LAST_KILL_INTERVAL = 0.005, 1.0
 
 
 class Family:
-    def __init__(self, loop: Loop, before_ending: Callable[[], None]) -> None:
+    def __init__(self, loop: Loop, kill_switch: KillSwitch, before_ending: Callable[[], None]) -> None:
+        self._kill_switch = kill_switch
+        self._paused_at: float | None = None
+        self._paused_for = 0.0
         self._before_ending = before_ending
         self._loop = loop
         self._on_exit: dict[int, OnExit] = {}
@@ -32,9 +37,31 @@ class Family:
         on_exit: OnExit,
     ) -> int:
         pid = programs.spawn(program, argv, env, descriptors)
+        self._kill_switch.cover(pid)
         self._on_exit[pid] = on_exit
         self.alive = True
+        if self._paused_at is not None:
+            tree.freeze_descendants()
         return pid
+
+    def cover_new_groups(self) -> None:
+        """Programs such as `timeout` and `mpirun` start process groups of their own."""
+        self._kill_switch.cover_only(tree.groups_of(tree.with_descendants(tree.own_children())))
+
+    def clock(self) -> float:
+        """Stands still while the processes are paused."""
+        return (self._paused_at or time.monotonic()) - self._paused_for
+
+    def pause(self) -> None:
+        """May be repeated, since others can send SIGCONT."""
+        self._paused_at = self._paused_at or time.monotonic()
+        tree.freeze_descendants()
+
+    def resume(self) -> None:
+        if self._paused_at is not None:
+            self._paused_for += time.monotonic() - self._paused_at
+            self._paused_at = None
+            tree.thaw_descendants()
 
     def reap(self) -> None:
         while True:

@@ -12,7 +12,7 @@ from contextlib import suppress
 from msgspec.msgpack import Decoder
 
 from pilotage.ce.job import Job
-from pilotage.ce.messages import End, Gone, Order, Report, Request, Setup, Unframer, encode, framed
+from pilotage.ce.messages import Dismiss, End, Gone, Order, Report, Request, Setup, Unframer, encode, framed
 from pilotage.core.interpreter import python_module
 
 NEVER = float("inf")
@@ -64,6 +64,7 @@ class TemplateLink:
         return [_decode_gone(body)] if body else None
 
     def dismiss(self) -> None:
+        self.send(Dismiss())
         with suppress(OSError):
             self.socket.shutdown(socket.SHUT_WR)
 
@@ -108,6 +109,9 @@ class WorkerLink:
         self.job: Job | None = None
         self.line: deque[Job] = deque()
         """Sent to follow `job`, in its place."""
+        self.unsaved = 0
+        """How many of its earlier jobs have output that is not safe yet."""
+        self.permitted_until = NEVER
         self.deadline = NEVER
         self.started_at: float | None = None
         self.ending: End | None = None

@@ -4,6 +4,7 @@ import select
 from collections.abc import Callable
 from heapq import heappop, heappush
 from itertools import count
+from math import inf
 from time import monotonic
 
 Callback = Callable[[], object]
@@ -34,12 +35,13 @@ class Loop:
     def readable(self) -> list[int]:
         return [descriptor for descriptor, _ in self._poll.poll(0)]
 
-    def turn(self) -> None:
+    def turn(self, until: float = inf) -> None:
         """Wait for something to happen, and call back. Events go first: they may make a deadline moot."""
         timers = self._timers
-        wait = min(max(timers[0][0] - monotonic(), 0), _LONGEST_WAIT) * 1000 if timers else None
         now = monotonic()
-        events = self._poll.poll(wait)
+        if timers and timers[0][0] < until:
+            until = timers[0][0]
+        events = self._poll.poll(min(max(until - now, 0), _LONGEST_WAIT) * 1000)
         for descriptor, reader in [(descriptor, self._readers[descriptor]) for descriptor, _ in events]:
             if self._readers.get(descriptor) is reader:  # An earlier callback may have reused the number.
                 reader()

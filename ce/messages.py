@@ -41,7 +41,22 @@ class RunBeside(Message, frozen=True):
     env: dict[bytes, bytes]
 
 
-Order = Run | End | Warn | Hurry | RunBeside
+class Permit(Message, frozen=True):
+    until: float
+    """On `time.monotonic`. From then on no payload may run."""
+
+
+class Abandon(Message, frozen=True):
+    """Nobody waits any longer for this `Saved`."""
+
+    number: int
+
+
+class Dismiss(Message, frozen=True):
+    """To a worker or the template: the end of the orders that follows is not the pool's death."""
+
+
+Order = Run | End | Warn | Hurry | RunBeside | Permit | Abandon | Dismiss
 
 
 # From a worker to the pool.
@@ -75,6 +90,15 @@ class Trouble(Message, frozen=True):
 
 class Finished(Message, frozen=True):
     result: Result
+    unsaved: int | None = None
+    """The number of the `Saved` that the result must wait for."""
+
+
+class Saved(Message, frozen=True):
+    number: int
+    receipt: int | None
+    lost: str | None
+    """Why some of the output was given up."""
 
 
 class HandedBack(Message, frozen=True):
@@ -83,7 +107,7 @@ class HandedBack(Message, frozen=True):
     count: int
 
 
-Report = Hello | Launching | Started | Ready | Containers | Trouble | Finished | HandedBack
+Report = Hello | Launching | Started | Ready | Containers | Trouble | Finished | Saved | HandedBack
 
 
 # From the pool to the template.
@@ -96,11 +120,12 @@ class Setup(Message, frozen=True):
     patience: float
     """How long after the grace a worker may take to finish, before it is killed."""
     image_cache: bytes | None
+    spare_image_cache: bytes | None
     fetch_timeout: float
     open_files: int
     import_path: list[bytes]
     plugins: bytes
-    """The pickled sink and inner CE."""
+    """The pickled sink, inner CE and spool."""
 
 
 class Fork(Message, frozen=True):
@@ -115,7 +140,7 @@ class Sweep(Message, frozen=True):
     worker: str
 
 
-Request = Setup | Fork | Sweep
+Request = Setup | Fork | Sweep | Dismiss
 
 
 # From the template to the pool.

@@ -22,13 +22,15 @@ from pilotage.ce.messages import End, Gone, Report, encode
 from pilotage.ce.open_files import count_slots, original_open_files
 from pilotage.ce.programs import describe_error
 from pilotage.ce.unreported import no_worker, result_without_worker, unstarted
-from pilotage.core.output import OutputSink
+from pilotage.ce.unsaved import Unsaved
+from pilotage.core.output import OutputSink, Spool
 from pilotage.core.resources import WHOLE, describe_amount
 from pilotage.core.results import ContainerStatus, Result
 from pilotage.core.states import Outcome
 from pilotage.core.units import format_duration
 
 _LONGEST_WAIT = 86400.0
+_MOST_UNSAVED = 512
 _LEFT_THE_LINE = "the job ahead of it was not a short one"
 _TIME_TO_ANSWER = 1.0
 """What a worker gets beyond a deadline that it should have kept itself."""
@@ -61,8 +63,10 @@ class PoolCE:
         name: str = "",
         start_timeout: float = 60,
         image_cache: str | bytes | os.PathLike[str] | None = None,
+        spare_image_cache: str | bytes | os.PathLike[str] | None = None,
         fetch_timeout: float = 1800,
         inner: InnerCE | None = None,
+        spool: Spool | None = None,
     ) -> None:
         self.task_results: dict[Key, Result] = {}
         """One for each accepted job, once nothing is left of it. The caller pops them."""
@@ -79,8 +83,8 @@ class PoolCE:
         self._started: list[tuple[Key, float]] = []
         self._ready: list[Key] = []
         self._containers: dict[Key, dict[str, ContainerStatus]] = {}
-        self._troubles: dict[Key, str] = {}
-        self._next_check = NEVER
+        self._unsaved = Unsaved(self.task_results)
+        self._next_check = self._permitted_until = NEVER
         self._own_env: dict[bytes, bytes] = {}
         self._stop_reason: str | None = None
         self._is_shut_down = False
@@ -90,10 +94,11 @@ class PoolCE:
             grace=grace,
             patience=start_timeout,
             image_cache=None if image_cache is None else _absolute(image_cache),
+            spare_image_cache=None if spare_image_cache is None else _absolute(spare_image_cache),
             fetch_timeout=fetch_timeout,
             open_files=original_open_files(),
             import_path=_import_path(),
-            plugins=pickle.dumps((sink, inner)),
+            plugins=pickle.dumps((sink, inner, spool)),
         )
         self.slots = count_slots()
         """How many jobs can run at once under the limit on open files."""
@@ -160,7 +165,8 @@ class PoolCE:
 
     def next_deadline(self) -> float | None:
         """When to call `poll` at the latest, on the clock of `time.monotonic`."""
-        deadline = min(self._next_check if self._running else NEVER, self._crew.next_retirement)
+        check = self._next_check if self._running else NEVER
+        deadline = min(check, self._crew.next_retirement, self._unsaved.next_deadline)
         return None if deadline == NEVER else deadline
 
     def poll(self, timeout: float | None = 0) -> None:
@@ -174,6 +180,9 @@ class PoolCE:
         now = monotonic()
         if now >= self._next_check:
             self._check_deadlines()
+        if now >= self._unsaved.next_deadline:
+            self._crew.poll(0)
+            self._unsaved.check_deadlines()
         if now >= self._crew.next_retirement:
             self._crew.retire_idle()
         if self._queue:
@@ -182,11 +191,11 @@ class PoolCE:
     def wait(self, timeout: float | None = None) -> bool:
         """Until every accepted job has its result. False if `timeout` passed first."""
         give_up_at = monotonic() + (NEVER if timeout is None else timeout)
-        while self._accepted:
+        while self._accepted or self._unsaved.held:
             self.poll(max(give_up_at - monotonic(), 0))
             if monotonic() >= give_up_at:
                 break
-        return not self._accepted
+        return not (self._accepted or self._unsaved.held)
 
     def take_started(self) -> list[tuple[Key, float]]:
         """Payloads that have started, and when. One that ends at once shows only in its result."""
@@ -198,10 +207,21 @@ class PoolCE:
         ready, self._ready = self._ready, []
         return ready
 
+    def take_exited(self) -> list[Key]:
+        """Jobs whose CPUs are free again, and whose results wait until their output is safe."""
+        exited, self._unsaved.new = [*self._unsaved.new], {}
+        return exited
+
+    def permit(self, until: float) -> None:
+        """From this time of `time.monotonic` on, the workers pause their payloads and start no others."""
+        self._permitted_until = until
+        for worker in self._crew.workers():
+            self._tell_permit(worker)
+
     @property
     def trouble(self) -> str | None:
         """Why a job's output cannot be written, for as long as it cannot."""
-        return next(iter(self._troubles.values()), None)
+        return next(iter(self._unsaved.troubles.values()), None)
 
     def end(self, key: Key, outcome: Outcome, reason: str) -> None:
         """SIGTERM, the grace, SIGKILL. A job that has exited by itself keeps its own result."""
@@ -213,6 +233,8 @@ class PoolCE:
         elif worker := self._in_line.get(key):  # It may have started by now.
             self._accepted[key].ending = self._accepted[key].ending or order
             worker.send(order)
+        elif key in self._unsaved.held:
+            self._unsaved.limit(key, self._grace, outcome)
         elif accepted := self._accepted.pop(key, None):
             self._queue.remove(accepted)
             self.task_results[key] = unstarted(outcome, reason)
@@ -222,7 +244,7 @@ class PoolCE:
         """Send the job's program its checkpoint signal. However it exits after that, it is interrupted."""
         if worker := self._running.get(key):
             worker.send(messages.Warn(int(signal)))
-        else:
+        elif key not in self._unsaved.held:
             self.end(key, Outcome.RETURNED, "the pilot is about to end")
 
     def run_beside(self, key: Key, argv: Sequence[str | bytes], env: Variables) -> None:
@@ -240,7 +262,7 @@ class PoolCE:
             key = self._queue.popleft().job.key
             del self._accepted[key]
             self.task_results[key] = unstarted(Outcome.RETURNED, reason)
-        for key in (*self._running, *self._in_line):
+        for key in (*self._running, *self._in_line, *self._unsaved.held):
             self.end(key, Outcome.INTERRUPTED, reason)
 
     def hurry(self) -> None:
@@ -249,6 +271,8 @@ class PoolCE:
             worker.send(messages.Hurry())
             if worker.ending:
                 self._expect_end(worker, 0)
+        for key in self._unsaved.held:
+            self._unsaved.limit(key, 0)
 
     def shutdown(self) -> None:
         """Stop, and wait until every accepted job has its result and no process or folder is left."""
@@ -259,7 +283,7 @@ class PoolCE:
             self._crew.disband(self._grace + self._start_timeout)
 
     def _check_unused(self, key: Key) -> None:
-        if key in self._accepted or key in self.task_results:
+        if key in self._accepted or key in self.task_results or key in self._unsaved.held:
             raise ValueError(f"job {key} is still in the pool, or its result is unread")
 
     def _callers_env(self) -> dict[bytes, bytes]:
@@ -269,6 +293,8 @@ class PoolCE:
 
     def _dispatch(self) -> None:
         queue = self._queue
+        if len(self._unsaved.held) >= _MOST_UNSAVED:  # Their output is in memory.
+            return
         while queue and queue[0].cpus <= self._free and len(self._running) < self.slots:
             accepted = queue.popleft()
             try:
@@ -283,12 +309,18 @@ class PoolCE:
         job = worker.job = accepted.job
         self._running[job.key] = worker
         self._free -= accepted.cpus
+        self._tell_permit(worker)
         is_known = worker.base_env is accepted.base_env
         worker.base_env = accepted.base_env
         worker.send(messages.Run(accepted.encoded, None if is_known else plain_variables(accepted.base_env)))
         for order in accepted.orders:
             worker.send(order)
         self._set_deadline(worker, self._start_timeout if worker.pid is None else job.launch_timeout)
+
+    def _tell_permit(self, worker: WorkerLink) -> None:
+        if worker.permitted_until != self._permitted_until:
+            worker.permitted_until = self._permitted_until
+            worker.send(messages.Permit(self._permitted_until))
 
     def _set_deadline(self, worker: WorkerLink, seconds: float) -> None:
         worker.deadline = monotonic() + seconds
@@ -306,13 +338,22 @@ class PoolCE:
         self._set_deadline(worker, min(allowed, worker.deadline - monotonic()))
 
     def _take_report(self, worker: WorkerLink, report: Report) -> None:
-        if isinstance(report, messages.Hello):
-            worker.pid = report.pid
-        if (job := worker.job) is None:
-            return
+        match report:
+            case messages.Hello():
+                worker.pid = report.pid
+            case messages.Saved():
+                self._unsaved.note_saved(worker, report)
+            case messages.Trouble(text=None):
+                self._unsaved.troubles.pop(worker, None)
+            case messages.Trouble(text=str(text)):
+                self._unsaved.troubles[worker] = text
+        if worker.job is not None:
+            self._take_news(worker, worker.job, report)
+
+    def _take_news(self, worker: WorkerLink, job: Job, report: Report) -> None:
         match report:
             case messages.Finished():
-                self._vacate(worker, job, report.result)
+                self._vacate(worker, job, report.result, report.unsaved)
                 self._move_on(worker)
             case messages.HandedBack():
                 self._return_line(worker, report.count)
@@ -328,10 +369,6 @@ class PoolCE:
                 self._ready.append(job.key)
             case messages.Containers():
                 self._containers[job.key] = self.container_news[job.key] = report.statuses
-            case messages.Trouble(text=None):
-                self._troubles.pop(job.key, None)
-            case messages.Trouble(text=str(text)):
-                self._troubles[job.key] = text
 
     def _move_on(self, worker: WorkerLink) -> None:
         if not worker.line:
@@ -360,13 +397,15 @@ class PoolCE:
             if worker.ending:
                 self._expect_end(worker, self._grace_of(worker))
 
-    def _vacate(self, worker: WorkerLink, job: Job, result: Result | None) -> None:
+    def _vacate(
+        self, worker: WorkerLink, job: Job, result: Result | None, unsaved: int | None = None
+    ) -> None:
         """Free the job's place. With no result, it goes back to the head of the queue."""
         key = job.key
         accepted = self._accepted[key]
         del self._running[key]
         self._free += accepted.cpus
-        self._troubles.pop(key, None)
+        ending = worker.ending
         worker.job = worker.ending = worker.started_at = None
         worker.is_attentive = False
         if job.pod is not None and result is not None:  # What is known of it outlives its worker.
@@ -375,11 +414,17 @@ class PoolCE:
             result = structs.replace(result, containers=result.containers or known)
         if result is None:
             self._queue.appendleft(accepted)
-        else:
-            del self._accepted[key]
+            return
+        del self._accepted[key]
+        if unsaved is None:
             self.task_results[key] = result
+            return
+        self._unsaved.hold(key, result, worker, unsaved)
+        if ending:
+            self._unsaved.limit(key, self._grace, ending.outcome)
 
     def _account_for(self, worker: WorkerLink, gone: Gone) -> None:
+        self._unsaved.lose_worker(worker, gone.cause)
         self._return_line(worker, len(worker.line))
         if worker.job is not None:
             self._vacate(worker, worker.job, result_without_worker(worker, worker.job, gone))

@@ -22,7 +22,7 @@ from msgspec.msgpack import Decoder
 from pilotage.ce import linux, scratch, tree
 from pilotage.ce.capture import ConsoleSink
 from pilotage.ce.loop import Loop
-from pilotage.ce.messages import Fork, Gone, Request, Setup, Sweep, encode
+from pilotage.ce.messages import Dismiss, Fork, Gone, Request, Setup, Sweep, encode
 from pilotage.ce.programs import describe_error
 from pilotage.ce.removal import remove_tree
 from pilotage.ce.shared_memory import remove_recorded
@@ -42,7 +42,7 @@ class Template:
     def __init__(self, control: socket.socket, setup: Setup) -> None:
         self._control = control
         self._setup = setup
-        sink, inner = pickle.loads(setup.plugins)
+        sink, inner, self._spool = pickle.loads(setup.plugins)
         self._sink = ConsoleSink() if sink is None else sink
         self._inner = StandardCE() if inner is None else inner
         self._loop = Loop()
@@ -52,13 +52,22 @@ class Template:
         self._dead: list[Gone] = []
         """Workers whose jobs may still have processes."""
         self._has_pool = True
+        self._is_dismissed = False
 
     def serve(self) -> None:
         self._loop.watch(self._control.fileno(), self._take_request)
         self._loop.watch(self._signals, self._reap)
         self._start_janitor(lambda: scratch.sweep_abandoned(self._setup.scratch), None)
-        while self._has_pool or self._workers or self._janitors or self._dead:
+        while self._has_pool or self._workers or self._dead:
             self._loop.turn()
+        if self._spool is not None and not self._is_dismissed:
+            self._start_janitor(self._announce_death, None)
+        while self._janitors:
+            self._loop.turn()
+
+    def _announce_death(self) -> None:
+        with suppress(OSError):
+            self._spool.announce_death()
 
     def _take_request(self) -> None:
         try:
@@ -73,13 +82,17 @@ class Template:
             self._start_worker(request.worker, descriptors[0])
         elif isinstance(request, Sweep):
             self._clean_up(Gone(request.worker, "killed"), strays_escaped=True)
+        elif isinstance(request, Dismiss):
+            self._is_dismissed = True
 
     def _start_worker(self, name: str, link: int) -> None:
         try:
             os.set_inheritable(link, False)
             progress = memoryview(mmap.mmap(-1, 8)).cast("d")
             pid = self._fork(
-                lambda: Worker(name, link, self._setup, self._sink, self._inner, progress).serve()
+                lambda: Worker(
+                    name, link, self._setup, self._sink, self._inner, self._spool, progress
+                ).serve()
             )
             self._workers[pid] = name, progress
         except OSError as error:

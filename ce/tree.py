@@ -77,14 +77,34 @@ def terminate(pids: list[int]) -> None:
     send((pid for pid in pids if field(read_proc(pid, "status"), b"State") == b"T"), signal.SIGCONT)
 
 
+def groups_of(pids: Iterable[int]) -> set[int]:
+    """Never our own, nor 0 and 1, which `kill` would take for our own and for every process."""
+    groups = set()
+    for pid in pids:
+        with suppress(ProcessLookupError):
+            groups.add(os.getpgid(pid))
+    return groups - {0, 1, os.getpgrp()}
+
+
+def freeze_descendants() -> None:
+    """SIGSTOP all that is below us, and what it forks meanwhile."""
+    stopped: set[int] = set()
+    while fresh := [pid for pid in with_descendants(own_children()) if pid not in stopped]:
+        send((-group for group in groups_of(fresh)), signal.SIGSTOP)
+        send(fresh, signal.SIGSTOP)
+        stopped.update(fresh)
+
+
+def thaw_descendants() -> None:
+    """Children go first, so that no parent finds one stopped."""
+    send(reversed(with_descendants(own_children())), signal.SIGCONT)
+
+
 def kill_trees(children: list[int]) -> None:
     """SIGKILL children of ours and all below. To be repeated until none is left, since they may fork."""
     found = with_descendants(children)
-    for pid in children:
-        # A group is signalled atomically, so this also catches a process that forks and exits in a loop.
-        with suppress(ProcessLookupError, PermissionError):
-            if (group := os.getpgid(pid)) != os.getpgrp():
-                os.killpg(group, signal.SIGKILL)
+    # A group is signalled atomically, so this also catches a process that forks and exits in a loop.
+    send((-group for group in groups_of(children)), signal.SIGKILL)
     send(found, signal.SIGKILL)
 
 

@@ -3,8 +3,9 @@
 import signal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from pilotage.core.results import Fault
+from pilotage.core.results import Fault, Result
 from pilotage.core.states import Outcome
 
 STOP_SIGNALS = frozenset({signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2})
@@ -74,3 +75,16 @@ def has_checkpointed(exit: Exit | None, warning: int | None) -> bool:
     if warning is None:
         return exit.code == 0
     return exit.code - 128 not in (warning, signal.SIGTERM, signal.SIGKILL)
+
+
+def with_output(
+    result: Result, receipt: int | None, lost: str | None, instead: Outcome = Outcome.LOST
+) -> Result:
+    """A job whose output was `lost` has not succeeded, and ends as `instead` says."""
+    if lost is None:
+        return replace(result, output=receipt)
+    if result.outcome is Outcome.SUCCEEDED:
+        result = replace(result, outcome=instead, reason=lost)
+    # With neither a receipt nor a CPU time, readers search for what did get written.
+    cpu_seconds = None if receipt is None else result.cpu_seconds
+    return replace(result, output=receipt, checkpointed=False, cpu_seconds=cpu_seconds)

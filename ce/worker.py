@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import signal
 import time
@@ -14,33 +15,41 @@ from msgspec.msgpack import Decoder
 from pilotage.ce import linux
 from pilotage.ce.attempt import Attempt
 from pilotage.ce.capture import Capture
+from pilotage.ce.delivery import Delivery
 from pilotage.ce.inner import InnerCE
 from pilotage.ce.job import PlainJob
+from pilotage.ce.kill_switch import KillSwitch
 from pilotage.ce.loop import Loop
 from pilotage.ce.messages import (
+    Abandon,
+    Dismiss,
     End,
     Finished,
     HandedBack,
     Hello,
     Hurry,
     Order,
+    Permit,
     Report,
     Run,
+    RunBeside,
     Setup,
-    Trouble,
     Unframer,
     Warn,
     framed,
 )
+from pilotage.ce.output_thread import OutputThread
 from pilotage.ce.scratch import Scratch
+from pilotage.ce.standard import StandardCE
 from pilotage.ce.verdict import STOP_SIGNALS
-from pilotage.core.output import OutputSink
+from pilotage.core.output import OutputSink, Spool
 from pilotage.core.results import Result
 from pilotage.core.states import Outcome
 from pilotage.core.text import printable
 from pilotage.core.titles import set_title
 
 IDLE, LAUNCHING = 0.0, -1.0
+_CHECK_SECONDS = 1.0
 
 _decode_order = Decoder[Order](Order).decode
 _decode_job = Decoder(PlainJob).decode
@@ -54,14 +63,20 @@ class Worker:
         setup: Setup,
         sink: OutputSink,
         inner: InnerCE,
+        spool: Spool | None,
         progress: memoryview[float],
     ) -> None:
         self.setup = setup
         self.inner = inner
+        self.inner_reads_output = type(inner).finish is not StandardCE.finish
+        """Its bookkeeping may, so that must wait until the output is written."""
         self.progress = progress
         """Memory that the template reads if we die: IDLE, LAUNCHING, or when the payload started."""
         self.loop = Loop()
-        self.capture = Capture(sink, self.loop, self._tell_trouble)
+        self._output = OutputThread(sink)
+        self.capture = Capture(self._output, self.loop)
+        self._delivery = Delivery(self._output, spool, self.tell)
+        self.kill_switch = KillSwitch()
         self.scratch = Scratch(setup.scratch, name)
         self.continued_at = float("-inf")
         self._activity = ""
@@ -71,7 +86,8 @@ class Worker:
         self._attempt: Attempt | None = None
         self._line: deque[Run] = deque()
         """Jobs that follow the present one, provided that it turns out to be short."""
-        self._trouble: str | None = None
+        self._permitted_until = self._next_check = self._leave_by = math.inf
+        self._is_dismissed = False
         self._has_pool = True
         self._all_cpus = os.sched_getaffinity(0)
         self._cpu_set: tuple[int, ...] = ()
@@ -81,22 +97,28 @@ class Worker:
         linux.adopt_orphans()
         self.loop.watch(self._signals, self._take_signals)
         self.loop.watch(self._socket, self._take_orders)
+        self.loop.watch(self._output.wake_up, self._take_output_news)
         self.show("idle")
         # If the pool has given up on us, it has also failed the job that waits in our socket.
         self._has_pool = self.tell(Hello(os.getpid()))
-        while self._has_pool or self._attempt:
+        while self._has_pool or self._attempt or self._awaits_output():
             try:
                 if self._line and self._attempt is None:
                     self._start_next()
                 else:
-                    self.loop.turn()
+                    self.loop.turn(self._next_check)
             except Exception as error:
                 if self._attempt is None:
                     raise
                 self._attempt.crash(error)
             if self._attempt and (result := self._attempt.settle()):
-                self._finish(result)
+                self._finish(self._attempt, result)
+            self._check()
         self.scratch.close()
+        self._delivery.await_spool(self.setup.patience)
+
+    def is_permitted(self) -> bool:
+        return time.monotonic() <= self._permitted_until
 
     def tell(self, report: Report) -> bool:
         data = framed(report)
@@ -127,10 +149,26 @@ class Worker:
                 with suppress(OSError):
                     os.sched_setaffinity(0, self._all_cpus)
 
-    def _tell_trouble(self, text: str | None) -> None:
-        if text != self._trouble:
-            self._trouble = text
-            self.tell(Trouble(text))
+    def _awaits_output(self) -> bool:
+        return bool(self._delivery.unsaved) and time.monotonic() < self._leave_by
+
+    def _check(self) -> None:
+        """Keep the deadlines that outlast a job: the permit's, and that of a write which hangs."""
+        now = time.monotonic()
+        if now > self._permitted_until:
+            if self._attempt and not self._attempt.family.killed:
+                self._attempt.family.pause()
+            self._delivery.spool()
+            self._next_check = now + _CHECK_SECONDS if self._attempt else math.inf
+        else:
+            self._next_check = self._permitted_until
+        if self._output.is_busy:
+            self._delivery.note_trouble()
+            self._next_check = min(self._next_check, now + _CHECK_SECONDS)
+
+    def _take_output_news(self) -> None:
+        self._delivery.take_news()
+        self.capture.go_on()
 
     def _take_signals(self) -> None:
         signals = linux.read_signals(self._signals)
@@ -155,6 +193,12 @@ class Worker:
             order = _decode_order(body)
             if isinstance(order, Run):
                 (self._line.append if self._attempt else self._accept)(order)
+            elif isinstance(order, Permit):
+                self._permit(order.until)
+            elif isinstance(order, Abandon):
+                self._delivery.abandon(order.number)
+            elif isinstance(order, Dismiss):
+                self._is_dismissed = True
             elif self._attempt:  # Otherwise the order crossed with the result.
                 self.hand_back()
                 self._obey(self._attempt, order)
@@ -163,6 +207,14 @@ class Worker:
         # Only now, so that a job whose end was ordered with it never starts.
         if self._attempt and previous is None:
             self._attempt.launch(self._base_env)
+
+    def _permit(self, until: float) -> None:
+        attempt = self._attempt
+        if attempt and attempt.is_ending and not self.is_permitted():
+            attempt.hurry()  # It was ended while paused, so its next attempt may be running.
+        self._permitted_until = until
+        if attempt and self.is_permitted():
+            attempt.family.resume()
 
     def _start_next(self) -> None:
         self._accept(self._line.popleft())
@@ -192,19 +244,24 @@ class Worker:
             attempt.warn(order.signal)
         elif isinstance(order, Hurry):
             attempt.hurry()
-        elif not isinstance(order, Run):
+        elif isinstance(order, RunBeside):
             attempt.run_beside(order)
 
     def _lose_pool(self) -> None:
         self._has_pool = False
         self._line.clear()
         self.loop.unwatch(self._socket)
+        if not self._is_dismissed:
+            self._leave_by = time.monotonic() + self.setup.patience
+            if self._permitted_until != math.inf:
+                self._permitted_until = -math.inf  # The matcher is about to give the job to another pilot.
         if self._attempt:
             self._attempt.end(Outcome.LOST, "its pilot is gone")
 
-    def _finish(self, result: Result) -> None:
-        self._attempt = self._trouble = None
+    def _finish(self, attempt: Attempt, result: Result) -> None:
+        self._attempt = None
         self.loop.cancel_timers()
-        self.tell(Finished(result))
+        self._delivery.finish(attempt.job, result, attempt.output)
+        self.kill_switch.release()
         self.progress[0] = IDLE
         self.show("idle")

@@ -62,7 +62,12 @@ start_timeout_flag = setting("--start-timeout", "DURATION", "For each start-up s
 matcher_flags = together(
     setting("--host", "HOST", "The one address that the matcher listens on and advertises."),
     setting("--port", "PORT", "The matcher's port. [default: any free one]"),
-    setting("--pilot-timeout", "DURATION", "A pilot that is silent for this long is lost. [default: 30s]"),
+    setting(
+        "--pilot-timeout",
+        "DURATION",
+        "A pilot that is silent for this long is lost. [default: 10s "
+        "plus a tenth of the time that its oldest job has run, at most 10m]",
+    ),
     take_over_flag,
 )
 offer_flags = together(

@@ -21,6 +21,9 @@ RandomId = Annotated[str, Meta(pattern=r"\A[0-9a-z]{1,32}\Z")]
 """Safe in a file name."""
 Epoch = Annotated[float, Meta(ge=-1e12, le=1e12)]
 
+SOCKET_PROOF, FOLDER_PROOF = 0.8, 0.45
+"""For which share of its lease a pilot may run payloads after an answered report, and after a renewal."""
+
 
 class Offer(Struct, frozen=True, omit_defaults=True):
     name: str
@@ -142,6 +145,10 @@ class Orders(Struct, tag="orders", omit_defaults=True):
     probe: bool = False
     watch_allocation: bool = False
     allocation: AllocationFacts | None = None
+    lease: float | None = None
+    """Seconds of silence after which the pilot's jobs may go to others. With none, it never pauses them."""
+    heard: int | None = None
+    """The serial of a full report that these orders answer."""
 
 
 class Stranger(Struct, frozen=True, tag="stranger"):
@@ -158,6 +165,9 @@ class Pause(Struct, frozen=True, tag="pause"):
     """The matcher is there, but cannot store anything for now."""
 
     reason: str
+    heard: int | None = None
+    """The serial of a full report whose attempts are all still the pilot's."""
+    cancels: list[AttemptKey] = []
 
 
 OUT_OF_TIME = "its walltime ran out"

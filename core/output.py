@@ -1,6 +1,14 @@
-"""Where a worker puts what a payload prints. The pool is handed a sink and knows no more of it."""
+"""Where a worker puts what a payload prints, and results that its caller may never read.
+
+The pool is handed these, and knows no more of them.
+"""
 
 from typing import Protocol
+
+from pilotage.core.results import KeyedResult
+
+UNSYNCED_BYTES = 4 * 2**20
+"""How much a writer keeps in memory, to write it again if the sync fails."""
 
 STDOUT, STDERR = "stdout", "stderr"
 
@@ -11,16 +19,26 @@ def stream_name(kind: str, container: str | None) -> str:
 
 
 class OutputWriter(Protocol):
-    """One attempt's output. Opened in the worker, at the first byte."""
+    """One attempt's output. Opened at the first byte, and used only in the worker's writing thread."""
 
     def write(self, stream: str, data: bytes) -> None:
         """Keep all of `data`, or raise OSError and keep none of it, so that the call can be repeated."""
 
     def close(self) -> int | None:
-        """Make it visible to readers, and return a receipt for the result. May raise OSError."""
+        """Make it safe from a crash, and return a receipt. It is called again after an OSError."""
 
 
 class OutputSink(Protocol):
     """Pickled once for the workers, so its module should be cheap to import."""
 
     def open(self, job: int, attempt: int, member: int, batch: int) -> OutputWriter: ...
+
+
+class Spool(Protocol):
+    """Pickled like a sink. Both calls may raise OSError."""
+
+    def keep(self, results: list[KeyedResult]) -> None:
+        """The caller is dead or frozen, and may not have passed these on."""
+
+    def announce_death(self) -> None:
+        """The caller is dead, and none of its payloads is left."""

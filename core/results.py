@@ -43,3 +43,7 @@ class Result(Struct, frozen=True, omit_defaults=True):
     checkpointed: bool = False
     """It was interrupted, but saved its work: it ended by itself when warned."""
     containers: dict[str, ContainerStatus] | None = None
+
+
+KeyedResult = tuple[tuple[int, int, int], Result]
+"""With its job, attempt and member."""

@@ -116,3 +116,5 @@ class PilotRow(Struct, omit_defaults=True):
     drain: bool = False
     skew: float | None = None
     """What to add to its clock to get the matcher's."""
+    lease: float | None = None
+    """No longer lease binds the matcher."""

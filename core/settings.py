@@ -7,7 +7,7 @@ class Settings(Struct, frozen=True, omit_defaults=True):
     # The matcher.
     host: str | None = None
     port: int = 0
-    pilot_timeout: float = 30.0
+    pilot_timeout: float | None = None
     take_over: bool = False
 
     # A pilot. CPUs and GPUs are thousandths, memory is bytes.

@@ -36,7 +36,7 @@ class Relay:
         self._route = b""
         self._held: dict[bool, Callable[[], object]] = {}
         path.mkdir()
-        for shared in (real.output, real.spool, real.logs):
+        for shared in (real.output, real.spool, real.logs, real.leases):
             (path / shared.name).symlink_to(shared)
         write_json(self.folder.access, structs.replace(access, addresses=self._listener.addresses))
         threading.Thread(target=self._serve, daemon=True).start()

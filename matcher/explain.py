@@ -47,9 +47,9 @@ def _active(matcher: "Matcher", attempt: OpenAttempt, state: State) -> str:
     roster = matcher.roster
     members = [member for member in attempt.members if member.pilot is not None]
     for pilot in filter(None, (member.pilot for member in members)):
-        silence = roster.clock - pilot.heard
+        silence = roster.clock - pilot.lease.heard
         if pilot.is_quiet:
-            left = format_duration(roster.timeout - silence)
+            left = format_duration(max(pilot.lease.seconds - silence, 0))
             return (
                 f"Pilot {pilot.name} has been silent for {format_duration(silence)}, "
                 f"and is given up in {left}."

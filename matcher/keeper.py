@@ -30,7 +30,7 @@ class Keeper:
     queries: Queries
     provisioner: Provisioner
 
-    def __init__(self, connection: sqlite3.Connection, pilot_timeout: float, now: float) -> None:
+    def __init__(self, connection: sqlite3.Connection, pilot_timeout: float | None, now: float) -> None:
         self.connection, self.pilot_timeout = connection, pilot_timeout
         self._start = 0
         self.load(now, [])
@@ -62,7 +62,7 @@ class Keeper:
 
 
 class FolderKeeper(Keeper):
-    def __init__(self, folder: StateFolder, ownership: Ownership, pilot_timeout: float) -> None:
+    def __init__(self, folder: StateFolder, ownership: Ownership, pilot_timeout: float | None) -> None:
         """Nothing is read until `open`."""
         self._folder, self.ownership, self.pilot_timeout = folder, ownership, pilot_timeout
         self._diagnosis = Diagnosis(folder.database, ownership.private)

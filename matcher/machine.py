@@ -5,10 +5,12 @@ simulator drives the same code that ships. After any group of events the caller 
 commits `jobs.take_changes()`, and only then sends `roster.take_orders()`.
 """
 
+import math
+
 from pilotage.core.errors import InputError
 from pilotage.core.messages import AttemptKey, Command, Execution, Hello, Phase, Report
 from pilotage.core.requests import Execute, PilotView
-from pilotage.core.results import Result
+from pilotage.core.results import KeyedResult, Result
 from pilotage.core.states import Outcome, State
 from pilotage.core.text import printable
 from pilotage.core.units import format_duration
@@ -30,7 +32,7 @@ _NEVER_ARRIVED = Result(Outcome.RETURNED, "its grant never reached the pilot")
 
 
 class Matcher:
-    def __init__(self, snapshot: Snapshot, archive: Archive, pilot_timeout: float, now: float) -> None:
+    def __init__(self, snapshot: Snapshot, archive: Archive, pilot_timeout: float | None, now: float) -> None:
         """`snapshot.counters.start` must exceed every earlier matcher's. The first changes store it."""
         self.jobs = jobs = Jobs(snapshot, archive)
         jobs.changes.counters = jobs.counters
@@ -53,7 +55,7 @@ class Matcher:
             if (pilot := self.roster.join(hello, now)) is None:
                 return
             self.sessions.adopt(pilot)
-        pilot.heard = self.roster.clock
+        pilot.lease.renew(self.roster.clock_at(now))
         self.roster.orders(pilot)
 
     def report(self, report: Report, now: float) -> bool:
@@ -61,10 +63,12 @@ class Matcher:
         pilot = self.roster.pilots.get(report.pilot)
         if pilot is None:
             return False
-        pilot.heard, pilot.is_quiet = self.roster.clock, False
+        pilot.lease.renew(self.roster.clock_at(now))
+        pilot.is_quiet = False
         if report.serial <= pilot.last_report:
             return True
         pilot.last_report = report.serial
+        pilot.lease.confirm(report.seen)
         self._note_condition(pilot, report, now)
         self._note_attempts(pilot, report, now)
         if report.phase is Phase.GONE:
@@ -74,22 +78,40 @@ class Matcher:
             self.roster.orders(pilot)
         elif report.held is not None:
             self._reconcile(pilot, set(report.held), report.seen, now)
+            self.roster.offer_lease(pilot, now)
+            if report.seen > pilot.first_serial:  # An older report may not list all that must be cancelled.
+                self.roster.orders(pilot).heard = report.serial
         return True
 
+    def vouch(self, report: Report) -> int | None:
+        """For `Pause.heard`. It changes only the lease, so the standby thread may call it."""
+        pilot = self.roster.pilots.get(report.pilot)
+        if pilot is None or report.held is None or pilot.death or pilot.lease.is_overdue(self.roster.clock):
+            return None
+        pilot.lease.renew(self.roster.clock_at(math.inf))
+        return report.serial if all(key in pilot.members for key in report.held) else None
+
+    def salvage(self, pilot_id: str, results: list[KeyedResult], now: float) -> None:
+        """Results that were left in the state folder. They do not show that the pilot lives."""
+        if pilot := self.roster.pilots.get(pilot_id):
+            self._note_results(pilot, results, now)
+
     def tick(self, now: float) -> list[Pilot]:
-        """Returns the pilots whose leases have run out, for `expire` once their spooled reports are in."""
+        """Returns the pilots to give up, for `expire` once what they have spooled is in."""
         self._ticked = True
         self.queue.wake(now)
         self.sessions.tick()
         return self.roster.tick(now)
 
-    def expire(self, pilot: Pilot, now: float, why: str | None = None) -> None:
+    def expire(self, pilot: Pilot, now: float) -> None:
         if pilot.row.ended_at is not None:
             return
         if pilot.phase is Phase.STOPPING:
             self.endings.dismiss(pilot, KILLED_WHILE_STOPPING, Outcome.INTERRUPTED, now)
+        elif pilot.death:
+            self.endings.lose(pilot, pilot.death.why, now)
         else:
-            self.endings.lose(pilot, why or f"not heard from for {format_duration(self.roster.timeout)}", now)
+            self.endings.lose(pilot, f"not heard from for {format_duration(pilot.lease.seconds)}", now)
 
     def decide(self, now: float) -> None:
         thorough, self._ticked = self._ticked, False
@@ -174,9 +196,12 @@ class Matcher:
         if report.results:
             # A result for an attempt that is not open is late or doubled: acknowledged, and refused.
             self.roster.orders(pilot).acks += [key for key, _ in report.results]
-            for key, result in report.results:
-                if key in members:
-                    self.endings.finished(members[key], pilot, result, now)
+            self._note_results(pilot, report.results, now)
+
+    def _note_results(self, pilot: Pilot, results: list[KeyedResult], now: float) -> None:
+        for key, result in results:
+            if member := pilot.members.get(key):
+                self.endings.finished(member, pilot, result, now)
 
     def _reconcile(self, pilot: Pilot, held: set[AttemptKey], seen: int, now: float) -> None:
         orders = self.roster.orders(pilot)

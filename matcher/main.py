@@ -26,7 +26,7 @@ from pilotage.slurm.requeue import own_restarts
 from pilotage.store.access_copy import offer_access
 from pilotage.store.faults import retrying
 from pilotage.store.folder import Access, StateFolder, encode_json, load_json
-from pilotage.store.logfile import open_log
+from pilotage.store.logfile import flush_log, open_log
 from pilotage.store.ownership import Dispossessed, Owner, Ownership, Purpose
 
 T = TypeVar("T")
@@ -70,6 +70,7 @@ def serve(
         if starter is not None:
             keeper.machine.sessions.attach(starter, time.time())
         log, tenure = open_log(folder.matcher_log), Tenure(purpose, allocation)
+        stack.callback(flush_log, log)
         log.info("matcher %d started for a %s, at %s", os.getpid(), purpose, ", ".join(access.addresses))
         set_title(f"matcher: serving {folder}")
         # Full collections would walk every open attempt again and again, and find nothing.
@@ -83,6 +84,7 @@ def serve(
             log.error("matcher %d stopped: %s", os.getpid(), error)
             with suppress(OSError):
                 print(f"pilotage: {error}", file=sys.stderr, flush=True)
+            flush_log(log)
             os._exit(error.exit_code)  # In a folder made anew, closing the store would delete the log.
         except PilotageError as error:
             log.error("%s", error)

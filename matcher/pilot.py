@@ -1,7 +1,7 @@
 """A live pilot, as the matcher sees it."""
 
 import math
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from pilotage.core.gpus import GpuShares
 from pilotage.core.ids import IdSet
@@ -10,6 +10,7 @@ from pilotage.core.resources import WHOLE, Resources
 from pilotage.core.rows import PilotRow
 from pilotage.matcher.demand import ALONE, Demand, Shape
 from pilotage.matcher.health import Health
+from pilotage.matcher.lease import Lease
 
 if TYPE_CHECKING:
     from pilotage.matcher.open_attempt import Member
@@ -76,8 +77,14 @@ class Pace:
         return min(int(self._rate * (max(self._seconds, _PREFETCH_SECONDS) + _ROUND_TRIP)), _PREFETCH_MOST)
 
 
+class Death(NamedTuple):
+    why: str
+    certain_at: float
+    """When its payloads are sure to be gone too, on the roster's clock."""
+
+
 class Pilot:
-    def __init__(self, row: PilotRow, serial: int, heard: float) -> None:
+    def __init__(self, row: PilotRow, serial: int, lease: Lease) -> None:
         self.row, self.id, self.offer, self.name = row, row.id, row.offer, row.offer.name
         self.tags = frozenset(row.offer.tags)
         self.total = Space(row.offer.resources, row.offer.slots)
@@ -88,9 +95,9 @@ class Pilot:
         self.health, self.pace = Health(), Pace()
 
         self.phase = Phase.STARTING
-        self.heard = heard
-        """On the roster's lease clock."""
+        self.lease = lease
         self.is_quiet = False
+        self.death: Death | None = None
         self.first_serial = self.serial = serial
         self.last_report = -1
         self.ends_at: float | None = None
@@ -110,7 +117,7 @@ class Pilot:
             self.phase is Phase.ACCEPTING
             and self.command is None
             and self.health.quarantine.reason is None
-            and not (self.trouble or self.is_quiet)
+            and not (self.trouble or self.is_quiet or self.death)
         )
 
     @property

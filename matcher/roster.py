@@ -6,7 +6,8 @@ from pilotage.core.messages import AllocationFacts, Command, Hello, Orders, Phas
 from pilotage.core.rows import PilotRow
 from pilotage.core.states import PilotState
 from pilotage.matcher.jobs import Jobs
-from pilotage.matcher.pilot import Pilot
+from pilotage.matcher.lease import SHORTEST, Lease, lease_for
+from pilotage.matcher.pilot import Death, Pilot
 
 KILLED_WHILE_STOPPING = "it was killed while stopping"
 _SERIAL_BITS = 40
@@ -22,13 +23,17 @@ class _Allocation:
 
 
 class Roster:
-    def __init__(self, jobs: Jobs, rows: list[PilotRow], timeout: float, now: float) -> None:
-        self._jobs, self.timeout = jobs, timeout
+    def __init__(self, jobs: Jobs, rows: list[PilotRow], timeout: float | None, now: float) -> None:
+        self._jobs = jobs
+        self.timeout, self.is_exact = timeout or SHORTEST, timeout is not None
+        """The shortest lease, and whether it is the user's and so the only one."""
         # Serials begin above those of every earlier matcher.
         self._serial = jobs.counters.start << _SERIAL_BITS
         self.clock, self._ticked = 0.0, now
         """Leases run on this clock, which stands still while the matcher does."""
-        self.pilots = {row.id: Pilot(row, self._serial, 0.0) for row in rows}
+        self.pilots = {
+            row.id: Pilot(row, self._serial, Lease(row.lease or self.timeout, 0.0)) for row in rows
+        }
         for pilot in self.pilots.values():
             if pilot.row.state is PilotState.QUARANTINED:
                 pilot.health.quarantine.impose(pilot.row.reason or "", now)
@@ -53,7 +58,8 @@ class Roster:
         row = PilotRow(hello.pilot, hello.offer, earlier.joined_at if earlier else now)
         row.drain = bool(earlier and earlier.drain)
         self._serial += 1
-        pilot = self.pilots[row.id] = Pilot(row, self._serial, self.clock)
+        pilot = self.pilots[row.id] = Pilot(row, self._serial, Lease(self.timeout, self.clock))
+        pilot.lease.record_in(row, self.is_exact)
         self._jobs.changes.pilots[row.id] = row
         self.version += 1
         verb = "rejoined" if earlier else "joined"
@@ -66,6 +72,35 @@ class Roster:
         self.version += 1
         pilot.row.ended_at = now
         self._record(pilot, state, reason)
+
+    def clock_at(self, now: float) -> float:
+        """What the clock would show after a tick at `now`."""
+        return self.clock + min(max(now - self._ticked, 0.0), self.timeout / 4, 1.0)
+
+    def offer_lease(self, pilot: Pilot, now: float) -> None:
+        """Fit the lease to the pilot's oldest job."""
+        seconds = self.timeout
+        if not self.is_exact:
+            starts = (member.row.started_at or now for member in pilot.members.values())
+            seconds = lease_for(now - min(starts, default=now))
+        pilot.lease.offer(seconds, self.orders(pilot).serial)
+        if pilot.lease.record_in(pilot.row, self.is_exact):
+            self._jobs.changes.pilots[pilot.id] = pilot.row
+
+    def overdue(self) -> list[Pilot]:
+        """The pilots whose leases in the state folder are to be revoked."""
+        return [
+            p for p in self.pilots.values() if p.lease.revoked_at is None and p.lease.is_overdue(self.clock)
+        ]
+
+    def note_revoked(self, pilot: Pilot, now: float) -> None:
+        pilot.lease.revoked_at = self.clock_at(now)
+
+    def note_death(self, pilot: Pilot, why: str, payloads_end_within: float = 0.0) -> None:
+        """The pilot is known to be dead, so a tick gives it up without waiting for its lease."""
+        death = Death(why, self.clock + payloads_end_within)
+        if pilot.death is None or death.certain_at < pilot.death.certain_at:
+            pilot.death = death
 
     def accepting(self) -> list[Pilot]:
         return [pilot for pilot in self.pilots.values() if pilot.is_accepting]
@@ -94,19 +129,22 @@ class Roster:
             self._record(pilot, PilotState.ACTIVE, pilot.trouble or barred)
 
     def tick(self, now: float) -> list[Pilot]:
-        """Returns the pilots whose leases have run out."""
-        self.clock += min(max(now - self._ticked, 0.0), self.timeout / 4, 1.0)
-        self._ticked = now
+        """Returns the pilots whose payloads are sure to have stopped."""
+        self.clock, self._ticked = self.clock_at(now), now
         quiet_after = min(self.timeout / 2, 5 * self.heartbeat)
         for pilot in self.pilots.values():
-            pilot.is_quiet = self.clock - pilot.heard > quiet_after
+            pilot.is_quiet = self.clock - pilot.lease.heard > quiet_after
             quarantine = pilot.health.quarantine
             if quarantine.reason is not None and now >= quarantine.next_trial:
                 quarantine.put_off(now)
                 self.orders(pilot).probe = True
         for gone in self._allocations.keys() - {pilot.offer.allocation for pilot in self.pilots.values()}:
             del self._allocations[gone]
-        return [pilot for pilot in self.pilots.values() if self.clock - pilot.heard > self.timeout]
+        return [
+            pilot
+            for pilot in self.pilots.values()
+            if pilot.lease.has_run_out(self.clock) or (pilot.death and self.clock >= pilot.death.certain_at)
+        ]
 
     def learn(self, pilot: Pilot, facts: AllocationFacts, now: float) -> None:
         allocation = self._allocations.get(pilot.offer.allocation or "")
@@ -132,7 +170,7 @@ class Roster:
     def take_orders(self, now: float) -> Iterator[tuple[str, Orders]]:
         outbox, self._outbox = self._outbox, {}
         for pilot, orders in outbox.values():
-            orders.command = pilot.command
+            orders.command, orders.lease = pilot.command, pilot.lease.offered
             if pilot.offer.allocation is not None and pilot.id in self.pilots:
                 self._tell_time(
                     pilot, self._allocations.setdefault(pilot.offer.allocation, _Allocation()), orders, now

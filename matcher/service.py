@@ -5,7 +5,6 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from pathlib import Path
 from typing import NamedTuple
 
 import msgspec
@@ -20,6 +19,7 @@ from pilotage.core.signals import SignalInbox
 from pilotage.core.states import UNFINISHED
 from pilotage.matcher.desk import Change, Desk
 from pilotage.matcher.keeper import FolderKeeper
+from pilotage.matcher.liveness import Liveness
 from pilotage.matcher.machine import TICK_SECONDS
 from pilotage.matcher.provision.errands import Courier
 from pilotage.matcher.standby import Standby
@@ -29,7 +29,6 @@ from pilotage.store.database import NotStoredError, explained
 from pilotage.store.faults import RETRY_SECONDS, StoreUnwritableError
 from pilotage.store.folder import StateFolder, encode_json
 from pilotage.store.ownership import BEAT_SECONDS
-from pilotage.store.spool import spooled_reports
 
 _GROUP_SECONDS = 0.05
 _GROUP_CALLS = 64
@@ -62,7 +61,7 @@ class Service:
         self._courier = Courier()
         self._routes: dict[str, bytes] = {}
         self._watchers: dict[bytes, _Watcher] = {}
-        self._spooled: list[Path] = []
+        self._liveness = Liveness(folder)
         self._trouble: str | None = None
         """Why nothing can be stored."""
         self._in_doubt: set[bytes] = set()
@@ -82,8 +81,7 @@ class Service:
                     self._take_signals()
                 self._cycle()
             abandon_commands()
-            self._guarded(self._take_spool)
-            self._guarded(self._flush)
+            self._guarded(self._wind_up)
             self._guarded(self._keeper.ownership.confirm)
             self._write_summary()
 
@@ -150,7 +148,7 @@ class Service:
     def _recover(self, error: PilotageError | None) -> None:
         """Start again from what is stored. While that cannot be read, the standby thread answers."""
         keeper, standby = self._keeper, self._standby
-        self._spooled.clear()
+        self._liveness.spooled.clear()
         self._desk.uploads.clear()
         while True:
             try:
@@ -194,17 +192,17 @@ class Service:
 
     def _pause(self, reason: str, report: Report | None) -> Pause:
         """Also called from the standby thread, so it may use memory only."""
-        return Pause(reason)
+        return Pause(reason, self._keeper.machine.vouch(report) if report else None)
 
     def _catch_up(self) -> None:
-        """Take in what happened while there was no matcher."""
-        self._take_spool()
-        machine = self._keeper.machine
-        for pilot in list(machine.roster.pilots.values()):
-            if pilot.offer.process.is_alive() is False:
-                self._take_spool()  # It may have left only just now.
-                machine.expire(pilot, time.time(), "its process died")
+        self._liveness.catch_up(self._keeper.machine)
         self._flush()
+
+    def _wind_up(self) -> None:
+        self._liveness.take_spool(self._keeper.machine)
+        self._flush()
+        for pilot in self._keeper.machine.roster.pilots.values():  # The last orders may not have arrived.
+            self._liveness.leave_cancels(pilot)
 
     def _read_group(self) -> None:
         now = time.time()
@@ -244,14 +242,12 @@ class Service:
                 self._keeper.commit()
                 self._writes_again()
             return
-        expired = machine.tick(time.time()) if self._tenure.serves_pilots else []
-        if chores or expired:
-            self._take_spool()
+        if self._tenure.serves_pilots:
+            self._liveness.tick(machine)
+        if chores:
             self._routes = {
                 pilot: route for pilot, route in self._routes.items() if pilot in machine.roster.pilots
             }
-        for pilot in expired:
-            machine.expire(pilot, time.time())
         if chores and self._keeper.provisioner and self._tenure.runs_fleets:
             self._provision()
 
@@ -265,11 +261,6 @@ class Service:
         for errand in errands:
             self._courier.send(errand)
 
-    def _take_spool(self) -> None:
-        for path, report in spooled_reports(self._folder):
-            self._keeper.machine.report(report, time.time())
-            self._spooled.append(path)
-
     def _flush(self) -> None:
         if self._trouble is not None:
             return
@@ -281,8 +272,9 @@ class Service:
         for pilot, orders in machine.roster.take_orders(now):
             if pilot in self._routes:
                 self._standby.send(self._routes[pilot], orders)
-        while self._spooled:
-            self._spooled.pop().unlink(missing_ok=True)
+            elif orders.cancels and pilot in machine.roster.pilots:
+                self._liveness.leave_cancels(machine.roster.pilots[pilot])
+        self._liveness.delete_spooled()
         for note in machine.roster.notes:
             self._log.info("%s", note)
         machine.roster.notes.clear()
@@ -351,7 +343,7 @@ class Service:
             p.offer.run == request.session and p.offer.launch in request.dead_launches
             for p in machine.roster.pilots.values()
         ):
-            self._take_spool()
+            self._liveness.take_spool(machine)
         return machine.sessions.attach(request, now)
 
     def _answer_watchers(self) -> None:

@@ -18,6 +18,8 @@ from pilotage.matcher.queue import Lane, Queue
 from pilotage.matcher.roster import KILLED_WHILE_STOPPING, Roster
 
 _WAIT_FOR_STRAGGLERS = 5.0
+_LEAST_PATIENCE, _USUAL_PATIENCE = 10.0, 30.0
+"""With a command that has gone silent."""
 
 
 class Session:
@@ -123,14 +125,15 @@ class Sessions:
 
     def tick(self) -> None:
         roster = self._roster
+        patience = max(roster.timeout, _LEAST_PATIENCE) if roster.is_exact else _USUAL_PATIENCE
         for session_id, session in list(self.attached.items()):
-            if roster.clock - session.heard > max(roster.timeout, 10):
+            if roster.clock - session.heard > patience:
                 roster.notes.append(f"the command with pid {session.attach.process.pid} has gone silent")
                 self.detach(session_id)
         orphans = [p for p in roster.pilots.values() if p.offer.run and p.offer.run not in self.attached]
         self._orphaned = {pilot.id: self._orphaned.get(pilot.id, roster.clock) for pilot in orphans}
         for pilot in orphans:
-            if roster.clock - self._orphaned[pilot.id] > max(roster.timeout, 10):
+            if roster.clock - self._orphaned[pilot.id] > patience:
                 roster.command(pilot, Command.STOP)
 
     def _end_pilots(self, attach: Attach, now: float) -> None:

@@ -45,6 +45,7 @@ class StateFolder:
         self.summary = path / "summary.json"
         self.output = path / "output"
         self.spool = path / "spool"
+        self.leases = path / "leases"
         self.logs = path / "logs"
         self.matcher_log = self.logs / "matcher.log"
 
@@ -60,7 +61,7 @@ class StateFolder:
 
     def create(self) -> None:
         try:
-            for folder in (self.path, self.output, self.spool, self.logs):
+            for folder in (self.path, self.output, self.spool, self.leases, self.logs):
                 with suppress(FileExistsError):
                     folder.mkdir(mode=0o700, parents=True)
                 os.stat(f"{folder}/")  # Unlike `is_dir`, this tells an I/O error from a plain file.

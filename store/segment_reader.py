@@ -4,6 +4,7 @@ import os
 import time
 from array import array
 from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple, Self
 from zlib import crc32
@@ -22,6 +23,7 @@ _VISIBLE_WITHIN = 5.0
 
 class Frame(NamedTuple):
     key: tuple[int, int, int]
+    place: int
     previous: int
     stream: str
     start: int
@@ -30,6 +32,17 @@ class Frame(NamedTuple):
     @property
     def end(self) -> int:
         return self.start + self.size + CHECK.size
+
+
+class Cursor:
+    """How far an attempt's output has been read."""
+
+    def __init__(self, attempt: Attempt) -> None:
+        self.place = attempt.output_from
+        self.given = 0
+        """Frames."""
+        self.last, self.depth = -1, 0
+        """Where the last frame that was seen begins, and how many frames lead up to its end."""
 
 
 class SegmentReader:
@@ -54,10 +67,18 @@ class SegmentReader:
             return self._chained(attempt)
         # Only a worker that saw the attempt to its end gives a receipt, and the CPU time with it.
         if attempt.outcome in (None, "lost") or (attempt.started_at and attempt.cpu_seconds is None):
-            return (
-                frame for frame in self.scan(attempt, attempt.output_from) if frame.key == key_of(attempt)
-            )
+            return self._searched(attempt, Cursor(attempt))
         return iter(())
+
+    def new_frames(self, attempt: Attempt, cursor: Cursor) -> Iterator[Frame]:
+        """What an attempt has written since the cursor was last used."""
+        if attempt.output is None:
+            if attempt.ended_at is None or attempt.cpu_seconds is None:
+                yield from self._searched(attempt, cursor)
+            return
+        for frame in islice(self._chained(attempt), cursor.given, None):
+            cursor.given += 1
+            yield frame
 
     def backwards(self, attempt: Attempt) -> Iterator[Frame]:
         if attempt.output is None:
@@ -72,7 +93,30 @@ class SegmentReader:
     def data(self, attempt: Attempt, frame: Frame) -> bytes:
         return self._read(attempt, frame.start, frame.size)
 
-    def scan(self, attempt: Attempt, place: int) -> Iterator[Frame]:
+    def _searched(self, attempt: Attempt, cursor: Cursor) -> Iterator[Frame]:
+        """After a failed sync frames are written again, so a frame is known by how many lead up to it."""
+        for frame in self._scan(attempt, cursor.place):
+            cursor.place = frame.end
+            if frame.key != key_of(attempt):
+                continue
+            if frame.previous != cursor.last:
+                depth = self._depth(attempt, frame.previous)
+                cursor.depth = cursor.given if depth is None else depth
+            cursor.last, cursor.depth = frame.place, cursor.depth + 1
+            if cursor.depth > cursor.given:
+                cursor.given = cursor.depth
+                yield frame
+
+    def _depth(self, attempt: Attempt, place: int) -> int | None:
+        """None if a frame on the way is missing."""
+        depth = 0
+        while place >= 0:
+            if (frame := self._frame(attempt, place)) is None or frame.key != key_of(attempt):
+                return None
+            place, depth = frame.previous, depth + 1
+        return depth
+
+    def _scan(self, attempt: Attempt, place: int) -> Iterator[Frame]:
         """Every whole frame in the attempt's segment from `place` on, whoever wrote it."""
         while place >= 0:
             if frame := self._frame(attempt, place):
@@ -88,7 +132,7 @@ class SegmentReader:
             if len(newest) < 1024:
                 newest.append(frame)
             else:  # Huge output must not make the reader large.
-                places.append(frame.start - len(frame.stream.encode()) - _HEADER)
+                places.append(frame.place)
         yield from (self._await_frame(attempt, place) for place in reversed(places))
         yield from reversed(newest)
 
@@ -112,7 +156,7 @@ class SegmentReader:
         if self._read(attempt, start + size, CHECK.size) != check or previous >= place:
             return None
         stream = head[_HEADER : _HEADER + name_size].decode(errors="replace")
-        return Frame((job, number, member), previous, stream, start, size)
+        return Frame((job, number, member), place, previous, stream, start, size)
 
     def _next_magic(self, attempt: Attempt, place: int) -> int:
         while len(block := self._read(attempt, place, 2**16)) >= len(MAGIC):

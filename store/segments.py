@@ -8,13 +8,19 @@ import this module, so it stays small.
 import errno
 import os
 import struct
+from collections import deque
+from contextlib import suppress
 from zlib import crc32
+
+from pilotage.core.output import UNSYNCED_BYTES
 
 MAGIC = b"\xf0PLT"
 FIELDS = struct.Struct("<4sIIIqHI")
 """Magic, job, attempt, member, previous frame (-1 for none), length of the name, length of the data."""
 CHECK = struct.Struct("<I")
 SEGMENTS_PER_PILOT = 16
+_KEEPING_COSTS = 200
+"""Bytes of memory for a frame, beyond its data."""
 
 
 def segment_name(pilot: str, batch: int) -> str:
@@ -25,34 +31,92 @@ def segment_name(pilot: str, batch: int) -> str:
 class SegmentSink:
     def __init__(self, folder: str, pilot: str) -> None:
         self._folder, self._pilot = folder, pilot
+        self._segments: dict[str, _Segment] = {}
 
     def open(self, job: int, attempt: int, member: int, batch: int) -> "SegmentWriter":
-        return SegmentWriter(
-            os.path.join(self._folder, segment_name(self._pilot, batch)), (job, attempt, member)
-        )
+        name = segment_name(self._pilot, batch)
+        if name not in self._segments:
+            self._segments[name] = _Segment(os.path.join(self._folder, name))
+        return SegmentWriter(self._segments[name], (job, attempt, member))
 
 
 class SegmentWriter:
-    def __init__(self, path: str, key: tuple[int, int, int]) -> None:
-        self._path, self._key = path, key
-        self._descriptor: int | None = None
-        self._last = -1
+    def __init__(self, segment: "_Segment", key: tuple[int, int, int]) -> None:
+        self._segment, self.key = segment, key
+        self.last = -1
+        """Where its newest frame begins."""
 
     def write(self, stream: str, data: bytes) -> None:
+        self._segment.write(self, stream.encode(), data)
+
+    def close(self) -> int | None:
+        self._segment.sync()
+        return self.last if self.last >= 0 else None
+
+
+class _Segment:
+    """One worker's use of a segment file. One sync serves all of its jobs.
+
+    After any error, NFS and Lustre may have dropped all that was not synced. Those frames are appended
+    again and not written in place, since other workers' frames may have taken their places.
+    """
+
+    def __init__(self, path: str) -> None:
+        self._path = path
+        self._descriptor: int | None = None
+        self._unsynced: list[tuple[SegmentWriter, int, bytes, bytes]] = []
+        """Each frame's writer, previous frame, name and data."""
+        self._unsynced_bytes = 0
+        self._dropped: deque[tuple[SegmentWriter, bytes, bytes]] = deque()
+
+    def write(self, writer: SegmentWriter, name: bytes, data: bytes) -> None:
+        if self._unsynced_bytes > UNSYNCED_BYTES:
+            self.sync()
+        try:
+            self._write_dropped()
+            self._append(writer, name, data)
+        except OSError:
+            self._roll_back()
+            raise
+
+    def sync(self) -> None:
+        try:
+            self._write_dropped()
+            if self._descriptor is not None:
+                os.fdatasync(self._descriptor)
+                descriptor, self._descriptor = self._descriptor, None
+                os.close(descriptor)
+        except OSError:
+            self._roll_back()
+            raise
+        self._unsynced, self._unsynced_bytes = [], 0
+
+    def _write_dropped(self) -> None:
+        while self._dropped:
+            self._append(*self._dropped[0])
+            self._dropped.popleft()
+
+    def _append(self, writer: SegmentWriter, name: bytes, data: bytes) -> None:
         if self._descriptor is None:
             self._descriptor = os.open(self._path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
-        name = stream.encode()
-        fields = FIELDS.pack(MAGIC, *self._key, self._last, len(name), len(data))
+        fields = FIELDS.pack(MAGIC, *writer.key, writer.last, len(name), len(data))
         check = CHECK.pack(crc32(fields))
         frame = (fields + check + name, data, check)
         size = sum(map(len, frame))
         # One call, so that no other worker's frame lands inside ours. Readers pass over a torn frame.
         if os.writev(self._descriptor, frame) < size:
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), self._path)
-        self._last = os.lseek(self._descriptor, 0, os.SEEK_CUR) - size
+        place = os.lseek(self._descriptor, 0, os.SEEK_CUR) - size
+        self._unsynced.append((writer, writer.last, name, data))
+        self._unsynced_bytes += size + _KEEPING_COSTS
+        writer.last = place
 
-    def close(self) -> int | None:
-        descriptor, self._descriptor = self._descriptor, None
+    def _roll_back(self) -> None:
+        while self._unsynced:
+            writer, previous, name, data = self._unsynced.pop()
+            writer.last = previous
+            self._dropped.appendleft((writer, name, data))
+        descriptor, self._descriptor, self._unsynced_bytes = self._descriptor, None, 0
         if descriptor is not None:
-            os.close(descriptor)  # On NFS this is what sends the data to the server.
-        return self._last if self._last >= 0 else None
+            with suppress(OSError):
+                os.close(descriptor)

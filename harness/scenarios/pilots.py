@@ -1,80 +1,14 @@
-"""Pilots that die, fall silent, come back or keep bad time, and messages that go astray."""
+"""Pilots that die again and again or keep bad time, and messages that go astray."""
 
 import signal
 import time
 from typing import get_args
 
 from pilotage.crew import MAX_RESTARTS
-from pilotage.harness.enclosure import is_running
 from pilotage.harness.faulty import Quirks
 from pilotage.harness.relay import Cargo, Mishap, Relay
-from pilotage.harness.site import AT_THE_GATE, FOR_EVER, SHORT_LEASE, STALLS_ONCE, Process, Site
+from pilotage.harness.site import AT_THE_GATE, FOR_EVER, SHORT_LEASE, Process, Site
 from pilotage.harness.story import expect
-
-
-def pilot_killed(site: Site) -> None:
-    """A killed pilot is lost after --pilot-timeout. Its jobs are rescheduled, or fail if at most once."""
-    site.matcher(SHORT_LEASE)
-    pilot = site.pilot("a", 2)
-    job, once = site.submit(STALLS_ONCE), site.submit(STALLS_ONCE, at_most_once=True)
-    site.running(job), site.running(once)
-    site.pilot("b")
-    site.fault("pilot a is killed")
-    site.kill(pilot)
-    site.pilot_becomes("a", "lost")
-    site.recovered()
-    site.ends(job, "Done")
-    site.ends(once, "Failed", "lost")
-
-
-def pilot_frozen(site: Site) -> None:
-    """A frozen pilot is lost. Thawed, it rejoins; its late result is refused and its stale attempt killed."""
-    site.matcher(SHORT_LEASE)
-    pilot = site.pilot("a", 2)
-    late, stale = _start_two(site)
-    site.fault("the agent of pilot a is frozen")
-    pilot.send_signal(signal.SIGSTOP)
-    _lose(site, late, stale)
-    site.note("pilot a thaws")
-    pilot.send_signal(signal.SIGCONT)
-    _rejoin(site, late, stale)
-
-
-def pilot_cut_off(site: Site) -> None:
-    """A pilot that is cut off is lost. Reconnected, it rejoins, and nothing that it did meanwhile counts."""
-    site.matcher(SHORT_LEASE)
-    site.pilot("a", 2, via=(relay := site.relay()))
-    late, stale = _start_two(site)
-    site.fault("pilot a is cut off")
-    relay.is_cut = True
-    _lose(site, late, stale)
-    site.note("the network heals")
-    relay.is_cut = False
-    _rejoin(site, late, stale)
-
-
-def _start_two(site: Site) -> tuple[int, int]:
-    """One job that will end while its pilot is away, and one that will not."""
-    late, stale = site.submit(f"{AT_THE_GATE}; echo $PILOTAGE_ATTEMPT"), site.submit(STALLS_ONCE)
-    site.running(late), site.running(stale)
-    site.pilot("b", 2)
-    return late, stale
-
-
-def _lose(site: Site, late: int, stale: int) -> None:
-    site.open_gate()
-    site.pilot_becomes("a", "lost")
-    site.recovered()
-    site.all_end([late, stale], "Done")
-
-
-def _rejoin(site: Site, late: int, stale: int) -> None:
-    site.pilot_becomes("a", "active")
-    payload = site.launches(stale)[0].pid
-    site.until(lambda: not is_running(payload), "the stale attempt to be killed")
-    site.note(f"the stale attempt of job {stale} is gone")
-    site.ends(site.submit(tag="a", cpus=2), "Done")
-    expect(site.outcomes(late)[0] == "lost", f"the late result of job {late} was accepted")
 
 
 def run_restarts_pilot(site: Site) -> None:
@@ -159,9 +93,6 @@ def wrong_clock(site: Site) -> None:
 
 
 SCENARIOS = (
-    pilot_killed,
-    pilot_frozen,
-    pilot_cut_off,
     run_restarts_pilot,
     job_kills_pilot,
     messages_astray,

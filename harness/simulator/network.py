@@ -28,4 +28,3 @@ class Network:
 
     def heal(self) -> None:
         self.drops = self.doubles = self.delays = 0.0
-        self.cuts.clear()

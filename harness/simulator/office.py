@@ -14,7 +14,7 @@ T = TypeVar("T")
 
 
 class Office(Keeper):
-    def __init__(self, pilot_timeout: float, now: float) -> None:
+    def __init__(self, pilot_timeout: float | None, now: float) -> None:
         # Gangs' ports derive from the store's name, and a seed must replay.
         super().__init__(database.in_memory("simulated"), pilot_timeout, now)
         self.now, self._desk = now, Desk(self)

@@ -35,6 +35,7 @@ class SimulatedPilot:
     ) -> None:
         self.id, self.node = pilot_id, node
         self._timeline, self._network, self._server = timeline, network, server
+        self._truth = truth
         self.skew = 0.0
         self.is_alive = True
         self.pool = FakePool(pilot_id, _SLOTS, timeline, truth, self._epoch)
@@ -53,10 +54,15 @@ class SimulatedPilot:
         self._wakes_at = self._leaves_at = math.inf
         truth.nodes[pilot_id] = node
         server.routes[pilot_id] = self._receive
+        server.leases.add(pilot_id)
         self.wake(timeline.now)
 
     def freeze(self, seconds: float) -> None:
         self._frozen_until = max(self._frozen_until, self._timeline.now + seconds)
+
+    def kill(self) -> None:
+        self.is_alive = False
+        self._truth.killed(self.id)
 
     def wake(self, at: float) -> None:
         if at < self._wakes_at:
@@ -82,9 +88,12 @@ class SimulatedPilot:
             agent.receive(_TO_PILOT.decode(frame), now)
         self.pool.poll()
         if self.pool.is_destroyed:
-            self.is_alive = False
+            self.kill()
             self._timeline.tell(f"{self.id} is killed by its job")
             return
+        if agent.lease.begin_renewal(agent.reporter.heartbeat, now):
+            agent.lease.end_renewal(self.id in self._server.leases, now)
+            self._server.leases.add(self.id)
         agent.cycle(now)
         if message := agent.outgoing(now):
             self._network.send(self.id, True, message, self._server.receive)

@@ -65,6 +65,7 @@ class FakePool:
         self.trouble: str | None = None
         self.damage: Damage | None = None
         self.is_destroyed = False
+        self.permitted_until = math.inf
         self.runs: dict[Key, _Run] = {}
         self._started: list[tuple[Key, float]] = []
         self._ready: list[Key] = []
@@ -111,6 +112,13 @@ class FakePool:
     def take_ready(self) -> list[Key]:
         ready, self._ready = self._ready, []
         return ready
+
+    def take_exited(self) -> list[Key]:
+        return []
+
+    def permit(self, until: float) -> None:
+        self.permitted_until = until
+        self._truth.permitted(self._name, until, [run.key for run in self.runs.values() if not run.is_ending])
 
     def end(self, key: Key, outcome: Outcome, reason: str) -> None:
         if leading := self._leading(key):
@@ -160,6 +168,9 @@ class FakePool:
 
     def _start(self, run: _Run) -> None:
         job, now = run.job, self._timeline.now
+        if now > self.permitted_until:
+            self._finish(run, Result(Outcome.RETURNED, "its pilot's lease had run out"))
+            return
         run.started_at = self._epoch()
         seconds, run.result = self._course_of(job)
         if job.time_limit is not None and seconds > job.time_limit:

@@ -26,6 +26,8 @@ class Server:
         self._timeline, self._network, self._office, self._audit = timeline, network, office, audit
         self.routes: dict[str, Callable[[bytes], None]] = {}
         self.spool: list[bytes] = []
+        self.leases: set[str] = set()
+        """The pilots that have one in the state folder."""
         self.is_up = True
         self.doom: tuple[CrashPoint, float] | None = None
         """Where it will crash when it next has orders to send, and for how long it stays away."""
@@ -99,6 +101,9 @@ class Server:
         machine, now = self._office.machine, EPOCH + self._timeline.now
         self._audit.ticked()
         expired = machine.tick(now)
+        for pilot in machine.roster.overdue():
+            self.leases.discard(pilot.id)
+            machine.roster.note_revoked(pilot, now)
         spooled = self._take_spool()
         for pilot in expired:
             self._audit.expiring(pilot.id)

@@ -110,10 +110,10 @@ class Simulation:
     def _strike(self) -> None:
         random, server, now = self._random, self._server, self.timeline.now
         pilot = random.choice(list(self._pilots.values()))
-        seconds = random.choice((0.1, 0.5, 1.2, 1.5 * PILOT_TIMEOUT))
+        seconds = random.choice((0.1, 0.5, 1.2, 1.5 * PILOT_TIMEOUT, 3 * PILOT_TIMEOUT))
         ways = random.choice(((True,), (False,), (True, False)))
         faults: dict[str, Callable[[], object]] = {
-            "is killed": lambda: setattr(pilot, "is_alive", False),
+            "is killed": pilot.kill,
             "is frozen": lambda: pilot.freeze(seconds),
             "is cut off": lambda: self._network.cuts.update({(pilot.id, up): now + seconds for up in ways}),
             "is told to stop": lambda: pilot.agent.stop("it received SIGTERM", now),
@@ -136,7 +136,7 @@ class Simulation:
 
     def _stop_and_kill(self, pilot: SimulatedPilot) -> None:
         pilot.agent.stop("it received SIGTERM", self.timeline.now)
-        self.timeline.after(0.05, lambda: setattr(pilot, "is_alive", False))
+        self.timeline.after(0.05, pilot.kill)
 
     def _heal(self) -> None:
         self.timeline.tell("HEALED: no new faults from here on")

@@ -1,5 +1,6 @@
 """What really happened on the nodes, whatever the matcher believes, and the rules that it must keep."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -59,6 +60,9 @@ class Truth:
         """Attempts whose payload is known to have failed: `--retries` asks for another after one."""
         self._launched: set[AttemptKey] = set()
         self._started: set[AttemptKey] = set()
+        self._running: dict[int, set[AttemptKey]] = defaultdict(set)
+        """By job."""
+        self._permits: dict[str, float] = {}
 
     def launched(self, pilot: str, key: AttemptKey, job: Job, beside: list[Job]) -> None:
         granted = self.grants.get(key)
@@ -71,6 +75,8 @@ class Truth:
     def started(self, pilot: str, key: AttemptKey) -> None:
         self._timeline.tell(f"{pilot} starts {key}")
         self._started.add(key)
+        self._running[key[0]].add(key)
+        self._check_alone(key)
         granted = self.grants[key]
         ran = self.ran[key[0], granted.life]
         ran.add(key[1])
@@ -83,6 +89,24 @@ class Truth:
     def ended(self, pilot: str, key: AttemptKey, outcome: Outcome) -> None:
         self._timeline.tell(f"{pilot} ends {key}: {outcome}")
         self.outcomes[key] = outcome
+        self._running[key[0]].discard(key)
+
+    def permitted(self, pilot: str, until: float, going_on: list[AttemptKey]) -> None:
+        """The pilot's other payloads are being ended, and get no grace if they were paused."""
+        if self._permits.get(pilot, math.inf) < self._timeline.now:
+            for keys in self._running.values():
+                keys -= {key for key in keys if self.grants[key].pilot == pilot and key not in going_on}
+        self._permits[pilot] = until
+        for key in going_on:
+            self._check_alone(key)
+
+    def killed(self, pilot: str) -> None:
+        self._permits[pilot] = -math.inf
+
+    def _check_alone(self, key: AttemptKey) -> None:
+        now = self._timeline.now
+        awake = [each for each in self._running[key[0]] if self._permits[self.grants[each].pilot] >= now]
+        require(len({number for _, number, _ in awake}) <= 1, "attempts never overlap", sorted(awake))
 
     def _booking(self, job: Job) -> tuple[Resources, Iterable[int]]:
         visible = plain_variables(job.env).get(CUDA.encode(), b"")

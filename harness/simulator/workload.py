@@ -12,6 +12,7 @@ from pilotage.harness.simulator.pool import REQUEUE_CODE, Payload
 
 MISSING_TAG = "nowhere"
 _GIB = 2**30
+_OUTLASTS_A_LEASE = 6.0
 _SIZES = (
     *[Resources(WHOLE)] * 6,
     Resources(500),
@@ -97,7 +98,7 @@ def edited(random: Random, work: Work) -> Work:
 
 
 def _program(random: Random, seconds: float | None = None) -> Program:
-    seconds = seconds or random.choice((0.005, 0.05, 0.3, 0.6, 1.2))
+    seconds = seconds or random.choice((0.005, 0.05, 0.3, 0.6, 1.2, _OUTLASTS_A_LEASE))
     argv = ((random.choice(_PAYLOADS).encode(),), (b"%f" % seconds,))
     return Program(argv, image=b"/image.sif" if random.random() < 0.1 else None)
 

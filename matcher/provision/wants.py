@@ -15,6 +15,7 @@ from pilotage.core.rows import PilotRow
 from pilotage.core.units import format_duration
 from pilotage.matcher.demand import Demand
 from pilotage.matcher.layout import lay_out
+from pilotage.matcher.lease import Lease
 from pilotage.matcher.misfit import describe_misfit
 from pilotage.matcher.pilot import Pilot
 
@@ -118,4 +119,4 @@ def _footprint(shape: NodeShape, most_nodes: int, demand: Demand) -> Footprint |
 
 def _stand_ins(shape: NodeShape, count: int) -> list[Pilot]:
     offer = Offer("", shape.resources, ProcessIdentity("", 0), shape.tags, shape.containers)
-    return [Pilot(PilotRow(str(number), offer, 0.0), 0, 0.0) for number in range(count)]
+    return [Pilot(PilotRow(str(number), offer, 0.0), 0, Lease(0.0, 0.0)) for number in range(count)]

@@ -1,5 +1,7 @@
 """The JobAgent's decisions, over a pool that does only what a test makes it do."""
 
+import math
+
 import pytest
 
 from matcher_rig import resources, role, stage
@@ -35,6 +37,7 @@ class ScriptedPool:
     def __init__(self):
         self.task_results, self.container_news, self.jobs = {}, {}, {}
         self.submitted, self.started, self.ready, self.calls = [], [], [], []
+        self.exited, self.permitted_until = [], math.inf
 
     def submit(self, job):
         if self.refusal:
@@ -49,6 +52,13 @@ class ScriptedPool:
     def take_ready(self):
         ready, self.ready = self.ready, []
         return ready
+
+    def take_exited(self):
+        exited, self.exited = self.exited, []
+        return exited
+
+    def permit(self, until):
+        self.permitted_until = until
 
     def end(self, key, outcome, reason):
         self.calls.append(("end", key, outcome))

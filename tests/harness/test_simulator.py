@@ -1,5 +1,6 @@
 """Five hundred seeds pass, a seed replays exactly, and each check fails on a sabotaged component."""
 
+import math
 import os
 import subprocess
 import sys
@@ -110,7 +111,18 @@ def charges_retries(real, result, *arguments, **facts):
 
 def counts_its_stall(real, roster, now):
     roster.clock += max(now - roster._ticked - 1, 0)
-    return real(roster, now)
+    real(roster, now)
+    return [pilot for pilot in roster.pilots.values() if roster.clock - pilot.lease.heard > roster.timeout]
+
+
+def never_pauses(real, agent, now):
+    agent.pool.permit(math.inf)
+
+
+def revokes_nothing(real, roster):
+    for pilot in real(roster):
+        pilot.lease.revoked_at = roster.clock
+    return []
 
 
 SABOTAGE = {
@@ -132,6 +144,8 @@ SABOTAGE = {
     "every suspect charged": (verdicts, "suspect", lambda *_, **__: True, "never blamed for the node"),
     "node clocks believed": (endings, "_on_our_clock", lambda _, at, *__: at, "no negative duration"),
     "own stall counted": (Roster, "tick", counts_its_stall, "no false loss"),
+    "payloads never paused": (JobAgent, "_pass_on_lease", never_pauses, "attempts never overlap"),
+    "lease never revoked": (Roster, "overdue", revokes_nothing, "attempts never overlap"),
     "ledgers not stored": (
         Jobs,
         "drop_ledger",

@@ -72,6 +72,8 @@ def test_the_page_names_every_field_and_value(name):
 def test_a_field_that_the_page_lacks_is_noticed():
     class Pause(Struct, tag="pause"):
         reason: str
+        heard: int | None = None
+        cancels: list[tuple[int, int, int]] = []
         until: float = 0
 
     assert list(faults(inspect.type_info(Pause), SECTIONS["Pause"])) == ["until is not on the page"]

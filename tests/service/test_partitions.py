@@ -9,6 +9,7 @@ import subprocess
 import pytest
 
 from commands import PATIENCE, Pilotage
+from pilotage.ce import tree
 from pilotage.core.errors import PilotageError
 from pilotage.harness.enclosure import is_running
 from waiting import wait_until
@@ -116,15 +117,16 @@ def test_a_pilot_that_is_cut_off_is_lost_and_comes_back(network, hooks):
     network.wait_for_pilot("a", "lost")
     network.start_pilot("--name", "b", "--cpus", 2, on="b")
     network.wait_for("1-2", "Done")
-    assert is_running(stale)
+    assert tree.field(tree.read_proc(stale, "status"), b"State") == b"T"
 
     network.heal()
     network.wait_for_pilot("a", "active")
     wait_until(lambda: not is_running(stale), PATIENCE, "the stale attempt to be killed")
     network("submit", "--wait", "--tag", "a", "--cpus", 3, "--", "true")
-    late, _, once, _ = network.jobs()
+    finished, late, once, _ = network.jobs()
     assert [each["outcome"] for each in late["attempts"] if each["pilot"] == "a"] == ["lost"]
-    assert network("logs", 1).stdout == "b\n"
+    assert [each["outcome"] for each in finished["attempts"]] == ["succeeded"]
+    assert network("logs", 1).stdout == "a\n"
     assert (once["state"], len(once["attempts"])) == ("Failed", 1)
 
 

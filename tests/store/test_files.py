@@ -124,7 +124,7 @@ def test_a_log_is_bounded_and_keeps_the_newest_lines(tmp_path):
     log = logfile.open_log(tmp_path / "a.log")
     for number in range(700):
         log.info("%d %s", number, "x" * 10_000)
-    log.handlers[0].close()
+        logfile.flush_log(log)
     sizes = [path.stat().st_size for path in tmp_path.iterdir()]
     assert len(sizes) == 2 and max(sizes) <= logfile.MAX_BYTES
     assert " 699 x" in (tmp_path / "a.log").read_text().splitlines()[-1]
@@ -133,8 +133,9 @@ def test_a_log_is_bounded_and_keeps_the_newest_lines(tmp_path):
 def test_a_log_that_cannot_be_written_stops_nothing_and_resumes(tmp_path, capsys):
     log = logfile.open_log(tmp_path / "later" / "a.log")
     log.info("unheard")
+    logfile.flush_log(log)
     (tmp_path / "later").mkdir()
     log.info("heard \udcff")
-    log.handlers[0].close()
+    logfile.flush_log(log)
     assert (tmp_path / "later" / "a.log").read_text().endswith(" heard \\udcff\n")
     assert capsys.readouterr().err == ""

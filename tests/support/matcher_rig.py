@@ -113,9 +113,9 @@ class ScriptedPilot:
 
 
 class World(Office):
-    def __init__(self):
+    def __init__(self, timeout=TIMEOUT):
         self.pilots = {}
-        super().__init__(TIMEOUT, 1000.0)
+        super().__init__(timeout, 1000.0)
 
     def pilot(self, name, cpus=1, *, walltime=None, tags=(), containers=False, allocation=None, **amounts):
         pilot = self.pilots[name] = ScriptedPilot(self, name, walltime and self.now + walltime)
@@ -159,6 +159,8 @@ class World(Office):
         self.now += seconds
         for pilot in self.machine.tick(self.now):
             self.machine.expire(pilot, self.now)
+        for pilot in self.machine.roster.overdue():
+            self.machine.roster.note_revoked(pilot, self.now)
         self.flush()
 
     def wait(self, seconds):

@@ -150,7 +150,8 @@ def late_results_accepted(module):
 def leases_on_the_wall_clock(module):
     def tick(original, self, now):
         self.clock, self._ticked = self.clock + now - self._ticked, now
-        return original(self, now)
+        original(self, now)
+        return [pilot for pilot in self.pilots.values() if self.clock - pilot.lease.heard > self.timeout]
 
     wrap(module.Roster, "tick", tick)
 
@@ -221,9 +222,25 @@ def claim_unconfirmed(module):
     disable(module.Ownership, "confirm")
 
 
-@breaks("store.spool")
+@breaks("matcher.liveness")
 def no_spool(module):
-    disable(module, "spool_report")
+    disable(module, "spooled_reports", [])
+    disable(module, "spooled_salvage", [])
+
+
+@breaks("store.leases")
+def no_lease_in_the_folder(module):
+    disable(module.LeaseFolder, "renew", False)
+
+
+@breaks("ce.kill_switch")
+def no_kill_switch(module):
+    disable(module.KillSwitch, "cover")
+
+
+@breaks("ce.family")
+def never_paused(module):
+    disable(module.Family, "pause")
 
 
 @breaks("matcher.succession")

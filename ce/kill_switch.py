@@ -1,0 +1,45 @@
+"""Has the kernel kill a job's process groups when their worker dies, however it dies.
+
+The worker alone holds both ends of an unused pipe. When either closes, the other signals its owner.
+"""
+
+import fcntl
+import os
+import signal
+from contextlib import suppress
+
+_MOST_GROUPS = 256
+
+
+class KillSwitch:
+    def __init__(self) -> None:
+        self._pipes: list[tuple[int, int]] = []
+        self._in_use: dict[int, tuple[int, int]] = {}
+
+    def cover(self, group: int) -> None:
+        with suppress(OSError):  # The group has ended, or no descriptor is left.
+            if group in self._in_use or len(self._in_use) >= _MOST_GROUPS:
+                return
+            pipe = self._in_use[group] = self._pipes.pop() if self._pipes else _armed_pipe()
+            for end in pipe:
+                fcntl.fcntl(end, fcntl.F_SETOWN, -group)
+
+    def cover_only(self, groups: set[int]) -> None:
+        """The others have ended. The kernel does not confuse them with later groups of the same number."""
+        for group in self._in_use.keys() - groups:
+            self._pipes.append(self._in_use.pop(group))
+        for group in groups:
+            self.cover(group)
+
+    def release(self) -> None:
+        """All groups have ended."""
+        self._pipes += self._in_use.values()
+        self._in_use.clear()
+
+
+def _armed_pipe() -> tuple[int, int]:
+    pipe = os.pipe()
+    for end in pipe:
+        fcntl.fcntl(end, fcntl.F_SETSIG, signal.SIGKILL)
+        fcntl.fcntl(end, fcntl.F_SETFL, os.O_ASYNC)
+    return pipe

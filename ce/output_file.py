@@ -1,0 +1,91 @@
+"""A file that a job names for its output."""
+
+import errno
+import os
+import stat
+from contextlib import suppress
+
+from pilotage.core.output import UNSYNCED_BYTES
+
+
+class OutputGone(Exception):
+    """Waiting would not help."""
+
+
+class OutputFile:
+    """NFS and Lustre may drop what they have accepted, so each piece is kept until a sync has succeeded."""
+
+    def __init__(self, path: bytes) -> None:
+        with suppress(FileExistsError):
+            os.makedirs(os.path.dirname(path) or b".", exist_ok=True)
+        flags = os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_APPEND | os.O_NOCTTY
+        descriptor = os.open(path, flags, 0o666)
+        self._descriptor: int | None = descriptor
+        self._path = os.path.abspath(path)
+        self._is_regular = stat.S_ISREG(os.fstat(descriptor).st_mode)
+        self._unsynced: list[tuple[int, bytes]] = []
+        """Each piece with its place."""
+        self._unsynced_bytes = 0
+
+    def write(self, data: bytes) -> int:
+        """As `os.write`."""
+        if self._unsynced_bytes > UNSYNCED_BYTES:
+            self._sync()
+        descriptor = self._open()
+        try:
+            count = os.write(descriptor, data)
+            if self._is_regular:
+                self._unsynced.append((os.lseek(descriptor, 0, os.SEEK_CUR) - count, data[:count]))
+                self._unsynced_bytes += count
+        except OSError:
+            if self._is_regular:  # The error may be that of an earlier write.
+                self.drop()
+            raise
+        return count
+
+    def close(self) -> None:
+        """May be repeated after an OSError."""
+        if self._unsynced:
+            self._sync(then_close=True)
+        self.drop()
+
+    def drop(self) -> None:
+        descriptor, self._descriptor = self._descriptor, None
+        if descriptor is not None:
+            with suppress(OSError):
+                os.close(descriptor)
+
+    def _sync(self, then_close: bool = False) -> None:
+        descriptor = self._open()
+        try:
+            sync(descriptor)
+        except OSError:
+            self.drop()
+            raise
+        if then_close:
+            self._descriptor = None
+            os.close(descriptor)
+        self._unsynced, self._unsynced_bytes = [], 0
+
+    def _open(self) -> int:
+        """After a failure, write again all that may have been dropped."""
+        if self._descriptor is None:
+            try:
+                with open(self._path, "r+b") as file:
+                    for place, data in self._unsynced:
+                        file.seek(place)
+                        file.write(data)
+                    file.flush()
+                    sync(file.fileno())
+                self._descriptor = os.open(self._path, os.O_WRONLY | os.O_APPEND)
+            except FileNotFoundError:
+                raise OutputGone("its file was removed") from None
+        return self._descriptor
+
+
+def sync(descriptor: int) -> None:
+    try:
+        os.fsync(descriptor)
+    except OSError as error:
+        if error.errno != errno.EINVAL:  # This kind of file has nothing to sync.
+            raise
