@@ -11,6 +11,7 @@ from pilotage.ce import runtime
 from pilotage.ce.attempt import Attempt
 from pilotage.ce.fetch_turn import FetchTurn
 from pilotage.ce.inner import LaunchError
+from pilotage.ce.messages import Setup
 from pilotage.ce.programs import describe_error
 from pilotage.ce.removal import remove_tree
 from pilotage.ce.verdict import Exit
@@ -25,9 +26,8 @@ def with_images(
     attempt: Attempt, images: Iterable[bytes], then: Callable[[dict[bytes, bytes]], object]
 ) -> None:
     """Call `then` with each image's path on this node, now or once the missing ones are fetched."""
-    cache = attempt.worker.setup.image_cache or _default_cache()
     paths = {
-        image: _cached_path(cache, image) if _REMOTE.match(image) else os.path.abspath(image)
+        image: _place_of(attempt.worker.setup, image) if _REMOTE.match(image) else os.path.abspath(image)
         for image in images
     }
 
@@ -40,6 +40,22 @@ def with_images(
         then(paths)
 
     proceed()
+
+
+def _place_of(setup: Setup, image: bytes) -> bytes:
+    """Where the image is, or is to be fetched to. A cache that the user named is the only one."""
+    path = _cached_path(setup.image_cache or _default_cache(), image)
+    if setup.image_cache or not setup.spare_image_cache or os.path.exists(path):
+        return path
+    spare = _cached_path(setup.spare_image_cache, image)
+    return spare if os.path.exists(spare) or not _can_write(os.path.dirname(path)) else path
+
+
+def _can_write(folder: bytes) -> bool:
+    with suppress(OSError):
+        os.makedirs(folder, exist_ok=True)
+        return os.access(folder, os.W_OK)
+    return False
 
 
 def _default_cache() -> bytes:

@@ -96,3 +96,14 @@ def test_a_fetch_has_a_deadline_of_its_own(registry, make_rig, tmp_path):
     result = rig.run(["true"], image=image.encode(), launch_timeout=1000)
     assert result.reason == f"cannot fetch {image}: not done within 1s"
     assert cached(tmp_path) == []
+
+
+def test_only_the_default_cache_has_a_spare(registry, make_rig, tmp_path, monkeypatch):
+    (blocked := tmp_path / "home").touch()  # Even root can make nothing below a file.
+    monkeypatch.setenv("XDG_CACHE_HOME", str(blocked))
+    image = f"oras://{registry.address}/sif:1".encode()
+    named = make_rig(image_cache=blocked / "named", spare_image_cache=tmp_path / "cache")
+    assert named.run(["true"], image=image).reason.startswith(f"cannot write to the image cache {blocked}")
+    rig = make_rig(spare_image_cache=tmp_path / "cache")
+    assert [rig.run(["true"], image=image).reason for _ in range(2)] == [None, None]
+    assert (registry.downloads(registry.sif), cached(tmp_path)) == (1, [".sif"])
