@@ -89,7 +89,7 @@ class JobMaker:
             env[name] = fill(value)
         made = Job(
             job,
-            [fill(word) for word in program.argv] if program.line is None else fill(program.line),
+            blanks.words(program) if program.line is None else blanks.words(program)[0],
             cpus=task.need.cpus / WHOLE,
             attempt=attempt,
             member=member if role else None,

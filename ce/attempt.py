@@ -23,6 +23,7 @@ from pilotage.ce.job import PlainJob
 from pilotage.ce.memory import MemoryMeter
 from pilotage.ce.messages import Launching, RunBeside, Started
 from pilotage.ce.output_thread import JobOutput
+from pilotage.ce.pipelines import PipelineWatch
 from pilotage.ce.programs import describe_error
 from pilotage.ce.shared_memory import SegmentWatch
 from pilotage.ce.verdict import Ending, Exit
@@ -56,6 +57,7 @@ class Attempt:
     started_at: float | None = None
     output: JobOutput | None = None
     """What it has printed, once its processes are gone."""
+    pipelines: PipelineWatch | None = None
     _exit: Exit | None = None
     _ending: Ending | None = None
     _warning: int | None = None
@@ -125,6 +127,8 @@ class Attempt:
         """The payload has ended."""
         if self._exit is not None:
             return
+        if self.pipelines is not None and not exit.code:
+            exit = self.pipelines.failure() or exit
         self._exit, self._ended_at = exit, time.time()
         if self._ending is None:
             now = time.monotonic()
@@ -173,6 +177,8 @@ class Attempt:
         except OSError as error:
             folder = printable(job.cwd, 200)
             raise LaunchError(f"cannot enter the folder {folder}: {describe_error(error)}") from None
+        if job.pipefail or job.has_pipe:
+            self._watch_pipelines(job)
         if not self.worker.is_permitted():  # Asked last, since the steps before can hang.
             self._decide(Ending(Outcome.RETURNED, "its pilot's lease had run out"))
             return
@@ -180,6 +186,16 @@ class Attempt:
         self.worker.inner.launch(self)
         if self.started_at is None and self._launch_deadline is None:
             self.expect_start(job.launch_timeout)
+
+    def _watch_pipelines(self, job: PlainJob) -> None:
+        watch = self.pipelines = PipelineWatch(lambda: self.scratch.private_folder() + b"/pipelines")
+        command, pipefail = job.command, job.pipefail
+        command = (
+            watch.line(command, pipefail)
+            if isinstance(command, bytes)
+            else tuple(watch.argv(command, pipefail))
+        )
+        self.job = replace(job, command=command, setup=job.setup and watch.line(job.setup, pipefail))
 
     def lead_line(self) -> None:
         """Other jobs wait behind it, and must go back unless it ends soon."""

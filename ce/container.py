@@ -18,8 +18,8 @@ from pilotage.ce.attempt import Attempt
 from pilotage.ce.family import OnExit
 from pilotage.ce.inner import LaunchError, launch_timed_out
 from pilotage.ce.lent_shell import FOLDER, Bind, lent_shell
-from pilotage.ce.shell import quoted
 from pilotage.ce.verdict import Exit
+from pilotage.core.quoting import quoted
 from pilotage.core.remote_shell import TOOLS_IN_CONTAINER
 from pilotage.core.results import Fault
 from pilotage.core.text import printable

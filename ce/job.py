@@ -31,7 +31,8 @@ class Job(Struct, frozen=True, array_like=True, gc=False):
     """Laid over `base_env`."""
     setup: bytes | None = None
     """A bash line that runs first, in the same shell. If it fails, so does the job."""
-    pipefail: bool = False
+    pipefail: bool | None = None
+    """Bash's option. None leaves it off, and fails the job at its end if a pipeline hid a failure."""
     stdout: bytes | None = None
     """None is the pool's sink. Otherwise a path, from `cwd`."""
     stderr: bytes | None = None
@@ -69,6 +70,12 @@ class PlainJob(Job, frozen=True):
     command: tuple[bytes, ...] | bytes
     cwd: bytes = b"/"
     env: dict[bytes, bytes] = {}
+
+    @property
+    def has_pipe(self) -> bool:
+        """Quick, since it is asked of every job."""
+        text = self.command if isinstance(self.command, bytes) else b"".join(self.command)
+        return b"|" in text or (self.setup is not None and b"|" in self.setup)
 
 
 def made_plain(job: Job) -> Job:

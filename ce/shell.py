@@ -9,6 +9,7 @@ from pilotage.ce.inner import LaunchError
 from pilotage.ce.job import PlainJob
 from pilotage.ce.programs import DEFAULT_PATH, search_path
 from pilotage.ce.scratch import Scratch
+from pilotage.core.quoting import quoted
 from pilotage.core.results import Fault
 
 _LONGEST_ARGUMENT = 128 * 1024 - 1
@@ -41,10 +42,6 @@ def find_bash() -> bytes:
     raise LaunchError("bash is not installed on this node", Fault.PILOT)
 
 
-def quoted(word: bytes) -> bytes:
-    return b"'" + word.replace(b"'", b"'\\''") + b"'"
-
-
 def script_of(job: PlainJob) -> bytes:
     """The job's setup and command as one script."""
     # An argv is not passed as "$@", which the setup could change and the files that it sources would see.
@@ -63,11 +60,11 @@ def after_setup(setup: bytes | None, line: bytes) -> bytes:
     return b"eval -- " + quoted(setup) + b"; case $? in 0) ;; *) exit ;; esac\n" + line
 
 
-def bash_words(script: bytes, pipefail: bool, scratch: Scratch) -> list[bytes]:
+def bash_words(script: bytes, pipefail: bool | None, scratch: Scratch) -> list[bytes]:
     if len(script) > _LONGEST_ARGUMENT:
         script = b'eval -- "$(<%s)"' % quoted(scratch.write_private(b"script-%x" % hash(script), script))
     # Without --norc, bash reads ~/.bashrc when it believes that sshd started it.
-    return [b"bash", b"--norc", *[b"-o", b"pipefail"] * pipefail, b"-c", b"--", script]
+    return [b"bash", b"--norc", *[b"-o", b"pipefail"] * bool(pipefail), b"-c", b"--", script]
 
 
 def without_bash(

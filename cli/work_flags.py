@@ -40,7 +40,11 @@ work_flags = together(
     click.option("--env", multiple=True, metavar="K=V", help="Set a variable. Repeatable."),
     click.option("--cwd", type=_PATH, metavar="DIR", help="The folder to run in. [default: this one]"),
     click.option("--setup", multiple=True, metavar="LINE", help="A bash line to run before each command."),
-    click.option("--pipefail", is_flag=True, help="A pipeline fails if any of its commands does."),
+    click.option(
+        "--pipefail/--no-pipefail",
+        default=None,
+        help="Set bash's pipefail, or ignore all but a pipeline's last stage. [default: fail at the end]",
+    ),
     click.option("--stdout", metavar="PATH|none", help="Write stdout here, and not to the state folder."),
     click.option("--stderr", metavar="PATH|none", help="Write stderr here, and not to the state folder."),
     click.option("--image", metavar="IMAGE", help="Run in a container: a SIF, a folder or docker://..."),
@@ -87,6 +91,8 @@ def work_from(flags: Flags, client: Client) -> Work | None:
     if command is None and (sweeps or len(files) > 1):
         raise click.UsageError("WORK is one file, or a command with -- before it")
     given = {key: flags[key] for key in OPTION_KEYS if flags[key] not in (None, (), False)}
+    if flags["pipefail"] is not None:
+        given["pipefail"] = flags["pipefail"]
     if not files and command is None:
         if given:
             raise click.UsageError(

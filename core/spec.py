@@ -12,6 +12,7 @@ from msgspec import Meta, Struct
 
 from pilotage.core.ids import Spans
 from pilotage.core.pod import Pod
+from pilotage.core.quoting import STEPS, Step
 from pilotage.core.resources import WHOLE, Resources
 
 MAX_JOBS_PER_BATCH = 100_000_000
@@ -31,6 +32,15 @@ Indices = tuple[tuple[int, int, int], ...]
 Seconds = Annotated[float, Meta(ge=0, le=1e12)]
 
 
+class Quoting(Struct, frozen=True, array_like=True):
+    """How the value of a placeholder in a shell's script is kept as text."""
+
+    word: int
+    """Of `argv`, or 0 for `line`."""
+    piece: int
+    steps: tuple[Step, ...]
+
+
 class Program(Struct, frozen=True, omit_defaults=True):
     """A payload and its setting: `argv` (no shell), a bash `line` or a `pod`. An idle role has none."""
 
@@ -41,13 +51,15 @@ class Program(Struct, frozen=True, omit_defaults=True):
     """Absolute."""
     env: tuple[tuple[bytes, Text], ...] = ()
     setup: bytes | None = None
-    pipefail: bool = False
+    pipefail: bool | None = None
+    """None runs a pipeline as bash does, and fails the job at its end if one hid a failure."""
     stdout: Text | None = None
     """None keeps it in the state folder. Otherwise a path, from `cwd`; /dev/null discards it."""
     stderr: Text | None = None
     image: bytes | None = None
     """An absolute path or a remote reference."""
     binds: tuple[bytes, ...] = ()
+    quoting: tuple[Quoting, ...] = ()
 
     @property
     def needs_container(self) -> bool:
@@ -207,10 +219,27 @@ class Blanks(Struct, frozen=True):
             return self.row[placeholder]
         return b"%d" % (self.index or 0, self.job, self.attempt)[-1 - placeholder]
 
+    def words(self, program: Program) -> list[bytes]:
+        """Its argv, or its line as the only word."""
+        texts = program.argv if program.line is None else (program.line,)
+        if not program.quoting:
+            return [self.fill(text) for text in texts]
+        steps = {(each.word, each.piece): each.steps for each in program.quoting}
+        return [
+            b"".join(self._quoted(piece, steps.get((word, at), ())) for at, piece in enumerate(text))
+            for word, text in enumerate(texts)
+        ]
+
+    def _quoted(self, piece: bytes | int, steps: tuple[Step, ...]) -> bytes:
+        value = self.fill((piece,))
+        for step in steps:
+            value = STEPS[step](value)
+        return value
+
     def command(self, program: Program) -> str:
         """As a user would type it in bash."""
         if program.line is not None:
-            return os.fsdecode(self.fill(program.line))
+            return os.fsdecode(self.words(program)[0])
         if program.pod is not None:
             return f"pod {program.pod.name}"
-        return shlex.join(os.fsdecode(self.fill(word)) for word in program.argv)
+        return shlex.join(map(os.fsdecode, self.words(program)))

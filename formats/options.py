@@ -22,6 +22,9 @@ from pilotage.formats.values import OptionError
 
 PER_ROW_KEYS = ("cpus", "mem", "gpus", "resource", "ranks", "time", "min_time")
 """Options that may take their value from a table's column."""
+FIXED_AT_SUBMISSION = (
+    "it is fixed when the job is submitted, so it cannot use {attempt} or {id}; `retry` can give a job more"
+)
 
 
 class JobOptions(Struct, frozen=True):
@@ -39,7 +42,7 @@ class JobOptions(Struct, frozen=True):
     env: tuple[tuple[bytes, bytes], ...] = ()
     cwd: bytes = b"."
     setup: bytes | None = None
-    pipefail: bool = False
+    pipefail: bool | None = None
     stdout: bytes | None = None
     stderr: bytes | None = None
     image: bytes | None = None
@@ -105,6 +108,8 @@ class JobOptions(Struct, frozen=True):
     def resources(self) -> Resources:
         if self.per_row:
             key, text = self.per_row[0]
+            if b"{attempt}" in text or b"{id}" in text:
+                raise OptionError(key, FIXED_AT_SUBMISSION)
             raise OptionError(key, f"'{printable(text)}' names a column, but this work is not a table")
         return Resources(self.cpus, self.mem, self.gpus, tuple(item for item in self.resource if item[1]))
 

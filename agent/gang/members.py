@@ -74,10 +74,9 @@ def _in_mpi_job(job: Job, template: Template, mpi: Mpi, plan: GangPlan, blanks: 
     """The ranks are the first members, and the launcher is the last."""
     program, env, rank = template.program, plain_variables(job.env), job.member or 0
     places = plan.places or [plan.hosts.index(host) for host in plan.hosts]
-    command = [blanks.fill(word) for word in program.argv]
+    command = blanks.words(program)
     if program.line is not None:
-        command = [b"bash", b"--norc", *[b"-o", b"pipefail"] * program.pipefail, b"-c", b"--"]
-        command.append(blanks.fill(program.line))
+        command = [b"bash", b"--norc", b"-c", b"--", *command]
     meeting = ascii((env[b"PILOTAGE_DIR"], job.id, job.attempt, plan.port)).encode()
     facts: dict[str, object] = {
         "meeting": blake2b(meeting, digest_size=12).hexdigest(),
@@ -89,6 +88,7 @@ def _in_mpi_job(job: Job, template: Template, mpi: Mpi, plan: GangPlan, blanks: 
     else:
         module = "mpi_rank"
         facts |= {
+            "pipefail": program.pipefail,
             "warning": template.policy.checkpoint_signal,
             "redirected": [program.stdout is not None, program.stderr is not None],
         }

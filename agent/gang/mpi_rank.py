@@ -10,6 +10,7 @@ import socket
 import subprocess
 import sys
 import time
+from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import NoReturn
 
@@ -47,15 +48,14 @@ class Rank:
         self._pmi = PmiWatch(self._descriptors.pop()) if len(self._descriptors) > 3 else None
         self._warned = False
 
-    def run(self, command: list[str]) -> NoReturn:
+    def run(self, command: Sequence[bytes]) -> NoReturn:
         facts = self._facts
         signal.signal(signal.SIGTERM, _leave)
         memory: AbstractContextManager[dict[bytes, bytes]] = nullcontext({})
         if b"PMIX_RANK" in self._env:
-            private_folder = os.path.dirname(self._env[b"PILOTAGE_HOSTFILE"])
-            memory = shared_memory(f"{facts['meeting']}-{facts['place']}", private_folder)
+            memory = shared_memory(f"{facts['meeting']}-{facts['place']}", self._private_folder())
         with memory as defaults:
-            code = self._attend(self._start(command, defaults))
+            code = self._run_watched(command, defaults)
             if code == 0 and not self._warned:
                 self._idle()
         if self._pmi and self._pmi.has_finalized and exit_code(code) == 128 + signal.SIGPIPE:
@@ -63,7 +63,23 @@ class Rank:
         time.sleep(_FORWARDING_SECONDS * any(facts["redirected"]))
         _end_like(code or os.EX_TEMPFAIL)  # Having saved its state, it is not done.
 
-    def _start(self, command: list[str], defaults: dict[bytes, bytes]) -> subprocess.Popen[bytes]:
+    def _private_folder(self) -> bytes:
+        return os.path.dirname(self._env[b"PILOTAGE_HOSTFILE"])
+
+    def _run_watched(self, command: Sequence[bytes], defaults: dict[bytes, bytes]) -> int:
+        """A rank that succeeds stays alive, so its worker would never look for what a pipeline hid."""
+        if not (self._facts["pipefail"] or b"|" in b"".join(command)):
+            return self._attend(self._start(command, defaults))
+        from pilotage.ce.pipelines import PipelineWatch  # Most ranks can start without this import.
+
+        watch = PipelineWatch(lambda: self._private_folder() + b"/rank-pipelines")
+        code = self._attend(self._start(watch.argv(command, self._facts["pipefail"]), defaults))
+        if code == 0 and (failure := watch.failure()):
+            print(f"pilotage: {failure.describe()}", file=sys.stderr)
+            return failure.code
+        return code
+
+    def _start(self, command: Sequence[bytes], defaults: dict[bytes, bytes]) -> subprocess.Popen[bytes]:
         env = defaults | self._env | self._decoy.variables(self._env)
         if pmi := [self._pmi.programs_end.fileno()] if self._pmi else []:
             env[b"PMI_FD"] = b"%d" % pmi[0]
@@ -72,7 +88,7 @@ class Rank:
         try:
             return subprocess.Popen(command, stdout=stdout, stderr=stderr, env=env, pass_fds=pmi)
         except OSError as error:
-            print(f"pilotage: cannot run {command[0]}: {error.strerror}", file=sys.stderr)
+            print(f"pilotage: cannot run {os.fsdecode(command[0])}: {error.strerror}", file=sys.stderr)
             sys.exit(127 if isinstance(error, FileNotFoundError) else 126)
         finally:
             for fd in self._descriptors:
@@ -168,4 +184,4 @@ def _end_like(returncode: int) -> NoReturn:
 
 
 if __name__ == "__main__":
-    Rank(given_environment()).run(sys.argv[1:])
+    Rank(given_environment()).run(list(map(os.fsencode, sys.argv[1:])))

@@ -201,3 +201,8 @@ print(*(result.reason for result in pool.task_results.values()))
     done = user.run("-c", code, runtime.image, cwd=folder, env={"PATH": path})
     assert done.stdout == "65534\n65534\nNone None\n", done.stderr
     assert os.listdir(folder / "scratch") == []
+
+
+def test_a_pipeline_hides_no_failure_in_a_container(rig, image):
+    for command in ("false | cat; true", ["sh", "-c", "false | cat; true"]):
+        assert rig.run(command, image=image).reason == "false, in a pipeline: exit code 1"

@@ -27,10 +27,6 @@ def test_a_failing_setup_fails_the_job(rig, setup):
     assert (rig.run(["echo", "ran"], setup=setup).reason, rig.output()) == ("exit code 4", b"")
 
 
-def test_pipefail_is_off_unless_asked_for(rig):
-    assert [rig.run("false | true", pipefail=on).exit_code for on in (False, True)] == [0, 1]
-
-
 def test_a_line_may_be_longer_than_an_argument(rig):
     assert rig.run(f"x={'y' * 300_000}; echo ${{#x}}; ls -A $TMPDIR").outcome == Outcome.SUCCEEDED
     assert rig.output() == b"300000\n"

@@ -126,3 +126,9 @@ def test_a_missing_launcher_is_named(pilotage, built):
     command = ("--env", f"PATH={pilotage.folder}", "--", shutil.which("true"))
     done = pilotage("run", "--ranks", 1, "--mpi", "openmpi", *command, exit_code=1)
     assert "no mpiexec of Open MPI is on the job's PATH" in done.stderr
+
+
+def test_a_pipeline_hides_no_ranks_failure(pilotage, built):
+    line = f"{built}/allreduce.mpich; false | cat"
+    done = pilotage("run", "-j", 2, "--ranks", 2, "--mpi", "mpich", "-", input=line, exit_code=1)
+    assert "false, in a pipeline: exit code 1" in done.stderr
