@@ -1,7 +1,7 @@
 """Finding `{name}` in a user's words, and telling it from braces that belong to the command."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 from pilotage.core.errors import InputError
 from pilotage.core.spec import ATTEMPT, INDEX, JOB_ID, Text
@@ -9,7 +9,7 @@ from pilotage.core.text import printable
 from pilotage.formats.text import decode
 from pilotage.formats.values import nearest
 
-_BUILT_IN = {"index": INDEX, "id": JOB_ID, "attempt": ATTEMPT}
+BUILT_IN = {"index": INDEX, "id": JOB_ID, "attempt": ATTEMPT}
 # ${NAME} is the shell's and {{name}} a template's; they match first, so as to be passed over.
 _BRACES = re.compile(rb"\$\{[^{}]*\}|\{\{[^{}]*\}\}|(?P<escape>\\)?\{(?P<name>[^{}]*)\}")
 _NUMBER_FORMAT = re.compile(r"0[0-9]+d?|[0-9]+d|[0-9]*\.[0-9]+[efg]")
@@ -26,8 +26,8 @@ class Placeholders:
 
     def __init__(self, columns: Mapping[str, int] | None = None, *, strict: bool = False) -> None:
         """Under `strict` any other word in braces is taken for a mistake; otherwise only a near miss is."""
-        self._numbers = _BUILT_IN | {canonical(name): number for name, number in (columns or {}).items()}
-        self._spellings = [*(columns or ()), *_BUILT_IN]
+        self._numbers = BUILT_IN | {canonical(name): number for name, number in (columns or {}).items()}
+        self._spellings = [*(columns or ()), *BUILT_IN]
         self._strict = strict
 
     def compile(self, word: bytes) -> Text:
@@ -79,3 +79,12 @@ class Placeholders:
 
 def uses_row(text: Text) -> bool:
     return any(isinstance(piece, int) and piece >= 0 for piece in text)
+
+
+def path_parts(text: Text) -> Iterator[int]:
+    """The placeholders that are a whole folder or file of a path, as in `out/{x}` and `{x}/log`."""
+    for before, piece, after in zip((b" ", *text), text, (*text[1:], b" "), strict=False):
+        if isinstance(piece, int) and isinstance(before, bytes) and isinstance(after, bytes):
+            word = before.rstrip(b"'\"").rpartition(b" ")[2] + b"\0" + after.lstrip(b"'\"").partition(b" ")[0]
+            if re.search(rb"(?:/\0(?:[/;]|\Z)|(?:\A|[=>])\0/)", word) and not re.match(rb"['\"]?s/", word):
+                yield piece

@@ -9,12 +9,24 @@ from math import prod
 from msgspec import structs
 
 from pilotage.core.errors import InputError
-from pilotage.core.spec import MAX_JOBS_PER_BATCH, Blanks, Indices, Program, Row, Stage, Template, Text
+from pilotage.core.spec import (
+    ATTEMPT,
+    JOB_ID,
+    MAX_JOBS_PER_BATCH,
+    Blanks,
+    Indices,
+    Program,
+    Row,
+    Stage,
+    Template,
+    Text,
+)
 from pilotage.core.text import printable
 from pilotage.core.units import parse_ranges
 from pilotage.formats.mpi import mpi_of
-from pilotage.formats.options import JobOptions
-from pilotage.formats.placeholders import Placeholders, canonical, uses_row
+from pilotage.formats.options import FIXED_AT_SUBMISSION, JobOptions
+from pilotage.formats.placeholders import Placeholders, canonical, path_parts, uses_row
+from pilotage.formats.scripts import Rule, quoting_of, rules_of
 from pilotage.formats.text import decode, encode, error_at
 from pilotage.formats.values import OptionError, as_pairs, as_text
 
@@ -56,8 +68,10 @@ def _doubled_index(ranges: list[range]) -> int | None:
 
 def command_program(command: Command, options: JobOptions, placeholders: Placeholders) -> Program:
     if isinstance(command, bytes):
-        return options.program(placeholders, line=placeholders.compile(command))
-    return options.program(placeholders, argv=tuple(map(placeholders.compile, command)))
+        program = options.program(placeholders, line=placeholders.compile(command))
+    else:
+        program = options.program(placeholders, argv=tuple(map(placeholders.compile, command)))
+    return structs.replace(program, quoting=quoting_of(program))
 
 
 def command_template(command: Command, options: JobOptions, placeholders: Placeholders) -> Template:
@@ -153,6 +167,9 @@ class _Sweep:
         if "ranks" in dict(options.per_row):
             self._options = structs.replace(self._options, ranks=1)  # Until a row says.
         self._per_row = [(key, placeholders.compile(text)) for key, text in options.per_row]
+        for key, text in self._per_row:
+            if ATTEMPT in text or JOB_ID in text:
+                raise OptionError(key, FIXED_AT_SUBMISSION)
         template = command_template(command, self._options, placeholders)
         env = tuple(sorted((variables | dict(template.program.env)).items()))
         program = structs.replace(template.program, env=env)
@@ -163,6 +180,14 @@ class _Sweep:
         self._templates: dict[tuple[bool, Row], Template] = {}
 
     def stages(self, rows: list[Row], name: str, lines: Sequence[int] | None) -> Iterator[Stage]:
+        for column, rule in self._rules():
+            for at in (at for at, row in enumerate(rows) if not rule.allows(row[column])):
+                value = rows[at][column]
+                shown = f"'{printable(value, 60)}'" if value else f"{{{self._template.columns[column]}}}"
+                problem = f"{shown} {rule.otherwise}"
+                raise (
+                    InputError(f"{name}: {problem}") if lines is None else error_at(name, lines[at], problem)
+                )
         done = 0
         for variant, group in groupby(enumerate(rows, 1), self._variant):
             run = [row for _, row in group]
@@ -176,6 +201,17 @@ class _Sweep:
             indices = ((done + 1, done + len(run) + 1, 1),)
             yield Stage(self._templates[variant], indices, run, self._options.dependencies)
             done += len(run)
+
+    def _rules(self) -> list[tuple[int, Rule]]:
+        """An empty cell would make `{gb}00M` no limit, and `out/{sample}` all of `out`."""
+        program = self._template.program
+        needed = {piece: key for key, text in self._per_row for piece in text if isinstance(piece, int)}
+        for text in (*program.argv, program.line, program.cwd, program.stdout, program.stderr):
+            needed |= dict.fromkeys(path_parts(text or ()), "a path")
+        filled = [
+            (at, Rule(bool, f"is empty, and {user} is made of it")) for at, user in needed.items() if at >= 0
+        ]
+        return filled + rules_of(program)
 
     def _variant(self, numbered: tuple[int, Row]) -> tuple[bool, Row]:
         if self._cwd_from_cell is None and not self._per_row:

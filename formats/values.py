@@ -8,11 +8,12 @@ from typing import TypeVar
 from pilotage.core.errors import InputError
 from pilotage.core.ids import MAX_JOB_ID, IdSet, Spans
 from pilotage.core.text import printable
-from pilotage.core.units import parse_duration, parse_ranges, parse_size, parse_thousandths
+from pilotage.core.units import format_size, parse_duration, parse_ranges, parse_size, parse_thousandths
 
 MAX_SECONDS = 1e9
 MAX_COUNT = 2**31 - 1
 MAX_SEPARATE_IDS = 1_000_000
+_IMPLAUSIBLE_MIB = 16_000_000
 
 _T = TypeVar("_T")
 _TRUTHS = {"true": True, "yes": True, "on": True, "1": True}
@@ -130,7 +131,11 @@ def as_amount(value: object) -> int:
 
 
 def as_size(value: object) -> int:
-    return parse_size(as_text(value))
+    text = as_text(value)
+    if re.fullmatch(r"[0-9]{1,18}(?:\.[0-9]*)?", text) and float(text) >= _IMPLAUSIBLE_MIB:
+        problem = f"a bare number is MiB, so {text} is {format_size(float(text) * 2**20)}"
+        raise InputError(f"{problem}; if it is bytes, write {format_size(float(text))}")
+    return parse_size(text)
 
 
 def as_duration(value: object) -> float:

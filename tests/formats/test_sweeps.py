@@ -94,7 +94,9 @@ def test_each_gives_a_line_its_name_and_its_stem(saved, options, commands):
     work = each_work(saved("f", "in/a b.tar.gz\r\n\n# no\nd/\n"), ["x", "{}", "{name}", "{stem}"], options())
     assert commands(work) == ["x 'in/a b.tar.gz' 'a b.tar.gz' 'a b.tar'", "x d/ d d"]
     assert work.notices == ()
-    assert "line 2: this line is skipped" in each_work(saved("g", "a\n#b"), ["x", "{}"], options()).notices[0]
+    with pytest.raises(InputError, match="line 2: this line could be a comment or data"):
+        each_work(saved("g", "a\n#b"), ["x", "{}"], options())
+    assert commands(each_work(saved("g", "## a\n\\#b"), ["x", "{}"], options())) == ["x '#b'"]
     assert "has no {}" in each_work("f", ["x"], options()).notices[0]
     with pytest.raises(InputError, match="GNU parallel"):
         each_work("f", ["x", "{.}"], options())
@@ -141,9 +143,7 @@ def test_quotes_keep_the_spaces_of_a_cell(table, commands):
 @pytest.mark.parametrize(
     ("text", "notice"),
     [
-        ("sample,dose\n#ff0000,1\nb,2", "line 2: this row is skipped as a comment"),
         ("sample,dose\n,mg\nb,2", "line 2: the column 'sample' is empty"),
-        ("sample,dose\nb,2\nTotal,2", "line 3: this looks like a row of totals"),
         ("sample,dose\nb\xa0c,2", "line 2: there is a no-break space"),
     ],
 )
@@ -181,9 +181,11 @@ def test_cells_are_variables_but_never_take_over_path(table, variables):
     ]
 
 
-def test_a_cell_in_a_shell_script_draws_a_warning(table):
-    assert "evaluate 'a; b'" in table("dose\na; b", "bash -c 'echo {dose}'").notices[0]
-    assert table("dose\na; b", "bash -c 'echo \"$dose\"' {dose}").notices == ()
+def test_a_cell_in_a_shell_script_is_quoted_or_refused_with_its_line(table, commands):
+    [command] = commands(table("dose\na; b", "bash -c 'echo {dose}'"))
+    assert shlex.split(command) == ["bash", "-c", "echo 'a; b'"]
+    with pytest.raises(InputError, match=r"line 3: '1\.5' is not a whole number"):
+        table("dose\n1\n1.5", "bash -c 'echo $(({dose} * 2))'")
 
 
 def test_rows_with_different_resources_become_consecutive_stages(table):
@@ -216,6 +218,7 @@ def test_a_folder_from_a_cell_may_be_absolute_or_relative(table, spelt_out, tmp_
         ("sample,x\na,1\n", "{dose}; the choices are {sample}, {x}"),
         ('sample,dose\na,"1\nb,2\n', "line 2: .*stray quote"),
         ("sample,dose\n", "no rows"),
+        ("sample,dose\n#ff0000,1\nb,2", "line 2: this row could be a comment or data"),
         pytest.param("sample,dose\na," + "1" * 140_000, "line 2: a cell is longer than", id="long"),
         (b"sample,d\xf6s\xe9\na,1", "header is not UTF-8"),
         ("sample,dose\na,1\nsample,dose\nb,2", "line 3: the header is repeated"),
