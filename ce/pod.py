@@ -16,6 +16,7 @@ from pilotage.ce.attempt import Attempt
 from pilotage.ce.container import ContainerRun, Plan, job_flags, job_variables
 from pilotage.ce.images import with_images
 from pilotage.ce.messages import Containers
+from pilotage.ce.pod_setup import run_setup
 from pilotage.ce.verdict import Exit
 from pilotage.ce.volumes import Volumes
 from pilotage.core.pod import Container, Pod
@@ -34,6 +35,7 @@ class PodRun:
         self._waiting = deque(pod.init_containers)
         self._main_exits: dict[str, Exit] = {}
         self._images: dict[bytes, bytes] = {}
+        self._exported: dict[bytes, bytes] = {}
         self._statuses = dict.fromkeys(pod.container_names(), ContainerStatus())
         attempt.containers = self._statuses
         attempt.mem_limit = pod.mem_limit and max(pod.mem_limit, attempt.job.mem)
@@ -46,6 +48,13 @@ class PodRun:
 
     def _begin(self, images: dict[bytes, bytes]) -> None:
         self._images = images
+        if self._attempt.job.setup is None:
+            self._start_next()
+        else:
+            run_setup(self._attempt, self._go_on_with)
+
+    def _go_on_with(self, exported: dict[bytes, bytes]) -> None:
+        self._exported = exported
         self._start_next()
 
     def _start_next(self) -> None:
@@ -108,7 +117,8 @@ class PodRun:
             self._images[container.image],
             tuple(expand(word, variables) for word in container.command + container.args),
             container.working_dir or sif.working_dir(self._images[container.image]),
-            inherited={name: value for name, value in attempt.env.items() if _is_for_the_runtime(name)},
+            inherited={name: value for name, value in attempt.env.items() if _is_for_the_runtime(name)}
+            | self._exported,
             env=env | variables,
             binds=self._volumes.binds(container, shared),
             flags=(*_ISOLATION, *[b"--writable-tmpfs"] * (not container.read_only_root), *job_flags(attempt)),

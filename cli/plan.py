@@ -43,6 +43,9 @@ def _conditions(work: Work, stage: Stage) -> Iterator[str]:
     yield from (f"tag {tag}" for tag in needs.tags)
     if image := stage.template.program.image:
         yield f"in {printable(image)}"
+    yield from (f"bind {printable(bind)}" for bind in stage.template.program.binds)
+    if stage.template.program.pod and (setup := stage.template.program.setup):
+        yield f"setup `{printable(setup, 200)}`"
     for word, earlier in (
         ("after", waits.after),
         ("after_each", waits.after_each),

@@ -8,25 +8,11 @@ from collections.abc import Callable, Iterator
 from pilotage.core.errors import InputError
 from pilotage.core.text import printable
 from pilotage.formats.options import JobOptions
+from pilotage.formats.slurm_values import as_gres, as_time
 from pilotage.formats.text import error_at
 from pilotage.formats.values import OptionError
 
 _DIRECTIVE = re.compile(rb"^#SWARM\b(.*)", re.MULTILINE)
-
-
-def _as_time(text: str) -> str:
-    """Slurm's short forms: minutes, minutes:seconds, days-hours and days-hours:minutes."""
-    if short := re.fullmatch(r"([0-9]+)(?::([0-9]+))?", text):
-        return f"{short[1]}m{short[2] or 0}s"
-    if days := re.fullmatch(r"([0-9]+)-([0-9]+)(?::([0-9]+))?", text):
-        return f"{days[1]}d{days[2]}h{days[3] or 0}m"
-    return text
-
-
-def _as_gpus(text: str) -> str:
-    if (gpus := re.fullmatch(r"gpu(?::[a-zA-Z]\w*)?(?::([0-9]+))?", text)) is None:
-        raise InputError(f"#SWARM --gres {printable(text, 60)} is not honoured; only gpu:N is")
-    return gpus[1] or "1"
 
 
 def _as_module_load(text: str) -> str:
@@ -36,8 +22,8 @@ def _as_module_load(text: str) -> str:
 _MEANINGS: list[tuple[tuple[str, ...], str, Callable[[str], str]]] = [
     (("-g", "--gb-per-process"), "mem", "{}G".format),
     (("-t", "--threads-per-process"), "cpus", str),
-    (("--time", "--time-per-command"), "time", _as_time),
-    (("--gres",), "gpus", _as_gpus),
+    (("--time", "--time-per-command"), "time", as_time),
+    (("--gres",), "gpus", as_gres),
     (("-m", "--module"), "setup", _as_module_load),
     (("--maxrunning",), "max_running", str),
     (("-J", "--job-name"), "name", str),

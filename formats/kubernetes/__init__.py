@@ -12,7 +12,7 @@ from pilotage.formats.kubernetes.pods import pod_stage
 from pilotage.formats.kubernetes.sources import Data, read_data
 from pilotage.formats.options import JobOptions
 from pilotage.formats.text import Source, source_name
-from pilotage.formats.values import OptionError, absolute, as_bytes
+from pilotage.formats.values import absolute, as_bytes
 from pilotage.formats.yaml_text import Node
 
 _MEANINGLESS_KINDS = (
@@ -23,8 +23,6 @@ _MEANINGLESS_KINDS = (
 
 def read_pods(documents: Sequence[Node], path: Source, options: JobOptions) -> Work:
     """One job for each Pod. `options` are their defaults, but an image among them replaces theirs."""
-    if options.setup is not None:
-        raise OptionError("setup", "a pod has no one shell to run it in: use an init container")
     left_out: dict[str, None] = {}
     pods, data = _sort([*_flattened([Field(document, "", left_out) for document in documents])])
     if not pods:

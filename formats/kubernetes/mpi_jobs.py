@@ -8,6 +8,7 @@ from pilotage.core import remote_shell
 from pilotage.core.pod import Container, File, Mount, Pod, Variable, Volume
 from pilotage.core.resources import WHOLE, Resources
 from pilotage.core.spec import MAX_GANG_MEMBERS, Program, Role, Stage, Template
+from pilotage.formats.kubernetes.annotations import with_annotations
 from pilotage.formats.kubernetes.fields import Field
 from pilotage.formats.kubernetes.pods import pod_name, pod_stage
 from pilotage.formats.kubernetes.sources import Data
@@ -25,7 +26,8 @@ _REFUSED = dict.fromkeys(
 )
 _FOLDER, _VOLUME = "/etc/mpi", "pilotage-mpi"
 _IDLE = (b"sleep", b"2147483647")
-_ONLY_WAITS = re.compile(rb"((\S*/)?(ba)?sh -c )?(\S*/)?(sshd|sleep|tail -f /dev/null)\b[^;&|\n]*|")
+# A command that waits, or that only sets up the ssh server, which nothing here needs.
+_ONLY_WAITS = re.compile(rb"\s*(((\S*/)?(ba)?sh -\w*c )?\s*(\S*/)?(sleep|tail -f /dev/null|.*ssh)\w*\b.*)?")
 
 
 def mpi_job_stage(
@@ -42,7 +44,7 @@ def mpi_job_stage(
     workers = _count(worker) if worker else 0
     slots = (spec["slotsPerWorker"].integer(least=0) if spec["slotsPerWorker"] else 1) or 1
     hosts = ["localhost"] * (spec["runLauncherAsWorker"].flag() or not workers)
-    options = _with_policy(options, spec)
+    options = _with_policy(with_annotations(options, document["metadata"]), spec)
     working = options if "cpus" in options.given else structs.replace(options, cpus=slots * WHOLE)
     waiting = structs.replace(options, cpus=0, mem=0, gpus=0, resource=())
 
@@ -105,8 +107,9 @@ def _main_first(template: Template, spec: Field) -> tuple[Pod, Container, list[C
 
 def _worker(template: Template, spec: Field, count: int) -> Role:
     pod, main, others = _main_first(template, spec)
-    if not _ONLY_WAITS.fullmatch(b" ".join(main.command + main.args)):
-        spec.leave_out("the Worker's command (workers only idle; prepare them in an init container)")
+    if not all(map(_ONLY_WAITS.fullmatch, re.split(rb"[;&|\n]", b" ".join(main.command + main.args)))):
+        problem = "its command cannot be honoured: a worker only idles; prepare it in an init container"
+        raise spec["mpiReplicaSpecs"]["Worker"].error(problem)
     main = structs.replace(
         main, command=_IDLE, args=(), env=(Variable(b"K_MPI_JOB_ROLE", b"worker"), *main.env)
     )

@@ -10,6 +10,7 @@ from pilotage.core.resources import WHOLE
 from pilotage.core.spec import Stage
 from pilotage.core.text import printable
 from pilotage.formats.kubernetes import quantities
+from pilotage.formats.kubernetes.annotations import with_annotations
 from pilotage.formats.kubernetes.containers import is_sidecar, read_container, read_image
 from pilotage.formats.kubernetes.fields import Field, named
 from pilotage.formats.kubernetes.quantities import Amounts
@@ -47,7 +48,7 @@ def pod_stage(
     if spec["restartPolicy"].choice(("Always", "OnFailure", "Never")) not in ("", "Never"):
         spec.leave_out("restartPolicy (a pod runs once; --retries repeats one that fails)")
     pod = _pod(spec, Sources(data, document, pod_name(document["metadata"])), folder, options)
-    options = _with_needs(options, spec)
+    options = _with_needs(with_annotations(options, document["metadata"]), spec)
     pod = structs.replace(pod, mem_limit=_memory_limit(spec, options))
     placeholders = Placeholders()
     program = structs.replace(options.program(placeholders), pod=pod, image=None)

@@ -183,3 +183,12 @@ def test_a_secret_reaches_its_container_and_shows_nowhere_else(container, pod, r
 )
 def test_references_follow_kubernetes(text, expanded):
     assert expand(text, {b"A": b"$(B)", b"B": b"b"}) == expanded
+
+
+def test_a_setup_runs_on_the_node_first_and_its_variables_reach_the_containers(container, pod, rig):
+    main = container("main", 'echo "$MODE" $(cat /host/made) $(which sh)')
+    result = rig.run((), pod=pod(main), setup=b"export MODE='a b' PATH=/nowhere:$PATH; echo early > made")
+    assert (result.outcome, rig.output(stream="stdout:main")) == (Outcome.SUCCEEDED, b"a b early /bin/sh\n")
+    result = rig.run((), pod=pod(main), setup=b"(exit 4)")
+    assert (result.outcome, result.reason) == (Outcome.FAILED, "its setup: exit code 4")
+    assert rig.output(stream="stdout:main") == b""

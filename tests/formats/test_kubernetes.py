@@ -210,3 +210,52 @@ def test_any_wrong_value_is_an_input_error(read, data):
         assert str(error).startswith("pod.yaml")
     else:
         assert msgpack.decode(msgpack.encode(stage.template), type=Template) == stage.template
+
+
+@pytest.fixture
+def annotated(read):
+    def make(annotations, resources=None, **values):
+        container = {"name": "main", "image": "alpine", "resources": resources}
+        pod = {"kind": "Pod", "metadata": {"name": "p", "annotations": annotations}}
+        return read(yaml.safe_dump(pod | {"spec": {"containers": [container]}}), **values)
+
+    return make
+
+
+def test_interlinks_annotations_are_honoured(annotated):
+    work = annotated(
+        {
+            "slurm-job.vk.io/flags": "--gres=gpu:a100:1 -c 4 --mem=8G -t30 --nodes=1 -p long",
+            "slurm-job.vk.io/pre-exec": "export MODE=exact",
+            "job.vk.io/singularity-mounts": "--bind /tmp:/data -B/opt",
+            "slurm-job.vk.io/singularity-options": "--nv --no-home",
+            "example.org/owner": "me",
+        },
+        cpus=2,
+    )
+    needs, program = work.stages[0].template.needs, work.stages[0].template.program
+    assert (needs.resources, needs.time) == (Resources(4000, 8 * 2**30, 1000), 1800)
+    assert (program.setup, program.binds) == (b"export MODE=exact", (b"/tmp:/data", b"/opt"))
+    assert program.pod.mem_limit == 8 * 2**30
+    assert work.notices[0].endswith("no meaning here: Slurm's -p")
+
+
+def test_a_pods_own_resources_come_before_its_annotations(annotated):
+    work = annotated({"slurm-job.vk.io/flags": "-c 4 --mem-per-cpu 1G"}, {"limits": {"cpu": 2}})
+    assert work.stages[0].template.needs.resources == Resources(2000, 4 * 2**30)
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "cause"),
+    [
+        ("flags", "--nodes=2", "--nodes 2 cannot be honoured"),
+        ("flags", "--gres=fpga:1", "--gres fpga:1 is not honoured"),
+        ("flags", "--mem lots", "mem: 'lots' is not a size"),
+        ("mpi-flags", "true", "cannot be honoured"),
+        ("singularity-options", "--fakeroot", "--fakeroot cannot be honoured"),
+        ("singularity-mounts", "--bind $SCRATCH:/data", "no shell reads"),
+    ],
+)
+def test_an_annotation_that_cannot_be_honoured_is_refused_by_name(annotated, name, value, cause):
+    with pytest.raises(InputError, match=f"line 4: metadata.annotations.slurm-job.vk.io/{name}: {cause}"):
+        annotated({f"slurm-job.vk.io/{name}": value})

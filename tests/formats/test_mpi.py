@@ -86,13 +86,21 @@ def test_an_mpijob_is_idle_workers_and_a_leader(read):
     assert work.notices == ()
 
 
-def test_an_mpijobs_other_fields_are_honoured_or_named(read):
+def test_an_mpijobs_other_fields_are_honoured(read):
     more = "spec:\n  mpiImplementation: MPICH\n  runLauncherAsWorker: true\n  backoffLimit: 4\n"
-    work = read(EXAMPLE.replace("spec:\n", more, 1).replace("/usr/sbin/sshd", "./prepare"))
+    work = read(EXAMPLE.replace("spec:\n", more, 1))
     template = work.stages[0].template
     assert hostfile(work) == "localhost:2\n127.77.0.1:2\n127.77.0.2:2\n"
     assert (template.policy.retries, template.roles[-1].resources.cpus) == (4, 2000)
-    assert "the Worker's command" in work.notices[0]
+
+
+def test_a_workers_command_is_never_dropped_if_it_does_work(read):
+    def with_command(command):
+        return read(EXAMPLE.replace("[/usr/sbin/sshd, -De]", f"[bash, -c, '{command}']"))
+
+    assert with_command("mkdir -p /run/sshd && /usr/sbin/sshd -D; sleep 9d").notices == ()
+    with pytest.raises(InputError, match="Worker: its command cannot be honoured"):
+        with_command("./prepare && /usr/sbin/sshd -D")
 
 
 @pytest.mark.parametrize(
