@@ -11,6 +11,7 @@ from msgspec import structs
 
 from pilotage.core.errors import InputError
 from pilotage.core.spec import Row, Stage, Work
+from pilotage.formats.background import run_to_its_end
 from pilotage.formats.mpi import as_gangs
 from pilotage.formats.options import JobOptions
 from pilotage.formats.placeholders import Placeholders
@@ -31,7 +32,9 @@ def list_work(commands: Iterable[object], options: JobOptions) -> Work:
     stages, done = [], 0
     # A stage has one template, so a new one starts where a command has another number of words.
     for words, group in groupby(map(_command, commands), lambda c: 0 if isinstance(c, bytes) else len(c)):
-        rows: list[Row] = [(command,) if isinstance(command, bytes) else command for command in group]
+        rows: list[Row] = [
+            (run_to_its_end(command),) if isinstance(command, bytes) else command for command in group
+        ]
         template = line_template(options, {}, words or 1)
         if words:
             program = options.program(Placeholders(), argv=tuple((word,) for word in range(words)))

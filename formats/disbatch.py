@@ -9,9 +9,11 @@ from msgspec import structs
 from pilotage.core.errors import InputError
 from pilotage.core.spec import Row, Stage, Text
 from pilotage.core.text import printable
+from pilotage.formats.background import run_to_its_end
 from pilotage.formats.options import JobOptions
-from pilotage.formats.task_list import Line, line_template, logical_lines
+from pilotage.formats.task_list import BARRIER, Line, line_template, logical_lines, on_their_lines
 from pilotage.formats.text import error_at
+from pilotage.formats.whole_lines import refuse_partial_lines
 
 MAX_REPEATED_TASKS = 10_000_000
 
@@ -34,6 +36,7 @@ def disbatch_stages(text: bytes, name: str, origin: bytes, options: JobOptions) 
         except InputError as error:
             raise error_at(name, line.number, error) from None
     tasks.end_stage(checked=False)
+    refuse_partial_lines(on_their_lines(tasks.commands), name, options)
     if not tasks.stages:
         raise InputError(f"{name} has no commands, only directives, comments and blank lines")
     return tasks.stages
@@ -42,6 +45,7 @@ def disbatch_stages(text: bytes, name: str, origin: bytes, options: JobOptions) 
 class _Tasks:
     def __init__(self, text: bytes, origin: bytes, options: JobOptions) -> None:
         self.stages: list[Stage] = []
+        self.commands: list[Line] = []
         self._dependencies = options.dependencies
         self._prefix = self._suffix = b""
         self._rows: list[Row] = []
@@ -62,8 +66,10 @@ class _Tasks:
         self._template = line_template(options, variables, 1 + len(self._counters))
 
     def read(self, line: Line) -> None:
-        if not line.is_comment:
-            self._add(self._whole(line.text), line.number, repeat_index=-1)
+        if BARRIER.fullmatch(b"\n" + line.text):
+            self._obey(b"BARRIER", b"", line.number)
+        elif not line.is_comment:
+            self._add(self._whole(line.text, line.number), line.number, repeat_index=-1)
         elif directive := _DIRECTIVE.fullmatch(line.text):
             self._obey(directive[1].upper(), directive[2], line.number)
 
@@ -90,14 +96,16 @@ class _Tasks:
         count, start, step, command = int(match[1]), int(match[2] or 0), int(match[3] or 1), match[4] or b""
         if self._count + count > MAX_REPEATED_TASKS:
             raise InputError(f"#DISBATCH REPEAT makes more than {MAX_REPEATED_TASKS:,} tasks; use --array")
-        if not (command := self._whole(command)):
+        if not (command := self._whole(command, number)):
             raise InputError("#DISBATCH REPEAT has no command, and no PREFIX or SUFFIX comes before it")
         for repeat in range(count):
             self._add(command, number, start + repeat * step)
 
-    def _whole(self, command: bytes) -> bytes:
+    def _whole(self, command: bytes, number: int) -> bytes:
         """Joined as typed: a space at either end of `command` may be all that parts two words."""
-        return (self._prefix + command + self._suffix).strip()
+        whole = (self._prefix + command + self._suffix).strip()
+        self.commands.append(Line(number, whole))
+        return run_to_its_end(whole)
 
     def _add(self, command: bytes, number: int, repeat_index: int) -> None:
         values = (repeat_index, number, self._count + self._barriers)  # A barrier takes a task ID too.

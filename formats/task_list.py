@@ -1,18 +1,21 @@
 """Task lists: one bash command on each line."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from msgspec import structs
 
 from pilotage.core.errors import InputError
 from pilotage.core.spec import INDEX, Row, Stage, Template, Text
+from pilotage.formats.background import run_to_its_end
 from pilotage.formats.options import JobOptions
 from pilotage.formats.placeholders import Placeholders
 from pilotage.formats.text import error_at
+from pilotage.formats.whole_lines import refuse_partial_lines
 
 _HASH = ord("#")
+BARRIER = re.compile(rb"(?m)\n[ \t]*+wait[ \t]*+;?(?:[ \t]*+(?<!t)#.*)?[ \t]*+$")
 _MARKS = re.compile(rb"""\\.|['"]|(?<![^\s;&|])#""")
 
 NUMBERING_VARIABLES = (b"LAUNCHER_JID", b"SWARM_COMM_ID")
@@ -29,20 +32,42 @@ class Line(NamedTuple):
         return self.text.lstrip().startswith(b"#")
 
 
-def task_list_stage(text: bytes, name: str, options: JobOptions) -> Stage:
-    rows: list[Row]
+def task_list_stages(text: bytes, name: str, options: JobOptions) -> list[Stage]:
+    """A line `wait` ends a stage. As in a terminal, what follows runs however those jobs ended."""
+    commands = text
     if re.search(rb"\\[ \t]*(?:\n|\Z)", text):
-        rows = [(line.text.strip(),) for line in logical_lines(text, name) if not line.is_comment]
-    else:
-        rows = [(line,) for raw in text.split(b"\n") if (line := raw.strip()) and line[0] != _HASH]
-    if not rows:
+        commands = on_their_lines(logical_lines(text, name))
+    refuse_partial_lines(commands, name, options)
+    parts = [rows for part in BARRIER.split(b"\n" + commands) if (rows := _rows(part))]
+    if not parts:
         raise InputError(f"{name} has no commands, only comments and blank lines")
     variables: dict[bytes, Text] = {
         variable: (INDEX,) for variable in NUMBERING_VARIABLES if variable in text
     }
     if b"LAUNCHER_NJOBS" in text:
-        variables[b"LAUNCHER_NJOBS"] = (b"%d" % len(rows),)
-    return Stage(line_template(options, variables, 1), ((1, len(rows) + 1, 1),), rows, options.dependencies)
+        variables[b"LAUNCHER_NJOBS"] = (b"%d" % sum(map(len, parts)),)
+    template, first = line_template(options, variables, 1), 1
+    stages: list[Stage] = []
+    for rows in parts:
+        waits = structs.replace(options.dependencies, after_any=(len(stages) - 1,) if stages else ())
+        stages.append(Stage(template, ((first, first + len(rows), 1),), rows, waits))
+        first += len(rows)
+    return stages
+
+
+def _rows(commands: bytes) -> list[Row]:
+    rows: list[Row] = [(line,) for raw in commands.split(b"\n") if (line := raw.strip()) and line[0] != _HASH]
+    if re.search(rb"(?m)&[ \t]*+(?:#|$)", commands):
+        return [(run_to_its_end(line),) for (line,) in rows]
+    return rows
+
+
+def on_their_lines(lines: Iterable[Line]) -> bytes:
+    """With a blank line wherever none of them begins."""
+    texts: list[bytes] = []
+    for line in lines:
+        texts += [b""] * (line.number - 1 - len(texts)) + [line.text]
+    return b"\n".join(texts)
 
 
 def line_template(options: JobOptions, variables: dict[bytes, Text], width: int) -> Template:

@@ -1,11 +1,12 @@
 """The one way to read a user's text, however it was saved.
 
-The result is bytes: UTF-16 with its mark becomes UTF-8, and any other encoding is left as it is, since the
-file names in a command are bytes too. Nothing here depends on the locale.
+The result is bytes. Only a byte-order mark selects an encoding, which then becomes UTF-8. Other text is left
+as it is, since the file names in a command are bytes too. Nothing here depends on the locale.
 """
 
 import codecs
 import os
+import re
 import sys
 from typing import BinaryIO
 
@@ -19,7 +20,12 @@ STDIN = "-"
 MAX_FILE_BYTES = 2 * 1024**3
 
 _CHUNK_BYTES = 1024**2
-_UTF16_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+_ENCODINGS = {  # UTF-32 comes first, since one of its marks begins with one of UTF-16's.
+    codecs.BOM_UTF32_LE: "UTF-32",
+    codecs.BOM_UTF32_BE: "UTF-32",
+    codecs.BOM_UTF16_LE: "UTF-16",
+    codecs.BOM_UTF16_BE: "UTF-16",
+}
 _NOT_TEXT = {
     b"\x7fELF": "a program; to run it as one job, put -- before it",
     b"\x1f\x8b": "compressed with gzip; unpack it first",
@@ -28,7 +34,6 @@ _NOT_TEXT = {
     b"{\\rtf": "rich text; save it as plain text",
     b"%PDF-": "a PDF document",
 }
-_CONTROL_BYTES = bytes(set(range(32)) - set(b"\t\n\v\f\r\x1b"))
 
 
 def source_name(source: Source) -> str:
@@ -64,7 +69,7 @@ def read_text(source: Source, limit: int = MAX_FILE_BYTES, *, may_be_empty: bool
 
 def _read_bounded(file: BinaryIO, name: str, limit: int) -> bytes:
     chunks = [file.read(_CHUNK_BYTES)]
-    if not chunks[0].startswith(_UTF16_MARKS):  # Before the rest is read: a device has no end.
+    if not chunks[0].startswith(tuple(_ENCODINGS)):  # Before the rest is read: a device has no end.
         _refuse_binary(chunks[0], name)
     size = len(chunks[0])
     while size <= limit and len(chunks[-1]) == _CHUNK_BYTES:
@@ -80,20 +85,23 @@ def _check_size(size: int, name: str, limit: int) -> None:
 
 
 def normalise(data: bytes, name: str) -> bytes:
-    if data.startswith(_UTF16_MARKS):
+    if encoding := next((each for mark, each in _ENCODINGS.items() if data.startswith(mark)), None):
         try:
-            data = data.decode("utf-16").encode()
+            data = data.decode(encoding).encode()
         except UnicodeError:
-            raise InputError(f"{name} is binary, or damaged UTF-16 text") from None
+            raise InputError(f"{name} is binary, or damaged {encoding} text") from None
     _refuse_binary(data, name)
-    # Marks also begin later lines, where files were joined with cat.
-    while data.startswith(codecs.BOM_UTF8):
-        data = data.removeprefix(codecs.BOM_UTF8)
+    return _unfenced(_plain_lines(data))
+
+
+def _plain_lines(data: bytes) -> bytes:
+    """Ended by LF, and without UTF-8's mark, which also begins later lines where cat joined files."""
     if b"\r" in data:
         data = data.replace(b"\r\r\n", b"\n").replace(b"\r\n", b"\n")
         data = data.removesuffix(b"\r") if b"\n" in data else data.replace(b"\r", b"\n")
-    data = data.replace(b"\n" + codecs.BOM_UTF8, b"\n").removesuffix(b"\x1a")  # DOS's end-of-file mark.
-    return _unfenced(data)
+    if codecs.BOM_UTF8 in data:
+        data = re.sub(rb"(?m)^(?:%s)+" % codecs.BOM_UTF8, b"", data)
+    return data.removesuffix(b"\x1a")  # DOS's end-of-file mark.
 
 
 def _unfenced(data: bytes) -> bytes:
@@ -109,12 +117,8 @@ def _refuse_binary(data: bytes, name: str) -> None:
             raise InputError(f"{name} is binary, not text: it is {kind}")
     if (at := data.find(0)) >= 0:
         line = data.count(b"\n", 0, at) + 1
-        hint = "; if it is UTF-16 or UTF-32, save it as UTF-8" if at < 4 else ""
-        raise InputError(f"{name} is binary, not text: line {line} has a NUL byte{hint}")
-    start = data[:4096]
-    controls = len(start) - len(start.translate(None, _CONTROL_BYTES))
-    if controls > 4 and controls * 20 > len(start):
-        raise InputError(f"{name} is binary, not text: it is full of control characters")
+        fix = "if it is UTF-16 or UTF-32, save it as UTF-8"
+        raise InputError(f"{name} is binary, not text: line {line} has a NUL byte; {fix}")
 
 
 def decode(data: bytes) -> str:

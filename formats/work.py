@@ -12,10 +12,10 @@ from pilotage.core.errors import InputError
 from pilotage.core.spec import MAX_JOBS_PER_BATCH, Stage, Text, Work
 from pilotage.core.text import printable
 from pilotage.formats.invisible import invisible_notices, without_invisible_margins
-from pilotage.formats.lookalikes import lookalike_notices, refuse_lookalikes
+from pilotage.formats.lookalikes import MAX_JDL_BYTES, is_jdl, refuse_lookalikes
 from pilotage.formats.mpi import as_gangs
 from pilotage.formats.options import JobOptions
-from pilotage.formats.placeholders import Placeholders, canonical, uses_row
+from pilotage.formats.placeholders import BUILT_IN, Placeholders, canonical, uses_row
 from pilotage.formats.sweeps import (
     ITEM_VARIABLE,
     Command,
@@ -26,34 +26,38 @@ from pilotage.formats.sweeps import (
     refuse_unusable_variables,
     row_stages,
 )
-from pilotage.formats.task_list import task_list_stage
+from pilotage.formats.task_list import task_list_stages
 from pilotage.formats.text import STDIN, Source, decode, error_at, read_text, source_name
 from pilotage.formats.values import OptionError, absolute, as_bytes, as_items
 
 TypedCommand = str | bytes | Sequence[object]
 """A string is a bash line, and a list is an argv."""
 
-_SHELLS = (b"sh", b"bash", b"dash", b"zsh", b"ksh")
-
 
 def file_work(source: Source, options: JobOptions) -> Work:
-    """A file of the form that its name says, or a task list on stdin for "-"."""
+    """A file, or stdin for "-". Its name tells its form, but JDL is known by its text too."""
     suffix = os.path.splitext(source)[1].lower()
     if suffix in (".csv", ".tsv"):
         raise InputError(f"{source_name(source)} is a table: write --table FILE -- COMMAND {{column}}")
     if suffix == ".jdl":
-        from pilotage.formats.jdl import read_jdl
-
-        jdl, origin = read_jdl(source, options), _origin(source, options)
-        return _work(printable(origin), (origin,), jdl.stages, options, jdl.notices)
+        return _jdl_work(source, read_text(source, MAX_JDL_BYTES), options)
     return yaml_work(source, options) if suffix in (".yaml", ".yml") else task_list_work(source, options)
 
 
+def _jdl_work(source: Source, text: bytes, options: JobOptions) -> Work:
+    from pilotage.formats.jdl import read_jdl
+
+    jdl, origin = read_jdl(source, text, options), _origin(source, options)
+    return _work(printable(origin), (origin,), jdl.stages, options, jdl.notices)
+
+
 def task_list_work(source: Source, options: JobOptions) -> Work:
+    if is_jdl(text := read_text(source)):
+        return _jdl_work(source, text, options)
     name, origin = source_name(source), _origin(source, options)
-    text = without_invisible_margins(read_text(source))
+    text = without_invisible_margins(text)
     refuse_lookalikes(text, name, options)
-    in_force, notices = options, invisible_notices(text, name) + lookalike_notices(text, name)
+    in_force = options
     if b"#SWARM" in text:
         from pilotage.formats.swarm import with_swarm_options
 
@@ -63,8 +67,8 @@ def task_list_work(source: Source, options: JobOptions) -> Work:
 
         stages = disbatch_stages(text, name, origin, in_force)
     else:
-        stages = [task_list_stage(text, name, in_force)]
-    work = _work(printable(origin), (origin,), stages, options, notices)
+        stages = task_list_stages(text, name, in_force)
+    work = _work(printable(origin), (origin,), stages, options)
     return structs.replace(work, max_running=in_force.max_running)
 
 
@@ -111,7 +115,11 @@ def each_work(source: Source, command: TypedCommand, options: JobOptions) -> Wor
     words, name, origin = _command(command), source_name(source), _origin(source, options)
     text = without_invisible_margins(read_text(source))
     lines = [line.strip() for line in text.split(b"\n")]
-    items = [line for line in lines if line and not line.startswith(b"#")]
+    if comment := re.search(rb"(?m)^[ \t]*#[^\s#]", text):
+        fix = "put a space after the # to skip it, or a backslash before the # to run it"
+        line = text.count(b"\n", 0, comment.start()) + 1
+        raise error_at(name, line, f"this line could be a comment or data; {fix}")
+    items = [line[line.startswith(b"\\#") :] for line in lines if line and not line.startswith(b"#")]
     if not items:
         raise InputError(f"{name} has only comments and blank lines")
     if foreign := re.search(r"(?<!\$)\{(?:\.|/|//|/\.|#|%)\}", _shown(words)):
@@ -119,10 +127,7 @@ def each_work(source: Source, command: TypedCommand, options: JobOptions) -> Wor
             f"{foreign[0]} is GNU parallel's; here there are {{}}, {{name}}, {{stem}} and {{index}}"
         )
     stages = item_stages(words, options, items, name)
-    notices = invisible_notices(text, name) + _shell_notices(stages, f'"${ITEM_VARIABLE.decode()}"')
-    if comment := re.search(rb"(?m)^#[^\s#]", text):
-        problem = "this line is skipped as a comment; if it is a path, put ./ before it"
-        notices += (str(error_at(name, text.count(b"\n", 0, comment.start()) + 1, problem)),)
+    notices = invisible_notices(text, name)
     if not any(map(uses_row, _texts(stages[0]))) and ITEM_VARIABLE.decode() not in _shown(words):
         notices += (f"the command has no {{}}, so a job finds its line only in ${ITEM_VARIABLE.decode()}",)
     shown = f"--each {printable(origin)} -- {_shown(words)}"
@@ -136,9 +141,8 @@ def table_work(source: Source, command: TypedCommand, options: JobOptions) -> Wo
     table = read_table(source, _names_used(words, options))
     refuse_unusable_variables(table.columns, _shown(words))
     stages = row_stages(words, options, table.columns, table.rows, table.name, table.lines)
-    notices = table.notices + _shell_notices(stages, '"$column"')
     shown = f"--table {printable(origin)} -- {_shown(words)}"
-    return _work(shown, ("table", origin, words), stages, options, notices)
+    return _work(shown, ("table", origin, words), stages, options, table.notices)
 
 
 def param_work(params: Sequence[str], command: TypedCommand, options: JobOptions) -> Work:
@@ -150,7 +154,7 @@ def param_work(params: Sequence[str], command: TypedCommand, options: JobOptions
     refuse_unusable_variables(columns, _shown(words))
     stages = row_stages(words, options, columns, rows, "--param")
     shown = "".join(f"--param {printable(param, 80)} " for param in typed) + f"-- {_shown(words)}"
-    return _work(shown, ("param", typed, words), stages, options, _shell_notices(stages, '"$name"'))
+    return _work(shown, ("param", typed, words), stages, options)
 
 
 def _work(
@@ -188,30 +192,17 @@ def _names_used(command: Command, options: JobOptions) -> frozenset[str]:
     texts += [options.name or b"", options.cwd, options.stdout or b"", options.stderr or b""]
     texts += [text for _, text in (*options.env, *options.per_row)]
     text = decode(b"\n".join(texts))
-    names = re.findall(r"(?<!\$)\{([^{}$,]+)\}", text) or re.findall(r"\$\{?([^\W\d]\w*)", text)
-    return frozenset(map(canonical, names))
+    names = frozenset(map(canonical, re.findall(r"(?<!\$)\{([^{}$,]+)\}", text)))
+    if names.issubset(BUILT_IN):
+        return names.union(map(canonical, re.findall(r"\$\{?([^\W\d]\w*)", text)))
+    return names
 
 
 def _texts(stage: Stage) -> list[Text]:
     program = stage.template.program
-    return [*program.argv, program.line or (), program.cwd]
-
-
-def _shell_notices(stages: Sequence[Stage], variable: str) -> tuple[str, ...]:
-    """A warning if a value that means something to a shell is put into the script of `sh -c`."""
-    argv = stages[0].template.program.argv
-    if not argv or not isinstance(argv[0][0], bytes) or os.path.basename(argv[0][0]) not in _SHELLS:
-        return ()
-    flags = [at for at, word in enumerate(argv[:-1]) if re.fullmatch(r"-[a-z]*c[a-z]*", _literal(word))]
-    columns = (
-        [piece for piece in argv[flags[0] + 1] if isinstance(piece, int) and piece >= 0] if flags else []
-    )
-    special = re.compile(rb"""[\s"'`$\\;&|<>()*?]""")
-    for value in (row[column] for column in columns for stage in stages for row in stage.rows):
-        if special.search(value):
-            return (f"the shell will evaluate '{printable(value, 60)}'; write {variable} to keep it as text",)
-    return ()
-
-
-def _literal(text: Text) -> str:
-    return decode(b"".join(piece for piece in text if isinstance(piece, bytes)))
+    return [
+        *program.argv,
+        program.line or (),
+        program.cwd,
+        *(text for name, text in program.env if name != ITEM_VARIABLE),
+    ]

@@ -23,7 +23,9 @@ from pilotage.core.spec import (
 from pilotage.core.text import printable
 from pilotage.core.units import plural
 from pilotage.formats import values as parse
+from pilotage.formats.background import run_to_its_end
 from pilotage.formats.folding import refuse_folded_commands
+from pilotage.formats.invisible import pasted_character
 from pilotage.formats.options import OPTION_KEYS, JobOptions
 from pilotage.formats.ordering import CycleError, dependency_order
 from pilotage.formats.placeholders import Placeholders
@@ -129,6 +131,7 @@ def _with_options(options: JobOptions, entries: _Entries, keys: Collection[str],
         refuse_folded_commands(entries["setup"], title, "setup")
     if "env" in entries:
         _refuse_split_values(entries["env"], title)
+        _refuse_self_reference(entries["env"], title)
     try:
         return options.updated({key: _plain(node) for key, node in entries.items() if key in keys})
     except parse.OptionError as error:
@@ -142,6 +145,16 @@ def _refuse_split_values(env: Node, title: str) -> None:
             problem = f"a comma ends the value of {printable(name, 80)}"
             raise after.error(
                 f"{title}: env: {problem}; put quotes around a value with a comma, or an empty one"
+            )
+
+
+def _refuse_self_reference(env: Node, title: str) -> None:
+    """No shell reads these values, so `PATH: bin:$PATH` would lose the PATH."""
+    for name, node in env.value.items() if isinstance(env.value, dict) else ():
+        if isinstance(node.value, str) and re.search(rf"\$\{{?{re.escape(name)}\b", node.value):
+            shown = printable(name, 80)
+            raise node.error(
+                f"{title}: env: a value is text, so ${shown} stays; write `setup: export {shown}=...`"
             )
 
 
@@ -198,6 +211,10 @@ def _program(run: Node, options: JobOptions, title: str, has_index: bool) -> Pro
     if isinstance(command, tuple) and re.fullmatch(rb"\S*\s[^/]*", command[0]):
         problem = f"a list is the words of one command, so '{printable(command[0], 60)}' would be a program"
         raise run.error(f"{title}: run: {problem}; for bash lines, write a string or `run: |`")
+    if isinstance(command, bytes):
+        if pasted := pasted_character(command):
+            raise run.error(f"{title}: run: {pasted}")
+        command = run_to_its_end(command)
     try:
         program = command_program(command, options, _PLACEHOLDERS)
     except InputError as error:

@@ -40,7 +40,9 @@ class Node(Struct, frozen=True, gc=False):
     """For a mapping's value, that of its key."""
     quoted: bool = False
     typed_lines: tuple[str, ...] = ()
-    """The file's lines, for a scalar that is folded from several: with no quotes, or after `>`."""
+    """The file's lines, for a scalar that is folded from several."""
+    style: str = ""
+    """What such a scalar begins with: a quote, `>` or nothing."""
 
     @property
     def is_null(self) -> bool:
@@ -136,7 +138,9 @@ class _Builder:
             text = (
                 event.value if event.value.isascii() else os.fsdecode(encode(event.value.translate(_RESTORE)))
             )
-            node = Node(text, self._name, line, bool(event.style or event.tag), self._folded(event))
+            node = Node(
+                text, self._name, line, bool(event.style or event.tag), self._folded(event), event.style or ""
+            )
             size = 1 + len(text) // 100
             self._count(event, size, 0)
             self._finish(event, node, size, 0)
@@ -158,9 +162,14 @@ class _Builder:
 
     def _folded(self, event: Any) -> tuple[str, ...]:
         first, last = event.start_mark.line, event.end_mark.line
-        if first == last or (event.style and event.style != ">"):
+        if first == last or event.style == "|":
             return ()
-        return tuple(self._lines[first : last + 1])
+        # A block ends where the next key starts.
+        return tuple(
+            self._lines[first + 1 : last + bool(event.end_mark.column)]
+            if event.style == ">"
+            else self._lines[first : last + 1]
+        )
 
     @cached_property
     def _lines(self) -> list[str]:

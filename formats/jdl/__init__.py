@@ -17,23 +17,23 @@ from pilotage.formats.jdl.parameters import JOB_ID_MARK, SERIES_ATTRIBUTE, JobAt
 from pilotage.formats.jdl.syntax import Attribute, parse
 from pilotage.formats.options import JobOptions
 from pilotage.formats.placeholders import Placeholders
-from pilotage.formats.text import Source, decode, encode, read_text, source_name
+from pilotage.formats.text import STDIN, Source, decode, encode, source_name
 from pilotage.formats.values import absolute, as_bytes, nearest
 
 RESCHEDULE_EXIT = 222
-_MAX_BYTES = 16 * 2**20
+_SERIES = ("Parameters", "ParameterStart", "ParameterStep", "ParameterFactor")
 
 
-def read_jdl(source: Source, options: JobOptions) -> Work:
+def read_jdl(source: Source, text: bytes, options: JobOptions) -> Work:
     """`options` are the defaults, for what the file does not say."""
     name, path = source_name(source), absolute(as_bytes(source), options.folder)
-    attributes = parse(decode(read_text(source, _MAX_BYTES)), name)
+    attributes = parse(decode(text), name)
     if "Executable" not in attributes:
         if misspelt := nearest("Executable", attributes, cutoff=0.8):
             raise attributes[misspelt].error("did you mean Executable? Every job needs one")
         raise InputError(f"{name} has no Executable")
     series = read_series(attributes)
-    results = decode(os.path.splitext(os.path.basename(path))[0]) + ".output"
+    results = ("job" if source == STDIN else decode(os.path.splitext(os.path.basename(path))[0])) + ".output"
     reader = JobReader(options, (options.folder, os.path.dirname(path)), results)
     jobs = [JobAttributes(attributes, series, number) for number in range(len(series[""]) if series else 1)]
     stages = list(_stages(jobs, reader, _common_template(options), options))
@@ -62,8 +62,12 @@ def _is_left_behind(job: JobAttributes, folders: tuple[bytes, ...]) -> bool:
 def _meaningless(attributes: Mapping[str, Attribute]) -> Iterator[str]:
     for name in attributes:
         if name not in ATTRIBUTES and not SERIES_ATTRIBUTE.fullmatch(name):
-            meant = nearest(name, [*ATTRIBUTES, "Parameters"], cutoff=0.88)
-            yield f"{name} (did you mean {meant}?)" if meant else name
+            # DIRAC itself gives each job of a series a Parameter.
+            if name != "Parameter" and (meant := nearest(name, [*ATTRIBUTES, *_SERIES], cutoff=0.88)):
+                raise attributes[name].error(
+                    f"did you mean {meant}? If not, remove it: it has no meaning here"
+                )
+            yield name
 
 
 def _common_template(options: JobOptions) -> Template:

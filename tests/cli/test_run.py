@@ -174,7 +174,7 @@ def test_a_job_gets_exactly_the_callers_environment(tmp_path):
 
 def test_exported_bash_functions_work(pilotage):
     env = {"BASH_FUNC_module%%": '() { echo "module $*"; }'}
-    assert pilotage("run", "-", input="module load gcc", env=env).stdout == "module load gcc\n"
+    assert pilotage("run", "-", input="module load gcc && true", env=env).stdout == "module load gcc\n"
 
 
 def test_only_the_owner_can_read_the_state_folder(pilotage):

@@ -12,11 +12,11 @@ from pathlib import Path
 
 EXAMPLES = Path(__file__).resolve().parents[2] / "configs/examples"
 SEEDS = [
-    ("in.txt", b"#!/bin/bash\necho 'a # b' \\\n c $LAUNCHER_JID\ncd a\ncat <<E\n"),
+    ("in.txt", b"#!/bin/bash\necho 'a # b' \\\n c $LAUNCHER_JID\ncd a; b &\nwait\ncat <<<E\n"),
     ("in.txt", b"#DISBATCH PREFIX a \n#DISBATCH REPEAT 2 start 1 step 2 b\n#DISBATCH BARRIER CHECK\nc\n"),
     ("in.txt", b"#SWARM -t 2 -g 1.5 --time=1-2:03 --gres gpu:2 -m a,b -J n --maxrunning 2\na\n"),
     ("each", b"in/a.tar.gz\n# b\nc d\n"),
-    ("table", b'sep=;\nTitle\n#a;n\nA;"n";c d\n"x ""y""";1;3\n;;\n#z;2;3\n'),
+    ("table", b'sep=;\nTitle\n#a;n\nA;"n";c d\n"x ""y""";1;3\n;;\n# z;2;3\n'),
     ("words", b"array=1-9:2,12\ncpus=0.5\nmem=4GiB\ntime=1h30m\nenv=A={index}\ncheckpoint_signal=USR1@5m"),
     ("words", b"param=n=1,2\nranks={n}\ncwd=~/{n}\nbind=a:/b:ro\nresource=a=1\nafter=1-3\nname=\\{n}"),
     ("in.toml", b'grace = "3s"\nwalltime = 01:30:00\ntags = ["a"]\npin = false\n[resources]\nb = 2\n'),

@@ -9,7 +9,6 @@ from hypothesis import strategies as st
 
 from pilotage.core.errors import InputError
 from pilotage.core.settings import Settings
-from pilotage.formats.jdl import read_jdl
 from pilotage.formats.jdl.job import ATTRIBUTES
 from pilotage.formats.jdl.syntax import parse
 from pilotage.formats.options import job_options
@@ -183,10 +182,10 @@ def test_a_local_executable_that_is_not_sent_along_gets_a_notice(read, saved):
 
 
 def test_one_notice_names_all_that_has_no_meaning(read):
-    text = 'CPUTime = 100; Site = "A.b.c"; arguments = x; JobRequirements = [A = 1]; InputData = "";'
+    text = 'CPUTime = 100; Site = "A.b.c"; JobRequirements = [A = 1]; InputData = "";'
     assert read(ECHO + text + "MaxNumberOfProcessors = 4;").notices == (
         (
-            "job.jdl: no meaning here: CPUTime, Site, arguments (did you mean Arguments?), JobRequirements, "
+            "job.jdl: no meaning here: CPUTime, Site, JobRequirements, "
             "MaxNumberOfProcessors (a job gets its minimum)"
         ),
     )
@@ -247,9 +246,31 @@ def test_any_text_is_work_or_an_error_with_a_line(tmp_path_factory, attributes):
     text = ECHO + "".join(f"{name} = {form % value};\n" for name, form, value in attributes)
     path.write_bytes(text.encode(errors="surrogateescape"))
     try:
-        work = read_jdl(path, job_options({}, Settings()))
+        work = file_work(path, job_options({}, Settings()))
     except InputError as error:
         assert 1 <= int(re.search(r", line (\d+): ", str(error))[1]) <= text.count("\n")
         assert str(error).isprintable()
     else:
         assert "\\x00" not in repr([(stage.template, stage.rows) for stage in work.stages])
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        'JobName = "count";\nExecutable = "/bin/echo";\nArguments = "hi";\n',
+        '// made by hand\n[\n  Executable="/bin/echo";\n  Arguments="hi"\n]',
+        '[Executable="/bin/echo"; Arguments="hi";]',
+    ],
+)
+def test_jdl_is_known_whatever_its_name(saved, options, commands, text):
+    assert commands(file_work(saved("description.txt", text), options())) == ["/bin/echo hi"]
+
+
+def test_a_variable_named_executable_makes_no_jdl(saved, options, commands):
+    lines = ["Executable=a ./run", 'Executable="b"; $Executable']
+    assert commands(file_work(saved("tasks", "\n".join(lines)), options())) == lines
+
+
+def test_a_misspelt_attribute_is_refused(saved, options):
+    with pytest.raises(InputError, match="line 2: OutputSandBox: did you mean OutputSandbox"):
+        file_work(saved("a.jdl", 'Executable = "a";\nOutputSandBox = {"b"};'), options())

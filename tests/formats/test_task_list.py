@@ -1,3 +1,4 @@
+import re
 import subprocess
 from pathlib import Path
 
@@ -99,22 +100,116 @@ def test_a_line_that_looks_blank_or_like_a_comment_is_one(read, commands):
 
 
 @pytest.mark.parametrize(
-    ("text", "notice"),
+    ("text", "cause"),
     [
         ("true\nrm a\xa0b", "line 2: there is a no-break space"),
         ("cat \x1b[01;34ma\x1b[0m", "line 1: there is a colour code"),
-        ("#!/bin/bash\ncd data\n./sim", "line 2: `cd data` is a job of its own"),
-        ("a &&\nb", "line 1: the command ends here"),
-        ("a > $SLURM_ARRAY_TASK_ID", "line 1: $SLURM_ARRAY_TASK_ID does not number"),
-        ("./a &\n./b &\nwait", "line 1: with & at its end"),
-        ("./sim\n  --n 1", "line 2: this is a job of its own"),
-        ("grep \u201ca b\u201d c", "line 1: to bash, a curly quote"),
-        ("ls \u2013l", "line 1: to bash, a curly quote"),
+        ("#!/bin/bash\ncd data\n./sim", "line 2: `cd data` affects no other line"),
+        ("a &&\nb", "line 1: a command goes on to line 2"),
+        ("a > $SLURM_ARRAY_TASK_ID", "line 1: $SLURM_ARRAY_TASK_ID is not set"),
+        ("./sim\n  --n 1", "line 2: this is the rest of a command"),
+        ("grep \u201ca b\u201d c", "line 1: there is a curly quote"),
+        ("ls \u2013l", "line 1: there is a curly quote"),
         ("a\nb\rc\n", "line 2: there is a carriage return"),
     ],
 )
-def test_a_doubtful_line_draws_a_notice(read, text, notice):
-    assert notice in read(text).notices[0]
+def test_a_line_that_would_do_something_else_is_refused(read, text, cause):
+    with pytest.raises(InputError, match=re.escape(cause)):
+        read(text)
+
+
+STATE = r"""
+cd
+cd "my data"  # then run
+cd $(dirname "$0") || exit 1
+mkdir -p out && cd out
+cd a; export X=1;
+export PATH=$HOME/bin:$PATH
+export -f fit
+X=1 Y="a b"
+N=$(wc -l < list)
+files=(a b)
+module load gcc/12 2>/dev/null
+module purge && module add R
+ml R
+source env.sh
+[ -f ~/.env ] && . ~/.env
+conda activate lab
+eval "$(conda shell.bash hook)"
+set -euo pipefail
+shopt -s nullglob
+ulimit -s unlimited
+umask 007
+unset X
+exec >log 2>&1
+fit() { ./fit "${1}"; }
+"""
+
+
+@pytest.mark.parametrize("line", STATE.strip().split("\n"))
+def test_a_line_for_the_lines_after_it_is_refused_anywhere(read, line):
+    for before in (0, 3000):
+        with pytest.raises(InputError, match=f"line {before + 1}: .* affects no other line.*--setup"):
+            read("true\n" * before + f"  {line}\n./sim")
+
+
+WORK = r"""
+cd d && ./sim
+cd d; ./sim; cd ..
+cd d || exit; ./sim
+X=1 ./sim
+X=1; ./sim $X
+export X=1 && ./sim
+module load R; Rscript a.R
+module list
+ml av
+ulimit -a
+umask
+exec ./sim >log
+exec >log ./sim
+cdo sinfo a.nc
+./cd d
+mkdir -p out
+f() { a; }; f
+f() { a; }; { f; }
+echo wait for it, if you can \(
+echo "a &" b\& 'c |' # d &&
+echo $((1 << 2)) '<<E'
+grep "“a b”" 'c<NBSP>d'
+sbatch --array 1-2 --wrap 'echo $SLURM_ARRAY_TASK_ID' ${SLURM_ARRAY_TASK_ID:-1}
+./sim & wait $!
+""".replace("<NBSP>", "\xa0")
+
+
+def test_lines_that_do_work_are_kept_as_typed(read, commands):
+    assert commands(read(WORK)) == WORK.strip().split("\n")
+    assert len(commands(read("source one.sh\n. two.sh"))) == 2
+
+
+def test_a_block_is_refused_anywhere(read):
+    with pytest.raises(InputError, match="line 3001: a command goes on to line 3002"):
+        read("true\n" * 3000 + "for i in 1; do\n  rm -r out/$i; done")
+
+
+def test_a_prefix_or_a_suffix_may_complete_a_line(read, commands):
+    assert commands(read("#DISBATCH SUFFIX ; ./sim &\nX=1\nwait\nX=2")) == ["X=1; ./sim", "X=2; ./sim"]
+    with pytest.raises(InputError, match="line 2: `cd a` affects"):
+        read("#DISBATCH PREFIX cd \na")
+
+
+def test_wait_is_a_barrier_and_an_ampersand_is_dropped(read, commands):
+    work = read("wait\na >x 2>&1 &\nb 'c &'& # note\nwait\n wait; # twice\nd \\\n e &\nwait")
+    assert commands(work) == ["a >x 2>&1", "b 'c &' # note", "d  e"]
+    assert [(stage.indices, stage.dependencies.after_any) for stage in work.stages] == [
+        (((1, 3, 1),), ()),
+        (((3, 4, 1),), (0,)),
+    ]
+
+
+def test_all_that_a_line_ending_in_an_ampersand_starts_runs_to_its_end(read, commands):
+    [line] = commands(read("(sleep 0.1; echo a; exit 4) & echo b & # both"))
+    done = subprocess.run(["bash", "-c", line], capture_output=True)
+    assert (sorted(done.stdout.split()), done.returncode) == ([b"a", b"b"], 4)
 
 
 def test_whole_commands_draw_no_notice(read):
@@ -147,6 +242,8 @@ def test_launchers_job_number_counts_commands(read, variables):
     ("text", "cause"),
     [
         ("# nothing\n", "no commands"),
+        ("true\necho it's", "line 2: the command is not finished"),
+        ("a &\nwait $!", "line 2: this waits for nothing"),
         ("true\necho a \\ \nb", "line 2: a space follows"),
         ("true\necho a \\\n", "line 2: .*no line follows"),
         ("true\n#DISBATCH PERENGINE START x\n", "line 2: #DISBATCH PERENGINE is not honoured"),

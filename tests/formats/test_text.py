@@ -19,6 +19,8 @@ CLEAN = "echo één\necho 二\n"
         codecs.BOM_UTF8 + CLEAN.encode(),
         codecs.BOM_UTF8 + CLEAN.replace("\n", "\n\ufeff", 1).encode(),
         CLEAN.encode("utf-16"),
+        CLEAN.encode("utf-32"),
+        codecs.BOM_UTF32_BE + CLEAN.encode("utf-32-be"),
         codecs.BOM_UTF16_BE + CLEAN.encode("utf-16-be"),
         CLEAN.replace("\n", "\r\n").encode(),
         CLEAN.replace("\n", "\r\n").encode("utf-16"),
@@ -30,8 +32,9 @@ def test_a_file_reads_the_same_however_it_was_saved(saved, content):
     assert read_text(saved("file", content)) == CLEAN.encode()
 
 
-def test_a_legacy_encoding_is_kept_byte_for_byte(saved):
-    assert read_text(saved("file", b"cat caf\xe9 \x85\xa0")) == b"cat caf\xe9 \x85\xa0"
+@pytest.mark.parametrize("content", [b"cat caf\xe9 \x85\xa0", bytes(range(1, 256))])
+def test_with_no_mark_every_byte_is_kept(saved, content):
+    assert read_text(saved("file", content)) == content
 
 
 @pytest.mark.parametrize(
@@ -43,10 +46,9 @@ def test_a_legacy_encoding_is_kept_byte_for_byte(saved):
         (b"true\ntrue\nfal\0se\n", "line 3 has a NUL"),
         (b"\x7fELF\x02\x01\x01\0\0", "put -- before it"),
         (gzip.compress(b"true\n"), "gzip"),
-        (bytes(range(1, 256)), "control characters"),
         ("true".encode("utf-16")[:-1], "damaged UTF-16"),
         (CLEAN.encode("utf-16-le"), "if it is UTF-16 or UTF-32, save it as UTF-8"),
-        (CLEAN.encode("utf-32"), "if it is UTF-16 or UTF-32, save it as UTF-8"),
+        (CLEAN.encode("utf-32")[:-1], "damaged UTF-32"),
     ],
 )
 def test_what_is_not_text_is_refused_with_the_cause(saved, content, cause):
