@@ -1,6 +1,5 @@
 """`pilotage jobs`: as a table, as JSON, as CSV or as a task list. All of them stream."""
 
-import os
 import re
 import sys
 from collections.abc import Iterable, Iterator
@@ -10,10 +9,13 @@ import click
 
 from pilotage.cli.console import print_json, print_table, warn_if_stale
 from pilotage.cli.flags import folder_flags, json_flag, open_reader, selection_flags, selection_from
+from pilotage.cli.task_lines import obstacle, task_line
 from pilotage.client import Client
 from pilotage.core.requests import Selector
+from pilotage.core.spec import Blanks
 from pilotage.core.text import printable
 from pilotage.core.units import format_duration
+from pilotage.formats.values import current_folder
 from pilotage.records import AttemptRecord, JobRecord
 
 _JOB_COLUMNS = ("id", "batch", "name", "state", "reason", "exit_code", "signal", "command", "cwd", "index")
@@ -36,12 +38,14 @@ def jobs(**flags: Any) -> None:
       pilotage jobs --batch 2 --csv > results.csv
       pilotage jobs --state Failed --commands > failed.txt
     """
-    printers = {"as_json": _print_records, "as_csv": _print_csv, "commands": _print_commands}
-    chosen = [printer for flag, printer in printers.items() if flags[flag]] or [_print_table]
-    if len(chosen) > 1:
+    if flags["as_json"] + flags["as_csv"] + flags["commands"] > 1:
         raise click.UsageError("give only one of --json, --csv and --commands")
     with open_reader(flags) as client:
-        chosen[0](_noting_staleness(client, selection_from(flags)))
+        if flags["commands"]:
+            _print_commands(client, selection_from(flags))
+        else:
+            printer = _print_records if flags["as_json"] else _print_csv if flags["as_csv"] else _print_table
+            printer(_noting_staleness(client, selection_from(flags)))
 
 
 def _noting_staleness(client: Client, selection: Selector) -> Iterator[JobRecord]:
@@ -117,14 +121,15 @@ def inert_cell(text: str) -> str:
     return re.sub(r"""(^|;)(?=[ "]*[=+@-])""", r"\1'", printable(text))
 
 
-def _print_commands(found: Iterable[JobRecord]) -> None:
-    for job in found:
-        sys.stdout.buffer.write(task_line(job.command) + b"\n")
-
-
-def task_line(command: str) -> bytes:
-    """One line of a task list that runs `command`, whatever line breaks or control characters it has."""
-    data = os.fsencode(command)
-    if not re.search(r"[\0-\x08\n-\x1f\x7f-\x9f]|\\\Z", command):
-        return data
-    return b"eval $'%s'" % re.sub(rb"[^ -&(-\[\]-~]", lambda byte: b"\\x%02x" % byte[0][0], data)
+def _print_commands(client: Client, selection: Selector) -> None:
+    folder = current_folder()
+    for page in client.pages(selection):
+        for job in page.jobs:
+            template = page.parts[job.part][1]
+            if what := obstacle(template):
+                click.echo(f"job {job.id} is {what}, which no line can run; use `pilotage retry`", err=True)
+                line = b'echo "job %d is %s" >&2; exit 1' % (job.id, what.encode())
+            else:
+                attempt = job.attempts[-1].number if job.attempts else 1
+                line = task_line(template, Blanks(job.row, job.index, job.id, attempt), folder)
+            sys.stdout.buffer.write(line + b"\n")
