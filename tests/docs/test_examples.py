@@ -38,7 +38,7 @@ bin/pilotage() { pilotage "$@"; }
 sbatch() {
     while (($#)); do
         case $1 in
-            --wrap) eval "$2"; return ;;
+            --wrap) eval "${2#exec }"; return ;;
             bin/pilotage.sbatch | bin/until-done.sbatch) pilotage run "${@:2}"; return ;;
             bin/matcher.sbatch) pilotage matcher start "${@:2}"; return ;;
         esac
