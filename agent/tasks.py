@@ -8,9 +8,11 @@ from msgspec import Struct
 from pilotage.agent.gang.members import equip
 from pilotage.agent.node import Node
 from pilotage.ce.job import Job, Key
+from pilotage.core.footprint.subject import Subject, subject_of, watched_programs
+from pilotage.core.footprint.tools import names_nothing
 from pilotage.core.messages import AttemptKey, Description, GangPlan, Grant
 from pilotage.core.resources import WHOLE, Resources, in_wholes
-from pilotage.core.spec import Blanks, Environment, Role
+from pilotage.core.spec import Blanks, Environment, Role, Template
 from pilotage.slurm.environment import job_variables
 
 _CACHED = 64
@@ -64,6 +66,15 @@ def task_for(
     )
 
 
+def _subject(template: Template, member: int, command: bytes | list[bytes], blanks: Blanks) -> Subject | None:
+    program = template.program
+    options = program.setup or program.stdout or program.stderr or program.image
+    if not (options or template.roles or template.inputs or template.outputs) and names_nothing(command):
+        return None
+    watched = watched_programs(template).get(member)
+    return None if watched is None else subject_of(template, watched, blanks)
+
+
 class JobMaker:
     def __init__(self, node: Node, pilot_environ: Mapping[str, str], folder: bytes) -> None:
         self._node, self._pilot_environ, self._folder = node, pilot_environ, folder
@@ -87,9 +98,10 @@ class JobMaker:
         files = self._join_gang(task, role, task.plan, env) if role and task.plan else {}
         for name, value in program.env:
             env[name] = fill(value)
+        command = blanks.words(program) if program.line is None else blanks.words(program)[0]
         made = Job(
             job,
-            blanks.words(program) if program.line is None else blanks.words(program)[0],
+            command,
             cpus=task.need.cpus / WHOLE,
             attempt=attempt,
             member=member if role else None,
@@ -114,6 +126,7 @@ class JobMaker:
             ready_timeout=role.ready_timeout if role else 0,
             files=files,
             grace=grace,
+            subject=_subject(template, member, command, blanks) if task.description.footprints else None,
         )
         return equip(made, template, task.plan, blanks) if task.plan else made
 

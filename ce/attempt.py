@@ -1,7 +1,8 @@
 """One job in its worker, from the launch until nothing of it is left.
 
-    launch -> started -> the payload exits, or is ended -> its other processes are ended
-           -> the result is held, if a SIGTERM may be on its way -> pipes emptied -> scratch removed
+    a look at its files -> launch -> started -> the payload exits, or is ended
+        -> its other processes are ended -> the result is held, if a SIGTERM may be on its way
+        -> pipes emptied -> a second look at its files -> scratch removed
 
 An inner CE drives the first steps through the public methods. The worker calls `settle` after every event.
 """
@@ -18,6 +19,7 @@ from msgspec.structs import replace
 
 from pilotage.ce import companions, tree, verdict
 from pilotage.ce.family import Family, OnExit
+from pilotage.ce.footprints import Looks
 from pilotage.ce.inner import LaunchError, launch_timed_out
 from pilotage.ce.job import PlainJob
 from pilotage.ce.memory import MemoryMeter
@@ -37,6 +39,7 @@ if TYPE_CHECKING:
 
 _LINE_PATIENCE = 0.02
 _SETTLE_IN_AFTER = 0.25
+_LAST_LOOK_SECONDS = 1.0
 _SHORTEST_WAIT = 0.05
 _SAMPLE_WITH_LIMIT, _SAMPLE_WITHOUT_LIMIT = 0.25, 10.0
 STOP_SIGNALLED = "the pilot was told to stop"
@@ -62,8 +65,9 @@ class Attempt:
     _ending: Ending | None = None
     _warning: int | None = None
     _meter: MemoryMeter | None = None
+    _looks: Looks | None = None
     _ended_at: float | None = None
-    _is_long = _told_start = _suspect = _leads_line = _was_ended = False
+    _is_long = _told_start = _suspect = _leads_line = _was_ended = _awaits_look = False
     _started_on_clock = _held_until = 0.0
     _launch_deadline: object = None
     _waiting_beside: tuple[RunBeside, ...] = ()
@@ -172,30 +176,19 @@ class Attempt:
         # Until it hears from us, the pool keeps the launch timeout, and kills the worker for it.
         self.loop.call_later(min(_SETTLE_IN_AFTER, job.launch_timeout / 2), self._settle_in)
         self._set_variables(base_env)
-        try:
-            os.chdir(job.cwd)
-        except OSError as error:
-            folder = printable(job.cwd, 200)
-            raise LaunchError(f"cannot enter the folder {folder}: {describe_error(error)}") from None
-        if job.pipefail or job.has_pipe:
-            self._watch_pipelines(job)
-        if not self.worker.is_permitted():  # Asked last, since the steps before can hang.
-            self._decide(Ending(Outcome.RETURNED, "its pilot's lease had run out"))
-            return
-        self.worker.pin(job.cpu_set)
-        self.worker.inner.launch(self)
-        if self.started_at is None and self._launch_deadline is None:
-            self.expect_start(job.launch_timeout)
+        if job.subject is None:
+            self._launch_payload()
+        else:
+            self._looks = Looks(self.worker.file_thread, job.subject, self.env, self.own_env)
+            self._awaits_look = True
+            self.expect_start(job.launch_timeout, "the files that it names do not answer")
+            self.go_on()
 
-    def _watch_pipelines(self, job: PlainJob) -> None:
-        watch = self.pipelines = PipelineWatch(lambda: self.scratch.private_folder() + b"/pipelines")
-        command, pipefail = job.command, job.pipefail
-        command = (
-            watch.line(command, pipefail)
-            if isinstance(command, bytes)
-            else tuple(watch.argv(command, pipefail))
-        )
-        self.job = replace(job, command=command, setup=job.setup and watch.line(job.setup, pipefail))
+    def go_on(self) -> None:
+        """The first look at its files may be over."""
+        if self._awaits_look and self._looks and not self._looks.is_busy and not self.is_over:
+            self._awaits_look, self._launch_deadline = False, None
+            self._launch_payload()
 
     def lead_line(self) -> None:
         """Other jobs wait behind it, and must go back unless it ends soon."""
@@ -217,6 +210,8 @@ class Attempt:
 
     def end(self, outcome: Outcome, reason: str) -> None:
         self._was_ended = True
+        if self._looks and self._looks.is_finishing:
+            self.loop.call_later(_LAST_LOOK_SECONDS, self._looks.give_up)
         self.family.reap()  # A payload that has exited by itself keeps its result.
         if outcome is Outcome.INTERRUPTED and self._suspect:
             self.interrupt(reason)
@@ -267,7 +262,47 @@ class Attempt:
         self.output = output = self.output or self.capture.finish()
         if output and self.worker.inner_reads_output and not (output.is_closed or self._was_ended):
             return None
+        if self._looks and not self._has_looked(self._looks):
+            return None
         return self._tidy(self._result())
+
+    def _launch_payload(self) -> None:
+        job = self.job
+        try:
+            os.chdir(job.cwd)
+        except OSError as error:
+            folder = printable(job.cwd, 200)
+            raise LaunchError(f"cannot enter the folder {folder}: {describe_error(error)}") from None
+        if job.pipefail or job.has_pipe:
+            self._watch_pipelines(job)
+        if not self.worker.is_permitted():  # Asked last, since the steps before can hang.
+            self._decide(Ending(Outcome.RETURNED, "its pilot's lease had run out"))
+            return
+        self.worker.pin(job.cpu_set)
+        self.worker.inner.launch(self)
+        if self.started_at is None and self._launch_deadline is None:
+            self.expect_start(job.launch_timeout)
+
+    def _watch_pipelines(self, job: PlainJob) -> None:
+        watch = self.pipelines = PipelineWatch(lambda: self.scratch.private_folder() + b"/pipelines")
+        command, pipefail = job.command, job.pipefail
+        command = (
+            watch.line(command, pipefail)
+            if isinstance(command, bytes)
+            else tuple(watch.argv(command, pipefail))
+        )
+        self.job = replace(job, command=command, setup=job.setup and watch.line(job.setup, pipefail))
+
+    def _has_looked(self, looks: Looks) -> bool:
+        """A file system that hangs costs part of the footprint, and never the result."""
+        if self.started_at is None:
+            looks.give_up()
+        elif not looks.is_finishing:
+            looks.finish(self.output.written if self.output else None)
+            self.loop.call_later(
+                _LAST_LOOK_SECONDS if self._was_ended else self.job.launch_timeout, looks.give_up
+            )
+        return not looks.is_busy
 
     def _set_variables(self, base_env: Mapping[bytes, bytes]) -> None:
         job, folder = self.job, self.scratch.prepare()
@@ -336,10 +371,13 @@ class Attempt:
             ending.fault,
             ending.outcome is Outcome.INTERRUPTED and verdict.has_checkpointed(exit, self._warning),
             self.containers,
+            self._looks.footprint if self._looks and started else None,
         )
 
     def _tidy(self, result: Result) -> Result:
         warning = None
+        if self._looks and self._looks.error:
+            warning = f"a resume cannot check its files: {describe_error(self._looks.error)}"
         try:
             for cleanup in self.cleanups:
                 cleanup()

@@ -1,6 +1,7 @@
 """Carrying a payload's output from its pipes to the thread that writes it."""
 
 import os
+import threading
 from contextlib import suppress
 from functools import partial
 from itertools import count
@@ -127,7 +128,9 @@ class Capture:
             file = OutputFile(path)
         except OSError as error:
             raise LaunchError(f"cannot write to {printable(path, 200)}: {describe_error(error)}") from None
-        self._job_output().files.append(file)
+        output = self._job_output()
+        output.files.append(file)
+        output.written = threading.Event()
         return file
 
     def _read(self, outlet: int) -> None:

@@ -7,6 +7,7 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
+from pilotage.core.footprint.subject import Subject
 from pilotage.core.pod import Pod
 
 Key = int | tuple[int, int]
@@ -54,6 +55,8 @@ class Job(Struct, frozen=True, array_like=True, gc=False):
     """Contents by variable name. Each variable is set to the path of a private file."""
     grace: float | None = None
     """In place of the pool's, which it must not exceed."""
+    subject: Subject | None = None
+    """If given, the result holds a footprint of it."""
 
     @property
     def key(self) -> Key:

@@ -26,6 +26,8 @@ class JobOutput:
     def __init__(self, job: PlainJob, number: int) -> None:
         self.job, self.number = job, number
         self.files: list[OutputFile] = []
+        self.written: threading.Event | None = None
+        """If it has files: set once all is in them, although perhaps not yet safe."""
         self.writer: OutputWriter | None = None
         self.receipt: int | None = None
         self.lost: str | None = None
@@ -98,6 +100,8 @@ class OutputThread:
                 if target is not None:
                     self._write(output, target, data)
                     self._written += len(data)
+                elif output.written is not None:
+                    output.written.set()
             for output, target, _ in group:
                 if target is None:
                     self._close(output)

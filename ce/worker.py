@@ -16,6 +16,7 @@ from pilotage.ce import linux
 from pilotage.ce.attempt import Attempt
 from pilotage.ce.capture import Capture
 from pilotage.ce.delivery import Delivery
+from pilotage.ce.footprints import FileThread
 from pilotage.ce.inner import InnerCE
 from pilotage.ce.job import PlainJob
 from pilotage.ce.kill_switch import KillSwitch
@@ -76,6 +77,7 @@ class Worker:
         self._output = OutputThread(sink)
         self.capture = Capture(self._output, self.loop)
         self._delivery = Delivery(self._output, spool, self.tell)
+        self.file_thread = FileThread(self.loop, self._take_file_news)
         self.kill_switch = KillSwitch()
         self.scratch = Scratch(setup.scratch, name)
         self.continued_at = float("-inf")
@@ -169,6 +171,10 @@ class Worker:
     def _take_output_news(self) -> None:
         self._delivery.take_news()
         self.capture.go_on()
+
+    def _take_file_news(self) -> None:
+        if self._attempt:
+            self._attempt.go_on()
 
     def _take_signals(self) -> None:
         signals = linux.read_signals(self._signals)

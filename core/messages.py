@@ -102,6 +102,8 @@ class Description(Struct, frozen=True):
     template: Template
     environment: bytes
     """A key of `Orders.environments`, in this message or an earlier one."""
+    footprints: bool = False
+    """The work can be resumed, so its results are to say what each job used."""
 
 
 class GangPlan(Struct, frozen=True):

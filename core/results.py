@@ -26,6 +26,13 @@ class ContainerStatus(Struct, frozen=True):
     ended_at: _Seconds | None = None
 
 
+class Footprint(Struct, frozen=True, array_like=True):
+    """The MessagePack of the two parts that `core/footprint/record.py` describes."""
+
+    code: bytes
+    files: bytes
+
+
 class Result(Struct, frozen=True, omit_defaults=True):
     outcome: Outcome
     reason: str | None = None
@@ -43,6 +50,7 @@ class Result(Struct, frozen=True, omit_defaults=True):
     checkpointed: bool = False
     """It was interrupted, but saved its work: it ended by itself when warned."""
     containers: dict[str, ContainerStatus] | None = None
+    footprint: Footprint | None = None
 
 
 KeyedResult = tuple[tuple[int, int, int], Result]

@@ -128,6 +128,21 @@ class Template(Struct, frozen=True, omit_defaults=True):
     """What tells its jobs apart on a resume: nothing, the index, or the row."""
     mpi: Mpi | None = None
     """Set for the gang that runs `program` as MPI ranks."""
+    inputs: tuple[Text, ...] = ()
+    """Paths, from the job's folder, that a resume is to compare although the command may not show them."""
+    outputs: tuple[Text, ...] = ()
+
+    @property
+    def paths(self) -> dict[str, list[Text]]:
+        """Those that its options give, by option."""
+        programs = (self.program, *(role.program for role in self.roles))
+        paths = {
+            "stdout": [program.stdout for program in programs if program.stdout],
+            "stderr": [program.stderr for program in programs if program.stderr],
+            "input": list(self.inputs),
+            "output": list(self.outputs),
+        }
+        return {option: texts for option, texts in paths.items() if texts}
 
     def role_of(self, member: int) -> tuple[Role, int]:
         """A member's role and its rank in that role."""

@@ -1,0 +1,9 @@
+"""A job's footprint: the programs, files and variables that it used, as far as its command shows them.
+
+A worker takes it around each attempt, and a resume compares it with the present.
+
+    bash      a bash text  -> its simple commands
+    mentions  commands     -> the names in them, and what each seems to be for
+    code      programs     -> the local scripts and modules that they name in turn
+    taking    before/after -> the record
+"""

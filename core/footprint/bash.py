@@ -1,0 +1,161 @@
+"""Reading a bash text for its simple commands, without running any of it.
+
+This is a guess that never fails: what it cannot work out, such as `$(date)`, becomes `UNKNOWN`.
+"""
+
+import glob
+import os
+import re
+from collections.abc import Iterator, Mapping
+from functools import lru_cache
+from typing import NamedTuple
+
+UNKNOWN = b"\0"
+VARIABLE = re.compile(rb"\$\{?[!#]?([A-Za-z_]\w*)")
+
+_PARENTHESES = rb"\((?:[^()]++|\((?:[^()]++|\([^()]*+\))*+\))*+\)"
+_EXPANSION = rb"\$%s|`[^`]*+`|\$\{[^}]*+\}|\$(?:[A-Za-z_]\w*|[\d@*#?$!-])" % _PARENTHESES
+_PIECE = rb"""[^\s;&|<>()'"\\$`]++|'[^']*+'|"(?:[^"\\$`]++|\\.|%s|[$`])*+"|\\.|%s|[<>]%s|[$`'"]""" % (
+    _EXPANSION,
+    _EXPANSION,
+    _PARENTHESES,
+)
+_TOKENS = re.compile(rb"\#[^\n]*|((?:\d*|&)(?:>[>|&]?|<[<&>]*-?)(?!\())|([;&|()\n])|((?:%s)+)" % _PIECE, re.S)
+_PIECES = re.compile(_PIECE, re.S)
+_IN_DOUBLE_QUOTES = re.compile(rb"""\\([$`"\\])|(%s)""" % _EXPANSION, re.S)
+_HERE_DOCUMENT = re.compile(rb"""(?<!<)<<-?[ \t]*(['"]?)(\w+)\1([^\n]*\n).*?^\t*\2$""", re.S | re.M)
+_SIMPLE_VARIABLE = re.compile(rb"\$(\w+)|\$\{(\w+)(?::?-([\w./-]*))?\}")
+_ASSIGNMENT = re.compile(rb"([A-Za-z_]\w*)=(.*)", re.S)
+_SPECIAL, _WILDCARD = re.compile(rb"""['"\\$`<>]"""), re.compile(rb"[*?]|\[.+\]")
+_KEYWORDS = frozenset(b"! { } if then elif else fi while until do done esac export local declare".split())
+_DEEPEST = 8
+
+
+class Word(NamedTuple):
+    text: bytes
+    glob: bytes | None = None
+    """Set if the shell would expand it."""
+
+
+class Command(NamedTuple):
+    words: list[Word]
+    redirections: list[tuple[bytes, Word]]
+    cwd: bytes
+    """Absolute, or `UNKNOWN`."""
+
+
+def commands(text: bytes, cwd: bytes, env: Mapping[bytes, bytes]) -> Iterator[Command]:
+    return _Shell(env, cwd).run(text)
+
+
+def without_comments(text: bytes) -> bytes:
+    return re.sub(rb"(?m)^[ \t]*#.*", b"", text)
+
+
+@lru_cache(64)
+def _tokens(text: bytes) -> list[tuple[bytes, bytes, bytes]]:
+    """Each is a redirection, a separator or a word."""
+    if b"<<" in text:
+        text = _HERE_DOCUMENT.sub(rb"\3", text)
+    return [*_TOKENS.findall(text.replace(b"\\\n", b"")), (b"", b";", b"")]
+
+
+class _Shell:
+    """Follows `cd` and plain assignments, as if every command ran once, in order."""
+
+    def __init__(self, env: Mapping[bytes, bytes], cwd: bytes) -> None:
+        self._env, self._cwd = env, cwd
+        self._assigned: dict[bytes, bytes] = {}
+        self._substituted: list[bytes] = []
+
+    def run(self, text: bytes, depth: int = 0) -> Iterator[Command]:
+        words: list[Word] = []
+        redirections: list[tuple[bytes, Word]] = []
+        operator, outer = b"", [self._cwd]
+        for redirection, separator, word in _tokens(text):
+            if redirection:
+                operator = redirection.lstrip(b"0123456789&")
+            elif word and operator:
+                redirections.append((operator, self._expand(word)))
+                operator = b""
+            elif word and (words or not self._is_prefix(word)):
+                words.append(self._expand(word))
+            elif separator:
+                while self._substituted and depth < _DEEPEST:
+                    yield from self.run(self._substituted.pop(), depth + 1)
+                if words or redirections:
+                    yield Command(words, redirections, self._cwd)
+                    self._follow(words)
+                    words, redirections = [], []
+                if separator == b"(":
+                    outer.append(self._cwd)
+                elif separator == b")" and len(outer) > 1:
+                    self._cwd = outer.pop()
+        self._cwd = outer[0]
+
+    def _is_prefix(self, word: bytes) -> bool:
+        if assignment := _ASSIGNMENT.fullmatch(word):
+            self._assigned[assignment[1]] = self._expand(assignment[2]).text
+        return assignment is not None or word in _KEYWORDS
+
+    def _follow(self, words: list[Word]) -> None:
+        match [word.text for word in words[:2]]:
+            case [b"cd" | b"pushd", folder] if not folder.startswith(b"-"):
+                self._cwd = absolute(folder, self._cwd) or UNKNOWN
+            case [b"cd" | b"popd", *_]:
+                self._cwd = UNKNOWN
+            case [b"for" | b"read", name]:
+                self._assigned[name] = UNKNOWN
+
+    def _expand(self, word: bytes) -> Word:
+        if word.startswith(b"~/"):
+            word = b"$HOME" + word[1:]
+        if not _SPECIAL.search(word):
+            return Word(word, _shallow(word) if _WILDCARD.search(word) else None)
+        pieces = [(self._unquote(piece), _SPECIAL.match(piece)) for piece in _PIECES.findall(word)]
+        text = b"".join(value for value, _ in pieces)
+        if not any(_WILDCARD.search(value) for value, is_literal in pieces if not is_literal):
+            return Word(text)
+        return Word(
+            text,
+            b"".join(glob.escape(value) if is_literal else _shallow(value) for value, is_literal in pieces),
+        )
+
+    def _unquote(self, piece: bytes) -> bytes:
+        match piece[:1]:
+            case b"'":
+                return piece[1:-1]
+            case b'"':
+                return _IN_DOUBLE_QUOTES.sub(lambda found: found[1] or self._value(found[2]), piece[1:-1])
+            case b"\\":
+                return piece[1:]
+            case b"$" | b"`" | b"<" | b">":
+                return self._value(piece)
+            case _:
+                return piece
+
+    def _value(self, expansion: bytes) -> bytes:
+        if variable := _SIMPLE_VARIABLE.fullmatch(expansion):
+            name = variable[1] or variable[2]
+            if name == b"PWD":
+                return self._cwd
+            return self._assigned.get(name) or self._env.get(name) or variable[3] or UNKNOWN
+        if expansion.startswith(b"`"):
+            self._substituted.append(expansion[1:-1])
+        elif expansion[1:2] == b"(" and expansion[2:3] != b"(":
+            self._substituted.append(expansion[2:-1])
+        return UNKNOWN
+
+
+def _shallow(pattern: bytes) -> bytes:
+    """Unlike Python's, bash's `**` does not search a whole tree."""
+    return re.sub(rb"\*+", b"*", pattern)
+
+
+def absolute(path: bytes, cwd: bytes) -> bytes | None:
+    """None if part of it is unknown."""
+    path = path if path.startswith(b"/") else b"%s/%s" % (cwd, path)
+    if UNKNOWN in path:
+        return None
+    # After a symbolic link, `..` is not the folder that the text suggests.
+    return path if b"/.." in path else os.path.normpath(path)

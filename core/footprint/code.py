@@ -1,0 +1,169 @@
+"""From the programs that a command names to all of the user's code that they lead to."""
+
+import os
+import re
+from collections import deque
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import NamedTuple
+
+from pilotage.core.footprint import scripts, tools
+from pilotage.core.footprint.bash import UNKNOWN, VARIABLE, absolute
+from pilotage.core.footprint.content import describe, is_folder, status_of
+from pilotage.core.footprint.mentions import Mentions, Named
+from pilotage.core.footprint.record import Seen, Use
+
+# What comes with the machine, and what only sets up a shell.
+_SYSTEM = re.compile(
+    rb"(?:/usr(?:/local)?)?/(?:s?bin|lib\w*|share|etc|nix|snap|cvmfs)/"
+    rb"|.*/(?:site-packages/|etc/profile\.d/|(?:\.bashrc|\.bash_profile|\.profile|bin/activate|init/bash)$)"
+)
+_FIRST_LINE_OF_BASH = re.compile(rb"#![^\n]*\b(?:ba|da|k|z)?sh\b")
+_LONGEST_SCRIPT = 2**20
+_MOST_FILES = 1000
+
+Folders = tuple[bytes, ...]
+
+
+class _Lead(NamedTuple):
+    """A file that may be code."""
+
+    path: bytes
+    cwd: bytes
+    roots: Folders
+    """Where its imports are looked for."""
+    is_module: bool = False
+
+
+class CodeSearch:
+    def __init__(self, mentions: Mentions, cwd: bytes, env: Mapping[bytes, bytes]) -> None:
+        self.files: dict[bytes, Seen] = {}
+        self.system: dict[bytes, Seen] = {}
+        self.on_path: dict[bytes, bytes] = {}
+        self.variables: set[bytes] = set()
+        self.built: set[bytes] = set()
+        """Programs that are not scripts, if the job runs a compiler or the like."""
+        self._env = env
+        self._roots = tuple(
+            os.path.join(cwd, each) for each in env.get(b"PYTHONPATH", b"").split(b":") if each
+        )
+        self._leads: deque[_Lead] = deque()
+        self._binaries: set[bytes] = set()
+        self._follow_mentions(mentions, UNKNOWN)
+        self.entries = [lead.path for lead in self._leads if not lead.is_module]
+        """What the command itself runs, whether or not it exists yet."""
+        tried: set[bytes] = set()
+        while self._leads and len(self.files) < _MOST_FILES:
+            if (lead := self._leads.popleft()).path not in tried:
+                tried.add(lead.path)
+                self._read(lead)
+
+    def _follow_mentions(self, mentions: Mentions, home: bytes) -> None:
+        """`home` is the folder of the script that they are from."""
+        self.variables |= mentions.variables
+        for program in mentions.programs:
+            name = os.path.basename(program.text)
+            if name in tools.BUILDERS:
+                self.built = self._binaries
+            if path := self._look_up(name) if name == program.text else _locate(program, home):
+                if tools.INTERPRETER.fullmatch(name):
+                    self._add_system(path)
+                else:
+                    self._leads.append(_Lead(path, program.cwd, self._roots))
+        for script in mentions.scripts:
+            if path := _locate(script, home):
+                self._leads.append(_Lead(path, script.cwd, self._roots))
+        for text, cwd in mentions.sources:
+            self._follow_source(text, cwd, cwd, (cwd, *self._roots))
+
+    def _follow_source(self, text: bytes, folder: bytes, cwd: bytes, roots: Folders) -> None:
+        variables, leads = _leads_of_source(text, folder, cwd, roots)
+        self.variables.update(variables)
+        self._leads += leads
+
+    def _look_up(self, name: bytes) -> bytes | None:
+        if name in tools.PREDICTABLE or not (path := find_on_path(name, self._env.get(b"PATH", b""))):
+            return None
+        self.on_path[name] = path
+        return path
+
+    def _add_system(self, path: bytes) -> None:
+        if status := status_of(path):
+            self.system[path] = Seen(path, Use.READ, status.st_size)
+
+    def _read(self, lead: _Lead) -> None:
+        path = lead.path
+        if is_system(path):
+            self._add_system(path)
+            return
+        if (status := status_of(path)) is None or is_folder(status):
+            return
+        seen = self.files[path] = describe(path, status, Use.READ, whole=True)
+        text = _text_of(path, seen.digest)
+        if text is None:
+            self._binaries.add(path)
+        elif _is_bash(path, text):
+            values = tuple((name, self._env.get(name, b"")) for name in _variables_of(text))
+            self._follow_mentions(_mentions_of(text, lead.cwd, values), os.path.dirname(path))
+        elif lead.is_module:
+            self._follow_source(text, os.path.dirname(path), lead.cwd, lead.roots)
+        else:
+            folder = os.path.dirname(os.path.realpath(path) if os.path.islink(path) else path)
+            self._follow_source(text, folder, lead.cwd, (folder, *lead.roots))
+
+
+def is_system(path: bytes) -> bool:
+    return _SYSTEM.match(path) is not None
+
+
+def find_on_path(name: bytes, search_path: bytes) -> bytes | None:
+    folders = (folder for folder in search_path.split(b":") if folder.startswith(b"/"))
+    paths = (os.path.join(folder, name) for folder in folders if UNKNOWN not in name)
+    return next((path for path in paths if os.access(path, os.X_OK) and os.path.isfile(path)), None)
+
+
+def _locate(named: Named, home: bytes) -> bytes | None:
+    """A folder that a script works out, as with `$(dirname "$0")`, is most likely its own."""
+    return absolute(*named) or absolute(named.text.rpartition(UNKNOWN)[2].lstrip(b"/"), home)
+
+
+def _is_bash(path: bytes, text: bytes) -> bool:
+    if text.startswith(b"#!"):
+        return _FIRST_LINE_OF_BASH.match(text) is not None
+    return path.endswith((b".sh", b".bash")) or not scripts.SUFFIX.fullmatch(path)
+
+
+# A worker runs the same scripts again and again, so it reads each version of one only once.
+
+
+@lru_cache(256)
+def _text_of(path: bytes, digest: bytes) -> bytes | None:
+    """None for a compiled program."""
+    try:
+        with open(path, "rb") as file:
+            text = file.read(_LONGEST_SCRIPT)
+    except OSError:
+        return None
+    return None if b"\0" in text else text
+
+
+@lru_cache(64)
+def _variables_of(text: bytes) -> frozenset[bytes]:
+    return frozenset({b"HOME", *VARIABLE.findall(text)})
+
+
+@lru_cache(64)
+def _mentions_of(text: bytes, cwd: bytes, values: tuple[tuple[bytes, bytes], ...]) -> Mentions:
+    mentions = Mentions(dict(values))
+    mentions.add_line(text, cwd)
+    return mentions
+
+
+@lru_cache(256)
+def _leads_of_source(
+    text: bytes, folder: bytes, cwd: bytes, roots: Folders
+) -> tuple[list[bytes], list[_Lead]]:
+    roots = tuple(dict.fromkeys((*roots, *scripts.added_folders(text, folder, cwd))))
+    leads = [_Lead(path, cwd, roots, is_module=True) for path in scripts.modules_in(text, folder, roots)]
+    named = (absolute(name, base) for name in scripts.scripts_in(text) for base in (cwd, folder))
+    return scripts.variables_in(text), leads + [_Lead(path, cwd, roots) for path in named if path]

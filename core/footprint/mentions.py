@@ -1,0 +1,123 @@
+"""The names in a command, and what each seems to be for. Nothing here looks at a file."""
+
+import glob
+import os
+import re
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from pilotage.core.footprint import bash, tools
+from pilotage.core.footprint.bash import UNKNOWN, Word, absolute
+from pilotage.core.footprint.record import Use
+from pilotage.core.footprint.scripts import SUFFIX
+
+_REDIRECTIONS = {b"<": Use.READ, b"<>": Use.READ, b">": Use.MADE, b">|": Use.MADE, b">>": Use.APPENDED}
+_PRECEDENCE = (Use.REMOVED, Use.READ, Use.DECLARED, Use.APPENDED, Use.MADE)
+_OPTION_OF_WRAPPER = re.compile(rb"-|\d|\w+=")
+_INLINE_FLAG = re.compile(rb"-[a-z]*c[a-z]*")
+_LONGEST_PATH = 4096
+_DEEPEST = 8
+
+
+class Named(NamedTuple):
+    """Some text of a command, with the folder in which it is used."""
+
+    text: bytes
+    cwd: bytes
+
+
+class Mentions:
+    def __init__(self, env: Mapping[bytes, bytes]) -> None:
+        self._env, self._depth = env, 0
+        self.programs: list[Named] = []
+        self.scripts: list[Named] = []
+        """Files that are given to an interpreter."""
+        self.sources: list[Named] = []
+        """Code in another language than bash, as after `python -c`."""
+        self.files: dict[bytes, Use] = {}
+        """Any word may be a file. It is taken to be READ unless the command says otherwise."""
+        self.globs: dict[bytes, Use] = {}
+        self.variables: set[bytes] = set()
+        self.has_unknown_files = False
+
+    def add_line(self, text: bytes, cwd: bytes) -> None:
+        if b"$" in text:
+            self.variables.update(bash.VARIABLE.findall(bash.without_comments(text)))
+        for words, redirections, folder in bash.commands(text, cwd, self._env):
+            self._add_command(words, folder)
+            for operator, target in redirections:
+                if operator in _REDIRECTIONS:
+                    self.add_file(target, folder, _REDIRECTIONS[operator])
+
+    def add_argv(self, argv: Sequence[bytes], cwd: bytes) -> None:
+        self._add_command(list(map(Word, argv)), cwd)
+
+    def add_file(self, word: Word, cwd: bytes, use: Use) -> None:
+        if word.glob is None:
+            path, known = absolute(word.text, cwd), self.files
+        else:
+            path, known = absolute(word.glob, glob.escape(cwd)), self.globs
+        if path is None:
+            self.has_unknown_files = True
+        else:
+            known[path] = max(use, known.get(path, use), key=_PRECEDENCE.index)
+
+    def _add_command(self, words: list[Word], cwd: bytes) -> None:
+        if not words:
+            return
+        program, arguments = words[0].text, words[1:]
+        name = os.path.basename(program)
+        is_tool = name == program or program.startswith((b"/bin/", b"/usr/bin/"))
+        if is_tool and name in tools.WITHOUT_FILES:
+            self.variables.update(word.text for word in arguments if name == b"printenv")
+        elif name in tools.WRAPPERS:
+            rest = (at for at, word in enumerate(arguments) if not _OPTION_OF_WRAPPER.match(word.text))
+            start = next(rest, len(arguments))
+            self._add_arguments(arguments[:start], cwd, Use.READ)
+            self._add_command(arguments[start:], cwd)
+        elif name in tools.SHELLS or tools.INTERPRETER.fullmatch(name):
+            self.programs.append(Named(program, cwd))
+            self._add_interpreted(arguments, cwd, is_shell=name in tools.SHELLS)
+        else:
+            self.programs.append(Named(program, cwd))
+            # As in `conda run -n study python fit.py`.
+            inner = (at for at, word in enumerate(arguments) if tools.INTERPRETER.fullmatch(word.text))
+            start = len(arguments) if name in tools.PREDICTABLE else next(inner, len(arguments))
+            self._add_arguments(arguments[:start], cwd, Use.REMOVED if name in tools.REMOVERS else Use.READ)
+            self._add_command(arguments[start:], cwd)
+            if name not in tools.PREDICTABLE and name not in tools.COPIERS:  # As in `torchrun fit.py`.
+                self.scripts += [Named(text, cwd) for text, _ in arguments[:start] if SUFFIX.fullmatch(text)]
+
+    def _add_interpreted(self, arguments: list[Word], cwd: bytes, is_shell: bool) -> None:
+        flag = b""
+        for at, (text, _) in enumerate(arguments):
+            if text.startswith(b"-") or flag in (b"-W", b"-X") or (is_shell and flag.endswith(b"o")):
+                flag = flag if text == b"--" else text if text.startswith(b"-") else b""
+                continue
+            if is_shell and _INLINE_FLAG.fullmatch(flag):
+                self._add_inner_line(text, cwd)
+            elif not is_shell and flag == b"-m":
+                self.sources.append(Named(b"import %s.__main__" % text, cwd))
+            elif not is_shell and flag in (b"-c", b"-e"):
+                self.sources.append(Named(text, cwd))
+            else:
+                self.scripts.append(Named(text, cwd))
+            self._add_arguments(arguments[at + 1 :], cwd, Use.READ)
+            return
+
+    def _add_inner_line(self, text: bytes, cwd: bytes) -> None:
+        if self._depth < _DEEPEST:
+            self._depth += 1
+            self.add_line(text, cwd)
+            self._depth -= 1
+
+    def _add_arguments(self, arguments: list[Word], cwd: bytes, use: Use) -> None:
+        for word in arguments:
+            text = word.text
+            if not text or len(text) > _LONGEST_PATH:
+                continue
+            if not text.startswith(b"-"):
+                self.add_file(word, cwd, use)
+            if (b"=" in text or b"," in text) and UNKNOWN not in text:  # As in `--reads=a.fq,b.fq`.
+                for part in filter(None, text.rpartition(b"=")[2].split(b",")):
+                    self.add_file(Word(part), cwd, use)

@@ -1,0 +1,42 @@
+"""What a footprint is taken of: one job's command, with its placeholders filled."""
+
+from msgspec import Struct
+
+from pilotage.core.spec import Blanks, Program, Template
+
+
+class Subject(Struct, frozen=True, array_like=True, gc=False):
+    command: tuple[bytes, ...] | bytes
+    cwd: bytes
+    setup: bytes | None = None
+    streams: tuple[bytes, ...] = ()
+    """Its `--stdout` and `--stderr`."""
+    inputs: tuple[bytes, ...] = ()
+    outputs: tuple[bytes, ...] = ()
+
+
+def subject_of(template: Template, program: Program, blanks: Blanks) -> Subject:
+    """A declaration may list several paths, one on each line."""
+    fill = blanks.fill
+    inputs = [path for text in template.inputs for path in fill(text).splitlines()]
+    images = [program.image, *(each.image for each in (program.pod.all_containers if program.pod else ()))]
+    inputs += [image for image in images if image and image.endswith(b".sif") and image.startswith(b"/")]
+    return Subject(
+        tuple(blanks.words(program)) if program.line is None else blanks.words(program)[0],
+        fill(program.cwd),
+        program.setup,
+        tuple(fill(text) for text in (program.stdout, program.stderr) if text is not None),
+        tuple(inputs),
+        tuple(path for text in template.outputs for path in fill(text).splitlines()),
+    )
+
+
+def watched_programs(template: Template) -> dict[int, Program]:
+    """By member. One of each role stands for the rest, and MPI's launcher for the ranks that it outlives."""
+    if template.mpi:
+        return {template.mpi.ranks: template.program}
+    programs, member = {}, 0
+    for role in template.roles:
+        programs[member] = role.program
+        member += role.replicas
+    return programs or {0: template.program}

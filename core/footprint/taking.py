@@ -1,0 +1,147 @@
+"""Taking a footprint: one look before the job starts and one after it ends. Either may hang on NFS."""
+
+import glob
+import os
+import shlex
+import time
+from collections.abc import Collection, Iterator, Mapping
+from itertools import islice
+
+from msgspec.msgpack import encode
+
+from pilotage.core.footprint.bash import Word
+from pilotage.core.footprint.code import CodeSearch
+from pilotage.core.footprint.content import describe, digest_of_value, is_folder, stamp_of, status_of
+from pilotage.core.footprint.mentions import Mentions
+from pilotage.core.footprint.record import INPUTS, Code, Files, Pattern, Seen, Use
+from pilotage.core.footprint.subject import Subject
+from pilotage.core.footprint.variables import INDEX_VARIABLES, is_of_session
+from pilotage.core.results import Footprint
+
+_MOST_MATCHES = 2000
+_MOST_FILES = 5000
+_HASHING_SECONDS = 10.0
+_NOT_FILES = (b"/dev/", b"/proc/", b"/sys/")
+
+
+def mentions_of(subject: Subject, env: Mapping[bytes, bytes]) -> Mentions:
+    mentions, command, cwd = Mentions(env), subject.command, subject.cwd
+    if subject.setup is not None:  # It may change the folder and the variables.
+        line = command if isinstance(command, bytes) else os.fsencode(shlex.join(map(os.fsdecode, command)))
+        command = b"%s\n%s" % (subject.setup, line)
+    if isinstance(command, bytes):
+        mentions.add_line(command, cwd)
+    else:
+        mentions.add_argv(command, cwd)
+    for path in subject.streams:
+        mentions.add_file(Word(path), cwd, Use.MADE)
+    return mentions
+
+
+def matches_of(pattern: bytes) -> Iterator[bytes]:
+    paths = glob.iglob(pattern, recursive=True)
+    return (path.rstrip(b"/") for path in paths if b"/__pycache__" not in path)
+
+
+class Taking:
+    """Making one takes the first look."""
+
+    def __init__(self, subject: Subject, env: Mapping[bytes, bytes], own: Collection[bytes] = ()) -> None:
+        """`own` are the variables that are set for the job, and so are no news about its submitter."""
+        self._subject, self._env, self._own = subject, env, own
+        self._mentions = mentions = mentions_of(subject, env)
+        self._declare(subject.inputs, Use.DECLARED)
+        self._declare(subject.outputs, Use.MADE)
+        self._code = CodeSearch(mentions, subject.cwd, env)
+        self._patterns: list[Pattern] = []
+        self._uses = dict(islice(mentions.files.items(), _MOST_FILES))
+        for pattern, use in mentions.globs.items():
+            is_listed = self._add_matches(pattern, use)
+            if use in INPUTS:
+                self._patterns.append(Pattern(pattern, 0.0 if is_listed else time.time()))
+        self._before = {path: self._status(path) for path in self._uses}
+
+    def finish(self) -> Footprint:
+        for pattern, use in self._mentions.globs.items():
+            if use is Use.MADE:
+                self._add_matches(pattern, use)
+        hash_until = time.monotonic() + _HASHING_SECONDS
+        compared = (self._compare(path, use, hash_until) for path, use in self._uses.items())
+        seen = {each.path: each for each in compared if each}
+        seen |= {each.path: each for each in self._built(seen)}
+        return Footprint(
+            encode(self._code_record(seen)), encode(Files(tuple(seen.values()), tuple(self._patterns)))
+        )
+
+    def unfinished(self) -> Footprint:
+        """What the first look showed, for when the second does not return."""
+        seen = tuple(
+            Seen(path, Use.READ, status.st_size, stamp_of(status))
+            for path, status in self._before.items()
+            if status and not is_folder(status) and self._uses[path] in INPUTS
+        )
+        return Footprint(encode(self._code_record({})), encode(Files(seen)))
+
+    def _declare(self, paths: tuple[bytes, ...], use: Use) -> None:
+        """An input is also a pattern, so that it is noticed if it is only made later."""
+        cwd = self._subject.cwd
+        for path in paths:
+            status = status_of(os.path.join(cwd, path))
+            if status is None and glob.escape(path) != path:
+                self._mentions.add_file(Word(path, path), cwd, use)
+            elif use is Use.DECLARED and (status is None or is_folder(status)):
+                self._mentions.add_file(Word(path, glob.escape(path) + b"/**" * bool(status)), cwd, use)
+            self._mentions.add_file(Word(path), cwd, use)
+
+    def _add_matches(self, pattern: bytes, use: Use) -> bool:
+        matches = list(islice(matches_of(pattern), _MOST_MATCHES + 1))
+        if len(matches) > min(_MOST_MATCHES, _MOST_FILES - len(self._uses)):
+            return False
+        for path in matches:
+            self._uses.setdefault(path, use)
+        return True
+
+    def _status(self, path: bytes) -> os.stat_result | None:
+        scratch = self._env.get(b"PILOTAGE_SCRATCH")
+        return (
+            None if path.startswith(_NOT_FILES) or (scratch and path.startswith(scratch)) else status_of(path)
+        )
+
+    def _compare(self, path: bytes, said: Use, hash_until: float) -> Seen | None:
+        before, after = self._before.get(path), self._status(path)
+        if after is None and before and said in INPUTS:
+            return Seen(path, Use.CONSUMED)
+        if after is None:  # What rm names may have come and gone between the two looks.
+            return Seen(path, Use.REMOVED) if before or said is Use.REMOVED else None
+        is_untouched = before is not None and (is_folder(after) or stamp_of(before) == stamp_of(after))
+        use: Use
+        if said in (Use.MADE, Use.APPENDED):
+            use = said
+        elif is_untouched:
+            use = Use.READ if said is Use.REMOVED else said
+        else:
+            use = Use.CHANGED if before and said in INPUTS else Use.MADE
+        if time.monotonic() > hash_until and not is_folder(after):
+            return Seen(path, use, after.st_size, stamp_of(after))
+        return describe(path, after, use)
+
+    def _built(self, seen: dict[bytes, Seen]) -> Iterator[Seen]:
+        """Programs that the job made for itself. Any other that changes under it was edited by the user."""
+        code = self._code
+        for path in {*code.built, *code.entries} - seen.keys() - code.system.keys():
+            before = code.files.get(path)
+            if (before is None or path in code.built) and (status := self._status(path)):
+                after = describe(path, status, Use.MADE)
+                if before is None or after.digest != before.digest:
+                    yield after
+
+    def _code_record(self, seen: dict[bytes, Seen]) -> Code:
+        code, env = self._code, self._env
+        variables = {
+            name: b"" if name in INDEX_VARIABLES else digest_of_value(env.get(name))
+            for name in sorted(code.variables)
+            if name in INDEX_VARIABLES or not (name in self._own or is_of_session(name))
+        }
+        files = tuple(each for path, each in code.files.items() if seen.get(path, each).use in INPUTS)
+        on_path = {} if b"PATH" in self._own else code.on_path
+        return Code(files, tuple(code.system.values()), on_path, variables, os.uname().nodename)
