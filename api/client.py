@@ -7,7 +7,7 @@ import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 from pilotage.core import requests
 from pilotage.core.errors import InputError, UnreachableError
@@ -25,9 +25,12 @@ if TYPE_CHECKING:
     from pilotage.fleets import FleetRecord
     from pilotage.formats.options import JobOptions
     from pilotage.handles import Batch, Duration, Job
+    from pilotage.resume.terms import Choice, Terms
 
 Command: TypeAlias = str | Sequence[object]
 """A string is a bash line, and a list is run with no shell."""
+Resume: TypeAlias = bool | Literal["redo", "keep-done"]
+"""True is `--resume`, and a word is `--resume` with that flag."""
 FilePath: TypeAlias = str | os.PathLike[str]
 _MOST_IN_A_FLEET = 100_000
 
@@ -46,13 +49,13 @@ class Client(Reader):
             raise InputError("a Client runs commands: to call a function, use pilotage.Executor")
         return self._queue(command_work(command, self._options(options)))[0]
 
-    def submit_many(self, commands: Iterable[Command], *, resume: bool = False, **options: Any) -> "Batch":
+    def submit_many(self, commands: Iterable[Command], *, resume: Resume = False, **options: Any) -> "Batch":
         from pilotage.describing import list_work
 
         return self._queue(list_work(commands, self._options(options)), resume)
 
     def submit_array(
-        self, indices: Iterable[int] | str, command: Command, *, resume: bool = False, **options: Any
+        self, indices: Iterable[int] | str, command: Command, *, resume: Resume = False, **options: Any
     ) -> "Batch":
         """One job for each index, as `{index}`."""
         from pilotage.describing import range_text
@@ -65,7 +68,7 @@ class Client(Reader):
         table: FilePath | Iterable[Mapping[str, object]],
         command: Command,
         *,
-        resume: bool = False,
+        resume: Resume = False,
         **options: Any,
     ) -> "Batch":
         """One job for each row of a CSV or TSV file, or for each mapping; its values are `{column}`."""
@@ -77,7 +80,7 @@ class Client(Reader):
         return self._queue(rows_work(table, command, self._options(options)), resume)
 
     def submit_each(
-        self, items: FilePath | Iterable[object], command: Command, *, resume: bool = False, **options: Any
+        self, items: FilePath | Iterable[object], command: Command, *, resume: Resume = False, **options: Any
     ) -> "Batch":
         """One job for each line of a file, or for each item, as `{}`, `{name}` and `{stem}`."""
         from pilotage.describing import items_work
@@ -92,7 +95,7 @@ class Client(Reader):
         params: Mapping[str, Iterable[object]],
         command: Command,
         *,
-        resume: bool = False,
+        resume: Resume = False,
         **options: Any,
     ) -> "Batch":
         """One job for each combination, as `{NAME}`. The last name changes fastest."""
@@ -100,17 +103,19 @@ class Client(Reader):
 
         return self._queue(grid_work(params, command, self._options(options)), resume)
 
-    def submit_file(self, path: FilePath, *, resume: bool = False, **options: Any) -> "Batch":
+    def submit_file(self, path: FilePath, *, resume: Resume = False, **options: Any) -> "Batch":
         """Any file that `pilotage submit` takes."""
         from pilotage.formats.work import file_work
 
         return self._queue(file_work(os.fspath(path), self._options(options)), resume)
 
-    def submit_workflow(self, jobs: Mapping[str, object], **options: Any) -> "Batch":
+    def submit_workflow(
+        self, jobs: Mapping[str, object], *, resume: Resume = False, **options: Any
+    ) -> "Batch":
         """`jobs` is what a workflow file has under `jobs:`, and `options` are their defaults."""
         from pilotage.describing import workflow_work
 
-        return self._queue(workflow_work(jobs, self._options(options)))
+        return self._queue(workflow_work(jobs, self._options(options)), resume)
 
     def submit_gang(self, roles: Mapping[str, object], **options: Any) -> "Job":
         """`roles` is what a workflow file has under `gang:`."""
@@ -120,21 +125,24 @@ class Client(Reader):
         self,
         work: Work,
         *,
-        resume: bool = False,
-        fresh: bool = False,
+        choice: "Choice | None" = None,
         limit: int | None = None,
         environ: Mapping[bytes, bytes] | None = None,
     ) -> Submission:
-        """Queue all of `work` or none.
-
-        `fresh` is a resume that keeps nothing and replaces what is unfinished.
-        """
+        """Queue all of `work` or none. With a `choice`, it resumes the same work's earlier jobs."""
         from pilotage.submission import submit
 
         channel = self.channel
         self.knew_matcher |= channel.may_have_matcher()
         with channel.session(create=True):
-            return submit(channel, work, os.environb if environ is None else environ, resume, fresh, limit)
+            return submit(channel, work, self.terms(choice, limit, environ))
+
+    def terms(
+        self, choice: "Choice | None", limit: int | None, environ: Mapping[bytes, bytes] | None = None
+    ) -> "Terms":
+        from pilotage.resume.terms import Terms
+
+        return Terms(os.environb if environ is None else environ, os.fsencode(self.dir), choice, limit)
 
     def cancel(self, jobs: Jobs) -> int:
         """Kill the unfinished ones. Returns how many."""
@@ -150,7 +158,7 @@ class Client(Reader):
         mem: int | str | None = None,
         time: "Duration | None" = None,
     ) -> int:
-        """Queue the unsuccessful ones again, with what they made Skipped. Returns how many."""
+        """Queue the unsuccessful ones again, with the jobs that come after them. Returns how many."""
         from pilotage.formats.values import as_amount, as_size, as_timeout, parsed
 
         needs = parsed("cpus", as_amount, cpus), parsed("mem", as_size, mem), parsed("time", as_timeout, time)
@@ -259,15 +267,19 @@ class Client(Reader):
             given["after"] = str(self.select() if spans is None else IdSet(spans)) or None
         return job_options(given, self.settings)
 
-    def _queue(self, work: Work, resume: bool = False) -> "Batch":
+    def _queue(self, work: Work, resume: Resume = False) -> "Batch":
         import warnings
 
         from pilotage.handles import Batch
+        from pilotage.resume.terms import Choice
 
+        choices = {False: None, True: Choice.ASK, "redo": Choice.REDO, "keep-done": Choice.KEEP_DONE}
+        if resume not in choices:
+            raise InputError(f'resume: expected True, False, "redo" or "keep-done", not {resume!r}')
         for notice in work.notices:
             warnings.warn(notice, stacklevel=3)
-        submission = self.submit_work(work, resume=resume)
-        return Batch(self, submission.batch, submission.ids)
+        submission = self.submit_work(work, choice=choices[resume])
+        return Batch(self, submission.batch, submission.ids, submission.notes)
 
 
 def _count(name: str, value: object) -> int:

@@ -75,7 +75,7 @@ def workflow_work(jobs: Mapping[str, object], options: JobOptions) -> Work:
         workflow = read_workflow(_node({"jobs": jobs}), options)
     except InputError as error:
         raise InputError(str(error).removeprefix(str(error_at(_SOURCE, 0, "")))) from None
-    return structs.replace(_work("a workflow", workflow.stages, options), **workflow.limits)
+    return structs.replace(_work("a workflow", workflow.stages, options, jobs), **workflow.limits)
 
 
 def range_text(indices: Iterable[int] | str) -> str:

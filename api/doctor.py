@@ -23,7 +23,7 @@ from pilotage.slurm.allocation import find_allocation
 from pilotage.slurm.commands import SlurmError, run_command
 from pilotage.slurm.queries import kill_wait
 from pilotage.steps import some_nodes
-from pilotage.store.filesystem import mount_of
+from pilotage.store.filesystem import NODE_LOCAL, mount_of
 from pilotage.store.folder import StateFolder
 from pilotage.trial import try_a_job
 
@@ -35,7 +35,6 @@ _SHORT_KILL_WAIT = 5
 _TIME_TO_CLEAN_UP = 2
 _PATIENCE = 5.0
 _SPARE_FILES = 64
-_NODE_LOCAL = ("tmpfs", "ramfs", "overlay", "ext", "xfs", "btrfs", "zfs")
 
 
 class Finding(Struct, frozen=True):
@@ -106,7 +105,7 @@ def _scratch(settings: Settings) -> _Verdict:
 def _state_folder(folder: StateFolder, has_slurm: bool) -> _Verdict:
     level, detail = _room_in(folder.path)
     mount = mount_of(folder.path)
-    if level == "ok" and has_slurm and mount and mount.kind.startswith(_NODE_LOCAL):
+    if level == "ok" and has_slurm and mount and mount.kind.startswith(NODE_LOCAL):
         return "warning", f"{detail}; every node must see it, and this looks like a local disk"
     return level, detail + ("" if level == "ok" else "; choose another with --dir")
 

@@ -54,6 +54,8 @@ class Batch:
     client: "Client" = field(repr=False)
     number: int
     ids: IdSet
+    notes: tuple[str, ...] = field(default=(), repr=False)
+    """The lines that `submit --resume` prints: what runs again and why, and what was compared."""
 
     def __len__(self) -> int:
         return len(self.ids)

@@ -90,15 +90,23 @@ class LogReader:
                     ] + rows
 
     def _jobs(self, jobs: Selector) -> Iterator[tuple[JobRow, Template]]:
-        return ((job, page.parts[job.part][1]) for page in self._pages(jobs) for job in page.jobs)
+        """Each with the template of the attempt to be read."""
+        for page in self._pages(jobs):
+            for job in page.jobs:
+                number = self._number(job)
+                shown = [row for row in job.attempts if row.number == number]
+                yield job, page.template_of(job, shown[-1]) if shown else page.parts[job.part][1]
+
+    def _number(self, job: JobRow) -> int:
+        # An attempt that was handed back never ran, so it does not hide the one before it.
+        numbers = (row.number for row in job.attempts if row.outcome != "returned")
+        return self._attempt or max(numbers, default=0)
 
     def _rows(self, job: JobRow, template: Template) -> list[Attempt]:
         if self._container is not None and self._container not in (names := _container_names(template)):
             has = f"it has {', '.join(names)}" if names else "it is no pod or gang"
             raise InputError(f"job {job.id} has no container named {printable(self._container)}: {has}")
-        # An attempt that was handed back never ran, so it does not hide the one before it.
-        numbers = [row.number for row in job.attempts if row.outcome != "returned"]
-        number = self._attempt or max(numbers, default=0)
+        number = self._number(job)
         rows = [row for row in job.attempts if row.number == number and row.member != GANG]
         if template.roles and self._container is not None:
             return [row for row in rows if self._container in _names_in(template.role_of(row.member)[0])]

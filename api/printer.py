@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Callable
 
 from pilotage.core.errors import PilotageError
+from pilotage.core.ids import IdSet
 from pilotage.core.output import STDERR
 from pilotage.core.rows import Attempt
 from pilotage.store.folder import StateFolder
@@ -19,6 +20,7 @@ class OutputPrinter:
         self._queue: deque[Attempt] = deque()
         self._changed = threading.Condition()
         self._closed = False
+        self.stdout_only = IdSet()
         self.error: OSError | PilotageError | None = None
         threading.Thread(target=self._print_all, name="output", daemon=True).start()
 
@@ -47,7 +49,9 @@ class OutputPrinter:
             while (attempt := self._next()) is not None:
                 try:
                     for frame in segments.frames(attempt):
-                        self._write(segments.data(attempt, frame), frame.stream.startswith(STDERR))
+                        is_stderr = frame.stream.startswith(STDERR)
+                        if not (is_stderr and attempt.job in self.stdout_only):
+                            self._write(segments.data(attempt, frame), is_stderr)
                 except (OSError, PilotageError) as error:
                     self.error = error
                     return

@@ -85,11 +85,11 @@ def _line(at: float, event: str, uid: str, state: str, note: str) -> str:
 def _job_events(
     job: JobRow, page: JobPage, created: dict[int, float], uids: dict[str, str]
 ) -> Iterator[tuple[float, str, str, str]]:
-    template = page.parts[job.part][1]
     ends = {row.number: row.freed_at or row.ended_at for row in reversed(job.attempts)}
     for row in job.attempts:
         if row.member == GANG:
             continue
+        template = page.template_of(job, row)
         uid = f"job.{job.id}.{row.number}" + (f".{row.member}" if template.roles else "")
         queued = max(created.get(row.batch, row.matched_at), ends.get(row.number - 1) or 0)
         yield min(queued, row.matched_at), uid, "WAITING", f"cpus={_cpus(template, row):g} batch={row.batch}"

@@ -12,8 +12,8 @@ from pilotage.core.requests import BatchView, Counts, JobPage, JobRow, PilotView
 from pilotage.core.resources import WHOLE, Resources, in_wholes
 from pilotage.core.results import ContainerStatus
 from pilotage.core.rows import GANG, Attempt
-from pilotage.core.spec import Blanks, Template
-from pilotage.core.states import PRESENT
+from pilotage.core.spec import Blanks
+from pilotage.core.states import PRESENT, QUEUED
 
 
 class Record(Struct, frozen=True):
@@ -114,10 +114,11 @@ class Submission(Struct, frozen=True):
     kept: int = 0
     """Jobs that were Done already."""
     resumed: int = 0
-    """Jobs that go on under their old IDs, the kept ones included."""
+    """Earlier jobs that the work has again, the kept ones included."""
     retired: int = 0
     """Unfinished jobs that are no longer in the work, and were killed."""
-    changed_variables: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
+    """What a resume has to say: what runs again and why, and what it compared."""
 
     def as_json(self) -> dict[str, int]:
         return {"batch": self.batch, "first": self.ids.first(), "last": self.ids.last()}
@@ -130,9 +131,10 @@ def labelled(counts: Counts) -> dict[str, int]:
 def job_record(job: JobRow, page: JobPage) -> JobRecord:
     batch, template = page.parts[job.part]
     attempts = [
-        _attempt_record(list(rows), template, page.pilot_names)
-        for _, rows in groupby(job.attempts, lambda row: row.number)
+        _attempt_record(job, list(rows), page) for _, rows in groupby(job.attempts, lambda row: row.number)
     ]
+    if attempts and job.state not in QUEUED:
+        template = page.template_of(job, job.attempts[-1])
     last = attempts[-1] if attempts else None
     concluded = last if job.state.label in ("Done", "Failed", "Killed") else None
     blanks = Blanks(job.row, job.index, job.id, last.number if last else 1)
@@ -168,12 +170,13 @@ def job_record(job: JobRow, page: JobPage) -> JobRecord:
     )
 
 
-def _attempt_record(rows: list[Attempt], template: Template, names: dict[str, str]) -> AttemptRecord:
+def _attempt_record(job: JobRow, rows: list[Attempt], page: JobPage) -> AttemptRecord:
+    names = page.pilot_names
     if rows[0].member != GANG:
         return _member_record(rows[0], names)
     members = []
     for row in rows[1:]:
-        role, rank = template.role_of(row.member)
+        role, rank = page.template_of(job, row).role_of(row.member)
         members.append(msgspec.structs.replace(_member_record(row, names), role=role.name, rank=rank))
     return msgspec.structs.replace(_member_record(rows[0], names), members=members)
 

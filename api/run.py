@@ -25,6 +25,7 @@ from pilotage.crew import Crew
 from pilotage.printer import OutputPrinter
 from pilotage.progress import Progress, StallWatch
 from pilotage.records import Submission, labelled
+from pilotage.resume.terms import Choice, Terms
 from pilotage.slurm.allocation import find_allocation
 
 _POLL_SECONDS = 0.1
@@ -66,11 +67,15 @@ def run(
     observer: Observer,
     *,
     quiet: bool = False,
-    fresh: bool = False,
+    prints_kept: bool = False,
+    choice: Choice = Choice.ASK,
     limit: int | None = None,
     environ: Mapping[bytes, bytes] | None = None,
 ) -> RunResult:
-    """Run `work`, or whatever is queued. Call it from the main thread: it handles Ctrl-C and SIGTERM."""
+    """Run `work`, or whatever is queued. Call it from the main thread: it handles Ctrl-C and SIGTERM.
+
+    With `prints_kept`, the stdout of the jobs that a resume keeps is printed too.
+    """
     allocation = find_allocation(os.environ)
     settings = client.settings
     if allocation is None and settings.host is None:
@@ -84,7 +89,7 @@ def run(
         client.channel.session(create=work is not None, run=crew.run),
     ):
         # Before the submit, since other pilots may finish a job at once, and that one is to be printed.
-        may_keep = work is not None and work.key is not None and not (quiet or fresh)
+        may_keep = work is not None and work.key is not None and not quiet
         done_before = client.select(state=[State.DONE.label]) if may_keep else IdSet()
         if work is None:
             submission, last_job = None, client.channel.status().last_job
@@ -94,7 +99,7 @@ def run(
             elif ids:
                 ids.add(last_job + 1, MAX_JOB_ID)  # What is queued meanwhile.
         else:
-            submission = client.submit_work(work, resume=True, fresh=fresh, limit=limit, environ=environ)
+            submission = client.submit_work(work, choice=choice, limit=limit, environ=environ)
             observer.submitted(submission)
             ids = submission.ids
             if notice := _awaited_elsewhere(client, work, ids):
@@ -106,9 +111,23 @@ def run(
         supervisor = _Supervisor(client, crew, observer, ids, allocation is not None)
         signals = outer.enter_context(SignalInbox(_SIGNALS))
         with client.channel.patience(lambda silence: supervisor.gives_up(signals, silence)):
-            exit_code = supervisor.see_through(signals, IdSet() if quiet else ids - done_before)
+            to_print = IdSet() if quiet else ids - (IdSet() if prints_kept else done_before)
+            exit_code = supervisor.see_through(signals, to_print, done_before)
+            if work and work.key and submission and submission.kept < len(ids) and not supervisor.stopped:
+                _look_back(client, work, client.terms(choice, limit, environ), ids, observer)
     batch = submission.batch if submission else None
     return RunResult(exit_code, ids, batch, supervisor.progress, supervisor.stopped)
+
+
+def _look_back(client: Client, work: Work, terms: Terms, ids: IdSet, observer: Observer) -> None:
+    from pilotage.resume.closing import look_back
+
+    try:
+        notes = look_back(client.channel, work, terms, ids)
+    except PilotageError as error:  # The jobs have ended as they have, and the next run looks again.
+        notes = [str(error)]
+    for note in notes:
+        observer.notice(note)
 
 
 def _awaited_elsewhere(client: Client, work: Work, own: IdSet) -> str | None:
@@ -148,8 +167,8 @@ class _Supervisor:
         self.progress = Progress(labelled({}), 0.0)
         self.stopped: str | None = None
 
-    def see_through(self, signals: SignalInbox, to_print: IdSet) -> int:
-        self._unreported = to_print
+    def see_through(self, signals: SignalInbox, to_print: IdSet, kept: IdSet) -> int:
+        self._unreported, self._printer.stdout_only = to_print, kept
         self._watch(0)
         try:
             if self.progress.unfinished:

@@ -1,14 +1,14 @@
 """Sending work to the matcher: long lists go ahead in chunks, and one small request publishes them."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Protocol, TypeVar
 
 from msgspec import structs
-from msgspec.msgpack import decode, encode
+from msgspec.msgpack import encode
 
 from pilotage.core import requests
-from pilotage.core.errors import InputError, UnreachableError
+from pilotage.core.errors import InputError, PilotageError, UnreachableError
 from pilotage.core.ids import IdSet
 from pilotage.core.requests import NewPart
 from pilotage.core.rows import Chunks
@@ -16,17 +16,13 @@ from pilotage.core.spec import MAX_JOBS_PER_BATCH, Environment, Indices, Row, St
 from pilotage.core.text import printable
 from pilotage.core.wire import ProtocolError
 from pilotage.records import Submission
-from pilotage.resume import find_reuse, identities
+from pilotage.resume.matching import Reuse
+from pilotage.resume.plan import plan_for
+from pilotage.resume.terms import Terms
 from pilotage.slurm.environment import describes_node
 
 _CHUNK_ROWS, _CHUNK_BYTES = 8192, 2**20
 _TRIES = 20
-# These differ from one shell to the next, and say nothing about the work.
-_VOLATILE = (
-    *(b"_", b"SHLVL", b"PWD", b"OLDPWD", b"TERM", b"DISPLAY", b"COLUMNS", b"LINES", b"TMPDIR"),
-    b"ENVIRONMENT",  # sbatch sets it.
-)
-_VOLATILE_PREFIXES = (b"SSH_", b"XDG_SESSION", b"TMUX", b"PILOTAGE_")
 # What a job got from Pilotage must not pass on to the jobs that it submits.
 _OF_ONE_JOB = (
     *(b"JOB_ID", b"ATTEMPT", b"INDEX", b"CPUS", b"DEADLINE", b"PILOT", b"SCRATCH"),
@@ -39,19 +35,20 @@ T = TypeVar("T")
 class Channel(Protocol):
     def call(self, request: requests.AnyRequest, kind: type[T]) -> T: ...
 
+    def read(self, query: requests.Query, kind: type[T]) -> T: ...
 
-def submit(
-    channel: Channel, work: Work, environ: Mapping[bytes, bytes], resume: bool, fresh: bool, limit: int | None
-) -> Submission:
-    stages = list(work.stages if limit is None else _head(work.stages, limit))
+
+def submit(channel: Channel, work: Work, terms: Terms) -> Submission:
+    stages = list(work.stages if terms.limit is None else _head(work.stages, terms.limit))
     total = sum(map(len, stages))
     if not 0 < total <= MAX_JOBS_PER_BATCH:
         raise InputError(f"a batch holds from 1 to {MAX_JOBS_PER_BATCH:,} jobs, not {total:,}")
-    environment = inherited(environ)
-    resumable = (resume or fresh) and work.key is not None
-    stage_identities = identities(work.stages) if work.key is not None else [b""] * len(stages)
-    token = os.urandom(16).hex()
+    token, environment = os.urandom(16).hex(), inherited(terms.environ)
     for _ in range(_TRIES):
+        # Once the work is queued, nothing may be left that could fail it.
+        plan = plan_for(channel, work, terms)
+        if (verdict := plan.verdict).refusal:
+            raise InputError(verdict.refusal)
         parts = [
             NewPart(
                 stage.template,
@@ -60,37 +57,51 @@ def submit(
                 _send_rows(channel, stage.rows),
                 stage.dependencies,
                 stage.label,
+                _first_runs(reuse, len(stage)),
             )
-            for stage, identity in zip(stages, stage_identities, strict=False)
+            for stage, identity, reuse in zip(stages, plan.identities, plan.reuses, strict=False)
         ]
-        earlier = None
-        if resumable and not fresh:
-            earlier = channel.call(
-                requests.FindParts([part.identity for part in parts]), requests.EarlierParts
-            )
-            parts = find_reuse(parts, stages, earlier.parts, lambda digest: _fetch_rows(channel, digest))
-        resumed = sum(count for part in parts for first, count in part.reuse if first)
-        # Once the work is queued, nothing may be left that could fail.
-        changed = _changed(channel, earlier.environment, environment) if earlier and resumed else ()
         request = requests.Publish(
             token=token,
             source=printable(work.source, 1000),
             environment=channel.call(requests.PutBlob(encode(environment)), bytes),
             parts=parts,
             key=work.key,
-            resumable=resumable,
+            resumable=terms.choice is not None and work.key is not None,
             partial=total < sum(map(len, work.stages)),
-            basis=earlier.last_batch if earlier else None,
+            basis=plan.basis,
             max_running=work.max_running,
             max_failures=work.max_failures,
+            again=verdict.again.spans(),
+            home=terms.home,
+            round=terms.round,
         )
         try:
             published = channel.call(request, requests.Published)
         except ProtocolError as error:
             raise InputError(f"the work is too large to submit at once: {error}") from None
         if batch := published.batch:
-            return Submission(batch.id, IdSet(batch.ids), batch.kept, resumed, published.retired, changed)
+            notes = verdict.notes + amend(channel, verdict.amendments(batch.id) if verdict.amendments else ())
+            resumed = sum(count for part in parts for first, count in part.reuse if first)
+            return Submission(batch.id, IdSet(batch.ids), batch.kept, resumed, published.retired, notes)
     raise UnreachableError(f"the queue changed under each of {_TRIES} tries to submit; nothing was submitted")
+
+
+def amend(channel: Channel, amendments: Iterable[requests.Amendment]) -> tuple[str, ...]:
+    """Returns a note if they could not be stored, which at worst has the next resume ask again."""
+    group, size = [], 0
+    try:
+        for amendment in amendments:
+            group.append(amendment)
+            size += len(amendment.footprint.code) + len(amendment.footprint.files)
+            if size > _CHUNK_BYTES:
+                channel.call(requests.Amend(group), object)
+                group, size = [], 0
+        if group:
+            channel.call(requests.Amend(group), object)
+    except PilotageError as error:
+        return (f"The next resume will not know of this decision: {error}",)
+    return ()
 
 
 def inherited(environ: Mapping[bytes, bytes]) -> Environment:
@@ -100,17 +111,6 @@ def inherited(environ: Mapping[bytes, bytes]) -> Environment:
         for name, value in sorted(environ.items())
         if name not in dropped and not describes_node(os.fsdecode(name))
     }
-
-
-def _changed(channel: Channel, digest: bytes | None, now: Environment) -> tuple[str, ...]:
-    stored = channel.call(requests.GetBlob(digest), bytes) if digest else b""
-    before = decode(stored, type=Environment) if stored else now
-    names = {name for name, _ in before.items() ^ now.items()}
-    return tuple(
-        printable(name)
-        for name in sorted(names)
-        if name not in _VOLATILE and not name.startswith(_VOLATILE_PREFIXES)
-    )
 
 
 def _head(stages: Sequence[Stage], limit: int) -> Iterator[Stage]:
@@ -134,6 +134,15 @@ def _first_indices(indices: Indices, count: int) -> Indices:
     return tuple(first)
 
 
+def _first_runs(reuse: Reuse, count: int) -> Reuse:
+    runs = []
+    for first, length in reuse:
+        if count > 0:
+            runs.append((first, min(length, count)))
+        count -= length
+    return runs
+
+
 def _send_rows(channel: Channel, rows: Sequence[Row]) -> Chunks:
     chunks: list[tuple[bytes, int]] = []
     start, count = 0, _CHUNK_ROWS
@@ -146,8 +155,3 @@ def _send_rows(channel: Channel, rows: Sequence[Row]) -> Chunks:
         chunks.append((channel.call(requests.PutBlob(content), bytes), len(chunk)))
         start, count = start + len(chunk), min(count * 2, _CHUNK_ROWS)
     return tuple(chunks)
-
-
-def _fetch_rows(channel: Channel, digest: bytes) -> list[Row]:
-    content = channel.call(requests.GetBlob(digest), bytes)
-    return decode(content, type=list[Row]) if content else []

@@ -59,7 +59,7 @@ def _unattended(client: Client) -> int:
 @click.option("--time", metavar="DURATION", help="With this time limit.")
 @_changing_flags
 def retry(**flags: Any) -> None:
-    """Queue Failed, Killed and Skipped jobs again, and what was skipped because of them.
+    """Queue Failed, Killed and Skipped jobs again, and the jobs that come after them.
 
     \b
     Example:

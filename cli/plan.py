@@ -2,30 +2,48 @@
 
 from collections.abc import Iterator
 
+from pilotage.cli.resuming import kept_line
 from pilotage.core.ids import IdSet
 from pilotage.core.spec import Blanks, Role, Stage, Work, index_at
 from pilotage.core.text import printable
 from pilotage.core.units import format_duration, plural
+from pilotage.resume.matching import Reuse
+from pilotage.resume.plan import Plan
 
 _JOBS_SHOWN = 20
 
 
-def plan_lines(work: Work, limit: int | None) -> Iterator[str]:
-    """Jobs are numbered as in an empty state folder."""
+def plan_lines(work: Work, limit: int | None, plan: Plan) -> Iterator[str]:
+    """Jobs are numbered as in an empty state folder. Those that would be kept are left out."""
     total = sum(map(len, work.stages))
     planned = min(total, limit or total)
     yield f"{plural(planned, 'job')}{f' of {total:,}' if planned < total else ''} from {work.source}"
+    if any(plan.reuses):
+        yield kept_line(len(plan.verdict.kept), planned)
+    yield from () if plan.verdict.refusal else plan.verdict.notes
     first = 1
     for at, stage in enumerate(work.stages):
         if (count := min(len(stage), planned - first + 1)) <= 0:
             break
-        yield f"\n{_title(work, at)}: {', '.join([plural(count, 'job'), *_conditions(work, stage)])}"
-        for position in range(min(count, _JOBS_SHOWN)):
+        due = _due(plan.reuses[at], count, plan.verdict.kept)
+        jobs = plural(count, "job") + (f" ({count - len(due):,} kept)" if len(due) < count else "")
+        yield f"\n{_title(work, at)}: {', '.join([jobs, *_conditions(work, stage)])}"
+        for position in due.head(_JOBS_SHOWN):
             row = stage.rows[position] if stage.rows else ()
             yield from _job_lines(stage, Blanks(row, index_at(stage.indices, position), first + position, 1))
-        if count > _JOBS_SHOWN:
-            yield f"  ... and {count - _JOBS_SHOWN:,} more"
+        if len(due) > _JOBS_SHOWN:
+            yield f"  ... and {len(due) - _JOBS_SHOWN:,} more"
         first += count
+
+
+def _due(reuse: Reuse, count: int, kept: IdSet) -> IdSet:
+    """The positions that would run."""
+    due, position = IdSet([(0, count)]), 0
+    for first, length in reuse:
+        for start, stop in kept.common(IdSet([(first, first + length)])) if first else ():
+            due.remove(position + start - first, position + stop - first)
+        position += length
+    return due
 
 
 def _title(work: Work, at: int) -> str:

@@ -19,7 +19,8 @@ from pilotage.cli.flags import (
     take_over_flag,
 )
 from pilotage.cli.progress import Display
-from pilotage.cli.summary import detail_lines, headline, resume_lines
+from pilotage.cli.resuming import choice_flag, choice_from, resume_lines, stale_flags
+from pilotage.cli.summary import detail_lines, headline
 from pilotage.cli.work_flags import WorkCommand, work_flags, work_from
 from pilotage.client import Client, selector
 from pilotage.core.errors import PilotageError
@@ -35,6 +36,7 @@ from pilotage.progress import Vigil
 @click.command(cls=WorkCommand, short_help="Queue WORK, all or nothing.")
 @click.option("--wait", is_flag=True, help="Then wait for the jobs, as `pilotage wait` does.")
 @click.option("--resume", is_flag=True, help="Keep what is Done of the same WORK, and queue only the rest.")
+@stale_flags
 @json_flag
 @work_flags
 @take_over_flag
@@ -56,7 +58,8 @@ def submit(**flags: Any) -> int:
             raise click.UsageError("WORK is missing: give a file, - for stdin, or a command after --")
         for notice in work.notices:
             say(notice)
-        submission = client.submit_work(work, resume=flags["resume"])
+        resumes = flags["resume"] or choice_flag(flags)
+        submission = client.submit_work(work, choice=choice_from(flags) if resumes else None)
         for line in resume_lines(submission, offer_fresh=False):
             say(line)
         ids = submission.ids

@@ -15,9 +15,11 @@ from pilotage.cli.flags import (
     start_timeout_flag,
 )
 from pilotage.cli.progress import Display
-from pilotage.cli.summary import detail_lines, headline, resume_lines
+from pilotage.cli.resuming import choice_flag, choice_from, resume_lines, stale_flags, stdout_starts_empty
+from pilotage.cli.summary import detail_lines, headline
 from pilotage.cli.work_flags import WorkCommand, work_flags, work_from
 from pilotage.client import Client
+from pilotage.core.errors import InputError
 from pilotage.core.spec import Work
 from pilotage.records import Submission
 
@@ -39,6 +41,7 @@ class _RunDisplay(Display):
 )
 @click.option("-q", "--quiet", is_flag=True, help="Do not print the jobs' output; it is still kept.")
 @click.option("--fresh", is_flag=True, help="Run everything, also what is Done.")
+@stale_flags
 @click.option("--dry-run", is_flag=True, help="Show the plan and do nothing.")
 @click.option("--limit", type=click.IntRange(min=1), metavar="N", help="Try only the first N jobs.")
 @work_flags
@@ -50,7 +53,8 @@ def run(**flags: Any) -> int:
     """Start a matcher and pilots, run WORK, and stop them. In a Slurm allocation every node gets a pilot.
 
     FILE is a task list (one bash command on each line; - for stdin), a workflow (*.yaml) or DIRAC's JDL
-    (*.jdl). With no WORK, run whatever is queued. Running the same WORK again resumes it: Done jobs are kept.
+    (*.jdl). With no WORK, run whatever is queued. Running the same WORK again resumes it: a Done job is kept
+    unless its program, its input or a variable that it mentions has changed, or its output is gone.
 
     \b
     Examples:
@@ -63,16 +67,24 @@ def run(**flags: Any) -> int:
     """
     with open_client(flags) as client:
         work = work_from(flags, client)
-        if work is None and (flags["dry_run"] or flags["fresh"]):
-            raise click.UsageError(f"{'--fresh' if flags['fresh'] else '--dry-run'} needs WORK")
+        if (flag := choice_flag(flags) or "--dry-run" * flags["dry_run"]) and work is None:
+            raise click.UsageError(f"{flag} needs WORK")
         for notice in work.notices if work else ():
             say(notice)
         if work is None or not flags["dry_run"]:
             return _see_through(client, work, flags)
-    from pilotage.cli.plan import plan_lines
+        return _show_plan(client, work, flags)
 
-    for line in plan_lines(work, flags["limit"]):
+
+def _show_plan(client: Client, work: Work, flags: Flags) -> int:
+    from pilotage.cli.plan import plan_lines
+    from pilotage.resume.plan import plan_for
+
+    plan = plan_for(client.channel, work, client.terms(choice_from(flags), flags["limit"]))
+    for line in plan_lines(work, flags["limit"], plan):
         print(line)
+    if plan.verdict.refusal:
+        raise InputError(plan.verdict.refusal)
     return 0
 
 
@@ -81,14 +93,20 @@ def _see_through(client: Client, work: Work | None, flags: Flags) -> int:
 
     with _RunDisplay(prints_output=not flags["quiet"]) as display:
         result = run_work(
-            client, work, display, quiet=flags["quiet"], fresh=flags["fresh"], limit=flags["limit"]
+            client,
+            work,
+            display,
+            quiet=flags["quiet"],
+            prints_kept=stdout_starts_empty(),
+            choice=choice_from(flags),
+            limit=flags["limit"],
         )
     say(headline(result.progress))
     for line in detail_lines(client, flags, result.ids, result.batch):
         say(line)
     if result.stopped:
         again = (
-            "Run the same command again to resume."
+            f"Run the same command again{', without --fresh,' * flags['fresh']} to resume."
             if work and work.key
             else "`pilotage run` goes on with it."
         )

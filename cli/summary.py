@@ -1,4 +1,4 @@
-"""What `run`, `submit` and `wait` say about a submission and about how its jobs ended."""
+"""What `run`, `submit` and `wait` say about how jobs ended."""
 
 import os
 import shlex
@@ -14,22 +14,9 @@ from pilotage.core.states import UNSUCCESSFUL, State
 from pilotage.core.text import printable
 from pilotage.core.units import format_duration, format_size, plural
 from pilotage.progress import Progress
-from pilotage.records import Submission
 
-_CAUSES, _STDERR_LINES, _VARIABLES = 5, 5, 8
+_CAUSES, _STDERR_LINES = 5, 5
 _WORTH_SAVING_BYTES = 256 * 1024**2
-
-
-def resume_lines(submission: Submission, *, offer_fresh: bool) -> Iterator[str]:
-    if submission.resumed:
-        left = len(submission.ids) - submission.kept
-        kept = f"Resuming: kept {plural(submission.kept, 'job')} already Done, {left:,} to run."
-        yield kept + (" Use --fresh to run everything." if offer_fresh and submission.kept else "")
-    if submission.retired:
-        yield f"Dropped {plural(submission.retired, 'unfinished job')} of an earlier version of this work."
-    if names := submission.changed_variables:
-        more = f" and {len(names) - _VARIABLES} more" if len(names) > _VARIABLES else ""
-        yield f"Variables that have changed since the earlier run: {', '.join(names[:_VARIABLES])}{more}."
 
 
 def headline(progress: Progress) -> str:

@@ -10,8 +10,9 @@ from pilotage.core.ids import MAX_JOB_ID, Spans
 from pilotage.core.messages import Command
 from pilotage.core.processes import ProcessIdentity
 from pilotage.core.resources import Resources
-from pilotage.core.rows import Attempt, Batch, Chunks, PilotRow, Tally
-from pilotage.core.spec import Dependencies, Indices, Row, Seconds, Template
+from pilotage.core.results import Footprint
+from pilotage.core.rows import Attempt, Batch, Chunks, FootprintRow, PilotRow, Round, Tally
+from pilotage.core.spec import Dependencies, Indices, Row, Seconds, Template, Text
 from pilotage.core.states import State
 
 Number = Annotated[int, Meta(ge=0, le=MAX_JOB_ID + 1)]
@@ -70,9 +71,13 @@ class JobRow(Struct, frozen=True, array_like=True):
 class JobPage(Struct, frozen=True):
     jobs: list[JobRow]
     parts: dict[int, tuple[int, Template]]
-    """Batch and template."""
+    """Batch and template, of the jobs' parts and of those under which their attempts were granted."""
     pilot_names: dict[str, str]
     next: int | None
+
+    def template_of(self, job: JobRow, attempt: Attempt) -> Template:
+        """The one that was in force. A resume or a retry may have given the job another since."""
+        return (self.parts.get(attempt.part) or self.parts[job.part])[1]
 
 
 class ListBatches(Request, frozen=True):
@@ -156,12 +161,6 @@ class SurveyAnswer(Struct, frozen=True):
     """Of the first blocks asked for: at least one."""
 
 
-class GetTemplates(Request, frozen=True):
-    """Answered with the template of each of these parts that has not been forgotten."""
-
-    parts: Annotated[list[Number], Meta(max_length=200)]
-
-
 class PutBlob(Request, frozen=True):
     """The MessagePack of an environment, or of some rows of a list. Answered with its digest."""
 
@@ -184,6 +183,8 @@ class EarlierPart(Struct, frozen=True, array_like=True):
     ids: Spans
     indices: Indices
     chunks: Chunks
+    paths: dict[str, list[Text]]
+    """Its template's."""
 
 
 class EarlierParts(Struct, frozen=True):
@@ -192,6 +193,55 @@ class EarlierParts(Struct, frozen=True):
     last_batch: int
     environment: bytes | None
     """That of the newest of them."""
+    round: Round | None = None
+
+
+Homes = list[tuple[int, bytes]]
+"""Each path that the state folder has had, with the first batch that was submitted there."""
+
+
+class GetHomes(Request, frozen=True):
+    pass
+
+
+class GetFootprints(Request, frozen=True):
+    ids: IdSpans
+
+
+class FootprintPage(Struct, frozen=True):
+    rows: list[FootprintRow]
+    codes: dict[bytes, bytes]
+    """By digest."""
+    next: int | None
+
+
+class GetPeriods(Request, frozen=True):
+    """Answered with a `Period` for each attempt of the first `MOST_PERIODS` of these jobs, in order."""
+
+    ids: IdSpans
+
+
+MOST_PERIODS = 10_000
+
+
+class Period(Struct, frozen=True, array_like=True, gc=False):
+    job: int
+    matched_at: float
+    started_at: float
+    ended_at: float
+    """Now, if it has not."""
+
+
+class Amendment(Struct, frozen=True, array_like=True):
+    key: tuple[Number, Number, Number]
+    batch: Number
+    footprint: Footprint
+
+
+class Amend(Request, frozen=True):
+    """Replace footprints of Done jobs."""
+
+    amendments: list[Amendment]
 
 
 class NewPart(Struct, frozen=True, omit_defaults=True):
@@ -220,6 +270,11 @@ class Publish(Request, frozen=True):
     """For a resume, the last batch when `reuse` was worked out."""
     max_running: Annotated[int, Meta(ge=1)] | None = None
     max_failures: Annotated[int, Meta(ge=1)] | None = None
+    again: IdSpans = []
+    """Done jobs among those to reuse that are out of date. Each gives its place to a new job."""
+    home: bytes = b""
+    """The state folder's path, as the submitter knows it."""
+    round: Round | None = None
 
 
 class Published(Struct, frozen=True):
@@ -323,7 +378,7 @@ class Detach(Request, frozen=True):
     session: str
 
 
-Query = (
+StateQuery = (
     GetStatus
     | Select
     | ListJobs
@@ -334,15 +389,15 @@ Query = (
     | Watch
     | Summarize
     | Survey
-    | GetTemplates
 )
+ResumeQuery = GetBlob | FindParts | GetHomes | GetFootprints | GetPeriods
+Query = StateQuery | ResumeQuery
 """Answered from the store alone if no matcher is running."""
 AnyRequest = (
     Query
     | PutBlob
-    | GetBlob
-    | FindParts
     | Publish
+    | Amend
     | Cancel
     | Retry
     | Forget

@@ -14,6 +14,10 @@ Chunks = tuple[tuple[bytes, int], ...]
 """A list's rows: the digest of each blob, and how many rows it holds."""
 
 
+Round = tuple[bytes, int]
+"""A Slurm job's ID, and how often it had been requeued."""
+
+
 class Batch(Struct, frozen=True, omit_defaults=True):
     id: int
     token: str
@@ -29,6 +33,8 @@ class Batch(Struct, frozen=True, omit_defaults=True):
     """Jobs that were Done before it."""
     max_running: int | None = None
     max_failures: int | None = None
+    round: Round | None = None
+    """The allocation in which it was submitted."""
 
 
 class Tally(Struct, omit_defaults=True):
@@ -41,6 +47,14 @@ class Tally(Struct, omit_defaults=True):
     cpu_seconds_asked: float = 0.0
     peak_rss_bytes: int = 0
     mem_asked: int = 0
+
+
+class Sizes(Struct, frozen=True, omit_defaults=True):
+    """What `retry` can change."""
+
+    cpus: int | None = None
+    mem: int | None = None
+    time: float | None = None
 
 
 class Part(Struct, frozen=True, omit_defaults=True):
@@ -57,6 +71,8 @@ class Part(Struct, frozen=True, omit_defaults=True):
     dependencies: Dependencies = Dependencies()
     """Naming parts by ID."""
     label: str | None = None
+    submitted: Sizes | None = None
+    """Set if `retry` has changed its template: what the work itself asked for."""
 
 
 class Attempt(Struct, array_like=True, gc=False):
@@ -87,6 +103,18 @@ class Attempt(Struct, array_like=True, gc=False):
     """The part that it was granted under. A resume or a retry may give the job another."""
     freed_at: float | None = None
     """When the matcher heard that it was over and cleaned up, and took its resources back."""
+
+
+class FootprintRow(Struct, frozen=True, array_like=True, gc=False):
+    """What one member of one attempt used. The fields are the columns of its table."""
+
+    job: int
+    number: int
+    member: int
+    batch: int
+    code: bytes
+    """The digest of the part that jobs share."""
+    files: bytes
 
 
 class Ledger(Struct, omit_defaults=True):

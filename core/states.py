@@ -43,7 +43,8 @@ TRANSITIONS: dict[State, frozenset[State]] = {
     # A short job's start and end arrive together, so Matched can go straight to a result.
     State.MATCHED: _ENDS | {State.RUNNING},
     State.RUNNING: _ENDS,
-    State.DONE: frozenset({State.ABSENT}),
+    # Done waits again when a job that it ran `after_any` is retried.
+    State.DONE: QUEUED | {State.ABSENT},
     # Retry and resume revive these; forget removes them.
     State.FAILED: QUEUED | {State.ABSENT},
     State.KILLED: QUEUED | {State.ABSENT},

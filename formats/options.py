@@ -45,6 +45,8 @@ class JobOptions(Struct, frozen=True):
     pipefail: bool | None = None
     stdout: bytes | None = None
     stderr: bytes | None = None
+    input: tuple[bytes, ...] = ()
+    output: tuple[bytes, ...] = ()
     image: bytes | None = None
     bind: tuple[bytes, ...] = ()
 
@@ -75,7 +77,7 @@ class JobOptions(Struct, frozen=True):
     """The keys that do not merely have their defaults."""
 
     def updated(self, values: Mapping[str, object]) -> JobOptions:
-        """With `values` on top; None is "not given". Variables, resources, tags and binds add up."""
+        """With `values` on top; None is "not given". Variables, resources, tags, binds and paths add up."""
         changes: dict[str, Any] = {}
         per_row = list(self.per_row)
         for key, value in values.items():
@@ -98,6 +100,8 @@ class JobOptions(Struct, frozen=True):
             return tuple(sorted(dict(getattr(self, key) + value).items()))
         if key == "tag":
             return tuple(sorted({*self.tag, *value}))
+        if key in ("input", "output"):
+            return tuple(dict.fromkeys([*getattr(self, key), *value]))
         if key == "bind":
             return tuple(dict.fromkeys([*self.bind, *(_absolute_bind(bind, self.folder) for bind in value)]))
         if key == "image" and not _is_remote(value):
@@ -169,7 +173,8 @@ class JobOptions(Struct, frozen=True):
         """Of kind "single" and with no columns."""
         name = None if self.name is None else placeholders.compile(self.name)
         mpi = mpi_of(self.ranks, self.ranks_per_node, self.mpi)
-        return Template(program, name, self.needs, self.policy, mpi=mpi)
+        inputs, outputs = (tuple(map(placeholders.compile, paths)) for paths in (self.input, self.output))
+        return Template(program, name, self.needs, self.policy, mpi=mpi, inputs=inputs, outputs=outputs)
 
 
 def job_options(values: Mapping[str, object], settings: Settings) -> JobOptions:
@@ -209,6 +214,10 @@ def _as_setup(value: object) -> bytes | None:
 def _as_output(value: object) -> bytes:
     path = parse.as_filled_bytes(value)
     return b"/dev/null" if path == b"none" else parse.with_home(path)
+
+
+def _as_paths(value: object) -> list[bytes]:
+    return [parse.with_home(parse.as_filled_bytes(item)) for item in parse.as_items(value)]
 
 
 def _is_remote(image: bytes) -> bool:
@@ -264,6 +273,8 @@ _PARSERS: dict[str, Callable[[object], object]] = {
     "pipefail": parse.as_flag,
     "stdout": _as_output,
     "stderr": _as_output,
+    "input": _as_paths,
+    "output": _as_paths,
     "image": parse.as_filled_bytes,
     "bind": _as_binds,
     "cpus": parse.as_amount,

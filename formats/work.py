@@ -33,6 +33,8 @@ from pilotage.formats.values import OptionError, absolute, as_bytes, as_items
 TypedCommand = str | bytes | Sequence[object]
 """A string is a bash line, and a list is an argv."""
 
+_STREAM = re.compile(rb"-|/dev/stdin|/(?:dev|proc/\w+)/fd/\d+")
+
 
 def file_work(source: Source, options: JobOptions) -> Work:
     """A file, or stdin for "-". Its name tells its form, but JDL is known by its text too."""
@@ -166,6 +168,9 @@ def _work(
 ) -> Work:
     if (count := sum(map(len, stages))) > MAX_JOBS_PER_BATCH:
         raise InputError(f"{count:,} jobs are more than the {MAX_JOBS_PER_BATCH:,} that one batch may hold")
+    if origin and any(isinstance(part, bytes) and _STREAM.fullmatch(part) for part in origin):
+        # The next list that comes down a pipe is no new version of this one, and must not replace it.
+        origin = (*origin, [stage.rows for stage in stages])
     key = origin and blake2b(ascii((origin, options.identity)).encode(), digest_size=16).hexdigest()
     stages = as_gangs(stages, options.mpi)
     return Work(source, stages, key or None, options.max_running, options.max_failures, notices)
@@ -190,7 +195,7 @@ def _names_used(command: Command, options: JobOptions) -> frozenset[str]:
     """Whatever looks like {name} in the command and the options; failing that, like $name."""
     texts = [command] if isinstance(command, bytes) else list(command)
     texts += [options.name or b"", options.cwd, options.stdout or b"", options.stderr or b""]
-    texts += [text for _, text in (*options.env, *options.per_row)]
+    texts += [*options.input, *options.output, *(text for _, text in (*options.env, *options.per_row))]
     text = decode(b"\n".join(texts))
     names = frozenset(map(canonical, re.findall(r"(?<!\$)\{([^{}$,]+)\}", text)))
     if names.issubset(BUILT_IN):

@@ -28,6 +28,7 @@ from pilotage.harness.faulty import FAULT_VARIABLE, JobFault, Quirks
 from pilotage.harness.relay import Relay
 from pilotage.harness.story import Broken, Event, expect, history
 from pilotage.records import JobRecord, PilotRecord
+from pilotage.resume.terms import Terms
 from pilotage.store.ownership import read_owner
 from pilotage.submission import submit
 
@@ -167,7 +168,7 @@ class Site:
         environ = {os.fsencode(name): os.fsencode(value) for name, value in self.environ.items()}
         channel = channel or self.client.channel
         with channel.session(create=True):
-            spans = submit(channel, work, environ, resume=False, fresh=False, limit=None).ids.spans()
+            spans = submit(channel, work, Terms(environ)).ids.spans()
         ids = [job for span in spans for job in range(*span)]
         self.acknowledged.update(ids)
         return ids

@@ -1,18 +1,20 @@
 """Jobs coming into the queue (publish, resume, retry), and finished ones leaving the folder."""
 
-from msgspec import structs
+from collections.abc import Iterator
 
 from pilotage.core.errors import InputError
 from pilotage.core.ids import MAX_JOB_ID, IdSet, Spans
-from pilotage.core.requests import NewPart, Publish, Published, Retry
-from pilotage.core.rows import Batch, Ledger, Part
-from pilotage.core.spec import Dependencies, Template, count_jobs
-from pilotage.core.states import ACTIVE, PRESENT, QUEUED, UNFINISHED, UNSUCCESSFUL, State
+from pilotage.core.requests import Amendment, NewPart, Publish, Published, Retry
+from pilotage.core.rows import Batch, Ledger, Part, Sizes
+from pilotage.core.spec import Dependencies, count_jobs
+from pilotage.core.states import ACTIVE, FINAL, PRESENT, QUEUED, UNFINISHED, UNSUCCESSFUL, State
 from pilotage.core.units import plural
 from pilotage.matcher.granting import Granting
 from pilotage.matcher.jobs import Jobs
 from pilotage.matcher.lifecycle import RETIRED, Lifecycle
 from pilotage.matcher.queue import Queue
+from pilotage.matcher.resizing import lasting_sizes, resized
+from pilotage.matcher.revival import take_followers, with_skipped_descendants
 
 _FORGET_STEP = 50_000
 
@@ -27,7 +29,7 @@ class Admission:
         identities = [part.identity for part in request.parts]
         if request.basis is not None and next(jobs.archive.parts_like(identities, request.basis), None):
             return Published(None)  # The same work arrived meanwhile: share its jobs.
-        sequences, last_job = self._number(request.parts)
+        sequences, last_job = self._number(request.parts, IdSet(request.again))
         ids = IdSet(span for sequence in sequences for span in sequence)
         self._check(request, sequences, ids, last_job)
         old = ids & jobs.everything()
@@ -46,8 +48,9 @@ class Admission:
             kept=len(kept),
             max_running=request.max_running,
             max_failures=request.max_failures,
+            round=request.round,
         )
-        jobs.add_batch(batch)
+        jobs.add_batch(batch, request.home)
         retired = self._retire(batch, ids, in_use, request.partial) if request.resumable else 0
         if moving:
             self._queue.remove(moving)
@@ -55,25 +58,40 @@ class Admission:
             jobs.columns.retired.fill(start, stop, 0)
         if old:
             self._granting.hand_over(old, batch.id)
+        retried = [list(self._retried(part, kept)) for part in request.parts]
+        first_part = jobs.counters.part + 1
         dependent = self._add_parts(batch, request.parts, sequences, kept)
+        for part, found in enumerate(retried, first_part):
+            for sizes, positions in found:
+                at = jobs.part(part).ids.between
+                self._resize(
+                    jobs.part(part).part, sizes, IdSet(span for each in positions for span in at(*each))
+                )
         self._queue_up(fresh | moving, dependent, anew=bool(old))
         return Published(batch, retired)
 
+    def amend(self, amendments: list[Amendment]) -> int:
+        """Returns how many were stored: a job may have been forgotten meanwhile."""
+        wanted = [each for each in amendments if self._jobs.state(each.key[0]) is State.DONE]
+        for each in wanted:
+            self._jobs.save_footprint(each.key, each.batch, each.footprint)
+        return len(wanted)
+
     def retry(self, ids: IdSet, request: Retry) -> int:
         jobs = self._jobs
-        chosen = self._not_retired(jobs.having(ids, UNSUCCESSFUL))
+        chosen = jobs.not_retired(jobs.having(ids, UNSUCCESSFUL))
         if not chosen:
             return 0
         for indexed, owned in jobs.by_part(chosen):
             jobs.tally(indexed.part.batch).failures = 0
-            if (template := _resized(indexed.part.template, request)) != indexed.part.template:
-                jobs.add_part(
-                    structs.replace(indexed.part, id=jobs.counters.part + 1, template=template, identity=b""),
-                    owned,
-                )
-        revived = self._with_skipped_descendants(chosen)
+            self._resize(indexed.part, Sizes(request.cpus, request.mem, request.time), owned)
+        revived = with_skipped_descendants(jobs, self._lifecycle.gates, chosen)
         self._queue_up(revived, self._still_dependent(revived), anew=True)
-        return len(jobs.having(revived, UNFINISHED))
+        revived = jobs.having(revived, UNFINISHED)  # Some are Skipped again at once.
+        if followers := take_followers(jobs, self._lifecycle.gates, revived):
+            self._queue.remove(jobs.having(followers, {State.WAITING}))
+            self._queue_up(followers, self._still_dependent(followers), anew=True)
+        return len(revived) + len(followers)
 
     def forget(self, batch_id: int) -> tuple[int, bool]:
         """One step, so that a huge batch does not stall matching.
@@ -110,17 +128,19 @@ class Admission:
             ]
         return len(step), step == ids
 
-    def _number(self, parts: list[NewPart]) -> tuple[list[Spans], int]:
-        """Each part's IDs by position, and the last ID given out. A forgotten job's place gets a new ID."""
+    def _number(self, parts: list[NewPart], again: IdSet) -> tuple[list[Spans], int]:
+        """Each part's IDs by position, and the last ID given out.
+
+        The place of a job that was forgotten, or is to run `again`, gets a new ID.
+        """
         last, sequences = self._jobs.counters.job, []
         for part in parts:
             sequence: Spans = []
             for first, count in part.reuse or [(0, count_jobs(part.indices))]:
                 if first and first + count > self._jobs.counters.job + 1:
                     raise InputError(f"there is no job {first + count - 1} to resume")
-                runs = self._jobs.columns.states.runs([(first, first + count)]) if first else [(0, count, 0)]
-                for start, stop, state in runs:
-                    if state == State.ABSENT:
+                for start, stop, is_new in self._places(first, count, again):
+                    if is_new:
                         start, stop = last + 1, last + 1 + stop - start
                         last = stop - 1
                     if sequence and sequence[-1][1] == start:
@@ -128,6 +148,31 @@ class Admission:
                     sequence.append((start, stop))
             sequences.append(sequence)
         return sequences, last
+
+    def _places(self, first: int, count: int, again: IdSet) -> list[tuple[int, int, bool]]:
+        if not first:
+            return [(0, count, True)]
+        named = IdSet([(first, first + count)])
+        reused = self._jobs.having(named, PRESENT) - again
+        return sorted(
+            [(*span, False) for span in reused.spans()] + [(*span, True) for span in (named - reused).spans()]
+        )
+
+    def _retried(self, new: NewPart, kept: IdSet) -> Iterator[tuple[Sizes, Spans]]:
+        """The sizes that retries gave its earlier jobs, each with their positions."""
+        found: dict[int, Spans] = {}
+        position = 0
+        for first, count in new.reuse:
+            running = self._jobs.having(IdSet([(first, first + count)] * bool(first)), PRESENT) - kept
+            for start, stop, part in self._jobs.columns.parts.runs(running.spans()):
+                if self._jobs.part(part).part.submitted:
+                    found.setdefault(part, []).append((position + start - first, position + stop - first))
+            position += count
+        return ((lasting_sizes(self._jobs.part(part).part, new.template), at) for part, at in found.items())
+
+    def _resize(self, part: Part, sizes: Sizes, ids: IdSet) -> None:
+        if changed := resized(part, sizes, self._jobs.counters.part + 1):
+            self._jobs.add_part(changed, ids)
 
     def _check(self, request: Publish, sequences: list[Spans], ids: IdSet, last_job: int) -> None:
         if last_job >= MAX_JOB_ID:
@@ -169,7 +214,7 @@ class Admission:
     def _queue_up(self, ids: IdSet, dependent: IdSet, anew: bool) -> None:
         jobs = self._jobs
         jobs.admissions += 1
-        for job, attempts in jobs.archive.attempt_counts(jobs.having(ids, UNSUCCESSFUL).spans()):
+        for job, attempts in jobs.archive.attempt_counts(jobs.having(ids, FINAL).spans()):
             jobs.set_ledger(job, Ledger(attempts))
         blocked, waiting = ids & dependent, ids - dependent
         jobs.move_all(blocked, State.BLOCKED)
@@ -208,35 +253,3 @@ class Admission:
                 for span in (owned - have_run).spans():
                     dependent.add(*span)
         return dependent
-
-    def _not_retired(self, ids: IdSet) -> IdSet:
-        return ids - self._jobs.columns.retired.where(ids.spans(), {1})
-
-    def _with_skipped_descendants(self, ids: IdSet) -> IdSet:
-        revived = IdSet(ids.spans())
-        while True:
-            skipped = self._not_retired(self._jobs.having(self._jobs.everything(), {State.SKIPPED})) - revived
-            grew = False
-            for indexed, candidates in self._jobs.by_part(skipped):
-                for span in self._lifecycle.gates.fed_by(indexed, candidates, revived).spans():
-                    revived.add(*span)
-                    grew = True
-            if not grew:
-                return revived
-
-
-def _resized(template: Template, request: Retry) -> Template:
-    asked = {
-        name: value for name, value in (("cpus", request.cpus), ("mem", request.mem)) if value is not None
-    }
-    needs = structs.replace(template.needs, resources=structs.replace(template.needs.resources, **asked))
-    if request.time is not None:
-        needs = structs.replace(needs, time=request.time)
-    # A role that asked for nothing, such as a launcher, stays that way.
-    roles = tuple(
-        structs.replace(role, resources=structs.replace(role.resources, **asked))
-        if role.resources.cpus
-        else role
-        for role in template.roles
-    )
-    return structs.replace(template, needs=needs, roles=roles)

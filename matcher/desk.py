@@ -6,7 +6,7 @@ from msgspec import Raw, msgpack, structs
 
 from pilotage.core import requests
 from pilotage.core.processes import ProcessIdentity
-from pilotage.core.requests import EarlierPart, EarlierParts, Published
+from pilotage.core.requests import Published
 from pilotage.matcher.explain import explain_live
 from pilotage.matcher.keeper import Keeper
 from pilotage.matcher.validation import Uploads
@@ -14,6 +14,7 @@ from pilotage.matcher.validation import Uploads
 Change = (
     requests.PutBlob
     | requests.Publish
+    | requests.Amend
     | requests.Cancel
     | requests.Retry
     | requests.Forget
@@ -22,7 +23,6 @@ Change = (
     | requests.AddFleet
     | requests.ChangeFleet
 )
-Lookup = requests.Query | requests.GetBlob | requests.FindParts
 _RECEIPTS = 128
 
 
@@ -38,7 +38,7 @@ class Desk:
             self._keeper.queries.status(), matcher=self._identity, pilots=dict(pilots), trouble=trouble
         )
 
-    def look_up(self, request: Lookup, trouble: str | None, now: float) -> object:
+    def look_up(self, request: requests.Query, trouble: str | None, now: float) -> object:
         machine, queries = self._keeper.machine, self._keeper.queries
         match request:
             case requests.GetStatus():
@@ -48,10 +48,6 @@ class Desk:
                 return queries.explain(request.job, live)
             case requests.ListPilots():
                 return [machine.view(view, now) for view in queries.pilots(request.skip)]
-            case requests.GetBlob():
-                return machine.jobs.archive.blob(request.digest) or b""
-            case requests.FindParts():
-                return self._earlier_parts(request.identities)
             case _:
                 return queries.answer(request)
 
@@ -78,6 +74,8 @@ class Desk:
                 return digest
             case requests.Publish():
                 return self._publish(request, now)
+            case requests.Amend():
+                return machine.admission.amend(request.amendments)
             case requests.Cancel():
                 return machine.endings.cancel(queries.select(request.selector), "it was cancelled")
             case requests.Retry():
@@ -105,18 +103,3 @@ class Desk:
         if batch := published.batch:
             machine.roster.notes.append(f"batch {batch.id} was queued from {batch.source}")
         return published
-
-    def _earlier_parts(self, identities: list[bytes]) -> EarlierParts:
-        jobs = self._keeper.machine.jobs
-        found = [
-            (
-                -part.batch,
-                part.id,
-                EarlierPart(part.batch, part.identity, part.ids, part.indices, part.chunks),
-            )
-            for part in jobs.archive.parts_like(identities)
-        ]
-        parts = [part for *_, part in sorted(found, key=lambda entry: entry[:2])]
-        return EarlierParts(
-            parts, jobs.counters.batch, jobs.batch(parts[0].batch).environment if parts else None
-        )

@@ -133,6 +133,8 @@ class Endings:
                 pilot.output_ends[row.batch] = max(pilot.output_ends[row.batch], result.output)
         if result.containers is not None:
             row.containers = encode(result.containers)
+        if result.footprint is not None:
+            self._jobs.save_footprint(member.key, row.batch, result.footprint)
         self._jobs.save(row)
 
     def _tally(self, member: Member, result: Result, seconds: float) -> None:

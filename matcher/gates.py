@@ -95,10 +95,11 @@ class Gates:
                 return blocked.first()
         return None
 
-    def fed_by(self, part: IndexedPart, candidates: IdSet, ids: IdSet) -> IdSet:
-        """Those of a part's jobs that need the success of one of `ids`."""
+    def fed_by(self, part: IndexedPart, candidates: IdSet, ids: IdSet, *, in_any_way: bool = False) -> IdSet:
+        """Those of a part's jobs that need the success of one of `ids`, or `in_any_way` its end."""
         needs = part.part.dependencies
-        wholes = [needs.after_ids, *(self._jobs.part(source).part.ids for source in needs.after)]
+        after = needs.after + (needs.after_any if in_any_way else ())
+        wholes = [needs.after_ids, *(self._jobs.part(source).part.ids for source in after)]
         if any(IdSet(spans) & ids for spans in wholes):
             return candidates
         sources = [self._jobs.part(source) for source in needs.after_each]

@@ -132,14 +132,15 @@ class Granting:
         return pilot.output_ends[batch]
 
     def _describe(self, pilot: Pilot, part: Part) -> None:
-        orders, digest = self._roster.orders(pilot), self._jobs.batch(part.batch).environment
+        orders, batch = self._roster.orders(pilot), self._jobs.batch(part.batch)
+        digest = batch.environment
         if len(pilot.environments) > _CACHED_ENVIRONMENTS and not orders.parts:
             pilot.environments.clear()
         if digest not in pilot.environments:
             orders.forget_environments |= not pilot.environments and not orders.parts
             orders.environments[digest] = self._jobs.archive.environment(digest)
             pilot.environments.add(digest)
-        orders.parts[part.id] = Description(part.batch, part.template, digest)
+        orders.parts[part.id] = Description(part.batch, part.template, digest, batch.key is not None)
 
     def _open_gang(self, attempt: OpenAttempt, pilots: list[Pilot], now: float) -> None:
         attempt.summary = Attempt(attempt.job, attempt.number, GANG, pilots[0].id, attempt.batch, now)

@@ -1,9 +1,12 @@
 """Every job's state, and the record of what has changed since the last commit."""
 
 from collections.abc import Iterator
+from hashlib import blake2b
 
 from pilotage.core.ids import IdSet
-from pilotage.core.rows import Attempt, Batch, Ledger, Part, Tally
+from pilotage.core.messages import AttemptKey
+from pilotage.core.results import Footprint
+from pilotage.core.rows import Attempt, Batch, FootprintRow, Ledger, Part, Tally
 from pilotage.core.states import TRANSITIONS, State
 from pilotage.store.archive import Archive, IndexedPart
 from pilotage.store.changes import Changes, Snapshot
@@ -50,6 +53,9 @@ class Jobs:
     def having(self, ids: IdSet, states: frozenset[State] | set[State]) -> IdSet:
         return self.columns.states.where(ids.spans(), states)
 
+    def not_retired(self, ids: IdSet) -> IdSet:
+        return ids - self.columns.retired.where(ids.spans(), {1})
+
     def everything(self) -> IdSet:
         return IdSet([(1, self.counters.job + 1)])
 
@@ -84,7 +90,10 @@ class Jobs:
     def batch(self, batch: int) -> Batch:
         return self._new_batches.get(batch) or self.archive.batch(batch)
 
-    def add_batch(self, batch: Batch) -> None:
+    def add_batch(self, batch: Batch, home: bytes) -> None:
+        homes = self.counters.homes
+        if home and not (homes and homes[-1][1] == home):
+            homes.append((batch.id, home))
         self.counters.batch = batch.id
         self.changes.counters = self.counters
         self.changes.batches.append(batch)
@@ -100,6 +109,11 @@ class Jobs:
 
     def save(self, row: Attempt) -> None:
         self.changes.attempts[row.job, row.number, row.member] = row
+
+    def save_footprint(self, key: AttemptKey, batch: int, footprint: Footprint) -> None:
+        digest = blake2b(footprint.code, digest_size=12).digest()
+        self.changes.codes[digest] = footprint.code
+        self.changes.footprints.append(FootprintRow(*key, batch, digest, footprint.files))
 
     def tally(self, batch: int) -> Tally:
         """To be changed by the caller."""

@@ -97,7 +97,7 @@ def _check_roles(template: Template) -> None:
 
 
 def _texts(template: Template) -> Iterator[Text]:
-    yield template.name or ()
+    yield from (template.name or (), *template.inputs, *template.outputs)
     for program in (template.program, *(role.program for role in template.roles)):
         yield from (
             *program.argv,

@@ -4,14 +4,14 @@ import sqlite3
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
-from itertools import accumulate
+from itertools import accumulate, starmap
 
 import msgspec
 from msgspec.msgpack import Decoder, decode
 
 from pilotage.core.fleets import FleetRow
 from pilotage.core.ids import IdSequence, Span
-from pilotage.core.rows import Attempt, Batch, Ledger, Part, PilotRow, Tally
+from pilotage.core.rows import Attempt, Batch, FootprintRow, Ledger, Part, PilotRow, Tally
 from pilotage.core.spec import Environment, Row, index_at
 from pilotage.store.changes import Counters, Snapshot
 from pilotage.store.columns import JobColumns
@@ -20,6 +20,10 @@ COLUMNS_PER_PAGE_ID = 4
 """A page's ID is its number times this, plus its column's place in `JobColumns.stored_order`."""
 
 _PART, _BATCH, _ROWS = Decoder(Part), Decoder(Batch), Decoder(list[Row])
+
+
+def format_of(connection: sqlite3.Connection) -> int:
+    return int(connection.execute("PRAGMA user_version").fetchone()[0])
 
 
 class IndexedPart:
@@ -39,7 +43,7 @@ class IndexedPart:
 
 class Archive:
     def __init__(self, connection: sqlite3.Connection) -> None:
-        self._sql = connection.execute
+        self._connection, self._sql = connection, connection.execute
         self.part = lru_cache(4096)(self._part)
         self.batch = lru_cache(1024)(self._batch)
         self.environment = lru_cache(32)(self._environment)
@@ -121,6 +125,25 @@ class Archive:
         ).fetchone()
         return rows, started, ended
 
+    def periods(self, spans: Iterable[Span], now: float) -> Iterator[tuple[int, float, float, float]]:
+        """When each attempt was granted, started and ended. A gang's own row comes last."""
+        for span in spans:
+            yield from self._sql(
+                "SELECT job, matched_at, ifnull(started_at, matched_at), ifnull(ended_at, ?) FROM attempts "
+                "WHERE job >= ? AND job < ? AND member <= 0 ORDER BY job, number, member DESC",
+                (now, *span),
+            )
+
+    def footprints(self, spans: Iterable[Span]) -> Iterator[FootprintRow]:
+        """A store of format 1 has none, and gets its table only when it is next written."""
+        for span in spans if format_of(self._connection) > 1 else ():
+            yield from starmap(
+                FootprintRow, self._sql("SELECT * FROM footprints WHERE job >= ? AND job < ?", span)
+            )
+
+    def code(self, digest: bytes) -> bytes:
+        return self._one("SELECT content FROM codes WHERE digest = ?", digest)
+
     def has_part(self, part: int) -> bool:
         return self._sql("SELECT 1 FROM parts WHERE id = ?", [part]).fetchone() is not None
 
@@ -152,6 +175,10 @@ class Archive:
         """Those whose IDs lie around or between these, and whether each is listed."""
         rows = self._sql("SELECT data, listed FROM batches WHERE high >= ? AND low <= ?", [low, high])
         return [(_BATCH.decode(data), bool(listed)) for data, listed in rows]
+
+    def parts_of(self, batch: int) -> list[Part]:
+        rows = self._sql("SELECT data FROM parts WHERE batch = ? ORDER BY id", [batch])
+        return [_PART.decode(data) for (data,) in rows]
 
     def parts_like(self, identities: Iterable[bytes], after_batch: int = 0) -> Iterator[Part]:
         """The parts that a resume may take jobs from."""

@@ -5,7 +5,7 @@ from msgspec import Struct
 from pilotage.core.fleets import FleetRow
 from pilotage.core.ids import Spans
 from pilotage.core.messages import AttemptKey
-from pilotage.core.rows import Attempt, Batch, Ledger, Part, PilotRow, Tally
+from pilotage.core.rows import Attempt, Batch, FootprintRow, Ledger, Part, PilotRow, Tally
 from pilotage.store.columns import JobColumns
 
 
@@ -21,6 +21,8 @@ class Counters(Struct):
     fleet: int = 0
     receipts: dict[bytes, bytes] = {}
     """The answers to the last few changes, by their tokens, so that one that is repeated acts once."""
+    homes: list[tuple[int, bytes]] = []
+    """Each path that the folder has had, with the first batch that was submitted there."""
 
 
 class Snapshot(Struct):
@@ -38,6 +40,8 @@ class Changes(Struct):
     """Committed together with the columns' changed pages, before anyone is told."""
 
     attempts: dict[AttemptKey, Attempt] = {}
+    footprints: list[FootprintRow] = []
+    codes: dict[bytes, bytes] = {}
     ledgers: dict[int, Ledger | None] = {}
     pilots: dict[str, PilotRow] = {}
     fleets: dict[int, FleetRow | None] = {}

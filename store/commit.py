@@ -55,6 +55,9 @@ def _save_progress(connection: sqlite3.Connection, changes: Changes, columns: Jo
         "REPLACE INTO tallies VALUES (?, ?)",
         [(batch, encode(tally)) for batch, tally in changes.tallies.items()],
     )
+    if changes.footprints:
+        write("REPLACE INTO footprints VALUES (?, ?, ?, ?, ?, ?)", map(astuple, changes.footprints))
+        write("INSERT OR IGNORE INTO codes VALUES (?, ?)", changes.codes.items())
     if changes.ledgers:
         _save_or_delete(connection, "ledgers", changes.ledgers)
     if changes.fleets:
@@ -101,7 +104,10 @@ def _save_additions(connection: sqlite3.Connection, changes: Changes) -> None:
 
 def _drop(connection: sqlite3.Connection, changes: Changes) -> list[str]:
     sql = connection.execute
-    connection.executemany("DELETE FROM attempts WHERE job >= ? AND job < ?", changes.forgotten)
+    for table in ("attempts", "footprints"):
+        connection.executemany(f"DELETE FROM {table} WHERE job >= ? AND job < ?", changes.forgotten)
+    if changes.unlisted:
+        sql("DELETE FROM codes WHERE digest NOT IN (SELECT code FROM footprints)")
     connection.executemany(
         "UPDATE batches SET listed = 0 WHERE id = ?", [(batch,) for batch in changes.unlisted]
     )

@@ -10,17 +10,23 @@ import msgspec
 
 from pilotage.core.errors import FolderUnavailableError, StoreError
 from pilotage.core.text import printable
-from pilotage.store.archive import Archive
+from pilotage.store.archive import Archive, format_of
 from pilotage.store.changes import Counters
 from pilotage.store.faults import StoreDamagedError, StoreUnwritableError, folder_error
 from pilotage.store.folder import write_private
 from pilotage.store.ownership import Ownership
 
-FORMAT = 1
+FORMAT = 2
 _APPLICATION_ID = 0x504C5447  # "PLTG"
 # Checking takes time in proportion to the size. In a larger store, damage shows when it is read.
 _CHECKED_UP_TO_BYTES = 16 * 2**20
 
+_ADDED_IN_FORMAT_2 = """
+CREATE TABLE footprints (
+    job INTEGER, number INTEGER, member INTEGER, batch INTEGER, code BLOB, files BLOB,
+    PRIMARY KEY (job, number, member)) WITHOUT ROWID;
+CREATE TABLE codes (digest BLOB NOT NULL UNIQUE, content BLOB NOT NULL);
+"""
 # Columns named `data` hold the MessagePack of a struct in core/rows.py or core/fleets.py.
 _SCHEMA = f"""
 PRAGMA application_id = {_APPLICATION_ID};
@@ -51,6 +57,7 @@ CREATE TABLE blob_uses (batch INTEGER, digest BLOB, PRIMARY KEY (batch, digest))
 CREATE INDEX blob_uses_by_digest ON blob_uses (digest);
 CREATE TABLE segments (batch INTEGER, pilot TEXT, PRIMARY KEY (batch, pilot)) WITHOUT ROWID;
 CREATE INDEX segments_by_pilot ON segments (pilot);
+{_ADDED_IN_FORMAT_2}
 """
 
 
@@ -132,6 +139,8 @@ def open_to_write(store: Path, confirm: Callable[[], None]) -> sqlite3.Connectio
             "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA journal_size_limit = 16777216;"
             "PRAGMA temp_store = MEMORY; PRAGMA wal_checkpoint(RESTART);"
         )
+        if format_of(connection) == 1:
+            connection.executescript(f"BEGIN; {_ADDED_IN_FORMAT_2} PRAGMA user_version = 2; COMMIT;")
     except BaseException:
         connection.close()
         raise
@@ -163,7 +172,7 @@ def log_of(path: Path) -> Path:
 
 def _check_format(connection: sqlite3.Connection, path: Path) -> None:
     (application,) = connection.execute("PRAGMA application_id").fetchone()
-    (version,) = connection.execute("PRAGMA user_version").fetchone()
+    version = format_of(connection)
     if application != _APPLICATION_ID or version < 1:
         raise _damaged(path, "it is not a Pilotage store")
     if version > FORMAT:

@@ -6,6 +6,9 @@ from pathlib import Path
 
 from msgspec import Struct
 
+NODE_LOCAL = ("tmpfs", "ramfs", "overlay", "ext", "xfs", "btrfs", "zfs")
+"""How the names of file systems begin that no other node sees."""
+
 
 class Mount(Struct, frozen=True):
     point: str

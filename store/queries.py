@@ -10,8 +10,9 @@ from pilotage.core.errors import InputError
 from pilotage.core.ids import MAX_JOB_ID, IdSet, Span, Spans
 from pilotage.core.requests import Cause, Counts, JobPage, JobRow, Selector
 from pilotage.core.rows import Attempt, Tally
+from pilotage.core.spec import Template
 from pilotage.core.states import FINAL, PRESENT, UNSUCCESSFUL, State
-from pilotage.store import survey
+from pilotage.store import earlier, survey
 from pilotage.store.archive import Archive
 from pilotage.store.columns import JobColumns
 from pilotage.store.explain import explain_stored
@@ -28,6 +29,11 @@ class Queries:
         self._archive, self._columns = archive, columns
 
     def answer(self, query: requests.Query) -> object:
+        if isinstance(query, requests.ResumeQuery):
+            return earlier.answer(self._archive, query)
+        return self._answer(query)
+
+    def _answer(self, query: requests.StateQuery) -> object:
         match query:
             case requests.GetStatus():
                 return self.status()
@@ -48,8 +54,6 @@ class Queries:
                 return self._watch(query)
             case requests.Survey():
                 return survey.survey(self._archive, self._columns, query.blocks)
-            case requests.GetTemplates():
-                return survey.templates(self._archive, query.parts)
             case requests.Summarize():
                 tally = Tally() if query.batch is None else self._archive.tally(query.batch)
                 ids = IdSet(query.ids).spans()
@@ -90,13 +94,16 @@ class Queries:
 
     def _job_page(self, selector: Selector, start: int) -> JobPage:
         jobs: list[JobRow] = []
-        parts, size = {}, 0
+        parts: dict[int, tuple[int, Template]] = {}
+        size = 0
         for job in self._job_rows(selector, start):
             jobs.append(job)
-            part = self._archive.part(job.part).part
-            parts[part.id] = part.batch, part.template
+            for number in {job.part, *(attempt.part for attempt in job.attempts)} - parts.keys():
+                if number == job.part or self._archive.has_part(number):
+                    part = self._archive.part(number).part
+                    parts[number] = part.batch, part.template
             size += sum(map(len, job.row)) + 200 * len(job.attempts)
-            if len(jobs) == _PAGE_ROWS or size > _PAGE_BYTES or len(parts) == 200:
+            if len(jobs) == _PAGE_ROWS or size > _PAGE_BYTES or len(parts) >= 200:
                 following: int | None = job.id + 1
                 break
         else:

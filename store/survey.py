@@ -3,7 +3,6 @@
 import time
 
 from pilotage.core.requests import BLOCK, BlockSketch, SurveyAnswer
-from pilotage.core.spec import Template
 from pilotage.core.states import State
 from pilotage.store.archive import Archive
 from pilotage.store.columns import JobColumns
@@ -21,7 +20,3 @@ def survey(archive: Archive, columns: JobColumns, blocks: list[int]) -> SurveyAn
         if time.monotonic() > enough:
             break
     return SurveyAnswer(archive.counters().store, sketches)
-
-
-def templates(archive: Archive, parts: list[int]) -> dict[int, Template]:
-    return {part: archive.part(part).part.template for part in parts if archive.has_part(part)}

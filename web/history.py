@@ -109,7 +109,6 @@ class History:
 
     def _read(self, number: int, sketch: BlockSketch) -> None:
         pages = list(self._source.pages(number)) if sketch.attempts else []
-        templates = self._templates(pages)
         causes = []
         if not UNSUCCESSFUL.isdisjoint(sketch.counts):
             causes = self._source.read(requests.Summarize([span_of(number)]), requests.SummaryAnswer).causes
@@ -120,25 +119,16 @@ class History:
             for page in pages:
                 for job in page.jobs:
                     if job.attempts:
-                        self._add_job(block, job, templates)
+                        self._add_job(block, job, page)
 
-    def _templates(self, pages: list[JobPage]) -> dict[int, Template]:
-        """A retry may have given a job other resources than its earlier attempts held."""
-        known = {part: template for page in pages for part, (_, template) in page.parts.items()}
-        used = {row.part for page in pages for job in page.jobs for row in job.attempts}
-        missing = sorted(used - known.keys())
-        for at in range(0, len(missing), 200):
-            known |= self._source.read(requests.GetTemplates(missing[at : at + 200]), dict[int, Template])
-        return known
-
-    def _add_job(self, block: Block, job: JobRow, templates: dict[int, Template]) -> None:
+    def _add_job(self, block: Block, job: JobRow, page: JobPage) -> None:
         added = block.added = block.added or array("I", [0]) * BLOCK
         done, whole = added[job.id % BLOCK], job.attempts[0]
         for row in job.attempts:
             if row.number != whole.number:
                 whole = row  # A gang's own row comes before its members'.
             if row.number > done:
-                shape = _shape(templates.get(row.part) or templates[job.part], row)
+                shape = _shape(page.template_of(job, row), row)
                 if whole.ended_at is not None:
                     self._add_row(row, shape, row is whole)
                     added[job.id % BLOCK] = row.number

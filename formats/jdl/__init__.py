@@ -110,7 +110,8 @@ def _split(job: JdlJob, parameters: dict[str, str], common: Template) -> tuple[T
     env = dict(common.program.env) | {encode(name): text_of(value) for name, value in sorted(job.env.items())}
     program = structs.replace(common.program, line=text_of(job.line), env=tuple(sorted(env.items())))
     name = text_of(job.name) if job.name else common.name
-    template = structs.replace(common, program=program, name=name, needs=job.needs)
+    inputs = (*common.inputs, env[b"JDL_INPUTS"])
+    template = structs.replace(common, program=program, name=name, needs=job.needs, inputs=inputs)
     if parameters:
         columns = (*parameters, *[""] * (len(row) - len(parameters)))
         template = structs.replace(template, columns=columns, kind="list")

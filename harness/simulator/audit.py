@@ -32,6 +32,8 @@ class Audit:
         self._verdicts: dict[int, list[Attempt]] = defaultdict(list)
         """The rows that hold a whole attempt's outcome, by job."""
         self._lives: Counter[int] = Counter()
+        self._withdrawn: Counter[int] = Counter()
+        """Results that were set aside because a predecessor was retried."""
         self._ticks = self._restarted = 0
         self._heard: dict[str, int] = {}
         self._lost_in_company: dict[tuple[int, int], bool] = {}
@@ -150,9 +152,12 @@ class Audit:
         legal = new in onward or (State.WAITING in onward and new in _BY_WAITING)
         legal |= commanded and State.BLOCKED in onward and new is State.SKIPPED
         require(legal and (commanded or old not in FINAL), "legal moves", (job, old.label, new.label))
-        if old in UNSUCCESSFUL:
+        if old in FINAL:
             self._lives[job] += 1
-        wins = sum(row.outcome == Outcome.SUCCEEDED for row in self._verdicts[job])
+        if old is State.DONE:
+            require(bool(self._office.machine.jobs.part_of(job).part.dependencies), "legal moves", job)
+            self._withdrawn[job] += 1
+        wins = sum(row.outcome == Outcome.SUCCEEDED for row in self._verdicts[job]) - self._withdrawn[job]
         require(wins == (new is State.DONE), "one accepted result", f"job {job} is {new.label} with {wins}")
         if new is State.FAILED:
             self._check_failure(job)

@@ -2,11 +2,12 @@
 
 from typing import TypeVar, cast
 
-from pilotage.core.requests import AnyRequest
+from pilotage.core.requests import AnyRequest, Query
 from pilotage.core.spec import Work
-from pilotage.matcher.desk import Change, Desk, Lookup
+from pilotage.matcher.desk import Change, Desk
 from pilotage.matcher.keeper import Keeper
 from pilotage.records import Submission
+from pilotage.resume.terms import Choice, Terms
 from pilotage.store import database
 from pilotage.submission import submit
 
@@ -27,10 +28,15 @@ class Office(Keeper):
 
     def call(self, request: AnyRequest, kind: type[T]) -> T:
         if not isinstance(request, Change):
-            return cast(T, self._desk.look_up(cast(Lookup, request), None, self.now))
+            return cast(T, self._desk.look_up(cast(Query, request), None, self.now))
         answer = self._desk.change(request, self.now)
         self.commit()
         return cast(T, answer)
 
+    def read(self, query: Query, kind: type[T]) -> T:
+        return self.call(query, kind)
+
     def submit(self, work: Work, resume: bool = False, limit: int | None = None) -> Submission:
-        return submit(self, work, {b"PATH": b"/bin"}, resume=resume, fresh=False, limit=limit)
+        return submit(
+            self, work, Terms({b"PATH": b"/bin"}, b"/state", Choice.REDO if resume else None, limit)
+        )

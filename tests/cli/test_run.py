@@ -98,9 +98,11 @@ def test_an_interrupted_run_resumes_without_done_or_deleted_lines(pilotage, numb
 def test_limit_tries_the_first_jobs_and_fresh_runs_all_again(pilotage):
     work = ("--array", "1-4", "--", "echo", "{index}")
     assert sorted(pilotage("run", "--limit", 2, *work).stdout.split()) == ["1", "2"]
-    assert sorted(pilotage("run", *work).stdout.split()) == ["3", "4"]
-    assert pilotage("run", *work).stdout == ""
+    for kept in ("kept 2 jobs already Done, 2 to run", "kept 4 jobs already Done, 0 to run"):
+        resumed = pilotage("run", *work)
+        assert kept in resumed.stderr and sorted(resumed.stdout.split()) == ["1", "2", "3", "4"]
     assert len(pilotage("run", "--fresh", *work).stdout.split()) == 4
+    assert [len(job["attempts"]) for job in pilotage.jobs()] == [1] * 8
 
 
 def test_a_bare_command_always_runs_and_quiet_keeps_its_output(pilotage):

@@ -35,6 +35,7 @@ def check(reader, content):
     from pilotage.cli.plan import plan_lines
     from pilotage.core.errors import InputError
     from pilotage.core.spec import Stage
+    from pilotage.resume.plan import Plan
 
     Path(reader).write_bytes(content)
     try:
@@ -43,7 +44,8 @@ def check(reader, content):
         assert str(error)
         return
     if work is not None:
-        assert all(line.lstrip("\n").isprintable() for line in plan_lines(work, None))
+        plan = Plan([], [[] for _ in work.stages])
+        assert all(line.lstrip("\n").isprintable() for line in plan_lines(work, None, plan))
         assert sum(map(len, msgpack.decode(msgpack.encode(work.stages), type=list[Stage])))
 
 

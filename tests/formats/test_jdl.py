@@ -13,7 +13,7 @@ from pilotage.formats.jdl.job import ATTRIBUTES
 from pilotage.formats.jdl.syntax import parse
 from pilotage.formats.options import job_options
 from pilotage.formats.work import file_work
-from pilotage.resume import identities
+from pilotage.resume.identity import identities
 
 EXAMPLE = Path(__file__).resolve().parents[2] / "configs/examples/job.jdl"
 ECHO = 'Executable = "echo";\n'

@@ -77,10 +77,10 @@ def test_after_names_jobs_of_other_batches(world):
         world.add(after_ids=[(9, 10)])
 
 
-def test_retry_revives_what_was_skipped_and_keeps_what_is_done(world):
+def test_retry_revives_what_was_skipped_and_what_ran_after_any_and_keeps_the_rest(world):
     fail_one_simulation(world)
-    assert world.retry(2) == 3
-    assert (world.run_out(), world.counts()) == ([2, 4, 6], {"Done": 8})
+    assert world.retry(2) == 4
+    assert (world.run_out(), world.counts()) == ([2, 4, 6, 7], {"Done": 8})
 
 
 def test_retry_of_a_skipped_job_alone_leaves_it_skipped(world):
@@ -97,10 +97,22 @@ def test_a_retried_job_waits_again_for_a_retried_job_before_it(world):
     assert world.states() == ["Matched", "Blocked"]
 
 
+def test_retry_takes_along_the_newest_version_of_what_ran_after_any(world):
+    stages = stage(), stage(after_any=(0,)), stage(after=(1,))
+    pilot = world.pilot("a", 2)
+    for _ in range(2):
+        world.run(*stages)
+        pilot.fail(1)
+        world.run_out()
+    assert (world.retry(1), world.states()) == (3, ["Matched", "Done", "Done", "Blocked", "Blocked"])
+    assert (world.run_out(), world.outcomes(4)) == ([1, 4, 5], ["succeeded"] * 2)
+    assert world.run(*stages).kept == 3
+
+
 def test_running_it_again_revives_and_keeps_likewise(world):
     fail_one_simulation(world)
     again = world.run(*pipeline())
-    assert (str(again.ids), again.kept, world.run_out()) == ("1-8", 5, [2, 4, 6])
+    assert (str(again.ids), again.kept, world.run_out()) == ("1-6,8-9", 4, [2, 4, 6, 9])
 
 
 def test_a_changed_job_runs_again_with_its_descendants(world):

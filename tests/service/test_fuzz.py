@@ -34,7 +34,7 @@ on_one_matcher = settings(
 MESSAGES = wire.Decoder(Hello | Report | requests.Call)
 REQUESTS = [
     *requests.Query.__args__,
-    *(requests.PutBlob, requests.GetBlob, requests.FindParts, requests.Publish, requests.Cancel),
+    *(requests.PutBlob, requests.Amend, requests.Publish, requests.Cancel),
     *(requests.Retry, requests.Forget, requests.Drain, requests.Execute, requests.Attach, requests.Detach),
 ]
 EDGES = [-(2**63), -1, 1000, 2**31 - 1, 2**31, 2**53, 2**63 - 1, 2**63, 2**64 - 1]

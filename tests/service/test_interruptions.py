@@ -15,6 +15,7 @@ from pilotage.core import requests, wire
 from pilotage.core.settings import Settings
 from pilotage.formats.options import job_options
 from pilotage.formats.work import task_list_work
+from pilotage.resume.terms import Terms
 from pilotage.service import stop_matcher
 from pilotage.store.folder import StateFolder
 from pilotage.submission import submit
@@ -38,7 +39,7 @@ def test_a_submit_that_dies_before_its_last_request_queues_nothing(pilotage):
     tasks = pilotage.folder / pilotage.write("tasks", "".join(f"echo {n}\n" for n in range(LINES)))
     channel = Dying(StateFolder(pilotage.state), Settings(request_timeout=PATIENCE))
     with pytest.raises(Died):
-        submit(channel, task_list_work(str(tasks), job_options({}, Settings())), {}, False, False, None)
+        submit(channel, task_list_work(str(tasks), job_options({}, Settings())), Terms({}))
     channel.close()
     assert pilotage.records("batches") == []
     assert pilotage.submit("tasks") == {"batch": 1, "first": 1, "last": LINES}

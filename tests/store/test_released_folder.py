@@ -1,12 +1,15 @@
 """State folders that the first release wrote, with `released/make`, open whole and carry on."""
 
 import json
+import sqlite3
 import subprocess
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 
 from pilotage.core.processes import ProcessIdentity
+from pilotage.store.database import FORMAT
 from pilotage.store.folder import write_json
 from pilotage.store.ownership import Owner
 
@@ -51,6 +54,28 @@ def test_it_opens_whole_resumes_and_runs_more(pilotage, name, count):
     assert pilotage("logs", "1-3", "--stderr").stdout == "err 1\nerr 2\nerr 3\n"
     assert pilotage("logs", 4, "--attempt", 1).stdout == "try 1\n"
     assert matcher.poll() is None
+
+
+def format_of(pilotage):
+    with closing(sqlite3.connect(f"{(pilotage.state / 'store.db').as_uri()}?immutable=1", uri=True)) as store:
+        return store.execute("PRAGMA user_version").fetchone()[0]
+
+
+def test_its_done_jobs_are_kept_and_only_a_change_upgrades_it(pilotage):
+    unpack(pilotage, "kinds")
+
+    def run(*work, **options):
+        done = pilotage("run", "--dir", pilotage.state, *work, cwd="/", **options)
+        return done.stdout + done.stderr
+
+    tasks = "echo one\n#DISBATCH BARRIER\necho two\n"
+    assert "kept 2 jobs already Done, 0 to run" in run("--dry-run", "-", input=tasks)
+    assert format_of(pilotage) == 1
+    assert run("-", input=tasks).startswith("one\ntwo\nResuming: kept 2 jobs")
+    assert format_of(pilotage) == FORMAT
+    assert "kept 2 jobs" in run("--array", "1-2", "--ranks", 2, "--mpi", "mpich", "--", "true")
+    assert "kept 1 job" in run("--each", "-", "--stdout", "none", "--", "cat", "{}", input="/etc/passwd")
+    assert pilotage.states() == ["Done"] * 5
 
 
 def test_a_live_matcher_of_that_release_keeps_its_folder_and_none_can_take_ours(pilotage):

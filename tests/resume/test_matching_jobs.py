@@ -9,8 +9,12 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from matcher_rig import World, stage
-from pilotage.core.spec import INDEX, Work
-from pilotage.resume import identities
+from pilotage.core import requests
+from pilotage.core.spec import INDEX, Mpi, Work
+from pilotage.formats.mpi import as_gangs
+from pilotage.records import job_record
+from pilotage.resume.identity import identities
+from pilotage.resume.terms import Choice, Terms
 from pilotage.submission import submit
 
 
@@ -119,7 +123,7 @@ def test_extending_an_array_reruns_what_follows_all_of_it_but_not_what_follows_e
 
 def test_fresh_runs_everything_and_retires_what_was_left(world):
     world.run(stage(2))
-    fresh = submit(world, Work("work", [stage(2)], "work"), {}, resume=False, fresh=True, limit=None)
+    fresh = submit(world, Work("work", [stage(2)], "work"), Terms({}, choice=Choice.FRESH))
     assert (str(fresh.ids), world.states()) == ("3-4", ["Killed", "Killed", "Waiting", "Waiting"])
     assert str(world.run(stage(2)).ids) == "3-4"
 
@@ -130,10 +134,69 @@ def test_a_bare_command_always_runs(world):
 
 def test_a_resume_names_the_variables_that_changed(world):
     work = Work("work", [stage(2)], "work")
+    world.pilot("a", 2)
     for value in (b"1", b"2"):
         environ = {b"SEED": value, b"SHLVL": value, b"SLURM_JOB_ID": value, b"HOME": b"/home"}
-        submission = submit(world, work, environ, resume=True, fresh=False, limit=None)
-    assert submission.changed_variables == ("SEED",)
+        submission = submit(world, work, Terms(environ, choice=Choice.ASK))
+        world.flush()
+        world.run_out()
+    assert submission.notes[-1] == "Changed, but mentioned by no command or script: $SEED."
+
+
+def gang(ranks):
+    return as_gangs([replace(stage(2), template=replace(stage(2).template, mpi=Mpi(ranks)))], None)[0]
+
+
+def test_the_number_of_ranks_is_a_size_and_earlier_attempts_keep_theirs(world):
+    world.run(gang(3))
+    pilot = world.pilot("a", 3)
+    pilot.finish(1)
+    pilot.fail(2)
+    pilot.vanish()
+    again = world.run(gang(2))
+    assert (str(again.ids), again.kept) == ("1-2", 1)
+    done, waiting = records(world)
+    assert (done.resources["cpus"], waiting.resources["cpus"]) == (3, 2)
+    assert [member.role for member in waiting.attempts[0].members] == ["rank"] * 3 + ["launcher"]
+
+
+def records(world):
+    page = world.ask(requests.ListJobs(requests.Selector()))
+    return [job_record(job, page) for job in page.jobs]
+
+
+def test_a_retrys_size_outlasts_resumes_until_the_work_asks_for_another(world):
+    world.run(stage(2, mem=100))
+    pilot = world.pilot("a", 2, mem=1000)
+    pilot.fail()
+    world.retry(2, mem=400, time=60)
+    for asked, sizes in [({"mem": 100}, [(100, None), (400, 60)])] * 2 + [
+        ({"mem": 200}, [(200, None), (200, 60)])
+    ]:
+        pilot.fail()
+        world.run(stage(2, **asked))
+        assert [(job.resources["mem"], job.time) for job in records(world)] == sizes
+
+
+def test_a_retrys_size_passes_to_the_job_that_replaces_a_stale_one(world):
+    stages = stage(label="a"), stage(2, mem=100, after_any=(0,))
+    world.run(*stages)
+    pilot = world.pilot("a", 2, mem=1000)
+    pilot.fail(1)
+    pilot.finish(2)
+    pilot.fail(3)
+    world.retry(3, mem=400)
+    pilot.finish(3)
+    assert str(world.run(*stages).ids) == "1,4-5"
+    assert [job.resources["mem"] for job in records(world)[3:]] == [100, 400]
+
+
+def test_a_job_shows_the_limits_that_it_ran_under(world):
+    world.run(stage(2, mem=100, time=60))
+    pilot = world.pilot("a", 1, mem=1000)
+    world.run(stage(2, mem=200, time=90))
+    pilot.finish(1)
+    assert [(job.resources["mem"], job.time) for job in records(world)] == [(100, 60), (200, 90)]
 
 
 class Meddler:
@@ -148,6 +211,8 @@ class Meddler:
             meddle(request)
         return self.world.call(request, kind)
 
+    read = call
+
 
 @pytest.mark.parametrize("event", ["the same work arrives", "the answer is lost", "the matcher restarts"])
 def test_work_is_queued_once_whatever_happens_amid_its_submission(world, event):
@@ -157,5 +222,5 @@ def test_work_is_queued_once_whatever_happens_amid_its_submission(world, event):
         "the matcher restarts": lambda _: world.restart(),
     }[event]
     work = Work("work", [stage(lines=["a", "b"])], "work")
-    submission = submit(Meddler(world, meddle), work, {}, resume=True, fresh=False, limit=None)
+    submission = submit(Meddler(world, meddle), work, Terms({}, choice=Choice.ASK))
     assert (str(submission.ids), world.counts()) == ("1-2", {"Waiting": 2})

@@ -1,0 +1,28 @@
+"""A last look at the end of a run, for what changed while it lasted."""
+
+from pilotage.core.ids import IdSet
+from pilotage.core.spec import Work
+from pilotage.resume import accepting, report
+from pilotage.resume.history import History
+from pilotage.resume.lineup import Lineup
+from pilotage.resume.review import Review
+from pilotage.resume.terms import Terms
+from pilotage.submission import Channel, amend
+
+
+def look_back(channel: Channel, work: Work, terms: Terms, ids: IdSet) -> list[str]:
+    """Returns what the user should hear."""
+    history = History(channel, ids)
+    if not history.footprints:
+        return []
+    lineup = Lineup(channel, work.stages, terms.home)
+    if not (ids := ids & lineup.ids):  # Another command has replaced them meanwhile.
+        return []
+    if lineup.ids != history.ids:
+        history = History(channel, lineup.ids)
+    review = Review(lineup, history, terms, history.done & ids)
+    return [
+        *review.stale.under("Out of date, and so due at the next run:"),
+        *report.doubts(review),
+        *amend(channel, accepting.removals(review)),
+    ]

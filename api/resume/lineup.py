@@ -1,0 +1,111 @@
+"""The work's stages, with the earlier job that stands at each of their positions."""
+
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import NamedTuple, Protocol, TypeVar
+
+from msgspec.msgpack import decode
+
+from pilotage.core import requests
+from pilotage.core.ids import IdSet
+from pilotage.core.requests import EarlierPart
+from pilotage.core.spec import Blanks, Row, Stage, index_at
+from pilotage.resume.identity import former_identities, identities
+from pilotage.resume.matching import Reuse, match
+from pilotage.resume.moves import Moves
+
+T = TypeVar("T")
+
+
+class Source(Protocol):
+    """A live matcher, or a state folder at rest."""
+
+    def read(self, query: requests.Query, kind: type[T]) -> T: ...
+
+
+class Run(NamedTuple):
+    """Earlier jobs whose IDs and positions rise together."""
+
+    first: int
+    size: int
+    stage: int
+    position: int
+
+
+class Lineup:
+    def __init__(self, source: Source, stages: Sequence[Stage], home: bytes) -> None:
+        self.stages, self._source = stages, source
+        self.identities = identities(stages)
+        self.moves = Moves(source.read(requests.GetHomes(), requests.Homes), home, stages[0].template)
+        aliases = {
+            alias: identity
+            for variant in (*former_identities(stages, self.moves.all()), self.identities)
+            for alias, identity in zip(variant, self.identities, strict=True)
+        }
+        self.earlier = source.read(requests.FindParts(list(aliases)), requests.EarlierParts)
+        self.reuses: list[Reuse] = [[] for _ in stages]
+        self.renumbered = IdSet()
+        """Jobs whose row has another index than it had."""
+        self.predecessors: list[tuple[Stage, EarlierPart, IdSet]] = []
+        """Each stage's jobs, by the part that had them last."""
+        candidates: dict[bytes, list[EarlierPart]] = defaultdict(list)
+        for old in self.earlier.parts:
+            candidates[aliases[old.identity]].append(old)
+        places: dict[bytes, list[int]] = defaultdict(list)
+        for place, identity in enumerate(self.identities):
+            places[identity].append(place)
+        for identity, olds in candidates.items():
+            self._match(places[identity], olds)
+        self.ids = IdSet((run.first, run.first + run.size) for run in self._runs)
+
+    def runs_of(self, stage: int) -> Iterator[Run]:
+        position = 0
+        for first, count in self.reuses[stage]:
+            if first:
+                yield Run(first, count, stage, position)
+            position += count
+
+    def ids_of(self, stage: int) -> IdSet:
+        return IdSet((first, first + count) for first, count in self.reuses[stage] if first)
+
+    def head(self, count: int) -> IdSet:
+        """The earlier jobs among the work's first `count`."""
+        spans = []
+        for place, stage in enumerate(self.stages):
+            spans += [
+                (run.first, run.first + min(run.size, count - run.position)) for run in self.runs_of(place)
+            ]
+            count -= len(stage)
+        return IdSet(spans)
+
+    def locate(self, job: int) -> tuple[Stage, Blanks]:
+        run = self._runs[bisect_right(self._runs, job, key=lambda run: run.first) - 1]
+        stage, position = self.stages[run.stage], run.position + job - run.first
+        return stage, Blanks(
+            stage.rows[position] if stage.rows else (), index_at(stage.indices, position), job, 1
+        )
+
+    @cached_property
+    def _runs(self) -> list[Run]:
+        return sorted(run for stage in range(len(self.stages)) for run in self.runs_of(stage))
+
+    def _match(self, places: list[int], olds: list[EarlierPart]) -> None:
+        stages = [self.stages[place] for place in places]
+        reuses, renumbered = match(stages, olds, self._rows_of)
+        for span in renumbered.spans():
+            self.renumbered.add(*span)
+        for place, reuse in zip(places, reuses, strict=True):
+            self.reuses[place] = reuse
+        left = IdSet(span for place in places for span in self.ids_of(place).spans())
+        for old in olds:
+            if taken := left & IdSet(old.ids):
+                self.predecessors.append((stages[0], old, taken))
+                for span in taken.spans():
+                    left.remove(*span)
+
+    def _rows_of(self, old: EarlierPart) -> list[Row]:
+        blobs = (self._source.read(requests.GetBlob(digest), bytes) for digest, _ in old.chunks)
+        rows = [row for blob in blobs if blob for row in decode(blob, type=list[Row])]
+        return self.moves.since(old.batch).apply_to_rows(rows)

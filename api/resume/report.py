@@ -1,0 +1,46 @@
+"""Saying what was compared, and what could not be decided."""
+
+from collections.abc import Iterator
+
+from msgspec.msgpack import decode
+
+from pilotage.core import requests
+from pilotage.core.footprint.variables import is_of_session
+from pilotage.core.spec import Environment
+from pilotage.core.units import plural
+from pilotage.resume.causes import listed, listed_paths
+from pilotage.resume.lineup import Source
+from pilotage.resume.review import Review
+
+_VARIABLES_SHOWN = 8
+
+
+def comparison(review: Review) -> Iterator[str]:
+    changes, compared = review.changes, []
+    if changes.code_compared:
+        compared.append(listed_paths(changes.code_compared, is_code=True))
+    if changes.variables_compared:
+        compared.append(listed(changes.variables_compared))
+    if changes.jobs_with_files:
+        compared.append(f"the files of {plural(changes.jobs_with_files, 'job')}")
+    yield f"Compared: {'; '.join(['the commands', *compared])}."
+    if changes.system_changed:
+        yield f"System programs that have changed: {listed_paths(changes.system_changed)}."
+
+
+def doubts(review: Review) -> Iterator[str]:
+    if paths := {path for paths in review.changes.doubtful.names.values() for path in paths}:
+        yield (
+            f"{listed_paths(paths)} changed while jobs ran, which is taken for their doing. "
+            "If it was yours, use --redo."
+        )
+
+
+def other_variables(source: Source, review: Review) -> Iterator[str]:
+    """A compiled program may read any variable."""
+    digest = review.lineup.earlier.environment
+    if stored := digest and source.read(requests.GetBlob(digest), bytes):
+        differing = decode(stored, type=Environment).items() ^ review.environ.items()
+        names = {b"$" + name for name, _ in differing if not is_of_session(name)}
+        if names := names - review.changes.variables_compared:
+            yield f"Changed, but mentioned by no command or script: {listed(names, _VARIABLES_SHOWN)}."

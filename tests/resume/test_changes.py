@@ -1,0 +1,376 @@
+"""What makes a Done job run again, and what does not."""
+
+import os
+import sys
+
+import pytest
+
+from pilotage import InputError
+from pilotage.core.footprint import content
+from pilotage.resume import decision
+from waiting import wait_until
+
+SH = "#!/bin/sh\n"
+PYTHON = f"{sys.executable} -S"
+GATE = "touch started; until test -e gate; do sleep 0.02; done"
+
+
+@pytest.mark.parametrize(
+    ("line", "edited"),
+    [
+        ("./sim 1", "sim"),
+        ("X=1 timeout 60 nice -n 1 ./sim >/dev/null 2>&1 && true", "sim"),
+        ("bash -eo pipefail -c 'cd sub && ../sim'", "sim"),
+        ('echo "$(./sim)"', "sim"),
+        ("own-tool", "bin/own-tool"),
+        ("sh outer.sh", "sim"),
+        ("sh sub/beside.sh", "sub/helper.sh"),
+        (". ./outer.sh && true", "outer.sh"),
+        (f"{PYTHON} main.py", "main.py"),
+        (f"{PYTHON} main.py", "lib/deep.py"),
+        (f"{PYTHON} -m lib.model", "lib/deep.py"),
+        (f"{PYTHON} -c 'import os, main'", "lib/model.py"),
+        (f"{PYTHON} main.py", "sim.sh"),
+        ("launch --on 2 main.py", "lib/deep.py"),
+        ("cat 'a b'", "a b"),
+        ("wc -l <data", "data"),
+        ("cat d?ta", "data"),
+        ("d=sub; cat $d/helper.sh", "sub/helper.sh"),
+        ("./sim --reads=other,data", "data"),
+    ],
+)
+def test_an_edit_reruns_the_job_that_uses_the_file_and_saving_it_again_does_not(
+    project, monkeypatch, line, edited
+):
+    for name, text in {
+        "sim": SH,
+        "sim.sh": SH,
+        "bin/own-tool": SH,
+        "bin/launch": SH,
+        "outer.sh": "./sim\n",
+        "sub/beside.sh": '. "$(dirname "$0")/helper.sh"\n',
+        "sub/helper.sh": "",
+        "main.py": "import os\nfrom lib import (\n    model,\n)\nos.system('sh sim.sh')\n",
+        "lib/model.py": "from . import deep\n",
+        "lib/deep.py": "",
+        "a b": "",
+        "data": "",
+    }.items():
+        project.write(name, text)
+    monkeypatch.setenv("PATH", f"{project.folder}/bin:{os.environ['PATH']}")
+    tasks = line, "cat tasks.txt"
+    assert project.lines(*tasks) == [1, 2]
+    project.write(edited, project.read(edited))
+    assert project.lines(*tasks) == []
+    project.write(edited, project.read(edited) + "# mended\n")
+    assert project.lines(*tasks) == [1]
+    assert f"{edited} changed" in project.notes
+    assert project.lines(*tasks) == []
+
+
+def test_a_name_that_leads_to_another_program_reruns_unless_that_is_the_systems(project, monkeypatch):
+    for folder, text in (("one", SH), ("same", SH), ("two", SH + "# 2\n")):
+        project.write(f"{folder}/sim", text)
+        project.write(f"{folder}/python3", text)
+    ran, path = [], os.environ["PATH"]
+    for folder in ("one", "same", "two"):
+        monkeypatch.setenv("PATH", f"{project.folder}/{folder}:{path}")
+        ran.append(project.lines("sim", "python3 -V"))
+    assert ran == [[1, 2], [], [1]]
+    assert "System programs that have changed: two/python3." in project.notes
+
+
+def test_only_the_variables_that_a_job_mentions_count(project, monkeypatch):
+    project.write("sim", SH + "echo ${SEED:-0}\n# $OTHER\n")
+    project.write("sim.py", "import os\nos.environ.get('SEED')\n")
+    tasks = (
+        "echo $SEED",
+        "./sim",
+        f"{PYTHON} sim.py",
+        "echo $TMPDIR $SLURM_JOB_ID $SSH_TTY $PATH $PILOTAGE_JOB_ID",
+    )
+    project.lines(*tasks)
+    for name in ("OTHER", "TMPDIR", "SLURM_JOB_ID", "SSH_TTY"):
+        monkeypatch.setenv(name, "/tmp")
+    assert project.lines(*tasks) == []
+    monkeypatch.setenv("SEED", "7")
+    assert project.lines(*tasks) == [1, 2, 3]
+    assert "3 jobs: $SEED changed" in project.notes
+
+
+@pytest.mark.parametrize(
+    ("command", "options"),
+    [
+        (["echo", "{}"], {"stdout": "r{index}"}),
+        ("echo $PILOTAGE_ITEM >r$PILOTAGE_INDEX", {}),
+        (["./sim", "{}"], {}),
+    ],
+)
+def test_a_job_that_uses_its_index_follows_its_line(project, command, options):
+    project.write("sim", SH + "echo $1 >r$PILOTAGE_INDEX\n")
+    project.write("names", "ant\ncat\n")
+    project.run("each", "names", command, **options)
+    project.write("names", "ant\nbee\ncat\n")
+    assert project.run("each", "names", command, **options) == [2, 3]
+    assert "1 job: the index changed" in project.notes
+    assert [project.read(f"r{index}") for index in (1, 2, 3)] == ["ant\n", "bee\n", "cat\n"]
+    assert project.run("each", "names", command, **options) == []
+
+
+def test_comments_and_other_lines_rerun_nothing(project):
+    project.lines("echo a >a", "echo b >b")
+    assert project.lines("# first", "echo c >c", "echo b >b", "", "echo a >a") == [1]
+    flow = "jobs:\n  a: echo a >x\n  b: {run: cat x, after: a}\n"
+    for text, ran in ((flow, ["a", "b"]), (f"# a remark\n{flow}", [])):
+        project.write("flow.yaml", text)
+        assert project.run("file", "flow.yaml") == ran
+
+
+def test_another_output_path_reruns(project):
+    ran = [
+        project.run("array", "1-2", "echo {index}", stdout=path) for path in ("a{index}", "b{index}", "none")
+    ]
+    assert ran == [[1, 2], [1, 2], []]
+    assert project.read("a1") == project.read("b1") == "1\n"
+
+
+def test_a_missing_output_reruns_and_an_edited_one_or_a_missing_input_does_not(project):
+    work = "array", "1-3", ["cp", "in{index}", "out{index}"]
+    for index in (1, 2, 3):
+        project.write(f"in{index}", "data")
+    project.run(*work)
+    for _ in range(2):
+        os.remove("out1")
+        project.write("out2", "corrected")
+        (project.folder / "in3").unlink(missing_ok=True)
+        assert project.run(*work) == [1]
+        assert "1 job: out1 is gone" in project.notes
+    assert project.read("out2") == "corrected"
+
+
+def test_going_back_to_an_earlier_command_remakes_what_the_later_one_overwrote(project):
+    project.write("sim", SH + 'echo $1 >"$2"; echo ran >>"$3"\n')
+    for rate in (1, 2, 1):
+        assert project.run("array", "1", ["./sim", rate, "out", "log"]) == [1]
+        assert project.read("out") == f"{rate}\n"
+    assert "1 job: other jobs have overwritten out" in project.notes
+    project.run("array", "1", ["./sim", 3, "elsewhere", "log"])
+    assert project.run("array", "1", ["./sim", 1, "out", "log"]) == []
+
+
+def test_a_new_match_of_a_pattern_reruns(project):
+    project.write("a.txt", "a")
+    assert [project.lines("cat *.txt >all.txt") for _ in range(2)] == [[1], []]
+    project.write("b.txt", "b")
+    os.remove("all.txt")
+    assert project.lines("cat *.txt >all.txt") == [1]
+    assert "1 job: b.txt is new" in project.notes
+
+
+def test_declarations_stand_for_what_the_command_does_not_show(project):
+    project.write("sim", SH + "cat conf/* in$1 >out$1\n")
+    for name in ("conf/a", "in1", "in2"):
+        project.write(name, "old")
+    work = "array", "1-2", ["./sim", "{index}"]
+    declared = {"input": ["conf", "in{index}", "optional"], "output": "out{index}"}
+    project.run(*work)
+    assert project.run(*work, resume="keep-done", **declared) == []
+    for change, ran in (
+        (lambda: None, []),
+        (lambda: project.write("in2", "new"), [2]),
+        (lambda: os.remove("out1"), [1]),
+        (lambda: project.write("conf/b", ""), [1, 2]),
+        (lambda: project.write("optional", ""), [1, 2]),
+    ):
+        change()
+        assert project.run(*work, **declared) == ran
+    assert project.run(*work) == []
+
+
+def test_a_jdl_job_follows_its_input_sandbox(project):
+    project.write("sim", SH)
+    project.write("job.jdl", 'Executable = "sim"; InputSandbox = {"sim"}; JobName = "j";')
+    assert [project.run("file", "job.jdl") for _ in range(2)] == [["j"], []]
+    project.write("sim", SH + "true\n")
+    assert project.run("file", "job.jdl") == ["j"]
+
+
+def test_a_gang_follows_each_role(project):
+    project.write("serve", SH + "touch up; exec sleep 600\n")
+    roles = {
+        "server": {"run": "./serve", "ready": "test -e up"},
+        "client": {"run": "true", "after": "server", "leader": True},
+    }
+    assert [project.run("workflow", {"g": {"gang": roles}}) for _ in range(2)] == [["g"], []]
+    project.write("serve", project.read("serve") + "\n")
+    assert project.run("workflow", {"g": {"gang": roles}}) == ["g"]
+
+
+def test_a_large_input_is_sampled_and_a_large_program_is_not(tmp_path):
+    path, size = os.fsencode(tmp_path / "large"), content.WHOLE_UP_TO + 1
+    digests = []
+    with open(path, "wb", buffering=0) as file:
+        file.truncate(size)
+        for place in (None, 100_000, size - 1):
+            if place:
+                os.pwrite(file.fileno(), b"x", place)
+            digests.append((content.digest_of(path, size), content.digest_of(path, size, whole=True)))
+    assert [len(set(each)) for each in zip(*digests, strict=True)] == [2, 3]
+
+
+FLOW = {
+    "make": {"run": "./make <in{index} >mid{index}", "array": "1-2"},
+    "use": {"run": "cp mid{index} out{index}", "array": "1-2", "after_each": "make"},
+    "merge": {"run": "echo merged", "after": "use"},
+    "apart": "echo apart",
+}
+
+
+def test_descendants_run_again_with_a_stale_job(project):
+    for name, text in (("make", SH + "cat\n"), ("in1", "1"), ("in2", "2")):
+        project.write(name, text)
+    project.run("workflow", FLOW)
+    project.write("in2", "two")
+    assert project.run("workflow", FLOW) == ["make[2]", "merge", "use[2]"]
+    assert "2 jobs: after a new run of make and use" in project.notes
+    os.remove("mid1")
+    assert project.run("workflow", FLOW) == ["make[1]", "merge", "use[1]"]
+    project.write("mid1", "corrected")
+    assert project.run("workflow", FLOW) == ["merge", "use[1]"]
+    assert (project.read("out1"), project.read("out2"), project.run("workflow", FLOW)) == (
+        "corrected",
+        "two",
+        [],
+    )
+
+
+def test_a_done_after_any_job_follows_a_revived_predecessor(project):
+    flow = {"try": "test -e mended", "report": {"run": "echo report", "after_any": "try"}}
+    project.run("workflow", flow, failures=1)
+    project.write("mended", "")
+    assert [project.run("workflow", flow) for _ in range(2)] == [["report"], []]
+
+
+def test_a_line_follows_the_result_of_another_that_ran_again(project):
+    project.write("make", SH + "echo 1\n")
+    tasks = "./make >mid", "cp mid out"
+    project.lines(*tasks, max_running=1)
+    project.write("make", SH + "echo 2\n")
+    assert [project.lines(*tasks) for _ in range(3)] == [[1], [2], []]
+    assert project.read("out") == "2\n"
+
+
+def edit_amid(project, name, *work, **options):
+    """Edit a file while the work's last job is running."""
+    project.start(*work, max_running=1, **options)
+    wait_until((project.folder / "started").exists, 60, "the last job to start")
+    project.write(name, project.read(name) + "# edited\n")
+    project.write("gate", "")
+    project.finish()
+    return project.run(*work, **options)
+
+
+@pytest.fixture
+def sweep(project):
+    project.write("sim", SH + f"test $1 = 1 || {{ {GATE}; }}\n")
+    for name in ("in1", "in2", "conf"):
+        project.write(name, "")
+    return "array", "1-2", ["./sim", "{index}", "in{index}", "conf"]
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "ran"), [("sim", {}, [1, 2]), ("in1", {}, [1]), ("conf", {"input": "conf"}, [1, 2])]
+)
+def test_an_edit_during_the_run_counts(project, sweep, name, options, ran):
+    assert edit_amid(project, name, *sweep, **options) == ran
+
+
+def test_a_change_that_may_be_a_jobs_own_is_named_and_redo_counts_it(project, sweep):
+    assert edit_amid(project, "conf", *sweep) == []
+    assert "conf changed while jobs ran" in project.notes
+    assert project.run(*sweep, resume="redo") == [1, 2]
+
+
+def test_an_output_that_is_deleted_during_the_run_is_made_again(project):
+    project.write("sim", SH + f"test $1 != 3 || {{ {GATE}; }}\n")
+    work = "array", "1-3", "./sim {index} >out{index}"
+    project.start(*work, max_running=1)
+    wait_until((project.folder / "started").exists, 60, "the last job to start")
+    os.remove("out1")
+    project.write("gate", "")
+    project.finish()
+    assert project.run(*work) == [1]
+
+
+def test_a_program_that_the_job_builds_is_no_change(project):
+    project.write("sim.c", "int main(void) { return 0; }\n")
+    project.write("build", SH + "cc -o sim sim.c\n")
+    project.write("sim", "\0an earlier build")
+    assert [project.lines("./build && ./sim") for _ in range(2)] == [[1], []]
+
+
+@pytest.fixture
+def stale(project):
+    """Two Done jobs whose program has changed."""
+    work = "array", "1-2", "./sim <in{index} >out{index}"
+    for name, text in (("sim", SH + "cat\n"), ("in1", "1"), ("in2", "2")):
+        project.write(name, text)
+    project.run(*work)
+    project.write("sim", SH + "cat; echo new\n")
+    return work
+
+
+@pytest.mark.parametrize("choice", [True, "redo"])
+def test_a_stale_job_whose_input_is_gone_is_not_run(project, stale, choice):
+    os.remove("in2")
+    with pytest.raises(InputError, match=f"Job {project.batch[1].id} cannot run again, for lack of in2"):
+        project.run(*stale, resume=choice)
+    assert (project.read("out1"), project.read("out2")) == ("1", "2")
+
+
+def test_an_edited_output_is_overwritten_only_on_request_even_after_keep_done(project, stale):
+    project.write("out2", "corrected")
+    for mended in ("", "# again\n"):
+        project.write("sim", project.read("sim") + mended)
+        with pytest.raises(
+            InputError, match=r"(?s)2 jobs: ./sim changed.*your changes to out2.*--redo.*--keep-done"
+        ):
+            project.run(*stale)
+        if not mended:
+            assert [project.run(*stale, resume=choice) for choice in ("keep-done", True)] == [[], []]
+    assert project.run(*stale, resume="redo") == [1, 2]
+    assert project.read("out2") == "2new\n"
+
+
+def test_dear_results_are_discarded_only_on_request(project, stale, monkeypatch):
+    monkeypatch.setattr(decision, "_WORTH_ASKING_CORE_HOURS", 1e-9)
+    with pytest.raises(InputError, match=r"would discard 0\.0 core-hours"):
+        project.run(*stale)
+    assert project.run(*stale, resume="redo") == [1, 2]
+
+
+def test_keep_done_holds_for_every_kind_of_cause(project, monkeypatch):
+    project.write("in", "1")
+    flow = {"a": "cat in >mid; echo $SEED >gone", "b": {"run": "echo b", "after": "a"}, "c": "echo c"}
+    project.run("workflow", flow)
+    project.write("in", "2")
+    os.remove("gone")
+    monkeypatch.setenv("SEED", "7")
+    assert [project.run("workflow", flow, resume=each, stdout="log") for each in ("keep-done", True)] == [
+        [],
+        [],
+    ]
+    assert "Out of date" not in project.notes
+    project.write("in", "3")
+    assert project.run("workflow", flow, stdout="log") == ["a", "b"]
+
+
+def test_a_requeued_allocation_keeps_what_is_done_and_a_later_one_does_not(project, monkeypatch):
+    ran = []
+    for allocation, restarts in (("7", "0"), ("7", "1"), ("8", "0")):
+        monkeypatch.setenv("SLURM_JOB_ID", allocation)
+        monkeypatch.setenv("SLURM_RESTART_COUNT", restarts)
+        project.write("sim", f"{SH}# {len(ran)}\n")
+        ran.append(project.lines("./sim"))
+        assert ("1 job: ./sim changed" in project.notes) == (len(ran) > 1)
+    assert ran == [[1], [], [1]]
