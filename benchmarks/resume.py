@@ -1,0 +1,124 @@
+"""What resume costs: the jobs that it watches, and the comparison of a million that are unchanged.
+
+.envs/run/bin/python benchmarks/resume.py overhead OTHER_CHECKOUT/bin/pilotage
+.envs/run/bin/python benchmarks/resume.py million
+"""
+
+import argparse
+import contextlib
+import os
+import resource
+import statistics
+import tempfile
+import time
+from pathlib import Path
+
+from measuring import ENVIRON, PILOTAGE, run
+from pilotage.ce.linux import adopt_orphans
+from pilotage.core.footprint.subject import Subject
+from pilotage.core.footprint.taking import Taking
+from pilotage.core.ids import IdSet
+from pilotage.core.rows import Attempt
+from pilotage.core.states import State
+from pilotage.matcher.keeper import Keeper
+from pilotage.store import database
+
+LINES = {"trivial": "/bin/true {}", "with files": "./sim in/{} out/{}"}
+_JOBS_IN_A_COMMIT = 20_000
+
+
+def cost(*argv: object) -> tuple[float, float]:
+    """The wall and CPU seconds of a command, with every process that it leads to."""
+
+    def cpu() -> float:
+        return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+
+    start, before = time.perf_counter(), cpu()
+    run(*argv)
+    seconds = time.perf_counter() - start
+    with contextlib.suppress(ChildProcessError):
+        while True:
+            os.wait()
+    return seconds, cpu() - before
+
+
+def write_work(line: str, jobs: int) -> None:
+    Path("tasks.txt").write_text("".join(line.format(job, job) + "\n" for job in range(1, jobs + 1)))
+    if "./sim" in line:
+        Path("sim").write_bytes(Path("/bin/cp").read_bytes())
+        Path("sim").chmod(0o755)
+        os.mkdir("in")
+        os.mkdir("out")
+        for job in range(1, jobs + 1):
+            Path(f"in/{job}").touch()
+
+
+def overhead(folder: str, other: Path, jobs: int, rounds: int) -> None:
+    for name, line in LINES.items():
+        spent: dict[Path, list[float]] = {PILOTAGE: [], other: []}
+        for number in range(rounds + 1):
+            for launcher in list(spent)[:: -1 if number % 2 else 1]:
+                with contextlib.chdir(tempfile.mkdtemp(dir=folder)):
+                    write_work(line, jobs if number else 10)  # The first round installs and compiles.
+                    spent[launcher].append(cost(launcher, "run", "-j", 2, "tasks.txt")[1])
+        ratios = [ours / theirs for ours, theirs in zip(*spent.values(), strict=True)][1:]
+        ours, theirs = (statistics.median(each[1:]) / jobs * 1e6 for each in spent.values())
+        spread = f"{statistics.median(ratios):.3f} ({min(ratios):.3f} to {max(ratios):.3f})"
+        print(f"{name}: {ours:,.0f} against {theirs:,.0f} µs of CPU a job; ratio {spread}", flush=True)
+
+
+def finish_unrun(line: str, jobs: int) -> None:
+    """To run a million would take half an hour, so each job only gets its real footprint and a result."""
+    store = Path(".pilotage/store.db").resolve()
+    environ = {os.fsencode(name): os.fsencode(value) for name, value in ENVIRON.items()}
+    with contextlib.closing(database.open_to_write(store, lambda: None)) as connection:
+        keeper = Keeper(connection, 30, time.time())
+        table = keeper.machine.jobs
+        for job in range(1, jobs + 1):
+            now = time.time()
+            table.save(
+                Attempt(job, 1, 0, "p", 1, now, 0, b"", now, now, "succeeded", None, 0, None, 0.0, part=1)
+            )
+            if "./sim" in line:
+                taking = Taking(Subject(line.format(job, job).encode(), os.getcwdb()), environ)
+                Path(f"out/{job}").touch()
+                table.save_footprint((job, 1, 0), 1, taking.finish())
+            if job % _JOBS_IN_A_COMMIT == 0:
+                keeper.commit()
+        for state in (State.MATCHED, State.DONE):
+            table.move_all(IdSet([(1, jobs + 1)]), state)
+        keeper.commit()
+
+
+def million(folder: str, jobs: int, rounds: int) -> None:
+    for name, line in LINES.items():
+        with contextlib.chdir(tempfile.mkdtemp(dir=folder)):
+            write_work(line, jobs)
+            run(PILOTAGE, "submit", "tasks.txt")
+            finish_unrun(line, jobs)
+            for _ in range(rounds):
+                seconds, cpu = cost(PILOTAGE, "run", "tasks.txt")
+                print(f"{name}: {jobs:,} kept in {seconds:.1f} s, with {cpu:.1f} s of CPU", flush=True)
+            if run(PILOTAGE, "jobs", "--json", f"{jobs}-{jobs + 1}").count("\n") != 1:
+                raise SystemExit("some jobs ran again")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("case", choices=("overhead", "million"))
+    parser.add_argument("other", nargs="?", type=Path, help="for overhead, the launcher to compare with")
+    parser.add_argument("--jobs", type=int)
+    parser.add_argument("--rounds", type=int)
+    arguments = parser.parse_args()
+    adopt_orphans()
+    with tempfile.TemporaryDirectory(prefix="pilotage-benchmark-") as folder:
+        if arguments.case == "million":
+            million(folder, arguments.jobs or 1_000_000, arguments.rounds or 3)
+        elif arguments.other:
+            overhead(folder, arguments.other.resolve(), arguments.jobs or 10_000, arguments.rounds or 7)
+        else:
+            parser.error("overhead needs another launcher")
+
+
+if __name__ == "__main__":
+    main()
