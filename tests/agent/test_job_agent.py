@@ -315,6 +315,28 @@ def test_in_an_allocation_it_waits_briefly_to_learn_its_end(slurm_answers):
     assert (rig.sent[-1].phase, rig.sent[-1].seconds_left is not None) == (Phase.ACCEPTING, slurm_answers)
 
 
+def test_payloads_are_permitted_from_when_the_answered_report_was_sent():
+    rig = Rig()
+    rig.wait(1.05)
+    sent_at, report = rig.agent.reporter.full_due - 1, rig.sent[-1]
+    rig.wait(0.5)
+    assert rig.pool.permitted_until == math.inf
+    rig.order(lease=10, heard=report.serial)
+    assert rig.pool.permitted_until == pytest.approx(sent_at + 8)
+    rig.wait(9)
+    rig.order(lease=10)
+    assert rig.pool.permitted_until == pytest.approx(sent_at + 8)
+
+
+def test_a_job_whose_output_is_not_yet_safe_makes_room_and_has_no_result():
+    rig = Rig()
+    rig.grant(FIRST, SECOND)
+    rig.pool.exited.append(FIRST[0])
+    assert (rig.reported(), rig.pool.submitted) == ({}, [FIRST, SECOND])
+    rig.finish(FIRST[0])
+    assert rig.reported() == {FIRST: Outcome.SUCCEEDED}
+
+
 def test_only_an_idle_pilot_gives_up_on_an_absent_matcher():
     rig = Rig(matcher_timeout=5)
     rig.grant(FIRST)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from matcher_rig import TIMEOUT, stage
+from matcher_rig import TIMEOUT, World, stage
 from pilotage.core.errors import InputError
 from pilotage.core.messages import Command, Hello, Phase
 from pilotage.core.requests import Drain
@@ -28,6 +28,38 @@ def test_a_silent_pilot_is_lost_at_the_timeout_and_not_before(world):
     assert world.state(job) == "Matched"
     world.wait(2)
     assert (world.state(job), world.outcomes(job), pilot.row.state) == ("Waiting", ["lost"], "lost")
+
+
+@pytest.mark.parametrize(
+    ("timeout", "ran", "waits"), [(None, 0, 10), (None, 300, 40), (None, 7000, 600), (20, 300, 20)]
+)
+def test_a_silent_pilot_gets_longer_for_an_old_job_unless_the_user_has_chosen(timeout, ran, waits):
+    world = World(timeout)
+    job, pilot = world.add(), world.pilot("a")
+    pilot.start()
+    world.now += ran
+    world.wait(1)
+    pilot.is_silent = True
+    world.wait(waits - 1)
+    assert world.state(job) == "Running"
+    world.wait(2.5)
+    assert world.state(job) == "Waiting"
+    world.connection.close()
+
+
+def test_the_next_matcher_keeps_to_a_long_lease():
+    world = World(None)
+    job, pilot = world.add(), world.pilot("a")
+    pilot.start()
+    world.now += 300
+    world.wait(1)
+    pilot.is_silent = True
+    world.reboot()
+    world.wait(40)
+    assert world.state(job) == "Running"
+    world.wait(10)
+    assert world.state(job) == "Waiting"
+    world.connection.close()
 
 
 def test_any_message_renews_the_lease_even_a_doubled_one(world):
