@@ -372,13 +372,14 @@ class Channel:
     def _start_matcher(self, session: Attach) -> None:
         from pilotage.launching import MatcherProcess
 
-        rival = self.sight.claim
+        rival, began = self.sight.claim, time.monotonic()
         self._started = MatcherProcess(
             self.folder, self.settings, "run" if session.is_run else "moment", session
         )
         try:
             self._started.wait_until_up()
         except FolderUnavailableError as error:
+            self._silence.seconds += time.monotonic() - began  # It has spent that time on retries.
             self._silence.paused(str(error))
         except FolderOwnedError:
             # With no rival in sight, another command was quicker, and its matcher serves as well.

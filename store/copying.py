@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import sqlite3
 from contextlib import closing, suppress
 from pathlib import Path
 
@@ -37,7 +36,7 @@ def copy_store(path: Path, copy: Path) -> None:
     if version_of(path) != before:
         raise FolderUnavailableError(f"the store {printable(str(path))} changed while it was copied")
     if database.log_of(copy).exists() and copy.stat().st_size:
-        with closing(sqlite3.connect(f"{copy.as_uri()}?mode=rw&vfs=unix-none", uri=True)) as connection:
+        with closing(database.connect(copy, "rw")) as connection:
             connection.executescript(
                 "PRAGMA locking_mode = EXCLUSIVE; PRAGMA synchronous = OFF; PRAGMA wal_checkpoint(TRUNCATE);"
             )

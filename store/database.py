@@ -8,7 +8,7 @@ from pathlib import Path
 
 import msgspec
 
-from pilotage.core.errors import FolderUnavailableError, StoreError
+from pilotage.core.errors import FolderUnavailableError, InputError, StoreError
 from pilotage.core.text import printable
 from pilotage.store.archive import Archive, format_of
 from pilotage.store.changes import Counters
@@ -20,6 +20,8 @@ FORMAT = 2
 _APPLICATION_ID = 0x504C5447  # "PLTG"
 # Checking takes time in proportion to the size. In a larger store, damage shows when it is read.
 _CHECKED_UP_TO_BYTES = 16 * 2**20
+# SQLite's limit, less the room that it keeps for a journal's name.
+_LONGEST_PATH = 504
 
 _ADDED_IN_FORMAT_2 = """
 CREATE TABLE footprints (
@@ -81,6 +83,15 @@ def in_memory(name: str = "") -> sqlite3.Connection:
     return connection
 
 
+def connect(path: Path, mode: str) -> sqlite3.Connection:
+    if len(os.fsencode(os.path.realpath(path))) > _LONGEST_PATH:
+        raise InputError("the state folder's path is too long for SQLite: use a --dir of at most 450 bytes")
+    # This VFS takes no file locks. A client reads from whichever thread is free to wait for the folder.
+    return sqlite3.connect(
+        f"{path.as_uri()}?mode={mode}&vfs=unix-none", uri=True, isolation_level=None, check_same_thread=False
+    )
+
+
 def resolve(store: Path) -> Path:
     """After a take-over, the store's usual name is a symbolic link."""
     return Path(os.path.realpath(store, strict=True))
@@ -117,10 +128,7 @@ def create(store: Path, ownership: Ownership) -> None:
     """Whole or not at all, so that an empty or partial file always means damage."""
     draft = ownership.private / store.name
     write_private(draft, b"")
-    with (
-        closing(in_memory(os.urandom(8).hex())) as connection,
-        closing(sqlite3.connect(f"{draft.as_uri()}?vfs=unix-none", uri=True)) as copy,
-    ):
+    with closing(in_memory(os.urandom(8).hex())) as connection, closing(connect(draft, "rw")) as copy:
         copy.executescript("PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF;")
         connection.backup(copy)
     image = bytearray(draft.read_bytes())
@@ -150,10 +158,7 @@ def open_to_write(store: Path, confirm: Callable[[], None]) -> sqlite3.Connectio
 def _open(path: Path, name: Path, mode: str, confirm: Callable[[], None]) -> sqlite3.Connection:
     if path.stat().st_size == 0:  # SQLite would take it for a new one, and delete its log.
         raise _damaged(name, "it is empty")
-    # This VFS takes no file locks. A client reads from whichever thread is free to wait for the folder.
-    connection = sqlite3.connect(
-        f"{path.as_uri()}?mode={mode}&vfs=unix-none", uri=True, isolation_level=None, check_same_thread=False
-    )
+    connection = connect(path, mode)
     try:
         confirm()  # The name may have led to a successor's store, whose log the first read would open.
         # An exclusive log needs no shared-memory index, which network file systems cannot provide.

@@ -109,3 +109,19 @@ def test_a_change_whose_fate_nobody_can_tell_has_its_own_exit_code(pilotage, fau
         faults.wait_for_hit(matcher.pid)
         matcher.send_signal(signal.SIGKILL)
     assert drain.wait(PATIENCE) == 6 and "may have been stored" in drain.log.read_text()
+
+
+def test_the_time_that_a_starting_matcher_retries_counts_against_the_timeout(pilotage, faults):
+    pilotage.submit("--", "true")
+    with faults.fail("read", "store.db", errno.EIO):
+        env = faults.env | IMPATIENT | {"PILOTAGE_CONFIG_START_TIMEOUT": "8s"}
+        assert "Input/output error" in pilotage("submit", "--", "true", env=env, exit_code=3).stderr
+        assert len(faults.callers()) == 1
+    assert pilotage.states() == ["Waiting"]
+
+
+@pytest.mark.parametrize(("length", "exit_code"), [(450, 0), (480, 2), (600, 2)])
+def test_a_path_that_is_too_long_for_sqlite_is_refused_by_name(pilotage, length, exit_code):
+    path = (f"{pilotage.folder}/" + ("a" * 150 + "/") * 4)[: length - 1] + "z"
+    said = pilotage("submit", "--dir", path, "--", "true", exit_code=exit_code).stderr
+    assert ("at most 450 bytes" in said) == bool(exit_code)

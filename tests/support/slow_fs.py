@@ -69,6 +69,10 @@ class SlowFs:
         lines = (line.split(" ", 2) for line in (self._control / "hits").read_text().splitlines())
         return [(call, path) for caller, call, path in lines if pid in (None, int(caller))]
 
+    def callers(self):
+        """The pids behind `hits`."""
+        return {int(line.split()[0]) for line in (self._control / "hits").read_text().splitlines()}
+
     def wait_for_hit(self, pid=None):
         return wait_until(lambda: self.hits(pid), 60, "a call to meet the fault")
 
