@@ -27,6 +27,8 @@ class Cancel(Struct, frozen=True):
 
 class Survey(Struct, frozen=True):
     specs: dict[int, FleetSpec]
+    with_pilots: dict[str, int] = {}
+    """The allocations that have a pilot, and how many nodes each was submitted with."""
 
 
 Errand = Submit | Cancel | Survey
@@ -39,6 +41,8 @@ class Reply(Struct, frozen=True):
     error: str | None = None
     in_doubt: bool = False
     """Slurm may have done it although it failed."""
+    stopped: list[Listed] = []
+    """The allocations with a pilot of which no process is left."""
 
 
 def carry_out(errand: Errand) -> Reply:
@@ -50,7 +54,15 @@ def carry_out(errand: Errand) -> Reply:
                 batch.cancel(errand.spec, errand.jobs, only_pending=False)
                 return Reply(errand)
             case Survey():
-                return Reply(errand, listed=batch.list_jobs(list(errand.specs.values())))
+                specs = list(errand.specs.values())
+                listed = batch.list_jobs(specs)
+                nodes = errand.with_pilots
+                stopped = [
+                    job
+                    for job in listed
+                    if job.id in nodes and batch.has_stopped(specs[0], job, nodes[job.id])
+                ]
+                return Reply(errand, listed=listed, stopped=stopped)
     except (SlurmError, ValueError) as error:
         return Reply(errand, error=str(error), in_doubt=not isinstance(error, SlurmRefusal))
 

@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 _SURVEY_SOONEST, _SURVEY_LATEST = 1.0, 30.0
 _SURPLUS_SECONDS = 2.0
 _CANCEL_AGAIN = 30.0
+_SILENT_HEARTBEATS = 1.5
 
 
 class Provisioner:
@@ -83,6 +84,9 @@ class Provisioner:
                         [job for job in reply.listed if job.name == tracker.fleet.spec.job_name], pilots, now
                     )
                 tracker.slurm_trouble = reply.error
+            for job in reply.stopped:
+                for pilot in pilots.get(job.id, []):
+                    self._matcher.roster.note_death(pilot, f"its allocation {job.id} ended ({job.state})")
         elif owner := self._trackers.get(errand.fleet):
             owner.is_busy, owner.changed_at = False, now
             if isinstance(errand, Submit):
@@ -106,7 +110,7 @@ class Provisioner:
             tracker.is_wanted = want.nodes > 0
             errands += self._give_back(tracker, want, pilots, now)
             errands += ask(tracker, want, now)
-        errands += self._surveys_due(now)
+        errands += self._surveys_due(pilots, now)
         self._save()
         return errands
 
@@ -163,21 +167,25 @@ class Provisioner:
                 self._cancelled_at[allocation.id] = now
         return [Cancel(fleet.id, fleet.spec, doomed)] if doomed else []
 
-    def _surveys_due(self, now: float) -> list[Errand]:
+    def _surveys_due(self, pilots: dict[str, list[Pilot]], now: float) -> list[Errand]:
         """Often while things change, and seldom while they do not: the controller is everybody's."""
-        watched = [
-            tracker
-            for tracker in self._trackers.values()
-            if tracker.fleet.live() or tracker.fleet.unsure_until or not tracker.is_surveyed
-        ]
-        calm = now - max((tracker.changed_at for tracker in watched), default=now)
+        surveys: dict[object, Survey] = {}
+        roster, calm = self._matcher.roster, math.inf
+        for tracker in self._trackers.values():
+            fleet = tracker.fleet
+            with_pilots = {each.id: each.nodes for each in fleet.allocations if each.id in pilots}
+            for pilot in (pilot for job in with_pilots for pilot in pilots[job]):
+                if (silence := roster.clock - pilot.lease.heard) > _SILENT_HEARTBEATS * roster.heartbeat:
+                    calm = min(calm, silence)
+            if with_pilots or fleet.live() or fleet.unsure_until or not tracker.is_surveyed:
+                calm = min(calm, now - tracker.changed_at)
+                survey = surveys.setdefault(reach_of(fleet.spec), Survey({}))
+                survey.specs[fleet.id] = fleet.spec
+                survey.with_pilots.update(with_pilots)
         if self._surveys or now - self._surveyed_at < min(max(calm / 4, _SURVEY_SOONEST), _SURVEY_LATEST):
             return []
-        groups: dict[object, dict[int, FleetSpec]] = {}
-        for fleet in (tracker.fleet for tracker in watched):
-            groups.setdefault(reach_of(fleet.spec), {})[fleet.id] = fleet.spec
-        self._surveys = len(groups)
-        return [Survey(specs) for specs in groups.values()]
+        self._surveys = len(surveys)
+        return list(surveys.values())
 
     def _save(self) -> None:
         changes = self._matcher.jobs.changes

@@ -115,6 +115,22 @@ def test_pilots_get_their_environment_at_any_site_and_clean_up_after_scancel_ful
     assert list(scratch.iterdir()) == []
 
 
+def test_jobs_wait_again_as_soon_as_slurm_has_ended_their_silent_pilots_allocation(site):
+    run = site.pilotage
+    # The matcher cannot see these processes, as if they were on another host.
+    site.stand_in("srun", 'exec $real "${@:1:$#-3}" unshare --pid --fork --mount-proc "${@: -3}"')
+    run.start_matcher("--pilot-timeout", "1h")
+    site.add("--scratch", run.folder / "scratch", "--", "--ntasks=1")
+    run.submit(*UNTIL_GO)
+    run.wait_for(1, "Running")
+    [job] = site.queue()
+    run("fleet", "remove", "all")
+
+    site.slurm.scancel(f"{job}.0", "--signal=KILL")
+    run.wait_for(1, "Waiting")
+    assert f"allocation {job} ended" in run.pilots()[0]["reason"]
+
+
 def test_nothing_is_asked_for_jobs_that_could_not_run_there(site):
     run = site.pilotage
     assert "Started a matcher" in site.add("--max-allocations", 4).stderr

@@ -166,6 +166,23 @@ def test_a_removed_fleet_lets_its_jobs_finish_and_is_then_forgotten(world):
     assert world.fleet() is None
 
 
+@pytest.mark.parametrize("is_removed", [False, True])
+def test_a_pilot_is_given_up_as_soon_as_its_allocation_has_ended(world, is_removed):
+    world.add_fleet()
+    world.add(1)
+    world.wait(5)
+    pilot = world.start("1")
+    pilot.start()
+    world.wait(400)
+    if is_removed:
+        world.ask(requests.ChangeFleet(1, remove=True))
+    pilot.is_silent = True
+    world.slurm.set("1", "CANCELLED")
+    world.wait(5)
+    assert pilot.row.reason == "its allocation 1 ended (CANCELLED)"
+    assert world.outcomes(1) == ["lost"]
+
+
 def test_one_seldom_query_serves_all_fleets(world):
     world.add_fleet(max_allocations=5)
     world.add_fleet(gpus=1)

@@ -47,7 +47,8 @@ class ScriptedSlurm:
             for job in errand.jobs:
                 self.set(job, "CANCELLED")
             return Reply(errand)
-        return Reply(errand, listed=list(self.jobs.values()))
+        stopped = [job for job in self.jobs.values() if job.is_over and job.id in errand.with_pilots]
+        return Reply(errand, listed=list(self.jobs.values()), stopped=stopped)
 
     def set(self, job, state):
         self.jobs[job] = self.jobs[job]._replace(state=state)
