@@ -1,6 +1,5 @@
 """`pilotage cancel`, `retry`, `forget` and `drain`."""
 
-from contextlib import suppress
 from typing import Any
 
 import click
@@ -15,8 +14,6 @@ from pilotage.cli.flags import (
     take_over_flag,
     together,
 )
-from pilotage.client import Client
-from pilotage.core.errors import PilotageError
 from pilotage.core.text import printable
 from pilotage.core.units import plural
 
@@ -37,19 +34,7 @@ def cancel(**flags: Any) -> None:
     """
     selection = selection_from(flags, required=True)
     with open_client(flags) as client:
-        unattended = _unattended(client)
-        print(f"Cancelled {plural(client.cancel(selection), 'job')}.", flush=True)
-        with suppress(PilotageError):  # The change is made, and the exit code has to say so.
-            if unattended and (running := unattended - _unattended(client)) > 0:
-                say(
-                    f"No matcher is running to tell the pilots, so {running:,} of them may run on until "
-                    "`pilotage matcher start --detach`."
-                )
-
-
-def _unattended(client: Client) -> int:
-    """The jobs that pilots hold while no matcher runs."""
-    return 0 if client.channel.may_have_matcher() else len(client.select(state=["Matched", "Running"]))
+        print(f"Cancelled {plural(client.cancel(selection), 'job')}.")
 
 
 @click.command(short_help="Queue unsuccessful jobs again.")

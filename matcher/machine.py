@@ -8,8 +8,9 @@ commits `jobs.take_changes()`, and only then sends `roster.take_orders()`.
 import math
 
 from pilotage.core.errors import InputError
+from pilotage.core.ids import IdSet
 from pilotage.core.messages import AttemptKey, Command, Execution, Hello, Phase, Report
-from pilotage.core.requests import Execute, PilotView
+from pilotage.core.requests import Execute, PilotView, Selector
 from pilotage.core.results import KeyedResult, Result
 from pilotage.core.states import Outcome, State
 from pilotage.core.text import printable
@@ -90,6 +91,22 @@ class Matcher:
             return None
         pilot.lease.renew(self.roster.clock_at(math.inf))
         return report.serial if all(key in pilot.members for key in report.held) else None
+
+    def selected(self, report: Report, selectors: list[Selector]) -> list[AttemptKey]:
+        """For `Pause.cancels`. It reads only memory, so the standby thread may call it."""
+        pilot = self.roster.pilots.get(report.pilot)
+        members = list(filter(None, map(pilot.members.get, report.held or []))) if pilot else []
+        keys = {member.key for member in members if member.cancelled}
+        for selector in selectors:
+            ids = None if selector.ids is None else IdSet(selector.ids)
+            keys.update(
+                member.key
+                for member in members
+                if (ids is None or member.attempt.job in ids)
+                and selector.batch in (None, member.attempt.batch)
+                and (not selector.states or self.jobs.state(member.attempt.job) in selector.states)
+            )
+        return sorted(keys)
 
     def salvage(self, pilot_id: str, results: list[KeyedResult], now: float) -> None:
         """Results that were left in the state folder. They do not show that the pilot lives."""

@@ -192,7 +192,12 @@ class Service:
 
     def _pause(self, reason: str, report: Report | None) -> Pause:
         """Also called from the standby thread, so it may use memory only."""
-        return Pause(reason, self._keeper.machine.vouch(report) if report else None)
+        if report is None:
+            return Pause(reason)
+        machine, waiting = self._keeper.machine, (call.request for _, call in self._standby.calls())
+        # If such a cancel is never stored, its jobs wait again at no cost.
+        selectors = [each.selector for each in waiting if isinstance(each, requests.Cancel)]
+        return Pause(reason, machine.vouch(report), machine.selected(report, selectors))
 
     def _catch_up(self) -> None:
         self._liveness.catch_up(self._keeper.machine)

@@ -106,7 +106,7 @@ def test_a_change_whose_fate_nobody_can_tell_has_its_own_exit_code(pilotage, fau
     pilotage.start_pilot("--cpus", 1, "--name", "a")
     with faults.hang("sync", "store.db"):
         drain = pilotage.start("drain", "a", env=IMPATIENT)
-        faults.wait_for_hit(matcher.pid)
+        until_said(drain, "hangs")
         matcher.send_signal(signal.SIGKILL)
     assert drain.wait(PATIENCE) == 6 and "may have been stored" in drain.log.read_text()
 

@@ -11,6 +11,7 @@ from slow_fs import SlowFs
 from waiting import wait_until
 
 LINES = "".join(f"{number}\n" for number in range(1, 30_001))
+CHATTER = "echo $$ > .$0; mv .$0 $0; until [ -e gate ]; do echo still here; sleep 0.1; done"
 
 
 @pytest.fixture
@@ -30,20 +31,18 @@ def pid_in(pilotage, name):
 @pytest.mark.parametrize(
     ("call", "code"), [("close", errno.EDQUOT), ("sync", errno.EIO), ("write", errno.ESTALE)]
 )
-def test_a_job_is_not_done_until_its_output_is_safe(pilotage, faults, call, code):
+@pytest.mark.parametrize("is_named", [False, True], ids=["kept", "named"])
+def test_a_job_is_not_done_until_its_output_is_safe(pilotage, faults, call, code, is_named):
     pilotage.start_matcher()
     pilotage.start_pilot("--cpus", 2, env=faults.env)
     with faults.fail(call, ".seg", code), faults.fail(call, "named.out", code):
-        pilotage.submit("--", "seq", 30_000)
-        pilotage.submit("--stdout", "named.out", "--", "seq", 30_000)
-        wait_until(lambda: len({path for _, path in faults.hits()}) == 2, PATIENCE, "both to meet the fault")
+        pilotage.submit(*["--stdout", "named.out"] * is_named, "--", "seq", 30_000)
         cause = os.strerror(code)[1:]
         wait_until(lambda: cause in pilotage("why", 1).stdout, PATIENCE, "`why` to name the error")
         assert "Done" not in pilotage.states()
-        for path in (pilotage.folder / "named.out", *pilotage.state.glob("output/*.seg")):
-            os.truncate(path, 0)  # NFS drops what it had accepted.
-    assert list(map(outcomes, pilotage.wait_for("1-2", "Done"))) == [["succeeded"]] * 2
-    assert pilotage("logs", 1).stdout == (pilotage.folder / "named.out").read_text() == LINES
+        os.truncate(faults.hits()[0][1], 0)  # NFS drops what it had accepted.
+    assert outcomes(*pilotage.wait_for(1, "Done")) == ["succeeded"]
+    assert ((pilotage.folder / "named.out").read_text() if is_named else pilotage("logs", 1).stdout) == LINES
 
 
 def test_a_job_whose_node_dies_before_the_sync_runs_again(pilotage, faults):
@@ -64,11 +63,10 @@ def test_limits_and_cancels_hold_while_a_pilots_folder_hangs(pilotage):
     faults = SlowFs(pilotage.state)
     pilotage.start_matcher("--pilot-timeout", "4s")
     pilotage.start_pilot("--cpus", 3, env=faults.env)
-    chatter = "echo $$ > .$0; mv .$0 $0; until [ -e gate ]; do echo still here; sleep 0.1; done"
     with faults.hang():
-        pilotage.submit("--time", "7s", "--", "sh", "-c", chatter, "limited")
-        pilotage.submit("--", "sh", "-c", chatter, "cancelled")
-        pilotage.submit("--at-most-once", "--", "sh", "-c", chatter, "patient")
+        pilotage.submit("--time", "7s", "--", "sh", "-c", CHATTER, "limited")
+        pilotage.submit("--", "sh", "-c", CHATTER, "cancelled")
+        pilotage.submit("--at-most-once", "--", "sh", "-c", CHATTER, "patient")
         limited, cancelled, patient = (pid_in(pilotage, name) for name in ("limited", "cancelled", "patient"))
         pilotage("cancel", 2)
         wait_until(lambda: not is_running(cancelled), PATIENCE, "the cancelled payload to end")
@@ -80,3 +78,28 @@ def test_limits_and_cancels_hold_while_a_pilots_folder_hangs(pilotage):
     pilotage.wait_for(3, "Done")
     jobs = pilotage.wait_for("1-3", "Done", "Failed", "Killed")
     assert list(map(outcomes, jobs)) == [["timed_out"], ["cancelled"], ["succeeded"]]
+
+
+@pytest.mark.parametrize("choice", [["2"], ["--batch", "2", "--state", "Running"]], ids=["ID", "batch"])
+def test_limits_and_cancels_hold_while_the_folder_hangs_for_everyone(pilotage, choice):
+    faults = SlowFs(pilotage.state)
+    pilotage.start_matcher("--pilot-timeout", "4s", env=faults.env)
+    pilotage.start_pilot("--cpus", 3, env=faults.env)
+    pilotage.submit("--time", "12s", "--", "sh", "-c", CHATTER, "limited")
+    pilotage.submit("--", "sh", "-c", CHATTER, "cancelled")
+    pilotage.submit("--at-most-once", "--", "sh", "-c", CHATTER, "patient")
+    pilotage.wait_for("1-3", "Running")
+    limited, cancelled, patient = (pid_in(pilotage, name) for name in ("limited", "cancelled", "patient"))
+    with faults.hang():
+        wait, cancel = (
+            pilotage.start(*words, env=faults.env) for words in (["wait", 3], ["cancel", *choice])
+        )
+        wait_until(lambda: not is_running(cancelled), PATIENCE, "the cancelled payload to end")
+        wait_until(lambda: not is_running(limited), PATIENCE, "the time limit to end its payload")
+        wait_until(lambda: "hangs" in wait.log.read_text(), PATIENCE, "`wait` to say why")
+        assert (is_running(patient), wait.poll(), cancel.poll()) == (True, None, None)
+    pilotage.write("gate", "")
+    assert (wait.wait(PATIENCE), cancel.wait(PATIENCE)) == (0, 0)
+    jobs = pilotage.wait_for("1-3", "Done", "Failed", "Killed")
+    assert list(map(outcomes, jobs)) == [["timed_out"], ["cancelled"], ["succeeded"]]
+    assert [each["state"] for each in pilotage.pilots()] == ["active"]
