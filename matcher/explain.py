@@ -17,7 +17,7 @@ from pilotage.matcher.queue import Lane
 if TYPE_CHECKING:
     from pilotage.matcher.machine import Matcher
 
-_START_PILOT = "Start one with `pilotage pilot` (in an allocation, `srun pilotage pilot`)"
+_START_PILOT = "Start one with `pilotage pilot` (in an allocation, `pilotage pilot --every-node`)"
 
 
 def explain_live(

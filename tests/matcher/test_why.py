@@ -38,7 +38,7 @@ def test_with_no_pilot_it_says_how_to_start_one_and_what_became_of_the_last(worl
     world.pilot("a").vanish()
     assert world.why(job) == (
         "Job 1 is Waiting: no pilot is connected. Start one with `pilotage pilot` (in an allocation, "
-        "`srun pilotage pilot`). Its last attempt: pilot a was lost: not heard from for 30s."
+        "`pilotage pilot --every-node`). Its last attempt: pilot a was lost: not heard from for 30s."
     )
 
 
