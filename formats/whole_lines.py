@@ -21,7 +21,8 @@ _WORD = rb"""(?:[^\s;&|()<>'"\\`]++|%s|[<>]&?|&>|`[^`\n]*`|\((?:[^()\n]|\([^()\n
 _ARGUMENTS = rb"(?:[ \t]++(?!#)%s)*+" % _WORD
 # Some of these only print, unless the right arguments follow.
 _STATE_COMMANDS = (
-    rb"cd|pushd|popd|unset|unalias|deactivate|workon|source|\.|(?:export|declare|readonly)(?= (?!-p))",
+    rb"cd|pushd|popd|unset|unalias|deactivate|workon|source|\.|(?:export|declare|typeset|readonly)(?= (?!-p))",
+    rb"let(?= +\S*[=+-])|(?:read|mapfile|readarray)(?= .*<)|(?:pyenv|rbenv) +shell",
     rb"alias(?=.*=)|set(?= +[-+])|shopt(?= +-[su])|trap(?= +[^-])|umask(?= +\w)|ulimit(?=.* [0-9u$])",
     rb"exec(?=(?: +[0-9]*[<>]+&? *%s)+ *$)" % _WORD,
     rb"module +(?:-\S+ +)*(?:load|add|unload|rm|del|purge|swap|switch|use|unuse|reset|restore)",
@@ -37,11 +38,12 @@ _SETS_STATE = rb"(?:(?:%s)(?![^\s;&|])%s|%s|%s)" % (
     _ASSIGNMENTS,
     _FUNCTION,
 )
-_LEADS_IN = rb"(?:mkdir|test|\[\[?)(?= )%s[ \t]*+(?:&&|;)[ \t]*+" % _ARGUMENTS
+_LEADS_IN = rb"(?:mkdir|echo|test|\[\[?)(?= )%s[ \t]*+(?:&&|;)[ \t]*+" % _ARGUMENTS
 _OR_ELSE = rb"\|\| *(?:(?:exit|return|true)(?: [0-9]+)?|\{[^{}\n]*\}) *"
+_IF = rb"if [^;\n]*+; *then +"
 _ONLY_SETS_STATE = re.compile(
-    rb"(?m)\n[ \t]*+(?:%s)?(?:%s[ \t]*+(?:%s)?(?:&&|;|(?=#|$))[ \t]*+)++(?:#.*)?$"
-    % (_LEADS_IN, _SETS_STATE, _OR_ELSE)
+    rb"(?m)\n[ \t]*+(?:%s|(%s))?(?:%s[ \t]*+(?:%s)?(?:&&|;|(?=#|$))[ \t]*+(?:else +)?)++(?(1)fi *)(?:#.*)?$"
+    % (_LEADS_IN, _IF, _SETS_STATE, _OR_ELSE)
 )
 # A pattern is searched only if the text has one of the bytes before it.
 _MAY_GO_ON = [
@@ -73,6 +75,8 @@ def _problems(text: bytes, options: JobOptions) -> Iterator[tuple[int, str]]:
         yield rest.start(), "this is the rest of a command; end the line before it with a backslash"
     if wait := re.search(rb"\n[ \t]*+wait[ \t]++[^\s;&|#][^\n;&|]*+\n", text):
         yield wait.start(), "this waits for nothing, as each line has a shell of its own; write `wait` alone"
+    if stop := re.search(rb"\n[ \t]*+exit[ \t]*+(?:\n[ \t]*+(?:#.*)?+)++\S", text):
+        yield stop.start(), "`exit` would not stop the lines after it; remove them, or put # before them"
     state = _ONLY_SETS_STATE.search(text)
     # A list of nothing but `source` has no later line to prepare.
     if state and re.search(rb"\n[ \t]*+(?!#|source |\. )\S", text):

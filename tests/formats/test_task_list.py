@@ -141,6 +141,10 @@ shopt -s nullglob
 ulimit -s unlimited
 umask 007
 unset X
+let n=n+1
+read -r first < names
+echo entering; cd d
+if [ -f env.sh ]; then source env.sh; else export X=1; fi
 exec >log 2>&1
 fit() { ./fit "${1}"; }
 """
@@ -153,8 +157,16 @@ def test_a_line_for_the_lines_after_it_is_refused_anywhere(read, line):
             read("true\n" * before + f"  {line}\n./sim")
 
 
+def test_an_exit_that_would_stop_nothing_is_refused(read):
+    read("./a\nexit\n\n# the end\n")
+    with pytest.raises(InputError, match="line 2: `exit` would not stop"):
+        read("./a\nexit\n\n# old\n./b")
+
+
 WORK = r"""
 cd d && ./sim
+if [ -d d ]; then cd d; ./sim; fi
+if [ -d d ]; then cd d; fi; ./sim
 cd d; ./sim; cd ..
 cd d || exit; ./sim
 X=1 ./sim
