@@ -10,7 +10,7 @@ from pilotage.core.text import printable
 from pilotage.core.units import plural
 from pilotage.formats.invisible import invisible_notices
 from pilotage.formats.placeholders import canonical
-from pilotage.formats.tables.figures import find_totals, is_figure
+from pilotage.formats.tables.figures import begins_with_units, find_totals, is_error, is_figure
 from pilotage.formats.tables.layout import Layout, find_layout, names_in
 from pilotage.formats.tables.records import Record, read_records
 from pilotage.formats.tables.sections import refuse_further_jobs, refuse_second_table
@@ -99,6 +99,16 @@ def _refuse_misreading(table: Table, header: Record, used: dict[str, int]) -> No
     if (at := find_totals(table.rows)) is not None:
         fix = "remove it or put `# ` before it; to keep it as a job, make it the first row"
         raise error_at(table.name, table.lines[at], f"this is a row of totals; {fix}")
+    if begins_with_units(table.rows):
+        fix = "remove it or put `# ` before it; to keep it as a job, move it down"
+        raise error_at(table.name, table.lines[0], f"this is a row of units; {fix}")
+    for column in used.values():
+        for line, row in zip(table.lines, table.rows, strict=True):
+            if row[column][:1] == b"#" and is_error(row[column]):
+                problem = (
+                    f"'{printable(table.columns[column], 80)}' is {decode(row[column])}, a formula's error"
+                )
+                raise error_at(table.name, line, f"{problem}; mend the cell, or write a value such as NA")
 
 
 def _column_names(name: str, header: Record) -> tuple[str, ...]:

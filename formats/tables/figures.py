@@ -1,4 +1,4 @@
-"""Numbers as spreadsheets show them, and the row that adds them up."""
+"""Numbers as spreadsheets show them, and the rows that give their units or add them up."""
 
 import re
 from collections.abc import Sequence
@@ -13,12 +13,31 @@ _LABEL = re.compile(
     r"(?i)\b(?:(?:sub)?tota(?:l[esi]?|les|al|ux)|sum(?:s|m[ae]|a)?|somm?[ae]|gesamt\w*|insgesamt|overall|razem"
     r"|итого|всего)\b|^all$|[合总總][计計]|합계"
 )
+_UNIT = re.compile(
+    r"|[-\u2013%°$€£]|\(\D.*\)|\[\D.*\]|(?i:units?)"
+    r"|(?:[pnuµμmckKMGT]i?)?(?:[msglLMBbKVWJ]|bp|eV|Hz|Pa|mol|Da|°[CF]|h|min|sec|days?|years?)(?:/\w+)?"
+)
+_ERROR = re.compile(rb"#(?:DIV/0!|N/A|NAME\?|NULL!|NUM!|REF!|VALUE!|SPILL!)")
+_ROWS_COMPARED = 20
 _LAST_ROWS = 3
 """A row of totals may have others below it, such as the means."""
 
 
 def is_figure(cell: str) -> bool:
     return _FIGURE.fullmatch(cell) is not None
+
+
+def is_error(cell: bytes) -> bool:
+    """What a spreadsheet saves for a formula that failed."""
+    return _ERROR.fullmatch(cell) is not None
+
+
+def begins_with_units(rows: Sequence[Row]) -> bool:
+    """The first row has only units and gaps, and a unit stands over a column of numbers."""
+    cells, below = list(map(decode, rows[0])), rows[1:_ROWS_COMPARED]
+    if len(cells) < 2 or not below or not all(map(_UNIT.fullmatch, cells)):
+        return False
+    return any(cell and all(is_figure(decode(row[at])) for row in below) for at, cell in enumerate(cells))
 
 
 def find_totals(rows: Sequence[Row]) -> int | None:

@@ -140,3 +140,21 @@ def test_bytes_are_not_taken_for_mebibytes(options):
     for size in (4 * 2**30, 4.0 * 2**30, "4294967296"):
         with pytest.raises(InputError, match="is 4P; if it is bytes, write 4G"):
             options(mem=size)
+
+
+@pytest.mark.parametrize("units", [",mg", "-,ng/µl", ",[mg per kg]", "units,%", ",-"])
+def test_a_row_of_units_is_refused(jobs, units):
+    with pytest.raises(InputError, match="line 2: this is a row of units"):
+        jobs(f"sample,dose\n{units}\nS1,4\nS2,8\n")
+
+
+@pytest.mark.parametrize("first", ["S0,-", "m,4", "control,none"])
+def test_a_first_row_with_a_name_or_a_number_is_a_job(jobs, first):
+    assert len(jobs(f"sample,dose\n{first}\nS1,4\nS2,8\n")) == 3
+
+
+def test_a_formulas_error_is_refused_where_it_is_used(jobs):
+    text = "sample,dose\nS1,4\nS2,#DIV/0!\n"
+    assert jobs(text, "x {sample}") == ["x S1", "x S2"]
+    with pytest.raises(InputError, match="line 3: 'dose' is #DIV/0!, a formula's error"):
+        jobs(text)
