@@ -2,13 +2,14 @@
 
 import os
 import re
-from functools import lru_cache
 
+from pilotage.core.footprint.reading import may_read
+from pilotage.core.footprint.subject import subject_of
+from pilotage.core.footprint.variables import INDEX_VARIABLES
 from pilotage.core.quoting import as_word, quoted
 from pilotage.core.spec import Blanks, Template
 
-_INDEX_VARIABLES = (b"PILOTAGE_INDEX", b"SLURM_ARRAY_TASK_ID")
-_LARGEST_SCRIPT = 2**20
+_INDEX = b"PILOTAGE_INDEX"
 
 
 def obstacle(template: Template) -> str | None:
@@ -22,7 +23,7 @@ def task_line(template: Template, blanks: Blanks, folder: bytes) -> bytes:
     """For a list that is run in `folder`."""
     program = template.program
     command, cwd = os.fsencode(blanks.command(program)), blanks.fill(program.cwd)
-    variables = dict.fromkeys(_index_variables(template, command, cwd), b"%d" % (blanks.index or 0))
+    variables = dict.fromkeys(_index_variables(template, blanks), b"%d" % (blanks.index or 0))
     variables |= {name: blanks.fill(text) for name, text in program.env}
     exports = [b"%s=%s" % (name, as_word(value)) for name, value in variables.items() if _is_name(name)]
     steps = [b"cd " + as_word(cwd)] * (cwd != folder)
@@ -39,26 +40,11 @@ def _is_name(name: bytes) -> bool:
     return re.fullmatch(rb"[A-Za-z_]\w*", name) is not None
 
 
-def _index_variables(template: Template, command: bytes, cwd: bytes) -> list[bytes]:
+def _index_variables(template: Template, blanks: Blanks) -> list[bytes]:
     """The new list would number its jobs anew."""
     if template.kind != "list":
-        return list(_INDEX_VARIABLES) * (template.kind == "array")
-    name, text = _INDEX_VARIABLES[0], command + b" " + (template.program.setup or b"")
-    paths = (os.path.join(cwd, word) for word in re.findall(rb"[^\s;&|<>()'\"=]+", text))
-    return [name] * (name in text or any(map(_mentions_index, paths)))
-
-
-@lru_cache(maxsize=4096)
-def _mentions_index(path: bytes) -> bool:
-    try:
-        if not os.path.isfile(path) or not (
-            os.access(path, os.X_OK) or os.path.getsize(path) <= _LARGEST_SCRIPT
-        ):
-            return False
-        with open(path, "rb") as file:
-            return _INDEX_VARIABLES[0] in file.read(64 * _LARGEST_SCRIPT)
-    except OSError:
-        return False
+        return sorted(INDEX_VARIABLES) * (template.kind == "array")
+    return [_INDEX] * may_read(subject_of(template, template.program, blanks), _INDEX)
 
 
 def _redirections(template: Template, blanks: Blanks) -> list[bytes]:
@@ -66,14 +52,9 @@ def _redirections(template: Template, blanks: Blanks) -> list[bytes]:
     out, err = (None if text is None else blanks.fill(text) for text in texts)
     words = [b">" + as_word(out)] if out else []
     words += [b"2>&1" if err == out else b"2>" + as_word(err)] if err else []
-    folders = {
-        as_word(os.path.dirname(path))
-        for path in (out, err)
-        if path and path != b"/dev/null" and b"/" in path[1:]
-    }
-    return [b"mkdir -p -- " + folder for folder in sorted(folders)] + [b"exec " + b" ".join(words)] * bool(
-        words
-    )
+    folders = {os.path.dirname(path) for path in (out, err) if path} - {b"", b"/", b"/dev"}
+    steps = [b"mkdir -p -- " + as_word(folder) for folder in sorted(folders)]
+    return steps + [b"exec " + b" ".join(words)] * bool(words)
 
 
 def _one_line(script: bytes) -> bytes:

@@ -91,7 +91,26 @@ def item_stages(command: Command, options: JobOptions, items: list[bytes], name:
     ]
     placeholders = Placeholders({"": 0, "stem": 1, "name": 2})
     sweep = _Sweep(command, options, placeholders, ("item", "", ""), {ITEM_VARIABLE: (0,)})
-    return list(sweep.stages(rows, name, None))
+    stages = list(sweep.stages(rows, name, None))
+    if stages:
+        _refuse_unused_items(stages[0], options)
+    return stages
+
+
+def _refuse_unused_items(stage: Stage, options: JobOptions) -> None:
+    """GNU parallel would append the line. Here `gzip` would read nothing, and every job be Done."""
+    program = stage.template.program
+    texts = [*program.argv, program.line or (), program.cwd]
+    texts += [text for name, text in program.env if name in dict(options.env)]
+    if any(isinstance(piece, int) for text in texts for piece in text):
+        return
+    from pilotage.core.footprint.reading import may_read
+    from pilotage.core.footprint.subject import subject_of
+
+    if not may_read(subject_of(stage.template, program, Blanks(stage.rows[0], 1, 0, 1)), ITEM_VARIABLE):
+        name = ITEM_VARIABLE.decode()
+        fix = f"put {{}} where the line belongs, or if the program reads ${name}, add --env {name}={{}}"
+        raise InputError(f"the command has no {{}}, so every job would do the same; {fix}")
 
 
 def row_stages(

@@ -21,7 +21,8 @@ _WORD = rb"""(?:[^\s;&|()<>'"\\`]++|%s|[<>]&?|&>|`[^`\n]*`|\((?:[^()\n]|\([^()\n
 _ARGUMENTS = rb"(?:[ \t]++(?!#)%s)*+" % _WORD
 # Some of these only print, unless the right arguments follow.
 _STATE_COMMANDS = (
-    rb"cd|pushd|popd|unset|unalias|deactivate|workon|source|\.|(?:export|declare|typeset|readonly)(?= (?!-p))",
+    rb"cd|pushd|popd|unset|unalias|deactivate|workon|source|\.",
+    rb"(?:export|declare|typeset|readonly)(?= (?!-p))",
     rb"let(?= +\S*[=+-])|(?:read|mapfile|readarray)(?= .*<)|(?:pyenv|rbenv) +shell",
     rb"alias(?=.*=)|set(?= +[-+])|shopt(?= +-[su])|trap(?= +[^-])|umask(?= +\w)|ulimit(?=.* [0-9u$])",
     rb"exec(?=(?: +[0-9]*[<>]+&? *%s)+ *$)" % _WORD,

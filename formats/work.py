@@ -9,15 +9,14 @@ from hashlib import blake2b
 from msgspec import structs
 
 from pilotage.core.errors import InputError
-from pilotage.core.spec import MAX_JOBS_PER_BATCH, Stage, Text, Work
+from pilotage.core.spec import MAX_JOBS_PER_BATCH, Stage, Work
 from pilotage.core.text import printable
 from pilotage.formats.invisible import invisible_notices, without_invisible_margins
 from pilotage.formats.lookalikes import MAX_JDL_BYTES, is_jdl, refuse_lookalikes
 from pilotage.formats.mpi import as_gangs
 from pilotage.formats.options import JobOptions
-from pilotage.formats.placeholders import BUILT_IN, Placeholders, canonical, uses_row
+from pilotage.formats.placeholders import BUILT_IN, Placeholders, canonical
 from pilotage.formats.sweeps import (
-    ITEM_VARIABLE,
     Command,
     array_stage,
     grid,
@@ -129,11 +128,8 @@ def each_work(source: Source, command: TypedCommand, options: JobOptions) -> Wor
             f"{foreign[0]} is GNU parallel's; here there are {{}}, {{name}}, {{stem}} and {{index}}"
         )
     stages = item_stages(words, options, items, name)
-    notices = invisible_notices(text, name)
-    if not any(map(uses_row, _texts(stages[0]))) and ITEM_VARIABLE.decode() not in _shown(words):
-        notices += (f"the command has no {{}}, so a job finds its line only in ${ITEM_VARIABLE.decode()}",)
     shown = f"--each {printable(origin)} -- {_shown(words)}"
-    return _work(shown, ("each", origin, words), stages, options, notices)
+    return _work(shown, ("each", origin, words), stages, options, invisible_notices(text, name))
 
 
 def table_work(source: Source, command: TypedCommand, options: JobOptions) -> Work:
@@ -201,13 +197,3 @@ def _names_used(command: Command, options: JobOptions) -> frozenset[str]:
     if names.issubset(BUILT_IN):
         return names.union(map(canonical, re.findall(r"\$\{?([^\W\d]\w*)", text)))
     return names
-
-
-def _texts(stage: Stage) -> list[Text]:
-    program = stage.template.program
-    return [
-        *program.argv,
-        program.line or (),
-        program.cwd,
-        *(text for name, text in program.env if name != ITEM_VARIABLE),
-    ]

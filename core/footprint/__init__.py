@@ -6,4 +6,5 @@ A worker takes it around each attempt, and a resume compares it with the present
     mentions  commands     -> the names in them, and what each seems to be for
     code      programs     -> the local scripts and modules that they name in turn
     taking    before/after -> the record
+    reading   code         -> whether it may read a variable
 """

@@ -97,9 +97,26 @@ def test_each_gives_a_line_its_name_and_its_stem(saved, options, commands):
     with pytest.raises(InputError, match="line 2: this line could be a comment or data"):
         each_work(saved("g", "a\n#b"), ["x", "{}"], options())
     assert commands(each_work(saved("g", "## a\n\\#b"), ["x", "{}"], options())) == ["x '#b'"]
-    assert "has no {}" in each_work("f", ["x"], options()).notices[0]
     with pytest.raises(InputError, match="GNU parallel"):
         each_work("f", ["x", "{.}"], options())
+
+
+def test_a_command_that_never_sees_its_line_is_refused(saved, options):
+    items = saved("f", "a\nb")
+    saved("sim.sh", "python3 fit.py")
+    saved("fit.py", "print(1)")
+    for command in (["gzip"], ["bash", "sim.sh"]):
+        with pytest.raises(InputError, match=r"has no \{\}.*--env PILOTAGE_ITEM"):
+            each_work(items, command, options(stdout="{name}.out"))
+    saved("fit.py", "import os; print(os.environ['PILOTAGE_ITEM'])")
+    for command, values in (
+        (["bash", "sim.sh"], {}),
+        (["printenv", "PILOTAGE_ITEM"], {}),
+        (["make"], {"env": "PILOTAGE_ITEM={}"}),
+        (["make"], {"cwd": "{}"}),
+        (["x", "{index}"], {}),
+    ):
+        assert each_work(items, command, options(**values)).notices == ()
 
 
 def test_params_give_every_combination(options, commands, variables):
@@ -143,7 +160,7 @@ def test_quotes_keep_the_spaces_of_a_cell(table, commands):
 @pytest.mark.parametrize(
     ("text", "notice"),
     [
-        ("sample,dose\n,mg\nb,2", "line 2: the column 'sample' is empty"),
+        ("sample,dose\n,3\nb,2", "line 2: the column 'sample' is empty"),
         ("sample,dose\nb\xa0c,2", "line 2: there is a no-break space"),
     ],
 )
