@@ -1,5 +1,6 @@
 """What submitting returns: handles that ask the client that made them."""
 
+import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import timedelta
@@ -12,6 +13,8 @@ if TYPE_CHECKING:
     from pilotage.client import Client
 
 Duration: TypeAlias = float | str | timedelta
+# The kernel dates files by a clock that lags by up to this.
+_TICK = 0.01
 
 
 @dataclass(frozen=True)
@@ -72,6 +75,7 @@ class Batch:
     def wait(self, timeout: Duration | None = None) -> list[JobRecord]:
         """The records once all are final."""
         self.client.wait(self.ids, timeout)
+        time.sleep(_TICK)  # A resume must not take a file that the caller writes next for the last job's.
         return self.records()
 
     def as_completed(self, timeout: Duration | None = None) -> Iterator[JobRecord]:
