@@ -23,7 +23,7 @@ from pilotage.core.states import State
 from pilotage.matcher.keeper import Keeper
 from pilotage.store import database
 
-LINES = {"trivial": "/bin/true {}", "with files": "./sim in/{} out/{}"}
+LINES = {"trivial": "/bin/true {}", "files": "./sim in/{} out/{}"}
 _JOBS_IN_A_COMMIT = 20_000
 
 
@@ -53,18 +53,21 @@ def write_work(line: str, jobs: int) -> None:
             Path(f"in/{job}").touch()
 
 
-def overhead(folder: str, other: Path, jobs: int, rounds: int) -> None:
-    for name, line in LINES.items():
-        spent: dict[Path, list[float]] = {PILOTAGE: [], other: []}
-        for number in range(rounds + 1):
-            for launcher in list(spent)[:: -1 if number % 2 else 1]:
-                with contextlib.chdir(tempfile.mkdtemp(dir=folder)):
-                    write_work(line, jobs if number else 10)  # The first round installs and compiles.
-                    spent[launcher].append(cost(launcher, "run", "-j", 2, "tasks.txt")[1])
-        ratios = [ours / theirs for ours, theirs in zip(*spent.values(), strict=True)][1:]
-        ours, theirs = (statistics.median(each[1:]) / jobs * 1e6 for each in spent.values())
-        spread = f"{statistics.median(ratios):.3f} ({min(ratios):.3f} to {max(ratios):.3f})"
-        print(f"{name}: {ours:,.0f} against {theirs:,.0f} µs of CPU a job; ratio {spread}", flush=True)
+def overhead(folder: str, line: str, other: Path, jobs: int, rounds: int) -> None:
+    spent: dict[Path, list[tuple[float, float]]] = {PILOTAGE: [], other: []}
+    for number in range(rounds + 1):
+        for launcher in list(spent)[:: -1 if number % 2 else 1]:
+            with contextlib.chdir(tempfile.mkdtemp(dir=folder)):
+                write_work(line, jobs if number else 10)  # The first round installs and compiles.
+                spent[launcher].append(cost(launcher, "run", "-j", 2, "tasks.txt"))
+    for at, clock in enumerate(("wall", "CPU")):
+        ours, theirs = ([each[at] for each in costs[1:]] for costs in spent.values())
+        ratios = [mine / others for mine, others in zip(ours, theirs, strict=True)]
+        print(
+            f"{line}: {clock} {statistics.median(ours):.2f} s against {statistics.median(theirs):.2f} s; "
+            f"ratio {statistics.median(ratios):.3f} ({min(ratios):.3f} to {max(ratios):.3f})",
+            flush=True,
+        )
 
 
 def finish_unrun(line: str, jobs: int) -> None:
@@ -90,17 +93,16 @@ def finish_unrun(line: str, jobs: int) -> None:
         keeper.commit()
 
 
-def million(folder: str, jobs: int, rounds: int) -> None:
-    for name, line in LINES.items():
-        with contextlib.chdir(tempfile.mkdtemp(dir=folder)):
-            write_work(line, jobs)
-            run(PILOTAGE, "submit", "tasks.txt")
-            finish_unrun(line, jobs)
-            for _ in range(rounds):
-                seconds, cpu = cost(PILOTAGE, "run", "tasks.txt")
-                print(f"{name}: {jobs:,} kept in {seconds:.1f} s, with {cpu:.1f} s of CPU", flush=True)
-            if run(PILOTAGE, "jobs", "--json", f"{jobs}-{jobs + 1}").count("\n") != 1:
-                raise SystemExit("some jobs ran again")
+def million(folder: str, line: str, jobs: int, rounds: int) -> None:
+    with contextlib.chdir(tempfile.mkdtemp(dir=folder)):
+        write_work(line, jobs)
+        run(PILOTAGE, "submit", "tasks.txt")
+        finish_unrun(line, jobs)
+        for _ in range(rounds):
+            seconds, cpu = cost(PILOTAGE, "run", "tasks.txt")
+            print(f"{line}: {jobs:,} kept in {seconds:.1f} s, with {cpu:.1f} s of CPU", flush=True)
+        if run(PILOTAGE, "jobs", "--json", f"{jobs}-{jobs + 1}").count("\n") != 1:
+            raise SystemExit("some jobs ran again")
 
 
 def main() -> None:
@@ -109,15 +111,18 @@ def main() -> None:
     parser.add_argument("other", nargs="?", type=Path, help="for overhead, the launcher to compare with")
     parser.add_argument("--jobs", type=int)
     parser.add_argument("--rounds", type=int)
+    parser.add_argument("--only", choices=LINES, help="one kind of job")
     arguments = parser.parse_args()
+    if arguments.case == "overhead" and not arguments.other:
+        parser.error("overhead needs another launcher")
     adopt_orphans()
-    with tempfile.TemporaryDirectory(prefix="pilotage-benchmark-") as folder:
-        if arguments.case == "million":
-            million(folder, arguments.jobs or 1_000_000, arguments.rounds or 3)
-        elif arguments.other:
-            overhead(folder, arguments.other.resolve(), arguments.jobs or 10_000, arguments.rounds or 7)
-        else:
-            parser.error("overhead needs another launcher")
+    jobs, rounds = arguments.jobs, arguments.rounds
+    for line in [LINES[arguments.only]] if arguments.only else LINES.values():
+        with tempfile.TemporaryDirectory(prefix="pilotage-benchmark-") as folder:
+            if arguments.case == "million":
+                million(folder, line, jobs or 1_000_000, rounds or 3)
+            else:
+                overhead(folder, line, arguments.other.resolve(), jobs or 10_000, rounds or 7)
 
 
 if __name__ == "__main__":
