@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from msgspec import structs
 from msgspec.msgpack import encode
 
-from pilotage.core.footprint.content import describe
-from pilotage.core.footprint.record import INPUTS, OUTPUTS, Files, Seen, Use
+from pilotage.core.footprint.content import as_consumed, describe
+from pilotage.core.footprint.record import FOLDER, INPUTS, OUTPUTS, Files, Seen, Use
 from pilotage.core.footprint.subject import subject_of, watched_programs
 from pilotage.core.footprint.taking import Taking
 from pilotage.core.requests import Amendment
@@ -51,6 +51,11 @@ def _carried_over(review: Review, row: FootprintRow) -> Iterator[Seen]:
         status = review.present.status(path)
         if status and path in review.stale.names[Kind.OVERWRITTEN]:
             yield describe(path, status, seen.use)
+        elif status and seen.use is Use.CONSUMED:
+            yield as_consumed(path, status)
+        elif seen.size == FOLDER and seen.use not in INPUTS and (status or seen.use is Use.FILLED):
+            is_full = status and review.present.listing(path) != {}
+            yield Seen(path, seen.use, FOLDER, digest=seen.digest if is_full else b"")
         elif seen.use not in (INPUTS if status else OUTPUTS):
             yield structs.replace(seen, path=path)
 
@@ -62,7 +67,7 @@ def removals(review: Review) -> Iterator[Amendment]:
         move, files = review.lineup.moves.since(row.batch), files_of(row.files)
         seen = tuple(
             Seen(each.path, Use.REMOVED)
-            if each.use in OUTPUTS and move.apply(each.path) in tidied.names[Kind.GONE]
+            if each.use not in INPUTS and move.apply(each.path) in tidied.names[Kind.GONE]
             else each
             for each in files.seen
         )

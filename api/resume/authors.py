@@ -87,6 +87,15 @@ class Authors:
             else Author.USER
         )
 
+    def of_emptying(self, folder: bytes) -> Author:
+        is_timely = self._running_at(self._present.change_times(folder)[0])
+        return Author.WORK if is_timely else Author.USER
+
+    def has_made(self, folder: bytes) -> bool:
+        """Whether a job put the first file in it, so that it holds results and not the user's data."""
+        writes = (*self._writes.get(folder, ()), *self._foreign_writes.get(folder, ()))
+        return any(write.left.use is Use.MADE for write in writes)
+
     def has_built(self, path: bytes, batch: int, seen: Seen) -> bool:
         """For a program that is not as a job saw it. Only a footprint can excuse that, and never the time."""
         return (

@@ -18,6 +18,7 @@ class Kind(Enum):
     NEW_INPUT = auto()
     VARIABLE = auto()
     GONE = auto()
+    EMPTIED = auto()
     OVERWRITTEN = auto()
     INDEX = auto()
     OPTION = auto()
@@ -30,12 +31,13 @@ _WORDING = {
     Kind.NEW_INPUT: "{names} {are} new",
     Kind.VARIABLE: "{names} changed",
     Kind.GONE: "{names} {are} gone",
+    Kind.EMPTIED: "{names} {are} empty",
     Kind.OVERWRITTEN: "other jobs have overwritten {names}",
     Kind.INDEX: "the index changed",
     Kind.OPTION: "{names} changed",
     Kind.PREDECESSOR: "after a new run of {names}",
 }
-_OF_PATHS = frozenset({Kind.CODE, Kind.INPUT, Kind.NEW_INPUT, Kind.GONE, Kind.OVERWRITTEN})
+_OF_PATHS = frozenset({Kind.CODE, Kind.INPUT, Kind.NEW_INPUT, Kind.GONE, Kind.EMPTIED, Kind.OVERWRITTEN})
 
 
 class Causes:
@@ -67,6 +69,10 @@ class Causes:
             yield heading
         for kind in filter(self._jobs.__contains__, Kind):
             names = self.names[kind]
+            if (
+                kind is Kind.INPUT and names <= self.names[Kind.CODE]
+            ):  # A script is also a word of its command.
+                continue
             shown = listed_paths(names, is_code=kind is Kind.CODE) if kind in _OF_PATHS else listed(names)
             cause = _WORDING[kind].format(names=shown, are="is" if len(names) == 1 else "are")
             yield f"  {plural(len(self.ids(kind)), 'job')}: {cause}"

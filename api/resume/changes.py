@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping
 from functools import cache
 
 from pilotage.core.footprint.code import find_on_path, is_system
-from pilotage.core.footprint.content import digest_of_value, is_folder, stamp_of
-from pilotage.core.footprint.record import INPUTS, REMOVALS, Code, Files, Seen, Use
+from pilotage.core.footprint.content import as_consumed, digest_of_value, is_folder, stamp_of
+from pilotage.core.footprint.record import FOLDER, INPUTS, REMOVALS, Code, Files, Seen, Use
 from pilotage.core.footprint.taking import matches_of
 from pilotage.core.footprint.variables import INDEX_VARIABLES
 from pilotage.core.ids import IdSet
@@ -68,7 +68,11 @@ class Changes:
         for seen in files.seen:
             path = move.apply(seen.path)
             status = self._present.status(path)
-            if status is None or stamp_of(status) != seen.stamp:
+            if seen.size == FOLDER:
+                self._compare_folder(row, path, seen, exists=status is not None)
+            elif status and seen.use is Use.CONSUMED:
+                self._compare_consumed(row, path, seen, status)
+            elif status is None or stamp_of(status) != seen.stamp:
                 self._compare_file(row, path, seen, exists=status is not None)
         if files.patterns:
             self._look_for_new_inputs(row, move, files)
@@ -90,6 +94,25 @@ class Changes:
             self._note(Author.USER if is_certain else author, Kind.INPUT, path, row.job)
         elif self.authors.of_output(path) is Author.OTHER_JOB:
             self.stale.add(Kind.OVERWRITTEN, path, row.job)
+
+    def _compare_consumed(self, row: FootprintRow, path: bytes, seen: Seen, status: os.stat_result) -> None:
+        """The job took its input away, and another has come in its place."""
+        is_new = not is_folder(status) and as_consumed(seen.path, status) != seen
+        if is_new and self._present.shares(path, self._history.codes[row.code].host):
+            self._note(self.authors.of_input(path, row, None), Kind.INPUT, path, row.job)
+
+    def _compare_folder(self, row: FootprintRow, path: bytes, seen: Seen, exists: bool) -> None:
+        present, authors = self._present, self.authors
+        if (exists and not seen.digest) or not present.shares(path, self._history.codes[row.code].host):
+            return
+        if seen.use in INPUTS:
+            for newer in present.newer_files(path, seen) if exists else ():
+                self._note(authors.of_input(newer, row, None), Kind.INPUT, newer, row.job)
+        elif exists and present.listing(path) != {}:
+            return
+        elif seen.use is not Use.FILLED or (seen.digest and authors.has_made(path)):
+            author = authors.of_emptying(path) if exists else authors.of_removal(path, row.job)
+            self._note(author, Kind.EMPTIED if exists else Kind.GONE, path, row.job)
 
     def _look_for_new_inputs(self, row: FootprintRow, move: Move, files: Files) -> None:
         known = {move.apply(seen.path) for seen in files.seen}

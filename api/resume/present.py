@@ -6,11 +6,12 @@ from pathlib import Path
 
 from pilotage.core.errors import InputError
 from pilotage.core.footprint.content import digest_of, is_folder, stamp_of
+from pilotage.core.footprint.folders import as_input, listing_of
 from pilotage.core.footprint.record import FOLDER, Seen
 from pilotage.core.text import printable
 from pilotage.store.filesystem import NODE_LOCAL, mount_of
 
-_REMEMBERED = 4096
+_REMEMBERED, _FOLDERS_REMEMBERED = 4096, 64
 
 
 class Present:
@@ -19,6 +20,8 @@ class Present:
     def __init__(self, home: bytes) -> None:
         self._home, self._host = home, os.uname().nodename
         self.status = lru_cache(_REMEMBERED)(_status)
+        self.listing = lru_cache(_FOLDERS_REMEMBERED)(listing_of)
+        self.newer_files = lru_cache(_REMEMBERED)(self._newer_files)
         self._digest = lru_cache(_REMEMBERED)(digest_of)
         self._is_local = lru_cache(_REMEMBERED)(self._is_on_local_disk)
 
@@ -44,6 +47,18 @@ class Present:
     def shares(self, path: bytes, host: str) -> bool:
         """Whether the path means here what it meant on `host`. Each node has a /tmp of its own."""
         return host == self._host or not self._is_local(os.path.dirname(path))
+
+    def _newer_files(self, folder: bytes, seen: Seen) -> list[bytes]:
+        """Those written since, unless the folder's content is as it was."""
+        listing = self.listing(folder)
+        if listing is None:  # It has outgrown what is compared.
+            return [folder]
+        newer = [
+            path
+            for path, status in listing.items()
+            if status.st_ctime_ns > seen.stamp and not path.startswith(self._home + b"/")
+        ]
+        return newer if newer and as_input(folder, listing).digest != seen.digest else []
 
     def _is_on_local_disk(self, folder: bytes) -> bool:
         mount, home = (mount_of(Path(os.fsdecode(path))) for path in (folder, self._home))

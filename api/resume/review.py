@@ -32,6 +32,7 @@ class Review:
         missing = Causes()
         for job, path, seen in self._files(again):
             is_needed = seen.use in INPUTS or seen.use is Use.CONSUMED
+            is_needed |= seen.use is Use.FILLED and not self.changes.authors.has_made(path)
             if is_needed and path not in remade and self.present.status(path) is None:
                 missing.add(Kind.GONE, path, job)
         return missing

@@ -5,6 +5,7 @@ A worker takes it around each attempt, and a resume compares it with the present
     bash      a bash text  -> its simple commands
     mentions  commands     -> the names in them, and what each seems to be for
     code      programs     -> the local scripts and modules that they name in turn
+    folders   a folder     -> one digest of what is in it
     taking    before/after -> the record
     reading   code         -> whether it may read a variable
 """

@@ -52,6 +52,10 @@ def describe(path: bytes, status: os.stat_result, use: Use, *, whole: bool = Fal
     return Seen(path, use, size, NO_STAMP if use in INPUTS else stamp, digest_of(path, size, whole))
 
 
+def as_consumed(path: bytes, status: os.stat_result) -> Seen:
+    return Seen(path, Use.CONSUMED, status.st_size, int(status.st_mtime))
+
+
 def digest_of(path: bytes, size: int, whole: bool = False) -> bytes:
     """Of the first `size` bytes. Empty if they cannot be read."""
     if whole or size <= WHOLE_UP_TO:

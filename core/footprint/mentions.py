@@ -37,6 +37,7 @@ class Mentions:
         self.files: dict[bytes, Use] = {}
         """Any word may be a file. It is taken to be READ unless the command says otherwise."""
         self.globs: dict[bytes, Use] = {}
+        self.made_folders: set[bytes | None] = set()
         self.variables: set[bytes] = set()
         self.has_unknown_files = False
 
@@ -85,6 +86,8 @@ class Mentions:
             start = len(arguments) if name in tools.PREDICTABLE else next(inner, len(arguments))
             self._add_arguments(arguments[:start], cwd, Use.REMOVED if name in tools.REMOVERS else Use.READ)
             self._add_command(arguments[start:], cwd)
+            if name == b"mkdir":
+                self.made_folders.update(absolute(word.text, cwd) for word in arguments)
             if name not in tools.PREDICTABLE and name not in tools.COPIERS:  # As in `torchrun fit.py`.
                 self.scripts += [Named(text, cwd) for text, _ in arguments[:start] if SUFFIX.fullmatch(text)]
 

@@ -8,6 +8,8 @@ NO_STAMP = 0
 """Matches no file's, so that the content is compared."""
 FOLDER = -1
 """A folder's size."""
+NOT_EMPTY = b"+"
+"""The digest of a folder that the job wrote to and left files in."""
 
 
 class Use(IntEnum):
@@ -18,6 +20,7 @@ class Use(IntEnum):
     CONSUMED = 4  # It was an input, and the job took it away, as gzip does.
     REMOVED = 5
     DECLARED = 6  # As READ, and given with --input.
+    FILLED = 7  # A folder that held files already, and whose content changed while the job ran.
 
 
 INPUTS = frozenset({Use.READ, Use.DECLARED})
@@ -33,6 +36,7 @@ class Seen(Struct, frozen=True, array_like=True, gc=False):
     use: Use
     size: int = 0
     stamp: int = NO_STAMP
+    """For a file that is CONSUMED, its last modification in seconds, which restoring it may keep."""
     digest: bytes = b""
     """Empty if the content is unknown."""
 

@@ -10,16 +10,25 @@ from itertools import islice
 from msgspec.msgpack import encode
 
 from pilotage.core.footprint.bash import Word
-from pilotage.core.footprint.code import CodeSearch
-from pilotage.core.footprint.content import describe, digest_of_value, is_folder, stamp_of, status_of
+from pilotage.core.footprint.code import CodeSearch, is_system
+from pilotage.core.footprint.content import (
+    as_consumed,
+    describe,
+    digest_of_value,
+    is_folder,
+    stamp_of,
+    status_of,
+)
+from pilotage.core.footprint.folders import Listing, as_input, is_common, listing_of
 from pilotage.core.footprint.mentions import Mentions
-from pilotage.core.footprint.record import INPUTS, Code, Files, Pattern, Seen, Use
+from pilotage.core.footprint.record import FOLDER, INPUTS, NOT_EMPTY, Code, Files, Pattern, Seen, Use
 from pilotage.core.footprint.subject import Subject
 from pilotage.core.footprint.variables import INDEX_VARIABLES, is_of_session
 from pilotage.core.results import Footprint
 
 _MOST_MATCHES = 2000
 _MOST_FILES = 5000
+_MOST_FOLDERS = 16
 _HASHING_SECONDS = 10.0
 _NOT_FILES = (b"/dev/", b"/proc/", b"/sys/")
 
@@ -43,6 +52,10 @@ def matches_of(pattern: bytes) -> Iterator[bytes]:
     return (path.rstrip(b"/") for path in paths if b"/__pycache__" not in path)
 
 
+def _stamps(listing: Listing | None) -> dict[bytes, int]:
+    return {path: stamp_of(status) for path, status in (listing or {}).items()}
+
+
 class Taking:
     """Making one takes the first look."""
 
@@ -60,6 +73,7 @@ class Taking:
             if use in INPUTS:
                 self._patterns.append(Pattern(pattern, 0.0 if is_listed else time.time()))
         self._before = {path: self._status(path) for path in self._uses}
+        self._listings = {path: listing_of(path) for path in islice(self._named_folders(), _MOST_FOLDERS)}
 
     def finish(self) -> Footprint:
         for pattern, use in self._mentions.globs.items():
@@ -101,6 +115,17 @@ class Taking:
             self._uses.setdefault(path, use)
         return True
 
+    def _named_folders(self) -> Iterator[bytes]:
+        for path, use in self._mentions.files.items():
+            status = self._before.get(path)
+            is_named = status and use in (Use.READ, Use.MADE) and is_folder(status)
+            if (
+                status
+                and is_named
+                and not (is_system(path + b"/") or is_common(path, status, self._subject.cwd))
+            ):
+                yield path
+
     def _status(self, path: bytes) -> os.stat_result | None:
         scratch = self._env.get(b"PILOTAGE_SCRATCH")
         return (
@@ -110,9 +135,11 @@ class Taking:
     def _compare(self, path: bytes, said: Use, hash_until: float) -> Seen | None:
         before, after = self._before.get(path), self._status(path)
         if after is None and before and said in INPUTS:
-            return Seen(path, Use.CONSUMED)
+            return as_consumed(path, before)
         if after is None:  # What rm names may have come and gone between the two looks.
             return Seen(path, Use.REMOVED) if before or said is Use.REMOVED else None
+        if is_folder(after) and (before is None or path in self._listings):
+            return self._compare_folder(path, said, before, after)
         is_untouched = before is not None and (is_folder(after) or stamp_of(before) == stamp_of(after))
         use: Use
         if said in (Use.MADE, Use.APPENDED):
@@ -124,6 +151,21 @@ class Taking:
         if time.monotonic() > hash_until and not is_folder(after):
             return Seen(path, use, after.st_size, stamp_of(after))
         return describe(path, after, use)
+
+    def _compare_folder(
+        self, path: bytes, said: Use, before: os.stat_result | None, after: os.stat_result
+    ) -> Seen:
+        """Only one in which nothing has changed is an input. In any other, some files are results."""
+        earlier = self._listings.get(path, {})
+        later = None if earlier is None else listing_of(path)
+        content = b"" if later == {} else NOT_EMPTY
+        if before is None or said is Use.MADE:
+            return Seen(path, Use.MADE, FOLDER, digest=content)
+        if stamp_of(before) != stamp_of(after) or _stamps(earlier) != _stamps(later):
+            return Seen(path, Use.MADE if earlier == {} and content else Use.FILLED, FOLDER, digest=content)
+        if later and path not in self._mentions.made_folders:
+            return as_input(path, later)
+        return Seen(path, Use.READ, FOLDER)
 
     def _built(self, seen: dict[bytes, Seen]) -> Iterator[Seen]:
         """Programs that the job made for itself. Any other that changes under it was edited by the user."""

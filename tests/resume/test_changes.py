@@ -1,6 +1,7 @@
 """What makes a Done job run again, and what does not."""
 
 import os
+import shutil
 import sys
 
 import pytest
@@ -35,6 +36,7 @@ GATE = "touch started; until test -e gate; do sleep 0.02; done"
         ("cat 'a b'", "a b"),
         ("wc -l <data", "data"),
         ("cat d?ta", "data"),
+        ("./sim --data=sub/", "sub/helper.sh"),
         ("d=sub; cat $d/helper.sh", "sub/helper.sh"),
         ("./sim --reads=other,data", "data"),
     ],
@@ -165,6 +167,56 @@ def test_a_new_match_of_a_pattern_reruns(project):
     os.remove("all.txt")
     assert project.lines("cat *.txt >all.txt") == [1]
     assert "1 job: b.txt is new" in project.notes
+
+
+def test_a_folder_that_the_job_only_read_is_an_input(project):
+    for name in ("data/a", "data/deep/b", "logs/old"):
+        project.write(name, "old")
+    tasks = "tar cf all.tar data", "mkdir -p logs", "ls . /tmp"
+    project.lines(*tasks)
+    for change, ran in (
+        (lambda: project.write("data/deep/b", "new"), [1]),
+        (lambda: project.write("data/c", ""), [1]),
+        (lambda: project.write("data/.a.swp", ""), []),
+        (lambda: project.write("logs/new", ""), []),
+        (lambda: os.remove("data/a"), []),
+        (lambda: shutil.rmtree("data"), []),
+    ):
+        change()
+        assert project.lines(*tasks) == ran
+
+
+def test_jobs_that_share_a_folder_of_results_all_run_again_when_it_is_emptied_or_gone(project):
+    project.write("sim", SH + "mkdir -p $1; echo >$1/$2\n")
+    work = "array", "1-2", "./sim out {index}"
+    project.run(*work, max_running=1)
+    for change, ran in (
+        (lambda: project.write("out/1", "corrected"), []),
+        (lambda: project.write("out/notes", ""), []),
+        (lambda: [path.unlink() for path in project.folder.glob("out/*")], [1, 2]),
+        (lambda: shutil.rmtree("out"), [1, 2]),
+    ):
+        change()
+        assert project.run(*work, max_running=1) == ran
+    shutil.rmtree("out")
+    assert [project.run(*work, resume=choice) for choice in ("keep-done", True)] == [[], []]
+
+
+def test_a_folder_of_data_that_the_job_also_wrote_to_is_not_taken_for_its_result(project):
+    project.write("sim", SH + "touch $1/index\n")
+    project.write("sample/reads", "")
+    project.lines("./sim sample")
+    shutil.rmtree("sample")
+    assert project.lines("./sim sample") == []
+    project.write("sim", SH)
+    with pytest.raises(InputError, match="for lack of sample"):
+        project.lines("./sim sample")
+
+
+def test_a_new_input_in_place_of_one_that_the_job_took_away_reruns(project):
+    for text, choice, ran in (("1", True, [1]), ("22", True, [1]), ("333", "keep-done", [])):
+        project.write("a", text)
+        assert [project.lines("gzip -f a", resume=each) for each in (choice, True)] == [ran, []]
 
 
 def test_declarations_stand_for_what_the_command_does_not_show(project):

@@ -28,6 +28,9 @@ ACTIONS = [
     "echo $RANDOM > $(echo {a})",
     "echo $RANDOM > $TMPDIR/{a}",
     "echo 'date' > made.sh; sh made.sh",
+    "./read sub",
+    "./fill sub",
+    "rm -f sub/*",
     "./change {a}",
     "./read {a}",
     "./scribble",
@@ -36,6 +39,7 @@ ACTIONS = [
 SCRIPTS = {
     "change": 'date +%N >> "$1"',
     "read": 'cat "$1"',
+    "fill": 'mkdir -p "$1"; date +%N > "$1/$$"',
     "scribble": "date +%N | tee a.dat >> b.dat",
     "tidy": "rm -f ?.dat",
 }
@@ -59,7 +63,7 @@ def test_a_second_run_keeps_every_job(service, tmp_path_factory, lines, order):
     options = {"max_running": 1} if order == "in turn" else {}
     with chdir(tempfile.mkdtemp(dir=tmp_path_factory.getbasetemp())):
         project = Project(service, os.getcwd())
-        for name in ("a.dat", "b.dat"):
+        for name in ("a.dat", "b.dat", "sub/old"):
             project.write(name, name)
         for name, text in SCRIPTS.items():
             project.write(name, f"#!/bin/sh\n{text}\n")
