@@ -7,14 +7,14 @@ from pilotage.agent.job_agent import JobAgent
 from pilotage.core.background import Background
 from pilotage.core.messages import AttemptKey
 from pilotage.store.leases import LeaseFolder
-from pilotage.store.salvage import SalvageSpool
+from pilotage.store.result_spool import ResultSpool
 
 _ACK_PATIENCE = 1.0
 _SPOOL_AGAIN = 1.0
 
 
 class FolderLink:
-    def __init__(self, agent: JobAgent, lease: LeaseFolder, spool: SalvageSpool) -> None:
+    def __init__(self, agent: JobAgent, lease: LeaseFolder, spool: ResultSpool) -> None:
         self._agent, self._lease, self._spool = agent, lease, spool
         self._renewal: Background[list[AttemptKey] | None] | None = None
         self._spooling: tuple[Background[None], set[AttemptKey]] | None = None

@@ -92,10 +92,10 @@ class JobAgent:
             if reporter.accepts(message.serial, message.heartbeat, now):
                 self.lease.announce(message.lease)
                 self._obey(message, now)
-                self.lease.heard(message.heard)
+                self.lease.note_answer(message.heard)
         else:
             self.cancel(message.cancels, now)
-            self.lease.heard(message.heard)
+            self.lease.note_answer(message.heard)
 
     def cycle(self, now: float) -> None:
         self.collect_results(now)
@@ -207,7 +207,8 @@ class JobAgent:
     def _pass_on_lease(self, now: float) -> None:
         """The workers keep the deadline themselves, since the agent may be the one that is frozen."""
         until, told = self.lease.until, self._permitted_until
-        if until != told and not told < until < told + (told - now) / 8:  # Each one wakes every worker.
+        is_small_extension = told < until < told + (told - now) / 8
+        if until != told and not is_small_extension:  # Each permit wakes every worker.
             self._permitted_until = until
             self.pool.permit(until)
         if (now > until) != self._is_paused:

@@ -36,7 +36,7 @@ class Lease:
     def sent(self, serial: int, now: float) -> None:
         self._sent.append((serial, now))
 
-    def heard(self, serial: int | None) -> None:
+    def note_answer(self, serial: int | None) -> None:
         """The matcher has answered this full report, and has cancelled what it no longer wants."""
         while serial is not None and self._sent and self._sent[0][0] <= serial:
             sent, at = self._sent.popleft()

@@ -32,7 +32,7 @@ from pilotage.store.folder import StateFolder
 from pilotage.store.leases import LeaseFolder
 from pilotage.store.logfile import flush_log, open_log
 from pilotage.store.ownership import may_have_matcher
-from pilotage.store.salvage import SalvageSpool
+from pilotage.store.result_spool import ResultSpool
 from pilotage.store.segments import SegmentSink
 
 _FOLDER_PATIENCE = 2.0
@@ -50,7 +50,7 @@ def run_pilot(
     folder, environ = StateFolder(Path(os.path.abspath(path))), dict(os.environ)
     with SignalInbox(SIGNALS) as signals:
         node, pilot_id = survey(settings, environ), os.urandom(6).hex()
-        lease, spool = LeaseFolder(folder, pilot_id), SalvageSpool(str(folder.spool), pilot_id)
+        lease, spool = LeaseFolder(folder, pilot_id), ResultSpool(str(folder.spool), pilot_id)
         pool = PoolCE(
             node.resources.cpus / WHOLE,
             scratch=settings.scratch,

@@ -27,7 +27,7 @@ from pilotage.core.processes import ProcessIdentity
 from pilotage.core.requests import Answer, AnyRequest, Attach, Call
 from pilotage.core.settings import Settings
 from pilotage.core.units import format_duration
-from pilotage.folder_watch import FolderCall, Sight, look_at
+from pilotage.folder_watch import FolderCall, FolderView, look_at
 from pilotage.silence import Silence, SilenceError
 from pilotage.store.folder import Access, StateFolder, load_json
 from pilotage.store.ownership import Claim
@@ -39,7 +39,7 @@ if TYPE_CHECKING:
 __all__ = ["Channel", "SilenceError"]
 
 T = TypeVar("T")
-_GLANCE = 3.0
+_SHORT_WAIT = 3.0
 _ASK_AGAIN = 5.0
 _TURN = 0.25
 _NOTICE_SECONDS = 10.0
@@ -59,10 +59,10 @@ class Channel:
         """Given the seconds of silence, decides in place of `request_timeout`."""
         self.on_notice: Callable[[str], None] | None = None
         """Hears why an answer is long in coming."""
-        self.sight = Sight(None, None, None, False)
+        self.view = FolderView(None, None, None, False)
         """The folder as it was last seen."""
         self._silence = Silence()
-        self._look: FolderCall[Sight] | None = None
+        self._look: FolderCall[FolderView] | None = None
         self._link: wire.Link | None = None
         self._access: Access | None = None
         self._calls = 0
@@ -84,36 +84,36 @@ class Channel:
         """The trouble with the folder that holds up the answer which is awaited now."""
         return self._silence.obstacle
 
-    def look(self) -> Sight:
-        self.sight = self.on_folder(partial(look_at, self.folder))
-        return self.sight
+    def look(self) -> FolderView:
+        self.view = self.on_folder(partial(look_at, self.folder))
+        return self.view
 
     def may_have_matcher(self) -> bool:
-        return self._reaches_matcher() or self.sight.claim is not None
+        return self._reaches_matcher() or self.view.claim is not None
 
     def require_matcher(self) -> None:
         if not self.may_have_matcher():
             raise UnreachableError(f"no matcher is running on {self.folder}")
 
     def has_store(self) -> bool:
-        return self._reaches_matcher() or self.sight.has_store
+        return self._reaches_matcher() or self.view.has_store
 
     def on_folder(self, step: Callable[[], T]) -> T:
         """Waits for a folder that hangs or fails as for a matcher that does not answer."""
         call, self._silence = FolderCall(self.folder, step), Silence()
         while not call.wait(_TURN):
-            self._bear(call.obstacle)
+            self._count_silence(call.obstacle)
         return call.result()
 
     def read(self, query: requests.Query, kind: type[T]) -> T:
         with suppress(_MatcherGone):
             if self._session is not None or self._reaches_matcher():
                 return self._exchange(query, kind, needs_owner=self._session is None)
-            if (claim := self.sight.claim) and claim.alive:
+            if (claim := self.view.claim) and claim.alive:
                 return self._exchange(query, kind, needs_owner=True)
             # One on another host may be dead. Once it has been tried, its link will show if it is back.
-            if claim and (self.answered_live or self._access is None or self._access != self.sight.access):
-                return self._exchange(query, kind, needs_owner=True, glance=True)
+            if claim and (self.answered_live or self._access is None or self._access != self.view.access):
+                return self._exchange(query, kind, needs_owner=True, briefly=True)
         try:
             return cast(T, self._read_store(query))
         except _MatcherGone:
@@ -122,10 +122,10 @@ class Channel:
     def status(self) -> requests.StatusAnswer:
         """From the summary file, if the matcher does not answer soon."""
         try:
-            with self.patience(lambda silence: silence > _GLANCE):
+            with self.patience(lambda silence: silence > _SHORT_WAIT):
                 return self.read(requests.GetStatus(), requests.StatusAnswer)
         except SilenceError as error:
-            if self.sight.claim is None and self._access is None:  # It is the folder that is slow.
+            if self.view.claim is None and self._access is None:  # It is the folder that is slow.
                 return self.read(requests.GetStatus(), requests.StatusAnswer)
             summary = self.on_folder(partial(load_json, self.folder.summary, requests.StatusAnswer))
             if summary is None:
@@ -156,7 +156,7 @@ class Channel:
             self.gives_up = before
 
     @contextmanager
-    def outwaiting(self, on_notice: Callable[[str], None] | None) -> Iterator[None]:
+    def through_outages(self, on_notice: Callable[[str], None] | None) -> Iterator[None]:
         """For a command that is there to wait: it does so for as long as the folder is at fault."""
         before, self.on_notice = self.on_notice, on_notice or self.on_notice
         try:
@@ -203,7 +203,7 @@ class Channel:
     def describe_silence(self, silence: float) -> str:
         if self.obstacle:
             return f"no answer for {format_duration(silence)}: {self.obstacle}"
-        claim, access = self.sight.claim, self._access or self.sight.access
+        claim, access = self.view.claim, self._access or self.view.access
         if claim is None:
             return (
                 f"the matcher on {self.folder} is gone, and none took its place in {format_duration(silence)}"
@@ -213,49 +213,50 @@ class Channel:
 
     def _detach(self, session: Attach) -> None:
         leaves = True
-        with suppress(PilotageError, _MatcherGone), self.patience(lambda silence: silence > _GLANCE):
+        with suppress(PilotageError, _MatcherGone), self.patience(lambda silence: silence > _SHORT_WAIT):
             leaves = self._exchange(requests.Detach(session.session), bool, needs_owner=True)
             # So that the folder is at rest when the command returns.
-            if leaves and (claim := self.sight.claim) and claim.owner:
+            if leaves and (claim := self.view.claim) and claim.owner:
                 self.await_departure(claim.owner.process, 10)
         if self._started is not None:
             self._started.reap(2 if leaves else 0)
 
     def _reaches_matcher(self) -> bool:
-        """If not, `sight` is fresh. A matcher that is connected is found with no help from the folder."""
+        """If not, `view` is fresh. A matcher that is connected is found with no help from the folder."""
         self._silence = Silence()
         while self._link is None or not self._link.is_connected():
-            if self._glimpse():
+            if self._refresh_view():
                 return False
-            self._bear(self._own_trouble())
+            self._count_silence(self._own_trouble())
         return True
 
     def _read_store(self, query: requests.Query) -> object:
         from pilotage.store.reading import StoreReader
 
         reader = self._reader = self._reader or StoreReader(self.folder)
-        call, before = FolderCall(self.folder, partial(reader.answer, query)), self.sight
+        call, before = FolderCall(self.folder, partial(reader.answer, query)), self.view
         self._silence = Silence()
         while not call.wait(_TURN):
-            if call.obstacle and self._glimpse() and self.sight.claim not in (None, before.claim):
+            if call.obstacle and self._refresh_view() and self.view.claim not in (None, before.claim):
                 raise _MatcherGone  # One has started meanwhile, and may never leave the store at rest.
-            self._bear(call.obstacle)
+            self._count_silence(call.obstacle)
         self.answered_live = False
         return call.result()
 
-    def _exchange(self, request: AnyRequest, kind: type[T], needs_owner: bool, glance: bool = False) -> T:
+    def _exchange(self, request: AnyRequest, kind: type[T], needs_owner: bool, briefly: bool = False) -> T:
         self._calls += 1
         token = os.urandom(8) if isinstance(request, requests.Lasting) else b""
         frame = wire.encode(Call(self._calls, request, token))
-        silence = self._silence = Silence(request.wait if isinstance(request, requests.Watch) else 0.0)
         sent_on, in_doubt = None, False
         # A connection can break and mend unseen, with the request in it. An `Execute` would act again.
         period = min(_ASK_AGAIN, self.settings.request_timeout / 4)
-        ask_again_at = math.inf if isinstance(request, requests.Execute) else period
+        silence = self._silence = Silence(
+            request.wait if isinstance(request, requests.Watch) else 0.0,
+            math.inf if isinstance(request, requests.Execute) else period,
+        )
         while True:
-            if silence.seconds > ask_again_at:
-                period = min(2 * period, 60)
-                sent_on, ask_again_at = None, silence.seconds + period
+            if silence.is_time_to_ask_again():
+                sent_on = None
             if sent_on is None and self._link is not None and self._link.send(frame):
                 sent_on, in_doubt = self._link, bool(token)
             if sent_on is not None and (body := self._await_answer(sent_on)) is not None:
@@ -263,10 +264,10 @@ class Channel:
                 return msgspec.msgpack.decode(body, type=kind)
             try:
                 link = self._connect(needs_owner)
-                if glance and link is None and sent_on is None and silence.seconds > _GLANCE / 2:
+                if briefly and link is None and sent_on is None and silence.seconds > _SHORT_WAIT / 2:
                     raise _MatcherGone
                 trouble = self._own_trouble()
-                self._bear(trouble, insist=in_doubt and bool(link or trouble or self.sight.claim))
+                self._count_silence(trouble, insist=in_doubt and bool(link or trouble or self.view.claim))
             except PilotageError as error:
                 if in_doubt:
                     raise OutcomeUnknownError(
@@ -277,7 +278,7 @@ class Channel:
             if link is None or link is not sent_on:
                 sent_on = None
 
-    def _bear(self, own_trouble: str | None, insist: bool = False) -> None:
+    def _count_silence(self, own_trouble: str | None, insist: bool = False) -> None:
         """Count one more turn with no answer, and raise if that is too many."""
         silence = self._silence
         silence.count(own_trouble)
@@ -306,14 +307,14 @@ class Channel:
                 return answer.body
         return None
 
-    def _glimpse(self) -> bool:
-        """Renew `sight`, unless the folder hangs or fails. Then try the matcher's own copy of its address."""
+    def _refresh_view(self) -> bool:
+        """Renew `view`, unless the folder hangs or fails. Then try the matcher's own copy of its address."""
         is_new = self._look is None
         look = self._look = self._look or FolderCall(self.folder, partial(look_at, self.folder))
         if look.wait(_TURN if is_new or self._link is None else 0.02):
             self._look = None
-            self.sight = look.result()
-            return is_new or self._glimpse()  # One that was waited for in an earlier turn may be old.
+            self.view = look.result()
+            return is_new or self._refresh_view()  # One that was waited for in an earlier turn may be old.
         if look.obstacle and self._link is None:
             from pilotage.store.access_copy import find_access
 
@@ -326,7 +327,7 @@ class Channel:
 
     def _connect(self, needs_owner: bool) -> wire.Link | None:
         """The link if it is up, after a short wait. One that was ever down is a new object."""
-        if self._glimpse() and not self._follow_folder(needs_owner):
+        if self._refresh_view() and not self._follow_folder(needs_owner):
             self.close()
             time.sleep(0.02)
         if self._access and self._link and self.answered_live and not self._link.is_connected():
@@ -334,25 +335,25 @@ class Channel:
         return self._link if self._link is not None and self._link.is_connected(0.05) else None
 
     def _follow_folder(self, needs_owner: bool) -> bool:
-        """Link to the matcher that `sight` shows, or start one. False if there is none to link to."""
-        sight, session = self.sight, self._session
-        if sight.claim is None and needs_owner:
+        """Link to the matcher that `view` shows, or start one. False if there is none to link to."""
+        view, session = self.view, self._session
+        if view.claim is None and needs_owner:
             raise _MatcherGone
-        is_replaced = sight.access is not None and self._store not in (None, sight.access.store)
-        if is_replaced or (self._store is not None and not sight.has_store):
+        is_replaced = view.access is not None and self._store not in (None, view.access.store)
+        if is_replaced or (self._store is not None and not view.has_store):
             raise StoreError(f"the state folder {self.folder} was removed or replaced, and its jobs with it")
-        if session is not None and (sight.claim is None or self._has_stayed_away(sight.claim)):
+        if session is not None and (view.claim is None or self._has_stayed_away(view.claim)):
             self._start_matcher(session)
-            if not self._glimpse():
+            if not self._refresh_view():
                 return False
-            sight = self.sight
-        if sight.claim is None or sight.access is None or sight.owner != sight.claim.owner:
+            view = self.view
+        if view.claim is None or view.access is None or view.owner != view.claim.owner:
             return False
         # A command's matcher serves no pilots, and is about to leave.
-        if session is not None and session.is_run and sight.owner and sight.owner.purpose == "moment":
+        if session is not None and session.is_run and view.owner and view.owner.purpose == "moment":
             return False
-        if sight.access != self._access:
-            self._open_link(sight.access)
+        if view.access != self._access:
+            self._open_link(view.access)
         return True
 
     def _open_link(self, access: Access) -> None:
@@ -366,13 +367,13 @@ class Channel:
             self._unreached = None
             return False
         if self._unreached is None or self._unreached[0] != claim:
-            self._unreached = claim, time.monotonic() + _GLANCE
+            self._unreached = claim, time.monotonic() + _SHORT_WAIT
         return time.monotonic() > self._unreached[1]
 
     def _start_matcher(self, session: Attach) -> None:
         from pilotage.launching import MatcherProcess
 
-        rival, began = self.sight.claim, time.monotonic()
+        rival, began = self.view.claim, time.monotonic()
         self._started = MatcherProcess(
             self.folder, self.settings, "run" if session.is_run else "moment", session
         )
@@ -383,7 +384,7 @@ class Channel:
             self._silence.paused(str(error))
         except FolderOwnedError:
             # With no rival in sight, another command was quicker, and its matcher serves as well.
-            if rival is not None and self._glimpse() and self.sight.claim == rival:
+            if rival is not None and self._refresh_view() and self.view.claim == rival:
                 if self._store is None:
                     raise
                 self._unreached = rival, time.monotonic() + _RIVAL_SECONDS

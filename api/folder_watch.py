@@ -1,12 +1,12 @@
 """A client's looks at the state folder. Any of them can hang, so each is made by a thread of its own."""
 
-import threading
 import time
 from collections.abc import Callable
 from typing import Generic, TypeVar, cast
 
 from msgspec import Struct
 
+from pilotage.core.background import Background
 from pilotage.core.errors import FolderUnavailableError
 from pilotage.store.faults import RETRY_SECONDS, folder_error
 from pilotage.store.folder import Access, StateFolder, load_json
@@ -16,7 +16,7 @@ T = TypeVar("T")
 _HANGS_AFTER = 2.0
 
 
-class Sight(Struct, frozen=True):
+class FolderView(Struct, frozen=True):
     claim: Claim | None
     """Of a matcher that may be alive."""
     owner: Owner | None
@@ -25,9 +25,9 @@ class Sight(Struct, frozen=True):
     has_store: bool
 
 
-def look_at(folder: StateFolder) -> Sight:
+def look_at(folder: StateFolder) -> FolderView:
     has_store, claim = folder.has_store(), read_claim(folder)
-    return Sight(
+    return FolderView(
         claim if claim and claim.may_be_alive else None,
         load_json(folder.owner, Owner),
         load_json(folder.access, Access),
@@ -46,33 +46,27 @@ class FolderCall(Generic[T]):
 
     def wait(self, seconds: float) -> bool:
         """Whether it has ended."""
-        if not self._ended.wait(seconds):
+        if not self._call.is_done(seconds):
             if time.monotonic() - self._began > _HANGS_AFTER:
                 self.obstacle = f"the state folder {self._folder} hangs"
             return False
-        if not isinstance(self._error, FolderUnavailableError):
+        if not isinstance(self._call.error, FolderUnavailableError):
             return True
-        self.obstacle = str(self._error)
+        self.obstacle = str(self._call.error)
         time.sleep(min(seconds, RETRY_SECONDS))
         self._start()
         return False
 
     def result(self) -> T:
-        if self._error is not None:
-            raise self._error
-        return cast(T, self._value)
+        if self._call.error is not None:
+            raise self._call.error
+        return cast(T, self._call.value)
 
     def _start(self) -> None:
-        self._value: T | None = None
-        self._error: Exception | None = None
-        self._began, self._ended = time.monotonic(), threading.Event()
-        threading.Thread(target=self._run, name="pilotage-folder", daemon=True).start()
+        self._began, self._call = time.monotonic(), Background(self._run)
 
-    def _run(self) -> None:
+    def _run(self) -> T:
         try:
-            self._value = self._step()
+            return self._step()
         except OSError as error:
-            self._error = folder_error(f"cannot read the state folder {self._folder}", error)
-        except Exception as error:
-            self._error = error
-        self._ended.set()
+            raise folder_error(f"cannot read the state folder {self._folder}", error) from None

@@ -122,7 +122,7 @@ class Vigil:
                 raise InputError(f"nothing has been submitted to {client.folder}, or it was removed")
             if channel.answered_live or not any(answer.counts.get(state) for state in UNFINISHED):
                 return answer
-            if not (client.knew_matcher or channel.sight.claim):
+            if not (client.knew_matcher or channel.view.claim):
                 raise UnreachableError(
                     f"no matcher is running on {client.folder}, so these jobs cannot finish: "
                     "start one with `pilotage matcher start --detach`, or use `pilotage run`"
@@ -134,5 +134,5 @@ class Vigil:
         if self._timeout is not None and self._elapsed > self._timeout and silence > 1:
             raise WaitTimeoutError(f"the time to wait has passed, and {channel.describe_silence(silence)}")
         # A matcher that still holds the folder may only be suspended.
-        patient = channel.obstacle or (silence <= settings.matcher_timeout and channel.sight.claim)
+        patient = channel.obstacle or (silence <= settings.matcher_timeout and channel.view.claim)
         return silence > settings.request_timeout and not patient

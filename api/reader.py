@@ -166,7 +166,7 @@ class Reader:
     ) -> Progress:
         """Block until the jobs selected now are final. Needs a live matcher while any is not."""
         vigil, stall = Vigil(self, timeout), StallWatch(self)
-        with self.channel.outwaiting(on_notice):
+        with self.channel.through_outages(on_notice):
             ids = vigil.select(jobs)
             while True:
                 progress, _ = vigil.watch(ids, 0.5)

@@ -85,7 +85,7 @@ def run(
     with (
         ExitStack() as outer,
         crew.standing_by(),
-        client.channel.outwaiting(observer.notice),
+        client.channel.through_outages(observer.notice),
         client.channel.session(create=work is not None, run=crew.run),
     ):
         # Before the submit, since other pilots may finish a job at once, and that one is to be printed.

@@ -94,9 +94,7 @@ def _run_apart(order: _Order) -> tuple[bytes, bytes, int]:
         process.kill()
 
 
-class _Listener:
-    """The run's observer."""
-
+class _Observer:
     def __init__(self) -> None:
         self.notices: list[str] = []
         self.printed = b""
@@ -123,15 +121,15 @@ def _try(client: Client) -> _Outcome:
     nodes = len(allocation.nodes) if allocation else 1
     # Each pilot has one CPU, so a gang has a member on every node.
     gang = {"trial": {"gang": {"node": {"run": _JOB, "replicas": nodes}}}}
-    listener = _Listener()
-    result = run(client, workflow_work(gang, options) if nodes > 1 else list_work([_JOB], options), listener)
+    observer = _Observer()
+    result = run(client, workflow_work(gang, options) if nodes > 1 else list_work([_JOB], options), observer)
     if result.exit_code:
-        causes = [*listener.notices[:1], result.stopped, client.job(result.ids.first()).reason]
+        causes = [*observer.notices[:1], result.stopped, client.job(result.ids.first()).reason]
         return _Outcome(failure="; ".join(filter(None, causes)))
-    lines = listener.printed.decode(errors="replace").splitlines()
+    lines = observer.printed.decode(errors="replace").splitlines()
     pilots = sorted(line.removeprefix("ran on ") for line in lines if line.startswith("ran on "))
     if len(pilots) != nodes:
-        return _Outcome(failure=f"the job is Done, but its output was '{printable(listener.printed, 200)}'")
+        return _Outcome(failure=f"the job is Done, but its output was '{printable(observer.printed, 200)}'")
     return _Outcome(pilots)
 
 

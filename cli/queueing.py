@@ -103,7 +103,7 @@ def _wait_for(client: Client, flags: Flags, ids: IdSet, batch: int | None, timeo
     with Display(prints_output=False) as display:
         progress = client.wait(selector(ids), timeout, display.progress, display.notice)
     say(headline(progress))
-    with client.channel.outwaiting(say):
+    with client.channel.through_outages(say):
         for line in detail_lines(client, flags, ids, batch):
             say(line)
     return 0 if progress.all_done else 1

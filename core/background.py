@@ -11,7 +11,7 @@ class Background(Generic[T]):
     """One call, in a thread that never keeps the process from ending."""
 
     value: T | None = None
-    error: OSError | None = None
+    error: Exception | None = None
 
     def __init__(self, call: Callable[[], T]) -> None:
         self._thread = threading.Thread(target=self._run, args=(call,), daemon=True)
@@ -28,5 +28,5 @@ class Background(Generic[T]):
     def _run(self, call: Callable[[], T]) -> None:
         try:
             self.value = call()
-        except OSError as error:
+        except Exception as error:
             self.error = error

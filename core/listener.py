@@ -9,7 +9,7 @@ import zmq
 from zmq.utils import z85
 
 from pilotage.core.errors import UnreachableError
-from pilotage.core.strangers import StrangerLimits
+from pilotage.core.handshake_limits import HandshakeLimits
 from pilotage.core.text import printable
 from pilotage.core.wire import MAX_MESSAGE_BYTES, Keys
 
@@ -41,7 +41,7 @@ class Listener:
         router.backlog = 4096
         router.tcp_keepalive, router.tcp_keepalive_idle = 1, 120
         router.linger = 200
-        self._strangers = StrangerLimits(router)
+        self._handshakes = HandshakeLimits(router)
         try:
             self.addresses = self._bind(host, port)
         except (OSError, UnicodeError, zmq.ZMQError) as error:
@@ -55,7 +55,7 @@ class Listener:
         self.socket.ipv6 = address.startswith("[")
         self.socket.bind(f"tcp://{address}:{port or '*'}")
         bound = self.socket.getsockopt_string(zmq.LAST_ENDPOINT).rpartition(":")[2]
-        self._strangers.port = int(bound)
+        self._handshakes.port = int(bound)
         is_everywhere = address in ("0.0.0.0", "[::]")  # An IPv6 socket accepts IPv4 too.
         return [f"tcp://{each}:{bound}" for each in (own_addresses() if is_everywhere else [address])]
 
@@ -91,7 +91,7 @@ class Listener:
         return True
 
     def close(self) -> None:
-        self._strangers.close()
+        self._handshakes.close()
         self._context.destroy()
 
 

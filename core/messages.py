@@ -12,13 +12,11 @@ from msgspec import Meta, Struct
 
 from pilotage.core.processes import ProcessIdentity
 from pilotage.core.resources import Resources
-from pilotage.core.results import ContainerStatus, Result
+from pilotage.core.results import ContainerStatus, RandomId, Result
 from pilotage.core.spec import Environment, Row, Template
 
 AttemptKey = tuple[int, int, int]
 """Job ID, attempt number and member."""
-RandomId = Annotated[str, Meta(pattern=r"\A[0-9a-z]{1,32}\Z")]
-"""Safe in a file name."""
 Epoch = Annotated[float, Meta(ge=-1e12, le=1e12)]
 
 SOCKET_PROOF, FOLDER_PROOF = 0.8, 0.45

@@ -11,6 +11,8 @@ from pilotage.core.states import Outcome
 _Code = Annotated[int, Meta(ge=-(2**31), lt=2**31)]
 _Bytes = Annotated[int, Meta(ge=0, le=2**62)]
 _Seconds = Annotated[float, Meta(ge=-1e12, le=1e12)]
+RandomId = Annotated[str, Meta(pattern=r"\A[0-9a-z]{1,32}\Z")]
+"""Safe in a file name."""
 
 
 class Fault(StrEnum):

@@ -145,4 +145,4 @@ class PilotRow(Struct, omit_defaults=True):
     skew: float | None = None
     """What to add to its clock to get the matcher's."""
     lease: float | None = None
-    """No longer lease binds the matcher."""
+    """An upper bound, in seconds, on the lease that this pilot holds."""

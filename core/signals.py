@@ -2,9 +2,19 @@
 
 import os
 import signal
+import threading
 from collections.abc import Iterable
 from contextlib import suppress
 from types import TracebackType
+
+
+def start_without_signals(thread: threading.Thread) -> None:
+    """A signal that another thread took would not wake the main one. Threads inherit the mask."""
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+    try:
+        thread.start()
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
 
 class SignalInbox:

@@ -47,7 +47,7 @@ def _active(matcher: "Matcher", attempt: OpenAttempt, state: State) -> str:
     roster = matcher.roster
     members = [member for member in attempt.members if member.pilot is not None]
     for pilot in filter(None, (member.pilot for member in members)):
-        silence = roster.clock - pilot.lease.heard
+        silence = roster.clock - pilot.lease.heard_at
         if pilot.is_quiet:
             left = format_duration(max(pilot.lease.seconds - silence, 0))
             return (

@@ -21,7 +21,7 @@ from pilotage.store.copying import move_to_copy
 from pilotage.store.diagnosis import Diagnosis
 from pilotage.store.faults import StoreUnwritableError
 from pilotage.store.folder import StateFolder
-from pilotage.store.ownership import Dispossessed, Ownership
+from pilotage.store.ownership import Ownership, OwnershipLostError
 from pilotage.store.queries import Queries
 
 
@@ -98,7 +98,7 @@ class FolderKeeper(Keeper):
         try:
             with database.explained(self._folder.database):
                 yield
-        except Dispossessed:
+        except OwnershipLostError:
             raise
         except StoreError as error:
             verdict = self._diagnosis.verdict(error)

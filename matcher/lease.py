@@ -24,7 +24,7 @@ class Lease:
     def __init__(self, seconds: float, heard: float) -> None:
         self.offered = seconds
         """What its orders announce."""
-        self.heard = heard
+        self.heard_at = heard
         self.revoked_at: float | None = None
         self._earlier, self._replaced_in = 0.0, 0
 
@@ -34,7 +34,7 @@ class Lease:
         return max(self.offered, self._earlier)
 
     def renew(self, clock: float) -> None:
-        self.heard, self.revoked_at = clock, None
+        self.heard_at, self.revoked_at = clock, None
 
     def confirm(self, seen: int) -> None:
         if seen >= self._replaced_in:
@@ -55,11 +55,11 @@ class Lease:
         return True
 
     def is_overdue(self, clock: float) -> bool:
-        return clock - self.heard > _REVOKE_AFTER * self.seconds
+        return clock - self.heard_at > _REVOKE_AFTER * self.seconds
 
     def has_run_out(self, clock: float) -> bool:
         return (
             self.revoked_at is not None
-            and clock - self.heard > self.seconds
+            and clock - self.heard_at > self.seconds
             and clock - self.revoked_at > (FOLDER_PROOF + _MARGIN) * self.seconds
         )

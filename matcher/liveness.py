@@ -10,7 +10,7 @@ from pilotage.matcher.machine import Matcher
 from pilotage.matcher.pilot import Pilot
 from pilotage.store.folder import StateFolder
 from pilotage.store.leases import LeaseFolder
-from pilotage.store.spool import spooled_reports, spooled_salvage
+from pilotage.store.spool import SpoolContents
 
 _DIED = "its process died"
 _PAYLOADS_END_WITHIN = 1.0
@@ -25,6 +25,7 @@ class Liveness:
         self.spooled: set[Path] = set()
         """Files that have been read, to be deleted after the commit."""
         self._next_look = 0.0
+        self._error: OSError | None = None
 
     def catch_up(self, machine: Matcher) -> None:
         """Take in what happened while there was no matcher."""
@@ -44,12 +45,15 @@ class Liveness:
             self.take_spool(machine)
             self._look_for_dead(machine)
 
-    def take_spool(self, machine: Matcher) -> None:
+    def take_spool(self, machine: Matcher) -> bool:
+        """Whether all of it could be read. If not, giving a pilot up could run its finished jobs again."""
         if dead := self._read_spool(machine):
             self._read_spool(machine)  # The first listing may have passed over a result that came meanwhile.
         for pilot in dead:
             machine.roster.note_death(pilot, _DIED)
-            self._expire(machine, pilot)
+            if self._error is None:
+                self._expire(machine, pilot)
+        return self._error is None
 
     def delete_spooled(self) -> None:
         while self.spooled:
@@ -63,17 +67,21 @@ class Liveness:
 
     def _read_spool(self, machine: Matcher) -> list[Pilot]:
         """Returns the pilots whose death it announces."""
-        dead = []
-        for path, report in spooled_reports(self._folder):
+        dead, spool, pilots = [], SpoolContents(self._folder), machine.roster.pilots
+        if spool.error and not self._error:
+            machine.roster.notes.append(f"no pilot is given up until the spool can be read: {spool.error}")
+        self._error = spool.error
+        self.spooled.update(path for path, pilot in spool.unfinished.items() if pilot not in pilots)
+        for path, report in spool.reports.items():
             machine.report(report, time.time())
             self.spooled.add(path)
-        for path, salvage in spooled_salvage(self._folder):
-            machine.salvage(salvage.pilot, salvage.results, time.time())
+        for path, spooled in spool.results.items():
+            machine.take_spooled(spooled.pilot, spooled.results, time.time())
             self.spooled.add(path)
-            if salvage.is_dead and salvage.pilot in machine.roster.pilots:
-                dead.append(machine.roster.pilots[salvage.pilot])
-            elif salvage.is_dead:
-                self._remove_lease(salvage.pilot)
+            if spooled.is_dead and spooled.pilot in pilots:
+                dead.append(pilots[spooled.pilot])
+            elif spooled.is_dead:
+                self._remove_lease(spooled.pilot)
         return dead
 
     def _look_for_dead(self, machine: Matcher) -> list[Pilot]:
@@ -93,9 +101,9 @@ class Liveness:
                 return
 
     def _give_up(self, machine: Matcher, pilots: list[Pilot]) -> None:
-        self.take_spool(machine)
-        for pilot in pilots:
-            self._expire(machine, pilot)
+        if self.take_spool(machine):
+            for pilot in pilots:
+                self._expire(machine, pilot)
 
     def _expire(self, machine: Matcher, pilot: Pilot) -> None:
         machine.expire(pilot, time.time())

@@ -84,7 +84,7 @@ class Matcher:
                 self.roster.orders(pilot).heard = report.serial
         return True
 
-    def vouch(self, report: Report) -> int | None:
+    def renew_in_pause(self, report: Report) -> int | None:
         """For `Pause.heard`. It changes only the lease, so the standby thread may call it."""
         pilot = self.roster.pilots.get(report.pilot)
         if pilot is None or report.held is None or pilot.death or pilot.lease.is_overdue(self.roster.clock):
@@ -108,7 +108,7 @@ class Matcher:
             )
         return sorted(keys)
 
-    def salvage(self, pilot_id: str, results: list[KeyedResult], now: float) -> None:
+    def take_spooled(self, pilot_id: str, results: list[KeyedResult], now: float) -> None:
         """Results that were left in the state folder. They do not show that the pilot lives."""
         if pilot := self.roster.pilots.get(pilot_id):
             self._note_results(pilot, results, now)

@@ -20,14 +20,14 @@ from pilotage.core.titles import set_title
 from pilotage.core.wire import PROTOCOL, Keys
 from pilotage.matcher.keeper import FolderKeeper
 from pilotage.matcher.service import Service
-from pilotage.matcher.succession import acquire
+from pilotage.matcher.takeover import acquire
 from pilotage.matcher.tenure import Tenure
 from pilotage.slurm.requeue import own_restarts
 from pilotage.store.access_copy import offer_access
 from pilotage.store.faults import retrying
 from pilotage.store.folder import Access, StateFolder, encode_json, load_json
 from pilotage.store.logfile import flush_log, open_log
-from pilotage.store.ownership import Dispossessed, Owner, Ownership, Purpose
+from pilotage.store.ownership import Owner, Ownership, OwnershipLostError, Purpose
 
 T = TypeVar("T")
 _LEAVING_SECONDS = 5.0
@@ -80,7 +80,7 @@ def serve(
             Service(folder, keeper, listener, tenure, log, signals).serve(
                 lambda: (on_ready or _announce)(access)
             )
-        except Dispossessed as error:
+        except OwnershipLostError as error:
             log.error("matcher %d stopped: %s", os.getpid(), error)
             with suppress(OSError):
                 print(f"pilotage: {error}", file=sys.stderr, flush=True)

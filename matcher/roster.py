@@ -133,7 +133,7 @@ class Roster:
         self.clock, self._ticked = self.clock_at(now), now
         quiet_after = min(self.timeout / 2, 5 * self.heartbeat)
         for pilot in self.pilots.values():
-            pilot.is_quiet = self.clock - pilot.lease.heard > quiet_after
+            pilot.is_quiet = self.clock - pilot.lease.heard_at > quiet_after
             quarantine = pilot.health.quarantine
             if quarantine.reason is not None and now >= quarantine.next_trial:
                 quarantine.put_off(now)

@@ -160,7 +160,7 @@ class Service:
                 if error is not None:
                     if self._trouble is None:
                         self._log.error("%s; waiting for that to pass", error)
-                    self._trouble = f"{error}. Nothing new starts until there is room"
+                    self._trouble = f"{error}. Nothing new starts until that is mended"
                     keeper.reclaim()
                 with keeper.diagnosed():
                     keeper.load(time.time(), self._sessions())
@@ -197,7 +197,7 @@ class Service:
         machine, waiting = self._keeper.machine, (call.request for _, call in self._standby.calls())
         # If such a cancel is never stored, its jobs wait again at no cost.
         selectors = [each.selector for each in waiting if isinstance(each, requests.Cancel)]
-        return Pause(reason, machine.vouch(report), machine.selected(report, selectors))
+        return Pause(reason, machine.renew_in_pause(report), machine.selected(report, selectors))
 
     def _catch_up(self) -> None:
         self._liveness.catch_up(self._keeper.machine)
@@ -347,8 +347,8 @@ class Service:
         if any(
             p.offer.run == request.session and p.offer.launch in request.dead_launches
             for p in machine.roster.pilots.values()
-        ):
-            self._liveness.take_spool(machine)
+        ) and not self._liveness.take_spool(machine):
+            request = msgspec.structs.replace(request, dead_launches=[])  # The run names them again.
         return machine.sessions.attach(request, now)
 
     def _answer_watchers(self) -> None:

@@ -19,7 +19,7 @@ from pilotage.matcher.roster import KILLED_WHILE_STOPPING, Roster
 
 _WAIT_FOR_STRAGGLERS = 5.0
 _LEAST_PATIENCE, _USUAL_PATIENCE = 10.0, 30.0
-"""With a command that has gone silent."""
+"""How long a silent command keeps its session."""
 
 
 class Session:

@@ -1,6 +1,6 @@
 """A copy of `access.json` in the matcher's memory, for commands on its host while the folder hangs.
 
-It is read through /proc, which admits only those who could also read the file by the matcher's own root.
+It is read through /proc, so only the matcher's user and root can read it.
 """
 
 import os

@@ -1,6 +1,7 @@
 """Copying a store that a matcher may still be writing."""
 
 import os
+import re
 import shutil
 from contextlib import closing, suppress
 from pathlib import Path
@@ -12,6 +13,8 @@ from pilotage.store.folder import open_private
 from pilotage.store.ownership import Ownership
 
 _LOG_HEADER_BYTES = 32
+# Longer than any date, so that a user's backup is never taken for one of these.
+_COPY = re.compile(r"store-[0-9a-f]{16}\.db(-wal)?")
 
 
 def version_of(path: Path) -> tuple[object, ...]:
@@ -47,7 +50,7 @@ def move_to_copy(store: Path, ownership: Ownership) -> None:
 
     `store` becomes a symbolic link. SQLite keeps the log beside the link's target, so one rename moves both.
     """
-    old, new = database.resolve(store), store.with_name(f"store-{os.urandom(4).hex()}.db")
+    old, new = database.resolve(store), store.with_name(f"store-{os.urandom(8).hex()}.db")
     draft, link = ownership.private / new.name, ownership.private / f"{new.name}.link"
     try:
         copy_store(old, draft)
@@ -61,7 +64,8 @@ def move_to_copy(store: Path, ownership: Ownership) -> None:
     _sync(store.parent)
     link.replace(store)
     _sync(store.parent)
-    for path in {database.log_of(store), *store.parent.glob("store-????????.db*")} - {new}:
+    copies = (path for path in store.parent.iterdir() if _COPY.fullmatch(path.name))
+    for path in {database.log_of(store), *copies} - {new}:
         ownership.remove(path)
 
 

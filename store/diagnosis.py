@@ -10,38 +10,38 @@ from pilotage.core.text import printable
 from pilotage.store.database import log_of
 from pilotage.store.faults import StoreDamagedError, folder_error
 
-_STRIKES = 3
-_FORGIVEN_SECONDS = 10.0
+_TIMES_SEEN = 3
+_RESET_SECONDS = 10.0
 
 
 class Diagnosis:
     def __init__(self, store: Path, drafts: Path | None = None) -> None:
         """A writer gives a directory in which to try a write."""
         self._store, self._drafts = store, drafts
-        self._strikes, self._struck_at = 0, 0.0
+        self._times, self._seen_at = 0, 0.0
 
     def verdict(self, error: StoreError) -> StoreError:
         """The error to act on. After a `FolderUnavailableError`, open the store anew and try again."""
         try:
             if isinstance(error, StoreDamagedError):
-                return self._weigh(error)
+                return self._confirm_damage(error)
             if isinstance(error, FolderUnavailableError):
                 self._try_access()
         except OSError as cause:
-            self._strikes = 0
+            self._times = 0
             return folder_error(f"cannot use the store {printable(str(self._store))}", cause)
         return error
 
-    def _weigh(self, error: StoreDamagedError) -> StoreError:
+    def _confirm_damage(self, error: StoreDamagedError) -> StoreError:
         """Damage is what shows again and again while every byte of the store can be read."""
-        if time.monotonic() - self._struck_at > _FORGIVEN_SECONDS:
-            self._strikes = 0
+        if time.monotonic() - self._seen_at > _RESET_SECONDS:
+            self._times = 0
         for path in self._files():
             with suppress(FileNotFoundError), open(path, "rb", buffering=0) as file:
                 while file.read(2**20):
                     pass
-        self._strikes, self._struck_at = self._strikes + 1, time.monotonic()
-        if self._strikes >= _STRIKES:
+        self._times, self._seen_at = self._times + 1, time.monotonic()
+        if self._times >= _TIMES_SEEN:
             return error
         return FolderUnavailableError(f"a read of the store {printable(str(self._store))} went wrong")
 

@@ -23,9 +23,13 @@ class StoreDamagedError(StoreError):
     """What was read makes no sense. SQLite also says so of a read that failed, so see `Diagnosis`."""
 
 
+def is_passing(error: OSError) -> bool:
+    return error.errno in _PASSING
+
+
 def folder_error(what: str, error: OSError) -> StoreError:
     """`what` is a sentence such as "cannot read the state folder X"."""
-    if error.errno in _PASSING:
+    if is_passing(error):
         return FolderUnavailableError(f"{what}: {error.strerror}")
     cause = f"the disk or the quota is full ({error.strerror})" if error.errno in _NO_ROOM else error.strerror
     return StoreUnwritableError(f"{what}: {cause}")

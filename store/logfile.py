@@ -21,6 +21,10 @@ class _File(logging.handlers.RotatingFileHandler):
 
     def handleError(self, record: logging.LogRecord) -> None:  # noqa: N802
         """A full disk or a missing folder must not stop the work that the log describes."""
+        stream, self.stream = self.stream, None  # A stale handle stays so, and the next line opens the file.
+        if stream is not None:
+            with suppress(OSError):
+                stream.close()
 
     def close(self) -> None:
         """Every line is flushed as it is written, and the exit must not wait for a folder that hangs."""

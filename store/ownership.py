@@ -8,7 +8,7 @@ An evicted matcher may still be running. It makes every change of a name in the 
 so those fail from then on, and it renames a file in its claim before it acknowledges anything. Only the
 store's open files are still within its reach, so its successor moves to a copy of those.
 
-The first release locked a plain file `owner.lock` instead, and its claim is `owner.json` alone.
+In a folder of format 1, `owner.lock` can be a plain file. The claim is then `owner.json` alone.
 """
 
 import errno
@@ -38,7 +38,7 @@ _FIRST_RELEASE = "first-release"
 _ABSENT = (FileNotFoundError, NotADirectoryError)
 
 
-class Dispossessed(FolderOwnedError):
+class OwnershipLostError(FolderOwnedError):
     """The folder may be another matcher's by now: nothing more may be written in it."""
 
 
@@ -177,7 +177,7 @@ class Ownership:
                 raise folder_error(f"cannot write in the state folder {self._folder}", error) from None
             self.confirmed_at = began
             return
-        raise self._dispossessed()
+        raise self._lost_error()
 
     def announce(self) -> None:
         self.publish(self._folder.owner, encode_json(self._owner))
@@ -202,12 +202,12 @@ class Ownership:
         with suppress(OSError):  # The next claim may be in it already.
             folder.lock.rmdir()
 
-    def _dispossessed(self) -> Dispossessed:
+    def _lost_error(self) -> OwnershipLostError:
         news = f"the state folder {self._folder} was taken over, removed or replaced"
         with suppress(OSError):
             if (claim := read_claim(self._folder)) and claim.owner and claim.owner != self._owner:
                 news += f", and now belongs to {claim.owner}"
-        return Dispossessed(news)
+        return OwnershipLostError(news)
 
 
 def _is_alive(owner: Owner, folder: StateFolder) -> bool | None:

@@ -18,7 +18,7 @@ from pilotage.store.queries import Queries
 
 
 class StoreReader:
-    """Keeps what is dear while the store is unchanged, since a long listing asks page by page."""
+    """Caches what it has read while the store is unchanged, since a long listing asks page by page."""
 
     def __init__(self, folder: StateFolder) -> None:
         self._folder, self._turn = folder, threading.Lock()

@@ -40,7 +40,7 @@ class Cursor:
     def __init__(self, attempt: Attempt) -> None:
         self.place = attempt.output_from
         self.given = 0
-        """Frames."""
+        """How many frames have been returned."""
         self.last, self.depth = -1, 0
         """Where the last frame that was seen begins, and how many frames lead up to its end."""
 

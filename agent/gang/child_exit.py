@@ -1,9 +1,10 @@
 """A child's exit as something to poll for. Linux 4.18 and conda's Python have no `pidfd_open`."""
 
 import os
-import signal
 import threading
 from contextlib import suppress
+
+from pilotage.core.signals import start_without_signals
 
 
 def exit_descriptor(pid: int) -> int:
@@ -16,10 +17,5 @@ def exit_descriptor(pid: int) -> int:
         os.write(inlet, b".")
         os.close(inlet)
 
-    # The thread inherits the mask. A signal that it took would not wake the main thread.
-    mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
-    try:
-        threading.Thread(target=watch, daemon=True).start()
-    finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+    start_without_signals(threading.Thread(target=watch, daemon=True))
     return exited

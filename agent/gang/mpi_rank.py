@@ -15,12 +15,12 @@ from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import NoReturn
 
 from pilotage.agent.gang.child_exit import exit_descriptor
-from pilotage.agent.gang.decoy import Decoy
 from pilotage.agent.gang.interpreter import exit_code, given_environment
 from pilotage.agent.gang.mpi_detection import TITLES
 from pilotage.agent.gang.mpi_stand_in import address_of, is_own_user
 from pilotage.agent.gang.pmi_watch import PmiWatch
 from pilotage.agent.gang.shared_memory import shared_memory
+from pilotage.agent.gang.wrong_mpi import WrongMpiDetector
 from pilotage.slurm.mpi_step import PLUGINS, tells_of_step
 
 _LAUNCHERS_VARIABLES = (
@@ -44,7 +44,7 @@ class Rank:
         self._descriptors = socket.recv_fds(self._stand_in, 1, 4)[1]
         self._family, given = marshal.loads(self._stand_in.makefile("rb").read())
         self._env = _variables(env, given, self._family)
-        self._decoy = Decoy()
+        self._detector = WrongMpiDetector()
         self._pmi = PmiWatch(self._descriptors.pop()) if len(self._descriptors) > 3 else None
         self._warned = False
 
@@ -80,7 +80,7 @@ class Rank:
         return code
 
     def _start(self, command: Sequence[bytes], defaults: dict[bytes, bytes]) -> subprocess.Popen[bytes]:
-        env = defaults | self._env | self._decoy.variables(self._env)
+        env = defaults | self._env | self._detector.variables(self._env)
         if pmi := [self._pmi.programs_end.fileno()] if self._pmi else []:
             env[b"PMI_FD"] = b"%d" % pmi[0]
         # One file must have one writer, the launcher. Otherwise a rank's last words do not depend on it.
@@ -103,16 +103,16 @@ class Rank:
         if self._facts["warning"] is not None:
             signal.signal(self._facts["warning"], pass_on)
         poll.register(exited, select.POLLIN)
-        poll.register(self._decoy, select.POLLIN)
+        poll.register(self._detector, select.POLLIN)
         poll.register(self._stand_in, select.POLLHUP)
         for fd in self._pmi.descriptors() if self._pmi else ():
             poll.register(fd, select.POLLIN)
         ready: set[int] = set()
-        while ready <= {self._decoy.fileno()}:
+        while ready <= {self._detector.fileno()}:
             ready = self._relay_until_other_news(poll)
             if self._pmi and self._pmi.abort_code:
                 return self._pmi.abort_code
-            if used := self._decoy.caller():
+            if used := self._detector.caller():
                 process.kill()
                 sys.exit(f"pilotage: {_wrong_launch(self._family, used)}")
         try:  # If the launcher has killed the stand-in, its own result should say why.

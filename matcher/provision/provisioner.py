@@ -175,7 +175,7 @@ class Provisioner:
             fleet = tracker.fleet
             with_pilots = {each.id: each.nodes for each in fleet.allocations if each.id in pilots}
             for pilot in (pilot for job in with_pilots for pilot in pilots[job]):
-                if (silence := roster.clock - pilot.lease.heard) > _SILENT_HEARTBEATS * roster.heartbeat:
+                if (silence := roster.clock - pilot.lease.heard_at) > _SILENT_HEARTBEATS * roster.heartbeat:
                     calm = min(calm, silence)
             if with_pilots or fleet.live() or fleet.unsure_until or not tracker.is_surveyed:
                 calm = min(calm, now - tracker.changed_at)

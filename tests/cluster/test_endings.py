@@ -108,6 +108,20 @@ def test_pilots_on_every_node_clean_up_after_scancel_full(site, script):
     assert (histories(site), list(site.scratch.iterdir())) == ([["interrupted"]] * 2, [])
 
 
+def test_a_stop_of_every_node_is_repeated_when_slurm_does_not_answer(site):
+    site.start_matcher()
+    once = f"if [[ $* = *step* ]] && mkdir {site.folder}/refused; then exit 1; fi"
+    site.write("scontrol", f'#!/bin/bash\n{once}\nPATH=${{PATH#*:}} exec scontrol "$@"\n')
+    (site.folder / "scontrol").chmod(0o755)
+    job = site.sbatch(f"PATH={site.folder}:$PATH exec pilotage pilot --every-node", "--nodelist=n1")
+    site.submit("--", "sh", "-c", GATED)
+    site.wait_until_up(1)
+    assert not (site.folder / "refused").exists()
+    site.cluster.scancel(job, "--batch", "--signal=TERM")
+    site.ended(job, None)
+    assert (histories(site), (site.folder / "refused").exists()) == ([["interrupted"]], True)
+
+
 def test_every_node_needs_an_allocation(site):
     assert "--every-node needs a Slurm allocation" in site("pilot", "--every-node", exit_code=2).stderr
 

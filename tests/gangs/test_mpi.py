@@ -96,7 +96,7 @@ def test_the_wrong_mpi_never_gives_lone_ranks(pilotage, built, family, wrong):
     assert "size=" not in seen.stdout + hidden.stdout
 
 
-def test_strangers_at_a_ranks_decoy_port_do_it_no_harm(pilotage, built):
+def test_strangers_at_a_ranks_detector_port_do_it_no_harm(pilotage, built):
     line = (
         f"echo ${{PMIX_SERVER_URI4##*:}} >draft; mv draft port; {until_file('go')}; {built}/allreduce.mpich"
     )

@@ -112,7 +112,7 @@ def charges_retries(real, result, *arguments, **facts):
 def counts_its_stall(real, roster, now):
     roster.clock += max(now - roster._ticked - 1, 0)
     real(roster, now)
-    return [pilot for pilot in roster.pilots.values() if roster.clock - pilot.lease.heard > roster.timeout]
+    return [pilot for pilot in roster.pilots.values() if roster.clock - pilot.lease.heard_at > roster.timeout]
 
 
 def never_pauses(real, agent, now):

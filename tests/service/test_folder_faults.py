@@ -125,3 +125,23 @@ def test_a_path_that_is_too_long_for_sqlite_is_refused_by_name(pilotage, length,
     path = (f"{pilotage.folder}/" + ("a" * 150 + "/") * 4)[: length - 1] + "z"
     said = pilotage("submit", "--dir", path, "--", "true", exit_code=exit_code).stderr
     assert ("at most 450 bytes" in said) == bool(exit_code)
+
+
+def test_a_pilot_is_not_given_up_while_its_results_cannot_be_read(pilotage, faults):
+    matcher = pilotage.start_matcher()
+    pilot = pilotage.start_pilot("--cpus", 1)
+    pilotage.submit("--", "sh", "-c", *GATED)
+    pilotage.wait_for(1, "Running")
+    matcher.kill()
+    pilotage.write("gate", "")
+    spool = pilotage.state / "spool"
+    wait_until(lambda: any(path.stat().st_size for path in spool.glob("*.results")), PATIENCE, "the result")
+    pilot.kill()
+    pilot.wait()
+    (spool / "gone-0.results").write_bytes(b"\x83")  # Its writer was killed.
+    with faults.fail("read", ".results", errno.EIO):
+        pilotage.start_matcher(env=faults.env)
+        assert pilotage.states() == ["Running"]
+    pilotage.wait_for(1, "Done")
+    assert outcomes(pilotage) == [["succeeded"]]
+    wait_until(lambda: not any(spool.iterdir()), PATIENCE, "the spool to be emptied")

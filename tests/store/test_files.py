@@ -130,6 +130,18 @@ def test_a_log_is_bounded_and_keeps_the_newest_lines(tmp_path):
     assert " 699 x" in (tmp_path / "a.log").read_text().splitlines()[-1]
 
 
+def test_a_log_whose_file_has_gone_stale_opens_it_again(tmp_path):
+    log = logfile.open_log(tmp_path / "a.log")
+    log.info("first")
+    logfile.flush_log(log)
+    with open("/dev/full", "wb") as broken:
+        os.dup2(broken.fileno(), log.handlers[0]._file.stream.fileno())
+    log.info("lost")
+    log.info("last")
+    logfile.flush_log(log)
+    assert [line.split()[-1] for line in (tmp_path / "a.log").read_text().splitlines()] == ["first", "last"]
+
+
 def test_a_log_that_cannot_be_written_stops_nothing_and_resumes(tmp_path, capsys):
     log = logfile.open_log(tmp_path / "later" / "a.log")
     log.info("unheard")

@@ -14,10 +14,10 @@ from msgspec.structs import replace
 from commands import PATIENCE
 from pilotage.core.errors import FolderOwnedError
 from pilotage.core.processes import ProcessIdentity
-from pilotage.matcher import succession
+from pilotage.matcher import takeover
 from pilotage.store.filesystem import mount_of
 from pilotage.store.folder import StateFolder, write_json
-from pilotage.store.ownership import Dispossessed, Owner, Ownership, evict, read_claim
+from pilotage.store.ownership import Owner, Ownership, OwnershipLostError, evict, read_claim
 from slow_fs import SlowFs
 from waiting import wait_until
 
@@ -28,15 +28,15 @@ IN_A_JOB = replace(ELSEWHERE, allocation="77")
 
 @pytest.fixture
 def folder(tmp_path, monkeypatch):
-    monkeypatch.setattr(succession, "_WATCH_SECONDS", 0.1)
-    monkeypatch.setattr(succession, "job_is_alive", lambda _: None)
-    monkeypatch.setattr(succession, "was_requeued", lambda *_: False)
+    monkeypatch.setattr(takeover, "_WATCH_SECONDS", 0.1)
+    monkeypatch.setattr(takeover, "job_is_alive", lambda _: None)
+    monkeypatch.setattr(takeover, "was_requeued", lambda *_: False)
     return StateFolder(tmp_path)
 
 
 def acquire(folder, owner=HERE, take_over=False):
     ownership = Ownership(folder, owner)
-    succession.acquire(folder, ownership, owner, 0, take_over)
+    takeover.acquire(folder, ownership, owner, 0, take_over)
     return ownership
 
 
@@ -62,7 +62,7 @@ def test_an_evicted_owner_can_change_no_name(folder):
     old, new = acquire(folder, ELSEWHERE), acquire(folder, take_over=True)
     new.publish(folder.access, b"new")
     new.announce()
-    with pytest.raises(Dispossessed, match=f"pid {os.getpid()} "):
+    with pytest.raises(OwnershipLostError, match=f"pid {os.getpid()} "):
         old.confirm()
     with pytest.raises(FileNotFoundError):
         old.publish(folder.access, b"old")
@@ -74,7 +74,7 @@ def test_an_evicted_owner_can_change_no_name(folder):
 
 @pytest.mark.parametrize(("owner", "slurm_says"), [(ELSEWHERE, False), (IN_A_JOB, True), (IN_A_JOB, None)])
 def test_an_owner_that_may_live_on_another_host_needs_take_over(folder, monkeypatch, owner, slurm_says):
-    monkeypatch.setattr(succession, "job_is_alive", lambda _: slurm_says)
+    monkeypatch.setattr(takeover, "job_is_alive", lambda _: slurm_says)
     first = acquire(folder, owner)
     with pytest.raises(FolderOwnedError, match=r"login2.*--take-over"):
         acquire(folder, replace(HERE, allocation="77"))
@@ -92,14 +92,14 @@ def test_an_owner_that_may_live_on_another_host_needs_take_over(folder, monkeypa
     ids=["its Slurm job ended", "this host rebooted", "its pid was reused"],
 )
 def test_an_owner_known_to_be_dead_is_no_obstacle(folder, monkeypatch, owner, may_write_on):
-    monkeypatch.setattr(succession, "job_is_alive", lambda _: False)
+    monkeypatch.setattr(takeover, "job_is_alive", lambda _: False)
     acquire(folder, owner)
     assert bool(acquire(folder).finish_evictions()) is may_write_on
 
 
 def test_an_owner_that_beats_is_kept_whatever_slurm_says(folder, monkeypatch):
-    monkeypatch.setattr(succession, "job_is_alive", lambda _: False)
-    monkeypatch.setattr(succession, "_WATCH_SECONDS", PATIENCE)
+    monkeypatch.setattr(takeover, "job_is_alive", lambda _: False)
+    monkeypatch.setattr(takeover, "_WATCH_SECONDS", PATIENCE)
     first = acquire(folder, IN_A_JOB)
     with ThreadPoolExecutor() as pool:
         rival = pool.submit(acquire, folder)
@@ -196,7 +196,10 @@ def test_take_overs_leave_one_store_behind(pilotage):
         write_json(record, ELSEWHERE)
     assert pilotage.states() == ["Waiting"] * 2
     assert "--take-over" in pilotage("submit", "--", "true", exit_code=3).stderr
+    backups = {"store-20261229.db", "store-original.db.gz"}
+    for name in backups:
+        (pilotage.state / name).touch()
     assert pilotage.submit("--take-over", "--", "true")["first"] == 3
     store = pilotage.state / "store.db"
     left = {path.name for path in pilotage.state.iterdir() if not path.is_dir() or path.name[0] == "."}
-    assert left == {"store.db", store.resolve().name, "access.json", "summary.json"}
+    assert left == {"store.db", store.resolve().name, "access.json", "summary.json", *backups}

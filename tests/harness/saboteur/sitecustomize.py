@@ -151,7 +151,7 @@ def leases_on_the_wall_clock(module):
     def tick(original, self, now):
         self.clock, self._ticked = self.clock + now - self._ticked, now
         original(self, now)
-        return [pilot for pilot in self.pilots.values() if self.clock - pilot.lease.heard > self.timeout]
+        return [pilot for pilot in self.pilots.values() if self.clock - pilot.lease.heard_at > self.timeout]
 
     wrap(module.Roster, "tick", tick)
 
@@ -222,10 +222,9 @@ def claim_unconfirmed(module):
     disable(module.Ownership, "confirm")
 
 
-@breaks("matcher.liveness")
+@breaks("store.spool")
 def no_spool(module):
-    disable(module, "spooled_reports", [])
-    disable(module, "spooled_salvage", [])
+    disable(module.SpoolContents, "_read")
 
 
 @breaks("store.leases")
@@ -243,7 +242,7 @@ def never_paused(module):
     disable(module.Family, "pause")
 
 
-@breaks("matcher.succession")
+@breaks("matcher.takeover")
 def no_lock(module):
     disable(module, "_refusal")
 

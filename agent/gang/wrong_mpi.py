@@ -12,7 +12,7 @@ from contextlib import suppress
 _MOST_CALLERS = 16
 
 
-class Decoy:
+class WrongMpiDetector:
     def __init__(self) -> None:
         self._server = socket.create_server(("127.0.0.1", 0))
         self._server.setblocking(False)
@@ -32,8 +32,8 @@ class Decoy:
             variables |= {b"PMI_PORT": b"127.0.0.1:%d" % port, b"PMI_ID": self._secret}
         if b"PMIX_RANK" not in given:
             for version in (b"2", b"21", b"3", b"4", b"41"):
-                variables[b"PMIX_SERVER_URI" + version] = b"decoy.0;tcp4://127.0.0.1:%d" % port
-            variables |= {b"PMIX_NAMESPACE": b"decoy" + self._secret, b"PMIX_RANK": b"0"}
+                variables[b"PMIX_SERVER_URI" + version] = b"detector.0;tcp4://127.0.0.1:%d" % port
+            variables |= {b"PMIX_NAMESPACE": b"detector" + self._secret, b"PMIX_RANK": b"0"}
             # Open MPI 4 looks for a server only if it is told that it has one.
             variables[b"OMPI_MCA_orte_local_daemon_uri"] = b"0.0;tcp://127.0.0.1:%d" % port
         return variables

@@ -5,7 +5,6 @@ for each. It does not say how far a connection has come either, so the kernel's 
 """
 
 import resource
-import signal
 import socket as sockets
 import struct
 import threading
@@ -16,6 +15,7 @@ from contextlib import contextmanager, suppress
 import zmq
 
 from pilotage.core import wire
+from pilotage.core.signals import start_without_signals
 
 _MOST_WAITING = 1024
 _MOST_BYTES = 4096  # A client's side of the handshake is about 600.
@@ -27,7 +27,7 @@ _RESET_ON_CLOSE = struct.pack("ii", 1, 0)
 _EVENT = struct.Struct("=HI")
 
 
-class StrangerLimits:
+class HandshakeLimits:
     """In a thread of its own, since ZeroMQ goes on reading whatever the socket's owner is busy with."""
 
     def __init__(self, router: wire.Socket) -> None:
@@ -38,13 +38,8 @@ class StrangerLimits:
         self._waiting: dict[int, None] = {}
         """Descriptors, the oldest first."""
         self._room = min(resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 4, _MOST_WAITING)
-        self._thread = threading.Thread(target=self._watch, name="pilotage-strangers", daemon=True)
-        # The thread inherits the mask. A signal that it took would not wake the main thread.
-        mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
-        try:
-            self._thread.start()
-        finally:
-            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+        self._thread = threading.Thread(target=self._watch, name="pilotage-handshakes", daemon=True)
+        start_without_signals(self._thread)
 
     def close(self) -> None:
         if self._thread.is_alive():
