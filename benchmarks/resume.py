@@ -11,6 +11,8 @@ import resource
 import statistics
 import tempfile
 import time
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 
 from measuring import ENVIRON, PILOTAGE, run
@@ -53,13 +55,22 @@ def write_work(line: str, jobs: int) -> None:
             Path(f"in/{job}").touch()
 
 
-def overhead(folder: str, line: str, other: Path, jobs: int, rounds: int) -> None:
+def cost_of_run(folder: str, line: str, jobs: int, launcher: Path) -> tuple[float, float]:
+    adopt_orphans()
+    with contextlib.chdir(tempfile.mkdtemp(dir=folder)):
+        write_work(line, jobs)
+        return cost(launcher, "run", "-j", 2, "tasks.txt")
+
+
+def overhead(folder: str, line: str, other: Path, jobs: int, rounds: int, together: bool) -> None:
     spent: dict[Path, list[tuple[float, float]]] = {PILOTAGE: [], other: []}
-    for number in range(rounds + 1):
-        for launcher in list(spent)[:: -1 if number % 2 else 1]:
-            with contextlib.chdir(tempfile.mkdtemp(dir=folder)):
-                write_work(line, jobs if number else 10)  # The first round installs and compiles.
-                spent[launcher].append(cost(launcher, "run", "-j", 2, "tasks.txt"))
+    with ProcessPoolExecutor(2 if together else 1) as pool:
+        for number in range(rounds + 1):
+            launchers = list(spent)[:: -1 if number % 2 else 1]
+            # The first round installs and compiles.
+            costs = pool.map(partial(cost_of_run, folder, line, jobs if number else 10), launchers)
+            for launcher, each in zip(launchers, costs, strict=True):
+                spent[launcher].append(each)
     for at, clock in enumerate(("wall", "CPU")):
         ours, theirs = ([each[at] for each in costs[1:]] for costs in spent.values())
         ratios = [mine / others for mine, others in zip(ours, theirs, strict=True)]
@@ -112,6 +123,7 @@ def main() -> None:
     parser.add_argument("--jobs", type=int)
     parser.add_argument("--rounds", type=int)
     parser.add_argument("--only", choices=LINES, help="one kind of job")
+    parser.add_argument("--together", action="store_true", help="run both at once, so that noise hits both")
     arguments = parser.parse_args()
     if arguments.case == "overhead" and not arguments.other:
         parser.error("overhead needs another launcher")
@@ -122,7 +134,9 @@ def main() -> None:
             if arguments.case == "million":
                 million(folder, line, jobs or 1_000_000, rounds or 3)
             else:
-                overhead(folder, line, arguments.other.resolve(), jobs or 10_000, rounds or 7)
+                overhead(
+                    folder, line, arguments.other.resolve(), jobs or 10_000, rounds or 7, arguments.together
+                )
 
 
 if __name__ == "__main__":
