@@ -8,7 +8,7 @@ from pilotage.core.output import STDERR, STDOUT
 from pilotage.core.requests import JobPage, JobRow, Selector
 from pilotage.core.rows import GANG, Attempt
 from pilotage.core.spec import Role, Template
-from pilotage.core.states import FINAL
+from pilotage.core.states import FINAL, REPLACED
 from pilotage.core.text import printable
 from pilotage.store.folder import StateFolder
 from pilotage.store.segment_reader import Cursor, Frame, SegmentReader, key_of
@@ -90,9 +90,12 @@ class LogReader:
                     ] + rows
 
     def _jobs(self, jobs: Selector) -> Iterator[tuple[JobRow, Template]]:
-        """Each with the template of the attempt to be read."""
+        """Each with the template of the attempt to be read. A replaced job counts only if it is named."""
+        is_named = jobs.ids is not None or jobs.batch is not None
         for page in self._pages(jobs):
             for job in page.jobs:
+                if job.reason == REPLACED and not is_named:
+                    continue
                 number = self._number(job)
                 shown = [row for row in job.attempts if row.number == number]
                 yield job, page.template_of(job, shown[-1]) if shown else page.parts[job.part][1]

@@ -13,6 +13,7 @@ from pilotage.cli.task_lines import obstacle, task_line
 from pilotage.client import Client
 from pilotage.core.requests import Selector
 from pilotage.core.spec import Blanks
+from pilotage.core.states import REPLACED
 from pilotage.core.text import printable
 from pilotage.core.units import format_duration
 from pilotage.formats.values import current_folder
@@ -67,7 +68,7 @@ def _print_table(found: Iterable[JobRecord]) -> None:
 def _table_row(job: JobRecord) -> tuple[object, ...]:
     last = job.attempts[-1] if job.attempts else None
     what = printable(f"{job.name}: {job.command}" if job.name else job.command, 200)
-    if job.reason and job.state != "Done" and job.exit_code is None:
+    if job.reason == REPLACED or (job.reason and job.state != "Done" and job.exit_code is None):
         what += f"  # {job.reason}"
     return (
         job.id,

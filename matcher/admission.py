@@ -7,7 +7,7 @@ from pilotage.core.ids import MAX_JOB_ID, IdSet, Spans
 from pilotage.core.requests import Amendment, NewPart, Publish, Published, Retry
 from pilotage.core.rows import Batch, Ledger, Part, Sizes
 from pilotage.core.spec import Dependencies, count_jobs
-from pilotage.core.states import ACTIVE, FINAL, PRESENT, QUEUED, UNFINISHED, UNSUCCESSFUL, State
+from pilotage.core.states import ACTIVE, FINAL, PRESENT, QUEUED, REPLACED, UNFINISHED, UNSUCCESSFUL, State
 from pilotage.core.units import plural
 from pilotage.matcher.granting import Granting
 from pilotage.matcher.jobs import Jobs
@@ -52,6 +52,7 @@ class Admission:
         )
         jobs.add_batch(batch, request.home)
         retired = self._retire(batch, ids, in_use, request.partial) if request.resumable else 0
+        self._mark_replaced(IdSet(request.again) - ids, kept)
         if moving:
             self._queue.remove(moving)
         for start, stop in old.spans():
@@ -148,6 +149,16 @@ class Admission:
                     sequence.append((start, stop))
             sequences.append(sequence)
         return sequences, last
+
+    def _mark_replaced(self, again: IdSet, kept: IdSet) -> None:
+        """One of those is kept after all if its successor's batch has been forgotten."""
+        jobs = self._jobs
+        jobs.move_all(jobs.having(again, {State.DONE}), State.DONE, REPLACED)
+        runs = jobs.columns.reasons.runs(kept.spans())
+        marked = IdSet(
+            (start, stop) for start, stop, number in runs if number and jobs.reason(start) == REPLACED
+        )
+        jobs.move_all(marked, State.DONE)
 
     def _places(self, first: int, count: int, again: IdSet) -> list[tuple[int, int, bool]]:
         if not first:

@@ -22,6 +22,19 @@ def test_a_mended_program_runs_again_and_a_dry_run_says_so_first(pilotage):
     assert pilotage("run", "--dry-run", *SIM).stdout.endswith("stage 1: 3 jobs (2 kept), 1 CPU\n  ./sim 3\n")
     last = pilotage("run", *SIM)
     assert sorted(last.stdout.splitlines()) == ["new 1", "new 2", "new 3"] and "3 Done" in last.stderr
+    assert pilotage("logs", "all").stdout == "new 1\nnew 2\nnew 3\n"
+    assert pilotage("logs", 1).stdout == "old 1\n"
+    assert pilotage("jobs").stdout.count("a new job took its place") == 3
+
+
+def test_a_replaced_job_counts_again_once_the_edit_is_undone_and_its_successor_forgotten(pilotage):
+    for word in ("old", "new"):
+        write_sim(pilotage, f"echo {word}")
+        pilotage("run", *SIM)
+    write_sim(pilotage, "echo old")
+    pilotage("forget", 2)
+    assert "kept 3 jobs" in pilotage("run", *SIM).stderr
+    assert pilotage("logs", "all").stdout == "old\n" * 3
 
 
 def test_a_refusal_exits_with_2_until_the_user_chooses(pilotage):
