@@ -9,7 +9,7 @@ from msgspec.msgpack import encode
 
 from pilotage.core.footprint.content import as_consumed, describe
 from pilotage.core.footprint.record import FOLDER, INPUTS, OUTPUTS, Files, Seen, Use
-from pilotage.core.footprint.subject import subject_of, watched_programs
+from pilotage.core.footprint.subject import own_variables, subject_of, watched_programs
 from pilotage.core.footprint.taking import Taking
 from pilotage.core.requests import Amendment
 from pilotage.core.results import Footprint
@@ -30,8 +30,7 @@ def accepted(review: Review, batch: int) -> Iterator[Amendment]:
         carried = {each.path: each for row in results[job] for each in _carried_over(review, row)}
         number = max((row.number for row in results[job]), default=1)
         for member, program in watched_programs(stage.template).items():
-            own = {name: blanks.fill(value) for name, value in program.env}
-            own |= {b"PILOTAGE_INDEX": b"%d" % (blanks.index or 0), b"PILOTAGE_JOB_ID": b"%d" % job}
+            own = own_variables(program, blanks)
             taken = Taking(
                 subject_of(stage.template, program, blanks), {**review.environ, **own}, own
             ).finish()

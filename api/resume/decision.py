@@ -38,6 +38,13 @@ def _go_on(review: Review, compared: tuple[str, ...]) -> Verdict:
 
 
 def _keep(review: Review, compared: tuple[str, ...]) -> Verdict:
+    if contested := review.contested_outputs():
+        refusal = (
+            "nothing was run. Done jobs have another index now, and other jobs would overwrite "
+            f"{listed_paths(contested)}.\n"
+            "Put the lines back in their places, with new ones at the end, or use --redo."
+        )
+        return Verdict(review.done, refusal=refusal)
     review.stale.update(review.changes.doubtful)
     review.add_descendants()
     causes = review.stale.under("Out of date, but kept for good:")

@@ -34,7 +34,7 @@ class Descendants:
             needs, candidates = stage.dependencies, lineup.ids_of(place) & kept
             for source in needs.after + needs.after_any + needs.after_each if candidates else ():
                 if source in needs.after_each:
-                    pairs = zip(self._jobs(place), self._times(source, kept), strict=False)
+                    pairs = zip(lineup.jobs_of(place), self._times(source, kept), strict=False)
                 else:
                     if source not in renewed_at:
                         renewed_at[source] = max(self._times(source, kept))
@@ -47,14 +47,10 @@ class Descendants:
                 for span in behind.spans():
                     kept.remove(*span)
 
-    def _jobs(self, stage: int) -> Iterator[int]:
-        """By position, with 0 for a new job."""
-        for first, count in self._lineup.reuses[stage] or [(0, len(self._lineup.stages[stage]))]:
-            yield from range(first, first + count) if first else repeat(0, count)
-
     def _times(self, stage: int, kept: IdSet) -> Iterator[float]:
         """When each job last ran, or will."""
-        return (self._granted_at.get(job, 0.0) if job in kept else math.inf for job in self._jobs(stage))
+        jobs = self._lineup.jobs_of(stage)
+        return (self._granted_at.get(job, 0.0) if job in kept else math.inf for job in jobs)
 
     def _valid_at(self, job: int) -> float:
         return max(self._granted_at.get(job, 0.0), self._accepted_at.get(job, 0.0))

@@ -4,6 +4,7 @@ from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import cached_property
+from itertools import repeat
 from typing import NamedTuple, Protocol, TypeVar
 
 from msgspec.msgpack import decode
@@ -82,10 +83,20 @@ class Lineup:
 
     def locate(self, job: int) -> tuple[Stage, Blanks]:
         run = self._runs[bisect_right(self._runs, job, key=lambda run: run.first) - 1]
-        stage, position = self.stages[run.stage], run.position + job - run.first
-        return stage, Blanks(
-            stage.rows[position] if stage.rows else (), index_at(stage.indices, position), job, 1
-        )
+        stage = self.stages[run.stage]
+        return stage, _blanks(stage, run.position + job - run.first, job)
+
+    def jobs_of(self, stage: int) -> Iterator[int]:
+        """By position, with 0 for a new job."""
+        for first, count in self.reuses[stage] or [(0, len(self.stages[stage]))]:
+            yield from range(first, first + count) if first else repeat(0, count)
+
+    def others(self, ids: IdSet) -> Iterator[tuple[Stage, Blanks]]:
+        """The work's jobs, new ones included, that are not among `ids`."""
+        for place, stage in enumerate(self.stages):
+            for position, job in enumerate(self.jobs_of(place)):
+                if job not in ids:
+                    yield stage, _blanks(stage, position, job)
 
     @cached_property
     def _runs(self) -> list[Run]:
@@ -109,3 +120,7 @@ class Lineup:
         blobs = (self._source.read(requests.GetBlob(digest), bytes) for digest, _ in old.chunks)
         rows = [row for blob in blobs if blob for row in decode(blob, type=list[Row])]
         return self.moves.since(old.batch).apply_to_rows(rows)
+
+
+def _blanks(stage: Stage, position: int, job: int) -> Blanks:
+    return Blanks(stage.rows[position] if stage.rows else (), index_at(stage.indices, position), job, 1)

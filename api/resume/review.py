@@ -2,9 +2,13 @@
 
 from collections.abc import Iterator
 
+from pilotage.core.footprint.bash import Word
 from pilotage.core.footprint.record import INPUTS, OUTPUTS, Seen, Use
+from pilotage.core.footprint.subject import own_variables, subject_of, watched_programs
+from pilotage.core.footprint.taking import mentions_of
 from pilotage.core.ids import IdSet
 from pilotage.core.resources import WHOLE
+from pilotage.core.spec import Blanks, Stage
 from pilotage.resume.authors import Author
 from pilotage.resume.causes import Causes, Kind
 from pilotage.resume.changes import Changes
@@ -49,6 +53,18 @@ class Review:
             and authors.of_output(path) is Author.USER
         }
 
+    def contested_outputs(self) -> set[bytes]:
+        """Results of jobs whose index has changed, at paths that now belong to jobs which are yet to run."""
+        left_behind = {
+            path
+            for job, path, seen in self._files(self.stale.ids(Kind.INDEX))
+            if seen.use in OUTPUTS
+            and self.present.status(path)
+            and path not in self._named_by(*self.lineup.locate(job))
+        }
+        due = self.lineup.others(self.history.done) if left_behind else ()
+        return {path for job in due for path in self._named_by(*job) & left_behind}
+
     def core_hours(self, again: IdSet) -> float:
         total = 0.0
         for job, period in self.history.last_periods(again).items():
@@ -57,6 +73,16 @@ class Review:
             cores = max(cpus or template.needs.resources.cpus, WHOLE) / WHOLE
             total += cores * (period.ended_at - period.started_at)
         return total / 3600
+
+    def _named_by(self, stage: Stage, blanks: Blanks) -> set[bytes]:
+        named: set[bytes] = set()
+        for program in watched_programs(stage.template).values():
+            subject = subject_of(stage.template, program, blanks)
+            mentions = mentions_of(subject, {**self.environ, **own_variables(program, blanks)})
+            for path in subject.outputs:
+                mentions.add_file(Word(path), subject.cwd, Use.MADE)
+            named.update(mentions.files)
+        return named
 
     def _files(self, ids: IdSet) -> Iterator[tuple[int, bytes, Seen]]:
         """Those that can be seen from here, and the program, whose modules an edit may have dropped."""

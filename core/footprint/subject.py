@@ -2,6 +2,7 @@
 
 from msgspec import Struct
 
+from pilotage.core.footprint.variables import INDEX_VARIABLES
 from pilotage.core.spec import Blanks, Program, Template
 
 
@@ -29,6 +30,13 @@ def subject_of(template: Template, program: Program, blanks: Blanks) -> Subject:
         tuple(inputs),
         tuple(path for text in template.outputs for path in fill(text).splitlines()),
     )
+
+
+def own_variables(program: Program, blanks: Blanks) -> dict[bytes, bytes]:
+    """Those of the job's own that can be known before it runs."""
+    own = dict.fromkeys(INDEX_VARIABLES, b"%d" % (blanks.index or 0))
+    own[b"PILOTAGE_JOB_ID"] = b"%d" % blanks.job
+    return own | {name: blanks.fill(value) for name, value in program.env}
 
 
 def watched_programs(template: Template) -> dict[int, Program]:

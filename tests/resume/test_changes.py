@@ -119,6 +119,18 @@ def test_a_job_that_uses_its_index_follows_its_line(project, command, options):
     assert project.run("each", "names", command, **options) == []
 
 
+def test_keeping_a_displaced_job_does_not_let_another_overwrite_its_result(project):
+    def run(names, resume):
+        project.write("names", names)
+        return project.run("each", "names", "echo {} >r{index}; echo >>log", resume=resume)
+
+    run("ant\ncat\n", True)
+    with pytest.raises(InputError, match=r"would overwrite r2\.\n.*at the end"):
+        run("ant\nbee\ncat\n", "keep-done")
+    assert run("cat\nant\nbee\n", "keep-done") == [3]
+    assert project.read("r2") == "cat\n"
+
+
 def test_comments_and_other_lines_rerun_nothing(project):
     project.lines("echo a >a", "echo b >b")
     assert project.lines("# first", "echo c >c", "echo b >b", "", "echo a >a") == [1]
