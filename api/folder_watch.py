@@ -26,6 +26,7 @@ class FolderView(Struct, frozen=True):
 
 
 def look_at(folder: StateFolder) -> FolderView:
+    folder.check_trust()
     has_store, claim = folder.has_store(), read_claim(folder)
     return FolderView(
         claim if claim and claim.may_be_alive else None,

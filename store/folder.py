@@ -13,6 +13,7 @@ from pilotage.core.errors import InputError
 from pilotage.core.text import printable
 from pilotage.core.wire import Keys
 from pilotage.store.faults import folder_error
+from pilotage.store.trust import require_private
 
 T = TypeVar("T")
 
@@ -48,6 +49,7 @@ class StateFolder:
         self.leases = path / "leases"
         self.logs = path / "logs"
         self.matcher_log = self.logs / "matcher.log"
+        self._trusted: tuple[int, int, int] | None = None
 
     @classmethod
     def locate(cls, given: str | os.PathLike[str] | None) -> "StateFolder":
@@ -65,10 +67,19 @@ class StateFolder:
                 with suppress(FileExistsError):
                     folder.mkdir(mode=0o700, parents=True)
                 os.stat(f"{folder}/")  # Unlike `is_dir`, this tells an I/O error from a plain file.
+                self.check_trust()
         except (FileNotFoundError, NotADirectoryError):
             raise InputError(f"the state folder {self} is not a folder") from None
         except OSError as error:
             raise folder_error(f"cannot make the state folder {self}", error) from None
+
+    def check_trust(self) -> None:
+        """Raises InputError if others could change it. It may have been replaced since the last call."""
+        with suppress(FileNotFoundError, NotADirectoryError):
+            status = os.stat(f"{self.path}/")
+            if (identity := (status.st_ino, status.st_uid, status.st_mode)) != self._trusted:
+                require_private(self.path, status)
+                self._trusted = identity
 
     def has_store(self) -> bool:
         try:
@@ -82,7 +93,10 @@ class StateFolder:
         return True
 
     def read_access(self) -> Access | None:
-        return read_json(self.access, Access)
+        with suppress(OSError, InputError):
+            self.check_trust()
+            return load_json(self.access, Access)
+        return None
 
 
 def load_json(path: Path, kind: type[T]) -> T | None:
