@@ -8,14 +8,17 @@ from msgspec import Struct
 from pilotage.agent.gang.members import equip
 from pilotage.agent.node import Node
 from pilotage.ce.job import Job, Key
+from pilotage.ce.limits import SoftLimits, departures
 from pilotage.core.footprint.subject import Subject, subject_of, watched_programs
 from pilotage.core.footprint.tools import names_nothing
 from pilotage.core.messages import AttemptKey, Description, GangPlan, Grant
+from pilotage.core.own_variables import marked
 from pilotage.core.resources import WHOLE, Resources, in_wholes
 from pilotage.core.spec import Blanks, Environment, Role, Template
 from pilotage.slurm.environment import job_variables
 
 _CACHED = 64
+_THREADS = b"OMP_NUM_THREADS"
 
 
 class Seat(Struct, eq=False):
@@ -79,7 +82,9 @@ class JobMaker:
     def __init__(self, node: Node, pilot_environ: Mapping[str, str], folder: bytes) -> None:
         self._node, self._pilot_environ, self._folder = node, pilot_environ, folder
         # The pool sends an environment to a worker only when it is another object.
-        self._bases: dict[tuple[bytes, Resources], Environment] = {}
+        self._bases: dict[tuple[object, ...], Environment] = {}
+        self._limits: dict[int, tuple[int | None, SoftLimits]] = {}
+        """By batch."""
 
     def make(self, task: Task, deadline: float | None, grace: float) -> Job:
         seat = task.seat
@@ -88,16 +93,22 @@ class JobMaker:
         program = role.program if role else template.program
         blanks = Blanks(task.grant.row, task.grant.index, job, attempt)
         fill = blanks.fill
+        base, index = self._base(task), b"%d" % (task.grant.index or 0)
         env = {
             b"PILOTAGE_JOB_ID": b"%d" % job,
             b"PILOTAGE_ATTEMPT": b"%d" % attempt,
-            b"PILOTAGE_INDEX": b"%d" % (task.grant.index or 0),
+            b"PILOTAGE_INDEX": index,
         }
+        if template.kind == "array":
+            env[b"SLURM_ARRAY_TASK_ID"] = index
         if seat.devices:
             env.update(self._node.gpus.variables(seat.devices))
         files = self._join_gang(task, role, task.plan, env) if role and task.plan else {}
         for name, value in program.env:
             env[name] = fill(value)
+        if _THREADS in env:  # It is the user's, even if it equals the default.
+            env |= marked(self._defaults(task, without=_THREADS), {})
+        umask, limits = self._limits.get(task.description.batch) or self._learn_limits(task.description)
         command = blanks.words(program) if program.line is None else blanks.words(program)[0]
         made = Job(
             job,
@@ -107,7 +118,7 @@ class JobMaker:
             member=member if role else None,
             batch=task.description.batch,
             cwd=fill(program.cwd),
-            base_env=self._base(task),
+            base_env=base,
             env=env,
             setup=program.setup,
             pipefail=program.pipefail,
@@ -126,6 +137,8 @@ class JobMaker:
             ready_timeout=role.ready_timeout if role else 0,
             files=files,
             grace=grace,
+            umask=umask,
+            limits=limits,
             subject=_subject(template, member, command, blanks) if task.description.footprints else None,
         )
         return equip(made, template, task.plan, blanks) if task.plan else made
@@ -140,21 +153,43 @@ class JobMaker:
         lines = (f"{name} {rank} {host}\n" for (name, rank), host in zip(places, plan.hosts, strict=True))
         return {b"PILOTAGE_HOSTFILE": "".join(lines).encode()}
 
+    def _learn_limits(self, description: Description) -> tuple[int | None, SoftLimits]:
+        if len(self._limits) >= _CACHED:
+            self._limits.clear()
+        return self._limits.setdefault(description.batch, departures(description.limits))
+
+    def _defaults(self, task: Task, without: bytes = b"") -> Environment:
+        """What Pilotage sets only because the submitter has not."""
+        defaults = {_THREADS: b"%d" % _whole_cpus(task.need)}
+        if task.role:
+            defaults[b"PILOTAGE_DIR"] = self._folder
+        return {
+            name: value
+            for name, value in defaults.items()
+            if name != without and name not in task.environment
+        }
+
     def _base(self, task: Task) -> Environment:
-        key, need = (task.description.environment, task.need), task.need
-        if key not in self._bases:
+        description, need, array = task.description, task.need, task.description.template.array
+        key = description.environment, need, array, description.array_id, task.role is None
+        if (base := self._bases.get(key)) is None:
             if len(self._bases) >= _CACHED:
                 self._bases.clear()
-            cpus = max(-(-need.cpus // WHOLE), 1)
             described = job_variables(
-                self._pilot_environ, cpus=cpus, mem_bytes=need.mem, gpus=-(-need.gpus // WHOLE)
+                self._pilot_environ, cpus=_whole_cpus(need), mem_bytes=need.mem, gpus=-(-need.gpus // WHOLE)
             )
-            self._bases[key] = {
-                b"OMP_NUM_THREADS": b"%d" % cpus,
+            base = self._bases[key] = {
                 **task.environment,
+                **marked(self._defaults(task), {}),
                 **{os.fsencode(name): os.fsencode(value) for name, value in described.items()},
                 **self._node.gpus.variables(()),
                 b"PILOTAGE_CPUS": str(in_wholes(need.cpus)).encode(),
                 b"PILOTAGE_PILOT": self._node.name.encode(),
             }
-        return self._bases[key]
+            if array is not None:
+                base |= {**array.variables(), b"SLURM_ARRAY_JOB_ID": b"%d" % description.array_id}
+        return base
+
+
+def _whole_cpus(need: Resources) -> int:
+    return max(-(-need.cpus // WHOLE), 1)

@@ -140,9 +140,11 @@ class Client(Reader):
     def terms(
         self, choice: "Choice | None", limit: int | None, environ: Mapping[bytes, bytes] | None = None
     ) -> "Terms":
+        from pilotage.core.own_variables import without_own
         from pilotage.resume.terms import Terms
 
-        return Terms(os.environb if environ is None else environ, os.fsencode(self.dir), choice, limit)
+        variables = without_own(os.environb if environ is None else environ)
+        return Terms(variables, os.fsencode(self.dir), choice, limit)
 
     def cancel(self, jobs: Jobs) -> int:
         """Kill the unfinished ones. Returns how many."""

@@ -16,13 +16,13 @@ from pilotage.core.interpreter import python_module
 from pilotage.core.launch import Launch
 from pilotage.core.resources import Resources
 from pilotage.core.settings import Settings
+from pilotage.inheritance import inherited
 from pilotage.records import Record
 from pilotage.slurm import batch
 from pilotage.slurm.allocation import find_allocation
 from pilotage.slurm.commands import SlurmError
 from pilotage.slurm.everywhere import run_everywhere
 from pilotage.store.folder import open_private
-from pilotage.submission import inherited
 
 DEFAULT_IDLE_TIMEOUT = 120.0
 

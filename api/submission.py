@@ -1,7 +1,7 @@
 """Sending work to the matcher: long lists go ahead in chunks, and one small request publishes them."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Protocol, TypeVar
 
 from msgspec import structs
@@ -12,22 +12,17 @@ from pilotage.core.errors import InputError, PilotageError, UnreachableError
 from pilotage.core.ids import IdSet
 from pilotage.core.requests import NewPart
 from pilotage.core.rows import Chunks
-from pilotage.core.spec import MAX_JOBS_PER_BATCH, Environment, Indices, Row, Stage, Work
+from pilotage.core.spec import MAX_JOBS_PER_BATCH, Indices, Row, Stage, Work
 from pilotage.core.text import printable
 from pilotage.core.wire import ProtocolError
+from pilotage.inheritance import inherited, inherited_limits
 from pilotage.records import Submission
 from pilotage.resume.matching import Reuse
 from pilotage.resume.plan import plan_for
 from pilotage.resume.terms import Terms
-from pilotage.slurm.environment import describes_node
 
 _CHUNK_ROWS, _CHUNK_BYTES = 8192, 2**20
 _TRIES = 20
-# What a job got from Pilotage must not pass on to the jobs that it submits.
-_OF_ONE_JOB = (
-    *(b"JOB_ID", b"ATTEMPT", b"INDEX", b"CPUS", b"DEADLINE", b"PILOT", b"SCRATCH"),
-    *(b"ROLE", b"RANK", b"HOSTFILE", b"PORT"),
-)
 
 T = TypeVar("T")
 
@@ -75,6 +70,7 @@ def submit(channel: Channel, work: Work, terms: Terms) -> Submission:
             again=verdict.again.spans(),
             home=terms.home,
             round=terms.round,
+            limits=inherited_limits(),
         )
         try:
             published = channel.call(request, requests.Published)
@@ -102,15 +98,6 @@ def amend(channel: Channel, amendments: Iterable[requests.Amendment]) -> tuple[s
     except PilotageError as error:
         return (f"The next resume will not know of this decision: {error}",)
     return ()
-
-
-def inherited(environ: Mapping[bytes, bytes]) -> Environment:
-    dropped = {b"PILOTAGE_" + name for name in _OF_ONE_JOB}
-    return {
-        name: value
-        for name, value in sorted(environ.items())
-        if name not in dropped and not describes_node(os.fsdecode(name))
-    }
 
 
 def _head(stages: Sequence[Stage], limit: int) -> Iterator[Stage]:

@@ -82,7 +82,7 @@ class Attempt:
         self.is_runtime: Callable[[int], bool] = _no_process
         """Tells the processes that only serve the payload. They get no SIGTERM, and use no `mem_limit`."""
         self._segments = SegmentWatch(self.scratch.private_folder)
-        self.family = Family(self.loop, worker.kill_switch, self._segments.look)
+        self.family = Family(job, self.loop, worker.kill_switch, self._segments.look)
         self.capture = worker.capture
         self.capture.begin(job)
         self.env: dict[bytes, bytes] = {}

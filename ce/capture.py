@@ -8,6 +8,7 @@ from itertools import count
 
 from pilotage.ce.inner import LaunchError
 from pilotage.ce.job import PlainJob
+from pilotage.ce.limits import in_force
 from pilotage.ce.loop import Loop
 from pilotage.ce.output_file import OutputFile
 from pilotage.ce.output_thread import JobOutput, OutputThread, Target
@@ -124,8 +125,10 @@ class Capture:
         return inlet
 
     def _open_file(self, path: bytes) -> OutputFile:
+        assert self._job is not None
         try:
-            file = OutputFile(path)
+            with in_force(self._job.umask):
+                file = OutputFile(path)
         except OSError as error:
             raise LaunchError(f"cannot write to {printable(path, 200)}: {describe_error(error)}") from None
         output = self._job_output()

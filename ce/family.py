@@ -6,7 +6,9 @@ from collections.abc import Callable, Mapping, Sequence
 from resource import RUSAGE_SELF, getrusage
 
 from pilotage.ce import programs, tree
+from pilotage.ce.job import PlainJob
 from pilotage.ce.kill_switch import KillSwitch
+from pilotage.ce.limits import in_force
 from pilotage.ce.loop import Loop
 from pilotage.ce.verdict import Exit, exit_of
 
@@ -15,7 +17,10 @@ _FIRST_KILL_INTERVAL, _LAST_KILL_INTERVAL = 0.005, 1.0
 
 
 class Family:
-    def __init__(self, loop: Loop, kill_switch: KillSwitch, before_ending: Callable[[], None]) -> None:
+    def __init__(
+        self, job: PlainJob, loop: Loop, kill_switch: KillSwitch, before_ending: Callable[[], None]
+    ) -> None:
+        self._job = job
         self._kill_switch = kill_switch
         self._paused_at: float | None = None
         self._paused_for = 0.0
@@ -36,7 +41,11 @@ class Family:
         descriptors: Mapping[int, int],
         on_exit: OnExit,
     ) -> int:
-        pid = programs.spawn(program, argv, env, descriptors)
+        if self._job.umask is None and not self._job.limits:
+            pid = programs.spawn(program, argv, env, descriptors)
+        else:
+            with in_force(self._job.umask, self._job.limits):
+                pid = programs.spawn(program, argv, env, descriptors)
         self._kill_switch.cover(pid)
         self._on_exit[pid] = on_exit
         self.alive = True

@@ -55,6 +55,10 @@ class Job(Struct, frozen=True, array_like=True, gc=False):
     """Contents by variable name. Each variable is set to the path of a private file."""
     grace: float | None = None
     """In place of the pool's, which it must not exceed."""
+    umask: int | None = None
+    """None is the caller's."""
+    limits: tuple[tuple[int, int], ...] = ()
+    """Soft limits in place of the caller's, such as `(resource.RLIMIT_STACK, -1)`."""
     subject: Subject | None = None
     """If given, the result holds a footprint of it."""
 

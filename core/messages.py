@@ -10,6 +10,7 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
+from pilotage.core.limits import Limits
 from pilotage.core.processes import ProcessIdentity
 from pilotage.core.resources import Resources
 from pilotage.core.results import ContainerStatus, RandomId, Result
@@ -102,6 +103,8 @@ class Description(Struct, frozen=True):
     """A key of `Orders.environments`, in this message or an earlier one."""
     footprints: bool = False
     """The work can be resumed, so its results are to say what each job used."""
+    limits: Limits | None = None
+    array_id: int = 0
 
 
 class GangPlan(Struct, frozen=True):

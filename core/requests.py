@@ -7,6 +7,7 @@ from msgspec import Meta, Raw, Struct
 
 from pilotage.core.fleets import FleetSpec
 from pilotage.core.ids import MAX_JOB_ID, Spans
+from pilotage.core.limits import Limits
 from pilotage.core.messages import Command
 from pilotage.core.processes import ProcessIdentity
 from pilotage.core.resources import Resources
@@ -275,6 +276,7 @@ class Publish(Request, frozen=True):
     home: bytes = b""
     """The state folder's path, as the submitter knows it."""
     round: Round | None = None
+    limits: Limits | None = None
 
 
 class Published(Struct, frozen=True):

@@ -3,6 +3,7 @@
 from msgspec import Struct
 
 from pilotage.core.ids import Spans
+from pilotage.core.limits import Limits
 from pilotage.core.messages import Offer
 from pilotage.core.spec import Dependencies, Indices, Template
 from pilotage.core.states import PilotState
@@ -35,6 +36,7 @@ class Batch(Struct, frozen=True, omit_defaults=True):
     max_failures: int | None = None
     round: Round | None = None
     """The allocation in which it was submitted."""
+    limits: Limits | None = None
 
 
 class Tally(Struct, omit_defaults=True):

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
+from msgspec.structs import astuple
 
 from pilotage.core.ids import Spans
 from pilotage.core.pod import Pod
@@ -17,6 +18,7 @@ from pilotage.core.resources import WHOLE, Resources
 
 MAX_JOBS_PER_BATCH = 100_000_000
 MAX_GANG_MEMBERS = 100_000
+ARRAY_VARIABLES = tuple(b"SLURM_ARRAY_TASK_" + name for name in (b"COUNT", b"MIN", b"MAX", b"STEP"))
 
 Text = tuple[bytes | int, ...]
 """Literal pieces and placeholders: a column's number from 0, or one of the three below.
@@ -115,6 +117,24 @@ class Mpi(Struct, frozen=True, omit_defaults=True):
     """None is found out from the program, where it runs."""
 
 
+class Array(Struct, frozen=True):
+    """The whole of an array, of which `--limit` may queue only the head."""
+
+    count: int
+    min: int
+    max: int
+    step: int
+
+    @classmethod
+    def of(cls, indices: Indices) -> "Array":
+        ranges = [range(*bounds) for bounds in indices]
+        lowest, highest = min(each[0] for each in ranges), max(each[-1] for each in ranges)
+        return cls(count_jobs(indices), lowest, highest, ranges[0].step if len(ranges) == 1 else 1)
+
+    def variables(self) -> Environment:
+        return {name: b"%d" % value for name, value in zip(ARRAY_VARIABLES, astuple(self), strict=True)}
+
+
 class Template(Struct, frozen=True, omit_defaults=True):
     program: Program
     """For a gang this gives only the folder to show; its roles hold what runs."""
@@ -131,6 +151,7 @@ class Template(Struct, frozen=True, omit_defaults=True):
     inputs: tuple[Text, ...] = ()
     """Paths, from the job's folder, that a resume is to compare although the command may not show them."""
     outputs: tuple[Text, ...] = ()
+    array: Array | None = None
 
     @property
     def paths(self) -> dict[str, list[Text]]:

@@ -13,6 +13,7 @@ from pilotage.core.spec import (
     ATTEMPT,
     JOB_ID,
     MAX_JOBS_PER_BATCH,
+    Array,
     Blanks,
     Indices,
     Program,
@@ -79,7 +80,8 @@ def command_template(command: Command, options: JobOptions, placeholders: Placeh
 
 
 def array_stage(command: Command, options: JobOptions, indices: Indices) -> Stage:
-    template = structs.replace(command_template(command, options, Placeholders()), kind="array")
+    template = command_template(command, options, Placeholders())
+    template = structs.replace(template, kind="array", array=Array.of(indices))
     return Stage(template, indices, dependencies=options.dependencies)
 
 

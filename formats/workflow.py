@@ -12,6 +12,7 @@ from pilotage.core.errors import InputError
 from pilotage.core.spec import (
     INDEX,
     MAX_GANG_MEMBERS,
+    Array,
     Dependencies,
     Indices,
     Program,
@@ -192,7 +193,9 @@ def _stage(name: str, node: Node, job: _Entries, defaults: JobOptions) -> Stage:
         template = _template(node, title, None, options, _roles(job["gang"], options, title, bool(indices)))
     label = _value(structs.replace(node, value=name), parse.as_filled_bytes, title, "its name")
     shown = template.name or ((label + b"[", INDEX, b"]") if indices else (label,))
-    template = structs.replace(template, name=shown, kind="array" if indices else "single")
+    template = structs.replace(template, name=shown)
+    if indices:
+        template = structs.replace(template, kind="array", array=Array.of(indices))
     return Stage(template, indices, label=printable(name))
 
 

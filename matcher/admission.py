@@ -49,6 +49,7 @@ class Admission:
             max_running=request.max_running,
             max_failures=request.max_failures,
             round=request.round,
+            limits=request.limits,
         )
         jobs.add_batch(batch, request.home)
         retired = self._retire(batch, ids, in_use, request.partial) if request.resumable else 0

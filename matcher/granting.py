@@ -19,6 +19,7 @@ from pilotage.matcher.pilot import Pilot
 from pilotage.matcher.roster import Roster
 
 _CACHED_ENVIRONMENTS = 32
+_SLURMS_IDS = 2**26
 
 
 class Granting:
@@ -140,7 +141,15 @@ class Granting:
             orders.forget_environments |= not pilot.environments and not orders.parts
             orders.environments[digest] = self._jobs.archive.environment(digest)
             pilot.environments.add(digest)
-        orders.parts[part.id] = Description(part.batch, part.template, digest, batch.key is not None)
+        orders.parts[part.id] = Description(
+            part.batch, part.template, digest, batch.key is not None, batch.limits, self._array_id(part)
+        )
+
+    def _array_id(self, part: Part) -> int:
+        """Scripts name files after it, so it differs between folders. No job of Slurm's has it."""
+        if part.template.array is None:
+            return 0
+        return _SLURMS_IDS + crc32(self._jobs.counters.store.encode()) % 2**30 + part.ids[0][0]
 
     def _open_gang(self, attempt: OpenAttempt, pilots: list[Pilot], now: float) -> None:
         attempt.summary = Attempt(attempt.job, attempt.number, GANG, pilots[0].id, attempt.batch, now)

@@ -53,8 +53,8 @@ def mpi_step(
 
 
 def tells_of_step(name: bytes) -> bool:
-    """Whether a rank takes this variable from its task. Its CPUs, memory and GPUs are not the task's."""
-    return name.startswith(_STEP_PREFIXES) and not name.startswith(_SIZE_PREFIXES)
+    """Whether a rank takes this variable from its task. Its size and its array are not the task's."""
+    return name.startswith(_STEP_PREFIXES) and not name.startswith((*_SIZE_PREFIXES, b"SLURM_ARRAY_"))
 
 
 def _is_cray(environ: Mapping[str, str]) -> bool:

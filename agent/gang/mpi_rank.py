@@ -21,6 +21,7 @@ from pilotage.agent.gang.mpi_stand_in import address_of, is_own_user
 from pilotage.agent.gang.pmi_watch import PmiWatch
 from pilotage.agent.gang.shared_memory import shared_memory
 from pilotage.agent.gang.wrong_mpi import WrongMpiDetector
+from pilotage.core.own_variables import marked
 from pilotage.slurm.mpi_step import PLUGINS, tells_of_step
 
 _LAUNCHERS_VARIABLES = (
@@ -43,7 +44,7 @@ class Rank:
         self._stand_in = _meet(address_of(facts["meeting"], int(env[b"PILOTAGE_RANK"])))
         self._descriptors = socket.recv_fds(self._stand_in, 1, 4)[1]
         self._family, given = marshal.loads(self._stand_in.makefile("rb").read())
-        self._env = _variables(env, given, self._family)
+        self._given, self._env = set(env), _variables(env, given, self._family)
         self._detector = WrongMpiDetector()
         self._pmi = PmiWatch(self._descriptors.pop()) if len(self._descriptors) > 3 else None
         self._warned = False
@@ -81,6 +82,7 @@ class Rank:
 
     def _start(self, command: Sequence[bytes], defaults: dict[bytes, bytes]) -> subprocess.Popen[bytes]:
         env = defaults | self._env | self._detector.variables(self._env)
+        env |= marked({name: value for name, value in env.items() if name not in self._given}, env)
         if pmi := [self._pmi.programs_end.fileno()] if self._pmi else []:
             env[b"PMI_FD"] = b"%d" % pmi[0]
         # One file must have one writer, the launcher. Otherwise a rank's last words do not depend on it.

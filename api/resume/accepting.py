@@ -31,9 +31,8 @@ def accepted(review: Review, batch: int) -> Iterator[Amendment]:
         number = max((row.number for row in results[job]), default=1)
         for member, program in watched_programs(stage.template).items():
             own = own_variables(program, blanks)
-            taken = Taking(
-                subject_of(stage.template, program, blanks), {**review.environ, **own}, own
-            ).finish()
+            env = {**review.environ, **(array.variables() if (array := stage.template.array) else {}), **own}
+            taken = Taking(subject_of(stage.template, program, blanks), env, own).finish()
             files = files_of(taken.files)
             seen = {each.path: each for each in files.seen} | carried
             files = Files(tuple(seen.values()), files.patterns, now)

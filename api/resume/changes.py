@@ -11,7 +11,7 @@ from pilotage.core.footprint.taking import matches_of
 from pilotage.core.footprint.variables import INDEX_VARIABLES
 from pilotage.core.ids import IdSet
 from pilotage.core.rows import FootprintRow
-from pilotage.core.spec import INDEX, Template, Text
+from pilotage.core.spec import ARRAY_VARIABLES, INDEX, Template, Text
 from pilotage.resume.authors import Author, Authors
 from pilotage.resume.causes import Causes, Kind
 from pilotage.resume.history import History, files_of
@@ -44,6 +44,7 @@ class Changes:
         self._code_changes = cache(self._compare_code)
         self._matches = cache(lambda pattern: list(matches_of(pattern)))
         self._blamed: set[bytes] = set()
+        self._is_tied_to_stage = cache(lambda code: _is_tied_to_stage(history.codes[code]))
         self._compare_descriptions()
         for row in history.results(ids):
             self._compare(row)
@@ -64,6 +65,8 @@ class Changes:
         for kind, name in self._code_changes(row.code, move, row.batch):
             if kind is not Kind.INDEX or row.job in self._lineup.renumbered:
                 self.stale.add(kind, name, row.job)
+        if self._is_tied_to_stage(row.code):
+            self._compare_with_stage(self._history.codes[row.code], row.job)
         self.jobs_with_files += bool(files.seen)
         for seen in files.seen:
             path = move.apply(seen.path)
@@ -78,6 +81,13 @@ class Changes:
             self._look_for_new_inputs(row, move, files)
         if files.accepted_at:
             self.accepted_at[row.job] = files.accepted_at
+
+    def _compare_with_stage(self, code: Code, job: int) -> None:
+        """A job that takes one share of so many has another share in a longer array."""
+        template = self._lineup.locate(job)[0].template
+        for name, value in template.array.variables().items() if template.array else ():
+            if name in code.variables and code.variables[name] != digest_of_value(value):
+                self.stale.add(Kind.VARIABLE, b"$" + name, job)
 
     def _compare_file(self, row: FootprintRow, path: bytes, seen: Seen, exists: bool) -> None:
         """An input that is gone changes nothing: the result may be all that is left of it."""
@@ -167,11 +177,17 @@ class Changes:
             if name in INDEX_VARIABLES:
                 yield Kind.INDEX, b""
                 continue
+            if name in ARRAY_VARIABLES:
+                continue
             value = self._environ.get(name)
             if value is not None or digest:  # Any other is one of the script's own.
                 self.variables_compared.add(b"$" + name)
             if digest not in map(digest_of_value, (value, value and move.back.apply(value))):
                 yield Kind.VARIABLE, b"$" + name
+
+
+def _is_tied_to_stage(code: Code) -> bool:
+    return bool(code.variables.keys() & ARRAY_VARIABLES)
 
 
 def _asks_for_more(option: str, before: set[Text], now: set[Text]) -> bool:

@@ -25,6 +25,7 @@ from pilotage.core.footprint.record import FOLDER, INPUTS, NOT_EMPTY, Code, File
 from pilotage.core.footprint.subject import Subject
 from pilotage.core.footprint.variables import INDEX_VARIABLES, is_of_session
 from pilotage.core.results import Footprint
+from pilotage.core.spec import ARRAY_VARIABLES
 
 _MOST_MATCHES = 2000
 _MOST_FILES = 5000
@@ -182,7 +183,8 @@ class Taking:
         variables = {
             name: b"" if name in INDEX_VARIABLES else digest_of_value(env.get(name))
             for name in sorted(code.variables)
-            if name in INDEX_VARIABLES or not (name in self._own or is_of_session(name))
+            if name in INDEX_VARIABLES
+            or (name not in self._own and (name in ARRAY_VARIABLES or not is_of_session(name)))
         }
         files = tuple(each for path, each in code.files.items() if seen.get(path, each).use in INPUTS)
         on_path = {} if b"PATH" in self._own else code.on_path

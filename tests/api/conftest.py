@@ -1,1 +1,2 @@
+from project import project, service  # noqa: F401 (fixtures)
 from sites import here  # noqa: F401 (a fixture)

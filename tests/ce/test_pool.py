@@ -2,6 +2,7 @@
 
 import os
 import re
+import resource
 import select
 import signal
 import subprocess
@@ -215,3 +216,8 @@ def test_an_idle_pool_is_small_and_never_wakes(make_rig):
 
     rig.until(is_still)
     assert total("smaps_rollup", b"Pss") < 100 * 1024
+
+
+def test_a_soft_limit_stops_at_the_nodes_hard_one(rig):
+    rig.run("ulimit -Sn; ulimit -Hn", limits=((resource.RLIMIT_NOFILE, resource.RLIM_INFINITY),))
+    assert rig.output().split() == [b"%d" % resource.getrlimit(resource.RLIMIT_NOFILE)[1]] * 2

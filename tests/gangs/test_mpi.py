@@ -9,6 +9,7 @@ from contextlib import ExitStack
 import pytest
 
 from gang_rig import FAMILIES, check_allreduce, fields, fleet, members_processes, until_file
+from pilotage.inheritance import inherited
 from waiting import wait_until
 
 each_family = pytest.mark.parametrize("family", [*FAMILIES, "openmpi5"])
@@ -132,3 +133,12 @@ def test_a_pipeline_hides_no_ranks_failure(pilotage, built):
     line = f"{built}/allreduce.mpich; false | cat"
     done = pilotage("run", "-j", 2, "--ranks", 2, "--mpi", "mpich", "-", input=line, exit_code=1)
     assert "false, in a pipeline: exit code 1" in done.stderr
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_a_rank_would_pass_on_nothing_of_its_launch_to_jobs_that_it_submits(pilotage, built, family):
+    pilotage("run", "-j", 2, "--ranks", 2, "--mpi", family, "--", "sh", "-c", "env -0 >env$PILOTAGE_RANK")
+    seen = dict(each.split(b"=", 1) for each in (pilotage.folder / "env1").read_bytes().split(b"\0")[:-1])
+    submitters = {*map(os.fsencode, pilotage.env), b"PWD", b"LC_CTYPE"}
+    assert seen.keys() & {b"PMI_RANK", b"OMPI_COMM_WORLD_RANK"}
+    assert inherited(seen).keys() - submitters == set()

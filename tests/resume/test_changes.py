@@ -438,3 +438,11 @@ def test_a_requeued_allocation_keeps_what_is_done_and_a_later_one_does_not(proje
         ran.append(project.lines("./sim"))
         assert ("1 job: ./sim changed" in project.notes) == (len(ran) > 1)
     assert ran == [[1], [], [1]]
+
+
+def test_a_longer_array_reruns_only_jobs_that_use_its_length(project):
+    share, plain = "echo $SLURM_ARRAY_TASK_ID/$SLURM_ARRAY_TASK_COUNT", "echo $SLURM_ARRAY_TASK_ID"
+    assert [project.run("array", span, plain) for span in ("1-2", "1-3")] == [[1, 2], [3]]
+    assert [project.run("array", span, share) for span in ("1-2", "1-2", "1-3")] == [[1, 2], [], [1, 2, 3]]
+    assert "2 jobs: $SLURM_ARRAY_TASK_COUNT changed" in project.notes
+    assert [project.run("array", "1-4", share, resume=each) for each in ("keep-done", True)] == [[4], []]

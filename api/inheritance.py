@@ -1,0 +1,19 @@
+"""What jobs take from the process that submits them."""
+
+import os
+from collections.abc import Mapping
+
+from pilotage.core.limits import Limits, own_limits
+from pilotage.core.own_variables import without_own
+from pilotage.core.spec import Environment
+from pilotage.slurm.environment import describes_node
+from pilotage.slurm.propagation import propagated_limits
+
+
+def inherited(environ: Mapping[bytes, bytes]) -> Environment:
+    variables = sorted(without_own(environ).items())
+    return {name: value for name, value in variables if not describes_node(os.fsdecode(name))}
+
+
+def inherited_limits() -> Limits:
+    return own_limits(propagated_limits(os.environ))
