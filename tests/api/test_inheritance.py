@@ -31,7 +31,7 @@ def printed(project):
     "work",
     [
         ("array", "3", DUMP),
-        ("each", ["a"], DUMP),
+        ("each", ["a"], DUMP + "; : {}"),
         ("file", "tasks.txt"),
         ("workflow", {"gang": {"gang": {"only": {"run": DUMP}}, "time": "1h"}}),
     ],
