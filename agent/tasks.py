@@ -13,6 +13,7 @@ from pilotage.core.footprint.subject import Subject, subject_of, watched_program
 from pilotage.core.footprint.tools import names_nothing
 from pilotage.core.messages import AttemptKey, Description, GangPlan, Grant
 from pilotage.core.own_variables import marked
+from pilotage.core.redirection import given_paths
 from pilotage.core.resources import WHOLE, Resources, in_wholes
 from pilotage.core.spec import Blanks, Environment, Role, Template
 from pilotage.slurm.environment import job_variables
@@ -110,6 +111,9 @@ class JobMaker:
             env |= marked(self._defaults(task, without=_THREADS), {})
         umask, limits = self._limits.get(task.description.batch) or self._learn_limits(task.description)
         command = blanks.words(program) if program.line is None else blanks.words(program)[0]
+        stdout, stderr = (
+            given_paths(template, member, blanks) if program.stdout or program.stderr else (None, None)
+        )
         made = Job(
             job,
             command,
@@ -122,8 +126,9 @@ class JobMaker:
             env=env,
             setup=program.setup,
             pipefail=program.pipefail,
-            stdout=None if program.stdout is None else fill(program.stdout),
-            stderr=None if program.stderr is None else fill(program.stderr),
+            stdout=stdout,
+            stderr=stderr,
+            keeps_earlier=attempt > 1 and not task.grant.untried,
             time_limit=template.needs.time,
             deadline=deadline,
             launch_timeout=template.policy.launch_timeout,

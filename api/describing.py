@@ -15,6 +15,7 @@ from pilotage.formats.background import run_to_its_end
 from pilotage.formats.mpi import as_gangs
 from pilotage.formats.options import JobOptions
 from pilotage.formats.placeholders import Placeholders
+from pilotage.formats.shared_files import refuse_shared_files
 from pilotage.formats.sweeps import MAX_GRID_ROWS, Command, item_stages, row_stages
 from pilotage.formats.task_list import line_template
 from pilotage.formats.text import error_at
@@ -103,6 +104,7 @@ def _work(what: str, stages: list[Stage], options: JobOptions, content: object =
     if content is not None:
         key = blake2b(ascii((what, content, options.identity)).encode(), digest_size=16).hexdigest()
     stages = as_gangs(stages, options.mpi)
+    refuse_shared_files(stages)
     return Work(f"{_SOURCE}: {what}", stages, key, options.max_running, options.max_failures)
 
 

@@ -139,19 +139,20 @@ class Reader:
         attempt: int | None = None,
         container: str | None = None,
         follow: bool = False,
+        on_notice: Callable[[str], None] | None = None,
     ) -> Iterator[bytes]:
         """Output in ID order, in pieces. `container` names a pod's container or a gang's role."""
         from pilotage.logs import LogReader
 
-        reader = LogReader(self.folder, self.pages, stderr=stderr, attempt=attempt, container=container)
+        reader = LogReader(self, stderr=stderr, attempt=attempt, container=container, on_notice=on_notice)
         chosen = selector(jobs)
-        return reader.follow(chosen, lambda: self.stale) if follow else reader.read(chosen)
+        return reader.follow(chosen) if follow else reader.read(chosen)
 
     def stderr_tail(self, job_id: int, size: int = 2000) -> bytes:
         """The end of the last attempt's stderr, however much there is before it."""
         from pilotage.logs import LogReader
 
-        return LogReader(self.folder, self.pages, stderr=True).tail(selector(job_id), size)
+        return LogReader(self, stderr=True).tail(selector(job_id), size)
 
     def summary(self, ids: IdSet, batch: int | None = None) -> requests.SummaryAnswer:
         """Unsuccessful jobs grouped by cause, and what `batch` used."""

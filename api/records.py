@@ -8,11 +8,12 @@ import msgspec
 from msgspec import Struct
 
 from pilotage.core.ids import IdSet
+from pilotage.core.redirection import files_of
 from pilotage.core.requests import BatchView, Counts, JobPage, JobRow, PilotView
 from pilotage.core.resources import WHOLE, Resources, in_wholes
 from pilotage.core.results import ContainerStatus
 from pilotage.core.rows import GANG, Attempt
-from pilotage.core.spec import Blanks
+from pilotage.core.spec import Blanks, Template
 from pilotage.core.states import PRESENT, QUEUED
 
 
@@ -59,6 +60,9 @@ class JobRecord(Record, frozen=True):
     priority: int
     tags: list[str]
     image: str | None
+    stdout: str | None
+    """The file that it goes to, if it is not kept in the state folder. Of a gang, the first such file."""
+    stderr: str | None
 
 
 class BatchRecord(Record, frozen=True):
@@ -147,6 +151,7 @@ def job_record(job: JobRow, page: JobPage) -> JobRecord:
             f"{role.name} x{role.replicas}: {blanks.command(role.program) or 'idle'}"
             for role in template.roles
         )
+    stdout, stderr = _output_files(template, blanks)
     return JobRecord(
         id=job.id,
         batch=batch,
@@ -167,7 +172,17 @@ def job_record(job: JobRow, page: JobPage) -> JobRecord:
         priority=template.needs.priority,
         tags=list(template.needs.tags),
         image=None if template.program.image is None else os.fsdecode(template.program.image),
+        stdout=stdout,
+        stderr=stderr,
     )
+
+
+def _output_files(template: Template, blanks: Blanks) -> tuple[str | None, str | None]:
+    stdout = stderr = None
+    for member in template.first_members:
+        files = files_of(template, member, blanks)
+        stdout, stderr = stdout or files[0], stderr or files[1]
+    return os.fsdecode(stdout) if stdout else None, os.fsdecode(stderr) if stderr else None
 
 
 def _attempt_record(job: JobRow, rows: list[Attempt], page: JobPage) -> AttemptRecord:

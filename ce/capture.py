@@ -14,6 +14,7 @@ from pilotage.ce.output_file import OutputFile
 from pilotage.ce.output_thread import JobOutput, OutputThread, Target
 from pilotage.ce.programs import describe_error
 from pilotage.core.output import STDERR, STDOUT, stream_name
+from pilotage.core.redirection import DISCARDED, destinations, set_aside_path
 from pilotage.core.text import printable
 
 _CHUNK = 64 * 1024
@@ -61,11 +62,11 @@ class Capture:
 
     def inlets(self, container: str | None) -> dict[int, int]:
         """The descriptors for a process's stdout and stderr."""
-        assert self._job is not None
-        return {
-            1: self._inlet(stream_name(STDOUT, container), self._job.stdout),
-            2: self._inlet(stream_name(STDERR, container), self._job.stderr),
-        }
+        job = self._job
+        assert job is not None
+        is_usual = job.stdout is None and job.stderr is None
+        stdout, stderr = (STDOUT, STDERR) if is_usual else destinations(job.stdout, job.stderr)
+        return {1: self._inlet(stdout, container), 2: self._inlet(stderr, container)}
 
     def add_to_stderr(self, data: bytes, container: str | None = None) -> None:
         if data and (outlet := self._outlets.get(self.inlets(container)[2])):
@@ -103,15 +104,17 @@ class Capture:
             self._output = JobOutput(self._job, next(self._numbers))
         return self._output
 
-    def _inlet(self, stream: str, path: bytes | None) -> int:
-        key = stream if path is None else _resolved(path)
+    def _inlet(self, place: str | bytes, container: str | None) -> int:
+        key = stream_name(place, container) if isinstance(place, str) else _resolved(place)
         if key not in self._inlets:
-            if key == b"/dev/null":
+            if key == DISCARDED:
                 self._inlets[key] = os.open(key, os.O_WRONLY)
                 self._opened.append(self._inlets[key])
             else:
                 # Through a pipe even to a file, which `echo x >/dev/stderr` would truncate.
-                self._inlets[key] = self._open_pipe(stream if path is None else self._open_file(path))
+                self._inlets[key] = self._open_pipe(
+                    self._open_file(place) if isinstance(place, bytes) else str(key)
+                )
         return self._inlets[key]
 
     def _open_pipe(self, target: Target) -> int:
@@ -125,10 +128,13 @@ class Capture:
         return inlet
 
     def _open_file(self, path: bytes) -> OutputFile:
-        assert self._job is not None
+        job = self._job
+        assert job is not None
         try:
-            with in_force(self._job.umask):
-                file = OutputFile(path)
+            with in_force(job.umask):
+                file = OutputFile(
+                    path, set_aside_path(path, job.id, job.attempt) if job.keeps_earlier else None
+                )
         except OSError as error:
             raise LaunchError(f"cannot write to {printable(path, 200)}: {describe_error(error)}") from None
         output = self._job_output()
@@ -163,4 +169,4 @@ class Capture:
 
 
 def _resolved(path: bytes) -> bytes:
-    return path if path == b"/dev/null" else os.path.realpath(path)
+    return path if path == DISCARDED else os.path.realpath(path)

@@ -59,6 +59,8 @@ class Job(Struct, frozen=True, array_like=True, gc=False):
     """None is the caller's."""
     limits: tuple[tuple[int, int], ...] = ()
     """Soft limits in place of the caller's, such as `(resource.RLIMIT_STACK, -1)`."""
+    keeps_earlier: bool = False
+    """What the files of `stdout` and `stderr` hold is an earlier attempt's, and is set aside first."""
     subject: Subject | None = None
     """If given, the result holds a footprint of it."""
 

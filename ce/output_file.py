@@ -15,11 +15,12 @@ class OutputGone(Exception):
 class OutputFile:
     """NFS and Lustre may drop what they have accepted, so each piece is kept until a sync has succeeded."""
 
-    def __init__(self, path: bytes) -> None:
+    def __init__(self, path: bytes, aside: bytes | None = None) -> None:
+        """What the file holds is moved to `aside`, or else dropped."""
         with suppress(FileExistsError):
             os.makedirs(os.path.dirname(path) or b".", exist_ok=True)
         flags = os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_APPEND | os.O_NOCTTY
-        descriptor = os.open(path, flags, 0o666)
+        descriptor = os.open(path, flags, 0o666 if aside is None else _set_aside(path, aside))
         self._descriptor: int | None = descriptor
         self._path = os.path.abspath(path)
         self._is_regular = stat.S_ISREG(os.fstat(descriptor).st_mode)
@@ -81,6 +82,19 @@ class OutputFile:
             except FileNotFoundError:
                 raise OutputGone("its file was removed") from None
         return self._descriptor
+
+
+def _set_aside(path: bytes, aside: bytes) -> int:
+    """Returns the mode for the new file, which must be no more open than the old."""
+    with suppress(FileNotFoundError):
+        # Opening is what makes NFS ask for the size that another host gave it.
+        if os.path.isfile(path):
+            with open(path, "rb") as file:
+                status = os.fstat(file.fileno())
+            if status.st_size:
+                os.rename(os.path.realpath(path), aside)
+                return stat.S_IMODE(status.st_mode)
+    return 0o666
 
 
 def sync(descriptor: int) -> None:

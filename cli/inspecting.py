@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from pilotage.cli.console import STDOUT, print_json, print_table, shown_time, warn_if_stale, write_all
+from pilotage.cli.console import STDOUT, print_json, print_table, say, shown_time, warn_if_stale, write_all
 from pilotage.cli.flags import folder_flags, json_flag, open_reader, selection_flags, selection_from
 from pilotage.cli.listing import run_time
 from pilotage.core.ids import MAX_JOB_ID
@@ -55,6 +55,8 @@ def _print_job(job: JobRecord) -> None:
         "Signal": job.signal,
         "Command": job.command,
         "Folder": job.cwd,
+        "Stdout": job.stdout,
+        "Stderr": job.stderr,
         "Image": job.image,
         "Index": job.index,
         "Parameters": ", ".join(f"{name}={value}" for name, value in job.params.items()) or None,
@@ -138,5 +140,5 @@ def logs(**flags: Any) -> None:
         settings = client.settings
         patience = max(settings.request_timeout, settings.matcher_timeout if flags["follow"] else 0)
         with client.channel.patience(lambda silence: silence > patience):
-            for piece in client.logs(selection, **choices):
+            for piece in client.logs(selection, **choices, on_notice=say):
                 write_all(STDOUT, piece)

@@ -92,6 +92,8 @@ class Grant(Struct, frozen=True, array_like=True):
     """Which of the pilot's GPUs."""
     prefetched: bool = False
     """Granted beyond what is free, to be handed back if it cannot start soon."""
+    untried: bool = False
+    """All of the job's earlier attempts were handed back, so none has written anything."""
 
 
 class Description(Struct, frozen=True):

@@ -123,6 +123,7 @@ class Ledger(Struct, omit_defaults=True):
     """What an unfinished job's earlier attempts have cost it. Most jobs never need one."""
 
     attempts: int = 0
+    returned: int = 0
     retries: int = 0
     reschedules: int = 0
     interruptions: int = 0

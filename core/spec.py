@@ -6,6 +6,7 @@ Whatever reaches a payload is bytes, so that text in no valid encoding arrives i
 import os
 import shlex
 from collections.abc import Sequence
+from itertools import accumulate
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
@@ -164,6 +165,11 @@ class Template(Struct, frozen=True, omit_defaults=True):
             "output": list(self.outputs),
         }
         return {option: texts for option, texts in paths.items() if texts}
+
+    @property
+    def first_members(self) -> list[int]:
+        """Of each role, or the only one of a job that is no gang."""
+        return [0, *accumulate(role.replicas for role in self.roles[:-1])] if self.roles else [0]
 
     def role_of(self, member: int) -> tuple[Role, int]:
         """A member's role and its rank in that role."""

@@ -213,6 +213,8 @@ def _as_setup(value: object) -> bytes | None:
 
 def _as_output(value: object) -> bytes:
     path = parse.as_filled_bytes(value)
+    if re.fullmatch(rb"/(?:dev|proc/self)/fd/\d+", path) and path not in (b"/dev/fd/1", b"/dev/fd/2"):
+        raise InputError(f"{printable(path)} is open only in this command, and not in its jobs: name a file")
     return b"/dev/null" if path == b"none" else parse.with_home(path)
 
 

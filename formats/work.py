@@ -16,6 +16,7 @@ from pilotage.formats.lookalikes import MAX_JDL_BYTES, is_jdl, refuse_lookalikes
 from pilotage.formats.mpi import as_gangs
 from pilotage.formats.options import JobOptions
 from pilotage.formats.placeholders import BUILT_IN, Placeholders, canonical
+from pilotage.formats.shared_files import refuse_shared_files
 from pilotage.formats.sweeps import (
     Command,
     array_stage,
@@ -169,6 +170,7 @@ def _work(
         origin = (*origin, [stage.rows for stage in stages])
     key = origin and blake2b(ascii((origin, options.identity)).encode(), digest_size=16).hexdigest()
     stages = as_gangs(stages, options.mpi)
+    refuse_shared_files(stages)
     return Work(source, stages, key or None, options.max_running, options.max_failures, notices)
 
 

@@ -233,6 +233,7 @@ class Endings:
         seconds = None if row.started_at is None else (row.ended_at or now) - row.started_at
         policy = self._jobs.part_of(job).part.template.policy  # A resume may have changed it.
         maybe_ran = any(verdicts.may_have_run(member.row) for member in attempt.members)
+        ledger.returned += result.outcome is Outcome.RETURNED and not maybe_ran
         state, reason, rest = verdicts.judge(
             result, policy, ledger, seconds=seconds, charged=attempt.charged, maybe_ran=maybe_ran
         )

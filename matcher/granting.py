@@ -41,6 +41,7 @@ class Granting:
         indexed = jobs.part_of(job)
         part, ledger = indexed.part, jobs.ledgers.get(job)
         index, values = jobs.archive.values_of(indexed, job)
+        untried = ledger is None or ledger.returned == ledger.attempts
         jobs.move(job, State.MATCHED)
         attempt = self._open(job, ledger.attempts + 1 if ledger else 1, part.batch, part.template)
         for number, (pilot, role) in enumerate(zip(pilots, _roles(part.template), strict=True)):
@@ -54,7 +55,9 @@ class Granting:
             jobs.save(row)
             orders = self._roster.orders(pilot)
             member.granted_in = orders.serial
-            orders.grants.append(Grant(member.key, part.id, index, values, member.devices, prefetched))
+            orders.grants.append(
+                Grant(member.key, part.id, index, values, member.devices, prefetched, untried)
+            )
             if part.id not in orders.parts:
                 self._describe(pilot, part)
         if part.template.roles:

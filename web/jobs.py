@@ -89,7 +89,7 @@ def job_story(client: Client, job: int, attempt: int | None = None, log_bytes: i
         del each.get("members", [])[_MEMBERS:]
     logs = {}
     for stream in ("stdout", "stderr"):
-        reader = LogReader(client.folder, client.pages, stderr=stream == "stderr", attempt=attempt)
+        reader = LogReader(client, stderr=stream == "stderr", attempt=attempt)
         tail = reader.tail(selector(job), log_bytes + 1)
         logs[stream] = {"text": as_on_a_terminal(tail[-log_bytes:]), "cut": len(tail) > log_bytes}
     return {"job": record, "why": why, "logs": logs}

@@ -2,7 +2,6 @@
 
 import os
 import shlex
-from collections import Counter
 from hashlib import blake2b
 
 from msgspec import json, structs
@@ -19,7 +18,6 @@ def equip(job: Job, template: Template, plan: GangPlan, blanks: Blanks) -> Job:
     env = plain_variables(job.env)
     if template.mpi is not None:
         return _in_mpi_job(job, template, template.mpi, plan, blanks)
-    job = _with_own_files(job, template, blanks)
     tools = _tools(env[b"PILOTAGE_DIR"])
     if job.image is None and job.pod is None:
         path = env.get(b"PATH") or (job.base_env or {}).get(b"PATH") or os.fsencode(os.defpath)
@@ -29,27 +27,6 @@ def equip(job: Job, template: Template, plan: GangPlan, blanks: Blanks) -> Job:
         env=env if job.pod is None else env | {b"PILOTAGE_POD": job.pod.name.encode()},
         binds=(*job.binds, b"%s/container:%s:ro" % (tools, TOOLS_IN_CONTAINER)),
     )
-
-
-def _with_own_files(job: Job, template: Template, blanks: Blanks) -> Job:
-    """Members that shared a file would empty it under each other, and on NFS overwrite each other."""
-    writers: Counter[bytes] = Counter()
-    for each in template.roles:
-        names = (blanks.fill(name) for name in (each.program.stdout, each.program.stderr) if name is not None)
-        writers.update({_path(blanks.fill(each.program.cwd), name): each.replicas for name in names})
-    role, rank = template.role_of(job.member or 0)
-
-    def own(name: bytes | None) -> bytes | None:
-        if name is None or name == b"/dev/null" or writers[_path(blanks.fill(role.program.cwd), name)] < 2:
-            return name
-        stem, extension = os.path.splitext(name)
-        return b"%s.%s.%d%s" % (stem, role.name.encode(), rank, extension)
-
-    return structs.replace(job, stdout=own(job.stdout), stderr=own(job.stderr))
-
-
-def _path(folder: bytes, name: bytes) -> bytes:
-    return os.path.normpath(os.path.join(folder, name))
 
 
 def _tools(state_folder: bytes) -> bytes:

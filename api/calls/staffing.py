@@ -152,6 +152,9 @@ class Staffing:
     def _hire(self, lane: Lane, count: int) -> None:
         options = lane.options.updated({"env": self._invitation, "name": "runner", "retries": 0})
         work = array_work(f"1-{count}", python_module("pilotage.calls.runner"), options)
-        hired = dict.fromkeys(self._client.submit_work(structs.replace(work, key=None)).ids, lane)
+        # As an array, they would give calls a SLURM_ARRAY_TASK_ID that is not their program's.
+        template = structs.replace(work.stages[0].template, kind="list", array=None)
+        work = structs.replace(work, key=None, stages=[structs.replace(work.stages[0], template=template)])
+        hired = dict.fromkeys(self._client.submit_work(work).ids, lane)
         self._jobs |= hired
         self._post(partial(self._dispatcher.hired.update, hired))

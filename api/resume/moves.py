@@ -73,6 +73,11 @@ class Moves:
         return self._moves[bisect_right(self._first_batches, batch)]
 
 
+def move_since(homes: Homes, home: bytes, batch: int) -> Move:
+    earlier = [path for first, path in homes if first <= batch]
+    return _between(earlier[-1], home) if earlier else Move()
+
+
 def _between(earlier: bytes, home: bytes) -> Move:
     while earlier != home and os.path.basename(earlier) == os.path.basename(home) != b"":
         earlier, home = os.path.dirname(earlier), os.path.dirname(home)

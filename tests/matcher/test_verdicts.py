@@ -145,3 +145,11 @@ def test_a_deleted_lines_failure_does_not_stop_the_resumed_batch(world):
     world.run(stage(lines=["kept"]), max_failures=1)
     pilot.fail(1)
     assert pilot.jobs == [2]
+
+
+def test_a_grant_says_whether_an_earlier_attempt_may_have_written_files(world):
+    job, pilot, untried = world.add(retries=1), world.pilot("a"), []
+    for outcome in (Outcome.RETURNED, Outcome.FAILED, Outcome.RETURNED, Outcome.SUCCEEDED):
+        untried += [grant.untried for grant in pilot.held.values()]
+        pilot.finish(job, outcome)
+    assert untried == [True, True, False, False]

@@ -420,13 +420,13 @@ def test_keep_done_holds_for_every_kind_of_cause(project, monkeypatch):
     project.write("in", "2")
     os.remove("gone")
     monkeypatch.setenv("SEED", "7")
-    assert [project.run("workflow", flow, resume=each, stdout="log") for each in ("keep-done", True)] == [
+    assert [project.run("workflow", flow, resume=each, stdout="log{id}") for each in ("keep-done", True)] == [
         [],
         [],
     ]
     assert "Out of date" not in project.notes
     project.write("in", "3")
-    assert project.run("workflow", flow, stdout="log") == ["a", "b"]
+    assert project.run("workflow", flow, stdout="log{id}") == ["a", "b"]
 
 
 def test_a_requeued_allocation_keeps_what_is_done_and_a_later_one_does_not(project, monkeypatch):
