@@ -60,7 +60,7 @@ def run_pilot(
             name=node.name,
             start_timeout=settings.start_timeout,
             image_cache=settings.image_cache,
-            spare_image_cache=folder.path / "images",
+            spare_image_cache=folder.images,
             inner=inner,
             spool=spool,
         )

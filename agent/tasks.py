@@ -138,6 +138,7 @@ class JobMaker:
             image=program.image,
             binds=program.binds,
             pod=program.pod,
+            digests=template.digests,
             ready=role.ready if role else None,
             ready_timeout=role.ready_timeout if role else 0,
             files=files,

@@ -9,6 +9,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
+from msgspec import structs
+
 from pilotage.core import requests
 from pilotage.core.errors import InputError, UnreachableError
 from pilotage.core.ids import IdSet
@@ -132,10 +134,20 @@ class Client(Reader):
         """Queue all of `work` or none. With a `choice`, it resumes the same work's earlier jobs."""
         from pilotage.submission import submit
 
-        channel = self.channel
+        channel, (work, notes) = self.channel, self.with_digests(work, environ)
         self.knew_matcher |= channel.may_have_matcher()
         with channel.session(create=True):
-            return submit(channel, work, self.terms(choice, limit, environ))
+            submission = submit(channel, work, self.terms(choice, limit, environ))
+        return structs.replace(submission, notes=notes + submission.notes)
+
+    def with_digests(
+        self, work: Work, environ: Mapping[bytes, bytes] | None = None
+    ) -> tuple[Work, tuple[str, ...]]:
+        """With each image's tag fixed as it is now, and with what the user should hear of that."""
+        from pilotage.image_tags import with_digests
+
+        caches = self.settings.image_cache, os.fsencode(self.folder.images)
+        return with_digests(work, os.environb if environ is None else environ, *caches)
 
     def terms(
         self, choice: "Choice | None", limit: int | None, environ: Mapping[bytes, bytes] | None = None

@@ -1,10 +1,8 @@
 """The cache of remote images. Whoever has the turn fetches an image, and the others wait for that."""
 
 import os
-import re
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from hashlib import sha256
 from tempfile import mkdtemp
 
 from pilotage.ce import runtime
@@ -15,10 +13,10 @@ from pilotage.ce.messages import Setup
 from pilotage.ce.programs import describe_error
 from pilotage.ce.removal import remove_tree
 from pilotage.ce.verdict import Exit
+from pilotage.core.image_cache import REMOTE, cached_path, default_cache, newest_digest, note_newest, pinned
 from pilotage.core.text import printable
 from pilotage.core.units import format_duration
 
-_REMOTE = re.compile(rb"[a-z][a-z0-9+.-]*://")
 _LOOK_AGAIN_SECONDS = 0.2
 
 
@@ -26,15 +24,19 @@ def with_images(
     attempt: Attempt, images: Iterable[bytes], then: Callable[[dict[bytes, bytes]], object]
 ) -> None:
     """Call `then` with each image's path on this node, now or once the missing ones are fetched."""
-    paths = {
-        image: _place_of(attempt.worker.setup, image) if _REMOTE.match(image) else os.path.abspath(image)
-        for image in images
-    }
+    setup, digests, paths = attempt.worker.setup, dict(attempt.job.digests), {}
+    for image in images:
+        if not REMOTE.match(image):
+            paths[image] = os.path.abspath(image)
+        elif digest := digests.get(image) or newest_digest(image, *_caches(setup)):
+            paths[image] = _place_of(setup, pinned(image, digest))
+        else:
+            paths[image] = _place_of(setup, image)
 
     def proceed() -> None:
         for image, path in paths.items():
-            if _REMOTE.match(image) and not os.path.exists(path):
-                Fetch(attempt, image, path, proceed).start()
+            if REMOTE.match(image) and not os.path.exists(path):
+                Fetch(attempt, image, digests.get(image), path, proceed).start()
                 return
         attempt.expect_start(attempt.job.launch_timeout)
         then(paths)
@@ -42,12 +44,16 @@ def with_images(
     proceed()
 
 
+def _caches(setup: Setup) -> list[bytes | None]:
+    return [setup.image_cache] if setup.image_cache else [default_cache(), setup.spare_image_cache]
+
+
 def _place_of(setup: Setup, image: bytes) -> bytes:
     """Where the image is, or is to be fetched to. A cache that the user named is the only one."""
-    path = _cached_path(setup.image_cache or _default_cache(), image)
+    path = cached_path(setup.image_cache or default_cache(), image)
     if setup.image_cache or not setup.spare_image_cache or os.path.exists(path):
         return path
-    spare = _cached_path(setup.spare_image_cache, image)
+    spare = cached_path(setup.spare_image_cache, image)
     return spare if os.path.exists(spare) or not _can_write(os.path.dirname(path)) else path
 
 
@@ -58,23 +64,12 @@ def _can_write(folder: bytes) -> bool:
     return False
 
 
-def _default_cache() -> bytes:
-    return os.path.join(
-        os.environb.get(b"XDG_CACHE_HOME") or os.path.expanduser(b"~/.cache"), b"pilotage/images"
-    )
-
-
-def _cached_path(cache: bytes, image: bytes) -> bytes:
-    """Readable, and different for each reference and each kind of processor."""
-    label = re.sub(rb"[^\w.-]", b"_", image.rpartition(b"/")[2])[:60]
-    digest = sha256(image + os.uname().machine.encode()).hexdigest()[:24]
-    return os.path.join(cache, b"%s-%s.sif" % (label, digest.encode()))
-
-
 class Fetch:
-    def __init__(self, attempt: Attempt, image: bytes, path: bytes, then: Callable[[], None]) -> None:
+    def __init__(
+        self, attempt: Attempt, image: bytes, digest: bytes | None, path: bytes, then: Callable[[], None]
+    ) -> None:
         self._attempt = attempt
-        self._image = image
+        self._image, self._digest = image, digest
         self._path = path
         self._then = then
         self._runtime = runtime.require_runtime()
@@ -115,7 +110,8 @@ class Fetch:
         remove_tree(folder)
         os.mkdir(folder)
         draft = b"%s/%s.sif" % (folder, os.urandom(8).hex().encode())
-        words = [self._runtime, b"pull", b"--disable-cache", draft, self._image]
+        source = pinned(self._image, self._digest) if self._digest else self._image
+        words = [self._runtime, b"pull", b"--disable-cache", draft, source]
         env = runtime.runtime_environment(
             attempt.env, mkdtemp(b"", b"fetch-", attempt.scratch.private_folder())
         )
@@ -131,6 +127,8 @@ class Fetch:
             with open(draft, "rb") as image:
                 os.fsync(image.fileno())  # Or a crash could leave a torn image under the final name.
             os.rename(draft, self._path)
+            if self._digest:
+                note_newest(os.path.dirname(self._path), self._image, self._digest)
             self._succeed()
             return
         with open(draft + b".log", "rb") as log:

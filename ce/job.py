@@ -59,6 +59,8 @@ class Job(Struct, frozen=True, array_like=True, gc=False):
     """None is the caller's."""
     limits: tuple[tuple[int, int], ...] = ()
     """Soft limits in place of the caller's, such as `(resource.RLIMIT_STACK, -1)`."""
+    digests: tuple[tuple[bytes, bytes], ...] = ()
+    """Remote images, each with the digest to use in place of its tag."""
     keeps_earlier: bool = False
     """What the files of `stdout` and `stderr` hold is an earlier attempt's, and is set aside first."""
     subject: Subject | None = None

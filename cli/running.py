@@ -80,7 +80,14 @@ def _show_plan(client: Client, work: Work, flags: Flags) -> int:
     from pilotage.cli.plan import plan_lines
     from pilotage.resume.plan import plan_for
 
-    plan = plan_for(client.channel, work, client.terms(choice_from(flags), flags["limit"]))
+    terms = client.terms(choice_from(flags), flags["limit"])
+    plan = plan_for(client.channel, work, terms)
+    # A registry is asked only if its answer can change the plan.
+    if plan.verdict.kept and any(stage.template.images for stage in work.stages):
+        work, notes = client.with_digests(work)
+        for note in notes:
+            say(note)
+        plan = plan_for(client.channel, work, terms)
     for line in plan_lines(work, flags["limit"], plan):
         print(line)
     if plan.verdict.refusal:

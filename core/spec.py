@@ -68,6 +68,12 @@ class Program(Struct, frozen=True, omit_defaults=True):
     def needs_container(self) -> bool:
         return self.image is not None or self.pod is not None
 
+    @property
+    def images(self) -> list[bytes]:
+        if self.pod is not None:
+            return [container.image for container in self.pod.all_containers]
+        return [] if self.image is None else [self.image]
+
 
 class Needs(Struct, frozen=True, omit_defaults=True):
     """What decides where and when a job runs."""
@@ -153,6 +159,8 @@ class Template(Struct, frozen=True, omit_defaults=True):
     """Paths, from the job's folder, that a resume is to compare although the command may not show them."""
     outputs: tuple[Text, ...] = ()
     array: Array | None = None
+    digests: tuple[tuple[bytes, bytes], ...] = ()
+    """What each tagged image was when the work was submitted."""
 
     @property
     def paths(self) -> dict[str, list[Text]]:
@@ -165,6 +173,11 @@ class Template(Struct, frozen=True, omit_defaults=True):
             "output": list(self.outputs),
         }
         return {option: texts for option, texts in paths.items() if texts}
+
+    @property
+    def images(self) -> list[bytes]:
+        programs = (self.program, *(role.program for role in self.roles))
+        return [*dict.fromkeys(image for program in programs for image in program.images)]
 
     @property
     def first_members(self) -> list[int]:

@@ -11,6 +11,7 @@ from msgspec import Struct, structs
 
 from pilotage.core.errors import InputError
 from pilotage.core.ids import Spans
+from pilotage.core.image_cache import REMOTE
 from pilotage.core.resources import WHOLE, Resources
 from pilotage.core.settings import Settings
 from pilotage.core.spec import Dependencies, Needs, Policy, Program, Template, Text
@@ -104,7 +105,7 @@ class JobOptions(Struct, frozen=True):
             return tuple(dict.fromkeys([*getattr(self, key), *value]))
         if key == "bind":
             return tuple(dict.fromkeys([*self.bind, *(_absolute_bind(bind, self.folder) for bind in value)]))
-        if key == "image" and not _is_remote(value):
+        if key == "image" and not REMOTE.match(value):
             return parse.absolute(value, self.folder)
         return value
 
@@ -220,10 +221,6 @@ def _as_output(value: object) -> bytes:
 
 def _as_paths(value: object) -> list[bytes]:
     return [parse.with_home(parse.as_filled_bytes(item)) for item in parse.as_items(value)]
-
-
-def _is_remote(image: bytes) -> bool:
-    return re.match(rb"[a-z][a-z0-9+.-]*://", image) is not None
 
 
 def _as_binds(value: object) -> list[bytes]:

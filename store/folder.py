@@ -47,6 +47,7 @@ class StateFolder:
         self.output = path / "output"
         self.spool = path / "spool"
         self.leases = path / "leases"
+        self.images = path / "images"
         self.logs = path / "logs"
         self.matcher_log = self.logs / "matcher.log"
         self._trusted: tuple[int, int, int] | None = None

@@ -16,6 +16,7 @@ class Kind(Enum):
     CODE = auto()
     INPUT = auto()
     NEW_INPUT = auto()
+    IMAGE = auto()
     VARIABLE = auto()
     GONE = auto()
     EMPTIED = auto()
@@ -29,6 +30,7 @@ _WORDING = {
     Kind.CODE: "{names} changed",
     Kind.INPUT: "{names} changed",
     Kind.NEW_INPUT: "{names} {are} new",
+    Kind.IMAGE: "{names} changed",
     Kind.VARIABLE: "{names} changed",
     Kind.GONE: "{names} {are} gone",
     Kind.EMPTIED: "{names} {are} empty",

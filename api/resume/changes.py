@@ -83,8 +83,11 @@ class Changes:
             self.accepted_at[row.job] = files.accepted_at
 
     def _compare_with_stage(self, code: Code, job: int) -> None:
-        """A job that takes one share of so many has another share in a longer array."""
         template = self._lineup.locate(job)[0].template
+        for image, digest in template.digests:
+            if code.images.get(image, digest) != digest:
+                self.stale.add(Kind.IMAGE, image, job)
+        # A job that takes one share of so many has another share in a longer array.
         for name, value in template.array.variables().items() if template.array else ():
             if name in code.variables and code.variables[name] != digest_of_value(value):
                 self.stale.add(Kind.VARIABLE, b"$" + name, job)
@@ -187,7 +190,7 @@ class Changes:
 
 
 def _is_tied_to_stage(code: Code) -> bool:
-    return bool(code.variables.keys() & ARRAY_VARIABLES)
+    return bool(code.images or code.variables.keys() & ARRAY_VARIABLES)
 
 
 def _asks_for_more(option: str, before: set[Text], now: set[Text]) -> bool:

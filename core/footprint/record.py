@@ -70,3 +70,5 @@ class Code(Struct, frozen=True, omit_defaults=True):
     variables: dict[bytes, bytes] = {}
     """The digest of each value, since it may be a secret."""
     host: str = ""
+    images: dict[bytes, bytes] = {}
+    """The digest that each tag had."""

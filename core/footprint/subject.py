@@ -14,14 +14,14 @@ class Subject(Struct, frozen=True, array_like=True, gc=False):
     """Its `--stdout` and `--stderr`."""
     inputs: tuple[bytes, ...] = ()
     outputs: tuple[bytes, ...] = ()
+    digests: tuple[tuple[bytes, bytes], ...] = ()
 
 
 def subject_of(template: Template, program: Program, blanks: Blanks) -> Subject:
     """A declaration may list several paths, one on each line."""
     fill = blanks.fill
     inputs = [path for text in template.inputs for path in fill(text).splitlines()]
-    images = [program.image, *(each.image for each in (program.pod.all_containers if program.pod else ()))]
-    inputs += [image for image in images if image and image.endswith(b".sif") and image.startswith(b"/")]
+    inputs += [image for image in program.images if image.endswith(b".sif") and image.startswith(b"/")]
     return Subject(
         tuple(blanks.words(program)) if program.line is None else blanks.words(program)[0],
         fill(program.cwd),
@@ -29,6 +29,7 @@ def subject_of(template: Template, program: Program, blanks: Blanks) -> Subject:
         tuple(fill(text) for text in (program.stdout, program.stderr) if text is not None),
         tuple(inputs),
         tuple(path for text in template.outputs for path in fill(text).splitlines()),
+        template.digests,
     )
 
 

@@ -188,4 +188,5 @@ class Taking:
         }
         files = tuple(each for path, each in code.files.items() if seen.get(path, each).use in INPUTS)
         on_path = {} if b"PATH" in self._own else code.on_path
-        return Code(files, tuple(code.system.values()), on_path, variables, os.uname().nodename)
+        images = dict(self._subject.digests)
+        return Code(files, tuple(code.system.values()), on_path, variables, os.uname().nodename, images)

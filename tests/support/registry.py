@@ -22,6 +22,8 @@ class Registry(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), Handler)
         self.address = f"127.0.0.1:{self.server_port}"
         self.blobs, self.manifests, self.requests = {}, {}, []
+        self.login = None
+        """If set, the Authorization for which it gives out a token."""
         self.gate = threading.Event()
         """Downloads wait while it is clear."""
         self.gate.set()
@@ -33,7 +35,12 @@ class Registry(ThreadingHTTPServer):
     def downloads(self, blob):
         return sum(path.endswith(blob["digest"]) for path in self.requests)
 
-    def _add_docker(self, root):
+    def push(self, value):
+        """Move the Docker image's tag to one with another FROM_IMAGE."""
+        self._add_docker(self._root, value)
+
+    def _add_docker(self, root, value="image"):
+        self._root = root
         archive = io.BytesIO()
         with tarfile.open(fileobj=archive, mode="w") as tar:
             for name in ("bin", "etc"):
@@ -44,7 +51,7 @@ class Registry(ThreadingHTTPServer):
             "config": {
                 "Entrypoint": ["printf", "[%s]"],
                 "Cmd": ["default"],
-                "Env": ["FROM_IMAGE=image"],
+                "Env": [f"FROM_IMAGE={value}"],
                 "WorkingDir": "/etc",
             },
             "rootfs": {"type": "layers", "diff_ids": [digest_of(archive.getvalue())]},
@@ -63,14 +70,17 @@ class Registry(ThreadingHTTPServer):
             "config": config,
             "layers": [layer],
         }
-        self.manifests[name] = json.dumps(manifest).encode()
+        body = self.manifests[name] = json.dumps(manifest).encode()
+        self.manifests[digest_of(body)] = body
 
 
 class Handler(BaseHTTPRequestHandler):
     def do_HEAD(self):
+        if self.server.login and self.headers["Authorization"] != "Bearer granted":
+            return self._challenge()
         name, kind, reference = [*self.path.split("/")[2:], "", ""][:3]
         tables = {"": {"": b"{}"}, "manifests": self.server.manifests, "blobs": self.server.blobs}
-        body = tables.get(kind, {}).get(reference if kind == "blobs" else name)
+        body = tables.get(kind, {}).get(reference if reference.startswith("sha256:") else name)
         self.send_response(404 if body is None else 200)
         body = body or b""
         self.send_header("Content-Type", f"{OCI}.manifest.v1+json")
@@ -85,6 +95,16 @@ class Handler(BaseHTTPRequestHandler):
             self.server.gate.wait()
         with suppress(ConnectionError):
             self.wfile.write(self.do_HEAD())
+
+    def _challenge(self):
+        is_known = self.path.startswith("/token?") and self.headers["Authorization"] == self.server.login
+        body = b'{"token": "granted"}' if is_known else b""
+        self.send_response(200 if is_known else 401)
+        realm = f"http://{self.server.address}/token"
+        self.send_header("WWW-Authenticate", f'Bearer realm="{realm}",service="test",scope="a:b:pull,push"')
+        self.send_header("Content-Length", str(len(body)))
+        self.end_headers()
+        return body
 
     def log_message(self, *arguments):
         pass
