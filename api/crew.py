@@ -120,9 +120,9 @@ class Crew:
                 post.step.has_strays |= post.state in (None, PilotState.LOST)
         return pilots is not None and self._steps.stop(pilots, hurry)
 
-    def abandon(self) -> None:
+    def abandon(self, is_hurried: Callable[[], bool] = lambda: False) -> None:
         """With no matcher to tell them. The pilots spool their results."""
-        self._steps.abandon()
+        self._steps.abandon(is_hurried)
 
     def _add_post(self, name: str, post: _Post) -> None:
         self._posts[printable(self._steps.launch.settings_on(name).name or name)] = post

@@ -8,6 +8,7 @@ import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
@@ -15,6 +16,7 @@ from msgspec import Struct, structs
 
 from pilotage.client import Client
 from pilotage.core import requests
+from pilotage.core.background import Background
 from pilotage.core.errors import PilotageError
 from pilotage.core.settings import Settings
 from pilotage.core.text import printable
@@ -51,9 +53,17 @@ def examine(client: Client) -> Iterator[Finding]:
     yield slurm
     if has_slurm and slurm.level == "ok":
         yield Finding("kill-wait", *_kill_wait(settings))
-    yield Finding("scratch", *_scratch(settings))
-    yield Finding("state-folder", *_state_folder(client.folder, has_slurm))
-    yield Finding("locks", *_locks(client.folder))
+    for check, folder, step in (
+        ("scratch", _scratch_folder(settings), partial(_scratch, settings)),
+        ("state-folder", client.folder, partial(_state_folder, client.folder, has_slurm)),
+        ("locks", client.folder, partial(_locks, client.folder)),
+    ):
+        call = Background(step)
+        if not call.is_done(settings.request_timeout):
+            waited = format_duration(settings.request_timeout)
+            yield Finding(check, "failed", f"{folder} hangs: no answer in {waited}, so no more is checked")
+            return
+        yield Finding(check, *(call.value or ("failed", f"cannot use {folder}: {call.error}")))
     yield Finding("limits", *_limits(settings))
     yield Finding("containers", *_containers())
     yield Finding("matcher", *_matcher(client))

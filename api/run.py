@@ -26,6 +26,7 @@ from pilotage.printer import OutputPrinter
 from pilotage.progress import Progress, StallWatch
 from pilotage.records import Submission, labelled
 from pilotage.resume.terms import Choice, Terms
+from pilotage.silence import SilenceError
 from pilotage.slurm.allocation import find_allocation
 
 _POLL_SECONDS = 0.1
@@ -175,8 +176,12 @@ class _Supervisor:
                 self._crew.start()
                 self._work(signals)
                 self._stop_pilots(signals)
-        except BaseException:
-            self._crew.abandon()
+        except BaseException as error:
+            if isinstance(error, SilenceError) and self._exit_code is not None:
+                error.exit_code = self._exit_code
+                error.args = (f"{self.stopped}, with {error}",)
+                self._observer.notice("The matcher does not answer, so the pilots are stopped without it.")
+            self._crew.abandon(lambda: self._obey(signals))
             raise
         self._finish_printing(signals)
         if self._exit_code == EXIT_OUT_OF_TIME and not self.progress.unfinished:

@@ -4,7 +4,7 @@ import os
 import signal
 import subprocess
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING
 
@@ -123,7 +123,7 @@ class Steps:
         self._await_exit(0.03)
         return False
 
-    def abandon(self) -> None:
+    def abandon(self, is_hurried: Callable[[], bool]) -> None:
         running = [step for step in self._steps if step.process.poll() is None]
         signalled: set[str] = set()
         ends = [step.end for step in running if step.end is not None]
@@ -134,7 +134,11 @@ class Steps:
         for step in running:
             if step.end is None or step.end.name not in signalled:
                 step.terminate()
-        self._await_exit(self._grace + 5)
+        give_up_at = time.monotonic() + self._grace + 5
+        while any(step.process.poll() is None for step in running) and time.monotonic() < give_up_at:
+            self._await_exit(0.1)
+            if is_hurried():
+                give_up_at = min(give_up_at, time.monotonic() + 1)
         for step in self._steps:
             step.process.kill()
 

@@ -16,6 +16,7 @@ import socket
 import sys
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 
 from msgspec.msgpack import Decoder
 
@@ -34,6 +35,7 @@ from pilotage.core.titles import set_title
 CONTROL_DESCRIPTOR = 0
 _LARGEST_REQUEST = 256 * 1024
 _KILL_INTERVAL = 0.01
+_LONGEST_STOP = 0.25
 
 _decode_request = Decoder[Request](Request).decode
 
@@ -126,8 +128,11 @@ class Template:
     def _reap(self) -> None:
         linux.read_signals(self._signals)
         with suppress(ChildProcessError):
-            while (ended := os.waitpid(-1, os.WNOHANG))[0]:
-                self._bury(*ended)
+            while (ended := os.waitpid(-1, os.WNOHANG | os.WUNTRACED))[0]:
+                if os.WIFSTOPPED(ended[1]):
+                    self._loop.call_later(_LONGEST_STOP, partial(self._continue, ended[0]))
+                else:
+                    self._bury(*ended)
         if not self._dead:
             return
         if strays := [pid for pid in tree.own_children() if pid not in self._workers | self._janitors]:
@@ -136,6 +141,11 @@ class Template:
             return
         while self._dead:
             self._clean_up(self._dead.pop(), strays_escaped=False)
+
+    def _continue(self, pid: int) -> None:
+        """A stopped worker keeps no deadline, while its payload runs on. A suspension stops us too."""
+        if pid in self._workers:
+            os.kill(pid, signal.SIGCONT)
 
     def _bury(self, pid: int, status: int) -> None:
         if pid in self._janitors:

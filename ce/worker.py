@@ -91,6 +91,7 @@ class Worker:
         self._permitted_until = self._next_check = self._leave_by = math.inf
         self._is_dismissed = False
         self._has_pool = True
+        self._may_be_killed = False
         self._all_cpus = os.sched_getaffinity(0)
         self._cpu_set: tuple[int, ...] = ()
         self._signals = linux.open_signals([signal.SIGCHLD, signal.SIGCONT, *STOP_SIGNALS])
@@ -164,6 +165,9 @@ class Worker:
             self._next_check = now + _CHECK_SECONDS if self._attempt else math.inf
         else:
             self._next_check = self._permitted_until
+        if self._may_be_killed and self._attempt is None:  # Output can wait for longer than Slurm does.
+            self._may_be_killed = False
+            self.scratch.close()
         if self._output.is_busy:
             self._delivery.note_trouble()
             self._next_check = min(self._next_check, now + _CHECK_SECONDS)
@@ -180,6 +184,8 @@ class Worker:
         signals = linux.read_signals(self._signals)
         if signal.SIGCONT in signals:
             self.continued_at = time.monotonic()
+        if signals & STOP_SIGNALS:
+            self._may_be_killed = True
         if self._attempt:
             if signals & STOP_SIGNALS:
                 self.hand_back()
@@ -254,7 +260,7 @@ class Worker:
             attempt.run_beside(order)
 
     def _lose_pool(self) -> None:
-        self._has_pool = False
+        self._has_pool, self._may_be_killed = False, True
         self._line.clear()
         self.loop.unwatch(self._socket)
         if not self._is_dismissed:
@@ -266,6 +272,7 @@ class Worker:
 
     def _finish(self, attempt: Attempt, result: Result) -> None:
         self._attempt = None
+        self._may_be_killed |= result.outcome is Outcome.INTERRUPTED
         self.loop.cancel_timers()
         self._delivery.finish(attempt.job, result, attempt.output)
         self.kill_switch.release()

@@ -39,7 +39,7 @@ def setting(flag: str, metavar: str, help: str, **more: Any) -> Callable[[_F], _
 folder_flags = together(
     click.option(
         "--dir",
-        type=click.Path(readable=False),
+        shell_complete=click.Path().shell_complete,  # As a type it would stat a folder that may hang.
         metavar="DIR",
         help="The state folder. [default: $PILOTAGE_DIR, else ./.pilotage]",
     ),

@@ -7,6 +7,7 @@ import socket
 import pytest
 
 from sites import processes_in, site  # noqa: F401 (a fixture)
+from slow_fs import SlowFs
 from waiting import wait_until
 
 
@@ -45,6 +46,16 @@ def test_folders_that_cannot_be_written_fail(here, doctor):
     assert found["state-folder"].startswith("failed: cannot write")
     assert found["locks"].startswith("failed: cannot rename a folder")
     assert found["job"].startswith("failed: a trial job did not run: ")
+
+
+def test_a_folder_that_hangs_fails_and_ends_the_checks(here, doctor):
+    (here.folder / "mount").mkdir()
+    faults = SlowFs(here.folder / "mount")
+    with faults.hang():
+        env = faults.env | {"PILOTAGE_CONFIG_REQUEST_TIMEOUT": "2s"}
+        found = doctor("--dir", "mount/state", env=env, exit_code=3)
+    assert list(found)[-1] == "state-folder"
+    assert found["state-folder"].startswith(f"failed: {here.folder}/mount/state hangs")
 
 
 def test_a_broken_slurm_fails_only_within_a_job(here, doctor):

@@ -1,5 +1,7 @@
 """Workers pause their payloads when the permit runs out, with no help from the pool."""
 
+import os
+import signal
 import time
 
 from pilotage.ce import tree
@@ -38,3 +40,13 @@ def test_a_paused_job_that_is_ended_never_runs_again(rig):
     rig.pool.permit(time.monotonic() + 1000)
     assert rig.result(key).outcome == Outcome.CANCELLED
     assert not (rig.folder / "ran").exists()
+
+
+def test_a_worker_that_was_stopped_still_pauses_its_job(rig):
+    rig.submit("sleep 1000 & echo $PPID $! > pids; wait")
+    worker, pid = map(int, rig.until_file("pids").split())
+    assert worker in tree.with_descendants([os.getpid()])
+    os.kill(worker, signal.SIGSTOP)
+    rig.pool.permit(time.monotonic())
+    wait_until(lambda: state_of(pid) == b"T", 60, "the pause")
+    rig.pool.hurry()

@@ -2,6 +2,7 @@
 
 import errno
 import os
+import signal
 
 import pytest
 
@@ -103,3 +104,18 @@ def test_limits_and_cancels_hold_while_the_folder_hangs_for_everyone(pilotage, c
     jobs = pilotage.wait_for("1-3", "Done", "Failed", "Killed")
     assert list(map(outcomes, jobs)) == [["timed_out"], ["cancelled"], ["succeeded"]]
     assert [each["state"] for each in pilotage.pilots()] == ["active"]
+
+
+def test_ctrl_c_during_a_hang_ends_the_run_and_leaves_no_scratch(pilotage):
+    faults, scratch = SlowFs(pilotage.state), pilotage.folder / "scratch"
+    run = pilotage.start("run", "--scratch", scratch, "--", "sh", "-c", CHATTER, "pid", env=faults.env)
+    payload = pid_in(pilotage, "pid")
+    with faults.hang():
+        wait_until(lambda: any(".seg" in path for _, path in faults.hits()), PATIENCE, "the output to hang")
+        run.send_signal(signal.SIGINT)
+        wait_until(lambda: not is_running(payload), PATIENCE, "the payload to end")
+        wait_until(lambda: not any(scratch.iterdir()), PATIENCE, "its scratch to go")
+        assert run.poll() is None
+        run.send_signal(signal.SIGINT)
+        assert run.wait(PATIENCE) == 130
+    assert "stopped by SIGINT" in run.log.read_text() and "hangs" in run.log.read_text()
