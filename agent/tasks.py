@@ -12,7 +12,7 @@ from pilotage.ce.limits import SoftLimits, departures
 from pilotage.core.footprint.subject import Subject, subject_of, watched_programs
 from pilotage.core.footprint.tools import names_nothing
 from pilotage.core.messages import AttemptKey, Description, GangPlan, Grant
-from pilotage.core.own_variables import marked
+from pilotage.core.own_variables import ARRAY_ID, DEFAULTS, marked
 from pilotage.core.redirection import given_paths
 from pilotage.core.resources import WHOLE, Resources, in_wholes
 from pilotage.core.spec import Blanks, Environment, Role, Template
@@ -108,7 +108,7 @@ class JobMaker:
         for name, value in program.env:
             env[name] = fill(value)
         if _THREADS in env:  # It is the user's, even if it equals the default.
-            env |= marked(self._defaults(task, without=_THREADS), {})
+            env[DEFAULTS] = marked(self._defaults(task, without=_THREADS), {})[DEFAULTS]
         umask, limits = self._limits.get(task.description.batch) or self._learn_limits(task.description)
         command = blanks.words(program) if program.line is None else blanks.words(program)[0]
         stdout, stderr = (
@@ -165,15 +165,14 @@ class JobMaker:
         return self._limits.setdefault(description.batch, departures(description.limits))
 
     def _defaults(self, task: Task, without: bytes = b"") -> Environment:
-        """What Pilotage sets only because the submitter has not."""
-        defaults = {_THREADS: b"%d" % _whole_cpus(task.need)}
+        """What Pilotage sets under names that the submitter could have set too."""
+        wanted = {_THREADS: b"%d" % _whole_cpus(task.need)}
         if task.role:
-            defaults[b"PILOTAGE_DIR"] = self._folder
-        return {
-            name: value
-            for name, value in defaults.items()
-            if name != without and name not in task.environment
-        }
+            wanted[b"PILOTAGE_DIR"] = self._folder
+        defaults = {name: wanted[name] for name in wanted if name != without and name not in task.environment}
+        if task.description.template.array is not None:
+            defaults[ARRAY_ID] = b"%d" % task.description.array_id
+        return defaults
 
     def _base(self, task: Task) -> Environment:
         description, need, array = task.description, task.need, task.description.template.array
@@ -187,13 +186,12 @@ class JobMaker:
             base = self._bases[key] = {
                 **task.environment,
                 **marked(self._defaults(task), {}),
+                **(array.variables() if array else {}),
                 **{os.fsencode(name): os.fsencode(value) for name, value in described.items()},
                 **self._node.gpus.variables(()),
                 b"PILOTAGE_CPUS": str(in_wholes(need.cpus)).encode(),
                 b"PILOTAGE_PILOT": self._node.name.encode(),
             }
-            if array is not None:
-                base |= {**array.variables(), b"SLURM_ARRAY_JOB_ID": b"%d" % description.array_id}
         return base
 
 

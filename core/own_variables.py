@@ -9,6 +9,8 @@ from pilotage.core.spec import Environment
 
 DEFAULTS = b"PILOTAGE_DEFAULTS"
 """Lists variables that a user could have set too, each with a checksum of the value that Pilotage gave it."""
+ARRAY_ID = b"SLURM_ARRAY_JOB_ID"
+"""If this is marked, the array is one of ours, and not one of `sbatch`."""
 
 _OF_ONE_JOB = re.compile(
     rb"PILOTAGE_(?:JOB_ID|ATTEMPT|INDEX|ITEM|CPUS|DEADLINE|PILOT|SCRATCH|DEFAULTS|INVITATION"
@@ -36,6 +38,8 @@ def without_own(environ: Mapping[bytes, bytes]) -> Environment:
     marks = set(environ.get(DEFAULTS, b"").split())
     if scratch := environ.get(b"PILOTAGE_SCRATCH"):
         marks.add(_mark(b"TMPDIR", scratch))
+    if _mark(ARRAY_ID, environ.get(ARRAY_ID, b"")) in marks:
+        kept = {name: value for name, value in kept.items() if not name.startswith(b"SLURM_ARRAY_")}
     if b"PATH" in kept:
         kept[b"PATH"] = b":".join(
             each for each in kept[b"PATH"].split(b":") if not _GANG_TOOLS.fullmatch(each)

@@ -91,7 +91,7 @@ _LONE_TASK = {
 def describes_node(name: str) -> bool:
     """Whether a job takes this variable from its pilot, and never from its submitter."""
     if name.startswith(("SLURM_", "SLURMD_", "SRUN_", "PMI_", "PMIX_")):
-        return name not in _PREFERENCES and not name.startswith("PMIX_MCA_")
+        return name not in _PREFERENCES and not name.startswith(("PMIX_MCA_", "SLURM_ARRAY_"))
     return name in ("HOSTNAME", HET_GROUP) or name in _GPU_VISIBILITY
 
 

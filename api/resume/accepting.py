@@ -30,7 +30,7 @@ def accepted(review: Review, batch: int) -> Iterator[Amendment]:
         carried = {each.path: each for row in results[job] for each in _carried_over(review, row)}
         number = max((row.number for row in results[job]), default=1)
         for member, program in watched_programs(stage.template).items():
-            own = own_variables(program, blanks)
+            own = own_variables(stage.template, program, blanks)
             env = {**review.environ, **(array.variables() if (array := stage.template.array) else {}), **own}
             taken = Taking(subject_of(stage.template, program, blanks), env, own).finish()
             files = files_of(taken.files)

@@ -177,7 +177,7 @@ class Changes:
 
     def _changed_variables(self, code: Code, move: Move) -> Iterator[tuple[Kind, bytes]]:
         for name, digest in code.variables.items():
-            if name in INDEX_VARIABLES:
+            if name in INDEX_VARIABLES and not digest:  # With one, it was the submitter's own.
                 yield Kind.INDEX, b""
                 continue
             if name in ARRAY_VARIABLES:

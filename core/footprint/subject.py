@@ -33,9 +33,11 @@ def subject_of(template: Template, program: Program, blanks: Blanks) -> Subject:
     )
 
 
-def own_variables(program: Program, blanks: Blanks) -> dict[bytes, bytes]:
+def own_variables(template: Template, program: Program, blanks: Blanks) -> dict[bytes, bytes]:
     """Those of the job's own that can be known before it runs."""
-    own = dict.fromkeys(INDEX_VARIABLES, b"%d" % (blanks.index or 0))
+    own = dict.fromkeys(
+        INDEX_VARIABLES if template.kind == "array" else [b"PILOTAGE_INDEX"], b"%d" % (blanks.index or 0)
+    )
     own[b"PILOTAGE_JOB_ID"] = b"%d" % blanks.job
     return own | {name: blanks.fill(value) for name, value in program.env}
 

@@ -181,7 +181,7 @@ class Taking:
     def _code_record(self, seen: dict[bytes, Seen]) -> Code:
         code, env = self._code, self._env
         variables = {
-            name: b"" if name in INDEX_VARIABLES else digest_of_value(env.get(name))
+            name: b"" if name in INDEX_VARIABLES and name in self._own else digest_of_value(env.get(name))
             for name in sorted(code.variables)
             if name in INDEX_VARIABLES
             or (name not in self._own and (name in ARRAY_VARIABLES or not is_of_session(name)))

@@ -117,3 +117,13 @@ def test_limits_that_the_site_keeps_from_sbatch_are_left_out(tmp_path, lines, le
         propagated_limits({"SLURM_CONF": str(tmp_path / name)}) for name in ("none", "slurm.conf")
     )
     assert (len(every), sorted(every - chosen)) == (10, left_out.split())
+
+
+def test_other_jobs_have_the_index_of_the_sbatch_array_that_submitted_them(project, monkeypatch):
+    for index in "78":
+        monkeypatch.setenv("SLURM_ARRAY_TASK_ID", index)
+        assert [project.run("many", [f"echo $SLURM_ARRAY_TASK_ID; {DUMP}"]) for _ in range(2)] == [[1], []]
+        assert printed(project) == [[index]]
+        assert passed_on(project)[b"SLURM_ARRAY_TASK_ID"] == index.encode()
+    project.run("array", "2", "echo $SLURM_ARRAY_TASK_ID")
+    assert printed(project) == [["2"]]

@@ -27,7 +27,6 @@ def test_a_job_looks_like_a_lone_task_of_its_own_size():
     inherited = {
         "SLURM_JOB_ID": "7",
         "SLURMD_NODENAME": "n3",
-        "SLURM_ARRAY_TASK_ID": "5",
         "SLURM_TMPDIR": "/l",
     }
     rewritten = {
@@ -37,6 +36,7 @@ def test_a_job_looks_like_a_lone_task_of_its_own_size():
         "SLURM_NODELIST": "n[1-4]",
     }
     dropped = {"PMI_RANK": "2", "SLURM_STEP_ID": "0", "SLURM_MEM_PER_CPU": "9", "CUDA_VISIBLE_DEVICES": "0"}
+    dropped["SLURM_ARRAY_TASK_ID"] = "5"
 
     variables = job_variables(inherited | rewritten | dropped, cpus=3, mem_bytes=(5 << 20) + 1, gpus=0)
 
