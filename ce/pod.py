@@ -11,7 +11,7 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
-from pilotage.ce import sif
+from pilotage.ce import shared_memory, sif
 from pilotage.ce.attempt import Attempt
 from pilotage.ce.container import ContainerRun, Plan, job_flags, job_variables
 from pilotage.ce.images import with_images
@@ -41,7 +41,10 @@ class PodRun:
         attempt.mem_limit = pod.mem_limit and max(pod.mem_limit, attempt.job.mem)
         if pod.grace is not None:
             attempt.grace = pod.grace
-        self._volumes = Volumes(pod, attempt.scratch.private_folder() + b"/pod")
+        private = attempt.scratch.private_folder()
+        wants_nodes = any(b"/dev/shm" in bind for bind in attempt.job.binds)
+        memory = None if wants_nodes else shared_memory.make_folder(private)
+        self._volumes = Volumes(pod, private + b"/pod", memory)
 
     def launch(self) -> None:
         with_images(self._attempt, [container.image for container in self._pod.all_containers], self._begin)

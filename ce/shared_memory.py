@@ -55,6 +55,17 @@ def _written_by(pid: int) -> Iterator[bytes]:
     yield from _MAPPED.findall(tree.read_proc(pid, "maps"))
 
 
+def make_folder(private_folder: bytes) -> bytes | None:
+    """A link to one that goes with the job. None if /dev/shm cannot be written."""
+    with suppress(OSError):
+        os.mkdir(FOLDER + (name := b"pilotage-pod-" + os.urandom(8).hex().encode()), 0o700)
+        record(private_folder, name)
+        # The runtime skips a bind whose source is spelt /dev/..., taking it for mounted already.
+        os.symlink(FOLDER + name, link := private_folder + b"/shm")
+        return link
+    return None
+
+
 def record(private_folder: bytes, name: bytes) -> None:
     """With its inode, since another job may come to use the same name."""
     with suppress(OSError), open(private_folder + _RECORD, "ab") as file:

@@ -21,19 +21,24 @@ _HOST_TYPES: dict[str, Callable[[int], bool]] = {
 
 
 class Volumes:
-    def __init__(self, pod: Pod, folder: bytes) -> None:
-        self._folder = os.path.realpath(folder)
+    def __init__(self, pod: Pod, folder: bytes, shared_memory: bytes | None) -> None:
+        """`shared_memory` is a folder that the containers are to see as /dev/shm."""
+        self._folder, self._shared_memory = os.path.realpath(folder), shared_memory
         self._roots = {volume.name: self._make(volume) for volume in pod.volumes}
 
     def binds(self, container: Container, shared: list[bytes]) -> tuple[Bind, ...]:
         """Outer ones first. Asked for at each container's start, since earlier ones change the volumes."""
         places = {place: self._own_tmp(container, place) for place in (b"/tmp", b"/var/tmp")}
+        if self._shared_memory and all(mount.path != b"/dev" for mount in container.mounts):
+            places[b"/dev/shm"] = Bind(self._shared_memory, b"/dev/shm")
         places |= {path: Bind(path, path) for path in shared}
         places |= {mount.path: self._bind(mount) for mount in container.mounts}
         binds = [places[place] for place in sorted(places)]
         for at, bind in enumerate(binds):
             outer = [other for other in binds[:at] if _is_within(bind.place, other.place)]
-            if outer and _is_within(outer[-1].source, self._folder):
+            if outer and (
+                outer[-1].source == self._shared_memory or _is_within(outer[-1].source, self._folder)
+            ):
                 _make_mount_point(bind, outer[-1])
         return tuple(binds)
 
@@ -82,7 +87,7 @@ def _host_path(volume: Volume, path: bytes) -> bytes:
 
 def _make_mount_point(bind: Bind, outer: Bind) -> None:
     """The runtime makes those in the image, but none inside another bind."""
-    point = _inside(outer.source, os.path.relpath(bind.place, outer.place))
+    point = _inside(os.path.realpath(outer.source), os.path.relpath(bind.place, outer.place))
     if not os.path.exists(point):
         os.makedirs(point if os.path.isdir(bind.source) else os.path.dirname(point), exist_ok=True)
     if not os.path.exists(point):

@@ -104,7 +104,7 @@ def test_a_containers_end_is_recorded_while_its_sibling_runs(pilotage, runtime):
     pilotage.submit(pilotage.write("pod.yaml", UNEVEN), "--image", runtime.image)
     pilotage.start_pilot("--cpus", 1)
     wait_until(lambda: codes() == {"quick": 3, "slow": None}, 60, "the quick container's exit code")
-    assert pilotage.states() == ["Running"]
+    pilotage.wait_for(1, "Running")  # A start is reported only after a quarter of a second.
     assert pilotage("logs", 1, "--container", "quick").stdout == "over\n"
 
 

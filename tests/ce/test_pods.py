@@ -1,5 +1,6 @@
 """Pods, under real Apptainer."""
 
+import glob
 import os
 import signal
 
@@ -192,3 +193,14 @@ def test_a_setup_runs_on_the_node_first_and_its_variables_reach_the_containers(c
     result = rig.run((), pod=pod(main), setup=b"(exit 4)")
     assert (result.outcome, result.reason) == (Outcome.FAILED, "its setup: exit code 4")
     assert rig.output(stream="stdout:main") == b""
+
+
+def test_a_pods_containers_share_a_dev_shm_that_goes_with_it(container, pod, rig):
+    name = f"pilotage-test-{os.urandom(8).hex()}"
+    init = [container("write", f"echo shared > /dev/shm/{name}")]
+    inner = Mount("host", b"/dev/shm/within")
+    rig.run(
+        (), pod=pod(container("read", f"ls /dev/shm/within/. >&2 && cat /dev/shm/{name}", [inner]), init=init)
+    )
+    assert rig.output(stream="stdout:read") == b"shared\n"
+    assert glob.glob(f"/dev/shm/{name}") + glob.glob(f"/dev/shm/*/{name}") == []
