@@ -23,7 +23,7 @@ launcher=$(PATH=${script:+$script:}$PATH type -P pilotage) || {
 cancelled=
 trap 'cancelled=yes; kill -TERM "$run" 2>/dev/null' TERM
 trap 'kill -USR1 "$run" 2>/dev/null' USR1 USR2
-"$launcher" run "$@" &
+"$launcher" run --in-rounds "$@" &
 run=$!
 while kill -0 "$run" 2>/dev/null; do wait "$run"; done
 wait "$run"

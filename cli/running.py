@@ -1,8 +1,10 @@
 """`pilotage run`."""
 
+import os
 from typing import Any
 
 import click
+from msgspec import structs
 
 from pilotage.cli.console import say
 from pilotage.cli.flags import (
@@ -44,6 +46,7 @@ class _RunDisplay(Display):
 @stale_flags
 @click.option("--dry-run", is_flag=True, help="Show the plan and do nothing.")
 @click.option("--limit", type=click.IntRange(min=1), metavar="N", help="Try only the first N jobs.")
+@click.option("--in-rounds", is_flag=True, hidden=True, help="For until-done.sbatch.")
 @work_flags
 @pilot_flags
 @matcher_flags
@@ -69,6 +72,10 @@ def run(**flags: Any) -> int:
         work = work_from(flags, client)
         if (flag := choice_flag(flags) or "--dry-run" * flags["dry_run"]) and work is None:
             raise click.UsageError(f"{flag} needs WORK")
+        if work and work.key is None and flags["in_rounds"]:
+            # Under --fresh it runs whatever ran before, and yet a requeued allocation goes on with it.
+            work = structs.replace(work, key=f"rounds of {os.environ.get('SLURM_JOB_ID')}")
+            flags |= {"fresh": True, "redo": False, "keep_done": False}
         for notice in work.notices if work else ():
             say(notice)
         if work is None or not flags["dry_run"]:
@@ -117,5 +124,6 @@ def _see_through(client: Client, work: Work | None, flags: Flags) -> int:
             if work and work.key
             else "`pilotage run` goes on with it."
         )
-        say(f"The run ended early: {result.stopped}." + (f" {again}" if result.progress.unfinished else ""))
+        is_up_to_user = result.progress.unfinished and not flags["in_rounds"]
+        say(f"The run ended early: {result.stopped}." + (f" {again}" if is_up_to_user else ""))
     return result.exit_code

@@ -141,9 +141,10 @@ def test_a_requeued_batch_script_finishes_the_work(site):
     assert (site.folder / "ran").read_text() == "once\n"
 
 
-def test_the_script_that_requeues_itself_sees_a_long_job_through(site):
+@pytest.mark.parametrize("work", [["tasks"], ["--", "bash", "tasks"]], ids=["list", "bare command"])
+def test_the_script_that_requeues_itself_sees_a_long_job_through(site, work):
     site.write("tasks", "[ -e saved ] && exit 0; trap 'touch saved; exit 0' USR1; sleep 600 & wait\n")
-    arguments = ["tasks", "--walltime", "10s", "--checkpoint-signal", "USR1@2s"]
+    arguments = ["--walltime", "10s", "--checkpoint-signal", "USR1@2s", *work]
     job = site.sbatch(batch_script(site, "until-done.sbatch"), "--nodes=1", arguments=arguments)
     wait_until(lambda: "requeueing" in site.cluster.output(job), 60)
     let_it_start_again(site, job)
