@@ -45,8 +45,10 @@ def web(**flags: Any) -> None:
 
 def _kept_token(path: str) -> str:
     with _as_input("--token-file", path), open(path, "a+", errors="replace", opener=open_private) as file:
-        if os.fstat(file.fileno()).st_mode & 0o004:
+        if (mode := os.fstat(file.fileno()).st_mode) & 0o004:
             raise InputError(f"--token-file: everyone can read {printable(path)}: use chmod o-r")
+        if mode & 0o022:
+            raise InputError(f"--token-file: others can write to {printable(path)}: use chmod go-w")
         if not file.tell():
             file.write(secrets.token_urlsafe(24))
         file.seek(0)

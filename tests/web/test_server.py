@@ -74,6 +74,8 @@ def test_bad_usage_is_explained(past, pilotage):
         assert "already in use" in pilotage("web", "--port", taken.getsockname()[1], exit_code=2).stderr
     (pilotage.folder / pilotage.write("token", "x" * 20)).chmod(0o644)
     assert "everyone can read" in pilotage("web", "--token-file", "token", exit_code=2).stderr
+    (pilotage.folder / "token").chmod(0o660)
+    assert "others can write" in pilotage("web", "--token-file", "token", exit_code=2).stderr
     assert "nothing has been submitted" in pilotage("report", "-o", "r.html", exit_code=2).stderr
     assert "cannot write absent/r.html" in past("report", "-o", "absent/r.html", exit_code=2).stderr
 
