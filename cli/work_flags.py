@@ -1,5 +1,9 @@
 """WORK and the job options, as `run` and `submit` take them."""
 
+import os
+import stat
+from contextlib import suppress
+
 import click
 
 from pilotage.cli.flags import Flags, together
@@ -101,6 +105,7 @@ def work_from(flags: Flags, client: Client) -> Work | None:
                 f"--{next(iter(given)).replace('_', '-')} is for new jobs, but no WORK is given"
             )
         return None
+    _refuse_redirected_stdin([*files, flags["table"], flags["each"]])
     options = _options(given, flags, client)
     if files:
         return forms.file_work(files[0], options)
@@ -108,6 +113,23 @@ def work_from(flags: Flags, client: Client) -> Work | None:
         return forms.command_work(command, options)
     readers = (forms.array_work, forms.table_work, forms.each_work, forms.param_work)
     return readers[_SWEEPS.index(sweeps[0])](flags[sweeps[0]], command, options)
+
+
+def _refuse_redirected_stdin(sources: list[str | None]) -> None:
+    """`pilotage run -- ./sim < input` would read nothing. A script's own stdin was not meant for its jobs."""
+    with suppress(OSError):
+        status = os.fstat(0)
+        if (
+            not (stat.S_ISREG(status.st_mode) and status.st_size)
+            or "-" in sources
+            or os.lseek(0, 0, os.SEEK_CUR)
+        ):
+            return
+        readers = [f"/proc/{os.getppid()}/fd/0", *filter(None, sources)]
+        if not any(os.path.samestat(status, os.stat(path)) for path in readers):
+            raise click.UsageError(
+                "jobs get no stdin, so `< FILE` would not reach them: write -- bash -c 'COMMAND < FILE'"
+            )
 
 
 def _options(given: dict[str, object], flags: Flags, client: Client) -> JobOptions:

@@ -117,3 +117,20 @@ def test_status_loads_only_what_it_needs(pilotage):
     loaded = {line.rpartition("|")[2].strip() for line in log.splitlines()}
     assert "pilotage.client" in loaded
     assert not loaded & {"rich", "yaml", "csv", "tomllib", "pilotage.formats.work", "pilotage.run"}
+
+
+@pytest.mark.parametrize(
+    ("line", "is_refused"),
+    [
+        ("plan -- wc -l < list", True),
+        ("plan tasks < list", True),
+        ("plan - < tasks && plan --each /dev/stdin -- echo {} < list", False),
+        ("while read -r each; do plan -- echo $each || exit; done < list", False),
+    ],
+)
+def test_a_file_on_stdin_that_no_job_would_get_is_refused(tmp_path, line, is_refused):
+    (tmp_path / "list").write_text("a\n")
+    (tmp_path / "tasks").write_text("true\n")
+    script = line.replace("plan", f"{shlex.join(COMMAND)} run --dry-run") + "; exit"
+    done = subprocess.run(["bash", "-c", script], cwd=tmp_path, capture_output=True, text=True)
+    assert (done.returncode, "jobs get no stdin" in done.stderr) == (2 * is_refused, is_refused)
