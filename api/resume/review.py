@@ -78,7 +78,9 @@ class Review:
         named: set[bytes] = set()
         for program in watched_programs(stage.template).values():
             subject = subject_of(stage.template, program, blanks)
-            mentions = mentions_of(subject, {**self.environ, **own_variables(stage.template, program, blanks)})
+            mentions = mentions_of(
+                subject, {**self.environ, **own_variables(stage.template, program, blanks)}
+            )
             for path in subject.outputs:
                 mentions.add_file(Word(path), subject.cwd, Use.MADE)
             named.update(mentions.files)

@@ -5,6 +5,8 @@ from msgspec import Struct
 from pilotage.core.footprint.variables import INDEX_VARIABLES
 from pilotage.core.spec import Blanks, Program, Template
 
+_IMAGE_FILES = (b".sif", b".simg", b".img", b".sqsh", b".squashfs")
+
 
 class Subject(Struct, frozen=True, array_like=True, gc=False):
     command: tuple[bytes, ...] | bytes
@@ -21,7 +23,7 @@ def subject_of(template: Template, program: Program, blanks: Blanks) -> Subject:
     """A declaration may list several paths, one on each line."""
     fill = blanks.fill
     inputs = [path for text in template.inputs for path in fill(text).splitlines()]
-    inputs += [image for image in program.images if image.endswith(b".sif") and image.startswith(b"/")]
+    inputs += [image for image in program.images if image.endswith(_IMAGE_FILES) and image.startswith(b"/")]
     return Subject(
         tuple(blanks.words(program)) if program.line is None else blanks.words(program)[0],
         fill(program.cwd),
