@@ -63,6 +63,7 @@ def _run_again(review: Review, compared: tuple[str, ...], insists: bool) -> Verd
         refusal = "\n".join([*stale.under("nothing was run. Some Done jobs are out of date:"), *obstacles])
     notes = (
         *stale.under("Out of date, and so run again:"),
+        *report.leftovers(review, again),
         *compared,
         *(() if insists else report.doubts(review)),
     )

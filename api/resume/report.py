@@ -6,6 +6,7 @@ from msgspec.msgpack import decode
 
 from pilotage.core import requests
 from pilotage.core.footprint.variables import is_of_session
+from pilotage.core.ids import IdSet
 from pilotage.core.spec import Environment
 from pilotage.core.units import plural
 from pilotage.resume.causes import listed, listed_paths
@@ -26,6 +27,12 @@ def comparison(review: Review) -> Iterator[str]:
     yield f"Compared: {'; '.join(['the commands', *compared])}."
     if changes.system_changed:
         yield f"System programs that have changed: {listed_paths(changes.system_changed)}."
+
+
+def leftovers(review: Review, again: IdSet) -> Iterator[str]:
+    """Only the user knows whether such a file is a log or a result."""
+    if again and (paths := review.appended_outputs(again)):
+        yield f"Their old lines stay in {listed_paths(paths)}. Delete such a file to have it made anew."
 
 
 def doubts(review: Review) -> Iterator[str]:

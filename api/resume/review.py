@@ -53,6 +53,11 @@ class Review:
             and authors.of_output(path) is Author.USER
         }
 
+    def appended_outputs(self, again: IdSet) -> set[bytes]:
+        """Files that would hold the old results of the jobs `again` beside their new ones."""
+        paths = {path for _, path, seen in self._files(again) if seen.use is Use.APPENDED}
+        return {path for path in paths if (status := self.present.status(path)) and status.st_size}
+
     def contested_outputs(self) -> set[bytes]:
         """Results of jobs whose index has changed, at paths that now belong to jobs which are yet to run."""
         left_behind = {

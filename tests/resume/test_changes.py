@@ -131,6 +131,19 @@ def test_keeping_a_displaced_job_does_not_let_another_overwrite_its_result(proje
     assert project.read("r2") == "cat\n"
 
 
+def test_a_file_that_jobs_append_to_is_named_and_made_anew_once_deleted(project):
+    work = "array", "1-2", "cat in{index} >>all"
+    for name in ("in1", "in2"):
+        project.write(name, "old\n")
+    project.run(*work)
+    project.write("in2", "new\n")
+    assert project.run(*work) == [2]
+    assert "Their old lines stay in all." in project.notes
+    os.remove("all")
+    assert project.run(*work) == [1, 2]
+    assert sorted(project.read("all").split()) == ["new", "old"]
+
+
 def test_comments_and_other_lines_rerun_nothing(project):
     project.lines("echo a >a", "echo b >b")
     assert project.lines("# first", "echo c >c", "echo b >b", "", "echo a >a") == [1]
