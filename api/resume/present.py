@@ -5,8 +5,8 @@ from functools import lru_cache
 from pathlib import Path
 
 from pilotage.core.errors import InputError
+from pilotage.core.footprint import folders
 from pilotage.core.footprint.content import digest_of, is_folder, stamp_of
-from pilotage.core.footprint.folders import as_input, listing_of
 from pilotage.core.footprint.record import FOLDER, Seen
 from pilotage.core.text import printable
 from pilotage.store.filesystem import NODE_LOCAL, mount_of
@@ -20,7 +20,7 @@ class Present:
     def __init__(self, home: bytes) -> None:
         self._home, self._host = home, os.uname().nodename
         self.status = lru_cache(_REMEMBERED)(_status)
-        self.listing = lru_cache(_FOLDERS_REMEMBERED)(listing_of)
+        self.listing = lru_cache(_FOLDERS_REMEMBERED)(folders.listing_of)
         self.newer_files = lru_cache(_REMEMBERED)(self._newer_files)
         self._digest = lru_cache(_REMEMBERED)(digest_of)
         self._is_local = lru_cache(_REMEMBERED)(self._is_on_local_disk)
@@ -49,7 +49,7 @@ class Present:
         return host == self._host or not self._is_local(os.path.dirname(path))
 
     def _newer_files(self, folder: bytes, seen: Seen) -> list[bytes]:
-        """Those written since, unless the folder's content is as it was."""
+        """Those written since, or else the folder. None if its content is as it was, less some files."""
         listing = self.listing(folder)
         if listing is None:  # It has outgrown what is compared.
             return [folder]
@@ -58,7 +58,10 @@ class Present:
             for path, status in listing.items()
             if status.st_ctime_ns > seen.stamp and not path.startswith(self._home + b"/")
         ]
-        return newer if newer and as_input(folder, listing).digest != seen.digest else []
+        if not newer and (self._home.startswith(folder + b"/") or folders.has_shrunk(folder, listing, seen)):
+            return []
+        # A file that is linked in, or moved in with its folder, keeps its times.
+        return [] if folders.is_as_seen(folder, listing, seen) else newer or [folder]
 
     def _is_on_local_disk(self, folder: bytes) -> bool:
         mount, home = (mount_of(Path(os.fsdecode(path))) for path in (folder, self._home))

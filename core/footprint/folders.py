@@ -2,13 +2,16 @@
 
 import os
 import stat
+import struct
 from hashlib import sha256
 
-from pilotage.core.footprint.content import describe
+from pilotage.core.footprint.content import describe, stamp_of, status_of
 from pilotage.core.footprint.record import FOLDER, Seen, Use
 
 _MOST_ENTRIES = 500
 _HASHED_UP_TO = 64 * 2**20
+_DIGEST = struct.Struct("<12s8sHQ")
+"""It holds a hash of the files' content, one of their stamps, their number, and the folder's inode."""
 
 Listing = dict[bytes, os.stat_result]
 
@@ -34,17 +37,42 @@ def listing_of(folder: bytes) -> Listing | None:
 
 
 def as_input(folder: bytes, listing: Listing) -> Seen:
-    """Its stamp is when a file last changed, which tells a removal from an edit or an addition."""
-    is_small = sum(status.st_size for status in listing.values()) <= _HASHED_UP_TO
-    digest = sha256()
-    for path, status in sorted(listing.items()):
-        version = describe(path, status, Use.READ).digest if is_small else int(status.st_mtime)
-        digest.update(repr((path.removeprefix(folder), status.st_size, version)).encode())
+    """Its stamp is when a file last changed, which tells which files have been written since."""
     newest = max(status.st_ctime_ns for status in listing.values())
-    return Seen(folder, Use.READ, FOLDER, newest, digest.digest()[:12])
+    digest = _DIGEST.pack(_content(folder, listing), _stamps(folder, listing), len(listing), _inode(folder))
+    return Seen(folder, Use.READ, FOLDER, newest, digest)
+
+
+def is_as_seen(folder: bytes, listing: Listing, seen: Seen) -> bool:
+    content, stamps, _, _ = _DIGEST.unpack(seen.digest)
+    return bool(stamps == _stamps(folder, listing) or content == _content(folder, listing))
+
+
+def has_shrunk(folder: bytes, listing: Listing, seen: Seen) -> bool:
+    """Whether it is the very folder that was seen, with fewer files."""
+    _, _, count, inode = _DIGEST.unpack(seen.digest)
+    return bool(len(listing) < count and _inode(folder) == inode)
 
 
 def is_common(folder: bytes, status: os.stat_result, cwd: bytes) -> bool:
     """Like /tmp or the job's own folder, it holds much that has nothing to do with the job."""
     inner, outer = (os.path.join(os.path.realpath(path), b"") for path in (cwd, folder))
     return bool(status.st_mode & stat.S_ISVTX) or inner.startswith(outer)
+
+
+def _content(folder: bytes, listing: Listing) -> bytes:
+    is_small = sum(status.st_size for status in listing.values()) <= _HASHED_UP_TO
+    digest = sha256()
+    for path, status in sorted(listing.items()):
+        version = describe(path, status, Use.READ).digest if is_small else int(status.st_mtime)
+        digest.update(repr((path.removeprefix(folder), status.st_size, version)).encode())
+    return digest.digest()[:12]
+
+
+def _stamps(folder: bytes, listing: Listing) -> bytes:
+    stamps = sorted((path.removeprefix(folder), stamp_of(status)) for path, status in listing.items())
+    return sha256(repr(stamps).encode()).digest()[:8]
+
+
+def _inode(folder: bytes) -> int:
+    return status.st_ino if (status := status_of(folder)) else 0

@@ -211,6 +211,19 @@ def test_a_folder_that_the_job_only_read_is_an_input(project):
         assert project.lines(*tasks) == ran
 
 
+def test_older_files_that_come_into_an_input_folder_count(project):
+    for name in ("linked", "moved/b", "other/a", "data/a"):
+        project.write(name, name)
+    project.lines("tar cf all.tar data")
+    for change in (
+        lambda: os.symlink("../linked", "data/link"),
+        lambda: os.rename("moved", "data/moved"),
+        lambda: (os.rename("data", "former"), os.rename("other", "data")),
+    ):
+        change()
+        assert [project.lines("tar cf all.tar data") for _ in range(2)] == [[1], []]
+
+
 def test_jobs_that_share_a_folder_of_results_all_run_again_when_it_is_emptied_or_gone(project):
     project.write("sim", SH + "mkdir -p $1; echo >$1/$2\n")
     work = "array", "1-2", "./sim out {index}"
