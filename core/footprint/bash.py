@@ -8,6 +8,7 @@ import os
 import re
 from collections.abc import Iterator, Mapping
 from functools import lru_cache
+from itertools import islice, pairwise
 from typing import NamedTuple
 
 UNKNOWN = b"\0"
@@ -28,7 +29,9 @@ _SIMPLE_VARIABLE = re.compile(rb"\$(\w+)|\$\{(\w+)(?::?-([\w./-]*))?\}")
 _ASSIGNMENT = re.compile(rb"([A-Za-z_]\w*)=(.*)", re.S)
 _SPECIAL, _WILDCARD = re.compile(rb"""['"\\$`<>]"""), re.compile(rb"[*?]|\[.+\]")
 _KEYWORDS = frozenset(b"! { } if then elif else fi while until do done esac export local declare".split())
+_BRACES = re.compile(rb"\{(?:([^{},]*+,[^{}]*+)|(\d{1,9})\.\.(\d{1,9}))\}")
 _DEEPEST = 8
+_MOST_WORDS = 2000
 
 
 class Word(NamedTuple):
@@ -42,6 +45,7 @@ class Command(NamedTuple):
     redirections: list[tuple[bytes, Word]]
     cwd: bytes
     """Absolute, or `UNKNOWN`."""
+    assignments: list[tuple[bytes, bytes]]
 
 
 def commands(text: bytes, cwd: bytes, env: Mapping[bytes, bytes]) -> Iterator[Command]:
@@ -71,6 +75,7 @@ class _Shell:
     def run(self, text: bytes, depth: int = 0) -> Iterator[Command]:
         words: list[Word] = []
         redirections: list[tuple[bytes, Word]] = []
+        assignments: list[tuple[bytes, bytes]] = []
         operator, outer = b"", [self._cwd]
         for redirection, separator, word in _tokens(text):
             if redirection:
@@ -78,25 +83,23 @@ class _Shell:
             elif word and operator:
                 redirections.append((operator, self._expand(word)))
                 operator = b""
-            elif word and (words or not self._is_prefix(word)):
-                words.append(self._expand(word))
+            elif word and not words and (assignment := _ASSIGNMENT.fullmatch(word)):
+                assignments.append((assignment[1], self._expand(assignment[2]).text))
+                self._assigned.update(assignments[-1:])
+            elif word and (words or word not in _KEYWORDS):
+                words += islice(self._words_of(word), _MOST_WORDS)
             elif separator:
                 while self._substituted and depth < _DEEPEST:
                     yield from self.run(self._substituted.pop(), depth + 1)
-                if words or redirections:
-                    yield Command(words, redirections, self._cwd)
+                if words or redirections or assignments:
+                    yield Command(words, redirections, self._cwd, assignments)
                     self._follow(words)
-                    words, redirections = [], []
+                    words, redirections, assignments = [], [], []
                 if separator == b"(":
                     outer.append(self._cwd)
                 elif separator == b")" and len(outer) > 1:
                     self._cwd = outer.pop()
         self._cwd = outer[0]
-
-    def _is_prefix(self, word: bytes) -> bool:
-        if assignment := _ASSIGNMENT.fullmatch(word):
-            self._assigned[assignment[1]] = self._expand(assignment[2]).text
-        return assignment is not None or word in _KEYWORDS
 
     def _follow(self, words: list[Word]) -> None:
         match [word.text for word in words[:2]]:
@@ -106,6 +109,12 @@ class _Shell:
                 self._cwd = UNKNOWN
             case [b"for" | b"read", name]:
                 self._assigned[name] = UNKNOWN
+
+    def _words_of(self, word: bytes) -> Iterator[Word]:
+        if _SIMPLE_VARIABLE.fullmatch(word):  # Without quotes, its value is split.
+            parts = self._value(word).split()
+            return (Word(part, _shallow(part) if _WILDCARD.search(part) else None) for part in parts)
+        return map(self._expand, _alternatives(word))
 
     def _expand(self, word: bytes) -> Word:
         if word.startswith(b"~/"):
@@ -145,6 +154,27 @@ class _Shell:
         elif expansion[1:2] == b"(" and expansion[2:3] != b"(":
             self._substituted.append(expansion[2:-1])
         return UNKNOWN
+
+
+def _alternatives(word: bytes, depth: int = 0) -> Iterator[bytes]:
+    """The words that `{a,b}` and `{1..3}` stand for. Braces that are nested give some of them twice."""
+    if b"{" not in word or depth == _DEEPEST:
+        yield word
+        return
+    unquoted = _PIECES.sub(lambda piece: b"_" * len(piece[0]) if _SPECIAL.match(piece[0]) else piece[0], word)
+    braces = _BRACES.search(unquoted)
+    if braces is None or (braces[2] and braces[0] == word):  # A range by itself only counts a loop's rounds.
+        yield word
+        return
+    if braces[1]:
+        cuts = [braces.start(), *(at for at in range(*braces.span()) if unquoted[at] in b",}")]
+        choices = (word[start + 1 : end] for start, end in pairwise(cuts))
+    else:
+        low, high = sorted(ends := braces.group(2, 3), key=int)
+        width = max(map(len, ends)) if any(re.match(rb"0\d", end) for end in ends) else 0
+        choices = (b"%0*d" % (width, number) for number in range(int(low), int(high) + 1))
+    for choice in choices:
+        yield from _alternatives(word[: braces.start()] + choice + word[braces.end() :], depth + 1)
 
 
 def _shallow(pattern: bytes) -> bytes:

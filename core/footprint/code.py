@@ -13,9 +13,9 @@ from pilotage.core.footprint.content import describe, is_folder, status_of
 from pilotage.core.footprint.mentions import Mentions, Named
 from pilotage.core.footprint.record import Seen, Use
 
-# What comes with the machine, and what only sets up a shell.
+# What comes with the machine, and what only sets up a shell. Many sites keep users' files in /share.
 _SYSTEM = re.compile(
-    rb"(?:/usr(?:/local)?)?/(?:s?bin|lib\w*|share|etc|nix|snap|cvmfs)/"
+    rb"(?:/usr(?:/local)?)?/(?:s?bin|lib(?:32|64|exec)?|etc|nix|snap|cvmfs)/|/usr(?:/local)?/share/"
     rb"|.*/(?:site-packages/|etc/profile\.d/|(?:\.bashrc|\.bash_profile|\.profile|bin/activate|init/bash)$)"
 )
 _FIRST_LINE_OF_BASH = re.compile(rb"#![^\n]*\b(?:ba|da|k|z)?sh\b")
@@ -47,11 +47,20 @@ class CodeSearch:
         self._roots = tuple(
             os.path.join(cwd, each) for each in env.get(b"PYTHONPATH", b"").split(b":") if each
         )
+        self._own_path: Folders = ()
+        """The folders of any PATH that the job sets for itself."""
         self._leads: deque[_Lead] = deque()
         self._binaries: set[bytes] = set()
         self._follow_mentions(mentions, UNKNOWN)
         self.entries = [lead.path for lead in self._leads if not lead.is_module]
         """What the command itself runs, whether or not it exists yet."""
+        searched = self._roots, self._own_path
+        self._read_leads()
+        if searched != (self._roots, self._own_path):  # As after `source env.sh`.
+            self._follow_mentions(mentions, UNKNOWN)
+            self._read_leads()
+
+    def _read_leads(self) -> None:
         tried: set[bytes] = set()
         while self._leads and len(self.files) < _MOST_FILES:
             if (lead := self._leads.popleft()).path not in tried:
@@ -61,6 +70,8 @@ class CodeSearch:
     def _follow_mentions(self, mentions: Mentions, home: bytes) -> None:
         """`home` is the folder of the script that they are from."""
         self.variables |= mentions.variables
+        self._roots = _extended(self._roots, b"PYTHONPATH", mentions, home)
+        self._own_path = _extended(self._own_path, b"PATH", mentions, home)
         for program in mentions.programs:
             name = os.path.basename(program.text)
             if name in tools.BUILDERS:
@@ -82,10 +93,13 @@ class CodeSearch:
         self._leads += leads
 
     def _look_up(self, name: bytes) -> bytes | None:
-        if name in tools.PREDICTABLE or not (path := find_on_path(name, self._env.get(b"PATH", b""))):
+        if name in tools.PREDICTABLE:
             return None
-        self.on_path[name] = path
-        return path
+        if inherited := find_on_path(name, self._env.get(b"PATH", b"")):
+            self.on_path[name] = inherited
+        if (own := find_on_path(name, b":".join(self._own_path))) not in (None, inherited):
+            self.on_path.pop(name, None)
+        return own or inherited
 
     def _add_system(self, path: bytes) -> None:
         if status := status_of(path):
@@ -125,6 +139,12 @@ def find_on_path(name: bytes, search_path: bytes) -> bytes | None:
 def _locate(named: Named, home: bytes) -> bytes | None:
     """A folder that a script works out, as with `$(dirname "$0")`, is most likely its own."""
     return absolute(*named) or absolute(named.text.rpartition(UNKNOWN)[2].lstrip(b"/"), home)
+
+
+def _extended(folders: Folders, variable: bytes, mentions: Mentions, home: bytes) -> Folders:
+    """A later setting comes first, as it mostly puts its folders before those that it was given."""
+    added = [_locate(folder, home) for name, folder in mentions.search_paths if name == variable]
+    return (*dict.fromkeys(folder for folder in added if folder and folder not in folders), *folders)
 
 
 def _is_bash(path: bytes, text: bytes) -> bool:

@@ -15,6 +15,7 @@ _REDIRECTIONS = {b"<": Use.READ, b"<>": Use.READ, b">": Use.MADE, b">|": Use.MAD
 _PRECEDENCE = (Use.REMOVED, Use.READ, Use.DECLARED, Use.APPENDED, Use.MADE)
 _OPTION_OF_WRAPPER = re.compile(rb"-|\d|\w+=")
 _INLINE_FLAG = re.compile(rb"-[a-z]*c[a-z]*")
+_DESCRIPTOR = re.compile(rb"[\d\0]*-?")
 _LONGEST_PATH = 4096
 _DEEPEST = 8
 
@@ -39,16 +40,22 @@ class Mentions:
         self.globs: dict[bytes, Use] = {}
         self.made_folders: set[bytes | None] = set()
         self.variables: set[bytes] = set()
+        self.search_paths: list[tuple[bytes, Named]] = []
+        """Each folder of a PATH or PYTHONPATH that the text sets, with that name. The latest is first."""
         self.has_unknown_files = False
 
     def add_line(self, text: bytes, cwd: bytes) -> None:
         if b"$" in text:
             self.variables.update(bash.VARIABLE.findall(bash.without_comments(text)))
-        for words, redirections, folder in bash.commands(text, cwd, self._env):
+        for words, redirections, folder, assignments in bash.commands(text, cwd, self._env):
+            for name, value in assignments:
+                self._add_assignment(name, value, folder)
             self._add_command(words, folder)
             for operator, target in redirections:
                 if operator in _REDIRECTIONS:
                     self.add_file(target, folder, _REDIRECTIONS[operator])
+                elif operator == b">&" and not _DESCRIPTOR.fullmatch(target.text):
+                    self.add_file(target, folder, Use.MADE)
 
     def add_argv(self, argv: Sequence[bytes], cwd: bytes) -> None:
         self._add_command(list(map(Word, argv)), cwd)
@@ -63,6 +70,11 @@ class Mentions:
         else:
             known[path] = max(use, known.get(path, use), key=_PRECEDENCE.index)
 
+    def _add_assignment(self, name: bytes, value: bytes, cwd: bytes) -> None:
+        if name in (b"PATH", b"PYTHONPATH"):
+            folders = (each for each in value.split(b":") if each.strip(UNKNOWN))
+            self.search_paths[:0] = [(name, Named(folder, cwd)) for folder in folders]
+
     def _add_command(self, words: list[Word], cwd: bytes) -> None:
         if not words:
             return
@@ -74,6 +86,8 @@ class Mentions:
         elif name in tools.WRAPPERS:
             rest = (at for at, word in enumerate(arguments) if not _OPTION_OF_WRAPPER.match(word.text))
             start = next(rest, len(arguments))
+            for variable, _, value in (word.text.partition(b"=") for word in arguments[:start]):
+                self._add_assignment(variable, value, cwd)
             self._add_arguments(arguments[:start], cwd, Use.READ)
             self._add_command(arguments[start:], cwd)
         elif name in tools.SHELLS or tools.INTERPRETER.fullmatch(name):

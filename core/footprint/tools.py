@@ -29,7 +29,9 @@ WRAPPERS = frozenset(
 SHELLS = frozenset(b". bash dash ksh sh source zsh".split())
 INTERPRETER = re.compile(rb"(?:ba|da|k|z)?sh|(?:python|pypy)[\d.]*|Rscript|julia|node|perl|ruby")
 
-_TOOL = rb"(?:/usr/bin/|/bin/)?(?:%s)" % b"|".join(name for name in WITHOUT_FILES if name.isalpha())
+_TOOL = rb"(?:/usr/bin/|/bin/)?(?:%s)" % b"|".join(
+    name for name in WITHOUT_FILES - {b"printenv"} if name.isalpha()
+)
 _is_tool = re.compile(_TOOL).fullmatch
 _is_plain_line = re.compile(_TOOL + rb"(?: [^\n;&|<>()$`]*)?").fullmatch
 

@@ -39,6 +39,12 @@ GATE = "touch started; until test -e gate; do sleep 0.02; done"
         ("./sim --data=sub/", "sub/helper.sh"),
         ("d=sub; cat $d/helper.sh", "sub/helper.sh"),
         ("./sim --reads=other,data", "data"),
+        ("cat {'a b',data}", "data"),
+        ("export PATH=$PWD/tools:$PATH; own-tool", "tools/own-tool"),
+        (". ./env.sh; own-tool", "tools/own-tool"),
+        (f"PYTHONPATH=tools {PYTHON} -m train", "tools/train.py"),
+        (f"env PYTHONPATH=tools:lib {PYTHON} -m train", "tools/train.py"),
+        (f". ./env.sh; {PYTHON} uses.py", "tools/train.py"),
     ],
 )
 def test_an_edit_reruns_the_job_that_uses_the_file_and_saving_it_again_does_not(
@@ -55,6 +61,10 @@ def test_an_edit_reruns_the_job_that_uses_the_file_and_saving_it_again_does_not(
         "main.py": "import os\nfrom lib import (\n    model,\n)\nos.system('sh sim.sh')\n",
         "lib/model.py": "from . import deep\n",
         "lib/deep.py": "",
+        "env.sh": "export PATH=$PWD/tools:$PATH PYTHONPATH=$PYTHONPATH:$PWD/tools\n",
+        "tools/own-tool": SH,
+        "tools/train.py": "",
+        "uses.py": "import train\n",
         "a b": "",
         "data": "",
     }.items():

@@ -4,6 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from pilotage.core.footprint.code import is_system
 from pilotage.core.footprint.mentions import Mentions
 from pilotage.core.footprint.tools import names_nothing
 
@@ -27,14 +28,38 @@ def mentions_in(line):
         ("diff <(sort a) `cat b`", {"/w/a": "READ", "/w/b": "READ"}),
         ("sim <<END >a\ncat b\nEND\nsim <<<c", {"/w/a": "MADE"}),
         ("rm -f a b; sim b; echo c", {"/w/a": "REMOVED", "/w/b": "READ"}),
+        ("""x='-v a b'; sim $x "$x/c" """, {"/w/a": "READ", "/w/b": "READ"}),
+        ("sim >& a 2>&1 >&-", {"/w/a": "MADE"}),
+        ("sim r{1,2}.{a,b}", dict.fromkeys(["/w/r1.a", "/w/r1.b", "/w/r2.a", "/w/r2.b"], "READ")),
+        ("sim a{09..10} {b,{2..1}}", dict.fromkeys(["/w/a09", "/w/a10", "/w/b", "/w/2", "/w/1"], "READ")),
+        ("sim a'{1..2}' {a} {$DATA,b}", dict.fromkeys(["/w/a{1..2}", "/w/{a}", "/data", "/w/b"], "READ")),
     ],
 )
 def test_words_are_read_as_bash_would(line, files):
     assert {path.decode(): use.name for path, use in mentions_in(line).files.items()} == files
 
 
+def test_a_long_range_in_braces_is_cut_short():
+    assert len(mentions_in("sim a{1..999999999}{1..999999999}").files) == 2000
+
+
+@pytest.mark.parametrize(
+    ("path", "verdict"),
+    [
+        (b"/usr/share/tool/run", True),
+        (b"/usr/libexec/tool", True),
+        (b"/lib64/tool", True),
+        (b"/share/home/user/sim", False),
+        (b"/library/user/sim", False),
+    ],
+)
+def test_a_sites_shared_folders_are_not_the_systems(path, verdict):
+    assert is_system(path) is verdict
+
+
 PIECES = [
-    *"'\"`$(){}[]<>|&;#\\*=/~ \n",
+    *"'\"`$(){}[]<>|&;#\\*=/~, \n",
+    "1..2",
     "echo ",
     "sim ",
     "cd ",
@@ -47,7 +72,9 @@ PIECES = [
 ]
 
 
-@given(st.lists(st.sampled_from(PIECES), max_size=30).map("".join), st.sampled_from(["", "echo "]))
+@given(
+    st.lists(st.sampled_from(PIECES), max_size=30).map("".join), st.sampled_from(["", "echo ", "printenv X"])
+)
 def test_any_text_is_read_and_the_quick_test_skips_nothing(text, start):
     mentions = mentions_in(start + text)
     assert all(path.startswith(b"/") and b"\0" not in path for path in {**mentions.files, **mentions.globs})
