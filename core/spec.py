@@ -166,11 +166,12 @@ class Template(Struct, frozen=True, omit_defaults=True):
     def paths(self) -> dict[str, list[Text]]:
         """Those that its options give, by option."""
         programs = (self.program, *(role.program for role in self.roles))
-        paths = {
+        paths: dict[str, list[Text]] = {
             "stdout": [program.stdout for program in programs if program.stdout],
             "stderr": [program.stderr for program in programs if program.stderr],
             "input": list(self.inputs),
             "output": list(self.outputs),
+            "bind": [(bind,) for program in programs for bind in program.binds],
         }
         return {option: texts for option, texts in paths.items() if texts}
 

@@ -57,8 +57,15 @@ class Changes:
                 before = set(map(move.apply_to_text, old.paths.get(option, ())))
                 if _asks_for_more(option, before, set(now.get(option, ()))):
                     self.stale.add(Kind.OPTION, b"--" + option.encode(), jobs & self._ids)
+            if self._is_bound_anew(_sources(old.paths, move), _sources(now, Move())):
+                self.stale.add(Kind.OPTION, b"--bind", jobs & self._ids)
             if lineup.renumbered and _uses_index(stage.template):
                 self.stale.add(Kind.INDEX, b"", jobs & lineup.renumbered & self._ids)
+
+    def _is_bound_anew(self, before: dict[bytes, bytes], now: dict[bytes, bytes]) -> bool:
+        """A source that is gone was renamed, or was an allocation's scratch space."""
+        replaced = (source for place, source in before.items() if now.get(place, source) != source)
+        return any(map(self._present.status, replaced))
 
     def _compare(self, row: FootprintRow) -> None:
         move, files = self._lineup.moves.since(row.batch), files_of(row.files)
@@ -196,6 +203,12 @@ def _is_tied_to_stage(code: Code) -> bool:
 def _asks_for_more(option: str, before: set[Text], now: set[Text]) -> bool:
     """Whether the earlier run lacks what is wanted now. A stream with no path goes to the state folder."""
     return bool(now - before - {_DISCARDED} if now or option in _DECLARATIONS else before)
+
+
+def _sources(paths: Mapping[str, list[Text]], move: Move) -> dict[bytes, bytes]:
+    """What is bound, by its place in the container. Any folder will do as /tmp."""
+    binds = (bind.split(b":") for (bind,) in paths.get("bind", ()) if isinstance(bind, bytes))
+    return {rest[0]: move.apply(source) for source, *rest in binds if rest and rest[0] != b"/tmp"}
 
 
 def _uses_index(template: Template) -> bool:

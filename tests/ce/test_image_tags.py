@@ -36,6 +36,19 @@ def test_a_batch_keeps_to_one_image_and_a_new_submission_follows_the_tag(pilotag
     assert f"Cannot ask whether {work[1]} has changed (HTTP Error 401" in done.stderr
 
 
+def test_another_folder_bound_at_the_same_place_reruns(pilotage, registry, tmp_path):
+    def run(bind):
+        image = f"docker://{registry.address}/busybox:1"
+        return pilotage("run", "--image", image, "--bind", bind, "--array", "1", "--", "cat", "/mnt/data")
+
+    for name in ("one", "two"):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "data").write_text(name)
+    assert [run(f"{tmp_path}/{name}:/mnt").stdout for name in ("one", "two")] == ["one", "two"]
+    (tmp_path / "two").rename(tmp_path / "renamed")
+    assert "kept 1 job" in run(f"{tmp_path}/renamed:/mnt:ro").stderr
+
+
 def test_a_sif_is_fetched_by_its_digest_too(pilotage, registry):
     pilotage("run", "--image", f"oras://{registry.address}/sif:1", "--", "true")
     assert f"/v2/sif/manifests/{digest_of(registry.manifests['sif'])}" in registry.requests
