@@ -134,7 +134,7 @@ class JobAgent:
             self._take_results(now)
         if pool.trouble != self._trouble:
             self._trouble = pool.trouble
-            self.notes.append(self._trouble or "output can be written again")
+            self.notes.append(self._trouble or "the file system works again")
             reporter.at_once(now)
 
     def next_deadline(self) -> float:

@@ -8,6 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from pilotage.agent.folder_link import FolderLink
+from pilotage.agent.gang.members import lay_out_tools
 from pilotage.agent.gang.port import is_taken
 from pilotage.agent.job_agent import JobAgent
 from pilotage.agent.loop import SIGNALS, PilotLoop
@@ -71,6 +72,8 @@ def run_pilot(
             folder.create()
             with suppress(OSError):  # The first renewal tries again.
                 lease.create()
+            with suppress(OSError):  # Done now, since the loop must not wait for the folder.
+                lay_out_tools(os.fsencode(folder.path))
             log = open_log(
                 folder.logs / f"pilot-{re.sub(r'[^A-Za-z0-9_.-]', '_', node.name)[:64]}-{pilot_id}.log"
             )

@@ -1,6 +1,6 @@
 """One job in its worker, from the launch until nothing of it is left.
 
-    a look at its files -> launch -> started -> the payload exits, or is ended
+    a look at its files -> output files opened -> launch -> started -> the payload exits, or is ended
         -> its other processes are ended -> the result is held, if a SIGTERM may be on its way
         -> pipes emptied -> a second look at its files -> scratch removed
 
@@ -24,11 +24,13 @@ from pilotage.ce.inner import LaunchError, launch_timed_out
 from pilotage.ce.job import PlainJob
 from pilotage.ce.memory import MemoryMeter
 from pilotage.ce.messages import Launching, RunBeside, Started
+from pilotage.ce.opening import Opening, named_files
 from pilotage.ce.output_thread import JobOutput
 from pilotage.ce.pipelines import PipelineWatch
 from pilotage.ce.programs import describe_error
 from pilotage.ce.shared_memory import SegmentWatch
 from pilotage.ce.verdict import Ending, Exit
+from pilotage.core.file_errors import is_out_of_room, is_passing
 from pilotage.core.results import ContainerStatus, Fault, Result
 from pilotage.core.states import Outcome
 from pilotage.core.text import printable
@@ -41,8 +43,10 @@ _LINE_PATIENCE = 0.02
 _SETTLE_IN_AFTER = 0.25
 _LAST_LOOK_SECONDS = 1.0
 _SHORTEST_WAIT = 0.05
+_RETRY_SECONDS = 0.5
 _SAMPLE_WITH_LIMIT, _SAMPLE_WITHOUT_LIMIT = 0.25, 10.0
 STOP_SIGNALLED = "the pilot was told to stop"
+_LEASE_RAN_OUT = Ending(Outcome.RETURNED, "its pilot's lease had run out")
 
 
 def _no_process(pid: int) -> bool:
@@ -66,9 +70,10 @@ class Attempt:
     _warning: int | None = None
     _meter: MemoryMeter | None = None
     _looks: Looks | None = None
+    _opening: Opening | None = None
     _ended_at: float | None = None
-    _is_long = _told_start = _suspect = _leads_line = _was_ended = _awaits_look = False
-    _started_on_clock = _held_until = 0.0
+    _is_long = _told_start = _suspect = _leads_line = _was_ended = _awaits_look = _met_obstacle = False
+    _started_on_clock = _held_until = _time_given_back = 0.0
     _launch_deadline: object = None
     _waiting_beside: tuple[RunBeside, ...] = ()
 
@@ -177,7 +182,7 @@ class Attempt:
         self.loop.call_later(min(_SETTLE_IN_AFTER, job.launch_timeout / 2), self._settle_in)
         self._set_variables(base_env)
         if job.subject is None:
-            self._launch_payload()
+            self._prepare()
         else:
             self._looks = Looks(self.worker.file_thread, job.subject, self.env, self.own_env)
             self._awaits_look = True
@@ -185,10 +190,14 @@ class Attempt:
             self.go_on()
 
     def go_on(self) -> None:
-        """The first look at its files may be over."""
-        if self._awaits_look and self._looks and not self._looks.is_busy and not self.is_over:
+        """A step of the launch may be over in the file thread."""
+        if self.is_over:
+            return
+        if self._awaits_look and self._looks and not self._looks.is_busy:
             self._awaits_look, self._launch_deadline = False, None
-            self._launch_payload()
+            self._prepare()
+        elif self._opening and not self._opening.is_busy:
+            self._take_files(self._opening)
 
     def lead_line(self) -> None:
         """Other jobs wait behind it, and must go back unless it ends soon."""
@@ -251,6 +260,8 @@ class Attempt:
         """Take the next step towards the end. The result, once nothing is left but output to write."""
         if self._exit is None and self._ending is None:
             return None
+        self._end_opening()
+        self._clear_obstacle()
         if self.family.alive:
             # Either nothing has run that could have anything to save, or the next attempt may be running.
             if self.started_at is None or not self.worker.is_permitted():
@@ -266,17 +277,62 @@ class Attempt:
             return None
         return self._tidy(self._result())
 
-    def _launch_payload(self) -> None:
+    def _prepare(self) -> None:
+        """Enter the job's folder and open its output files. May be repeated."""
         job = self.job
+        if self.is_over:
+            return
         try:
             os.chdir(job.cwd)
         except OSError as error:
-            folder = printable(job.cwd, 200)
-            raise LaunchError(f"cannot enter the folder {folder}: {describe_error(error)}") from None
+            self._meet(f"cannot enter the folder {printable(job.cwd, 200)}: {describe_error(error)}", error)
+            return
+        if (job.stdout is None and job.stderr is None) or not named_files(job):
+            self._launch_payload()
+        else:
+            self._opening = Opening(self.worker.file_thread, job, self.worker.is_permitted)
+            self.expect_start(job.launch_timeout, "the files for its output do not answer")
+            self.go_on()
+
+    def _take_files(self, opening: Opening) -> None:
+        self._launch_deadline = None
+        try:
+            self.capture.redirect(opening.take_files())
+        except LaunchError as error:
+            self._meet(error.reason, error.__cause__)
+            return
+        finally:
+            self._end_opening()
+        self._launch_payload()
+
+    def _end_opening(self) -> None:
+        opening, self._opening = self._opening, None
+        if opening:
+            opening.end()
+
+    def _meet(self, obstacle: str, cause: BaseException | None) -> None:
+        """A fault of the file system would fail every job in the queue, so the launch waits for its end."""
+        if not self.worker.is_permitted():
+            self._decide(_LEASE_RAN_OUT)
+        elif is_passing(cause) or is_out_of_room(cause):
+            self._met_obstacle = True
+            self.worker.note_obstacle(obstacle)
+            self.loop.call_later(_RETRY_SECONDS, self._prepare)
+        else:
+            self.fail_launch(obstacle)
+
+    def _clear_obstacle(self) -> None:
+        if self._met_obstacle:
+            self._met_obstacle = False
+            self.worker.note_obstacle(None)
+
+    def _launch_payload(self) -> None:
+        job = self.job
+        self._clear_obstacle()
         if job.pipefail or job.has_pipe:
             self._watch_pipelines(job)
         if not self.worker.is_permitted():  # Asked last, since the steps before can hang.
-            self._decide(Ending(Outcome.RETURNED, "its pilot's lease had run out"))
+            self._decide(_LEASE_RAN_OUT)
             return
         self.worker.pin(job.cpu_set)
         self.worker.inner.launch(self)
@@ -353,7 +409,13 @@ class Attempt:
     def _time_out(self) -> None:
         self.family.reap()
         limit = format_duration(self.job.time_limit or 0)
-        self._decide(Ending(Outcome.TIMED_OUT, f"exceeded its time limit of {limit}"))
+        if self.capture.is_held_up:
+            self._decide(Ending(Outcome.INTERRUPTED, f"its {limit} ran out while its output was held up"))
+        elif owed := self.capture.held_up_for - self._time_given_back:
+            self._time_given_back = self.capture.held_up_for
+            self.after_running(owed, self._time_out)
+        else:
+            self._decide(Ending(Outcome.TIMED_OUT, f"exceeded its time limit of {limit}"))
 
     def _result(self) -> Result:
         exit, started = self._exit, self.started_at is not None

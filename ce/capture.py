@@ -2,20 +2,17 @@
 
 import os
 import threading
+import time
 from contextlib import suppress
 from functools import partial
 from itertools import count
 
-from pilotage.ce.inner import LaunchError
 from pilotage.ce.job import PlainJob
-from pilotage.ce.limits import in_force
 from pilotage.ce.loop import Loop
 from pilotage.ce.output_file import OutputFile
-from pilotage.ce.output_thread import JobOutput, OutputThread, Target
-from pilotage.ce.programs import describe_error
+from pilotage.ce.output_thread import HANGS_AFTER, JobOutput, OutputThread, Target
 from pilotage.core.output import STDERR, STDOUT, stream_name
-from pilotage.core.redirection import DISCARDED, destinations, set_aside_path
-from pilotage.core.text import printable
+from pilotage.core.redirection import DISCARDED, destinations
 
 _CHUNK = 64 * 1024
 # Enough for the largest pipe. A process outside the job may hold the other end, and never stop.
@@ -44,7 +41,7 @@ class Capture:
     def __init__(self, thread: OutputThread, loop: Loop) -> None:
         self._thread = thread
         self._loop = loop
-        self._inlets: dict[str | bytes, int] = {}
+        self._inlets: dict[Target | bytes, int] = {}
         """What processes write to, by stream or by file."""
         self._outlets: dict[int, int] = {}
         """The reading end of each inlet that is a pipe."""
@@ -52,13 +49,26 @@ class Capture:
         """By outlet."""
         self._opened: list[int] = []
         self._job: PlainJob | None = None
+        self._files: dict[bytes, OutputFile] = {}
         self._output: JobOutput | None = None
         """Made only for a job that needs one."""
         self._numbers = count()
         self._is_stalled = False
+        self._stalled_at = 0.0
+        self.held_up_for = 0.0
+        """Seconds of the job's long waits on its pipes that are over. Short ones are only a slow disk."""
+
+    @property
+    def is_held_up(self) -> bool:
+        return self._is_stalled and time.monotonic() - self._stalled_at > HANGS_AFTER
 
     def begin(self, job: PlainJob) -> None:
-        self._job = job
+        self._job, self.held_up_for = job, 0.0
+
+    def redirect(self, files: dict[bytes, OutputFile]) -> None:
+        """Take over the open files of the job's `stdout` and `stderr`, by their paths."""
+        output = self._job_output()
+        self._files, output.files, output.written = files, [*{*files.values()}], threading.Event()
 
     def inlets(self, container: str | None) -> dict[int, int]:
         """The descriptors for a process's stdout and stderr."""
@@ -75,6 +85,8 @@ class Capture:
     def go_on(self) -> None:
         """The thread may have caught up."""
         if self._is_stalled and not self._thread.is_full:
+            if self.is_held_up:
+                self.held_up_for += time.monotonic() - self._stalled_at
             self._watch()
 
     def finish(self) -> JobOutput | None:
@@ -85,7 +97,7 @@ class Capture:
         while chunks and (waiting := self._targets.keys() & self._loop.readable()):
             chunks -= 1
             self._pass_on(min(waiting))
-        output, self._output, self._job = self._output, None, None
+        output, self._output, self._job, self._files = self._output, None, None, {}
         if output is not None:
             self._thread.close(output)
         # The usual two pipes serve the next job too, unless this one changed their mode.
@@ -105,16 +117,14 @@ class Capture:
         return self._output
 
     def _inlet(self, place: str | bytes, container: str | None) -> int:
-        key = stream_name(place, container) if isinstance(place, str) else _resolved(place)
+        key = stream_name(place, container) if isinstance(place, str) else self._files.get(place, DISCARDED)
         if key not in self._inlets:
-            if key == DISCARDED:
+            if isinstance(key, bytes):
                 self._inlets[key] = os.open(key, os.O_WRONLY)
                 self._opened.append(self._inlets[key])
             else:
                 # Through a pipe even to a file, which `echo x >/dev/stderr` would truncate.
-                self._inlets[key] = self._open_pipe(
-                    self._open_file(place) if isinstance(place, bytes) else str(key)
-                )
+                self._inlets[key] = self._open_pipe(key)
         return self._inlets[key]
 
     def _open_pipe(self, target: Target) -> int:
@@ -127,28 +137,13 @@ class Capture:
             self._loop.watch(outlet, partial(self._read, outlet))
         return inlet
 
-    def _open_file(self, path: bytes) -> OutputFile:
-        job = self._job
-        assert job is not None
-        try:
-            with in_force(job.umask):
-                file = OutputFile(
-                    path, set_aside_path(path, job.id, job.attempt) if job.keeps_earlier else None
-                )
-        except OSError as error:
-            raise LaunchError(f"cannot write to {printable(path, 200)}: {describe_error(error)}") from None
-        output = self._job_output()
-        output.files.append(file)
-        output.written = threading.Event()
-        return file
-
     def _read(self, outlet: int) -> None:
         if self._job is None:  # The last job handed its pipe to an outsider.
             self._close()
             return
         self._pass_on(outlet)
         if self._thread.is_full:
-            self._is_stalled = True
+            self._is_stalled, self._stalled_at = True, time.monotonic()
             for each in self._targets:
                 self._loop.unwatch(each)
 
@@ -166,7 +161,3 @@ class Capture:
         for descriptor in self._opened:
             os.close(descriptor)
         self._inlets, self._outlets, self._targets, self._opened = {}, {}, {}, []
-
-
-def _resolved(path: bytes) -> bytes:
-    return path if path == DISCARDED else os.path.realpath(path)

@@ -25,6 +25,7 @@ class Delivery:
         self.recent: deque[KeyedResult] = deque(maxlen=_REMEMBERED if spool else 0)
         self._spooling: list[Background[None]] = []
         self._trouble: str | None = None
+        self._obstacle: str | None = None
 
     def finish(self, job: PlainJob, result: Result, output: JobOutput | None) -> None:
         if output is not None and output.is_closed:
@@ -43,8 +44,13 @@ class Delivery:
                 self._remember(output.job, with_output(entry[1], output.receipt, output.lost))
         self.note_trouble()
 
+    def note_obstacle(self, obstacle: str | None) -> None:
+        """The fault that a launch waits for, if any."""
+        self._obstacle = obstacle
+        self.note_trouble()
+
     def note_trouble(self) -> None:
-        if (trouble := self._thread.trouble) != self._trouble:
+        if (trouble := self._obstacle or self._thread.trouble) != self._trouble:
             self._trouble = trouble
             self._tell(Trouble(trouble))
 

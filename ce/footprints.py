@@ -1,54 +1,19 @@
-"""Taking a job's footprint in a thread, so that a file system that hangs stops no deadline and no kill."""
+"""Taking a job's footprint, in the worker's file thread."""
 
-import os
 import threading
-from collections.abc import Callable, Collection, Mapping
-from contextlib import suppress
-from queue import SimpleQueue
+import time
+from collections.abc import Collection, Mapping
 from typing import TYPE_CHECKING
 
-from pilotage.ce.loop import Loop
+from pilotage.ce.file_thread import FileThread, Step
+from pilotage.core.file_errors import is_passing
 from pilotage.core.footprint.subject import Subject
 from pilotage.core.results import Footprint
 
 if TYPE_CHECKING:
     from pilotage.core.footprint.taking import Taking
 
-Step = Callable[[], None]
-
-
-class FileThread:
-    """Runs one worker's steps in turn, and has its loop call back after each."""
-
-    def __init__(self, loop: Loop, on_step: Step) -> None:
-        self._on_step, self._cpus = on_step, os.sched_getaffinity(0)
-        self._steps: SimpleQueue[Step | None] | None = None
-        self._wake_up, self._waker = os.pipe()
-        loop.watch(self._wake_up, self._call_back)
-
-    def run(self, step: Step) -> None:
-        if self._steps is None:
-            steps: SimpleQueue[Step | None] = SimpleQueue()
-            threading.Thread(target=self._work, args=(steps,), daemon=True).start()
-            self._steps = steps
-        self._steps.put(step)
-
-    def abandon(self) -> None:
-        """It may be stuck, so the next step gets a new thread."""
-        if self._steps is not None:
-            self._steps.put(None)
-            self._steps = None
-
-    def _work(self, steps: "SimpleQueue[Step | None]") -> None:
-        with suppress(OSError):
-            os.sched_setaffinity(0, self._cpus)  # It would otherwise stay on the CPUs of the first job.
-        for step in iter(steps.get, None):
-            step()
-            os.write(self._waker, b".")
-
-    def _call_back(self) -> None:
-        os.read(self._wake_up, 64)
-        self._on_step()
+_RETRY_SECONDS = 0.25
 
 
 class Looks:
@@ -81,11 +46,15 @@ class Looks:
 
     def _start(self, look: Step) -> None:
         def step() -> None:
-            try:
-                look()
-            except Exception as error:
-                self.error = error
-            self.is_busy = False
+            while self.is_busy:
+                try:
+                    look()
+                except Exception as error:
+                    if is_passing(error):
+                        time.sleep(_RETRY_SECONDS)
+                        continue
+                    self.error = error
+                self.is_busy = False
 
         self.is_busy = True
         try:

@@ -3,6 +3,7 @@
 import errno
 import os
 import stat
+from collections.abc import Callable
 from contextlib import suppress
 
 from pilotage.core.output import UNSYNCED_BYTES
@@ -15,15 +16,23 @@ class OutputGone(Exception):
 class OutputFile:
     """NFS and Lustre may drop what they have accepted, so each piece is kept until a sync has succeeded."""
 
-    def __init__(self, path: bytes, aside: bytes | None = None) -> None:
-        """What the file holds is moved to `aside`, or else dropped."""
+    def __init__(self, path: bytes, aside: bytes | None, may_replace: Callable[[], bool]) -> None:
+        """What the file holds is moved to `aside`, or else dropped, if `may_replace` says so by then."""
         with suppress(FileExistsError):
-            os.makedirs(os.path.dirname(path) or b".", exist_ok=True)
-        flags = os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_APPEND | os.O_NOCTTY
-        descriptor = os.open(path, flags, 0o666 if aside is None else _set_aside(path, aside))
+            os.makedirs(os.path.dirname(path), exist_ok=True)
+        mode = 0o666 if aside is None else _set_aside(path, aside, may_replace)
+        descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND | os.O_NOCTTY, mode)
         self._descriptor: int | None = descriptor
-        self._path = os.path.abspath(path)
-        self._is_regular = stat.S_ISREG(os.fstat(descriptor).st_mode)
+        self._path = path
+        try:
+            status = os.fstat(descriptor)
+            self._is_regular = stat.S_ISREG(status.st_mode)
+            if self._is_regular:
+                _confirm(may_replace)
+                os.ftruncate(descriptor, 0)
+        except Exception:
+            self.drop()
+            raise
         self._unsynced: list[tuple[int, bytes]] = []
         """Each piece with its place."""
         self._unsynced_bytes = 0
@@ -38,6 +47,8 @@ class OutputFile:
             if self._is_regular:
                 self._unsynced.append((os.lseek(descriptor, 0, os.SEEK_CUR) - count, data[:count]))
                 self._unsynced_bytes += count
+        except BrokenPipeError:
+            raise OutputGone("its reader has gone") from None
         except OSError:
             if self._is_regular:  # The error may be that of an earlier write.
                 self.drop()
@@ -84,7 +95,12 @@ class OutputFile:
         return self._descriptor
 
 
-def _set_aside(path: bytes, aside: bytes) -> int:
+def _confirm(may_replace: Callable[[], bool]) -> None:
+    if not may_replace():
+        raise OutputGone("the job may no longer start here")
+
+
+def _set_aside(path: bytes, aside: bytes, may_replace: Callable[[], bool]) -> int:
     """Returns the mode for the new file, which must be no more open than the old."""
     with suppress(FileNotFoundError):
         # Opening is what makes NFS ask for the size that another host gave it.
@@ -92,7 +108,9 @@ def _set_aside(path: bytes, aside: bytes) -> int:
             with open(path, "rb") as file:
                 status = os.fstat(file.fileno())
             if status.st_size:
-                os.rename(os.path.realpath(path), aside)
+                real_path = os.path.realpath(path)
+                _confirm(may_replace)
+                os.rename(real_path, aside)
                 return stat.S_IMODE(status.st_mode)
     return 0o666
 

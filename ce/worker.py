@@ -16,7 +16,7 @@ from pilotage.ce import linux
 from pilotage.ce.attempt import Attempt
 from pilotage.ce.capture import Capture
 from pilotage.ce.delivery import Delivery
-from pilotage.ce.footprints import FileThread
+from pilotage.ce.file_thread import FileThread
 from pilotage.ce.inner import InnerCE
 from pilotage.ce.job import PlainJob
 from pilotage.ce.kill_switch import KillSwitch
@@ -77,6 +77,7 @@ class Worker:
         self._output = OutputThread(sink)
         self.capture = Capture(self._output, self.loop)
         self._delivery = Delivery(self._output, spool, self.tell)
+        self.note_obstacle = self._delivery.note_obstacle
         self.file_thread = FileThread(self.loop, self._take_file_news)
         self.kill_switch = KillSwitch()
         self.scratch = Scratch(setup.scratch, name)

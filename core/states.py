@@ -63,7 +63,7 @@ class Outcome(StrEnum):
     CANCELLED = "cancelled"
     LAUNCH_FAILED = "launch_failed"
     LOST = "lost"  # Its pilot or worker vanished.
-    INTERRUPTED = "interrupted"  # Its pilot was told to stop, or it asked to be requeued.
+    INTERRUPTED = "interrupted"  # Its pilot stopped, its output was held up, or it asked for this.
     RETURNED = "returned"  # Handed back unstarted.
 
 

@@ -1,17 +1,14 @@
 """The three ways in which the state folder fails: for a while, until someone makes room, or for good."""
 
-import errno
 import time
 from collections.abc import Callable
 from typing import TypeVar
 
 from pilotage.core.errors import FolderUnavailableError, StoreError
+from pilotage.core.file_errors import is_out_of_room, is_passing
 
 T = TypeVar("T")
 
-# What NFS and Lustre give while a server restarts, or after it has evicted this client.
-_PASSING = (errno.EIO, errno.ESTALE, errno.ETIMEDOUT, errno.ENOTCONN, errno.ESHUTDOWN, errno.EREMOTEIO)
-_NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
 RETRY_SECONDS = 0.25
 
 
@@ -23,15 +20,11 @@ class StoreDamagedError(StoreError):
     """What was read makes no sense. SQLite also says so of a read that failed, so see `Diagnosis`."""
 
 
-def is_passing(error: OSError) -> bool:
-    return error.errno in _PASSING
-
-
 def folder_error(what: str, error: OSError) -> StoreError:
     """`what` is a sentence such as "cannot read the state folder X"."""
     if is_passing(error):
         return FolderUnavailableError(f"{what}: {error.strerror}")
-    cause = f"the disk or the quota is full ({error.strerror})" if error.errno in _NO_ROOM else error.strerror
+    cause = f"the disk or the quota is full ({error.strerror})" if is_out_of_room(error) else error.strerror
     return StoreUnwritableError(f"{what}: {cause}")
 
 

@@ -2,6 +2,7 @@
 
 import os
 import shlex
+from functools import cache
 from hashlib import blake2b
 
 from msgspec import json, structs
@@ -18,7 +19,7 @@ def equip(job: Job, template: Template, plan: GangPlan, blanks: Blanks) -> Job:
     env = plain_variables(job.env)
     if template.mpi is not None:
         return _in_mpi_job(job, template, template.mpi, plan, blanks)
-    tools = _tools(env[b"PILOTAGE_DIR"])
+    tools = lay_out_tools(env[b"PILOTAGE_DIR"])
     if job.image is None and job.pod is None:
         path = env.get(b"PATH") or (job.base_env or {}).get(b"PATH") or os.fsencode(os.defpath)
         return structs.replace(job, env=env | {b"PATH": b"%s/host:%s" % (tools, path)})
@@ -29,7 +30,8 @@ def equip(job: Job, template: Template, plan: GangPlan, blanks: Blanks) -> Job:
     )
 
 
-def _tools(state_folder: bytes) -> bytes:
+@cache
+def lay_out_tools(state_folder: bytes) -> bytes:
     """Folders that hold `pilotage` and nothing else, so that no other program of ours gets on a PATH."""
     scripts = {
         b"host": f'#!/bin/sh\nexec {shlex.join(own_module("pilotage.cli"))} "$@"\n',

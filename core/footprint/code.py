@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from functools import lru_cache
 from typing import NamedTuple
 
+from pilotage.core.file_errors import is_passing
 from pilotage.core.footprint import scripts, tools
 from pilotage.core.footprint.bash import UNKNOWN, VARIABLE, absolute
 from pilotage.core.footprint.content import describe, is_folder, status_of
@@ -162,7 +163,9 @@ def _text_of(path: bytes, digest: bytes) -> bytes | None:
     try:
         with open(path, "rb") as file:
             text = file.read(_LONGEST_SCRIPT)
-    except OSError:
+    except OSError as error:
+        if is_passing(error):
+            raise
         return None
     return None if b"\0" in text else text
 

@@ -6,6 +6,7 @@ import time
 from functools import lru_cache
 from hashlib import sha256
 
+from pilotage.core.file_errors import is_passing
 from pilotage.core.footprint.record import FOLDER, INPUTS, NO_STAMP, Seen, Use
 
 WHOLE_UP_TO = 64 * 2**20
@@ -17,12 +18,17 @@ _SETTLED_AFTER = 2.0
 
 
 def status_of(path: bytes) -> os.stat_result | None:
-    """Of a regular file or a folder. None for anything else."""
+    """Of a regular file or a folder. None for anything else.
+
+    Like all that looks at a job's files, it raises an error that may pass, which is no sign of an absence.
+    """
     try:
         status = os.stat(path)
         if not stat.S_ISREG(status.st_mode):
             return status if stat.S_ISDIR(status.st_mode) else None
-    except (OSError, ValueError):
+    except (OSError, ValueError) as error:
+        if is_passing(error):
+            raise
         return None
     try:
         descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)  # Only this makes NFS ask its server.
@@ -67,7 +73,9 @@ def digest_of(path: bytes, size: int, whole: bool = False) -> bytes:
         with open(path, "rb", buffering=0) as file:
             for start, length in pieces:
                 digest.update(os.pread(file.fileno(), length, start))
-    except OSError:
+    except OSError as error:
+        if is_passing(error):
+            raise
         return b""
     return digest.digest()[:_DIGEST_BYTES]
 

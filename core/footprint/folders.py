@@ -5,6 +5,7 @@ import stat
 import struct
 from hashlib import sha256
 
+from pilotage.core.file_errors import is_passing
 from pilotage.core.footprint.content import describe, stamp_of, status_of
 from pilotage.core.footprint.record import FOLDER, Seen, Use
 
@@ -32,7 +33,9 @@ def listing_of(folder: bytes) -> Listing | None:
                     if entry.is_dir(follow_symlinks=False):
                         folders.append(entry.path)
         return {entry.path: entry.stat() for entry in entries if entry.is_file()}
-    except OSError:
+    except OSError as error:
+        if is_passing(error):
+            raise
         return None
 
 

@@ -3,6 +3,7 @@
 import os
 from functools import lru_cache
 
+from pilotage.core.file_errors import is_passing
 from pilotage.core.footprint.code import CodeSearch
 from pilotage.core.footprint.subject import Subject
 from pilotage.core.footprint.taking import mentions_of
@@ -24,5 +25,7 @@ def _holds(path: bytes, digest: bytes, text: bytes) -> bool:
     try:
         with open(path, "rb") as file:
             return text in file.read(_SEARCHED_BYTES)
-    except OSError:
+    except OSError as error:
+        if is_passing(error):
+            raise
         return False

@@ -1,5 +1,6 @@
 """What payloads print."""
 
+import os
 import re
 import sys
 
@@ -60,3 +61,25 @@ def test_a_job_whose_output_had_to_be_dropped_does_not_succeed(make_rig):
     rig.pool.shutdown()
     result = rig.result(key)
     assert (result.outcome, result.reason, result.checkpointed) == (Outcome.INTERRUPTED, FULL, False)
+
+
+def test_a_pipe_whose_reader_has_gone_is_not_waited_for(rig):
+    os.mkfifo(rig.folder / "pipe")
+    key = rig.submit("until [ -e gate ]; do sleep 0.02; done; echo lost", stdout=b"pipe")
+    reader = os.open(rig.folder / "pipe", os.O_RDONLY | os.O_NONBLOCK)
+    rig.until(rig.pool.take_started)
+    os.close(reader)
+    (rig.folder / "gate").touch()
+    result = rig.result(key)
+    assert result.outcome == Outcome.LOST and "its reader has gone" in result.reason
+
+
+def test_a_job_is_not_charged_for_the_time_that_its_output_was_held_up(make_rig):
+    rig = make_rig(2)
+    (rig.outputs / "full").touch()
+    short = rig.submit("echo $$ > pid; head -c 9M /dev/zero", time_limit=7)
+    long = rig.submit("head -c 9M /dev/zero; sleep 6", time_limit=12)
+    pid = rig.until_file("pid")
+    rig.until(lambda: not read_proc(pid, "stat"))
+    (rig.outputs / "full").unlink()
+    assert (rig.result(short).outcome, rig.result(long).outcome) == (Outcome.INTERRUPTED, Outcome.SUCCEEDED)

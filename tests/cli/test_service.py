@@ -9,6 +9,7 @@ import subprocess
 import pytest
 
 from commands import Pilotage
+from pilotage.harness.enclosure import is_running
 from waiting import wait_until
 
 HELD = ("--", "bash", "-c", "echo before; until test -e go; do sleep 0.05; done; echo after")
@@ -118,14 +119,15 @@ def test_reading_after_a_crash_says_that_running_may_be_stale(pilotage):
     wait_until(lambda: pilotage.status()["jobs"]["Done"] == 1, 60)
 
 
-def test_a_cancel_that_no_pilot_can_hear_of_says_so(pilotage):
+def test_a_cancel_with_no_matcher_ends_the_payload(pilotage):
     pilotage.start_matcher()
     pilotage.start_pilot()
-    pilotage.submit(*HELD)
+    pilotage.submit("--", "sh", "-c", "echo $$ > .pid; mv .pid pid; exec sleep 1000")
     pilotage.wait_for(1, "Running")
+    wait_until((pilotage.folder / "pid").exists, 60)
     pilotage("matcher", "stop")
-    assert "1 of them may run on" in pilotage("cancel", 1).stderr
-    pilotage.write("go", "")
+    pilotage("cancel", 1)
+    wait_until(lambda: not is_running(int((pilotage.folder / "pid").read_text())), 60)
 
 
 def test_the_queue_can_be_changed_with_no_matcher(pilotage):

@@ -46,6 +46,51 @@ def test_a_job_is_not_done_until_its_output_is_safe(pilotage, faults, call, code
     assert ((pilotage.folder / "named.out").read_text() if is_named else pilotage("logs", 1).stdout) == LINES
 
 
+@pytest.mark.parametrize(
+    ("call", "part", "code"),
+    [("open", ".out", errno.ESTALE), ("name", "results", errno.EDQUOT), ("enter", "/work", errno.EIO)],
+)
+def test_a_launch_waits_for_the_file_system_at_no_cost(pilotage, faults, call, part, code):
+    (pilotage.folder / "work").mkdir()
+    pilotage.start_matcher()
+    pilotage.start_pilot("--cpus", 1, env=faults.env)
+    with faults.fail(call, f"{pilotage.folder.name}{part}" if call == "enter" else part, code):
+        pilotage.submit("--array", "1-3", "--cwd", "work", "--stdout", "results/{index}.out", "--", "echo", 7)
+        cause = os.strerror(code)[1:]
+        wait_until(lambda: cause in pilotage("why", 1).stdout, PATIENCE, "`why` to name the error")
+    assert [outcomes(job) for job in pilotage.wait_for("1-3", "Done", "Failed")] == [["succeeded"]] * 3
+    assert [path.read_text() for path in (pilotage.folder / "work/results").iterdir()] == ["7\n"] * 3
+
+
+def test_a_job_that_is_cancelled_while_its_output_file_hangs_leaves_the_file_alone(pilotage, faults):
+    pilotage.write("named.out", "earlier")
+    pilotage.start_matcher()
+    pilotage.start_pilot("--cpus", 1, env=faults.env)
+    with faults.hang("name", "/"):
+        pilotage.submit("--stdout", "named.out", "--", "echo", "later")
+        wait_until(lambda: ("name", str(pilotage.folder)) in faults.hits(), PATIENCE, "the launch to hang")
+        pilotage("cancel", 1)
+        pilotage.submit("--", "true")
+        pilotage.wait_for(2, "Done")
+    pilotage.submit("--stdout", "other.out", "--", "true")
+    pilotage.wait_for(3, "Done")
+    assert (pilotage.folder / "named.out").read_text() == "earlier"
+
+
+def test_an_input_that_gives_errors_at_the_launch_is_still_compared(pilotage, faults):
+    pilotage.write("input.txt", "old\n")
+    pilotage.start_matcher()
+    pilotage.start_pilot("--cpus", 1, env=faults.env)
+    work = ("--resume", "--array", "1", "--", "cp", "input.txt", "copy.txt")
+    with faults.fail("stat", "input.txt", errno.ESTALE):
+        pilotage.submit(*work)
+        wait_until(lambda: len(faults.hits()) > 3, PATIENCE, "the look to be repeated")
+    pilotage.wait_for(1, "Done")
+    pilotage.write("input.txt", "newer\n")
+    pilotage.wait_for(pilotage.submit(*work)["first"], "Done")
+    assert (pilotage.folder / "copy.txt").read_text() == "newer\n"
+
+
 def test_a_job_whose_node_dies_before_the_sync_runs_again(pilotage, faults):
     pilotage.start_matcher()
     pilot = pilotage.start_pilot("--cpus", 1, env=faults.env)

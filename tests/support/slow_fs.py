@@ -33,7 +33,7 @@ def _library():
 
 
 class SlowFs:
-    """A `call` is open, stat, name, list, read, write, sync, close or *; `part` is a piece of its path.
+    """A `call` is open, stat, enter, name, list, read, write, sync, close or *; `part` is part of its path.
 
     Each object has its own switches, so that two groups of processes can see different faults.
     """
