@@ -29,7 +29,7 @@ class Named(NamedTuple):
 
 class Mentions:
     def __init__(self, env: Mapping[bytes, bytes]) -> None:
-        self._env, self._depth = env, 0
+        self._env, self._depth, self._has_xargs = env, 0, False
         self.programs: list[Named] = []
         self.scripts: list[Named] = []
         """Files that are given to an interpreter."""
@@ -45,6 +45,7 @@ class Mentions:
         self.has_unknown_files = False
 
     def add_line(self, text: bytes, cwd: bytes) -> None:
+        self._has_xargs |= b"xargs" in text
         if b"$" in text:
             self.variables.update(bash.VARIABLE.findall(bash.without_comments(text)))
         for words, redirections, folder, assignments in bash.commands(text, cwd, self._env):
@@ -83,6 +84,8 @@ class Mentions:
         is_tool = name == program or program.startswith((b"/bin/", b"/usr/bin/"))
         if is_tool and name in tools.WITHOUT_FILES:
             self.variables.update(word.text for word in arguments if name == b"printenv")
+            if self._has_xargs and name in (b"echo", b"printf"):
+                self._add_arguments(arguments, cwd, Use.READ)
         elif name in tools.WRAPPERS:
             rest = (at for at, word in enumerate(arguments) if not _OPTION_OF_WRAPPER.match(word.text))
             start = next(rest, len(arguments))

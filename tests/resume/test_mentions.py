@@ -29,6 +29,7 @@ def mentions_in(line):
         ("sim <<END >a\ncat b\nEND\nsim <<<c", {"/w/a": "MADE"}),
         ("rm -f a b; sim b; echo c", {"/w/a": "REMOVED", "/w/b": "READ"}),
         ("""x='-v a b'; sim $x "$x/c" """, {"/w/a": "READ", "/w/b": "READ"}),
+        ("echo a b | xargs cat", {"/w/a": "READ", "/w/b": "READ"}),
         ("sim >& a 2>&1 >&-", {"/w/a": "MADE"}),
         ("sim r{1,2}.{a,b}", dict.fromkeys(["/w/r1.a", "/w/r1.b", "/w/r2.a", "/w/r2.b"], "READ")),
         ("sim a{09..10} {b,{2..1}}", dict.fromkeys(["/w/a09", "/w/a10", "/w/b", "/w/2", "/w/1"], "READ")),
