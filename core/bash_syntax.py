@@ -12,7 +12,7 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 _BREAK = rb"(?![^ \t\n|&;()<>])"
-_SPACE = re.compile(rb"(?:[ \t]+|\\\n)*+")
+_SPACE = re.compile(rb"(?>[ \t]+|\\\n)*+")
 _COMMENT = re.compile(rb"#[^\n]*")
 _KEYWORD = re.compile(
     rb"(?:if|then|elif|else|fi|for|select|while|until|do|done|case|in|esac|function|[{}]|\[\[|\]\])" + _BREAK
@@ -26,8 +26,8 @@ _NO_ARGUMENTS = re.compile(rb"\([ \t]*\)")
 _LITERAL = re.compile(rb"""[^ \t\n|&;()<>'"\\$`]*""")
 _SPECIAL = re.compile(rb"""[\\$`'"(){}\[\]]""")
 _BRACKET = re.compile(rb"[()]")
-_ANSI_STRING = re.compile(rb"(?s)\$'(?:[^\\']|\\.)*+'")
-_BACKTICKS = re.compile(rb"(?s)`(?:[^\\`]|\\.)*+`")
+_ANSI_STRING = re.compile(rb"(?s)\$'(?>[^\\']|\\.)*+'")
+_BACKTICKS = re.compile(rb"(?s)`(?>[^\\`]|\\.)*+`")
 _WORD_PIECE = re.compile(rb"""(?s)'([^']*)'|\$'((?:[^\\']|\\.)*)'|"((?:[^\\"]|\\.)*)"|\\(.)|([^'"\\$]+|.)""")
 _ESCAPES = {b"n": b"\n", b"t": b"\t", b"\\": b"\\", b"'": b"'"}
 _SHELL_OPTION = re.compile(rb"[-+][A-Za-z]+|--[a-z-]*")
@@ -526,7 +526,7 @@ def is_literal(word: bytes) -> bool:
     piece = (
         rb"""'[^']*'|\$'(?:[^\\']|\\(?:[nt\\']|x(?!00)[0-9a-f]{2}))*'|"(?:[^\\"$`]|\\.)*"|\\.|[\w./+,:@%=-]"""
     )
-    return re.fullmatch(rb"(?s)(?:%s)*+" % piece, word) is not None
+    return re.fullmatch(rb"(?s)(?>%s)*+" % piece, word) is not None
 
 
 def script_position(argv: Sequence[bytes], shell: int) -> int | None:

@@ -4,7 +4,7 @@ import re
 
 from pilotage.core.bash_syntax import BashSyntaxError, Script
 
-_ONE_PLAIN_COMMAND = re.compile(rb"((?:[^&#\\\n]|(?<=>)&|&[&>])++)&")
+_ONE_PLAIN_COMMAND = re.compile(rb"((?>[^&#\\\n]|(?<=>)&|&[&>])++)&")
 _REMEMBER = b"& started+=($!);"
 _WAIT = b' status=0; for pid in "${started[@]}"; do wait $pid || status=$?; done; exit $status'
 

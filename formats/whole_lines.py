@@ -16,9 +16,9 @@ from pilotage.formats.text import error_at
 
 _LONGEST_SCRIPT = 2**20
 
-_QUOTES = rb"""\\.|'[^'\n]*'|"(?:[^"\\\n]|\\.)*+\""""
-_WORD = rb"""(?:[^\s;&|()<>'"\\`]++|%s|[<>]&?|&>|`[^`\n]*`|\((?:[^()\n]|\([^()\n]*\))*+\))++""" % _QUOTES
-_ARGUMENTS = rb"(?:[ \t]++(?!#)%s)*+" % _WORD
+_QUOTES = rb"""\\.|'[^'\n]*'|"(?>[^"\\\n]|\\.)*+\""""
+_WORD = rb"""(?>[^\s;&|()<>'"\\`]++|%s|[<>]&?|&>|`[^`\n]*`|\((?>[^()\n]|\([^()\n]*\))*+\))++""" % _QUOTES
+_ARGUMENTS = rb"(?>[ \t]++(?!#)%s)*+" % _WORD
 # Some of these only print, unless the right arguments follow.
 _STATE_COMMANDS = (
     rb"cd|pushd|popd|unset|unalias|deactivate|workon|source|\.",
@@ -31,8 +31,8 @@ _STATE_COMMANDS = (
     rb"(?:conda|mamba|micromamba|spack +env) +(?:de)?activate|spack +(?:un)?load",
     rb'eval(?= +"?\$\(.*\b(?:hook|init|shellenv)\b)',
 )
-_ASSIGNMENTS = rb"(?:[A-Za-z_]\w*\+?=(?:%s)?[ \t]*+)++" % _WORD
-_FUNCTION = rb"(?:function +[\w-]+(?: *\(\))?|[\w-]+ *\(\)) *\{[^{}\n]*+(?:\{[^{}\n]*\}[^{}\n]*+)*+\}"
+_ASSIGNMENTS = rb"(?>[A-Za-z_]\w*\+?=(?:%s)?[ \t]*+)++" % _WORD
+_FUNCTION = rb"(?:function +[\w-]+(?: *\(\))?|[\w-]+ *\(\)) *\{[^{}\n]*+(?>\{[^{}\n]*\}[^{}\n]*+)*+\}"
 _SETS_STATE = rb"(?:(?:%s)(?![^\s;&|])%s|%s|%s)" % (
     b"|".join(_STATE_COMMANDS),
     _ARGUMENTS,
@@ -43,17 +43,17 @@ _LEADS_IN = rb"(?:mkdir|echo|test|\[\[?)(?= )%s[ \t]*+(?:&&|;)[ \t]*+" % _ARGUME
 _OR_ELSE = rb"\|\| *(?:(?:exit|return|true)(?: [0-9]+)?|\{[^{}\n]*\}) *"
 _IF = rb"if [^;\n]*+; *then +"
 _ONLY_SETS_STATE = re.compile(
-    rb"(?m)\n[ \t]*+(?:%s|(%s))?(?:%s[ \t]*+(?:%s)?(?:&&|;|(?=#|$))[ \t]*+(?:else +)?)++(?(1)fi *)(?:#.*)?$"
+    rb"(?m)\n[ \t]*+(?:%s|(%s))?(?>%s[ \t]*+(?:%s)?(?:&&|;|(?=#|$))[ \t]*+(?:else +)?)++(?(1)fi *)(?:#.*)?$"
     % (_LEADS_IN, _IF, _SETS_STATE, _OR_ELSE)
 )
 # A pattern is searched only if the text has one of the bytes before it.
 _MAY_GO_ON = [
-    ((b"'", b'"', b"`"), rb"""\n(?:[^'"`\\\n]++|%s|`[^`\n]*`)*+['"`]""" % _QUOTES),
+    ((b"'", b'"', b"`"), rb"""\n(?>[^'"`\\\n]++|%s|`[^`\n]*`)*+['"`]""" % _QUOTES),
     ((b"<<",), rb"<<(?<!<<<)(?!<)"),
     ((b"|",), rb"\|[ \t]*+(?:#|\n)"),
     ((b"&&",), rb"&&[ \t]*+(?:#|\n)"),
-    ((b"(",), rb"\((?![^()\n]*+(?:\([^()\n]*\)[^()\n]*+)*+\))|\(\)"),
-    ((b"{",), rb"\{(?![^{}\n]*+(?:\{[^{}\n]*\}[^{}\n]*+)*+\})"),
+    ((b"(",), rb"\((?![^()\n]*+(?>\([^()\n]*\)[^()\n]*+)*+\))|\(\)"),
+    ((b"{",), rb"\{(?![^{}\n]*+(?>\{[^{}\n]*\}[^{}\n]*+)*+\})"),
     *(
         ((word + b" ",), rb"%s (?<!\S%s )(?!.*\bdone\b)" % (word, word))
         for word in (b"for", b"while", b"until")
@@ -76,7 +76,7 @@ def _problems(text: bytes, options: JobOptions) -> Iterator[tuple[int, str]]:
         yield rest.start(), "this is the rest of a command; end the line before it with a backslash"
     if wait := re.search(rb"\n[ \t]*+wait[ \t]++[^\s;&|#][^\n;&|]*+\n", text):
         yield wait.start(), "this waits for nothing, as each line has a shell of its own; write `wait` alone"
-    if stop := re.search(rb"\n[ \t]*+exit[ \t]*+(?:\n[ \t]*+(?:#.*)?+)++\S", text):
+    if stop := re.search(rb"\n[ \t]*+exit[ \t]*+(?>\n[ \t]*+(?>#.*)?+)++\S", text):
         yield stop.start(), "`exit` would not stop the lines after it; remove them, or put # before them"
     state = _ONLY_SETS_STATE.search(text)
     # A list of nothing but `source` has no later line to prepare.

@@ -41,7 +41,8 @@ def lay_out_tools(state_folder: bytes) -> bytes:
     tools = b"%s/tools/%s" % (state_folder, digest.encode())
     for kind, text in scripts.items():
         if not os.path.exists(path := b"%s/%s/pilotage" % (tools, kind)):
-            os.makedirs(os.path.dirname(path), 0o700, exist_ok=True)
+            for folder in (os.path.dirname(tools), tools, os.path.dirname(path)):
+                os.makedirs(folder, 0o700, exist_ok=True)  # Only the last of a path gets the mode.
             draft = b"%s/%s" % (tools, os.urandom(8).hex().encode())
             with open(os.open(draft, os.O_WRONLY | os.O_CREAT, 0o700), "wb") as file:
                 file.write(os.fsencode(text))

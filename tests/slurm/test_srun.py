@@ -108,8 +108,9 @@ def test_a_dead_pilot_spares_the_others_and_can_be_restarted(batch_job):
     job = batch_job("-N3 -n7")
     job.environ |= {"SLURM_KILL_BAD_EXIT": "1", "SLURM_WAIT": "1"}
     first, dying, last = job.allocation.nodes
+    # The trap starts no process, since Slurm's signal could still reach that one.
     until_signalled = (
-        "trap 'touch $1/$SLURMD_NODENAME.heard; exit' USR1; touch $1/$SLURMD_NODENAME.up; sleep 600 & wait"
+        "trap ': >$1/$SLURMD_NODENAME.heard; exit' USR1; touch $1/$SLURMD_NODENAME.up; sleep 600 & wait"
     )
     pilots = job.start_pilots(
         job.allocation.nodes, f"[[ $SLURMD_NODENAME != {dying} ]] || exit 1; {until_signalled}"

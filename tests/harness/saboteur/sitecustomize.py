@@ -214,7 +214,7 @@ def no_take_over(module):
 
 @breaks("channel")
 def doubt_ignored(module):
-    wrap(module.Channel, "_bear", lambda bear, self, trouble, **_: bear(self, trouble))
+    wrap(module.Channel, "_count_silence", lambda count, self, trouble, **_: count(self, trouble))
 
 
 @breaks("store.ownership")
