@@ -195,9 +195,8 @@ class ContainerRun:
         return reason if self._plan.name is None else f"container {self._plan.name}: {reason}"
 
 
-def job_flags(attempt: Attempt) -> tuple[bytes, ...]:
-    """The job's own binds and GPUs."""
-    return (*_GPU_FLAGS[attempt.job.gpu_kind], *(b"--bind=" + bind for bind in attempt.job.binds))
+def gpu_flags(attempt: Attempt) -> tuple[bytes, ...]:
+    return _GPU_FLAGS[attempt.job.gpu_kind]
 
 
 def job_variables(attempt: Attempt) -> dict[bytes, bytes]:

@@ -2,7 +2,7 @@
 
 from pilotage.ce import shell
 from pilotage.ce.attempt import Attempt
-from pilotage.ce.container import ContainerRun, Plan, job_flags, job_variables
+from pilotage.ce.container import ContainerRun, Plan, gpu_flags, job_variables
 from pilotage.ce.images import with_images
 from pilotage.ce.lent_shell import Bind
 
@@ -48,7 +48,7 @@ def _plan(attempt: Attempt, image: bytes) -> Plan:
         inherited={name: value for name, value in attempt.env.items() if name not in attempt.own_env},
         env=fragile | job_variables(attempt),
         binds=tuple(Bind(folder, folder) for folder in folders),
-        flags=job_flags(attempt),
+        flags=(*gpu_flags(attempt), *(b"--bind=" + bind for bind in attempt.job.binds)),
         program_name=argv[0],
         may_borrow_bash=needs_bash,
     )

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from pilotage.ce import shared_memory, sif
 from pilotage.ce.attempt import Attempt
-from pilotage.ce.container import ContainerRun, Plan, job_flags, job_variables
+from pilotage.ce.container import ContainerRun, Plan, gpu_flags, job_variables
 from pilotage.ce.images import with_images
 from pilotage.ce.messages import Containers
 from pilotage.ce.pod_setup import run_setup
@@ -123,8 +123,8 @@ class PodRun:
             inherited={name: value for name, value in attempt.env.items() if _is_for_the_runtime(name)}
             | self._exported,
             env=env | variables,
-            binds=self._volumes.binds(container, shared),
-            flags=(*_ISOLATION, *[b"--writable-tmpfs"] * (not container.read_only_root), *job_flags(attempt)),
+            binds=self._volumes.binds(container, shared, attempt.job.binds),
+            flags=(*_ISOLATION, *[b"--writable-tmpfs"] * (not container.read_only_root), *gpu_flags(attempt)),
             name=container.name,
             program_name=container.command[0] if container.command else b"its entry point",
             uses_entry_point=not container.command,

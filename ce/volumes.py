@@ -2,7 +2,7 @@
 
 import os
 import stat
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import PurePosixPath
 
 from pilotage.ce.inner import LaunchError
@@ -26,13 +26,17 @@ class Volumes:
         self._folder, self._shared_memory = os.path.realpath(folder), shared_memory
         self._roots = {volume.name: self._make(volume) for volume in pod.volumes}
 
-    def binds(self, container: Container, shared: list[bytes]) -> tuple[Bind, ...]:
-        """Outer ones first. Asked for at each container's start, since earlier ones change the volumes."""
+    def binds(self, container: Container, shared: list[bytes], given: Sequence[bytes]) -> tuple[Bind, ...]:
+        """Outer ones first. Asked for at each container's start, since earlier ones change the volumes.
+
+        `given` are the job's own, as `--bind` has them.
+        """
         places = {place: self._own_tmp(container, place) for place in (b"/tmp", b"/var/tmp")}
         if self._shared_memory and all(mount.path != b"/dev" for mount in container.mounts):
             places[b"/dev/shm"] = Bind(self._shared_memory, b"/dev/shm")
         places |= {path: Bind(path, path) for path in shared}
         places |= {mount.path: self._bind(mount) for mount in container.mounts}
+        places |= {bind.place: bind for text in given for bind in map(_as_bind, text.split(b","))}
         binds = [places[place] for place in sorted(places)]
         for at, bind in enumerate(binds):
             outer = [other for other in binds[:at] if _is_within(bind.place, other.place)]
@@ -70,6 +74,11 @@ class Volumes:
             if not os.path.exists(source):
                 os.makedirs(source)
         return Bind(source, mount.path, mount.read_only)
+
+
+def _as_bind(given: bytes) -> Bind:
+    source, *rest = given.split(b":")
+    return Bind(source, os.path.normpath(rest[0] if rest else source), rest[1:] == [b"ro"])
 
 
 def _host_path(volume: Volume, path: bytes) -> bytes:

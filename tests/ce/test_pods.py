@@ -195,6 +195,13 @@ def test_a_setup_runs_on_the_node_first_and_its_variables_reach_the_containers(c
     assert rig.output(stream="stdout:main") == b""
 
 
+def test_a_bind_may_lie_in_a_pods_own_tmp(container, pod, rig):
+    (rig.folder / "data").write_text("bound\n")
+    binds = (bytes(rig.folder) + b":/tmp/deep/place:ro",)
+    result = rig.run((), pod=pod(container("main", "cd /tmp/deep/place; cat data && ! touch x")), binds=binds)
+    assert (result.outcome, rig.output(stream="stdout:main")) == (Outcome.SUCCEEDED, b"bound\n")
+
+
 def test_a_pods_containers_share_a_dev_shm_that_goes_with_it(container, pod, rig):
     name = f"pilotage-test-{os.urandom(8).hex()}"
     init = [container("write", f"echo shared > /dev/shm/{name}")]
