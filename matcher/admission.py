@@ -91,8 +91,10 @@ class Admission:
         self._queue_up(revived, self._still_dependent(revived), anew=True)
         revived = jobs.having(revived, UNFINISHED)  # Some are Skipped again at once.
         if followers := take_followers(jobs, self._lifecycle.gates, revived):
-            self._queue.remove(jobs.having(followers, {State.WAITING}))
-            self._queue_up(followers, self._still_dependent(followers), anew=True)
+            # A revived job may have been released by a follower that was still Done.
+            again = followers | self._still_dependent(jobs.having(revived, {State.WAITING}))
+            self._queue.remove(jobs.having(again, {State.WAITING}))
+            self._queue_up(again, self._still_dependent(again), anew=True)
         return len(revived) + len(followers)
 
     def forget(self, batch_id: int) -> tuple[int, bool]:

@@ -18,6 +18,12 @@ AWKWARD = "a,b=c 'single' \"double\"\n$(echo no) `echo no` $HOME \\ \udcff"
 SAVES_ON = "trap 'basename /saved; exit 0' {}; echo $$ > up; while :; do sleep 0.02; done"
 
 
+def until_it_runs(rig):
+    """A payload that its worker has not yet seen to start is killed, and not signalled."""
+    rig.until_file("up")
+    rig.until(rig.pool.take_started)
+
+
 def test_a_payloads_255_is_its_result_whatever_it_prints(rig, image):
     result = rig.run(["sh", "-c", "echo 'FATAL: container creation failed' >&2; exit 255"], image=image)
     assert (result.outcome, result.reason) == (Outcome.FAILED, "exit code 255")
@@ -70,7 +76,7 @@ def test_the_runtime_may_be_named_singularity(make_rig, apptainer, tmp_path, mon
     monkeypatch.setenv("PATH", f"{tmp_path}:{os.defpath}")
     rig = make_rig(grace=1000)
     key = rig.submit(SAVES_ON.format("TERM"), image=bytes(apptainer.image))
-    rig.until_file("up")
+    until_it_runs(rig)
     rig.pool.stop("walltime")
     assert (rig.result(key).checkpointed, rig.output()) == (True, b"saved\n")
 
@@ -142,7 +148,7 @@ def test_a_job_submitted_from_a_container_keeps_the_binds_that_the_node_has(rig,
 @pytest.mark.parametrize("name", ["TERM", "USR1"])
 def test_a_payload_can_save_its_work_when_signalled(rig, image, name):
     key = rig.submit(SAVES_ON.format(name), image=image)
-    rig.until_file("up")
+    until_it_runs(rig)
     rig.pool.stop("walltime") if name == "TERM" else rig.pool.warn(key, signal.SIGUSR1)
     result = rig.result(key)
     assert (result.outcome, result.checkpointed) == (Outcome.INTERRUPTED, True)

@@ -97,6 +97,14 @@ def test_a_retried_job_waits_again_for_a_retried_job_before_it(world):
     assert world.states() == ["Matched", "Blocked"]
 
 
+def test_a_retried_job_waits_for_a_done_job_that_the_retry_takes_along(world):
+    world.run(stage(), stage(after_any=(0,)), stage(after=(1,)))
+    pilot = world.pilot("a", 2)
+    pilot.fail(), pilot.finish(), pilot.fail()
+    assert world.retry() == 3
+    assert world.states() == ["Matched", "Blocked", "Blocked"]
+
+
 def test_retry_takes_along_the_newest_version_of_what_ran_after_any(world):
     stages = stage(), stage(after_any=(0,)), stage(after=(1,))
     pilot = world.pilot("a", 2)
