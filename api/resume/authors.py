@@ -14,7 +14,7 @@ from itertools import accumulate
 from typing import NamedTuple
 
 from pilotage.core.footprint import tools
-from pilotage.core.footprint.bash import UNKNOWN
+from pilotage.core.footprint.paths import UNKNOWN
 from pilotage.core.footprint.record import OUTPUTS, REMOVALS, Seen, Use
 from pilotage.core.footprint.subject import subject_of, watched_programs
 from pilotage.core.footprint.taking import mentions_of

@@ -3,6 +3,7 @@
 A worker takes it around each attempt, and a resume compares it with the present.
 
     bash      a bash text  -> its simple commands
+    paths     a word       -> the path that it stands for
     mentions  commands     -> the names in them, and what each seems to be for
     code      programs     -> the local scripts and modules that they name in turn
     folders   a folder     -> one digest of what is in it

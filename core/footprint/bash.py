@@ -11,7 +11,8 @@ from functools import lru_cache
 from itertools import islice, pairwise
 from typing import NamedTuple
 
-UNKNOWN = b"\0"
+from pilotage.core.footprint.paths import UNKNOWN, is_within, joined
+
 VARIABLE = re.compile(rb"\$\{?[!#]?([A-Za-z_]\w*)")
 
 _PARENTHESES = rb"\((?>[^()]++|\((?>[^()]++|\([^()]*+\))*+\))*+\)"
@@ -68,7 +69,7 @@ class _Shell:
     """Follows `cd` and plain assignments, as if every command ran once, in order."""
 
     def __init__(self, env: Mapping[bytes, bytes], cwd: bytes) -> None:
-        self._env, self._cwd = env, cwd
+        self._env, self._start, self._cwd = env, cwd, cwd
         self._assigned: dict[bytes, bytes] = {}
         self._substituted: list[bytes] = []
 
@@ -104,7 +105,10 @@ class _Shell:
     def _follow(self, words: list[Word]) -> None:
         match [word.text for word in words[:2]]:
             case [b"cd" | b"pushd", folder] if not folder.startswith(b"-"):
-                self._cwd = absolute(folder, self._cwd) or UNKNOWN
+                self._cwd = joined(folder, self._cwd)
+                # Unlike a program, `cd ..` goes back along a symbolic link.
+                if UNKNOWN not in self._cwd and is_within(back := os.path.normpath(self._cwd), self._start):
+                    self._cwd = back
             case [b"cd" | b"popd", *_]:
                 self._cwd = UNKNOWN
             case [b"for" | b"read", name]:
@@ -180,12 +184,3 @@ def _alternatives(word: bytes, depth: int = 0) -> Iterator[bytes]:
 def _shallow(pattern: bytes) -> bytes:
     """Unlike Python's, bash's `**` does not search a whole tree."""
     return re.sub(rb"\*+", b"*", pattern)
-
-
-def absolute(path: bytes, cwd: bytes) -> bytes | None:
-    """None if part of it is unknown."""
-    path = path if path.startswith(b"/") else b"%s/%s" % (cwd, path)
-    if UNKNOWN in path:
-        return None
-    # After a symbolic link, `..` is not the folder that the text suggests.
-    return path if b"/.." in path else os.path.normpath(path)

@@ -9,9 +9,10 @@ from typing import NamedTuple
 
 from pilotage.core.file_errors import is_passing
 from pilotage.core.footprint import scripts, tools
-from pilotage.core.footprint.bash import UNKNOWN, VARIABLE, absolute
+from pilotage.core.footprint.bash import VARIABLE
 from pilotage.core.footprint.content import describe, is_folder, status_of
 from pilotage.core.footprint.mentions import Mentions, Named
+from pilotage.core.footprint.paths import UNKNOWN, absolute, without_detours
 from pilotage.core.footprint.record import Seen, Use
 
 # What comes with the machine, and what only sets up a shell. Many sites keep users' files in /share.
@@ -44,7 +45,7 @@ class CodeSearch:
         self.variables: set[bytes] = set()
         self.built: set[bytes] = set()
         """Programs that are not scripts, if the job runs a compiler or the like."""
-        self._env = env
+        self._env, self._cwd = env, cwd
         self._roots = tuple(
             os.path.join(cwd, each) for each in env.get(b"PYTHONPATH", b"").split(b":") if each
         )
@@ -53,7 +54,7 @@ class CodeSearch:
         self._leads: deque[_Lead] = deque()
         self._binaries: set[bytes] = set()
         self._follow_mentions(mentions, UNKNOWN)
-        self.entries = [lead.path for lead in self._leads if not lead.is_module]
+        self.entries = [without_detours(lead.path, cwd) for lead in self._leads if not lead.is_module]
         """What the command itself runs, whether or not it exists yet."""
         searched = self._roots, self._own_path
         self._read_leads()
@@ -64,15 +65,17 @@ class CodeSearch:
     def _read_leads(self) -> None:
         tried: set[bytes] = set()
         while self._leads and len(self.files) < _MOST_FILES:
-            if (lead := self._leads.popleft()).path not in tried:
-                tried.add(lead.path)
-                self._read(lead)
+            lead = self._leads.popleft()
+            if (path := without_detours(lead.path, self._cwd)) not in tried:
+                tried.add(path)
+                self._read(path, lead)
 
     def _follow_mentions(self, mentions: Mentions, home: bytes) -> None:
         """`home` is the folder of the script that they are from."""
         self.variables |= mentions.variables
         self._roots = _extended(self._roots, b"PYTHONPATH", mentions, home)
-        self._own_path = _extended(self._own_path, b"PATH", mentions, home)
+        own_path = _extended(self._own_path, b"PATH", mentions, home)
+        self._own_path = tuple(dict.fromkeys(without_detours(folder, self._cwd) for folder in own_path))
         for program in mentions.programs:
             name = os.path.basename(program.text)
             if name in tools.BUILDERS:
@@ -106,8 +109,7 @@ class CodeSearch:
         if status := status_of(path):
             self.system[path] = Seen(path, Use.READ, status.st_size)
 
-    def _read(self, lead: _Lead) -> None:
-        path = lead.path
+    def _read(self, path: bytes, lead: _Lead) -> None:
         if is_system(path):
             self._add_system(path)
             return
@@ -177,7 +179,7 @@ def _variables_of(text: bytes) -> frozenset[bytes]:
 
 @lru_cache(64)
 def _mentions_of(text: bytes, cwd: bytes, values: tuple[tuple[bytes, bytes], ...]) -> Mentions:
-    mentions = Mentions(dict(values))
+    mentions = Mentions(dict(values), cwd)
     mentions.add_line(text, cwd)
     return mentions
 

@@ -1,4 +1,4 @@
-"""The names in a command, and what each seems to be for. Nothing here looks at a file."""
+"""The names in a command, and what each seems to be for. Nothing here opens a file."""
 
 import glob
 import os
@@ -7,7 +7,8 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from pilotage.core.footprint import bash, tools
-from pilotage.core.footprint.bash import UNKNOWN, Word, absolute
+from pilotage.core.footprint.bash import Word
+from pilotage.core.footprint.paths import UNKNOWN, absolute, without_detours
 from pilotage.core.footprint.record import Use
 from pilotage.core.footprint.scripts import SUFFIX
 
@@ -28,8 +29,9 @@ class Named(NamedTuple):
 
 
 class Mentions:
-    def __init__(self, env: Mapping[bytes, bytes]) -> None:
-        self._env, self._depth, self._has_xargs = env, 0, False
+    def __init__(self, env: Mapping[bytes, bytes], start: bytes) -> None:
+        """`start` is the folder in which the job or the script starts."""
+        self._env, self._start, self._depth, self._has_xargs = env, start, 0, False
         self.programs: list[Named] = []
         self.scripts: list[Named] = []
         """Files that are given to an interpreter."""
@@ -63,13 +65,16 @@ class Mentions:
 
     def add_file(self, word: Word, cwd: bytes, use: Use) -> None:
         if word.glob is None:
-            path, known = absolute(word.text, cwd), self.files
+            path, known = self._path_of(word.text, cwd), self.files
         else:
-            path, known = absolute(word.glob, glob.escape(cwd)), self.globs
+            path, known = self._path_of(word.glob, glob.escape(cwd)), self.globs
         if path is None:
             self.has_unknown_files = True
         else:
             known[path] = max(use, known.get(path, use), key=_PRECEDENCE.index)
+
+    def _path_of(self, text: bytes, cwd: bytes) -> bytes | None:
+        return (path := absolute(text, cwd)) and without_detours(path, self._start)
 
     def _add_assignment(self, name: bytes, value: bytes, cwd: bytes) -> None:
         if name in (b"PATH", b"PYTHONPATH"):
@@ -104,7 +109,7 @@ class Mentions:
             self._add_arguments(arguments[:start], cwd, Use.REMOVED if name in tools.REMOVERS else Use.READ)
             self._add_command(arguments[start:], cwd)
             if name == b"mkdir":
-                self.made_folders.update(absolute(word.text, cwd) for word in arguments)
+                self.made_folders.update(self._path_of(word.text, cwd) for word in arguments)
             if name not in tools.PREDICTABLE and name not in tools.COPIERS:  # As in `torchrun fit.py`.
                 self.scripts += [Named(text, cwd) for text, _ in arguments[:start] if SUFFIX.fullmatch(text)]
 

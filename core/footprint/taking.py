@@ -35,7 +35,7 @@ _NOT_FILES = (b"/dev/", b"/proc/", b"/sys/")
 
 
 def mentions_of(subject: Subject, env: Mapping[bytes, bytes]) -> Mentions:
-    mentions, command, cwd = Mentions(env), subject.command, subject.cwd
+    mentions, command, cwd = Mentions(env, subject.cwd), subject.command, subject.cwd
     if subject.setup is not None:  # It may change the folder and the variables.
         line = command if isinstance(command, bytes) else os.fsencode(shlex.join(map(os.fsdecode, command)))
         command = b"%s\n%s" % (subject.setup, line)

@@ -10,7 +10,7 @@ from pilotage.core.footprint.tools import names_nothing
 
 
 def mentions_in(line):
-    mentions = Mentions({b"HOME": b"/home", b"DATA": b"/data"})
+    mentions = Mentions({b"HOME": b"/home", b"DATA": b"/data"}, b"/w")
     mentions.add_line(line.encode(), b"/w")
     return mentions
 
@@ -25,6 +25,8 @@ def mentions_in(line):
         ),
         ("(cd sub; sim a); sim b", {"/w/sub/a": "READ", "/w/b": "READ"}),
         ("cd $(mktemp -d); sim a /b $UNSET/c", {"/b": "READ"}),
+        ("cd r/s; sim ../../a ../../../b", {"/w/a": "READ", "/w/../b": "READ"}),
+        ("cd r$(date); sim a ../b; cd ..; sim c", {"/w/b": "READ", "/w/c": "READ"}),
         ("diff <(sort a) `cat b`", {"/w/a": "READ", "/w/b": "READ"}),
         ("sim <<END >a\ncat b\nEND\nsim <<<c", {"/w/a": "MADE"}),
         ("rm -f a b; sim b; echo c", {"/w/a": "REMOVED", "/w/b": "READ"}),
