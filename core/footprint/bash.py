@@ -12,6 +12,7 @@ from itertools import islice, pairwise
 from typing import NamedTuple
 
 from pilotage.core.footprint.paths import UNKNOWN, is_within, joined
+from pilotage.core.footprint.values import edited, output_of
 
 VARIABLE = re.compile(rb"\$\{?[!#]?([A-Za-z_]\w*)")
 
@@ -25,8 +26,10 @@ _PIECE = rb"""[^\s;&|<>()'"\\$`]++|'[^']*+'|"(?>[^"\\$`]++|\\.|%s|[$`])*+"|\\.|%
 _TOKENS = re.compile(rb"\#[^\n]*|((?:\d*|&)(?:>[>|&]?|<[<&>]*-?)(?!\())|([;&|()\n])|((?:%s)+)" % _PIECE, re.S)
 _PIECES = re.compile(_PIECE, re.S)
 _IN_DOUBLE_QUOTES = re.compile(rb"""\\([$`"\\])|(%s)""" % _EXPANSION, re.S)
-_HERE_DOCUMENT = re.compile(rb"""(?<!<)<<-?[ \t]*(['"]?)(\w+)\1([^\n]*\n).*?^\t*\2$""", re.S | re.M)
+_HERE_DOCUMENT = re.compile(rb"""(?<!<)<<-?[ \t]*(['"]?)(\w+)\1([^\n]*\n)(.*?)^\t*\2$""", re.S | re.M)
 _SIMPLE_VARIABLE = re.compile(rb"\$(\w+)|\$\{(\w+)(?::?-([\w./-]*))?\}")
+_EDITED_VARIABLE = re.compile(rb"""\$\{(\w+)(%%?|##?|//?)([^$`\\]*)\}""")
+_OWN_PATH = re.compile(rb"\$\{?BASH_SOURCE(?:\[0\])?(?::-\$0)?(\}|[%#].*|$)")
 _ASSIGNMENT = re.compile(rb"([A-Za-z_]\w*)=(.*)", re.S)
 _SPECIAL, _WILDCARD = re.compile(rb"""['"\\$`<>]"""), re.compile(rb"[*?]|\[.+\]")
 _KEYWORDS = frozenset(b"! { } if then elif else fi while until do done esac export local declare".split())
@@ -61,8 +64,12 @@ def without_comments(text: bytes) -> bytes:
 def _tokens(text: bytes) -> list[tuple[bytes, bytes, bytes]]:
     """Each is a redirection, a separator or a word."""
     if b"<<" in text:
-        text = _HERE_DOCUMENT.sub(rb"\3", text)
+        text = _HERE_DOCUMENT.sub(_as_here_string, text)
     return [*_TOKENS.findall(text.replace(b"\\\n", b"")), (b"", b";", b"")]
+
+
+def _as_here_string(document: re.Match[bytes]) -> bytes:
+    return b"<<<'%s' %s" % (document[4].replace(b"'", rb"'\''"), document[3])
 
 
 class _Shell:
@@ -71,9 +78,10 @@ class _Shell:
     def __init__(self, env: Mapping[bytes, bytes], cwd: bytes) -> None:
         self._env, self._start, self._cwd = env, cwd, cwd
         self._assigned: dict[bytes, bytes] = {}
-        self._substituted: list[bytes] = []
+        self._substituted: list[Command] = []
+        self._depth = 0
 
-    def run(self, text: bytes, depth: int = 0) -> Iterator[Command]:
+    def run(self, text: bytes) -> Iterator[Command]:
         words: list[Word] = []
         redirections: list[tuple[bytes, Word]] = []
         assignments: list[tuple[bytes, bytes]] = []
@@ -90,8 +98,8 @@ class _Shell:
             elif word and (words or word not in _KEYWORDS):
                 words += islice(self._words_of(word), _MOST_WORDS)
             elif separator:
-                while self._substituted and depth < _DEEPEST:
-                    yield from self.run(self._substituted.pop(), depth + 1)
+                yield from self._substituted
+                self._substituted = []
                 if words or redirections or assignments:
                     yield Command(words, redirections, self._cwd, assignments)
                     self._follow(words)
@@ -148,16 +156,33 @@ class _Shell:
                 return piece
 
     def _value(self, expansion: bytes) -> bytes:
+        if own := _OWN_PATH.fullmatch(expansion):
+            expansion = b"${0" + (own[1] or b"}")
         if variable := _SIMPLE_VARIABLE.fullmatch(expansion):
             name = variable[1] or variable[2]
             if name == b"PWD":
                 return self._cwd
             return self._assigned.get(name) or self._env.get(name) or variable[3] or UNKNOWN
+        if edit := _EDITED_VARIABLE.fullmatch(expansion):
+            return edited(self._value(b"$" + edit[1]), edit[2], edit[3].translate(None, b"'\""))
         if expansion.startswith(b"`"):
-            self._substituted.append(expansion[1:-1])
-        elif expansion[1:2] == b"(" and expansion[2:3] != b"(":
-            self._substituted.append(expansion[2:-1])
+            return self._substitute(expansion[1:-1])
+        if expansion[1:2] == b"(" and expansion[2:3] != b"(":
+            output = self._substitute(expansion[2:-1])
+            return output if expansion.startswith(b"$") else UNKNOWN
         return UNKNOWN
+
+    def _substitute(self, text: bytes) -> bytes:
+        if self._depth == _DEEPEST:
+            return UNKNOWN
+        earlier, self._substituted = self._substituted, []
+        self._depth += 1
+        inner = list(self.run(text))
+        self._depth -= 1
+        self._substituted = earlier + inner
+        if not inner or (b";" in text and not text.startswith(b"cd ")):
+            return UNKNOWN
+        return output_of([word.text for word in inner[-1].words], inner[-1].cwd)
 
 
 def _alternatives(word: bytes, depth: int = 0) -> Iterator[bytes]:

@@ -10,9 +10,10 @@ from typing import NamedTuple
 from pilotage.core.file_errors import is_passing
 from pilotage.core.footprint import scripts, tools
 from pilotage.core.footprint.bash import VARIABLE
-from pilotage.core.footprint.content import describe, is_folder, status_of
+from pilotage.core.footprint.content import describe, is_folder, stamp_of, status_of
+from pilotage.core.footprint.editable import editable_folders
 from pilotage.core.footprint.mentions import Mentions, Named
-from pilotage.core.footprint.paths import UNKNOWN, absolute, without_detours
+from pilotage.core.footprint.paths import UNKNOWN, absolute, is_within, without_detours
 from pilotage.core.footprint.record import Seen, Use
 
 # What comes with the machine, and what only sets up a shell. Many sites keep users' files in /share.
@@ -21,6 +22,7 @@ _SYSTEM = re.compile(
     rb"|.*/(?:site-packages/|etc/profile\.d/|(?:\.bashrc|\.bash_profile|\.profile|bin/activate|init/bash)$)"
 )
 _FIRST_LINE_OF_BASH = re.compile(rb"#![^\n]*\b(?:ba|da|k|z)?sh\b")
+_FIRST_LINE_OF_PYTHON = re.compile(rb"#![^\n]*?(/\S*/)?((?:python|pypy)[\d.]*)(?!\S)")
 _LONGEST_SCRIPT = 2**20
 _MOST_FILES = 1000
 
@@ -35,6 +37,8 @@ class _Lead(NamedTuple):
     roots: Folders
     """Where its imports are looked for."""
     is_module: bool = False
+    is_guess: bool = False
+    """A string may as well name data, so it counts only if the file is a program."""
 
 
 class CodeSearch:
@@ -51,10 +55,15 @@ class CodeSearch:
         )
         self._own_path: Folders = ()
         """The folders of any PATH that the job sets for itself."""
+        self._environments: set[bytes] = set()
+        self._installed: Folders = ()
+        """The folders that editable installs add to Python's path."""
         self._leads: deque[_Lead] = deque()
         self._binaries: set[bytes] = set()
         self._follow_mentions(mentions, UNKNOWN)
-        self.entries = [without_detours(lead.path, cwd) for lead in self._leads if not lead.is_module]
+        self.entries = [
+            without_detours(lead.path, cwd) for lead in self._leads if not (lead.is_module or lead.is_guess)
+        ]
         """What the command itself runs, whether or not it exists yet."""
         searched = self._roots, self._own_path
         self._read_leads()
@@ -63,11 +72,12 @@ class CodeSearch:
             self._read_leads()
 
     def _read_leads(self) -> None:
-        tried: set[bytes] = set()
+        tried: set[tuple[bytes, bool]] = set()
         while self._leads and len(self.files) < _MOST_FILES:
             lead = self._leads.popleft()
-            if (path := without_detours(lead.path, self._cwd)) not in tried:
-                tried.add(path)
+            path = without_detours(lead.path, self._cwd)
+            if (path, False) not in tried and (path, lead.is_guess) not in tried:
+                tried.add((path, lead.is_guess))
                 self._read(path, lead)
 
     def _follow_mentions(self, mentions: Mentions, home: bytes) -> None:
@@ -77,24 +87,55 @@ class CodeSearch:
         own_path = _extended(self._own_path, b"PATH", mentions, home)
         self._own_path = tuple(dict.fromkeys(without_detours(folder, self._cwd) for folder in own_path))
         for program in mentions.programs:
-            name = os.path.basename(program.text)
-            if name in tools.BUILDERS:
-                self.built = self._binaries
-            if path := self._look_up(name) if name == program.text else _locate(program, home):
-                if tools.INTERPRETER.fullmatch(name):
-                    self._add_system(path)
-                else:
-                    self._leads.append(_Lead(path, program.cwd, self._roots))
+            self._follow_program(program, home)
         for script in mentions.scripts:
-            if path := _locate(script, home):
+            for path in self._places(script, home):
+                if path.endswith(b"/bin/activate"):
+                    self._add_environment(path)
                 self._leads.append(_Lead(path, script.cwd, self._roots))
         for text, cwd in mentions.sources:
-            self._follow_source(text, cwd, cwd, (cwd, *self._roots))
+            folder = self._cwd if UNKNOWN in cwd else cwd
+            self._follow_source(text, folder, cwd, (folder, *self._roots))
+
+    def _follow_program(self, program: Named, home: bytes) -> None:
+        name = os.path.basename(program.text)
+        if name in tools.BUILDERS:
+            self.built = self._binaries
+        elif name in (b"uv", b"poetry", b"pdm"):
+            self._add_environment(self._cwd + b"/.venv/bin/python")
+        is_bare = name == program.text
+        for path in filter(None, [self._look_up(name)] if is_bare else self._places(program, home)):
+            if not tools.INTERPRETER.fullmatch(name):
+                self._leads.append(_Lead(path, program.cwd, self._roots))
+                continue
+            self._add_system(path := without_detours(path, self._cwd))
+            if name.startswith(b"py"):
+                self._add_environment(path)
 
     def _follow_source(self, text: bytes, folder: bytes, cwd: bytes, roots: Folders) -> None:
-        variables, leads = _leads_of_source(text, folder, cwd, roots)
+        cwd = self._cwd if UNKNOWN in cwd else cwd
+        variables, commands, leads = _leads_of_source(text, folder, cwd, (*roots, *self._installed))
         self.variables.update(variables)
         self._leads += leads
+        for name in commands:
+            self._follow_program(Named(name, cwd), folder)
+
+    def _places(self, named: Named, home: bytes) -> list[bytes]:
+        """Where its folder is unknown, the job's, the script's and those between are all tried."""
+        places = [_locate(named, home)]
+        if UNKNOWN in named.text or (UNKNOWN in named.cwd and not named.text.startswith(b"/")):
+            folders = [self._cwd]
+            while len(home) > 1 and not is_within(self._cwd, home):
+                folders += [home, home := os.path.dirname(home)]
+            places += [absolute(_tail_of(named.text), folder) for folder in folders]
+        return list(dict.fromkeys(filter(None, places)))
+
+    def _add_environment(self, program: bytes) -> None:
+        """That of Python which the program belongs to, and the one of `pip install --user`."""
+        for prefix in (os.path.dirname(os.path.dirname(program)), self._env.get(b"HOME", b"") + b"/.local"):
+            if prefix not in self._environments:
+                self._environments.add(prefix)
+                self._installed += tuple(editable_folders(prefix))
 
     def _look_up(self, name: bytes) -> bytes | None:
         if name in tools.PREDICTABLE:
@@ -111,9 +152,12 @@ class CodeSearch:
 
     def _read(self, path: bytes, lead: _Lead) -> None:
         if is_system(path):
-            self._add_system(path)
+            if not lead.is_guess:
+                self._add_system(path)
             return
         if (status := status_of(path)) is None or is_folder(status):
+            return
+        if lead.is_guess and not (status.st_mode & 0o111 and _is_program(path, stamp_of(status))):
             return
         seen = self.files[path] = describe(path, status, Use.READ, whole=True)
         text = _text_of(path, seen.digest)
@@ -121,10 +165,17 @@ class CodeSearch:
             self._binaries.add(path)
         elif _is_bash(path, text):
             values = tuple((name, self._env.get(name, b"")) for name in _variables_of(text))
-            self._follow_mentions(_mentions_of(text, lead.cwd, values), os.path.dirname(path))
+            self._follow_mentions(
+                _mentions_of(text, lead.cwd, (*values, (b"0", path))), os.path.dirname(path)
+            )
         elif lead.is_module:
             self._follow_source(text, os.path.dirname(path), lead.cwd, lead.roots)
         else:
+            search_path = b":".join((*self._own_path, self._env.get(b"PATH", b"")))
+            if (python := _FIRST_LINE_OF_PYTHON.match(text)) and (
+                program := python[1] + python[2] if python[1] else find_on_path(python[2], search_path)
+            ):
+                self._add_environment(program)
             folder = os.path.dirname(os.path.realpath(path) if os.path.islink(path) else path)
             self._follow_source(text, folder, lead.cwd, (folder, *lead.roots))
 
@@ -142,6 +193,11 @@ def find_on_path(name: bytes, search_path: bytes) -> bytes | None:
 def _locate(named: Named, home: bytes) -> bytes | None:
     """A folder that a script works out, as with `$(dirname "$0")`, is most likely its own."""
     return absolute(*named) or absolute(named.text.rpartition(UNKNOWN)[2].lstrip(b"/"), home)
+
+
+def _tail_of(text: bytes) -> bytes:
+    """Less its unknown part, and its way up from there."""
+    return re.sub(rb"^(?:\.{0,2}/)+", b"", text.rpartition(UNKNOWN)[2])
 
 
 def _extended(folders: Folders, variable: bytes, mentions: Mentions, home: bytes) -> Folders:
@@ -172,6 +228,18 @@ def _text_of(path: bytes, digest: bytes) -> bytes | None:
     return None if b"\0" in text else text
 
 
+@lru_cache(256)
+def _is_program(path: bytes, stamp: int) -> bool:
+    """Some file systems call every file executable."""
+    try:
+        with open(path, "rb") as file:
+            return file.read(4).startswith((b"#!", b"\x7fELF"))
+    except OSError as error:
+        if is_passing(error):
+            raise
+        return False
+
+
 @lru_cache(64)
 def _variables_of(text: bytes) -> frozenset[bytes]:
     return frozenset({b"HOME", *VARIABLE.findall(text)})
@@ -187,8 +255,14 @@ def _mentions_of(text: bytes, cwd: bytes, values: tuple[tuple[bytes, bytes], ...
 @lru_cache(256)
 def _leads_of_source(
     text: bytes, folder: bytes, cwd: bytes, roots: Folders
-) -> tuple[list[bytes], list[_Lead]]:
+) -> tuple[list[bytes], list[bytes], list[_Lead]]:
+    """Its variables, the commands that it looks up, and the files that it may lead to."""
     roots = tuple(dict.fromkeys((*roots, *scripts.added_folders(text, folder, cwd))))
     leads = [_Lead(path, cwd, roots, is_module=True) for path in scripts.modules_in(text, folder, roots)]
     named = (absolute(name, base) for name in scripts.scripts_in(text) for base in (cwd, folder))
-    return scripts.variables_in(text), leads + [_Lead(path, cwd, roots) for path in named if path]
+    leads += [_Lead(path, cwd, roots) for path in named if path]
+    # A program that is run in a folder of results is named from there, as `../sim`.
+    words = (each for word in scripts.programs_in(text) for each in (word, _tail_of(word)))
+    guessed = dict.fromkeys(absolute(word, base) for word in words for base in (cwd, folder))
+    leads += [_Lead(path, cwd, roots, is_guess=True) for path in guessed if path]
+    return scripts.variables_in(text), scripts.commands_in(text), leads

@@ -4,6 +4,7 @@ import glob
 import os
 import re
 from collections.abc import Mapping, Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 from pilotage.core.footprint import bash, tools
@@ -16,6 +17,8 @@ _REDIRECTIONS = {b"<": Use.READ, b"<>": Use.READ, b">": Use.MADE, b">|": Use.MAD
 _PRECEDENCE = (Use.REMOVED, Use.READ, Use.DECLARED, Use.APPENDED, Use.MADE)
 _OPTION_OF_WRAPPER = re.compile(rb"-|\d|\w+=")
 _INLINE_FLAG = re.compile(rb"-[a-z]*c[a-z]*")
+# As in `-ia.txt`, `@a.txt`, `--data=@a.txt` and `file:a.txt`. One letter after another is rather a flag.
+_ATTACHED = re.compile(rb"(?:(?:[\w-]+=|-\w)?(?:@|file://|[A-Za-z]\w*:(?!//))|-[A-Za-z](?=..))([^\0=\s]+)")
 _DESCRIPTOR = re.compile(rb"[\d\0]*-?")
 _LONGEST_PATH = 4096
 _DEEPEST = 8
@@ -53,7 +56,7 @@ class Mentions:
         for words, redirections, folder, assignments in bash.commands(text, cwd, self._env):
             for name, value in assignments:
                 self._add_assignment(name, value, folder)
-            self._add_command(words, folder)
+            self._add_command(words, folder, {operator: word.text for operator, word in redirections})
             for operator, target in redirections:
                 if operator in _REDIRECTIONS:
                     self.add_file(target, folder, _REDIRECTIONS[operator])
@@ -61,7 +64,7 @@ class Mentions:
                     self.add_file(target, folder, Use.MADE)
 
     def add_argv(self, argv: Sequence[bytes], cwd: bytes) -> None:
-        self._add_command(list(map(Word, argv)), cwd)
+        self._add_command(list(map(Word, argv)), cwd, {})
 
     def add_file(self, word: Word, cwd: bytes, use: Use) -> None:
         if word.glob is None:
@@ -81,7 +84,8 @@ class Mentions:
             folders = (each for each in value.split(b":") if each.strip(UNKNOWN))
             self.search_paths[:0] = [(name, Named(folder, cwd)) for folder in folders]
 
-    def _add_command(self, words: list[Word], cwd: bytes) -> None:
+    def _add_command(self, words: list[Word], cwd: bytes, streams: Mapping[bytes, bytes]) -> None:
+        """`streams` are its redirections, by operator."""
         if not words:
             return
         program, arguments = words[0].text, words[1:]
@@ -97,25 +101,30 @@ class Mentions:
             for variable, _, value in (word.text.partition(b"=") for word in arguments[:start]):
                 self._add_assignment(variable, value, cwd)
             self._add_arguments(arguments[:start], cwd, Use.READ)
-            self._add_command(arguments[start:], cwd)
+            self._add_command(arguments[start:], cwd, streams)
         elif name in tools.SHELLS or tools.INTERPRETER.fullmatch(name):
             self.programs.append(Named(program, cwd))
-            self._add_interpreted(arguments, cwd, is_shell=name in tools.SHELLS)
+            self._add_interpreted(arguments, cwd, streams, is_shell=name in tools.SHELLS)
         else:
             self.programs.append(Named(program, cwd))
             # As in `conda run -n study python fit.py`.
             inner = (at for at, word in enumerate(arguments) if tools.INTERPRETER.fullmatch(word.text))
             start = len(arguments) if name in tools.PREDICTABLE else next(inner, len(arguments))
             self._add_arguments(arguments[:start], cwd, Use.REMOVED if name in tools.REMOVERS else Use.READ)
-            self._add_command(arguments[start:], cwd)
+            self._add_command(arguments[start:], cwd, streams)
             if name == b"mkdir":
                 self.made_folders.update(self._path_of(word.text, cwd) for word in arguments)
             if name not in tools.PREDICTABLE and name not in tools.COPIERS:  # As in `torchrun fit.py`.
                 self.scripts += [Named(text, cwd) for text, _ in arguments[:start] if SUFFIX.fullmatch(text)]
 
-    def _add_interpreted(self, arguments: list[Word], cwd: bytes, is_shell: bool) -> None:
+    def _add_interpreted(
+        self, arguments: list[Word], cwd: bytes, streams: Mapping[bytes, bytes], is_shell: bool
+    ) -> None:
         flag = b""
         for at, (text, _) in enumerate(arguments):
+            if text == (b"-s" if is_shell else b"-"):
+                self._add_arguments(arguments[at + 1 :], cwd, Use.READ)
+                break
             if text.startswith(b"-") or flag in (b"-W", b"-X") or (is_shell and flag.endswith(b"o")):
                 flag = flag if text == b"--" else text if text.startswith(b"-") else b""
                 continue
@@ -123,12 +132,26 @@ class Mentions:
                 self._add_inner_line(text, cwd)
             elif not is_shell and flag == b"-m":
                 self.sources.append(Named(b"import %s.__main__" % text, cwd))
+                self._add_run_by_module([word.text for word in arguments[at + 1 :]], cwd)
             elif not is_shell and flag in (b"-c", b"-e"):
                 self.sources.append(Named(text, cwd))
             else:
                 self.scripts.append(Named(text, cwd))
             self._add_arguments(arguments[at + 1 :], cwd, Use.READ)
             return
+        # With no script among its words, it runs its input.
+        if b"<" in streams and (is_shell or SUFFIX.fullmatch(streams[b"<"])):
+            self.scripts.append(Named(streams[b"<"], cwd))
+        elif b"<<<" in streams and is_shell:
+            self._add_inner_line(streams[b"<<<"], cwd)
+        elif b"<<<" in streams:
+            self.sources.append(Named(streams[b"<<<"], cwd))
+
+    def _add_run_by_module(self, words: list[bytes], cwd: bytes) -> None:
+        """As in `-m cProfile fit.py` and `-m coverage run -m fit`."""
+        self.scripts += [Named(word, cwd) for word in words if SUFFIX.fullmatch(word)]
+        modules = (word for flag, word in pairwise(words) if flag == b"-m")
+        self.sources += [Named(b"import %s.__main__" % module, cwd) for module in modules]
 
     def _add_inner_line(self, text: bytes, cwd: bytes) -> None:
         if self._depth < _DEEPEST:
@@ -146,3 +169,5 @@ class Mentions:
             if (b"=" in text or b"," in text) and UNKNOWN not in text:  # As in `--reads=a.fq,b.fq`.
                 for part in filter(None, text.rpartition(b"=")[2].split(b",")):
                     self.add_file(Word(part), cwd, use)
+            if use is Use.READ and (attached := _ATTACHED.fullmatch(text)) and not attached[1].isdigit():
+                self.add_file(Word(attached[1]), cwd, use)

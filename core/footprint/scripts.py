@@ -11,6 +11,10 @@ _IMPORT = re.compile(_START + rb"import[ \t]+([\w., \t]+)")
 _FROM = re.compile(_START + rb"from[ \t]+(\.*)([\w.]*)[ \t]+import[ \t]*(\([^)]*|(?:\\\n|[^\n;#])*)")
 _STRING = re.compile(rb"""["']([\w./-]+)["']""")
 _SCRIPT_IN_STRING = re.compile(rb"""["' ]([\w./-]+\.(?:py|sh|bash|R|r|jl|pl|pm|rb|js))(?=["' ])""")
+_RUNS_PROGRAMS = re.compile(rb"subprocess|child_process|(?:system2?|popen|exec[lv]\w*)\s*\(|run\(`|`\.\.?/")
+_PROGRAM_IN_STRING = re.compile(rb"""(?:["'`]|[ ;&|](?=\.\.?/))([\w./-]*\w)(?=["'` ])""")
+_CALLED = re.compile(rb"""\b(?:run|call|check_\w+|[Pp]open|system2?)\([\s\[(]*f?["'`](\w[\w.+-]*)["'` ]""")
+_MOST_PROGRAMS = 200
 _VARIABLE = re.compile(rb"""(?:environ(?:\.get\(|\[)|getenv\(|ENV[\[{]|process\.env\.)\s*["']?(\w+)""")
 
 
@@ -20,6 +24,17 @@ def variables_in(text: bytes) -> list[bytes]:
 
 def scripts_in(text: bytes) -> list[bytes]:
     return _SCRIPT_IN_STRING.findall(text)
+
+
+def programs_in(text: bytes) -> list[bytes]:
+    """Words that may be paths of programs, if it runs any. Those with a folder are the likeliest."""
+    words = dict.fromkeys(_PROGRAM_IN_STRING.findall(text) if _RUNS_PROGRAMS.search(text) else ())
+    return sorted(words, key=lambda word: b"/" not in word)[:_MOST_PROGRAMS]
+
+
+def commands_in(text: bytes) -> list[bytes]:
+    """The names that it has looked up on PATH."""
+    return list(dict.fromkeys(_CALLED.findall(text) if _RUNS_PROGRAMS.search(text) else ()))
 
 
 def added_folders(text: bytes, folder: bytes, cwd: bytes) -> list[bytes]:

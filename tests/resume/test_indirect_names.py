@@ -2,12 +2,15 @@
 
 import os
 import shutil
+import sys
+import venv
 
 import pytest
 
 from pilotage import InputError
 
 SH = "#!/bin/sh\n"
+PYTHON = f"{sys.executable} -S"
 
 
 def assert_follows(project, line, edited):
@@ -47,3 +50,75 @@ def test_the_way_up_from_a_linked_folder_is_the_one_that_the_job_took(project, l
     assert_follows(project, line, edited)
     project.write(other, "new")
     assert project.lines(line) == []
+
+
+@pytest.mark.parametrize(
+    ("script", "text", "edited"),
+    [
+        ("job.py", 'subprocess.run(["./sim", "1"])', "sim"),
+        ("job.py", 'os.system(f"nice ./csim {1}")', "csim"),
+        ("job.py", 'subprocess.run([os.path.join(os.getcwd(), "sim")])', "sim"),
+        ("job.py", 'os.makedirs("r", exist_ok=True); subprocess.run("../sim", cwd="r")', "sim"),
+        ("job.py", 'subprocess.check_call(["own-tool", "1"])', "bin/own-tool"),
+        ("job.sh", "mkdir -p run$1; cd run$1\n../sim", "sim"),
+        ("job.sh", "mkdir -p $1; cd $1\n../sim", "sim"),
+        ("job.sh", "d=runs/$PILOTAGE_INDEX; mkdir -p $d; cd $d\n../../sim", "sim"),
+        ("scripts/job.sh", 'cd "$(dirname "$0")/.."\n./sim', "sim"),
+        ("bin/a/job.sh", 'cd "$(dirname "$(readlink -f "$0")")/.."\n./own-tool', "bin/own-tool"),
+        ("job.sh", f"{PYTHON} - 1 <<EOF >out\nprint('a')\nimport h\nEOF", "h.py"),
+        ("job.sh", "sh <<'EOF'\n./sim\nEOF", "sim"),
+        ("job.sh", f"{PYTHON} <m.py", "h.py"),
+        ("job.sh", f"{PYTHON} -m cProfile -o /dev/null m.py", "h.py"),
+        ("job.sh", f"{PYTHON} -m cProfile -o /dev/null -m m", "h.py"),
+    ],
+)
+def test_what_a_script_runs_is_followed(project, monkeypatch, script, text, edited):
+    for name, content in {"sim": SH, "bin/own-tool": SH, "m.py": "import h\n", "h.py": ""}.items():
+        project.write(name, content)
+    shutil.copy(shutil.which("true"), "csim")
+    monkeypatch.setenv("PATH", f"{project.folder}/bin:{os.environ['PATH']}")
+    start = f"#!{PYTHON}\nimport os, subprocess\n" if script.endswith(".py") else SH + "set -e\n"
+    project.write(script, f"{start}{text}\n")
+    assert_follows(project, f"./{script} 1", edited)
+
+
+def test_a_file_that_a_script_writes_is_no_program_even_if_it_is_executable(project):
+    project.write("job.py", 'import os\nos.system("true")\nopen("log", "a").write("ran")\n')
+    project.write("log", "")
+    os.chmod("log", 0o755)
+    assert [project.lines(f"{PYTHON} job.py") for _ in range(2)] == [[1], []]
+
+
+@pytest.mark.parametrize(
+    ("line", "name", "text"),
+    [
+        (".venv/bin/python m.py", "own.pth", "{}/src\n"),
+        (".venv/bin/tool", "own.pth", "# a remark\n../../../../src\n"),
+        (". .venv/bin/activate; python m.py", "own.pth", "{}/src\n"),
+        (
+            ".venv/bin/python -c 'if 0: import own'",
+            "__editable___own_finder.py",
+            "MAPPING: dict[str, str] = {{'own': '{}/src/own'}}\n",
+        ),
+    ],
+)
+def test_an_editable_install_is_the_users_code(project, line, name, text):
+    venv.create(".venv", symlinks=True)
+    (site,) = project.folder.glob(".venv/lib/python*/site-packages")
+    project.write(site / name, text.format(project.folder))
+    project.write(".venv/bin/tool", f"#!{project.folder}/.venv/bin/python\nimport own\n")
+    project.write("m.py", "import own\n")
+    project.write("src/own/__init__.py", "")
+    assert_follows(project, line, "src/own/__init__.py")
+
+
+@pytest.mark.parametrize(
+    "command", ["cat in/$(printf %03d {index}).txt", "f=in/00{index}.fq; cat ${f%.fq}.txt"]
+)
+def test_an_input_whose_name_is_made_from_the_index_is_followed(project, command):
+    for name in ("in/001.txt", "in/002.txt"):
+        project.write(name, "old")
+    work = "array", "1-2", ["bash", "-c", command]
+    project.run(*work)
+    project.write("in/002.txt", "new")
+    assert [project.run(*work) for _ in range(2)] == [[2], []]

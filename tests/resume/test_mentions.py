@@ -1,5 +1,8 @@
 """Reading a command for the names in it."""
 
+import os
+import subprocess
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -27,6 +30,9 @@ def mentions_in(line):
         ("cd $(mktemp -d); sim a /b $UNSET/c", {"/b": "READ"}),
         ("cd r/s; sim ../../a ../../../b", {"/w/a": "READ", "/w/../b": "READ"}),
         ("cd r$(date); sim a ../b; cd ..; sim c", {"/w/b": "READ", "/w/c": "READ"}),
+        ("sim -ik1 @k2 -j16 -la; rm -rfv", {"/w/k1": "READ", "/w/k2": "READ", "/w/@k2": "READ"}),
+        ("sim --a=file:k1 --b=@k2", dict.fromkeys(["/w/k1", "/w/file:k1", "/w/k2", "/w/@k2"], "READ")),
+        ("sim ${UNSET%.a}.b $(printf %03d 010) $(printf %d 1 2) $(basename $(date))", {}),
         ("diff <(sort a) `cat b`", {"/w/a": "READ", "/w/b": "READ"}),
         ("sim <<END >a\ncat b\nEND\nsim <<<c", {"/w/a": "MADE"}),
         ("rm -f a b; sim b; echo c", {"/w/a": "REMOVED", "/w/b": "READ"}),
@@ -40,6 +46,21 @@ def mentions_in(line):
 )
 def test_words_are_read_as_bash_would(line, files):
     assert {path.decode(): use.name for path, use in mentions_in(line).files.items()} == files
+
+
+@pytest.mark.parametrize(
+    "word",
+    [
+        *("${f%.gz}", "${f%%.*}", "${f%.*}", "${f#*/}", "${f##*/}", '"${f%".gz"}"', "${f%none}"),
+        *("${f/_1/_2}", "${f//a/b}", "$(basename $f)", "$(basename -s .gz $f)", "`dirname $f`"),
+        *('"$(basename "${f%.gz}" .fq)"', "$(dirname a)/b", "$(printf %03d 7)", "$(printf 's%s_%d\\n' a 1)"),
+        "$(cd /usr/bin; cd .. && pwd)",
+    ],
+)
+def test_a_name_that_needs_nothing_run_has_the_value_that_bash_gives(word):
+    start = "f=data/raw/a_1.fq.gz;"
+    value = subprocess.check_output(["bash", "-c", f"{start} printf %s {word}"])
+    assert list(mentions_in(f"{start} cat {word}").files) == [os.path.normpath(os.path.join(b"/w", value))]
 
 
 def test_a_long_range_in_braces_is_cut_short():
@@ -72,6 +93,11 @@ PIECES = [
     "<<E",
     "E",
     "$DATA",
+    "${DATA%",
+    "$(printf %",
+    "$(dirname ",
+    "../",
+    "-i",
 ]
 
 
