@@ -9,6 +9,7 @@ A worker takes it around each attempt, and a resume compares it with the present
     code      programs     -> the local scripts and modules that they name in turn
     editable  a Python     -> the folders that editable installs add to its path
     folders   a folder     -> one digest of what is in it
+    prefixes  a prefix     -> the results that were written under it
     taking    before/after -> the record
     reading   code         -> whether it may read a variable
 """

@@ -21,6 +21,7 @@ _INLINE_FLAG = re.compile(rb"-[a-z]*c[a-z]*")
 _ATTACHED = re.compile(rb"(?:(?:[\w-]+=|-\w)?(?:@|file://|[A-Za-z]\w*:(?!//))|-[A-Za-z](?=..))([^\0=\s]+)")
 _DESCRIPTOR = re.compile(rb"[\d\0]*-?")
 _LONGEST_PATH = 4096
+_MOST_ARGUMENTS = 100
 _DEEPEST = 8
 
 
@@ -43,6 +44,8 @@ class Mentions:
         self.files: dict[bytes, Use] = {}
         """Any word may be a file. It is taken to be READ unless the command says otherwise."""
         self.globs: dict[bytes, Use] = {}
+        self.prefixes: dict[bytes, None] = {}
+        """Those of the files that are given to a program which may add an ending to them."""
         self.made_folders: set[bytes | None] = set()
         self.variables: set[bytes] = set()
         self.search_paths: list[tuple[bytes, Named]] = []
@@ -104,6 +107,7 @@ class Mentions:
             self._add_command(arguments[start:], cwd, streams)
         elif name in tools.SHELLS or tools.INTERPRETER.fullmatch(name):
             self.programs.append(Named(program, cwd))
+            self._add_prefixes(arguments[1:], cwd)
             self._add_interpreted(arguments, cwd, streams, is_shell=name in tools.SHELLS)
         else:
             self.programs.append(Named(program, cwd))
@@ -116,6 +120,7 @@ class Mentions:
                 self.made_folders.update(self._path_of(word.text, cwd) for word in arguments)
             if name not in tools.PREDICTABLE and name not in tools.COPIERS:  # As in `torchrun fit.py`.
                 self.scripts += [Named(text, cwd) for text, _ in arguments[:start] if SUFFIX.fullmatch(text)]
+                self._add_prefixes(arguments[:start], cwd)
 
     def _add_interpreted(
         self, arguments: list[Word], cwd: bytes, streams: Mapping[bytes, bytes], is_shell: bool
@@ -146,6 +151,12 @@ class Mentions:
             self._add_inner_line(streams[b"<<<"], cwd)
         elif b"<<<" in streams:
             self.sources.append(Named(streams[b"<<<"], cwd))
+
+    def _add_prefixes(self, arguments: list[Word], cwd: bytes) -> None:
+        for word in arguments[:_MOST_ARGUMENTS]:
+            text = word.text.rpartition(b"=")[2]
+            if text and not text.startswith(b"-") and (path := self._path_of(text, cwd)):
+                self.prefixes[path] = None
 
     def _add_run_by_module(self, words: list[bytes], cwd: bytes) -> None:
         """As in `-m cProfile fit.py` and `-m coverage run -m fit`."""

@@ -21,6 +21,7 @@ from pilotage.core.footprint.content import (
 )
 from pilotage.core.footprint.folders import Listing, as_input, is_common, listing_of
 from pilotage.core.footprint.mentions import Mentions
+from pilotage.core.footprint.prefixes import Prefixes
 from pilotage.core.footprint.record import FOLDER, INPUTS, NOT_EMPTY, Code, Files, Pattern, Seen, Use
 from pilotage.core.footprint.subject import Subject
 from pilotage.core.footprint.variables import INDEX_VARIABLES, is_of_session
@@ -75,6 +76,7 @@ class Taking:
                 self._patterns.append(Pattern(pattern, 0.0 if is_listed else time.time()))
         self._before = {path: self._status(path) for path in self._uses}
         self._listings = {path: listing_of(path) for path in islice(self._named_folders(), _MOST_FOLDERS)}
+        self._prefixes = Prefixes(filter(self._is_absent, mentions.prefixes), subject.cwd)
 
     def finish(self) -> Footprint:
         for pattern, use in self._mentions.globs.items():
@@ -84,6 +86,8 @@ class Taking:
         compared = (self._compare(path, use, hash_until) for path, use in self._uses.items())
         seen = {each.path: each for each in compared if each}
         seen |= {each.path: each for each in self._built(seen)}
+        results = self._prefixes.results(seen)
+        seen = {each.path: each for each in results if each.path not in self._code.files} | seen
         return Footprint(
             encode(self._code_record(seen)), encode(Files(tuple(seen.values()), tuple(self._patterns)))
         )
@@ -127,11 +131,15 @@ class Taking:
             ):
                 yield path
 
-    def _status(self, path: bytes) -> os.stat_result | None:
+    def _is_compared(self, path: bytes) -> bool:
         scratch = self._env.get(b"PILOTAGE_SCRATCH")
-        return (
-            None if path.startswith(_NOT_FILES) or (scratch and path.startswith(scratch)) else status_of(path)
-        )
+        return not (path.startswith(_NOT_FILES) or (scratch and path.startswith(scratch)))
+
+    def _status(self, path: bytes) -> os.stat_result | None:
+        return status_of(path) if self._is_compared(path) else None
+
+    def _is_absent(self, path: bytes) -> bool:
+        return path in self._before and self._before[path] is None and self._is_compared(path)
 
     def _compare(self, path: bytes, said: Use, hash_until: float) -> Seen | None:
         before, after = self._before.get(path), self._status(path)

@@ -1,5 +1,6 @@
 """DIRAC's job description language, with sandboxes as local files."""
 
+import glob
 import os
 import re
 import shutil
@@ -111,7 +112,11 @@ def _split(job: JdlJob, parameters: dict[str, str], common: Template) -> tuple[T
     program = structs.replace(common.program, line=text_of(job.line), env=tuple(sorted(env.items())))
     name = text_of(job.name) if job.name else common.name
     inputs = (*common.inputs, env[b"JDL_INPUTS"])
-    template = structs.replace(common, program=program, name=name, needs=job.needs, inputs=inputs)
+    returned = encode(glob.escape(job.env["JDL_RESULTS"])) + b"/", JOB_ID, b"/**"
+    outputs = (*common.outputs, returned) if job.env["JDL_OUTPUTS"] else common.outputs
+    template = structs.replace(
+        common, program=program, name=name, needs=job.needs, inputs=inputs, outputs=outputs
+    )
     if parameters:
         columns = (*parameters, *[""] * (len(row) - len(parameters)))
         template = structs.replace(template, columns=columns, kind="list")

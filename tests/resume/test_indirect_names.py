@@ -8,6 +8,7 @@ import venv
 import pytest
 
 from pilotage import InputError
+from pilotage.core.footprint import prefixes
 
 SH = "#!/bin/sh\n"
 PYTHON = f"{sys.executable} -S"
@@ -122,3 +123,45 @@ def test_an_input_whose_name_is_made_from_the_index_is_followed(project, command
     project.run(*work)
     project.write("in/002.txt", "new")
     assert [project.run(*work) for _ in range(2)] == [[2], []]
+
+
+@pytest.mark.filterwarnings("ignore:.*OutputSandbox goes to")
+def test_a_jdl_jobs_output_sandbox_is_its_result(project):
+    project.write("j[1].jdl", 'Executable = touch; Arguments = "a b"; OutputSandbox = {a, b}; JobName = j;')
+    results = project.folder / "j[1].output"
+    for change in (lambda: None, lambda: next(results.glob("*/a")).unlink(), lambda: shutil.rmtree(results)):
+        change()
+        assert [project.run("file", "j[1].jdl") for _ in range(2)] == [["j"], []]
+
+
+@pytest.mark.parametrize("prefix", ["out/s", "s"])
+def test_files_that_appear_under_a_named_prefix_are_results(project, prefix):
+    work = "array", "1,10", ["./al", "{index}", prefix + "{index}"]
+    for comment in ("", "# The second time, the results are overwritten in place."):
+        project.write("al", f"{SH}mkdir -p out; echo $1 >$2.bam\n{comment}\n")
+        assert [project.run(*work) for _ in range(2)] == [[1, 10], []]
+    os.remove(f"{prefix}10.bam")
+    assert [project.run(*work) for _ in range(2)] == [[10], []]
+    shutil.rmtree("out")
+    assert project.run(*work) == ([1, 10] if "/" in prefix else [])
+
+
+def test_the_loss_of_a_large_folder_of_results_is_seen_and_that_of_data_is_none(project):
+    project.write("al", SH + "mkdir -p out; echo >$2.bam; cd out; seq 600 | xargs touch\n")
+    project.write("index/genome.a", "")
+    work = "array", "1-3", ["./al", "index/genome", "out/s{index}"]
+    assert [project.run(*work, max_running=1) for _ in range(2)] == [[1, 2, 3], []]
+    shutil.rmtree("out")
+    assert project.run(*work, max_running=1) == [1, 2, 3]
+    shutil.rmtree("index")
+    assert project.run(*work) == []
+
+
+def test_a_large_folder_is_listed_once(tmp_path, monkeypatch):
+    for number in range(501):
+        (tmp_path / str(number)).touch()
+    listed, scandir = [], os.scandir
+    monkeypatch.setattr(os, "scandir", lambda path: listed.append(path) or scandir(path))
+    for name in (b"/s1", b"/s2"):
+        list(prefixes.Prefixes([bytes(tmp_path) + name], b"/w").results(()))
+    assert listed == [bytes(tmp_path)]

@@ -35,12 +35,16 @@ ACTIONS = [
     "./read {a}",
     "./scribble",
     "./tidy",
+    "./prefix a",
+    "./prefix sub/a",
+    "mkdir -p sub; cd sub; ../change ../{a}",
 ]
 SCRIPTS = {
     "change": 'date +%N >> "$1"',
     "read": 'cat "$1"',
     "fill": 'mkdir -p "$1"; date +%N > "$1/$$"',
     "scribble": "date +%N | tee a.dat >> b.dat",
+    "prefix": 'date +%N > "$1.tmp"; mv "$1.tmp" "$1.dat"',
     "tidy": "rm -f ?.dat",
 }
 
