@@ -54,7 +54,9 @@ def _carried_over(review: Review, row: FootprintRow) -> Iterator[Seen]:
         elif seen.size == FOLDER and seen.use not in INPUTS and (status or seen.use is Use.FILLED):
             is_full = status and review.present.listing(path) != {}
             yield Seen(path, seen.use, FOLDER, digest=seen.digest if is_full else b"")
-        elif seen.use not in (INPUTS if status else OUTPUTS):
+        elif seen.use not in (INPUTS if status else OUTPUTS) or (
+            review.present.has_lost_files(path, seen) and not review.present.newer_files(path, seen)
+        ):
             yield structs.replace(seen, path=path)
 
 

@@ -6,7 +6,7 @@ accord, there is only the time of the change to go by.
 
 import os
 from bisect import bisect_left, bisect_right
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from enum import Enum, auto
 from functools import cache, cached_property
@@ -14,13 +14,15 @@ from itertools import accumulate
 from typing import NamedTuple
 
 from pilotage.core.footprint import tools
+from pilotage.core.footprint.mentions import Mentions
 from pilotage.core.footprint.paths import UNKNOWN
-from pilotage.core.footprint.record import OUTPUTS, REMOVALS, Seen, Use
+from pilotage.core.footprint.record import INPUTS, OUTPUTS, REMOVALS, Seen, Use
 from pilotage.core.footprint.subject import subject_of, watched_programs
 from pilotage.core.footprint.taking import mentions_of
 from pilotage.core.ids import IdSet
 from pilotage.core.requests import Period
 from pilotage.core.rows import FootprintRow
+from pilotage.core.spec import Program
 from pilotage.resume.history import History, files_of
 from pilotage.resume.lineup import Lineup
 from pilotage.resume.present import Present
@@ -41,6 +43,7 @@ class Write(NamedTuple):
     job: int
     batch: int
     left: Seen
+    code: bytes
 
 
 class Authors:
@@ -55,6 +58,10 @@ class Authors:
             lambda programs: max(period.ended_at for period in self._by_programs[programs])
         )
         self._last_write = cache(self._write_that_left)
+        self._main_program = cache(self._main_program_of)
+        self.is_shared_input = cache(self._is_shared_input)
+        self._makers = cache(self._programs_that_made)
+        self._sharers = cache(self._programs_that_share)
 
     def of_input(self, path: bytes, row: FootprintRow, seen: Seen | None) -> Author:
         """For a file that is not as the job saw it. With no `seen`, it was not there."""
@@ -63,12 +70,13 @@ class Authors:
                 return Author.OTHER_JOB
             return Author.LIKELY_WORK if self._changed_only_under_likes_of(path, row.job) else Author.WORK
         harmless = self._programs(row.job) - {UNKNOWN} if seen else frozenset()
-        suspects = (self._programs_at(time) - harmless for time in self._present.change_times(path))
+        fed = path if seen and seen.use is Use.FED else None
+        suspects = (self._programs_at(time, fed) - harmless for time in self._present.change_times(path))
         return Author.LIKELY_WORK if any(suspects) else Author.USER
 
     def of_removal(self, path: bytes, job: int) -> Author:
         """For a file that the job made, and that is gone."""
-        if any(self._was_removed(each, job) for each in _with_parents(path)):
+        if any(self._was_removed(each, job) for each in with_parents(path)):
             return Author.WORK
         removed_by = self._present.change_times(path)[0]
         if not self._running_at(removed_by):
@@ -108,6 +116,50 @@ class Authors:
         """The jobs that may merely have been running when someone saved the file."""
         is_odd = path in self._writes and self._changed_only_under_likes_of(path, reader)
         return [write.job for write in self._writes[path]] if is_odd else []
+
+    def is_edited_in_place(self, path: bytes, row: FootprintRow) -> bool:
+        """For a file that the job CHANGED: whether it may have read what it replaced.
+
+        Not if the same program made the file on an earlier occasion, or if its jobs share it like a log.
+        """
+        program = self._main_program(row.code, row.batch)
+        if program in self._makers(path) or program in self._sharers(path):
+            return False
+        return bool(self._last_write(path)) or not self.is_shared_input(path)
+
+    def is_users(self, path: bytes) -> bool:
+        """Whether it was there before any job that is known wrote to it."""
+        return not self._makers(path)
+
+    def _is_shared_input(self, path: bytes) -> bool:
+        """For a file that jobs CHANGED: their likes only read it, or they all saw the same one change."""
+        writes, readers = self._writes[path], self._readers.get(path, ())
+        is_one_change = len({write.job for write in writes}) > 1 == len({each.left.digest for each in writes})
+        witnesses = [writes[0].job] if is_one_change else readers
+        return any(self._changed_only_under_likes_of(path, job) for job in witnesses) and self.is_users(path)
+
+    def _programs_that_made(self, path: bytes) -> set[frozenset[bytes]]:
+        writes = (*self._writes.get(path, ()), *self._foreign_writes.get(path, ()))
+        return {self._main_program(each.code, each.batch) for each in writes if each.left.use is Use.MADE}
+
+    def _programs_that_share(self, path: bytes) -> set[frozenset[bytes]]:
+        by_job = {each.job: self._main_program(each.code, each.batch) for each in self._writes[path]}
+        return {program for program, count in Counter(by_job.values()).items() if count > 1}
+
+    def _main_program_of(self, digest: bytes, batch: int) -> frozenset[bytes]:
+        code, move = self._history.codes[digest], self._lineup.moves.since(batch)
+        return frozenset(move.apply(seen.path) for seen in code.files[:1] or code.system)
+
+    @cached_property
+    def _readers(self) -> dict[bytes, list[int]]:
+        """Of the files that jobs have also written."""
+        readers = defaultdict(list)
+        for row in self._history.footprints:
+            move = self._lineup.moves.since(row.batch)
+            for seen in files_of(row.files).seen:
+                if seen.use in INPUTS and (path := move.apply(seen.path)) in self._writes:
+                    readers[path].append(row.job)
+        return readers
 
     def _of_output(self, path: bytes) -> Author:
         """For a file that is not as one of its writers left it."""
@@ -161,7 +213,7 @@ class Authors:
             move = self._lineup.moves.since(row.batch)
             for seen in files_of(row.files).seen:
                 if seen.use in OUTPUTS or seen.use in REMOVALS:
-                    writes[move.apply(seen.path)].append(Write(row.job, row.batch, seen))
+                    writes[move.apply(seen.path)].append(Write(row.job, row.batch, seen, row.code))
         return dict(writes)
 
     @cached_property
@@ -197,8 +249,13 @@ class Authors:
                 return False
         return True
 
-    def _programs_running_at(self, time: float) -> frozenset[bytes]:
-        return frozenset().union(*map(self._programs, self._running_at(time)))
+    def _programs_running_at(self, time: float, fed: bytes | None) -> frozenset[bytes]:
+        """Less those that have the file `fed` as their stdin."""
+        found: set[bytes] = set()
+        for job in self._running_at(time):
+            is_fed = fed and any(mentions.files.get(fed) is Use.FED for _, mentions in self._mentions(job))
+            found |= self._programs(job) & {UNKNOWN} if is_fed else self._programs(job)
+        return frozenset(found)
 
     def _programs_of_writers(self, path: bytes) -> set[frozenset[bytes]]:
         """Empty if any command says that it writes the file."""
@@ -208,19 +265,22 @@ class Authors:
 
     def _programs_of(self, job: int) -> frozenset[bytes]:
         """Those that might write a file which it does not name. `UNKNOWN` stands for bash itself."""
-        stage, blanks = self._lineup.locate(job)
         found = set()
-        for program in watched_programs(stage.template).values():
-            env = {name: blanks.fill(value) for name, value in program.env}
-            mentions = mentions_of(subject_of(stage.template, program, blanks), env)
+        for program, mentions in self._mentions(job):
             found |= {named.text for named in (*mentions.scripts, *mentions.sources)}
             found |= {named.text for named in mentions.programs} - tools.PREDICTABLE - tools.SHELLS
             if mentions.has_unknown_files or Use.REMOVED in mentions.globs.values() or program.pod:
                 found.add(UNKNOWN)
         return frozenset(found)
 
+    def _mentions(self, job: int) -> Iterable[tuple[Program, Mentions]]:
+        stage, blanks = self._lineup.locate(job)
+        for program in watched_programs(stage.template).values():
+            env = {name: blanks.fill(value) for name, value in program.env}
+            yield program, mentions_of(subject_of(stage.template, program, blanks), env)
 
-def _with_parents(path: bytes) -> Iterable[bytes]:
+
+def with_parents(path: bytes) -> Iterable[bytes]:
     while path != b"/":
         yield path
         path = os.path.dirname(path)

@@ -20,6 +20,7 @@ class Kind(Enum):
     VARIABLE = auto()
     GONE = auto()
     EMPTIED = auto()
+    THINNED = auto()
     OVERWRITTEN = auto()
     INDEX = auto()
     OPTION = auto()

@@ -35,6 +35,8 @@ class Changes:
         self.doubtful = Causes()
         """Changes that are put down to the work's own jobs only because of when they happened."""
         self.tidied = Causes()
+        self.rewritten: list[tuple[bytes, FootprintRow]] = []
+        """Files that were there before their jobs, and changed under them."""
         self.accepted_at: dict[int, float] = {}
         self.code_compared: set[bytes] = set()
         self.variables_compared: set[bytes] = set()
@@ -48,6 +50,8 @@ class Changes:
         self._compare_descriptions()
         for row in history.results(ids):
             self._compare(row)
+        if self.rewritten:
+            self._look_for_shared_inputs()
 
     def _compare_descriptions(self) -> None:
         lineup = self._lineup
@@ -78,6 +82,8 @@ class Changes:
         for seen in files.seen:
             path = move.apply(seen.path)
             status = self._present.status(path)
+            if seen.use is Use.CHANGED and status and not files.accepted_at:
+                self.rewritten.append((path, row))
             if seen.size == FOLDER:
                 self._compare_folder(row, path, seen, exists=status is not None)
             elif status and seen.use is Use.CONSUMED:
@@ -106,7 +112,10 @@ class Changes:
         present = self._present
         if present.is_as_seen(path, seen) or not present.shares(path, self._history.codes[row.code].host):
             return
-        if not exists:
+        if seen.use is Use.CHANGED and self.authors.is_shared_input(path):
+            if exists:
+                self.doubtful.add(Kind.INPUT, path, row.job)
+        elif not exists:
             self._note(self.authors.of_removal(path, row.job), Kind.GONE, path, row.job)
         elif seen.use in INPUTS:
             author = self.authors.of_input(path, row, seen)
@@ -114,6 +123,19 @@ class Changes:
             self._note(Author.USER if is_certain else author, Kind.INPUT, path, row.job)
         elif self.authors.of_output(path) is Author.OTHER_JOB:
             self.stale.add(Kind.OVERWRITTEN, path, row.job)
+        elif seen.use is Use.CHANGED and self._is_saved_anew(path, row):
+            self.doubtful.add(Kind.INPUT, path, row.job)
+
+    def _is_saved_anew(self, path: bytes, row: FootprintRow) -> bool:
+        authors = self.authors
+        is_users = authors.of_output(path) is Author.USER and authors.is_users(path)
+        return is_users and authors.is_edited_in_place(path, row)
+
+    def _look_for_shared_inputs(self) -> None:
+        """One that was saved while jobs ran looks, to each of them, like a file that it wrote."""
+        for path, row in self.rewritten:
+            if self.authors.is_shared_input(path):
+                self.doubtful.add(Kind.INPUT, path, row.job)
 
     def _compare_consumed(self, row: FootprintRow, path: bytes, seen: Seen, status: os.stat_result) -> None:
         """The job took its input away, and another has come in its place."""

@@ -24,5 +24,6 @@ def look_back(channel: Channel, work: Work, terms: Terms, ids: IdSet) -> list[st
     return [
         *review.stale.under("Out of date, and so due at the next run:"),
         *report.doubts(review),
+        *report.edits_in_place(review),
         *amend(channel, accepting.removals(review)),
     ]

@@ -7,7 +7,7 @@ from pilotage.core.ids import IdSet
 from pilotage.core.text import printable
 from pilotage.core.units import plural
 from pilotage.resume import accepting, report
-from pilotage.resume.causes import Kind, listed_paths
+from pilotage.resume.causes import Causes, Kind, listed_paths
 from pilotage.resume.history import History
 from pilotage.resume.lineup import Lineup, Source
 from pilotage.resume.review import Review
@@ -57,9 +57,7 @@ def _run_again(review: Review, compared: tuple[str, ...], insists: bool) -> Verd
         stale.update(review.changes.doubtful)
     review.add_descendants()
     again, refusal = stale.ids(), None
-    if again and (
-        obstacles := list(_lacking(review, again)) or ([] if insists else list(_costs(review, again)))
-    ):
+    if again and (obstacles := _obstacles(review, again, insists)):
         refusal = "\n".join([*stale.under("nothing was run. Some Done jobs are out of date:"), *obstacles])
     notes = (
         *stale.under("Out of date, and so run again:"),
@@ -70,20 +68,31 @@ def _run_again(review: Review, compared: tuple[str, ...], insists: bool) -> Verd
     return Verdict(review.done - again, again, notes, refusal)
 
 
-def _lacking(review: Review, again: IdSet) -> Iterator[str]:
-    if missing := review.missing_inputs(again):
-        jobs, paths = missing.ids(), listed_paths(missing.names[Kind.GONE])
+def _obstacles(review: Review, again: IdSet, insists: bool) -> list[str]:
+    missing = review.missing_inputs(again)
+    return list(_lacking(missing)) or ([] if insists else list(_costs(review, again, missing)))
+
+
+def _lacking(missing: Causes) -> Iterator[str]:
+    if jobs := missing.ids(Kind.GONE):
+        paths = listed_paths(missing.names[Kind.GONE])
         which = f"{'Job' if len(jobs) == 1 else 'Jobs'} {printable(str(jobs), 80)}"
         yield f"{which} cannot run again, for lack of {paths}."
         yield "Restore it, take such jobs out of the work, or add --keep-done to accept the old results."
 
 
-def _costs(review: Review, again: IdSet) -> Iterator[str]:
+def _costs(review: Review, again: IdSet, missing: Causes) -> Iterator[str]:
     costs = []
     if (hours := review.core_hours(again)) > _WORTH_ASKING_CORE_HOURS:
         costs.append(f"discard {hours:,.1f} core-hours of work")
-    if edited := review.edited_outputs(again):
+    if thinned := missing.names[Kind.THINNED]:
+        costs.append(f"do without files that are gone from {listed_paths(thinned)}")
+    if in_place := review.edits_in_place(again).names[Kind.INPUT]:
+        costs.append(f"repeat an edit in place of {listed_paths(in_place)}")
+    if edited := review.edited_outputs(again).names[Kind.OVERWRITTEN]:
         costs.append(f"overwrite your changes to {listed_paths(edited)}")
     if costs:
         yield f"To run {plural(len(again), 'job')} again would {' and '.join(costs)}."
         yield "Add --redo to do so, or --keep-done to accept the old results."
+    if in_place:
+        yield "If a job only writes such a file, name it with --output."

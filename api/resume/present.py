@@ -7,7 +7,7 @@ from pathlib import Path
 from pilotage.core.errors import InputError
 from pilotage.core.footprint import folders
 from pilotage.core.footprint.content import digest_of, is_folder, stamp_of
-from pilotage.core.footprint.record import FOLDER, Seen
+from pilotage.core.footprint.record import FOLDER, NOT_EMPTY, Seen
 from pilotage.core.text import printable
 from pilotage.store.filesystem import NODE_LOCAL, mount_of
 
@@ -38,6 +38,10 @@ class Present:
         """At most, something was appended."""
         return bool(seen.digest) and self._digest(path, seen.size, whole) == seen.digest
 
+    def has_lost_files(self, folder: bytes, seen: Seen) -> bool:
+        listing = self.listing(folder) if seen.size == FOLDER and seen.digest else None
+        return listing is not None and folders.has_shrunk(folder, listing, seen)
+
     def change_times(self, path: bytes) -> tuple[float, float]:
         """When it changed, by either of its clocks. For a file that is gone, when its folder last did."""
         while (status := self.status(path)) is None and path != b"/":
@@ -50,6 +54,8 @@ class Present:
 
     def _newer_files(self, folder: bytes, seen: Seen) -> list[bytes]:
         """Those written since, or else the folder. None if its content is as it was, less some files."""
+        if seen.digest == NOT_EMPTY:
+            return []
         listing = self.listing(folder)
         if listing is None:  # It has outgrown what is compared.
             return [folder]

@@ -9,7 +9,7 @@ from pilotage.core.footprint.variables import is_of_session
 from pilotage.core.ids import IdSet
 from pilotage.core.spec import Environment
 from pilotage.core.units import plural
-from pilotage.resume.causes import listed, listed_paths
+from pilotage.resume.causes import Kind, listed, listed_paths
 from pilotage.resume.lineup import Source
 from pilotage.resume.review import Review
 
@@ -40,6 +40,17 @@ def doubts(review: Review) -> Iterator[str]:
         yield (
             f"{listed_paths(paths)} changed while jobs ran, which is taken for their doing. "
             "If it was yours, use --redo."
+        )
+
+
+def edits_in_place(review: Review) -> Iterator[str]:
+    """Said once, at the end of the run. `--redo` does not count them, since it would edit them twice."""
+    changes, authors = review.changes, review.changes.authors
+    paths = {path for path, _ in changes.rewritten if authors.is_users(path)}
+    if paths := paths - changes.doubtful.names[Kind.INPUT]:
+        yield (
+            f"{listed_paths(paths)} changed while jobs ran, which is taken for their doing. "
+            "If it was yours, name it with --input."
         )
 
 

@@ -1,15 +1,17 @@
 """One examination of the work's Done jobs: which are out of date, and what running them again would cost."""
 
+import os
 from collections.abc import Iterator
 
 from pilotage.core.footprint.bash import Word
 from pilotage.core.footprint.record import INPUTS, OUTPUTS, Seen, Use
 from pilotage.core.footprint.subject import own_variables, subject_of, watched_programs
-from pilotage.core.footprint.taking import mentions_of
+from pilotage.core.footprint.taking import declarations, matches_of, mentions_of
 from pilotage.core.ids import IdSet
 from pilotage.core.resources import WHOLE
+from pilotage.core.rows import FootprintRow
 from pilotage.core.spec import Blanks, Stage
-from pilotage.resume.authors import Author
+from pilotage.resume.authors import Author, with_parents
 from pilotage.resume.causes import Causes, Kind
 from pilotage.resume.changes import Changes
 from pilotage.resume.descendants import Descendants
@@ -30,28 +32,53 @@ class Review:
         Descendants(self.lineup, self.history, self.changes.accepted_at).add_to(self.stale, self.done)
 
     def missing_inputs(self, again: IdSet) -> Causes:
-        """Those of the jobs `again` that lack a file which they read, and which nothing is going to make."""
-        running = again | (self.lineup.ids - self.history.done)
-        remade = {path for _, path, seen in self._files(running) if seen.use in OUTPUTS}
-        missing = Causes()
-        for job, path, seen in self._files(again):
+        """Those of the jobs `again` that lack what they read, and which nothing is going to make.
+
+        A folder that has lost only some of its files is THINNED, and all else is GONE.
+        """
+        present, authors, missing = self.present, self.changes.authors, Causes()
+        remade = self._remade(again)
+        refilled = {folder for path in remade for folder in with_parents(path)}
+        for row, path, seen in self._files(again):
             is_needed = seen.use in INPUTS or seen.use is Use.CONSUMED
-            is_needed |= seen.use is Use.FILLED and not self.changes.authors.has_made(path)
-            if is_needed and path not in remade and self.present.status(path) is None:
-                missing.add(Kind.GONE, path, job)
+            is_needed |= seen.use is Use.FILLED and not authors.has_made(path)
+            if not is_needed or path in refilled:
+                continue
+            if present.status(path) is None:
+                missing.add(Kind.GONE, path, row.job)
+            elif present.has_lost_files(path, seen):
+                kind = Kind.THINNED if present.listing(path) else Kind.GONE
+                missing.add(kind, path + b"/*" * (kind is Kind.GONE), row.job)
+        for row in self.history.results(again):
+            for pattern in files_of(row.files).patterns:
+                glob = self.lineup.moves.since(row.batch).apply(pattern.glob)
+                is_lost = pattern.unlisted_up_to and not any(map(os.path.isfile, matches_of(glob)))
+                if is_lost and os.path.dirname(glob) not in refilled:
+                    missing.add(Kind.GONE, glob, row.job)
         return missing
 
-    def edited_outputs(self, again: IdSet) -> set[bytes]:
+    def edited_outputs(self, again: IdSet) -> Causes:
         """Files that the jobs `again` would overwrite, and that the user has changed since."""
-        present, authors = self.present, self.changes.authors
-        return {
-            path
-            for _, path, seen in self._files(again)
-            if seen.use in OUTPUTS - {Use.APPENDED}
-            and present.status(path)
-            and not present.is_as_seen(path, seen)
-            and authors.of_output(path) is Author.USER
-        }
+        present, authors, edited = self.present, self.changes.authors, Causes()
+        for row, path, seen in self._files(again):
+            if (
+                seen.use in OUTPUTS - {Use.APPENDED}
+                and present.status(path)
+                and not present.is_as_seen(path, seen)
+                and authors.of_output(path) is Author.USER
+                and not (seen.use is Use.CHANGED and authors.is_shared_input(path))
+            ):
+                edited.add(Kind.OVERWRITTEN, path, row.job)
+        return edited
+
+    def edits_in_place(self, again: IdSet) -> Causes:
+        """Files that the jobs `again` replaced with their results, and that nothing is going to make anew."""
+        found = [(row, path) for row, path, seen in self._files(again) if self._is_in_place(row, path, seen)]
+        remade, edits = self._remade(again) if found else (), Causes()
+        for row, path in found:
+            if path not in remade:
+                edits.add(Kind.INPUT, path, row.job)
+        return edits
 
     def appended_outputs(self, again: IdSet) -> set[bytes]:
         """Files that would hold the old results of the jobs `again` beside their new ones."""
@@ -62,13 +89,13 @@ class Review:
         """Results of jobs whose index has changed, at paths that now belong to jobs which are yet to run."""
         left_behind = {
             path
-            for job, path, seen in self._files(self.stale.ids(Kind.INDEX))
+            for row, path, seen in self._files(self.stale.ids(Kind.INDEX))
             if seen.use in OUTPUTS
             and self.present.status(path)
-            and path not in self._named_by(*self.lineup.locate(job))
+            and path not in self._named_by(*self.lineup.locate(row.job))
         }
         due = self.lineup.others(self.history.done) if left_behind else ()
-        return {path for job in due for path in self._named_by(*job) & left_behind}
+        return {path for job in due for path in self._named_by(*job).keys() & left_behind}
 
     def core_hours(self, again: IdSet) -> float:
         total = 0.0
@@ -79,22 +106,38 @@ class Review:
             total += cores * (period.ended_at - period.started_at)
         return total / 3600
 
-    def _named_by(self, stage: Stage, blanks: Blanks) -> set[bytes]:
-        named: set[bytes] = set()
+    def _remade(self, again: IdSet) -> set[bytes]:
+        """What the jobs that are to run will write from scratch."""
+        return {
+            path
+            for row, path, seen in self._files(again | (self.lineup.ids - self.history.done))
+            if (seen.use in OUTPUTS and not self._is_in_place(row, path, seen))
+            or (seen.use is Use.FILLED and self.changes.authors.has_made(path))
+        }
+
+    def _is_in_place(self, row: FootprintRow, path: bytes, seen: Seen) -> bool:
+        return (
+            seen.use is Use.CHANGED
+            and self.changes.authors.is_edited_in_place(path, row)
+            and self._named_by(*self.lineup.locate(row.job)).get(path) is not Use.MADE
+        )
+
+    def _named_by(self, stage: Stage, blanks: Blanks) -> dict[bytes, Use]:
+        named: dict[bytes, Use] = {}
         for program in watched_programs(stage.template).values():
             subject = subject_of(stage.template, program, blanks)
             mentions = mentions_of(
                 subject, {**self.environ, **own_variables(stage.template, program, blanks)}
             )
-            for path in subject.outputs:
-                mentions.add_file(Word(path), subject.cwd, Use.MADE)
+            for path, use in declarations(subject).items():
+                mentions.add_file(Word(path), subject.cwd, use)
             named.update(mentions.files)
         return named
 
-    def _files(self, ids: IdSet) -> Iterator[tuple[int, bytes, Seen]]:
+    def _files(self, ids: IdSet) -> Iterator[tuple[FootprintRow, bytes, Seen]]:
         """Those that can be seen from here, and the program, whose modules an edit may have dropped."""
         for row in self.history.results(ids):
             move, code = self.lineup.moves.since(row.batch), self.history.codes[row.code]
             for seen in files_of(row.files).seen + code.files[:1]:
                 if self.present.shares(path := move.apply(seen.path), code.host):
-                    yield row.job, path, seen
+                    yield row, path, seen

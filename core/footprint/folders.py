@@ -7,7 +7,7 @@ from hashlib import sha256
 
 from pilotage.core.file_errors import is_passing
 from pilotage.core.footprint.content import describe, stamp_of, status_of
-from pilotage.core.footprint.record import FOLDER, Seen, Use
+from pilotage.core.footprint.record import FOLDER, NOT_EMPTY, Seen, Use
 
 _MOST_ENTRIES = 500
 _HASHED_UP_TO = 64 * 2**20
@@ -52,7 +52,9 @@ def is_as_seen(folder: bytes, listing: Listing, seen: Seen) -> bool:
 
 
 def has_shrunk(folder: bytes, listing: Listing, seen: Seen) -> bool:
-    """Whether it is the very folder that was seen, with fewer files."""
+    """Whether it is empty now, or is the very folder that was seen, with fewer files."""
+    if not listing or seen.digest == NOT_EMPTY:
+        return not listing
     _, _, count, inode = _DIGEST.unpack(seen.digest)
     return bool(len(listing) < count and _inode(folder) == inode)
 

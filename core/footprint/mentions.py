@@ -13,8 +13,8 @@ from pilotage.core.footprint.paths import UNKNOWN, absolute, without_detours
 from pilotage.core.footprint.record import Use
 from pilotage.core.footprint.scripts import SUFFIX
 
-_REDIRECTIONS = {b"<": Use.READ, b"<>": Use.READ, b">": Use.MADE, b">|": Use.MADE, b">>": Use.APPENDED}
-_PRECEDENCE = (Use.REMOVED, Use.READ, Use.DECLARED, Use.APPENDED, Use.MADE)
+_REDIRECTIONS = {b"<": Use.FED, b"<>": Use.READ, b">": Use.MADE, b">|": Use.MADE, b">>": Use.APPENDED}
+_PRECEDENCE = (Use.REMOVED, Use.FED, Use.READ, Use.DECLARED, Use.APPENDED, Use.MADE)
 _OPTION_OF_WRAPPER = re.compile(rb"-|\d|\w+=")
 _INLINE_FLAG = re.compile(rb"-[a-z]*c[a-z]*")
 # As in `-ia.txt`, `@a.txt`, `--data=@a.txt` and `file:a.txt`. One letter after another is rather a flag.

@@ -9,7 +9,7 @@ NO_STAMP = 0
 FOLDER = -1
 """A folder's size."""
 NOT_EMPTY = b"+"
-"""The digest of a folder that the job wrote to and left files in."""
+"""The digest of a folder that the job wrote to and left files in, or that has too many to be listed."""
 
 
 class Use(IntEnum):
@@ -21,15 +21,16 @@ class Use(IntEnum):
     REMOVED = 5
     DECLARED = 6  # As READ, and given with --input.
     FILLED = 7  # A folder that held files already, and whose content changed while the job ran.
+    FED = 8  # As READ, and named only after `<`.
 
 
-INPUTS = frozenset({Use.READ, Use.DECLARED})
+INPUTS = frozenset({Use.READ, Use.DECLARED, Use.FED})
 OUTPUTS = frozenset({Use.MADE, Use.CHANGED, Use.APPENDED})
 REMOVALS = frozenset({Use.CONSUMED, Use.REMOVED})
 
 
 class Seen(Struct, frozen=True, array_like=True, gc=False):
-    """A file as the job left it."""
+    """A file as the job left it. One that is DECLARED or FED, as the job found it."""
 
     path: bytes
     """Absolute."""

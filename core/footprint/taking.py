@@ -32,6 +32,8 @@ _MOST_MATCHES = 2000
 _MOST_FILES = 5000
 _MOST_FOLDERS = 16
 _HASHING_SECONDS = 10.0
+_HASHED_AT_FIRST_UP_TO = 2**20
+_ONLY_READ = (Use.DECLARED, Use.FED)
 _NOT_FILES = (b"/dev/", b"/proc/", b"/sys/")
 
 
@@ -49,6 +51,12 @@ def mentions_of(subject: Subject, env: Mapping[bytes, bytes]) -> Mentions:
     return mentions
 
 
+def declarations(subject: Subject) -> dict[bytes, Use]:
+    """One that is both an input and an output is edited in place, like a file that is only named."""
+    outputs = {path: Use.READ if path in subject.inputs else Use.MADE for path in subject.outputs}
+    return dict.fromkeys(subject.inputs, Use.DECLARED) | outputs
+
+
 def matches_of(pattern: bytes) -> Iterator[bytes]:
     paths = glob.iglob(pattern, recursive=True)
     return (path.rstrip(b"/") for path in paths if b"/__pycache__" not in path)
@@ -58,6 +66,11 @@ def _stamps(listing: Listing | None) -> dict[bytes, int]:
     return {path: stamp_of(status) for path, status in (listing or {}).items()}
 
 
+def _version(status: os.stat_result) -> tuple[int, int, int]:
+    """Unlike its stamp, this outlasts `chmod` and `ln`."""
+    return status.st_ino, status.st_size, status.st_mtime_ns
+
+
 class Taking:
     """Making one takes the first look."""
 
@@ -65,16 +78,24 @@ class Taking:
         """`own` are the variables that are set for the job, and so are no news about its submitter."""
         self._subject, self._env, self._own = subject, env, own
         self._mentions = mentions = mentions_of(subject, env)
-        self._declare(subject.inputs, Use.DECLARED)
-        self._declare(subject.outputs, Use.MADE)
+        for path, use in declarations(subject).items():
+            self._declare(path, use)
         self._code = CodeSearch(mentions, subject.cwd, env)
         self._patterns: list[Pattern] = []
         self._uses = dict(islice(mentions.files.items(), _MOST_FILES))
+        self._in_folders: set[bytes] = set()
         for pattern, use in mentions.globs.items():
             is_listed = self._add_matches(pattern, use)
             if use in INPUTS:
                 self._patterns.append(Pattern(pattern, 0.0 if is_listed else time.time()))
         self._before = {path: self._status(path) for path in self._uses}
+        self._found = {
+            path: describe(path, status, use)
+            for path, use in mentions.files.items()
+            if use in _ONLY_READ
+            and (status := self._before.get(path))
+            and status.st_size <= _HASHED_AT_FIRST_UP_TO
+        }
         self._listings = {path: listing_of(path) for path in islice(self._named_folders(), _MOST_FOLDERS)}
         self._prefixes = Prefixes(filter(self._is_absent, mentions.prefixes), subject.cwd)
 
@@ -101,23 +122,26 @@ class Taking:
         )
         return Footprint(encode(self._code_record({})), encode(Files(seen)))
 
-    def _declare(self, paths: tuple[bytes, ...], use: Use) -> None:
+    def _declare(self, path: bytes, use: Use) -> None:
         """An input is also a pattern, so that it is noticed if it is only made later."""
         cwd = self._subject.cwd
-        for path in paths:
-            status = status_of(os.path.join(cwd, path))
-            if status is None and glob.escape(path) != path:
-                self._mentions.add_file(Word(path, path), cwd, use)
-            elif use is Use.DECLARED and (status is None or is_folder(status)):
-                self._mentions.add_file(Word(path, glob.escape(path) + b"/**" * bool(status)), cwd, use)
-            self._mentions.add_file(Word(path), cwd, use)
+        status = status_of(os.path.join(cwd, path))
+        if status is None and glob.escape(path) != path:
+            self._mentions.add_file(Word(path, path), cwd, use)
+        elif use is Use.DECLARED and (status is None or is_folder(status)):
+            self._mentions.add_file(Word(path, glob.escape(path) + b"/**" * bool(status)), cwd, use)
+        self._mentions.add_file(Word(path), cwd, use)
 
     def _add_matches(self, pattern: bytes, use: Use) -> bool:
         matches = list(islice(matches_of(pattern), _MOST_MATCHES + 1))
         if len(matches) > min(_MOST_MATCHES, _MOST_FILES - len(self._uses)):
             return False
         for path in matches:
-            self._uses.setdefault(path, use)
+            known = self._uses.get(path, Use.FED)
+            if known is Use.FED or (known is Use.READ and use is Use.DECLARED):
+                self._uses[path] = use
+                if pattern.endswith(b"/**"):
+                    self._in_folders.add(path)
         return True
 
     def _named_folders(self) -> Iterator[bytes]:
@@ -149,7 +173,10 @@ class Taking:
             return Seen(path, Use.REMOVED) if before or said is Use.REMOVED else None
         if is_folder(after) and (before is None or path in self._listings):
             return self._compare_folder(path, said, before, after)
-        is_untouched = before is not None and (is_folder(after) or stamp_of(before) == stamp_of(after))
+        is_untouched = before is not None and (is_folder(after) or _version(before) == _version(after))
+        # A program may keep a file of its own in a folder of inputs.
+        if before and not is_untouched and said in _ONLY_READ and path not in self._in_folders:
+            return self._found.get(path) or Seen(path, said, before.st_size, stamp_of(before))
         use: Use
         if said in (Use.MADE, Use.APPENDED):
             use = said
@@ -174,7 +201,7 @@ class Taking:
             return Seen(path, Use.MADE if earlier == {} and content else Use.FILLED, FOLDER, digest=content)
         if later and path not in self._mentions.made_folders:
             return as_input(path, later)
-        return Seen(path, Use.READ, FOLDER)
+        return Seen(path, Use.READ, FOLDER, digest=NOT_EMPTY if later is None else b"")
 
     def _built(self, seen: dict[bytes, Seen]) -> Iterator[Seen]:
         """Programs that the job made for itself. Any other that changes under it was edited by the user."""

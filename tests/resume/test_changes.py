@@ -391,6 +391,103 @@ def test_a_change_that_may_be_a_jobs_own_is_named_and_redo_counts_it(project, sw
     assert project.run(*sweep, resume="redo") == [1, 2]
 
 
+@pytest.mark.parametrize(
+    ("line", "options"),
+    [("./show <conf", {}), ("./show conf", {"input": "conf"}), ("./show conf", {"input": "co*"})],
+)
+def test_an_input_that_is_edited_under_its_own_job_counts(project, line, options):
+    project.write("show", SH + f"cat $1; {GATE}\n")
+    project.write("conf", "old\n")
+    work = "array", "1", f"{line} >out"
+    assert edit_amid(project, "conf", *work, **options) == [1]
+    assert project.read("out") == "old\n# edited\n"
+    os.remove("conf")
+    assert project.run(*work, **options) == []
+
+
+@pytest.mark.parametrize("line", ["touch conf", "ln conf link; chmod +x conf"])
+def test_an_input_whose_content_stays_the_same_under_its_job_does_not(project, line):
+    project.write("conf", "old\n")
+    assert [project.lines(line, input="conf") for _ in range(2)] == [[1], []]
+
+
+@pytest.mark.parametrize("jobs", ["1-2", "1-4"])
+def test_a_shared_file_that_is_edited_under_the_first_jobs_is_named_and_redo_counts_it(project, jobs):
+    project.write("show", SH + f"cat $1; touch started$2; {GATE}\n")
+    project.write("conf", "old")
+    work = "array", jobs, "./show conf {index} >out{index}"
+    project.start(*work, max_running=2)
+    wait_until(lambda: os.path.exists("started1") and os.path.exists("started2"), 60, "two jobs to start")
+    project.write("conf", "newer")
+    project.write("gate", "")
+    project.finish()
+    assert project.run(*work) == []
+    assert "conf changed while jobs ran" in project.notes
+    assert [project.run(*work, resume="redo") for _ in range(2)] == [[1, 2], []]
+    assert {path.read_text() for path in project.folder.glob("out*")} == {"newer"}
+
+
+@pytest.mark.parametrize(
+    ("files", "left", "said"),
+    [(2, 0, r"for lack of in/\*"), (501, 0, r"for lack of in/\*"), (2, 1, "files that are gone from in")],
+)
+def test_a_stale_job_whose_input_folder_has_lost_files_is_not_run(project, files, left, said):
+    for number in range(files):
+        project.write(f"in/{number}", "")
+    project.write("count", SH + "ls $1 | wc -l\n")
+    project.lines("./count in >total")
+    for number in range(left, files):
+        os.remove(f"in/{number}")
+    assert project.lines("./count in >total") == []
+    for _ in range(2):
+        project.write("count", project.read("count") + "# mended\n")
+        with pytest.raises(InputError, match=said):
+            project.lines("./count in >total")
+        assert project.lines("./count in >total", resume="keep-done") == []
+    assert project.read("total") == f"{files}\n"
+
+
+def test_an_emptied_folder_that_another_job_fills_again_is_no_obstacle(project):
+    flow = {"a": "mkdir -p mid; echo >mid/a", "b": {"run": "tar cf all.tar mid", "after": "a"}}
+    project.run("workflow", flow)
+    os.remove("mid/a")
+    assert project.run("workflow", flow) == ["a", "b"]
+
+
+@pytest.mark.parametrize("options", [{}, {"input": "a", "output": "a"}])
+def test_an_edit_in_place_is_repeated_only_on_request(project, options):
+    project.write("a", "1")
+    project.write("scale", SH + "sed -i s/$/0/ $1\n")
+    assert [project.lines("./scale a", resume=each, **options) for each in (True, "redo")] == [[1], []]
+    for scaled in ("10", "100"):
+        project.write("scale", project.read("scale") + "# mended\n")
+        with pytest.raises(InputError, match=r"repeat an edit in place of a\.\n.*--redo.*--keep-done"):
+            project.lines("./scale a", **options)
+        assert project.read("a") == scaled
+        assert project.lines("./scale a", resume="redo", **options) == [1]
+
+
+def test_an_edit_in_place_of_another_jobs_result_is_repeated_only_with_that_job(project):
+    project.write("raw", "1")
+    project.write("scale", SH + "sed -i s/$/0/ $1\n")
+    flow = {"copy": "cp raw a", "scale": {"run": "./scale a", "after": "copy"}}
+    for raw in ("1", "2", "3"):
+        project.write("raw", raw)
+        assert project.run("workflow", flow) == ["copy", "scale"]
+    project.write("scale", project.read("scale") + "# mended\n")
+    with pytest.raises(InputError, match="edit in place of a"):
+        project.run("workflow", flow)
+
+
+@pytest.mark.parametrize("options", [{}, {"output": "out"}])
+def test_an_output_that_was_there_before_is_no_edit_in_place(project, options):
+    if options:
+        project.write("out", "from elsewhere")
+    for version in range(3):
+        project.write("sim", SH + f"echo {version} >$1\n")
+        assert project.lines("./sim out", **options if version else {}) == [1]
+
+
 def test_an_output_that_is_deleted_during_the_run_is_made_again(project):
     project.write("sim", SH + f"test $1 != 3 || {{ {GATE}; }}\n")
     work = "array", "1-3", "./sim {index} >out{index}"

@@ -21,7 +21,7 @@ def mentions_in(line):
 @pytest.mark.parametrize(
     ("line", "files"),
     [
-        ("sim a >b 2>>c <d 2>&1 # e", {"/w/a": "READ", "/w/b": "MADE", "/w/c": "APPENDED", "/w/d": "READ"}),
+        ("sim a >b 2>>c <d 2>&1 # e", {"/w/a": "READ", "/w/b": "MADE", "/w/c": "APPENDED", "/w/d": "FED"}),
         (
             """sim 'a b'"$DATA"\\ c ~/d ${X:-e}""",
             {"/w/a b/data c": "READ", "/home/d": "READ", "/w/e": "READ"},

@@ -13,6 +13,7 @@ ACTIONS = [
     "cat {a}",
     "cat {a} > {b}",
     "cat * > {b}",
+    "tr 0-9 1-90 < {a} > new; mv new {a}",
     "echo $RANDOM > {a}",
     "echo $RANDOM >> {a}",
     "touch {a}",
@@ -56,6 +57,8 @@ lines = st.lists(actions, min_size=1, max_size=2).map("; ".join)
 @settings(max_examples=settings.default.max_examples * 3)
 @given(st.lists(lines, min_size=1, max_size=5), st.sampled_from(["in turn", "at once", "chained"]))
 @example(["cat a.dat", "./scribble"], "chained")
+@example(["cat <a.dat; sleep 0.1", "./scribble"], "at once")
+@example(["cat <a.dat; sed -i s/^/x/ *.dat", "cat <b.dat; date >$(echo b.dat)"], "in turn")
 @example(["echo 1 > c.dat", "./tidy", "touch b.dat"], "chained")
 @example(["./tidy; echo 1 > c.dat", "./tidy; cat a.dat"], "in turn")
 @example(["./read a.dat", "./change a.dat", "./read a.dat"], "in turn")
