@@ -18,7 +18,7 @@ def plan_lines(work: Work, limit: int | None, plan: Plan) -> Iterator[str]:
     total = sum(map(len, work.stages))
     planned = min(total, limit or total)
     yield f"{plural(planned, 'job')}{f' of {total:,}' if planned < total else ''} from {work.source}"
-    if any(plan.reuses):
+    if any(plan.reuses) or plan.verdict.notes:
         yield kept_line(len(plan.verdict.kept), planned)
     yield from () if plan.verdict.refusal else plan.verdict.notes
     first = 1

@@ -44,7 +44,7 @@ def kept_line(kept: int, total: int) -> str:
 
 
 def resume_lines(submission: Submission, *, offer_fresh: bool) -> Iterator[str]:
-    if submission.resumed:
+    if submission.resumed or submission.notes:
         offer = " Use --fresh to run everything." if offer_fresh and submission.kept else ""
         yield kept_line(submission.kept, len(submission.ids)) + offer
     yield from submission.notes

@@ -12,7 +12,7 @@ from pilotage.core.messages import Command
 from pilotage.core.processes import ProcessIdentity
 from pilotage.core.resources import Resources
 from pilotage.core.results import Footprint
-from pilotage.core.rows import Attempt, Batch, Chunks, FootprintRow, PilotRow, Round, Tally
+from pilotage.core.rows import Attempt, Batch, Chunks, FootprintRow, Part, PilotRow, Round, Tally
 from pilotage.core.spec import Dependencies, Indices, Row, Seconds, Template, Text
 from pilotage.core.states import State
 
@@ -195,6 +195,18 @@ class EarlierParts(Struct, frozen=True):
     environment: bytes | None
     """That of the newest of them."""
     round: Round | None = None
+
+
+class FindVersion(Request, frozen=True):
+    """The newest batch before a given one that came from this source, and that may be resumed."""
+
+    source: str
+    before: Number
+
+
+class Version(Struct, frozen=True):
+    parts: list[Part] = []
+    key: str | None = None
 
 
 Homes = list[tuple[int, bytes]]
@@ -392,7 +404,7 @@ StateQuery = (
     | Summarize
     | Survey
 )
-ResumeQuery = GetBlob | FindParts | GetHomes | GetFootprints | GetPeriods
+ResumeQuery = GetBlob | FindParts | FindVersion | GetHomes | GetFootprints | GetPeriods
 Query = StateQuery | ResumeQuery
 """Answered from the store alone if no matcher is running."""
 AnyRequest = (

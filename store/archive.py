@@ -171,6 +171,14 @@ class Archive:
         """Earlier batches of the same work, but for those that a later one holds whole."""
         return list(self._batches("key = ? AND NOT superseded", key))
 
+    def last_version(self, source: str, before: int) -> Batch | None:
+        rows = self._sql(
+            "SELECT data FROM batches WHERE id < ? AND key IS NOT NULL AND listed AND NOT superseded "
+            "AND instr(data, ?) ORDER BY id DESC",
+            [before, msgspec.msgpack.encode(source)],
+        )
+        return next((batch for (data,) in rows if (batch := _BATCH.decode(data)).source == source), None)
+
     def batches_across(self, low: int, high: int) -> list[tuple[Batch, bool]]:
         """Those whose IDs lie around or between these, and whether each is listed."""
         rows = self._sql("SELECT data, listed FROM batches WHERE high >= ? AND low <= ?", [low, high])

@@ -19,6 +19,8 @@ def answer(archive: Archive, query: ResumeQuery) -> object:
             return archive.blob(query.digest) or b""
         case requests.FindParts():
             return _parts(archive, query.identities)
+        case requests.FindVersion():
+            return _version(archive, query)
         case requests.GetHomes():
             return archive.counters().homes
         case requests.GetFootprints():
@@ -37,6 +39,12 @@ def _parts(archive: Archive, identities: list[bytes]) -> EarlierParts:
         return EarlierParts([], archive.counters().batch, None)
     newest = archive.batch(found[0].batch)
     return EarlierParts(earlier, archive.counters().batch, newest.environment, newest.round)
+
+
+def _version(archive: Archive, query: requests.FindVersion) -> requests.Version:
+    if (batch := archive.last_version(query.source, query.before)) is None:
+        return requests.Version()
+    return requests.Version([part for part in archive.parts_of(batch.id) if not part.submitted], batch.key)
 
 
 def _footprints(archive: Archive, ids: Spans) -> FootprintPage:

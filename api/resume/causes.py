@@ -13,6 +13,8 @@ _NAMES_SHOWN = 3
 
 
 class Kind(Enum):
+    COMMAND = auto()
+    FORM = auto()
     CODE = auto()
     INPUT = auto()
     NEW_INPUT = auto()
@@ -28,6 +30,8 @@ class Kind(Enum):
 
 
 _WORDING = {
+    Kind.COMMAND: "{names} changed",
+    Kind.FORM: "{names} changed",
     Kind.CODE: "{names} changed",
     Kind.INPUT: "{names} changed",
     Kind.NEW_INPUT: "{names} {are} new",
@@ -58,10 +62,12 @@ class Causes:
             self._jobs[kind] += [(jobs, jobs + 1)] if isinstance(jobs, int) else jobs.spans()
             self.names[kind].add(name)
 
-    def update(self, other: "Causes") -> None:
-        for kind, spans in other._jobs.items():
-            self._jobs[kind] += spans
-            self.names[kind] |= other.names[kind]
+    def update(self, other: "Causes", among: IdSet | None = None) -> None:
+        for kind in list(other._jobs):
+            jobs = other.ids(kind) if among is None else other.ids(kind) & among
+            if jobs:
+                self._jobs[kind] += jobs.spans()
+                self.names[kind] |= other.names[kind]
 
     def ids(self, *kinds: Kind) -> IdSet:
         return IdSet(span for kind in kinds or self._jobs for span in self._jobs.get(kind, ()))

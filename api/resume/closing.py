@@ -6,6 +6,7 @@ from pilotage.resume import accepting, report
 from pilotage.resume.history import History
 from pilotage.resume.lineup import Lineup
 from pilotage.resume.review import Review
+from pilotage.resume.succession import Succession
 from pilotage.resume.terms import Terms
 from pilotage.submission import Channel, amend
 
@@ -20,7 +21,7 @@ def look_back(channel: Channel, work: Work, terms: Terms, ids: IdSet) -> list[st
         return []
     if lineup.ids != history.ids:
         history = History(channel, lineup.ids)
-    review = Review(lineup, history, terms, history.done & ids)
+    review = Review(lineup, history, terms, history.done & ids, Succession())
     return [
         *review.stale.under("Out of date, and so due at the next run:"),
         *report.doubts(review),

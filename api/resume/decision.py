@@ -1,29 +1,51 @@
 """What a resume does about the Done jobs that are out of date. A guess must never cost results."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 
 from pilotage.core.ids import IdSet
+from pilotage.core.spec import Work
 from pilotage.core.text import printable
 from pilotage.core.units import plural
 from pilotage.resume import accepting, report
 from pilotage.resume.causes import Causes, Kind, listed_paths
 from pilotage.resume.history import History
 from pilotage.resume.lineup import Lineup, Source
+from pilotage.resume.matching import Reuse
 from pilotage.resume.review import Review
+from pilotage.resume.succession import Succession, succession_of
 from pilotage.resume.terms import Choice, Terms, Verdict
 
 _WORTH_ASKING_CORE_HOURS = 1.0
 
 
-def decide(source: Source, lineup: Lineup, terms: Terms) -> Verdict:
+def decide(source: Source, work: Work, lineup: Lineup, terms: Terms) -> tuple[list[Reuse], Verdict]:
+    """A job of the work's earlier form is taken over only if `--keep-done` accepts it."""
+    is_round = terms.follows(lineup.earlier.round)
+    succession = Succession() if is_round else succession_of(source, work, lineup)
+    review = _review(source, lineup, terms, succession)
+    if terms.choice is Choice.KEEP_DONE:
+        # An edited command runs, unless the user was asked about just that.
+        if review and succession.edited and not _obstacles(review, succession.ids & review.done, False):
+            review = _review(source, lineup, terms, Succession())
+        lineup = review.lineup if review else lineup
+    verdict = _judge(source, review, terms, is_round) if review else Verdict()
+    return lineup.reuses, replace(verdict, again=verdict.again - succession.ids)
+
+
+def _review(source: Source, lineup: Lineup, terms: Terms, succession: Succession) -> Review | None:
+    lineup = lineup.including(succession.places)
+    if not lineup.ids:
+        return None
     history = History(source, lineup.ids)
     done = history.done if terms.limit is None else history.done & lineup.head(terms.limit)
-    if not done:
-        return Verdict()
-    review = Review(lineup, history, terms, done)
+    return Review(lineup, history, terms, done, succession) if done else None
+
+
+def _judge(source: Source, review: Review, terms: Terms, is_round: bool) -> Verdict:
     compared = (*report.comparison(review), *report.other_variables(source, review))
-    if terms.follows(lineup.earlier.round):
+    if is_round:
         return _go_on(review, compared)
     if terms.choice is Choice.KEEP_DONE:
         return _keep(review, compared)
@@ -69,12 +91,14 @@ def _run_again(review: Review, compared: tuple[str, ...], insists: bool) -> Verd
 
 
 def _obstacles(review: Review, again: IdSet, insists: bool) -> list[str]:
-    missing = review.missing_inputs(again)
-    return list(_lacking(missing)) or ([] if insists else list(_costs(review, again, missing)))
+    missing, succession = review.missing_inputs(again), review.succession
+    # What the user has added to the work may make the file, so there `--redo` has the last word.
+    excused = succession.ids if succession.edited or succession.has_additions else IdSet()
+    return list(_lacking(missing, excused)) or ([] if insists else list(_costs(review, again, missing)))
 
 
-def _lacking(missing: Causes) -> Iterator[str]:
-    if jobs := missing.ids(Kind.GONE):
+def _lacking(missing: Causes, excused: IdSet) -> Iterator[str]:
+    if jobs := missing.ids(Kind.GONE) - excused:
         paths = listed_paths(missing.names[Kind.GONE])
         which = f"{'Job' if len(jobs) == 1 else 'Jobs'} {printable(str(jobs), 80)}"
         yield f"{which} cannot run again, for lack of {paths}."
@@ -83,8 +107,10 @@ def _lacking(missing: Causes) -> Iterator[str]:
 
 def _costs(review: Review, again: IdSet, missing: Causes) -> Iterator[str]:
     costs = []
-    if (hours := review.core_hours(again)) > _WORTH_ASKING_CORE_HOURS:
+    if (hours := review.core_hours(again - review.succession.edited)) > _WORTH_ASKING_CORE_HOURS:
         costs.append(f"discard {hours:,.1f} core-hours of work")
+    if gone := missing.names[Kind.GONE]:
+        costs.append(f"do without the missing {listed_paths(gone)}")
     if thinned := missing.names[Kind.THINNED]:
         costs.append(f"do without files that are gone from {listed_paths(thinned)}")
     if in_place := review.edits_in_place(again).names[Kind.INPUT]:

@@ -2,7 +2,8 @@
 
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from copy import copy
 from functools import cached_property
 from itertools import repeat
 from typing import NamedTuple, Protocol, TypeVar
@@ -12,12 +13,15 @@ from msgspec.msgpack import decode
 from pilotage.core import requests
 from pilotage.core.ids import IdSet
 from pilotage.core.requests import EarlierPart
+from pilotage.core.rows import Part
 from pilotage.core.spec import Blanks, Row, Stage, index_at
 from pilotage.resume.identity import former_identities, identities
-from pilotage.resume.matching import Reuse, match
+from pilotage.resume.matching import Reuse, joined_runs, match
 from pilotage.resume.moves import Moves
 
 T = TypeVar("T")
+Place = tuple[int, int]
+"""A stage, and a position in it."""
 
 
 class Source(Protocol):
@@ -60,6 +64,19 @@ class Lineup:
         for identity, olds in candidates.items():
             self._match(places[identity], olds)
         self.ids = IdSet((run.first, run.first + run.size) for run in self._runs)
+
+    def including(self, places: Mapping[int, Place]) -> "Lineup":
+        """A copy in which these earlier jobs stand where new ones did."""
+        if not places:
+            return self
+        other, jobs = copy(self), {place: job for job, place in places.items()}
+        other.reuses = list(self.reuses)
+        for at in {at for at, _ in jobs}:
+            ids = (jobs.get((at, position), job) for position, job in enumerate(self.jobs_of(at)))
+            other.reuses[at] = joined_runs((job, 1) for job in ids)
+        del other._runs
+        other.ids = self.ids | IdSet.of(places)
+        return other
 
     def runs_of(self, stage: int) -> Iterator[Run]:
         position = 0
@@ -104,7 +121,7 @@ class Lineup:
 
     def _match(self, places: list[int], olds: list[EarlierPart]) -> None:
         stages = [self.stages[place] for place in places]
-        reuses, renumbered = match(stages, olds, self._rows_of)
+        reuses, renumbered = match(stages, olds, self.rows_of)
         for span in renumbered.spans():
             self.renumbered.add(*span)
         for place, reuse in zip(places, reuses, strict=True):
@@ -116,7 +133,7 @@ class Lineup:
                 for span in taken.spans():
                     left.remove(*span)
 
-    def _rows_of(self, old: EarlierPart) -> list[Row]:
+    def rows_of(self, old: EarlierPart | Part) -> list[Row]:
         blobs = (self._source.read(requests.GetBlob(digest), bytes) for digest, _ in old.chunks)
         rows = [row for blob in blobs if blob for row in decode(blob, type=list[Row])]
         return self.moves.since(old.batch).apply_to_rows(rows)

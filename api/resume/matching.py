@@ -54,7 +54,7 @@ def _match_rows(
                     renumbered.append(job)
     reuses, start = [], 0
     for stage in stages:
-        reuses.append(_joined((job, 1) for job in ids[start : start + len(stage)]))
+        reuses.append(joined_runs((job, 1) for job in ids[start : start + len(stage)]))
         start += len(stage)
     return reuses, IdSet.of(renumbered)
 
@@ -74,7 +74,7 @@ def _match_indices(indices: Indices, olds: list[EarlierPart]) -> Reuse:
         for known in _ranges(old.indices):
             pieces = [each for piece in pieces for each in _split(piece, known, ids, position)]
             position += len(known)
-    return _joined((0, len(piece)) if isinstance(piece, range) else piece for piece in pieces)
+    return joined_runs((0, len(piece)) if isinstance(piece, range) else piece for piece in pieces)
 
 
 def _ranges(indices: Indices) -> list[range]:
@@ -102,7 +102,7 @@ def _split(
     yield piece[high:]
 
 
-def _joined(runs: Iterable[tuple[int, int]]) -> Reuse:
+def joined_runs(runs: Iterable[tuple[int, int]]) -> Reuse:
     joined: Reuse = []
     for first, count in runs:
         if joined and first == (joined[-1][0] and sum(joined[-1])):

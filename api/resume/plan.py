@@ -26,8 +26,9 @@ def plan_for(source: Source, work: Work, terms: Terms) -> Plan:
     lineup = Lineup(source, work.stages, terms.home)
     if terms.choice is Choice.FRESH and not terms.follows(lineup.earlier.round):
         return Plan(lineup.identities, nothing)
-    if not lineup.ids:
-        return Plan(lineup.identities, nothing, lineup.earlier.last_batch)
+    if not lineup.earlier.last_batch:
+        return Plan(lineup.identities, nothing, 0)
     from pilotage.resume.decision import decide  # A first run is spared this import.
 
-    return Plan(lineup.identities, lineup.reuses, lineup.earlier.last_batch, decide(source, lineup, terms))
+    reuses, verdict = decide(source, work, lineup, terms)
+    return Plan(lineup.identities, reuses, lineup.earlier.last_batch, verdict)

@@ -1,7 +1,9 @@
 """One examination of the work's Done jobs: which are out of date, and what running them again would cost."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
+
+from msgspec import structs
 
 from pilotage.core.footprint.bash import Word
 from pilotage.core.footprint.record import INPUTS, OUTPUTS, Seen, Use
@@ -18,15 +20,19 @@ from pilotage.resume.descendants import Descendants
 from pilotage.resume.history import History, files_of
 from pilotage.resume.lineup import Lineup
 from pilotage.resume.present import Present
+from pilotage.resume.succession import Job, Succession
 from pilotage.resume.terms import Terms
 
 
 class Review:
-    def __init__(self, lineup: Lineup, history: History, terms: Terms, done: IdSet) -> None:
+    def __init__(
+        self, lineup: Lineup, history: History, terms: Terms, done: IdSet, succession: Succession
+    ) -> None:
         self.lineup, self.history, self.environ, self.done = lineup, history, terms.environ, done
         self.present = Present(terms.home)
         self.changes = Changes(lineup, history, self.present, terms.environ, done)
-        self.stale = self.changes.stale
+        self.stale, self.succession = self.changes.stale, succession
+        self.stale.update(succession.causes, done)
 
     def add_descendants(self) -> None:
         Descendants(self.lineup, self.history, self.changes.accepted_at).add_to(self.stale, self.done)
@@ -44,16 +50,18 @@ class Review:
             is_needed |= seen.use is Use.FILLED and not authors.has_made(path)
             if not is_needed or path in refilled:
                 continue
-            if present.status(path) is None:
-                missing.add(Kind.GONE, path, row.job)
-            elif present.has_lost_files(path, seen):
-                kind = Kind.THINNED if present.listing(path) else Kind.GONE
-                missing.add(kind, path + b"/*" * (kind is Kind.GONE), row.job)
+            is_gone = present.status(path) is None
+            if not (is_gone or present.has_lost_files(path, seen)) or not self._still_uses(row, path, INPUTS):
+                continue
+            if is_gone or not present.listing(path):
+                missing.add(Kind.GONE, path if is_gone else path + b"/*", row.job)
+            else:
+                missing.add(Kind.THINNED, path, row.job)
         for row in self.history.results(again):
             for pattern in files_of(row.files).patterns:
                 glob = self.lineup.moves.since(row.batch).apply(pattern.glob)
                 is_lost = pattern.unlisted_up_to and not any(map(os.path.isfile, matches_of(glob)))
-                if is_lost and os.path.dirname(glob) not in refilled:
+                if is_lost and os.path.dirname(glob) not in refilled and self._still_uses(row, glob, INPUTS):
                     missing.add(Kind.GONE, glob, row.job)
         return missing
 
@@ -67,6 +75,7 @@ class Review:
                 and not present.is_as_seen(path, seen)
                 and authors.of_output(path) is Author.USER
                 and not (seen.use is Use.CHANGED and authors.is_shared_input(path))
+                and self._still_uses(row, path, {Use.MADE})
             ):
                 edited.add(Kind.OVERWRITTEN, path, row.job)
         return edited
@@ -76,7 +85,7 @@ class Review:
         found = [(row, path) for row, path, seen in self._files(again) if self._is_in_place(row, path, seen)]
         remade, edits = self._remade(again) if found else (), Causes()
         for row, path in found:
-            if path not in remade:
+            if path not in remade and self._still_uses(row, path, ()):
                 edits.add(Kind.INPUT, path, row.job)
         return edits
 
@@ -108,12 +117,28 @@ class Review:
 
     def _remade(self, again: IdSet) -> set[bytes]:
         """What the jobs that are to run will write from scratch."""
-        return {
+        edited = self.succession.edited
+        unknown = (
+            self.lineup.others(self.lineup.ids - edited) if edited or self.succession.has_additions else ()
+        )
+        said = {path for job in unknown for path, use in self._named_by(*job).items() if use is Use.MADE}
+        return said | {
             path
             for row, path, seen in self._files(again | (self.lineup.ids - self.history.done))
             if (seen.use in OUTPUTS and not self._is_in_place(row, path, seen))
             or (seen.use is Use.FILLED and self.changes.authors.has_made(path))
         }
+
+    def _still_uses(self, row: FootprintRow, path: bytes, uses: Collection[Use]) -> bool:
+        """Whether the job that takes this one's place has the file as it had, or for one of `uses`."""
+        if (old := self.succession.former.get(row.job)) is None:
+            return True
+        stage, blanks = self.lineup.locate(row.job)
+        blanks = structs.replace(blanks, job=0)
+        before, now = self._named_by(old.stage, old.blanks).get(path), self._named_by(stage, blanks).get(path)
+        return now in uses or (
+            now is before and (now is not None or old.command == Job(stage, blanks, b"").command)
+        )
 
     def _is_in_place(self, row: FootprintRow, path: bytes, seen: Seen) -> bool:
         return (

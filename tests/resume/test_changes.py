@@ -579,3 +579,66 @@ def test_a_longer_array_reruns_only_jobs_that_use_its_length(project):
     assert [project.run("array", span, share) for span in ("1-2", "1-2", "1-3")] == [[1, 2], [], [1, 2, 3]]
     assert "2 jobs: $SLURM_ARRAY_TASK_COUNT changed" in project.notes
     assert [project.run("array", "1-4", share, resume=each) for each in ("keep-done", True)] == [[4], []]
+
+
+@pytest.mark.parametrize("command", ["./sim {k}", "./sim $k"])
+@pytest.mark.parametrize("choice", ["redo", "keep-done"])
+def test_a_new_column_is_given_as_the_cause_and_the_guards_ask(project, monkeypatch, command, choice):
+    def run(table, **options):
+        project.write("t.csv", table)
+        return project.run("table", "t.csv", command, stdout="o{k}", **options)
+
+    project.write("sim", SH + "echo $1\n")
+    run("k\n1\n2\n")
+    assert run("k,note\n1,a\n2,b\n") == [1, 2]
+    assert "2 jobs: the columns changed" in project.notes
+    project.write("o2", "corrected")
+    monkeypatch.setattr(decision, "_WORTH_ASKING_CORE_HOURS", 1e-9)
+    wider = "note,k,more\nb,2,\na,1,\n"
+    with pytest.raises(InputError, match="core-hours of work and overwrite your changes to o2"):
+        run(wider)
+    assert [run(wider, resume=each) for each in (choice, True)] == [[1, 2] if choice == "redo" else [], []]
+    assert project.read("o2") == ("2\n" if choice == "redo" else "corrected")
+
+
+def test_a_changed_value_that_no_command_mentions_reruns_and_says_so(project):
+    for note, ran in (("a", [1, 2]), ("b", [2])):
+        project.write("t.csv", f"k,note\n1,a\n2,{note}\n")
+        assert project.run("table", "t.csv", "echo {k}") == ran
+    assert "1 job: the row changed" in project.notes
+
+
+def test_a_job_in_another_form_is_not_run_without_its_input(project):
+    project.write("in", "data")
+    project.lines("cat in >out")
+    os.remove("in")
+    with pytest.raises(InputError, match=r"(?s)--name changed.*for lack of in"):
+        project.lines("cat in >out", name="x", resume="redo")
+    with pytest.raises(InputError, match=r"(?s)the command changed.*without the missing in"):
+        project.lines("cat -n in >out")
+    assert project.read("out") == "data"
+    assert project.lines("echo new >in", "wait", "cat in >out") == [1, 2]
+
+
+def test_an_edited_parent_asks_before_its_childs_edited_output_is_overwritten(project):
+    def run(parent, **options):
+        project.write("flow.yaml", f"jobs:\n  a: {parent}\n  b: {{run: cp mid out, after: a}}\n")
+        return project.run("file", "flow.yaml", **options)
+
+    run("echo 1 >mid")
+    project.write("out", "corrected")
+    with pytest.raises(InputError, match=r"(?s)the command changed.*comes before changed.*changes to out"):
+        run("echo  1 >mid")
+    assert [run("echo  1 >mid", resume=each) for each in ("keep-done", True)] == [[], []]
+    assert run("echo 2 >mid", resume="redo") == ["a", "b"]
+
+
+@pytest.mark.parametrize("choice", [True, "keep-done"])
+def test_an_edited_command_runs_however_dear_the_old_one_was(project, monkeypatch, choice):
+    monkeypatch.setattr(decision, "_WORTH_ASKING_CORE_HOURS", 1e-9)
+    project.write("in", "")
+    project.lines("cat in >out")
+    project.write("out", "corrected")
+    os.remove("in")
+    assert project.lines("cat out >other", resume=choice) == [1]
+    assert project.lines("cat out >other", resume=choice, env={"A": "1"}) == [1]
