@@ -420,6 +420,10 @@ class Attempt:
     def _result(self) -> Result:
         exit, started = self._exit, self.started_at is not None
         ending = verdict.judge(exit, self._ending, started, self._warning)
+        if ending.outcome is Outcome.SUCCEEDED and self._looks and self._looks.unmade:
+            ending = Ending(
+                Outcome.FAILED, f"did not make its --output {printable(self._looks.unmade[0], 200)}"
+            )
         return Result(
             ending.outcome,
             ending.reason,

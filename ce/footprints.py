@@ -44,6 +44,10 @@ class Looks:
     def footprint(self) -> Footprint | None:
         return self._footprint or (self._taking.unfinished() if self._taking else None)
 
+    @property
+    def unmade(self) -> list[bytes]:
+        return self._taking.unmade if self._taking else []
+
     def _start(self, look: Step) -> None:
         def step() -> None:
             while self.is_busy:

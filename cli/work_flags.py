@@ -52,7 +52,9 @@ work_flags = together(
     click.option("--stdout", metavar="PATH|none", help="Write stdout here, and not to the state folder."),
     click.option("--stderr", metavar="PATH|none", help="Write stderr here, and not to the state folder."),
     click.option("--input", multiple=True, metavar="PATH", help="A job runs again if this changes."),
-    click.option("--output", multiple=True, metavar="PATH", help="A job runs again if this is gone."),
+    click.option(
+        "--output", multiple=True, metavar="PATH", help="A job must make this, and reruns if it is gone."
+    ),
     click.option("--image", metavar="IMAGE", help="Run in a container: a SIF, a folder or docker://..."),
     click.option("--bind", multiple=True, metavar="SRC[:DST[:ro]]", help="Show a path in the container."),
     click.option("--cpus", metavar="N", help="CPUs for each job. [default: 1]"),

@@ -8,7 +8,7 @@ from msgspec import structs
 from msgspec.msgpack import encode
 
 from pilotage.core.footprint.content import as_consumed, describe
-from pilotage.core.footprint.record import FOLDER, INPUTS, OUTPUTS, Files, Seen, Use
+from pilotage.core.footprint.record import FOLDER, INPUTS, OUTPUTS, Seen, Use
 from pilotage.core.footprint.subject import own_variables, subject_of, watched_programs
 from pilotage.core.footprint.taking import Taking
 from pilotage.core.requests import Amendment
@@ -35,7 +35,7 @@ def accepted(review: Review, batch: int) -> Iterator[Amendment]:
             taken = Taking(subject_of(stage.template, program, blanks), env, own).finish()
             files = files_of(taken.files)
             seen = {each.path: each for each in files.seen} | carried
-            files = Files(tuple(seen.values()), files.patterns, now)
+            files = structs.replace(files, seen=tuple(seen.values()), accepted_at=now)
             if stage.template.mpi and results[job]:
                 member = results[job][0].member  # The launcher's number follows the number of ranks.
             yield Amendment((job, number, member), batch, Footprint(taken.code, encode(files)))

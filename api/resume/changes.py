@@ -37,6 +37,8 @@ class Changes:
         self.tidied = Causes()
         self.rewritten: list[tuple[bytes, FootprintRow]] = []
         """Files that were there before their jobs, and changed under them."""
+        self.absent: set[bytes] = set()
+        """Declared paths that their jobs did not find or make."""
         self.accepted_at: dict[int, float] = {}
         self.code_compared: set[bytes] = set()
         self.variables_compared: set[bytes] = set()
@@ -92,6 +94,8 @@ class Changes:
                 self._compare_file(row, path, seen, exists=status is not None)
         if files.patterns:
             self._look_for_new_inputs(row, move, files)
+        if files.absent:
+            self.absent.update(map(move.apply, files.absent))
         if files.accepted_at:
             self.accepted_at[row.job] = files.accepted_at
 

@@ -24,6 +24,7 @@ def look_back(channel: Channel, work: Work, terms: Terms, ids: IdSet) -> list[st
     review = Review(lineup, history, terms, history.done & ids, Succession())
     return [
         *review.stale.under("Out of date, and so due at the next run:"),
+        *report.absences(review),
         *report.doubts(review),
         *report.edits_in_place(review),
         *amend(channel, accepting.removals(review)),

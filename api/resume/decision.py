@@ -84,6 +84,7 @@ def _run_again(review: Review, compared: tuple[str, ...], insists: bool) -> Verd
     notes = (
         *stale.under("Out of date, and so run again:"),
         *report.leftovers(review, again),
+        *report.absences(review),
         *compared,
         *(() if insists else report.doubts(review)),
     )

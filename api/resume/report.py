@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from msgspec.msgpack import decode
 
 from pilotage.core import requests
+from pilotage.core.footprint.taking import is_there
 from pilotage.core.footprint.variables import is_of_session
 from pilotage.core.ids import IdSet
 from pilotage.core.spec import Environment
@@ -41,6 +42,11 @@ def doubts(review: Review) -> Iterator[str]:
             f"{listed_paths(paths)} changed while jobs ran, which is taken for their doing. "
             "If it was yours, use --redo."
         )
+
+
+def absences(review: Review) -> Iterator[str]:
+    if paths := [path for path in review.changes.absent if not is_there(path)]:
+        yield f"Given with --input or --output, but never there: {listed_paths(paths)}. Check the spelling."
 
 
 def edits_in_place(review: Review) -> Iterator[str]:

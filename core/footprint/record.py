@@ -57,6 +57,8 @@ class Files(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
     patterns: tuple[Pattern, ...] = ()
     accepted_at: float = 0.0
     """When `--keep-done` last vouched for the result."""
+    absent: tuple[bytes, ...] = ()
+    """Declared paths or patterns: inputs that were never there, and outputs that were not made."""
 
 
 class Code(Struct, frozen=True, omit_defaults=True):

@@ -6,6 +6,7 @@ from pilotage.core.footprint.variables import INDEX_VARIABLES
 from pilotage.core.spec import Blanks, Program, Template
 
 _IMAGE_FILES = (b".sif", b".simg", b".img", b".sqsh", b".squashfs")
+_SANDBOX = b"JDL_OUTPUTS"
 
 
 class Subject(Struct, frozen=True, array_like=True, gc=False):
@@ -17,6 +18,8 @@ class Subject(Struct, frozen=True, array_like=True, gc=False):
     inputs: tuple[bytes, ...] = ()
     outputs: tuple[bytes, ...] = ()
     digests: tuple[tuple[bytes, bytes], ...] = ()
+    owes_outputs: bool = False
+    """Another member of a gang may make them, a container may hide them, and a JDL's are optional."""
 
 
 def subject_of(template: Template, program: Program, blanks: Blanks) -> Subject:
@@ -32,6 +35,7 @@ def subject_of(template: Template, program: Program, blanks: Blanks) -> Subject:
         tuple(inputs),
         tuple(path for text in template.outputs for path in fill(text).splitlines()),
         template.digests,
+        not (template.roles or program.binds or program.pod or _SANDBOX in dict(program.env)),
     )
 
 

@@ -4,7 +4,7 @@ import glob
 import os
 import shlex
 import time
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from itertools import islice
 
 from msgspec.msgpack import encode
@@ -62,6 +62,12 @@ def matches_of(pattern: bytes) -> Iterator[bytes]:
     return (path.rstrip(b"/") for path in paths if b"/__pycache__" not in path)
 
 
+def is_there(path: bytes, cwd: bytes = b"/") -> bool:
+    """Of a declared path, which may be a pattern."""
+    plain, pattern = os.path.join(cwd, path), os.path.join(glob.escape(cwd), path)
+    return bool(status_of(plain) or os.path.exists(plain) or any(map(os.path.exists, matches_of(pattern))))
+
+
 def _stamps(listing: Listing | None) -> dict[bytes, int]:
     return {path: stamp_of(status) for path, status in (listing or {}).items()}
 
@@ -80,6 +86,9 @@ class Taking:
         self._mentions = mentions = mentions_of(subject, env)
         for path, use in declarations(subject).items():
             self._declare(path, use)
+        self._absent_inputs = self._absent(subject.inputs)
+        self.unmade: list[bytes] = []
+        """After the second look, the declared outputs for whose lack the job has failed."""
         self._code = CodeSearch(mentions, subject.cwd, env)
         self._patterns: list[Pattern] = []
         self._uses = dict(islice(mentions.files.items(), _MOST_FILES))
@@ -109,9 +118,12 @@ class Taking:
         seen |= {each.path: each for each in self._built(seen)}
         results = self._prefixes.results(seen)
         seen = {each.path: each for each in results if each.path not in self._code.files} | seen
-        return Footprint(
-            encode(self._code_record(seen)), encode(Files(tuple(seen.values()), tuple(self._patterns)))
-        )
+        subject = self._subject
+        unmade = self._absent(subject.outputs)
+        self.unmade = unmade if subject.owes_outputs else []
+        absent = tuple(os.path.join(subject.cwd, path) for path in self._absent(self._absent_inputs) + unmade)
+        files = Files(tuple(seen.values()), tuple(self._patterns), absent=absent)
+        return Footprint(encode(self._code_record(seen)), encode(files))
 
     def unfinished(self) -> Footprint:
         """What the first look showed, for when the second does not return."""
@@ -131,6 +143,9 @@ class Taking:
         elif use is Use.DECLARED and (status is None or is_folder(status)):
             self._mentions.add_file(Word(path, glob.escape(path) + b"/**" * bool(status)), cwd, use)
         self._mentions.add_file(Word(path), cwd, use)
+
+    def _absent(self, declared: Iterable[bytes]) -> list[bytes]:
+        return [path for path in declared if not is_there(path, self._subject.cwd)]
 
     def _add_matches(self, pattern: bytes, use: Use) -> bool:
         matches = list(islice(matches_of(pattern), _MOST_MATCHES + 1))

@@ -642,3 +642,14 @@ def test_an_edited_command_runs_however_dear_the_old_one_was(project, monkeypatc
     os.remove("in")
     assert project.lines("cat out >other", resume=choice) == [1]
     assert project.lines("cat out >other", resume=choice, env={"A": "1"}) == [1]
+
+
+def test_a_gang_that_lacks_a_declared_output_is_kept_and_named(project):
+    flow = {"g": {"gang": {"a": {"run": "touch made"}, "b": {"run": "true"}}, "output": ["made", "typo"]}}
+    assert [project.run("workflow", flow) for _ in range(2)] == [["g"], []]
+    assert "never there: typo." in project.notes
+
+
+def test_a_jdl_job_whose_output_sandbox_is_empty_is_done(project):
+    project.write("job.jdl", 'Executable = "/bin/true"; OutputSandbox = {"none"}; JobName = "j";')
+    assert [project.run("file", "job.jdl") for _ in range(2)] == [["j"], []]

@@ -129,3 +129,18 @@ def test_a_file_that_hangs_holds_up_neither_a_cancel_nor_the_next_job(pilotage, 
         pilotage("cancel", 1)
         pilotage("submit", "--wait", "--array", "1", "--", "./sim", "elsewhere")
         assert pilotage.states() == ["Killed", "Done"]
+
+
+def test_a_misspelt_input_is_named_and_a_misspelt_output_fails_the_job(pilotage):
+    write_sim(pilotage, "echo >out$1")
+    failed = pilotage("run", "--output", "typo{index}", *SIM, exit_code=1)
+    assert "did not make its --output typo1" in failed.stderr
+    for kept in (0, 3):
+        said = pilotage("run", "--input", "nosuch.ini", "--output", "ou?{index}", *SIM).stderr
+        assert f"kept {kept} jobs" in said and "never there: nosuch.ini." in said
+
+
+def test_a_run_names_a_file_that_was_there_before_its_job_and_changed_under_it(pilotage):
+    write_sim(pilotage, "echo 2 >$1")
+    work = "--array", "1", "--", "./sim", pilotage.write("conf", "1")
+    assert "conf changed while jobs ran" in pilotage("run", *work).stderr
