@@ -650,6 +650,7 @@ def test_a_gang_that_lacks_a_declared_output_is_kept_and_named(project):
     assert "never there: typo." in project.notes
 
 
+@pytest.mark.filterwarnings("ignore:.*OutputSandbox goes to")
 def test_a_jdl_job_whose_output_sandbox_is_empty_is_done(project):
     project.write("job.jdl", 'Executable = "/bin/true"; OutputSandbox = {"none"}; JobName = "j";')
     assert [project.run("file", "job.jdl") for _ in range(2)] == [["j"], []]
