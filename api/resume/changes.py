@@ -1,6 +1,7 @@
 """Comparing what Done jobs used, and how they were described, with the present."""
 
 import os
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from functools import cache
 
@@ -48,6 +49,7 @@ class Changes:
         self._code_changes = cache(self._compare_code)
         self._matches = cache(lambda pattern: list(matches_of(pattern)))
         self._blamed: set[bytes] = set()
+        self._inputs: set[bytes] = set()
         self._is_tied_to_stage = cache(lambda code: _is_tied_to_stage(history.codes[code]))
         self._compare_descriptions()
         for row in history.results(ids):
@@ -84,7 +86,9 @@ class Changes:
         for seen in files.seen:
             path = move.apply(seen.path)
             status = self._present.status(path)
-            if seen.use is Use.CHANGED and status and not files.accepted_at:
+            if seen.use in INPUTS:
+                self._inputs.add(path)
+            elif seen.use is Use.CHANGED and status and not files.accepted_at:
                 self.rewritten.append((path, row))
             if seen.size == FOLDER:
                 self._compare_folder(row, path, seen, exists=status is not None)
@@ -94,8 +98,7 @@ class Changes:
                 self._compare_file(row, path, seen, exists=status is not None)
         if files.patterns:
             self._look_for_new_inputs(row, move, files)
-        if files.absent:
-            self.absent.update(map(move.apply, files.absent))
+        self.absent.update(map(move.apply, files.absent))
         if files.accepted_at:
             self.accepted_at[row.job] = files.accepted_at
 
@@ -137,8 +140,9 @@ class Changes:
 
     def _look_for_shared_inputs(self) -> None:
         """One that was saved while jobs ran looks, to each of them, like a file that it wrote."""
+        writers = Counter(path for path, _ in self.rewritten)
         for path, row in self.rewritten:
-            if self.authors.is_shared_input(path):
+            if (path in self._inputs or writers[path] > 1) and self.authors.is_shared_input(path):
                 self.doubtful.add(Kind.INPUT, path, row.job)
 
     def _compare_consumed(self, row: FootprintRow, path: bytes, seen: Seen, status: os.stat_result) -> None:
