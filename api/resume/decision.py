@@ -116,6 +116,8 @@ def _costs(review: Review, again: IdSet, missing: Causes) -> Iterator[str]:
         costs.append(f"do without files that are gone from {listed_paths(thinned)}")
     if in_place := review.edits_in_place(again).names[Kind.INPUT]:
         costs.append(f"repeat an edit in place of {listed_paths(in_place)}")
+    if disturbed := review.disturbed_inputs(again):
+        costs.append(f"repeat the change to {listed_paths(disturbed)}, if a job made it and not you")
     if edited := review.edited_outputs(again).names[Kind.OVERWRITTEN]:
         costs.append(f"overwrite your changes to {listed_paths(edited)}")
     if costs:
@@ -123,3 +125,5 @@ def _costs(review: Review, again: IdSet, missing: Causes) -> Iterator[str]:
         yield "Add --redo to do so, or --keep-done to accept the old results."
     if in_place:
         yield "If a job only writes such a file, name it with --output."
+    if disturbed:
+        yield "If a job edits such a file in place, name it with --output too."

@@ -89,6 +89,19 @@ class Review:
                 edits.add(Kind.INPUT, path, row.job)
         return edits
 
+    def disturbed_inputs(self, again: IdSet) -> set[bytes]:
+        """Those that changed under the jobs `again`, and that their programs have never left alone."""
+        disturbed: set[tuple[bytes, bytes]] = set()
+        left_alone: set[tuple[bytes, bytes]] = set()
+        changed = self.stale.names[Kind.INPUT]
+        for row in self.history.results(again) if changed else ():
+            move, files = self.lineup.moves.since(row.batch), files_of(row.files)
+            for seen in files.seen:
+                if (path := move.apply(seen.path)) in changed:
+                    (disturbed if seen.path in files.disturbed else left_alone).add((row.code, path))
+        paths = {path for _, path in disturbed - left_alone}
+        return paths and paths - self._remade(again)
+
     def appended_outputs(self, again: IdSet) -> set[bytes]:
         """Files that would hold the old results of the jobs `again` beside their new ones."""
         paths = {path for _, path, seen in self._files(again) if seen.use is Use.APPENDED}

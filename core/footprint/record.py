@@ -59,6 +59,8 @@ class Files(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
     """When `--keep-done` last vouched for the result."""
     absent: tuple[bytes, ...] = ()
     """Declared paths or patterns: inputs that were never there, and outputs that were not made."""
+    disturbed: tuple[bytes, ...] = ()
+    """Inputs that are DECLARED or FED and changed while the job ran, perhaps by its own hand."""
 
 
 class Code(Struct, frozen=True, omit_defaults=True):

@@ -93,6 +93,7 @@ class Taking:
         self._patterns: list[Pattern] = []
         self._uses = dict(islice(mentions.files.items(), _MOST_FILES))
         self._in_folders: set[bytes] = set()
+        self._disturbed: set[bytes] = set()
         for pattern, use in mentions.globs.items():
             is_listed = self._add_matches(pattern, use)
             if use in INPUTS:
@@ -122,7 +123,9 @@ class Taking:
         unmade = self._absent(subject.outputs)
         self.unmade = unmade if subject.owes_outputs else []
         absent = tuple(os.path.join(subject.cwd, path) for path in self._absent(self._absent_inputs) + unmade)
-        files = Files(tuple(seen.values()), tuple(self._patterns), absent=absent)
+        files = Files(
+            tuple(seen.values()), tuple(self._patterns), absent=absent, disturbed=(*self._disturbed,)
+        )
         return Footprint(encode(self._code_record(seen)), encode(files))
 
     def unfinished(self) -> Footprint:
@@ -191,6 +194,7 @@ class Taking:
         is_untouched = before is not None and (is_folder(after) or _version(before) == _version(after))
         # A program may keep a file of its own in a folder of inputs.
         if before and not is_untouched and said in _ONLY_READ and path not in self._in_folders:
+            self._disturbed.add(path)
             return self._found.get(path) or Seen(path, said, before.st_size, stamp_of(before))
         use: Use
         if said in (Use.MADE, Use.APPENDED):

@@ -399,10 +399,22 @@ def test_an_input_that_is_edited_under_its_own_job_counts(project, line, options
     project.write("show", SH + f"cat $1; {GATE}\n")
     project.write("conf", "old\n")
     work = "array", "1", f"{line} >out"
-    assert edit_amid(project, "conf", *work, **options) == [1]
+    with pytest.raises(InputError, match="conf changed"):
+        edit_amid(project, "conf", *work, **options)
+    assert project.run(*work, resume="redo", **options) == [1]
     assert project.read("out") == "old\n# edited\n"
     os.remove("conf")
     assert project.run(*work, **options) == []
+
+
+def test_a_job_that_rewrites_its_declared_input_is_not_repeated_unasked(project):
+    project.write("a", "1")
+    project.write("scale", SH + "sed -i s/$/0/ a\n")
+    project.lines("./scale", input="a")
+    with pytest.raises(InputError, match="repeat the change to a, if a job made it"):
+        project.lines("./scale", input="a")
+    assert [project.lines("./scale", input="a", resume=each) for each in ("keep-done", True)] == [[], []]
+    assert project.read("a") == "10"
 
 
 @pytest.mark.parametrize("line", ["touch conf", "ln conf link; chmod +x conf"])
