@@ -7,10 +7,9 @@ from collections.abc import Mapping
 from functools import lru_cache
 from typing import NamedTuple
 
-from pilotage.core.file_errors import is_passing
 from pilotage.core.footprint import scripts, tools
 from pilotage.core.footprint.bash import VARIABLE
-from pilotage.core.footprint.content import describe, is_folder, stamp_of, status_of
+from pilotage.core.footprint.content import bytes_of, describe, is_folder, stamp_of, status_of
 from pilotage.core.footprint.editable import editable_folders
 from pilotage.core.footprint.mentions import Mentions, Named
 from pilotage.core.footprint.paths import UNKNOWN, absolute, is_within, without_detours
@@ -218,26 +217,14 @@ def _is_bash(path: bytes, text: bytes) -> bool:
 @lru_cache(256)
 def _text_of(path: bytes, digest: bytes) -> bytes | None:
     """None for a compiled program."""
-    try:
-        with open(path, "rb") as file:
-            text = file.read(_LONGEST_SCRIPT)
-    except OSError as error:
-        if is_passing(error):
-            raise
-        return None
-    return None if b"\0" in text else text
+    text = bytes_of(path, _LONGEST_SCRIPT)
+    return None if text is None or b"\0" in text else text
 
 
 @lru_cache(256)
 def _is_program(path: bytes, stamp: int) -> bool:
     """Some file systems call every file executable."""
-    try:
-        with open(path, "rb") as file:
-            return file.read(4).startswith((b"#!", b"\x7fELF"))
-    except OSError as error:
-        if is_passing(error):
-            raise
-        return False
+    return (bytes_of(path, 4) or b"").startswith((b"#!", b"\x7fELF"))
 
 
 @lru_cache(64)

@@ -40,6 +40,17 @@ def status_of(path: bytes) -> os.stat_result | None:
         return status
 
 
+def bytes_of(path: bytes, limit: int = -1) -> bytes | None:
+    """From its start. None if it cannot be read."""
+    try:
+        with open(path, "rb") as file:
+            return file.read(limit)
+    except OSError as error:
+        if is_passing(error):
+            raise
+        return None
+
+
 def stamp_of(status: os.stat_result) -> int:
     return (status.st_mtime_ns + status.st_ctime_ns + status.st_size) % 2**63
 

@@ -5,8 +5,7 @@ import os
 import re
 from functools import lru_cache
 
-from pilotage.core.file_errors import is_passing
-from pilotage.core.footprint.content import stamp_of, status_of
+from pilotage.core.footprint.content import bytes_of, stamp_of, status_of
 
 _MAPPING = re.compile(rb"(?m)^MAPPING\b.*")
 _PACKAGE = re.compile(rb"'(\w+)': '(/[^']*)/\1'")
@@ -36,12 +35,5 @@ def _folders(site: bytes, stamp: int) -> list[bytes]:
 
 
 def _texts(site: bytes, pattern: bytes) -> list[bytes]:
-    texts = []
-    for path in sorted(glob.glob(os.path.join(glob.escape(site), pattern))):
-        try:
-            with open(path, "rb") as file:
-                texts.append(file.read())
-        except OSError as error:
-            if is_passing(error):
-                raise
-    return texts
+    paths = sorted(glob.glob(os.path.join(glob.escape(site), pattern)))
+    return [text for path in paths if (text := bytes_of(path))]

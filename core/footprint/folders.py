@@ -7,6 +7,7 @@ from hashlib import sha256
 
 from pilotage.core.file_errors import is_passing
 from pilotage.core.footprint.content import describe, stamp_of, status_of
+from pilotage.core.footprint.paths import is_within
 from pilotage.core.footprint.record import FOLDER, NOT_EMPTY, Seen, Use
 
 _MOST_ENTRIES = 500
@@ -61,8 +62,7 @@ def has_shrunk(folder: bytes, listing: Listing, seen: Seen) -> bool:
 
 def is_common(folder: bytes, status: os.stat_result, cwd: bytes) -> bool:
     """Like /tmp or the job's own folder, it holds much that has nothing to do with the job."""
-    inner, outer = (os.path.join(os.path.realpath(path), b"") for path in (cwd, folder))
-    return bool(status.st_mode & stat.S_ISVTX) or inner.startswith(outer)
+    return bool(status.st_mode & stat.S_ISVTX) or is_within(os.path.realpath(cwd), os.path.realpath(folder))
 
 
 def _content(folder: bytes, listing: Listing) -> bytes:

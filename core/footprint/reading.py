@@ -3,8 +3,8 @@
 import os
 from functools import lru_cache
 
-from pilotage.core.file_errors import is_passing
 from pilotage.core.footprint.code import CodeSearch
+from pilotage.core.footprint.content import bytes_of
 from pilotage.core.footprint.subject import Subject
 from pilotage.core.footprint.taking import mentions_of
 
@@ -22,10 +22,4 @@ def may_read(subject: Subject, variable: bytes) -> bool:
 
 @lru_cache(4096)
 def _holds(path: bytes, digest: bytes, text: bytes) -> bool:
-    try:
-        with open(path, "rb") as file:
-            return text in file.read(_SEARCHED_BYTES)
-    except OSError as error:
-        if is_passing(error):
-            raise
-        return False
+    return text in (bytes_of(path, _SEARCHED_BYTES) or b"")
