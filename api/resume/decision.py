@@ -114,11 +114,11 @@ def _costs(review: Review, again: IdSet, missing: Causes) -> Iterator[str]:
         costs.append(f"do without the missing {listed_paths(gone)}")
     if thinned := missing.names[Kind.THINNED]:
         costs.append(f"do without files that are gone from {listed_paths(thinned)}")
-    if in_place := review.edits_in_place(again).names[Kind.INPUT]:
+    if in_place := review.edits_in_place(again):
         costs.append(f"repeat an edit in place of {listed_paths(in_place)}")
     if disturbed := review.disturbed_inputs(again):
         costs.append(f"repeat the change to {listed_paths(disturbed)}, if a job made it and not you")
-    if edited := review.edited_outputs(again).names[Kind.OVERWRITTEN]:
+    if edited := review.edited_outputs(again):
         costs.append(f"overwrite your changes to {listed_paths(edited)}")
     if costs:
         yield f"To run {plural(len(again), 'job')} again would {' and '.join(costs)}."

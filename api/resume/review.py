@@ -65,29 +65,28 @@ class Review:
                     missing.add(Kind.GONE, glob, row.job)
         return missing
 
-    def edited_outputs(self, again: IdSet) -> Causes:
+    def edited_outputs(self, again: IdSet) -> set[bytes]:
         """Files that the jobs `again` would overwrite, and that the user has changed since."""
-        present, authors, edited = self.present, self.changes.authors, Causes()
-        for row, path, seen in self._files(again):
-            if (
-                seen.use in OUTPUTS - {Use.APPENDED}
-                and present.status(path)
-                and not present.is_as_seen(path, seen)
-                and authors.of_output(path) is Author.USER
-                and not (seen.use is Use.CHANGED and authors.is_shared_input(path))
-                and self._still_uses(row, path, {Use.MADE})
-            ):
-                edited.add(Kind.OVERWRITTEN, path, row.job)
-        return edited
+        present, authors = self.present, self.changes.authors
+        return {
+            path
+            for row, path, seen in self._files(again)
+            if seen.use in OUTPUTS - {Use.APPENDED}
+            and present.status(path)
+            and not present.is_as_seen(path, seen)
+            and authors.of_output(path) is Author.USER
+            and not (seen.use is Use.CHANGED and authors.is_shared_input(path))
+            and self._still_uses(row, path, {Use.MADE})
+        }
 
-    def edits_in_place(self, again: IdSet) -> Causes:
+    def edits_in_place(self, again: IdSet) -> set[bytes]:
         """Files that the jobs `again` replaced with their results, and that nothing is going to make anew."""
-        found = [(row, path) for row, path, seen in self._files(again) if self._is_in_place(row, path, seen)]
-        remade, edits = self._remade(again) if found else (), Causes()
-        for row, path in found:
-            if path not in remade and self._still_uses(row, path, ()):
-                edits.add(Kind.INPUT, path, row.job)
-        return edits
+        paths = {
+            path
+            for row, path, seen in self._files(again)
+            if self._is_in_place(row, path, seen) and self._still_uses(row, path, ())
+        }
+        return paths and paths - self._remade(again)
 
     def disturbed_inputs(self, again: IdSet) -> set[bytes]:
         """Those that changed under the jobs `again`, and that their programs have never left alone."""
