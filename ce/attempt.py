@@ -72,8 +72,8 @@ class Attempt:
     _looks: Looks | None = None
     _opening: Opening | None = None
     _ended_at: float | None = None
-    _is_long = _told_start = _suspect = _leads_line = _was_ended = _awaits_look = _met_obstacle = False
-    _started_on_clock = _held_until = _time_given_back = 0.0
+    _is_long = _told_start = _suspect = _leads_line = _was_ended = _awaits_look = False
+    _started_on_clock = _held_until = 0.0
     _launch_deadline: object = None
     _waiting_beside: tuple[RunBeside, ...] = ()
 
@@ -261,7 +261,7 @@ class Attempt:
         if self._exit is None and self._ending is None:
             return None
         self._end_opening()
-        self._clear_obstacle()
+        self.worker.note_obstacle(None)
         if self.family.alive:
             # Either nothing has run that could have anything to save, or the next attempt may be running.
             if self.started_at is None or not self.worker.is_permitted():
@@ -315,20 +315,14 @@ class Attempt:
         if not self.worker.is_permitted():
             self._decide(_LEASE_RAN_OUT)
         elif is_passing(cause) or is_out_of_room(cause):
-            self._met_obstacle = True
             self.worker.note_obstacle(obstacle)
             self.loop.call_later(_RETRY_SECONDS, self._prepare)
         else:
             self.fail_launch(obstacle)
 
-    def _clear_obstacle(self) -> None:
-        if self._met_obstacle:
-            self._met_obstacle = False
-            self.worker.note_obstacle(None)
-
     def _launch_payload(self) -> None:
         job = self.job
-        self._clear_obstacle()
+        self.worker.note_obstacle(None)
         if job.pipefail or job.has_pipe:
             self._watch_pipelines(job)
         if not self.worker.is_permitted():  # Asked last, since the steps before can hang.
@@ -411,8 +405,7 @@ class Attempt:
         limit = format_duration(self.job.time_limit or 0)
         if self.capture.is_held_up:
             self._decide(Ending(Outcome.INTERRUPTED, f"its {limit} ran out while its output was held up"))
-        elif owed := self.capture.held_up_for - self._time_given_back:
-            self._time_given_back = self.capture.held_up_for
+        elif owed := self.capture.take_held_up_time():
             self.after_running(owed, self._time_out)
         else:
             self._decide(Ending(Outcome.TIMED_OUT, f"exceeded its time limit of {limit}"))

@@ -55,15 +55,19 @@ class Capture:
         self._numbers = count()
         self._is_stalled = False
         self._stalled_at = 0.0
-        self.held_up_for = 0.0
-        """Seconds of the job's long waits on its pipes that are over. Short ones are only a slow disk."""
+        self._held_up_for = 0.0
 
     @property
     def is_held_up(self) -> bool:
         return self._is_stalled and time.monotonic() - self._stalled_at > HANGS_AFTER
 
+    def take_held_up_time(self) -> float:
+        """Seconds of the job's long waits on its pipes that are over. Short ones are only a slow disk."""
+        seconds, self._held_up_for = self._held_up_for, 0.0
+        return seconds
+
     def begin(self, job: PlainJob) -> None:
-        self._job, self.held_up_for = job, 0.0
+        self._job, self._held_up_for = job, 0.0
 
     def redirect(self, files: dict[bytes, OutputFile]) -> None:
         """Take over the open files of the job's `stdout` and `stderr`, by their paths."""
@@ -86,7 +90,7 @@ class Capture:
         """The thread may have caught up."""
         if self._is_stalled and not self._thread.is_full:
             if self.is_held_up:
-                self.held_up_for += time.monotonic() - self._stalled_at
+                self._held_up_for += time.monotonic() - self._stalled_at
             self._watch()
 
     def finish(self) -> JobOutput | None:

@@ -46,8 +46,9 @@ class Delivery:
 
     def note_obstacle(self, obstacle: str | None) -> None:
         """The fault that a launch waits for, if any."""
-        self._obstacle = obstacle
-        self.note_trouble()
+        if obstacle != self._obstacle:
+            self._obstacle = obstacle
+            self.note_trouble()
 
     def note_trouble(self) -> None:
         if (trouble := self._obstacle or self._thread.trouble) != self._trouble:
