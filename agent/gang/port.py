@@ -5,6 +5,17 @@ import socket
 
 
 def is_taken(port: int) -> bool:
+    """Pilots that share a host would take each other's trial for a holder, so the first answers for all."""
+    with socket.socket(socket.AF_UNIX) as mark:
+        try:
+            mark.bind(f"\0pilotage-port-trial-{port}")
+        except OSError as error:
+            if error.errno == errno.EADDRINUSE:
+                return False
+        return _cannot_bind(port)
+
+
+def _cannot_bind(port: int) -> bool:
     """Without SO_REUSEADDR, which the gang's own server may not set either."""
     for family in (socket.AF_INET, socket.AF_INET6):
         try:
