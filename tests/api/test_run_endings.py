@@ -17,7 +17,12 @@ STUBBORN_RUN = ("run", "-j", "2", "--array", "1-3", "--", "bash", "stubborn")
 
 def start_stubborn_run(here, grace):
     here.write("stubborn", STUBBORN)
-    run = here.start(*STUBBORN_RUN, env={"PILOTAGE_CONFIG_GRACE": grace})
+    run = here.start(
+        *STUBBORN_RUN,
+        env={"PILOTAGE_CONFIG_GRACE": grace},
+        # Tests that are started under nohup would pass their ignored hang-up on to the run.
+        preexec_fn=lambda: signal.signal(signal.SIGHUP, signal.SIG_DFL),
+    )
     here.wait_until_up(2)
     return run
 
