@@ -269,9 +269,10 @@ class Client(Reader):
         return write_profiles(self, Path(folder))
 
     def _with(self, settings: Mapping[str, object]) -> "Client":
-        from pilotage.formats.settings import load_settings
+        from pilotage.formats.settings import load_settings, with_flags
 
-        return Client(self.dir, load_settings(settings))
+        # A program may have set a PILOTAGE_CONFIG_ variable since it made this client.
+        return Client(self.dir, with_flags(self._given_settings or load_settings({}), settings))
 
     def _options(self, given: dict[str, Any]) -> "JobOptions":
         from pilotage.formats.options import job_options

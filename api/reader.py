@@ -40,6 +40,7 @@ class _OwnChannel(Channel):
 
 class Reader:
     def __init__(self, dir: str | os.PathLike[str] | None = None, settings: Settings | None = None) -> None:
+        self._given_settings = settings
         if settings is None:
             from pilotage.formats.settings import load_settings
 

@@ -6,6 +6,8 @@ import os
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
+from msgspec import structs
+
 from pilotage.core.errors import InputError
 from pilotage.core.settings import Settings
 from pilotage.core.text import printable
@@ -55,11 +57,14 @@ def load_settings(
 ) -> Settings:
     """None in `flags` means "not given", and so does an empty variable."""
     chosen = {} if config is None else _from_file(config)
-    chosen |= _from_variables(environ)
+    return with_flags(Settings(**chosen | _from_variables(environ)), flags)
+
+
+def with_flags(settings: Settings, flags: Mapping[str, object]) -> Settings:
     for key, value in flags.items():
         if value is not None:
-            chosen |= _parsed(key, value)
-    return Settings(**chosen)
+            settings = structs.replace(settings, **_parsed(key, value))
+    return settings
 
 
 def _parsed(key: str, value: object) -> dict[str, Any]:
