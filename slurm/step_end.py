@@ -30,7 +30,8 @@ class StepEnd:
         return None
 
     def _ask(self, pause: float) -> None:
-        if step_has_ended(self.job_id, self.name, self._nodes):
-            self._ended_at = time.monotonic()
-        else:
+        try:
+            if step_has_ended(self.job_id, self.name, self._nodes):
+                self._ended_at = time.monotonic()
+        finally:
             self._next_question = time.monotonic() + pause

@@ -65,6 +65,8 @@ def carry_out(errand: Errand) -> Reply:
                 return Reply(errand, listed=listed, stopped=stopped)
     except (SlurmError, ValueError) as error:
         return Reply(errand, error=str(error), in_doubt=not isinstance(error, SlurmRefusal))
+    except Exception as error:  # The fleet waits for a reply, and would ask nothing more without one.
+        return Reply(errand, error=f"could not ask Slurm ({error!r})", in_doubt=True)
 
 
 class Courier:

@@ -7,7 +7,7 @@ import pytest
 
 from fleet_rig import FleetWorld
 from pilotage.matcher.provision.errands import Submit, carry_out
-from pilotage.slurm import commands
+from pilotage.slurm import batch, commands
 
 
 class Site(FleetWorld):
@@ -70,6 +70,17 @@ def test_an_sbatch_that_hangs_is_given_up_and_tried_again(site, monkeypatch):
     assert "did not answer" in site.fleet().note and site.queue() == []
     site.wait(30)
     assert len(site.queue()) == 1
+
+
+def test_an_unforeseen_error_after_sbatch_neither_ends_the_fleet_nor_doubles_its_job(site, monkeypatch):
+    def submit_and_raise(spec, nodes, submit=batch.submit):
+        submit(spec, nodes)
+        raise MemoryError
+
+    monkeypatch.setattr(batch, "submit", submit_and_raise)
+    site.add()
+    site.wait(10)
+    assert len(site.queue()) == 1 and site.live() == site.queue()
 
 
 def test_a_job_that_squeue_forgets_is_cancelled_and_replaced(site):
