@@ -8,6 +8,7 @@ import os
 import select
 import shutil
 import subprocess
+import threading
 from contextlib import suppress
 from pathlib import Path
 
@@ -41,6 +42,7 @@ class EmbeddedRun:
         self.settings, self._temporary = settings, folder is None
         self.folder = (folder or _temporary_folder(in_allocation)).absolute()
         self._failure: Refusal | None = None
+        self._checking = threading.Lock()
         order = Order(os.fsencode(self.folder), self._temporary, settings, os.getpid())
         # In a session of its own, out of reach of Ctrl-C and of whatever kills the program's group.
         self._process = subprocess.Popen(
@@ -58,10 +60,13 @@ class EmbeddedRun:
 
     def check(self) -> None:
         """Raises why, if the run has ended."""
-        if self._process.poll() is None:
-            return
-        if self._failure is None:
-            self._failure = self._refusal(self._read_line(0))
+        with self._checking:
+            if self._failure is None:
+                has_exited = self._process.poll() is not None
+                # The process says why, then removes a temporary folder, and exits only after that.
+                if not (line := self._read_line(0)) and not has_exited:
+                    return
+                self._failure = self._refusal(line)
         raise error_named(self._failure.kind)(self._failure.message)
 
     def close(self) -> None:

@@ -176,12 +176,19 @@ class Engine:
         with self.client.channel.patience(lambda silence: silence > patience or self._dispatched.is_set()):
             while not self._dispatched.is_set():
                 self._needs_runners.clear()
-                if self._run is not None:
-                    self._run.check()
-                self._staffing.round()
+                self._check_run()
+                try:
+                    self._staffing.round()
+                except PilotageError:
+                    self._check_run()  # A run that ends takes its folder with it, and knows the real cause.
+                    raise
                 self._needs_runners.wait(
                     _SETTLED_SECONDS if self._staffing.is_settled else _UNSETTLED_SECONDS
                 )
+
+    def _check_run(self) -> None:
+        if self._run is not None:
+            self._run.check()
 
 
 def _host(client: Client) -> str | None:

@@ -16,6 +16,8 @@ import pytest
 
 from commands import PATIENCE
 from pilotage import CallError, Client, Executor, InputError, PilotageError
+from pilotage.calls.staffing import Staffing
+from pilotage.core.errors import StoreError
 from waiting import wait_until
 
 
@@ -288,3 +290,23 @@ def test_calls_fail_with_the_reason_when_the_pilots_are_gone(gate, tmp_path):
             waiting.result()
         with pytest.raises(futures.BrokenExecutor):
             pool.submit(int)
+
+
+def test_calls_fail_with_the_runs_reason_although_its_folder_goes_during_a_read(monkeypatch):
+    is_drained = threading.Event()
+
+    def read_until_the_folder_is_gone(_):
+        assert is_drained.wait(PATIENCE)
+        wait_until(lambda: not pool.dir.exists(), PATIENCE)
+        raise StoreError("cannot use the store")
+
+    monkeypatch.setattr(Staffing, "round", read_until_the_folder_is_gone)
+    with Executor(cpus=1) as pool, Client(pool.dir) as client:
+        # The process that removes the folder exits only afterwards.
+        monkeypatch.setattr(pool._engine._run._process, "poll", lambda: None)
+        waiting = pool.submit(int)
+        wait_until(lambda: list(client.pilots()), PATIENCE)
+        client.drain(next(client.pilots()).name)
+        is_drained.set()
+        with pytest.raises(futures.BrokenExecutor, match="no pilot is left"):
+            waiting.result()
