@@ -1,11 +1,13 @@
 """Every way in which a job can end must leave no process and no scratch file."""
 
+import os
 import shlex
 import signal
 import sys
+from contextlib import suppress
 
 from pilotage.client import selector
-from pilotage.harness.enclosure import is_running, live_descendants
+from pilotage.harness.enclosure import descends_from, is_running, live_descendants
 from pilotage.harness.site import AT_THE_GATE, FOR_EVER, SHORT_LEASE, STALLS_ONCE, Site
 from pilotage.harness.story import Broken, expect
 
@@ -23,10 +25,21 @@ def _daemons(site: Site) -> set[int]:
     return set(map(int, path.read_text().split())) if path.exists() else set()
 
 
-def _start_littering(site: Site, then: str, disguise: str = "env -i") -> int:
-    site.running(job := site.submit(_littering(then, disguise)))
-    site.until(lambda: _daemons(site), "the job to leave its daemon")
+def _start_littering(site: Site, then: str) -> int:
+    site.running(job := site.submit(_littering(then)))
+    _await_daemon(site)
     return job
+
+
+def _await_daemon(site: Site) -> None:
+    site.until(lambda: any(map(_leads_a_session, _daemons(site))), "the job to leave its daemon")
+
+
+def _leads_a_session(pid: int) -> bool:
+    """Until a daemon does, it is in its payload's process group, and ends with that."""
+    with suppress(ProcessLookupError):
+        return os.getsid(pid) == pid
+    return False
 
 
 def _leftovers(site: Site) -> list[str]:
@@ -132,11 +145,17 @@ def all_killed(site: Site) -> None:
     kept = '"$PILOTAGE_SCRATCH/kept"'
     site.running(neighbour := site.submit(f"touch {kept}; {AT_THE_GATE}; test -e {kept}"))
     pilot = site.pilot("a")
-    job = _start_littering(site, STALLS_ONCE, disguise="")
-    site.fault("the agent and its workers are killed")
+    late = f"until [ -e stopped ]; do sleep 0.1; done; {_littering(STALLS_ONCE, disguise='')}"
+    payload = site.running(job := site.submit(late)).pid
     everyone = [*reversed(live_descendants(pilot.pid)), pilot.pid]
-    for number in (signal.SIGSTOP, signal.SIGKILL):  # So that none cleans up after another.
-        site.signal([pid for pid in everyone if pid not in _daemons(site)], number)
+    killed = [pid for pid in everyone if pid != payload and not descends_from(pid, payload)]
+    # Stopped, none cleans up after another. The kernel would also kill a daemon that the worker had seen.
+    site.signal(killed, signal.SIGSTOP)
+    (site.folder / "stopped").touch()
+    _await_daemon(site)
+    site.fault("the agent and its workers are killed")
+    site.signal(killed, signal.SIGKILL)
+    site.until(lambda: not any(map(is_running, [*killed, payload])), "the killed processes to end")
     abandoned = set(_leftovers(site))
     site.note(f"left behind: {', '.join(sorted(abandoned))}")
     expect(len(abandoned) == 2, "the kill left nothing to sweep")
