@@ -84,6 +84,7 @@ class Attempt:
         self.scratch = worker.scratch
         self.grace = self._pilot_grace = worker.setup.grace if job.grace is None else job.grace
         self.mem_limit = job.mem
+        self._step_seconds = job.launch_timeout
         self.is_runtime: Callable[[int], bool] = _no_process
         """Tells the processes that only serve the payload. They get no SIGTERM, and use no `mem_limit`."""
         self._segments = SegmentWatch(self.scratch.private_folder)
@@ -153,6 +154,9 @@ class Attempt:
     def expect_start(self, seconds: float, reason: str | None = None) -> None:
         """Fail the launch unless `mark_started`, or this again, is called in time."""
         deadline = self._launch_deadline = object()
+        self._step_seconds = max(seconds, self.job.launch_timeout)
+        if self._is_long and self.started_at is None:
+            self.worker.tell(Launching(self._step_seconds))
 
         def check() -> None:
             if self._launch_deadline is deadline and not self.is_over:
@@ -178,7 +182,7 @@ class Attempt:
         if self.is_over:
             return
         job = self.job
-        # Until it hears from us, the pool keeps the launch timeout, and kills the worker for it.
+        # Any step of a launch can block, so the pool kills a worker that is silent for too long.
         self.loop.call_later(min(_SETTLE_IN_AFTER, job.launch_timeout / 2), self._settle_in)
         self._set_variables(base_env)
         if job.subject is None:
@@ -385,10 +389,14 @@ class Attempt:
         """The job lasts, so it is worth a title, a message and a look at its memory."""
         self.worker.show(f"job {self.job.id}")
         self._turn_out_long()
-        if self.started_at is None:
-            self.worker.tell(Launching())
+        self._report_launching()
         self._meter = MemoryMeter(self.mem_limit, lambda pid: self.is_runtime(pid))
         self._sample(self._meter, _SAMPLE_WITH_LIMIT)
+
+    def _report_launching(self) -> None:
+        if self.started_at is None:
+            self.worker.tell(Launching(self._step_seconds))
+            self.loop.call_later(max(self.job.launch_timeout / 2, _SHORTEST_WAIT), self._report_launching)
 
     def _sample(self, meter: MemoryMeter, interval: float) -> None:
         self._segments.look()

@@ -116,7 +116,7 @@ class WorkerLink:
         self.started_at: float | None = None
         self.ending: End | None = None
         self.is_attentive = False
-        """It has spoken since the launch, which therefore does not hang."""
+        """It has spoken since the launch began."""
         self.has_worked = False
         self.idle_since = 0.0
         self.overdue = False

@@ -67,7 +67,10 @@ class Hello(Message, frozen=True):
 
 
 class Launching(Message, frozen=True):
-    """The payload has not started yet, but the worker is responsive and keeps the deadline itself."""
+    """The payload has not started yet, but the worker is responsive. It is repeated until the start."""
+
+    patience: float
+    """The seconds for which its present step may keep the worker silent."""
 
 
 class Started(Message, frozen=True):

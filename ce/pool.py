@@ -360,9 +360,9 @@ class PoolCE:
             case messages.Started():
                 worker.started_at = report.at
                 self._started.append((job.key, report.at))
-                self._trust(worker)
-            case messages.Launching():
-                self._trust(worker)
+                self._trust(worker, NEVER)
+            case messages.Launching() if not (worker.is_attentive and worker.ending):
+                self._trust(worker, report.patience + _TIME_TO_ANSWER)
             case messages.Hello() if worker.ending is None:
                 self._set_deadline(worker, job.launch_timeout)
             case messages.Ready():
@@ -390,10 +390,11 @@ class PoolCE:
             ending = self._accepted.pop(key).ending or End(Outcome.RETURNED, _LEFT_THE_LINE, key)
             self.task_results[key] = unstarted(ending.outcome, ending.reason)
 
-    def _trust(self, worker: WorkerLink) -> None:
-        """The launch did not hang, and the worker now keeps its job's deadlines itself."""
-        if not worker.is_attentive and not worker.overdue:
-            worker.is_attentive, worker.deadline = True, NEVER
+    def _trust(self, worker: WorkerLink, seconds: float) -> None:
+        """The worker has answered, so for this long it keeps its job's deadlines itself."""
+        if not worker.overdue:
+            worker.is_attentive = True
+            self._set_deadline(worker, seconds)
             if worker.ending:
                 self._expect_end(worker, self._grace_of(worker))
 

@@ -48,13 +48,18 @@ def test_a_worker_that_died_idle_costs_no_job(rig):
     assert rig.run(["true"]).outcome == Outcome.SUCCEEDED
 
 
-@pytest.mark.parametrize("fault", ["hang", "never"])
+@pytest.mark.parametrize("fault", ["hang", "hang later", "never"])
 def test_a_launch_that_hangs_is_ended(rig, fault):
     result = rig.run(["true"], env={"FAULT": fault}, launch_timeout=0.2)
     assert result.outcome == Outcome.LAUNCH_FAILED
     assert result.reason == "did not start within the launch timeout of 0.2s"
     assert is_clean(rig)
     assert rig.run(["true"]).outcome == Outcome.SUCCEEDED
+
+
+def test_a_launch_that_asks_for_more_time_may_block_for_that_long(rig):
+    result = rig.run(["sleep", "2"], env={"FAULT": "slow"}, launch_timeout=0.5)
+    assert result.outcome == Outcome.SUCCEEDED
 
 
 def test_a_hanging_launch_does_not_hold_up_a_shutdown(make_rig):

@@ -47,8 +47,19 @@ class FaultyCE(StandardCE):
             attempt.spawn(b"/bin/sleep", [b"sleep", b"1000"], attempt.env, attempt.conclude)
             Path("hanging").touch()
             time.sleep(1000)
-        if fault != b"never":
+        if fault in (b"hang later", b"slow"):
+            attempt.expect_start(1000)  # As the fetch of an image does.
+            attempt.loop.call_later(0.5, lambda: self.go_on(attempt, fault))
+        elif fault != b"never":
             super().launch(attempt)
+
+    def go_on(self, attempt, fault):
+        if fault == b"slow":
+            time.sleep(2)
+        attempt.expect_start(attempt.job.launch_timeout)
+        if fault == b"hang later":
+            time.sleep(1000)
+        super().launch(attempt)
 
     def finish(self, attempt, result):
         if attempt.env.get(b"FAULT") == b"bookkeeping":
