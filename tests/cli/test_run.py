@@ -78,9 +78,7 @@ def test_an_interrupted_run_resumes_without_done_or_deleted_lines(pilotage, numb
     done, deleted, last = (f"echo {word} >> ran" for word in ("done", "deleted", "last"))
     slow = "test -e again || { touch started; sleep 600; }; echo slow >> ran"
     pilotage.write("tasks.txt", f"{done}\n{slow}\n{deleted}\n{last}")
-    run = pilotage.start(
-        "run", "tasks.txt", "-j", 1, preexec_fn=lambda: signal.signal(number, signal.SIG_DFL)
-    )
+    run = pilotage.start("run", "tasks.txt", "-j", 1)
     pilotage.wait_for_file("started")
     os.killpg(run.pid, number)
     assert run.wait(60) == 128 + number

@@ -96,9 +96,7 @@ def test_cancel_and_retry(pilotage):
 
 def test_ctrl_c_ends_a_command_quietly(pilotage):
     os.mkfifo(pilotage.folder / "tasks")
-    command = pilotage.start(
-        "submit", "tasks", preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
-    )
+    command = pilotage.start("submit", "tasks")
     with open(pilotage.folder / "tasks", "w"):  # Opens once the command is reading it.
         command.send_signal(signal.SIGINT)
     assert (command.wait(60), command.log.read_text(), pilotage.state.exists()) == (130, "", False)

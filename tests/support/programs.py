@@ -1,7 +1,6 @@
 """A user's program in a process of its own, and whatever it leaves behind."""
 
 import os
-import signal
 import subprocess
 from contextlib import suppress
 from pathlib import Path
@@ -32,8 +31,6 @@ class Programs:
                 stdout=output,
                 stderr=output,
                 start_new_session=True,
-                # A shell starts background commands with Ctrl-C ignored, and that is inherited.
-                preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
             )
         process.log = log
         self._started.append(process)
