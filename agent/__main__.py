@@ -7,9 +7,9 @@ from pathlib import Path
 import msgspec
 
 from pilotage.agent.main import run_pilot
+from pilotage.backends.slurm.allocation import node_share
 from pilotage.core.errors import PilotageError
-from pilotage.core.launch import Launch
-from pilotage.slurm.allocation import node_share
+from pilotage.core.protocol.launch import Launch
 
 
 def main() -> int:

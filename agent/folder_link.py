@@ -4,8 +4,8 @@ import math
 from functools import partial
 
 from pilotage.agent.job_agent import JobAgent
-from pilotage.core.background import Background
-from pilotage.core.messages import AttemptKey
+from pilotage.core.process.background import Background
+from pilotage.core.protocol.messages import AttemptKey
 from pilotage.store.leases import LeaseFolder
 from pilotage.store.result_spool import ResultSpool
 

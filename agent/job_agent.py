@@ -7,16 +7,17 @@ takes the pool's results whether or not anything was matched, and keeps each unt
 import math
 from collections.abc import Callable
 
-from pilotage.agent.bench import Bench, Pool
-from pilotage.agent.gang.interpreter import own_module
-from pilotage.agent.gang.porter import porter_words
 from pilotage.agent.lease import Lease
 from pilotage.agent.lifetime import Lifetime
-from pilotage.agent.node import Node
+from pilotage.agent.node.offer import Node
+from pilotage.agent.node.resources import Bench, Pool
 from pilotage.agent.reporter import Reporter
 from pilotage.agent.tasks import JobMaker, Task, task_for
 from pilotage.ce.job import Job, Key
-from pilotage.core.messages import (
+from pilotage.core.model.settings import Settings
+from pilotage.core.model.spec import Environment
+from pilotage.core.model.states import Outcome
+from pilotage.core.protocol.messages import (
     OUT_OF_TIME,
     AllocationFacts,
     AttemptKey,
@@ -31,10 +32,9 @@ from pilotage.core.messages import (
     Stranger,
 )
 from pilotage.core.results import Result
-from pilotage.core.settings import Settings
-from pilotage.core.spec import Environment
-from pilotage.core.states import Outcome
 from pilotage.core.units import format_duration
+from pilotage.gang.exec.container_proxy import porter_words
+from pilotage.gang.interpreter import own_module
 
 PREFETCH_PATIENCE = 0.5
 _CHECK_SECONDS = 0.1
@@ -304,7 +304,7 @@ class JobAgent:
         for execution in orders.executions:
             if (target := tasks.get(execution.key)) and target.in_pool:
                 ticket = {b"PILOTAGE_TICKET": execution.ticket.hex().encode()}
-                self.pool.run_beside(target.pool_key, own_module("pilotage.agent.gang.far_end"), ticket)
+                self.pool.run_beside(target.pool_key, own_module("pilotage.gang.exec.remote_command"), ticket)
 
     def _start_what_fits(self, now: float) -> None:
         while self.bench.queued and (task := self.bench.seat_next()):

@@ -1,4 +1,4 @@
-"""Until when a pilot may run payloads. `matcher/lease.py` is the other side.
+"""Until when a pilot may run payloads. `matcher/state/lease.py` is the other side.
 
 Each proof that the pilot was not given up counts from the moment at which it was asked for, so no delay
 can make it last longer.
@@ -7,7 +7,7 @@ can make it last longer.
 import math
 from collections import deque
 
-from pilotage.core.messages import FOLDER_PROOF, SOCKET_PROOF
+from pilotage.core.protocol.messages import FOLDER_PROOF, SOCKET_PROOF
 
 _RENEWAL_WHILE_HEARD = 30.0
 _REPORTS_REMEMBERED = 256

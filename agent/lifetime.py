@@ -2,8 +2,8 @@
 
 import math
 
-from pilotage.core.launch import LONGEST_DEFAULT_GRACE
-from pilotage.core.messages import AllocationFacts
+from pilotage.core.protocol.launch import LONGEST_DEFAULT_GRACE
+from pilotage.core.protocol.messages import AllocationFacts
 
 DEFAULT_GRACE = 5.0
 _CLEAN_UP = 2.0

@@ -9,17 +9,17 @@ from functools import partial
 
 import zmq
 
-from pilotage.agent.allocation_watch import AllocationWatch
 from pilotage.agent.folder_link import FolderLink
 from pilotage.agent.job_agent import JobAgent
+from pilotage.agent.node.allocation_watch import AllocationWatch
 from pilotage.agent.uplink import Uplink
 from pilotage.ce.pool import PoolCE
-from pilotage.core import wire
-from pilotage.core.background import Background
-from pilotage.core.messages import Phase
-from pilotage.core.processes import ProcessIdentity
-from pilotage.core.signals import SignalInbox
-from pilotage.core.titles import set_title
+from pilotage.core.process.background import Background
+from pilotage.core.process.identity import ProcessIdentity
+from pilotage.core.process.signals import SignalInbox
+from pilotage.core.process.titles import set_title
+from pilotage.core.protocol import wire
+from pilotage.core.protocol.messages import Phase
 from pilotage.core.units import plural
 from pilotage.store.folder import StateFolder
 from pilotage.store.spool import spool_report

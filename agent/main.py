@@ -8,33 +8,33 @@ from contextlib import suppress
 from pathlib import Path
 
 from pilotage.agent.folder_link import FolderLink
-from pilotage.agent.gang.members import lay_out_tools
-from pilotage.agent.gang.port import is_taken
 from pilotage.agent.job_agent import JobAgent
 from pilotage.agent.loop import SIGNALS, PilotLoop
-from pilotage.agent.node import survey
+from pilotage.agent.node.offer import survey
 from pilotage.agent.tasks import JobMaker
 from pilotage.agent.uplink import Uplink
+from pilotage.backends.slurm.allocation import nodes_left_out
+from pilotage.backends.slurm.commands import abandon_commands
+from pilotage.ce.drivers.container.runtime import find_runtime
 from pilotage.ce.inner import InnerCE
 from pilotage.ce.pool import PoolCE
-from pilotage.ce.runtime import find_runtime
-from pilotage.core.background import Background
 from pilotage.core.errors import UnreachableError
-from pilotage.core.launch import EXIT_OUT_OF_TIME, LONGEST_DEFAULT_GRACE, Launch
-from pilotage.core.messages import OUT_OF_TIME, Hello, Offer
-from pilotage.core.processes import ProcessIdentity
-from pilotage.core.resources import WHOLE
-from pilotage.core.settings import Settings
-from pilotage.core.signals import SignalInbox
+from pilotage.core.model.resources import WHOLE
+from pilotage.core.model.settings import Settings
+from pilotage.core.process.background import Background
+from pilotage.core.process.identity import ProcessIdentity
+from pilotage.core.process.signals import SignalInbox
+from pilotage.core.protocol.launch import EXIT_OUT_OF_TIME, LONGEST_DEFAULT_GRACE, Launch
+from pilotage.core.protocol.messages import OUT_OF_TIME, Hello, Offer
 from pilotage.core.units import format_duration, plural
-from pilotage.slurm.allocation import nodes_left_out
-from pilotage.slurm.commands import abandon_commands
+from pilotage.gang.members import lay_out_tools
+from pilotage.gang.port import is_taken
 from pilotage.store.folder import StateFolder
 from pilotage.store.leases import LeaseFolder
 from pilotage.store.logfile import flush_log, open_log
+from pilotage.store.output.segments import SegmentSink
 from pilotage.store.ownership import may_have_matcher
 from pilotage.store.result_spool import ResultSpool
-from pilotage.store.segments import SegmentSink
 
 _FOLDER_PATIENCE = 2.0
 

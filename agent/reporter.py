@@ -2,7 +2,7 @@
 
 import math
 
-from pilotage.core.messages import AttemptKey
+from pilotage.core.protocol.messages import AttemptKey
 from pilotage.core.results import ContainerStatus, Result
 
 # Long enough to gather several short jobs' results into one message and one commit.

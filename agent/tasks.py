@@ -5,18 +5,18 @@ from collections.abc import Mapping
 
 from msgspec import Struct
 
-from pilotage.agent.gang.members import equip
-from pilotage.agent.node import Node
+from pilotage.agent.node.offer import Node
+from pilotage.backends.slurm.environment import job_variables
 from pilotage.ce.job import Job, Key
-from pilotage.ce.limits import SoftLimits, departures
+from pilotage.ce.worker.processes.limits import SoftLimits, departures
 from pilotage.core.footprint.subject import Subject, subject_of, watched_programs
 from pilotage.core.footprint.tools import names_nothing
-from pilotage.core.messages import AttemptKey, Description, GangPlan, Grant
-from pilotage.core.own_variables import ARRAY_ID, DEFAULTS, marked
-from pilotage.core.redirection import given_paths
-from pilotage.core.resources import WHOLE, Resources, in_wholes
-from pilotage.core.spec import Blanks, Environment, Role, Template
-from pilotage.slurm.environment import job_variables
+from pilotage.core.model.own_variables import ARRAY_ID, DEFAULTS, marked
+from pilotage.core.model.redirection import given_paths
+from pilotage.core.model.resources import WHOLE, Resources, in_wholes
+from pilotage.core.model.spec import Blanks, Environment, Role, Template
+from pilotage.core.protocol.messages import AttemptKey, Description, GangPlan, Grant
+from pilotage.gang.members import equip
 
 _CACHED = 64
 _THREADS = b"OMP_NUM_THREADS"

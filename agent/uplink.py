@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 import zmq
 
-from pilotage.core import wire
-from pilotage.core.background import Background
-from pilotage.core.messages import FromPilot, Orders, Pause, Refusal, Stranger, ToPilot
+from pilotage.core.process.background import Background
+from pilotage.core.protocol import wire
+from pilotage.core.protocol.messages import FromPilot, Orders, Pause, Refusal, Stranger, ToPilot
 from pilotage.store.folder import Access, StateFolder
 
 _MESSAGES = wire.Decoder[ToPilot](ToPilot)

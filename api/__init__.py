@@ -6,10 +6,10 @@ status call loads only what it needs.
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from pilotage.calls.outcomes import CallError
     from pilotage.client import Client
     from pilotage.core.errors import InputError, PilotageError
-    from pilotage.executor import Executor
+    from pilotage.executor.executor import Executor
+    from pilotage.executor.program.outcomes import CallError
     from pilotage.handles import Batch, Job
     from pilotage.records import JobRecord
 
@@ -17,9 +17,9 @@ __version__ = "0.1.0"
 
 _HOMES = {
     "Batch": "pilotage.handles",
-    "CallError": "pilotage.calls.outcomes",
+    "CallError": "pilotage.executor.program.outcomes",
     "Client": "pilotage.client",
-    "Executor": "pilotage.executor",
+    "Executor": "pilotage.executor.executor",
     "InputError": "pilotage.core.errors",
     "Job": "pilotage.handles",
     "JobRecord": "pilotage.records",

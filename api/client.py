@@ -11,11 +11,11 @@ from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 from msgspec import structs
 
-from pilotage.core import requests
 from pilotage.core.errors import InputError, UnreachableError
-from pilotage.core.ids import IdSet
-from pilotage.core.requests import Selector
-from pilotage.core.spec import Work
+from pilotage.core.model.ids import IdSet
+from pilotage.core.model.spec import Work
+from pilotage.core.protocol import requests
+from pilotage.core.protocol.requests import Selector
 from pilotage.core.text import printable
 from pilotage.reader import Reader
 from pilotage.records import MatcherRecord, Submission
@@ -23,11 +23,11 @@ from pilotage.selection import Jobs
 from pilotage.selection import selector as selector
 
 if TYPE_CHECKING:
-    from pilotage.doctor import Finding
+    from pilotage.diagnostics.doctor import Finding
     from pilotage.fleets import FleetRecord
-    from pilotage.formats.options import JobOptions
     from pilotage.handles import Batch, Duration, Job
-    from pilotage.resume.terms import Choice, Terms
+    from pilotage.inputs.options.job_options import JobOptions
+    from pilotage.submit.resume.terms import Choice, Terms
 
 Command: TypeAlias = str | Sequence[object]
 """A string is a bash line, and a list is run with no shell."""
@@ -45,14 +45,14 @@ class Client(Reader):
     """
 
     def submit(self, command: Command, **options: Any) -> "Job":
-        from pilotage.formats.work import command_work
+        from pilotage.inputs.work import command_work
 
         if callable(command):
             raise InputError("a Client runs commands: to call a function, use pilotage.Executor")
         return self._queue(command_work(command, self._options(options)))[0]
 
     def submit_many(self, commands: Iterable[Command], *, resume: Resume = False, **options: Any) -> "Batch":
-        from pilotage.describing import list_work
+        from pilotage.submit.describing import list_work
 
         return self._queue(list_work(commands, self._options(options)), resume)
 
@@ -60,8 +60,8 @@ class Client(Reader):
         self, indices: Iterable[int] | str, command: Command, *, resume: Resume = False, **options: Any
     ) -> "Batch":
         """One job for each index, as `{index}`."""
-        from pilotage.describing import range_text
-        from pilotage.formats.work import array_work
+        from pilotage.inputs.work import array_work
+        from pilotage.submit.describing import range_text
 
         return self._queue(array_work(range_text(indices), command, self._options(options)), resume)
 
@@ -74,8 +74,8 @@ class Client(Reader):
         **options: Any,
     ) -> "Batch":
         """One job for each row of a CSV or TSV file, or for each mapping; its values are `{column}`."""
-        from pilotage.describing import rows_work
-        from pilotage.formats.work import table_work
+        from pilotage.inputs.work import table_work
+        from pilotage.submit.describing import rows_work
 
         if isinstance(table, str | os.PathLike):
             return self._queue(table_work(os.fspath(table), command, self._options(options)), resume)
@@ -85,8 +85,8 @@ class Client(Reader):
         self, items: FilePath | Iterable[object], command: Command, *, resume: Resume = False, **options: Any
     ) -> "Batch":
         """One job for each line of a file, or for each item, as `{}`, `{name}` and `{stem}`."""
-        from pilotage.describing import items_work
-        from pilotage.formats.work import each_work
+        from pilotage.inputs.work import each_work
+        from pilotage.submit.describing import items_work
 
         if isinstance(items, str | os.PathLike):
             return self._queue(each_work(os.fspath(items), command, self._options(options)), resume)
@@ -101,13 +101,13 @@ class Client(Reader):
         **options: Any,
     ) -> "Batch":
         """One job for each combination, as `{NAME}`. The last name changes fastest."""
-        from pilotage.describing import grid_work
+        from pilotage.submit.describing import grid_work
 
         return self._queue(grid_work(params, command, self._options(options)), resume)
 
     def submit_file(self, path: FilePath, *, resume: Resume = False, **options: Any) -> "Batch":
         """Any file that `pilotage submit` takes."""
-        from pilotage.formats.work import file_work
+        from pilotage.inputs.work import file_work
 
         return self._queue(file_work(os.fspath(path), self._options(options)), resume)
 
@@ -115,7 +115,7 @@ class Client(Reader):
         self, jobs: Mapping[str, object], *, resume: Resume = False, **options: Any
     ) -> "Batch":
         """`jobs` is what a workflow file has under `jobs:`, and `options` are their defaults."""
-        from pilotage.describing import workflow_work
+        from pilotage.submit.describing import workflow_work
 
         return self._queue(workflow_work(jobs, self._options(options)), resume)
 
@@ -132,7 +132,7 @@ class Client(Reader):
         environ: Mapping[bytes, bytes] | None = None,
     ) -> Submission:
         """Queue all of `work` or none. With a `choice`, it resumes the same work's earlier jobs."""
-        from pilotage.submission import submit
+        from pilotage.submit.submission import submit
 
         channel, (work, notes) = self.channel, self.with_digests(work, environ)
         self.knew_matcher |= channel.may_have_matcher()
@@ -144,7 +144,7 @@ class Client(Reader):
         self, work: Work, environ: Mapping[bytes, bytes] | None = None
     ) -> tuple[Work, tuple[str, ...]]:
         """With each image's tag fixed as it is now, and with what the user should hear of that."""
-        from pilotage.image_tags import with_digests
+        from pilotage.submit.image_tags import with_digests
 
         caches = self.settings.image_cache, os.fsencode(self.folder.images)
         return with_digests(work, os.environb if environ is None else environ, *caches)
@@ -152,8 +152,8 @@ class Client(Reader):
     def terms(
         self, choice: "Choice | None", limit: int | None, environ: Mapping[bytes, bytes] | None = None
     ) -> "Terms":
-        from pilotage.core.own_variables import without_own
-        from pilotage.resume.terms import Terms
+        from pilotage.core.model.own_variables import without_own
+        from pilotage.submit.resume.terms import Terms
 
         variables = without_own(os.environb if environ is None else environ)
         return Terms(variables, os.fsencode(self.dir), choice, limit)
@@ -173,7 +173,7 @@ class Client(Reader):
         time: "Duration | None" = None,
     ) -> int:
         """Queue the unsuccessful ones again, with the jobs that come after them. Returns how many."""
-        from pilotage.formats.values import as_amount, as_size, as_timeout, parsed
+        from pilotage.inputs.options.values import as_amount, as_size, as_timeout, parsed
 
         needs = parsed("cpus", as_amount, cpus), parsed("mem", as_size, mem), parsed("time", as_timeout, time)
         request = requests.Retry(_named(jobs), *needs)
@@ -201,7 +201,7 @@ class Client(Reader):
     @contextmanager
     def running(self, **settings: object) -> Iterator[None]:
         """For the block, the matcher and pilots of `pilotage run`. Its end interrupts what still runs."""
-        from pilotage.embedded import EmbeddedRun
+        from pilotage.run.embedded import EmbeddedRun
 
         run = EmbeddedRun(self._with(settings).settings, self.dir)
         try:
@@ -257,25 +257,25 @@ class Client(Reader):
         remove_fleet(self, _count("fleet", fleet))
 
     def doctor(self, **settings: object) -> "list[Finding]":
-        from pilotage.doctor import examine
+        from pilotage.diagnostics.doctor import examine
 
         with self._with(settings) as client:
             return list(examine(client))
 
     def profile(self, folder: FilePath) -> list[Path]:
         """Write RADICAL profiles there. Returns their paths."""
-        from pilotage.profiles import write_profiles
+        from pilotage.diagnostics.profiles import write_profiles
 
         return write_profiles(self, Path(folder))
 
     def _with(self, settings: Mapping[str, object]) -> "Client":
-        from pilotage.formats.settings import load_settings, with_flags
+        from pilotage.inputs.settings import load_settings, with_flags
 
         # A program may have set a PILOTAGE_CONFIG_ variable since it made this client.
         return Client(self.dir, with_flags(self._given_settings or load_settings({}), settings))
 
     def _options(self, given: dict[str, Any]) -> "JobOptions":
-        from pilotage.formats.options import job_options
+        from pilotage.inputs.options.job_options import job_options
 
         if given.get("after") is not None:
             spans = selector(given["after"]).ids
@@ -286,7 +286,7 @@ class Client(Reader):
         import warnings
 
         from pilotage.handles import Batch
-        from pilotage.resume.terms import Choice
+        from pilotage.submit.resume.terms import Choice
 
         choices = {False: None, True: Choice.ASK, "redo": Choice.REDO, "keep-done": Choice.KEEP_DONE}
         if resume not in choices:

@@ -8,21 +8,21 @@ from pathlib import Path
 import msgspec
 from msgspec import structs
 
+from pilotage.backends.slurm import batch
+from pilotage.backends.slurm.allocation import find_allocation
+from pilotage.backends.slurm.commands import SlurmError
+from pilotage.backends.slurm.everywhere import run_everywhere
 from pilotage.client import Client
-from pilotage.core import requests
 from pilotage.core.errors import InputError, UnreachableError
-from pilotage.core.fleets import FAILURES_TO_PAUSE, FleetRow, FleetSpec, NodeShape
-from pilotage.core.interpreter import python_module
-from pilotage.core.launch import Launch
-from pilotage.core.resources import Resources
-from pilotage.core.settings import Settings
-from pilotage.inheritance import inherited
+from pilotage.core.model.fleets import FAILURES_TO_PAUSE, FleetRow, FleetSpec, NodeShape
+from pilotage.core.model.resources import Resources
+from pilotage.core.model.settings import Settings
+from pilotage.core.process.interpreter import python_module
+from pilotage.core.protocol import requests
+from pilotage.core.protocol.launch import Launch
 from pilotage.records import Record
-from pilotage.slurm import batch
-from pilotage.slurm.allocation import find_allocation
-from pilotage.slurm.commands import SlurmError
-from pilotage.slurm.everywhere import run_everywhere
 from pilotage.store.folder import open_private
+from pilotage.submit.inheritance import inherited
 
 DEFAULT_IDLE_TIMEOUT = 120.0
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from datetime import timedelta
 from typing import TYPE_CHECKING, TypeAlias
 
-from pilotage.core.ids import IdSequence, IdSet
+from pilotage.core.model.ids import IdSequence, IdSet
 from pilotage.records import JobRecord
 
 if TYPE_CHECKING:

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING
 from msgspec import Struct
 
 from pilotage.core.errors import InputError, UnreachableError, WaitTimeoutError
-from pilotage.core.ids import MAX_JOB_ID, IdSet
-from pilotage.core.requests import Selector, Watch, WatchAnswer
-from pilotage.core.states import UNFINISHED, State
+from pilotage.core.model.ids import MAX_JOB_ID, IdSet
+from pilotage.core.model.states import UNFINISHED, State
+from pilotage.core.protocol.requests import Selector, Watch, WatchAnswer
 from pilotage.core.units import format_duration, plural
-from pilotage.formats.values import as_duration, parsed
+from pilotage.inputs.options.values import as_duration, parsed
 from pilotage.records import JobRecord, labelled
 from pilotage.selection import Jobs
 

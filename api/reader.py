@@ -6,12 +6,12 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
-from pilotage.channel import Channel
-from pilotage.core import requests
+from pilotage.connection.channel import Channel
 from pilotage.core.errors import InputError
-from pilotage.core.ids import MAX_JOB_ID, IdSet, Spans
-from pilotage.core.requests import Selector
-from pilotage.core.settings import Settings
+from pilotage.core.model.ids import MAX_JOB_ID, IdSet, Spans
+from pilotage.core.model.settings import Settings
+from pilotage.core.protocol import requests
+from pilotage.core.protocol.requests import Selector
 from pilotage.progress import Progress, StallWatch, Vigil
 from pilotage.records import (
     BatchRecord,
@@ -42,7 +42,7 @@ class Reader:
     def __init__(self, dir: str | os.PathLike[str] | None = None, settings: Settings | None = None) -> None:
         self._given_settings = settings
         if settings is None:
-            from pilotage.formats.settings import load_settings
+            from pilotage.inputs.settings import load_settings
 
             settings = load_settings({})
         self.settings = settings
@@ -143,7 +143,7 @@ class Reader:
         on_notice: Callable[[str], None] | None = None,
     ) -> Iterator[bytes]:
         """Output in ID order, in pieces. `container` names a pod's container or a gang's role."""
-        from pilotage.logs import LogReader
+        from pilotage.output.logs import LogReader
 
         reader = LogReader(self, stderr=stderr, attempt=attempt, container=container, on_notice=on_notice)
         chosen = selector(jobs)
@@ -151,7 +151,7 @@ class Reader:
 
     def stderr_tail(self, job_id: int, size: int = 2000) -> bytes:
         """The end of the last attempt's stderr, however much there is before it."""
-        from pilotage.logs import LogReader
+        from pilotage.output.logs import LogReader
 
         return LogReader(self, stderr=True).tail(selector(job_id), size)
 

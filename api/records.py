@@ -7,14 +7,14 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from pilotage.core.ids import IdSet
-from pilotage.core.redirection import files_of
-from pilotage.core.requests import BatchView, Counts, JobPage, JobRow, PilotView
-from pilotage.core.resources import WHOLE, Resources, in_wholes
+from pilotage.core.model.ids import IdSet
+from pilotage.core.model.redirection import files_of
+from pilotage.core.model.resources import WHOLE, Resources, in_wholes
+from pilotage.core.model.rows import GANG, Attempt
+from pilotage.core.model.spec import Blanks, Template
+from pilotage.core.model.states import PRESENT, QUEUED
+from pilotage.core.protocol.requests import BatchView, Counts, JobPage, JobRow, PilotView
 from pilotage.core.results import ContainerStatus
-from pilotage.core.rows import GANG, Attempt
-from pilotage.core.spec import Blanks, Template
-from pilotage.core.states import PRESENT, QUEUED
 
 
 class Record(Struct, frozen=True):

@@ -4,9 +4,9 @@ from collections.abc import Iterable
 from typing import Protocol, TypeAlias
 
 from pilotage.core.errors import InputError
-from pilotage.core.ids import MAX_JOB_ID, IdSet, Spans
-from pilotage.core.requests import Selector
-from pilotage.core.states import PRESENT, State
+from pilotage.core.model.ids import MAX_JOB_ID, IdSet, Spans
+from pilotage.core.model.states import PRESENT, State
+from pilotage.core.protocol.requests import Selector
 from pilotage.core.text import printable
 from pilotage.core.units import parse_ranges
 

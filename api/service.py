@@ -1,10 +1,10 @@
 """Starting and stopping the matcher as a service."""
 
-from pilotage.channel import SilenceError
 from pilotage.client import Client
-from pilotage.core import requests
+from pilotage.connection.channel import SilenceError
+from pilotage.connection.launching import MatcherProcess
 from pilotage.core.errors import FolderOwnedError, UnreachableError
-from pilotage.launching import MatcherProcess
+from pilotage.core.protocol import requests
 from pilotage.records import MatcherRecord
 from pilotage.store.ownership import Owner
 

@@ -11,10 +11,10 @@ from pathlib import Path
 
 from measuring import CACHE, HERE, PILOTAGE, Figures, Unavailable, background, matcher, require, run, timed
 from pilotage.client import Client
-from pilotage.core.settings import Settings
-from pilotage.core.spec import Work
-from pilotage.formats.options import job_options
-from pilotage.formats.work import array_work, file_work
+from pilotage.core.model.settings import Settings
+from pilotage.core.model.spec import Work
+from pilotage.inputs.options.job_options import job_options
+from pilotage.inputs.work import array_work, file_work
 
 HYPERQUEUE_VERSION = "0.27.0"
 IMAGE = HERE.parent / "build/images/busybox.sif"

@@ -16,14 +16,14 @@ from functools import partial
 from pathlib import Path
 
 from measuring import ENVIRON, PILOTAGE, run
-from pilotage.ce.linux import adopt_orphans
+from pilotage.ce.worker.processes.linux import adopt_orphans
 from pilotage.core.footprint.subject import Subject
 from pilotage.core.footprint.taking import Taking
-from pilotage.core.ids import IdSet
-from pilotage.core.rows import Attempt
-from pilotage.core.states import State
-from pilotage.matcher.keeper import Keeper
-from pilotage.store import database
+from pilotage.core.model.ids import IdSet
+from pilotage.core.model.rows import Attempt
+from pilotage.core.model.states import State
+from pilotage.matcher.server.persistence import Keeper
+from pilotage.store.db import database
 
 LINES = {"trivial": "/bin/true {}", "files": "./sim in/{} out/{}"}
 _JOBS_IN_A_COMMIT = 20_000

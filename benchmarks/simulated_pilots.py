@@ -6,12 +6,12 @@ from collections.abc import Callable
 
 import zmq
 
-from pilotage.core import wire
-from pilotage.core.messages import AttemptKey, Hello, Offer, Orders, Report, ToPilot
-from pilotage.core.processes import ProcessIdentity
-from pilotage.core.resources import WHOLE, Resources
+from pilotage.core.model.resources import WHOLE, Resources
+from pilotage.core.model.states import Outcome
+from pilotage.core.process.identity import ProcessIdentity
+from pilotage.core.protocol import wire
+from pilotage.core.protocol.messages import AttemptKey, Hello, Offer, Orders, Report, ToPilot
 from pilotage.core.results import Result
-from pilotage.core.states import Outcome
 from pilotage.store.folder import StateFolder
 
 _MESSAGES = wire.Decoder[ToPilot](ToPilot)

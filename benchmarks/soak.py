@@ -13,8 +13,8 @@ import sys
 import time
 from collections import Counter
 
-from pilotage.ce import tree
-from pilotage.core.requests import Selector
+from pilotage.ce.worker.processes import tree
+from pilotage.core.protocol.requests import Selector
 from pilotage.harness.enclosure import enclosure
 from pilotage.harness.site import SHORT_LEASE, Site
 from pilotage.harness.story import Broken, expect

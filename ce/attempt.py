@@ -17,27 +17,28 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from pilotage.ce import companions, tree, verdict
-from pilotage.ce.family import Family, OnExit
-from pilotage.ce.footprints import Looks
 from pilotage.ce.inner import LaunchError, launch_timed_out
 from pilotage.ce.job import PlainJob
-from pilotage.ce.memory import MemoryMeter
 from pilotage.ce.messages import Launching, RunBeside, Started
-from pilotage.ce.opening import Opening, named_files
-from pilotage.ce.output_thread import JobOutput
-from pilotage.ce.pipelines import PipelineWatch
-from pilotage.ce.programs import describe_error
-from pilotage.ce.shared_memory import SegmentWatch
-from pilotage.ce.verdict import Ending, Exit
+from pilotage.ce.worker import companions, verdict
+from pilotage.ce.worker.footprints import Looks
+from pilotage.ce.worker.output.opening import Opening, named_files
+from pilotage.ce.worker.output.thread import JobOutput
+from pilotage.ce.worker.pipelines import PipelineWatch
+from pilotage.ce.worker.processes import tree
+from pilotage.ce.worker.processes.job_processes import Family, OnExit
+from pilotage.ce.worker.processes.memory import MemoryMeter
+from pilotage.ce.worker.processes.programs import describe_error
+from pilotage.ce.worker.scratch.shared_memory import SegmentWatch
+from pilotage.ce.worker.verdict import Ending, Exit
 from pilotage.core.file_errors import is_out_of_room, is_passing
+from pilotage.core.model.states import Outcome
 from pilotage.core.results import ContainerStatus, Fault, Result
-from pilotage.core.states import Outcome
 from pilotage.core.text import printable
 from pilotage.core.units import format_duration, format_size
 
 if TYPE_CHECKING:
-    from pilotage.ce.worker import Worker
+    from pilotage.ce.worker.main import Worker
 
 _LINE_PATIENCE = 0.02
 _SETTLE_IN_AFTER = 0.25

@@ -8,7 +8,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from pilotage.core.footprint.subject import Subject
-from pilotage.core.pod import Pod
+from pilotage.core.model.pod import Pod
 
 Key = int | tuple[int, int]
 """A job's ID, or the ID and the member's number for a member of a gang."""

@@ -3,8 +3,8 @@
 from msgspec import Raw, Struct
 from msgspec.msgpack import Encoder
 
+from pilotage.core.model.states import Outcome
 from pilotage.core.results import ContainerStatus, Result
-from pilotage.core.states import Outcome
 
 
 class Message(Struct, frozen=True, array_like=True, tag=True, gc=False):

@@ -1,7 +1,7 @@
 """The default inner CE, which picks a process, a container or a pod for each job."""
 
 from pilotage.ce.attempt import Attempt
-from pilotage.ce.process import launch_process
+from pilotage.ce.drivers.process import launch_process
 from pilotage.core.results import Result
 
 
@@ -10,11 +10,11 @@ class StandardCE:
         job = attempt.job
         # Imported when first needed, so that a pool of plain jobs starts sooner and stays smaller.
         if job.pod is not None:
-            from pilotage.ce.pod import PodRun
+            from pilotage.ce.drivers.pod.job import PodRun
 
             PodRun(attempt, job.pod).launch()
         elif job.image is not None:
-            from pilotage.ce.container_job import launch_container
+            from pilotage.ce.drivers.container.job import launch_container
 
             launch_container(attempt, job.image)
         elif job.command == ():

@@ -1,4 +1,4 @@
-"""Flags that several commands share. Values stay as typed, for `formats` to check."""
+"""Flags that several commands share. Values stay as typed, for `inputs` to check."""
 
 from __future__ import annotations
 
@@ -8,13 +8,13 @@ from typing import Any, TypeVar
 
 import click
 
-from pilotage.cli.console import say
+from pilotage.cli.render.console import say
 from pilotage.client import Client, selector
 from pilotage.core.errors import InputError
-from pilotage.core.requests import Selector
-from pilotage.core.settings import Settings
-from pilotage.formats.settings import load_settings
-from pilotage.formats.values import as_words
+from pilotage.core.model.settings import Settings
+from pilotage.core.protocol.requests import Selector
+from pilotage.inputs.options.values import as_words
+from pilotage.inputs.settings import load_settings
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 Flags = Mapping[str, Any]

@@ -6,7 +6,7 @@ import signal
 import sys
 from typing import NoReturn
 
-from pilotage.cli.console import prepare_streams, say
+from pilotage.cli.render.console import prepare_streams, say
 from pilotage.core.errors import InputError, PilotageError
 from pilotage.core.text import printable
 
@@ -26,7 +26,7 @@ def main() -> NoReturn:
 
 def _exit_code_of(arguments: list[str]) -> int:
     try:
-        from pilotage.cli.commands import dispatch
+        from pilotage.cli.command_table import dispatch
 
         exit_code = dispatch(arguments)
         sys.stdout.flush()

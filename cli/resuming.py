@@ -7,11 +7,11 @@ from collections.abc import Iterator
 
 import click
 
-from pilotage.cli.console import STDOUT
 from pilotage.cli.flags import Flags, together
+from pilotage.cli.render.console import STDOUT
 from pilotage.core.units import plural
 from pilotage.records import Submission
-from pilotage.resume.terms import Choice
+from pilotage.submit.resume.terms import Choice
 
 stale_flags = together(
     click.option("--redo", is_flag=True, help="Run again what is out of date, whatever that costs."),

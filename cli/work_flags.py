@@ -8,11 +8,11 @@ import click
 
 from pilotage.cli.flags import Flags, together
 from pilotage.client import Client, selector
-from pilotage.core.spec import Work
+from pilotage.core.model.spec import Work
 from pilotage.core.text import printable
-from pilotage.formats import work as forms
-from pilotage.formats.options import OPTION_KEYS, JobOptions, job_options
-from pilotage.formats.values import as_words
+from pilotage.inputs import work as forms
+from pilotage.inputs.options.job_options import OPTION_KEYS, JobOptions, job_options
+from pilotage.inputs.options.values import as_words
 
 _SWEEPS = ("array", "table", "each", "param")
 _PATH = click.Path(readable=False)

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from pilotage.core.states import Outcome
+from pilotage.core.model.states import Outcome
 
 # Bounded, so that whatever a pilot reports can be stored and added up.
 _Code = Annotated[int, Meta(ge=-(2**31), lt=2**31)]

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Set
 from pathlib import Path
 from typing import NamedTuple
 
-from pilotage.core.states import FINAL
+from pilotage.core.model.states import FINAL
 from pilotage.harness.story import expect
 from pilotage.records import AttemptRecord, JobRecord
 

@@ -10,7 +10,7 @@ import msgspec
 from pilotage.agent.job_agent import JobAgent
 from pilotage.agent.main import run_pilot
 from pilotage.core.errors import PilotageError
-from pilotage.core.settings import Settings
+from pilotage.core.model.settings import Settings
 from pilotage.harness.faulty import FaultyCE, Quirks, shift_clock
 
 

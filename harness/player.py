@@ -11,7 +11,7 @@ from typing import NoReturn
 import msgspec
 
 from pilotage.core.errors import PilotageError
-from pilotage.core.signals import SignalInbox
+from pilotage.core.process.signals import SignalInbox
 from pilotage.core.text import printable
 from pilotage.harness.enclosure import enclosure
 from pilotage.harness.scenarios import SCENARIOS

@@ -9,9 +9,9 @@ from typing import Literal
 import zmq
 from msgspec import structs
 
-from pilotage.core import wire
-from pilotage.core.listener import LOOPBACK, Listener
-from pilotage.core.messages import FromPilot, Orders, Report, ToPilot
+from pilotage.core.protocol import wire
+from pilotage.core.protocol.listener import LOOPBACK, Listener
+from pilotage.core.protocol.messages import FromPilot, Orders, Report, ToPilot
 from pilotage.store.folder import Access, StateFolder, write_json
 
 Cargo = Literal["grant", "result", "acknowledgement"]

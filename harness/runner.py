@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import msgspec
 
-from pilotage.core.interpreter import python_module
+from pilotage.core.process.interpreter import python_module
 from pilotage.core.text import printable
 from pilotage.harness.story import Story
 

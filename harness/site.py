@@ -11,26 +11,26 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from pilotage.ce import tree
-from pilotage.channel import Channel
+from pilotage.ce.worker.processes import tree
 from pilotage.client import Client
-from pilotage.core.interpreter import python_module
-from pilotage.core.listener import LOOPBACK
-from pilotage.core.resources import WHOLE
-from pilotage.core.settings import Settings
-from pilotage.core.spec import Work
+from pilotage.connection.channel import Channel
+from pilotage.core.model.resources import WHOLE
+from pilotage.core.model.settings import Settings
+from pilotage.core.model.spec import Work
+from pilotage.core.process.interpreter import python_module
+from pilotage.core.protocol.listener import LOOPBACK
 from pilotage.core.text import printable
-from pilotage.formats.options import JobOptions, job_options
-from pilotage.formats.work import array_work
 from pilotage.harness.audit import FINAL_LABELS, SIGN_IN, Launch, audit, read_launches
 from pilotage.harness.enclosure import descends_from, live_descendants
 from pilotage.harness.faulty import FAULT_VARIABLE, JobFault, Quirks
 from pilotage.harness.relay import Relay
 from pilotage.harness.story import Broken, Event, expect, history
+from pilotage.inputs.options.job_options import JobOptions, job_options
+from pilotage.inputs.work import array_work
 from pilotage.records import JobRecord, PilotRecord
-from pilotage.resume.terms import Terms
 from pilotage.store.ownership import read_owner
-from pilotage.submission import submit
+from pilotage.submit.resume.terms import Terms
+from pilotage.submit.submission import submit
 
 T = TypeVar("T")
 Process = subprocess.Popen[bytes]

@@ -7,9 +7,9 @@ from pathlib import Path
 import msgspec
 
 from pilotage.core.errors import PilotageError
-from pilotage.core.messages import Refusal
-from pilotage.core.requests import Attach
-from pilotage.core.settings import Settings
+from pilotage.core.model.settings import Settings
+from pilotage.core.protocol.messages import Refusal
+from pilotage.core.protocol.requests import Attach
 from pilotage.matcher.main import serve
 from pilotage.store.ownership import Purpose
 

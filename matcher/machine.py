@@ -8,25 +8,25 @@ commits `jobs.take_changes()`, and only then sends `roster.take_orders()`.
 import math
 
 from pilotage.core.errors import InputError
-from pilotage.core.ids import IdSet
-from pilotage.core.messages import AttemptKey, Command, Execution, Hello, Phase, Report
-from pilotage.core.requests import Execute, PilotView, Selector
+from pilotage.core.model.ids import IdSet
+from pilotage.core.model.states import Outcome, State
+from pilotage.core.protocol.messages import AttemptKey, Command, Execution, Hello, Phase, Report
+from pilotage.core.protocol.requests import Execute, PilotView, Selector
 from pilotage.core.results import KeyedResult, Result
-from pilotage.core.states import Outcome, State
 from pilotage.core.text import printable
 from pilotage.core.units import format_duration
-from pilotage.matcher.admission import Admission
-from pilotage.matcher.endings import Endings
-from pilotage.matcher.granting import Granting
-from pilotage.matcher.jobs import Jobs
-from pilotage.matcher.lifecycle import Lifecycle
-from pilotage.matcher.matching import Matching
-from pilotage.matcher.pilot import Pilot
-from pilotage.matcher.queue import Queue
-from pilotage.matcher.roster import KILLED_WHILE_STOPPING, Roster
-from pilotage.matcher.sessions import Sessions
-from pilotage.store.archive import Archive
-from pilotage.store.changes import Snapshot
+from pilotage.matcher.events.admission import Admission
+from pilotage.matcher.events.endings import Endings
+from pilotage.matcher.events.sessions import Sessions
+from pilotage.matcher.scheduling.granting import Granting
+from pilotage.matcher.scheduling.matching import Matching
+from pilotage.matcher.state.jobs import Jobs
+from pilotage.matcher.state.lifecycle import Lifecycle
+from pilotage.matcher.state.pilot import Pilot
+from pilotage.matcher.state.pilots import KILLED_WHILE_STOPPING, Roster
+from pilotage.matcher.state.queue import Queue
+from pilotage.store.db.archive import Archive
+from pilotage.store.db.changes import Snapshot
 
 TICK_SECONDS = 0.2
 _NEVER_ARRIVED = Result(Outcome.RETURNED, "its grant never reached the pilot")

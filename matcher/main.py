@@ -10,19 +10,19 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import TypeVar
 
+from pilotage.backends.slurm.requeue import own_restarts
 from pilotage.core.errors import PilotageError, StoreError, UnreachableError
-from pilotage.core.listener import LOOPBACK, Listener
-from pilotage.core.processes import ProcessIdentity
-from pilotage.core.requests import Attach
-from pilotage.core.settings import Settings
-from pilotage.core.signals import SignalInbox
-from pilotage.core.titles import set_title
-from pilotage.core.wire import PROTOCOL, Keys
-from pilotage.matcher.keeper import FolderKeeper
-from pilotage.matcher.service import Service
-from pilotage.matcher.takeover import acquire
-from pilotage.matcher.tenure import Tenure
-from pilotage.slurm.requeue import own_restarts
+from pilotage.core.model.settings import Settings
+from pilotage.core.process.identity import ProcessIdentity
+from pilotage.core.process.signals import SignalInbox
+from pilotage.core.process.titles import set_title
+from pilotage.core.protocol.listener import LOOPBACK, Listener
+from pilotage.core.protocol.requests import Attach
+from pilotage.core.protocol.wire import PROTOCOL, Keys
+from pilotage.matcher.server.lifetime import Tenure
+from pilotage.matcher.server.loop import Service
+from pilotage.matcher.server.persistence import FolderKeeper
+from pilotage.matcher.server.takeover import acquire
 from pilotage.store.access_copy import offer_access
 from pilotage.store.faults import retrying
 from pilotage.store.folder import Access, StateFolder, encode_json, load_json

@@ -10,8 +10,8 @@ import msgspec
 from msgspec import Struct
 
 from pilotage.core.errors import InputError
+from pilotage.core.protocol.wire import Keys
 from pilotage.core.text import printable
-from pilotage.core.wire import Keys
 from pilotage.store.faults import folder_error
 from pilotage.store.trust import require_private
 

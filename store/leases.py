@@ -7,7 +7,7 @@ import os
 import shutil
 from contextlib import suppress
 
-from pilotage.core.messages import AttemptKey
+from pilotage.core.protocol.messages import AttemptKey
 from pilotage.store.folder import StateFolder, read_json, write_json
 
 

@@ -21,7 +21,7 @@ from typing import Literal
 from msgspec import Struct
 
 from pilotage.core.errors import FolderOwnedError
-from pilotage.core.processes import ProcessIdentity
+from pilotage.core.process.identity import ProcessIdentity
 from pilotage.store.faults import folder_error
 from pilotage.store.folder import StateFolder, encode_json, load_json, read_json, write_private
 

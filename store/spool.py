@@ -5,9 +5,9 @@ from pathlib import Path
 
 import msgspec
 
-from pilotage.core import wire
 from pilotage.core.file_errors import is_passing
-from pilotage.core.messages import Report
+from pilotage.core.protocol import wire
+from pilotage.core.protocol.messages import Report
 from pilotage.store.folder import StateFolder, replace_file
 from pilotage.store.result_spool import SUFFIX, SpooledResults
 

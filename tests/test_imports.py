@@ -1,4 +1,4 @@
-"""Imports are absolute, and point only downwards through the layers."""
+"""Imports are absolute, and point only down through the folders."""
 
 import ast
 import configparser
@@ -8,21 +8,20 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).resolve().parent.parent
-BELOW_HARNESS = {"web", "integrations", "api", "agent", "matcher", "ce", "store", "slurm", "formats", "core"}
-MAY_IMPORT = {
-    "cli": BELOW_HARNESS | {"harness"},
-    "harness": BELOW_HARNESS,
-    "web": {"api", "formats", "ce", "core"},
-    "integrations": {"api", "formats", "ce", "core"},
-    "api": {"formats", "store", "slurm", "core"},
-    "agent": {"ce", "store", "slurm", "core"},
-    "matcher": {"store", "slurm", "core"},
-    "ce": {"core"},
-    "store": {"core"},
-    "slurm": {"core"},
-    "formats": {"core"},
-    "core": set(),
-}
+# A folder may import those of its own row and of later ones.
+LAYERS = [
+    {"cli"},
+    {"web", "integrations", "harness"},
+    {"executor"},
+    {"matcher", "agent"},
+    {"run", "api", "diagnostics", "gang"},
+    {"ce", "inputs"},
+    {"backends", "store"},
+    {"core"},
+]
+FOLDERS = set().union(*LAYERS)
+# The package's own names are looked up on first use, wherever they are defined.
+PUBLIC_NAMES = ROOT / "api/__init__.py"
 
 
 def packaged_folders():
@@ -32,14 +31,17 @@ def packaged_folders():
     return [folder for folder in folders if not folder.startswith("plugins/")]
 
 
+def imports_in(path):
+    """The dotted name of every import, those inside functions and those only for types too."""
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            parent = f"{'.' * node.level}{node.module or ''}." if isinstance(node, ast.ImportFrom) else ""
+            yield from (parent + alias.name for alias in node.names)
+
+
 def imports_of(folder):
-    """(place, dotted name) of every import in a folder, those inside functions too."""
-    for path in sorted((ROOT / folder).rglob("*.py")):
-        for node in ast.walk(ast.parse(path.read_text())):
-            if isinstance(node, ast.Import | ast.ImportFrom):
-                parent = f"{'.' * node.level}{node.module or ''}." if isinstance(node, ast.ImportFrom) else ""
-                for alias in node.names:
-                    yield f"{path.relative_to(ROOT)}:{node.lineno}", parent + alias.name
+    paths = sorted(set((ROOT / folder).rglob("*.py")) - {PUBLIC_NAMES})
+    return [(str(path.relative_to(ROOT)), name) for path in paths for name in imports_in(path)]
 
 
 def folder_of(name):
@@ -48,27 +50,27 @@ def folder_of(name):
     if top != "pilotage":
         return None
     subpackage = rest.partition(".")[0]
-    return subpackage if subpackage in MAY_IMPORT else "api"
+    return subpackage if subpackage in FOLDERS else "api"
 
 
 def test_every_source_folder_is_packaged_and_has_a_layer():
-    assert {path.parent.name for path in ROOT.glob("*/__init__.py")} == set(packaged_folders())
-    assert set(packaged_folders()) <= set(MAY_IMPORT)
+    assert {path.parent.name for path in ROOT.glob("*/__init__.py")} == set(packaged_folders()) == FOLDERS
 
 
 @pytest.mark.parametrize("folder", packaged_folders())
 def test_imports_point_down(folder):
-    allowed = MAY_IMPORT[folder] | {folder, None}
+    row = next(index for index, layer in enumerate(LAYERS) if folder in layer)
+    allowed = {folder, None}.union(*LAYERS[row:])
     assert [(place, name) for place, name in imports_of(folder) if folder_of(name) not in allowed] == []
 
 
 @pytest.mark.parametrize("folder", packaged_folders())
 def test_imports_are_absolute(folder):
     # A bare `import core` would work with the checkout as the working folder, and nowhere else.
-    not_absolute = {"", *MAY_IMPORT}
+    not_absolute = {"", *FOLDERS}
     assert [(place, name) for place, name in imports_of(folder) if name.split(".")[0] in not_absolute] == []
 
 
-def test_slurm_needs_no_other_library():
-    tops = {name.split(".")[0] for _, name in imports_of("slurm")}
+def test_backends_need_no_other_library():
+    tops = {name.split(".")[0] for _, name in imports_of("backends")}
     assert tops <= {"pilotage", *sys.stdlib_module_names}

@@ -10,8 +10,8 @@ from functools import lru_cache
 from pathlib import Path
 
 from pilotage.client import Client
-from pilotage.core import requests
-from pilotage.core.states import UNFINISHED
+from pilotage.core.model.states import UNFINISHED
+from pilotage.core.protocol import requests
 from pilotage.records import BatchRecord, PilotRecord, batch_record, pilot_record
 from pilotage.web.allocations import Allocation, Fleet, read_fleets
 from pilotage.web.history import History, Unsettled

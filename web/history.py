@@ -10,11 +10,11 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from pilotage.core import requests
-from pilotage.core.requests import BLOCK, BlockSketch, Cause, JobPage, JobRow
-from pilotage.core.rows import GANG, Attempt
-from pilotage.core.spec import Template
-from pilotage.core.states import QUEUED, UNFINISHED, UNSUCCESSFUL, Outcome, State
+from pilotage.core.model.rows import GANG, Attempt
+from pilotage.core.model.spec import Template
+from pilotage.core.model.states import QUEUED, UNFINISHED, UNSUCCESSFUL, Outcome, State
+from pilotage.core.protocol import requests
+from pilotage.core.protocol.requests import BLOCK, BlockSketch, Cause, JobPage, JobRow
 from pilotage.web.search import searchable_text
 from pilotage.web.source import Source, span_of
 from pilotage.web.tracks import FAILING, RESCHEDULING, Run, Shape, Spells, Times, Track

@@ -6,11 +6,11 @@ from contextlib import suppress
 from typing import Any
 
 from pilotage.client import Client, selector
-from pilotage.core import requests
 from pilotage.core.errors import InputError
-from pilotage.core.ids import IdSet, Spans
-from pilotage.core.requests import BLOCK, Selector
-from pilotage.logs import LogReader
+from pilotage.core.model.ids import IdSet, Spans
+from pilotage.core.protocol import requests
+from pilotage.core.protocol.requests import BLOCK, Selector
+from pilotage.output.logs import LogReader
 from pilotage.records import JobRecord
 from pilotage.web.board import Board
 from pilotage.web.search import jobs_with, searchable_text

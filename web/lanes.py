@@ -3,8 +3,8 @@
 import heapq
 from collections.abc import Iterable, Iterator
 
-from pilotage.core.ids import IdSet, Spans
-from pilotage.core.resources import WHOLE
+from pilotage.core.model.ids import IdSet, Spans
+from pilotage.core.model.resources import WHOLE
 from pilotage.core.units import LARGEST
 from pilotage.web.tracks import Run
 

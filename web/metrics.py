@@ -7,7 +7,7 @@ from prometheus_client import CollectorRegistry, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from pilotage.core.states import Outcome, PilotState
+from pilotage.core.model.states import Outcome, PilotState
 from pilotage.records import labelled
 from pilotage.web.board import Board
 from pilotage.web.overview import jobs_per_second

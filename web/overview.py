@@ -6,8 +6,8 @@ from bisect import bisect_right
 from collections import Counter
 from typing import Any
 
-from pilotage.core.requests import BLOCK
-from pilotage.core.states import UNFINISHED, UNSUCCESSFUL, State
+from pilotage.core.model.states import UNFINISHED, UNSUCCESSFUL, State
+from pilotage.core.protocol.requests import BLOCK
 from pilotage.records import BatchRecord, labelled
 from pilotage.web.board import Board, Facts
 from pilotage.web.history import Totals

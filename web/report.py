@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from pilotage.client import Client
-from pilotage.core.ids import IdSet
-from pilotage.core.requests import Selector
-from pilotage.core.states import State
+from pilotage.core.model.ids import IdSet
+from pilotage.core.model.states import State
+from pilotage.core.protocol.requests import Selector
 from pilotage.web.board import Board
 from pilotage.web.encoding import to_json
 from pilotage.web.jobs import find_jobs, job_story

@@ -3,8 +3,8 @@
 import os
 from collections.abc import Iterable, Sequence
 
-from pilotage.core.requests import BLOCK, JobPage, JobRow
-from pilotage.core.spec import Blanks
+from pilotage.core.model.spec import Blanks
+from pilotage.core.protocol.requests import BLOCK, JobPage, JobRow
 
 _BETWEEN_JOBS = "\0"
 _LONGEST_TEXT = 1000

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from typing import TypeVar
 
 from pilotage.client import Client
-from pilotage.core import requests
 from pilotage.core.errors import InputError
-from pilotage.core.ids import Span
-from pilotage.core.requests import BLOCK, JobPage, Selector
+from pilotage.core.model.ids import Span
+from pilotage.core.protocol import requests
+from pilotage.core.protocol.requests import BLOCK, JobPage, Selector
 
 T = TypeVar("T")
 _REST_PER_SECOND = 4

@@ -8,8 +8,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from itertools import groupby
 from typing import Any
 
-from pilotage.core.resources import WHOLE
-from pilotage.core.states import Outcome
+from pilotage.core.model.resources import WHOLE
+from pilotage.core.model.states import Outcome
 from pilotage.records import PilotRecord
 from pilotage.web.allocations import Allocation
 from pilotage.web.board import Board, Facts

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from itertools import islice, pairwise
 from typing import NamedTuple
 
-from pilotage.core.states import Outcome
+from pilotage.core.model.states import Outcome
 
 OUTCOMES = ("running", *(outcome.value for outcome in Outcome))
 RESCHEDULING = (Outcome.LAUNCH_FAILED, Outcome.LOST, Outcome.INTERRUPTED)

@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 from pilotage.core.footprint.variables import INDEX_VARIABLES
-from pilotage.core.spec import Blanks, Program, Template
+from pilotage.core.model.spec import Blanks, Program, Template
 
 _IMAGE_FILES = (b".sif", b".simg", b".img", b".sqsh", b".squashfs")
 _SANDBOX = b"JDL_OUTPUTS"

@@ -25,8 +25,8 @@ from pilotage.core.footprint.prefixes import Prefixes
 from pilotage.core.footprint.record import FOLDER, INPUTS, NOT_EMPTY, Code, Files, Pattern, Seen, Use
 from pilotage.core.footprint.subject import Subject
 from pilotage.core.footprint.variables import INDEX_VARIABLES, is_of_session
+from pilotage.core.model.spec import ARRAY_VARIABLES
 from pilotage.core.results import Footprint
-from pilotage.core.spec import ARRAY_VARIABLES
 
 _MOST_MATCHES = 2000
 _MOST_FILES = 5000

@@ -2,10 +2,10 @@
 
 import json
 
-from pilotage.formats.work import yaml_work
 from pilotage.harness.audit import SIGN_IN
 from pilotage.harness.site import FOR_EVER, Site
 from pilotage.harness.story import expect
+from pilotage.inputs.work import yaml_work
 from pilotage.records import JobRecord
 
 _WORKERS = 3

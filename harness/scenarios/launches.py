@@ -4,11 +4,11 @@ import os
 import signal
 import time
 
-from pilotage.formats.work import array_work
 from pilotage.harness.enclosure import is_running
 from pilotage.harness.faulty import REFUSAL, JobFault, Quirks
 from pilotage.harness.site import AT_THE_GATE, STALLS_ONCE, Site
 from pilotage.harness.story import expect
+from pilotage.inputs.work import array_work
 
 
 def founding_story(site: Site) -> None:

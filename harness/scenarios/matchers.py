@@ -7,15 +7,15 @@ import time
 from contextlib import suppress
 from typing import TypeVar
 
-from pilotage.channel import Channel
-from pilotage.core import requests
+from pilotage.connection.channel import Channel
 from pilotage.core.errors import PilotageError
-from pilotage.core.listener import LOOPBACK
-from pilotage.core.processes import ProcessIdentity
-from pilotage.formats.work import array_work, task_list_work
+from pilotage.core.process.identity import ProcessIdentity
+from pilotage.core.protocol import requests
+from pilotage.core.protocol.listener import LOOPBACK
 from pilotage.harness.audit import SIGN_IN
 from pilotage.harness.site import AT_THE_GATE, SHORT_LEASE, Site
 from pilotage.harness.story import Broken, expect
+from pilotage.inputs.work import array_work, task_list_work
 from pilotage.store.folder import write_json
 from pilotage.store.ownership import Owner, read_owner
 

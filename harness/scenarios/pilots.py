@@ -4,11 +4,11 @@ import signal
 import time
 from typing import get_args
 
-from pilotage.crew import MAX_RESTARTS
 from pilotage.harness.faulty import Quirks
 from pilotage.harness.relay import Cargo, Mishap, Relay
 from pilotage.harness.site import AT_THE_GATE, FOR_EVER, SHORT_LEASE, Process, Site
 from pilotage.harness.story import expect
+from pilotage.run.supervisor import MAX_RESTARTS
 
 
 def run_restarts_pilot(site: Site) -> None:

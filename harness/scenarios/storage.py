@@ -9,7 +9,7 @@ from pilotage.core.errors import StoreError
 from pilotage.harness.enclosure import is_running
 from pilotage.harness.site import AT_THE_GATE, Site
 from pilotage.harness.story import Broken, expect
-from pilotage.store.database import FORMAT
+from pilotage.store.db.database import FORMAT
 
 _OUTPUT_BYTES = 300_000
 _VERSION_AT = 60  # SQLite's `user_version`, in the file's header.

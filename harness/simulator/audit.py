@@ -4,16 +4,16 @@ from collections import Counter, defaultdict
 
 from msgspec.structs import replace
 
-from pilotage.core.messages import AttemptKey, Grant, Orders
-from pilotage.core.rows import GANG, Attempt, Ledger
-from pilotage.core.spec import Template
-from pilotage.core.states import ACTIVE, FINAL, TRANSITIONS, UNSUCCESSFUL, Outcome, State
+from pilotage.core.model.rows import GANG, Attempt, Ledger
+from pilotage.core.model.spec import Template
+from pilotage.core.model.states import ACTIVE, FINAL, TRANSITIONS, UNSUCCESSFUL, Outcome, State
+from pilotage.core.protocol.messages import AttemptKey, Grant, Orders
 from pilotage.harness.simulator.mirror import check_memory
 from pilotage.harness.simulator.office import Office
 from pilotage.harness.simulator.timeline import Timeline
 from pilotage.harness.simulator.truth import Granted, Truth, check_booking, require
-from pilotage.matcher.verdicts import MAX_INTERRUPTIONS
-from pilotage.store.changes import Changes
+from pilotage.matcher.policy.verdicts import MAX_INTERRUPTIONS
+from pilotage.store.db.changes import Changes
 
 _PAYLOADS_FAULT = (Outcome.FAILED, Outcome.TIMED_OUT)
 # One step can hold several moves, but those between two unfinished states all pass through Waiting.

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from pilotage.core import wire
+from pilotage.core.protocol import wire
 from pilotage.harness.simulator.timeline import Timeline
 
 _LATENCY = 0.002

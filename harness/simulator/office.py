@@ -2,14 +2,14 @@
 
 from typing import TypeVar, cast
 
-from pilotage.core.requests import AnyRequest, Query
-from pilotage.core.spec import Work
-from pilotage.matcher.desk import Change, Desk
-from pilotage.matcher.keeper import Keeper
+from pilotage.core.model.spec import Work
+from pilotage.core.protocol.requests import AnyRequest, Query
+from pilotage.matcher.server.persistence import Keeper
+from pilotage.matcher.server.request_handler import Change, Desk
 from pilotage.records import Submission
-from pilotage.resume.terms import Choice, Terms
-from pilotage.store import database
-from pilotage.submission import submit
+from pilotage.store.db import database
+from pilotage.submit.resume.terms import Choice, Terms
+from pilotage.submit.submission import submit
 
 T = TypeVar("T")
 

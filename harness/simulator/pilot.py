@@ -3,12 +3,12 @@
 import math
 
 from pilotage.agent.job_agent import JobAgent
-from pilotage.agent.node import Node
+from pilotage.agent.node.offer import Node
 from pilotage.agent.tasks import JobMaker
-from pilotage.core import wire
-from pilotage.core.messages import Hello, Offer, Orders, Phase, Stranger
-from pilotage.core.processes import ProcessIdentity
-from pilotage.core.settings import Settings
+from pilotage.core.model.settings import Settings
+from pilotage.core.process.identity import ProcessIdentity
+from pilotage.core.protocol import wire
+from pilotage.core.protocol.messages import Hello, Offer, Orders, Phase, Stranger
 from pilotage.harness.simulator.network import Network
 from pilotage.harness.simulator.pool import FakePool
 from pilotage.harness.simulator.server import Server

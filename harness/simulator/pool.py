@@ -8,9 +8,9 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from pilotage.ce.job import Job, Key
-from pilotage.core.messages import AttemptKey
+from pilotage.core.model.states import Outcome
+from pilotage.core.protocol.messages import AttemptKey
 from pilotage.core.results import ContainerStatus, Fault, Result
-from pilotage.core.states import Outcome
 from pilotage.harness.simulator.timeline import Timeline
 from pilotage.harness.simulator.truth import Truth
 

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from enum import StrEnum
 
-from pilotage.core import wire
-from pilotage.core.messages import FromPilot, Hello, Report, Stranger
+from pilotage.core.protocol import wire
+from pilotage.core.protocol.messages import FromPilot, Hello, Report, Stranger
 from pilotage.harness.simulator.audit import Audit
 from pilotage.harness.simulator.network import Network
 from pilotage.harness.simulator.office import Office

@@ -6,9 +6,9 @@ from contextlib import closing
 from functools import partial
 from typing import NamedTuple
 
-from pilotage.agent.node import Node
-from pilotage.core.requests import Drain
-from pilotage.core.states import UNFINISHED, State
+from pilotage.agent.node.offer import Node
+from pilotage.core.model.states import UNFINISHED, State
+from pilotage.core.protocol.requests import Drain
 from pilotage.harness.simulator import workload
 from pilotage.harness.simulator.audit import Audit
 from pilotage.harness.simulator.network import Network
@@ -19,7 +19,7 @@ from pilotage.harness.simulator.server import PILOT_TIMEOUT, CrashPoint, Server
 from pilotage.harness.simulator.timeline import EPOCH, Timeline
 from pilotage.harness.simulator.truth import Truth, Violation, require
 from pilotage.harness.simulator.user import User
-from pilotage.matcher.explain import explain_live
+from pilotage.matcher.scheduling.explain import explain_live
 
 _STORM_SECONDS = 4.0
 _PATIENCE = 240.0

@@ -5,13 +5,13 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from pilotage.agent.gpus import CUDA
-from pilotage.agent.node import Node
+from pilotage.agent.node.gpus import CUDA
+from pilotage.agent.node.offer import Node
 from pilotage.ce.job import Job, plain_variables
-from pilotage.core.messages import AttemptKey
-from pilotage.core.resources import WHOLE, Resources
-from pilotage.core.spec import Template
-from pilotage.core.states import Outcome
+from pilotage.core.model.resources import WHOLE, Resources
+from pilotage.core.model.spec import Template
+from pilotage.core.model.states import Outcome
+from pilotage.core.protocol.messages import AttemptKey
 from pilotage.harness.simulator.timeline import Timeline
 
 

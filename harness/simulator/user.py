@@ -1,16 +1,16 @@
 """The user's commands, drawn by chance."""
 
-from pilotage.agent.node import Node
-from pilotage.core import requests
-from pilotage.core.requests import Selector
-from pilotage.core.resources import WHOLE
-from pilotage.core.spec import Work
-from pilotage.core.states import ACTIVE, State
+from pilotage.agent.node.offer import Node
+from pilotage.core.model.resources import WHOLE
+from pilotage.core.model.spec import Work
+from pilotage.core.model.states import ACTIVE, State
+from pilotage.core.protocol import requests
+from pilotage.core.protocol.requests import Selector
 from pilotage.harness.simulator import workload
 from pilotage.harness.simulator.office import Office
 from pilotage.harness.simulator.timeline import Timeline
 from pilotage.harness.simulator.truth import require
-from pilotage.matcher.explain import explain_live
+from pilotage.matcher.scheduling.explain import explain_live
 
 
 class User:

@@ -4,10 +4,10 @@ from random import Random
 
 from msgspec.structs import replace
 
-from pilotage.agent.gpus import CUDA, Gpus
-from pilotage.agent.node import Node
-from pilotage.core.resources import WHOLE, Resources
-from pilotage.core.spec import Dependencies, Needs, Policy, Program, Role, Stage, Template, Work
+from pilotage.agent.node.gpus import CUDA, Gpus
+from pilotage.agent.node.offer import Node
+from pilotage.core.model.resources import WHOLE, Resources
+from pilotage.core.model.spec import Dependencies, Needs, Policy, Program, Role, Stage, Template, Work
 from pilotage.harness.simulator.pool import REQUEUE_CODE, Payload
 
 MISSING_TAG = "nowhere"

@@ -14,8 +14,8 @@ from DIRAC import S_ERROR, S_OK
 from DIRAC.Resources.Computing.ComputingElement import ComputingElement
 
 from pilotage.ce.job import Job, Key
+from pilotage.core.model.states import Outcome
 from pilotage.core.results import Result
-from pilotage.core.states import Outcome
 from pilotage.core.units import plural
 from pilotage.integrations.dirac import belongings
 from pilotage.integrations.dirac.tended_pool import TendedPool

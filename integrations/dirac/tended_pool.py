@@ -7,8 +7,8 @@ from collections.abc import Callable
 
 from pilotage.ce.job import Job, Key
 from pilotage.ce.pool import PoolCE
+from pilotage.core.model.states import Outcome
 from pilotage.core.results import Result
-from pilotage.core.states import Outcome
 
 _LONGEST_NAP = 0.2
 

@@ -5,11 +5,14 @@ import math
 import pytest
 
 from matcher_rig import resources, role, stage
-from pilotage.agent.gpus import CUDA, Gpus
 from pilotage.agent.job_agent import PREFETCH_PATIENCE, JobAgent
-from pilotage.agent.node import Node
+from pilotage.agent.node.gpus import CUDA, Gpus
+from pilotage.agent.node.offer import Node
 from pilotage.agent.tasks import JobMaker
-from pilotage.core.messages import (
+from pilotage.core.model.settings import Settings
+from pilotage.core.model.states import Outcome
+from pilotage.core.process.identity import ProcessIdentity
+from pilotage.core.protocol.messages import (
     OUT_OF_TIME,
     AllocationFacts,
     Command,
@@ -23,10 +26,7 @@ from pilotage.core.messages import (
     Phase,
     Stranger,
 )
-from pilotage.core.processes import ProcessIdentity
 from pilotage.core.results import ContainerStatus, Result
-from pilotage.core.settings import Settings
-from pilotage.core.states import Outcome
 
 FIRST, SECOND = (1, 1, 0), (2, 1, 0)
 

@@ -6,12 +6,12 @@ import sys
 
 import pytest
 
-from pilotage.agent import cpus
-from pilotage.agent.cpus import CpuPins
-from pilotage.agent.gpus import find_gpus
-from pilotage.agent.node import survey
+from pilotage.agent.node import cpus
+from pilotage.agent.node.cpus import CpuPins
+from pilotage.agent.node.gpus import find_gpus
+from pilotage.agent.node.offer import survey
 from pilotage.core.errors import InputError
-from pilotage.core.settings import Settings
+from pilotage.core.model.settings import Settings
 from sites import GATED
 
 CUDA, ROCR, HIP = "CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES"

@@ -6,7 +6,7 @@ import time
 import pytest
 
 from pilotage.agent.lifetime import Lifetime, default_grace
-from pilotage.core.messages import AllocationFacts
+from pilotage.core.protocol.messages import AllocationFacts
 from waiting import wait_until
 
 ON_A_NODE = {"SLURM_JOB_ID": "7", "SLURMD_NODENAME": "n1", "SLURM_CPUS_ON_NODE": "2"}

@@ -1,7 +1,7 @@
 """Which settings hold in a client's method that takes settings of its own."""
 
 from pilotage import Client
-from pilotage.formats.settings import load_settings
+from pilotage.inputs.settings import load_settings
 
 
 def offer_of_a_run(client, **settings):

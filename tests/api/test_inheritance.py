@@ -7,8 +7,8 @@ import stat
 import pytest
 
 from commands import PATIENCE
-from pilotage.inheritance import inherited
-from pilotage.slurm.propagation import propagated_limits
+from pilotage.backends.slurm.propagation import propagated_limits
+from pilotage.submit.inheritance import inherited
 
 DUMP = "env -0 >env"
 OF_BASH = (b"PWD", b"OLDPWD", b"SHLVL", b"_")

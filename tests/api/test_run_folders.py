@@ -8,7 +8,7 @@ from msgspec import structs
 
 from commands import Pilotage
 from pilotage.core.errors import PilotageError
-from pilotage.run_folders import new_run_folder
+from pilotage.run.folders import new_run_folder
 from pilotage.store.folder import StateFolder
 from pilotage.store.ownership import Ownership, read_claim
 

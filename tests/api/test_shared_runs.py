@@ -7,8 +7,8 @@ from unittest.mock import Mock
 
 from histories import histories
 from pilotage import Client
-from pilotage.formats.work import file_work
-from pilotage.run import run
+from pilotage.inputs.work import file_work
+from pilotage.run.command import run
 from sites import GATED
 from waiting import wait_until
 

@@ -1,7 +1,7 @@
 """What a run says unasked when nothing moves."""
 
 from pilotage import Client, progress
-from pilotage.core.ids import IdSet
+from pilotage.core.model.ids import IdSet
 from pilotage.progress import Progress, StallWatch
 
 

@@ -8,7 +8,7 @@ import pytest
 
 from commands import COMMAND, Pilotage
 from matcher_rig import World
-from pilotage.core.requests import ListJobs
+from pilotage.core.protocol.requests import ListJobs
 from pilotage.core.results import ContainerStatus
 from pilotage.records import job_record
 from pilotage.selection import selector

@@ -6,10 +6,10 @@ import sys
 
 import pytest
 
-from pilotage.ce import tree
-from pilotage.core.pod import Container, Pod
+from pilotage.ce.worker.processes import tree
+from pilotage.core.model.pod import Container, Pod
+from pilotage.core.model.states import Outcome
 from pilotage.core.results import Fault
-from pilotage.core.states import Outcome
 from pool_rig import parent_of, read_proc
 
 pytestmark = pytest.mark.usefixtures("runtime")  # On PATH before any pool starts.
@@ -190,7 +190,8 @@ def test_an_ordinary_user_can_run_a_sif_and_a_pod(user, runtime):
 import os, sys
 from pilotage.ce.job import Job
 from pilotage.ce.pool import PoolCE
-from pilotage.core.pod import Container, Pod
+from pilotage.core.model.pod import Container
+from pilotage.core.model.pod import Pod
 image = os.fsencode(sys.argv[1])
 with PoolCE(1, scratch="scratch") as pool:
     pool.submit(Job(1, "id -u", image=image))

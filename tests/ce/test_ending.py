@@ -8,9 +8,9 @@ from shlex import quote
 
 import pytest
 
-from pilotage.ce import tree
-from pilotage.ce.verdict import HOLD_SECONDS
-from pilotage.core.states import Outcome
+from pilotage.ce.worker.processes import tree
+from pilotage.ce.worker.verdict import HOLD_SECONDS
+from pilotage.core.model.states import Outcome
 from pool_rig import is_alive
 
 PYTHON = f"{quote(sys.executable)} -IS -c"

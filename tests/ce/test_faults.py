@@ -7,8 +7,8 @@ import sys
 
 import pytest
 
+from pilotage.core.model.states import Outcome
 from pilotage.core.results import Fault
-from pilotage.core.states import Outcome
 from pool_rig import is_alive, parent_of, processes_with, read_proc
 from waiting import wait_until
 

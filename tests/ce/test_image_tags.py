@@ -6,7 +6,7 @@ from base64 import b64encode
 import pytest
 
 from commands import Pilotage
-from pilotage.registry import digest_of_tag
+from pilotage.submit.registry import digest_of_tag
 from registry import digest_of
 
 PRINT = "--", "sh", "-c", "echo $FROM_IMAGE"

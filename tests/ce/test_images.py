@@ -6,9 +6,9 @@ import signal
 
 import pytest
 
-from pilotage.ce import sif
-from pilotage.core.pod import Container, Pod
-from pilotage.core.states import Outcome
+from pilotage.ce.drivers.container import sif
+from pilotage.core.model.pod import Container, Pod
+from pilotage.core.model.states import Outcome
 from slow_fs import SlowFs
 
 

@@ -4,7 +4,7 @@ import os
 import signal
 
 from pilotage.ce.job import Job
-from pilotage.core.states import Outcome
+from pilotage.core.model.states import Outcome
 from pool_rig import parent_of
 
 ENVIRONMENT = dict(os.environb)

@@ -1,6 +1,6 @@
 """What members of a gang need of the pool."""
 
-from pilotage.core.states import Outcome
+from pilotage.core.model.states import Outcome
 
 
 def test_an_idle_member_holds_its_place_and_hosts_other_processes(rig):

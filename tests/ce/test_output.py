@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from pilotage.core.states import Outcome
+from pilotage.core.model.states import Outcome
 from pool_rig import read_proc
 
 FULL = "cannot write the output: no space left on device"

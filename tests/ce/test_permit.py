@@ -4,8 +4,8 @@ import os
 import signal
 import time
 
-from pilotage.ce import tree
-from pilotage.core.states import Outcome
+from pilotage.ce.worker.processes import tree
+from pilotage.core.model.states import Outcome
 from waiting import wait_until
 
 

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pilotage.ce.job import PlainJob
-from pilotage.core.states import Outcome
+from pilotage.core.model.states import Outcome
 from pool_rig import Rig
 from shells import bash_folder
 

@@ -6,10 +6,10 @@ import signal
 
 import pytest
 
-from pilotage.ce.pod import expand
-from pilotage.core.pod import Container, File, Mount, Pod, Variable, Volume
+from pilotage.ce.drivers.pod.job import expand
+from pilotage.core.model.pod import Container, File, Mount, Pod, Variable, Volume
+from pilotage.core.model.states import Outcome
 from pilotage.core.results import ContainerStatus
-from pilotage.core.states import Outcome
 from pool_rig import read_proc
 
 pytestmark = pytest.mark.usefixtures("runtime")  # On PATH before any pool starts.

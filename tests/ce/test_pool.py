@@ -12,8 +12,8 @@ from pathlib import Path
 import pytest
 
 from pilotage.ce.job import Job
+from pilotage.core.model.states import Outcome
 from pilotage.core.results import Fault
-from pilotage.core.states import Outcome
 from pool_rig import is_alive, parent_of, read_proc
 
 WAIT_FOR_GO = "until [ -e go ]; do sleep 0.02; done"

@@ -8,8 +8,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pilotage.ce import shell
-from pilotage.core.states import Outcome
+from pilotage.ce.drivers import shell
+from pilotage.core.model.states import Outcome
 from pool_rig import Rig
 
 AWKWARD = ["a b", "", "it's", '"', "$(touch hacked)", "*", "\n", "\\", "\udcff"]

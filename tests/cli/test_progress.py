@@ -5,7 +5,7 @@ import select
 import termios
 
 from commands import PATIENCE
-from pilotage.cli.progress import Display
+from pilotage.cli.render.progress import Display
 from pilotage.progress import Progress
 from pilotage.records import labelled
 

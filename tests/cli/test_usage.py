@@ -9,9 +9,9 @@ import pytest
 
 from commands import COMMAND
 from pilotage import __version__
-from pilotage.cli import commands
-from pilotage.cli.running import run
-from pilotage.formats.options import OPTION_KEYS
+from pilotage.cli import command_table as commands
+from pilotage.cli.commands.run import run
+from pilotage.inputs.options.job_options import OPTION_KEYS
 
 
 def every_command():
@@ -116,7 +116,7 @@ def test_status_loads_only_what_it_needs(pilotage):
     log = subprocess.run(arguments, cwd=pilotage.folder, capture_output=True, text=True, check=True).stderr
     loaded = {line.rpartition("|")[2].strip() for line in log.splitlines()}
     assert "pilotage.client" in loaded
-    assert not loaded & {"rich", "yaml", "csv", "tomllib", "pilotage.formats.work", "pilotage.run"}
+    assert not loaded & {"rich", "yaml", "csv", "tomllib", "pilotage.inputs.work", "pilotage.run.command"}
 
 
 @pytest.mark.parametrize(

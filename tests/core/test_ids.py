@@ -3,7 +3,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pilotage.core.ids import IdSequence, IdSet
+from pilotage.core.model.ids import IdSequence, IdSet
 
 numbers = st.integers(0, 40)
 spans = st.lists(st.tuples(numbers, numbers), max_size=6)

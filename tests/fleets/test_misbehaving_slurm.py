@@ -6,8 +6,8 @@ import shutil
 import pytest
 
 from fleet_rig import FleetWorld
-from pilotage.matcher.provision.errands import Submit, carry_out
-from pilotage.slurm import batch, commands
+from pilotage.backends.slurm import batch, commands
+from pilotage.matcher.fleets.scheduler_calls import Submit, carry_out
 
 
 class Site(FleetWorld):

@@ -6,9 +6,9 @@ import pytest
 
 from fleet_rig import FleetWorld
 from matcher_rig import role
-from pilotage.core import requests
-from pilotage.core.messages import Command
-from pilotage.matcher.provision.errands import Submit, Survey
+from pilotage.core.protocol import requests
+from pilotage.core.protocol.messages import Command
+from pilotage.matcher.fleets.scheduler_calls import Submit, Survey
 
 
 @pytest.fixture

@@ -8,23 +8,24 @@ import sys
 import pytest
 from msgspec.structs import replace
 
-from pilotage.agent.bench import Bench
 from pilotage.agent.job_agent import JobAgent
+from pilotage.agent.node.resources import Bench
 from pilotage.agent.reporter import Reporter
+from pilotage.core.model.states import Outcome, State
 from pilotage.core.results import Result
-from pilotage.core.states import Outcome, State
 from pilotage.harness.simulator import __main__ as command
 from pilotage.harness.simulator.simulation import simulate
-from pilotage.matcher import endings, gangs, verdicts
-from pilotage.matcher.admission import Admission
-from pilotage.matcher.granting import Granting
-from pilotage.matcher.jobs import Jobs
-from pilotage.matcher.lifecycle import RETIRED, Lifecycle
+from pilotage.matcher.events import endings
+from pilotage.matcher.events.admission import Admission
 from pilotage.matcher.machine import Matcher
-from pilotage.matcher.matching import Matching
-from pilotage.matcher.pilot import Space
-from pilotage.matcher.queue import Queue
-from pilotage.matcher.roster import Roster
+from pilotage.matcher.policy import gangs, verdicts
+from pilotage.matcher.scheduling.granting import Granting
+from pilotage.matcher.scheduling.matching import Matching
+from pilotage.matcher.state.jobs import Jobs
+from pilotage.matcher.state.lifecycle import RETIRED, Lifecycle
+from pilotage.matcher.state.pilot import Space
+from pilotage.matcher.state.pilots import Roster
+from pilotage.matcher.state.queue import Queue
 
 
 @pytest.mark.parametrize("first", range(1, 501, 50))

@@ -3,8 +3,8 @@
 import pytest
 
 from matcher_rig import role
+from pilotage.core.model.states import Outcome
 from pilotage.core.results import Fault, Result
-from pilotage.core.states import Outcome
 
 IMAGE = b"/image.sif"
 

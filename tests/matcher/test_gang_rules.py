@@ -3,9 +3,9 @@
 import pytest
 
 from matcher_rig import role
+from pilotage.core.model.spec import Mpi
+from pilotage.core.model.states import Outcome
 from pilotage.core.results import Fault
-from pilotage.core.spec import Mpi
-from pilotage.core.states import Outcome
 
 ROLES = [role("worker", 3, ready=b"true"), role("launcher", after=("worker",), leader=True)]
 LAUNCHER = (1, 1, 3)

@@ -6,7 +6,7 @@ import pytest
 
 from matcher_rig import World, stage
 from pilotage.core.errors import InputError
-from pilotage.core.requests import Forget, ListBatches
+from pilotage.core.protocol.requests import Forget, ListBatches
 
 
 def pipeline(second="simulate"):

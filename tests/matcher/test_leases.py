@@ -4,10 +4,10 @@ import pytest
 
 from matcher_rig import TIMEOUT, World, stage
 from pilotage.core.errors import InputError
-from pilotage.core.messages import Command, Hello, Phase
-from pilotage.core.requests import Drain
+from pilotage.core.model.states import Outcome
+from pilotage.core.protocol.messages import Command, Hello, Phase
+from pilotage.core.protocol.requests import Drain
 from pilotage.core.results import Result
-from pilotage.core.states import Outcome
 
 
 def test_a_job_goes_through_its_states(world):

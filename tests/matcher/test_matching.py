@@ -3,8 +3,8 @@
 import pytest
 
 from matcher_rig import role, stage
-from pilotage.core.requests import ListPilots
-from pilotage.core.states import Outcome
+from pilotage.core.model.states import Outcome
+from pilotage.core.protocol.requests import ListPilots
 
 
 @pytest.mark.parametrize(

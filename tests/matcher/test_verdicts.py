@@ -3,8 +3,8 @@
 import pytest
 
 from matcher_rig import stage
-from pilotage.core.messages import Phase
-from pilotage.core.states import Outcome
+from pilotage.core.model.states import Outcome
+from pilotage.core.protocol.messages import Phase
 
 
 @pytest.mark.parametrize("outcome", [Outcome.FAILED, Outcome.TIMED_OUT, Outcome.OUT_OF_MEMORY])

@@ -3,7 +3,7 @@
 import pytest
 
 from matcher_rig import role, stage
-from pilotage.core.requests import Drain
+from pilotage.core.protocol.requests import Drain
 from pilotage.core.results import Fault
 
 

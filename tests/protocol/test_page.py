@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from msgspec import Struct, inspect
 
-from pilotage.core import messages, wire
+from pilotage.core.protocol import messages, wire
 from pilotage.store.folder import Access
 
 PAGE = (Path(__file__).resolve().parents[2] / "docs/protocol.md").read_text()

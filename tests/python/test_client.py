@@ -260,5 +260,11 @@ def test_a_client_loads_nothing_for_submitting_or_calling(programs):
     loaded = programs.run(
         sys.executable, "-P", "-c", "import pilotage, sys; pilotage.Client().status(); print(*sys.modules)"
     )
-    heavy = {"cloudpickle", "yaml", "concurrent.futures", "pilotage.handles", "pilotage.formats.options"}
+    heavy = {
+        "cloudpickle",
+        "yaml",
+        "concurrent.futures",
+        "pilotage.handles",
+        "pilotage.inputs.options.job_options",
+    }
     assert heavy.isdisjoint(loaded.split())

@@ -16,8 +16,8 @@ import pytest
 
 from commands import PATIENCE
 from pilotage import CallError, Client, Executor, InputError, PilotageError
-from pilotage.calls.staffing import Staffing
 from pilotage.core.errors import StoreError
+from pilotage.executor.program.runner_jobs import Staffing
 from waiting import wait_until
 
 

@@ -8,7 +8,7 @@ import pytest
 
 from pilotage import InputError
 from pilotage.core.footprint import content
-from pilotage.resume import decision
+from pilotage.submit.resume import decision
 from waiting import wait_until
 
 SH = "#!/bin/sh\n"

@@ -9,13 +9,13 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from matcher_rig import World, stage
-from pilotage.core import requests
-from pilotage.core.spec import INDEX, Mpi, Work
-from pilotage.formats.mpi import as_gangs
+from pilotage.core.model.spec import INDEX, Mpi, Work
+from pilotage.core.protocol import requests
+from pilotage.inputs.options.mpi import as_gangs
 from pilotage.records import job_record
-from pilotage.resume.identity import identities
-from pilotage.resume.terms import Choice, Terms
-from pilotage.submission import submit
+from pilotage.submit.resume.identity import identities
+from pilotage.submit.resume.terms import Choice, Terms
+from pilotage.submit.submission import submit
 
 
 @pytest.fixture

@@ -13,16 +13,16 @@ from msgspec import inspect, structs
 from commands import PATIENCE
 from peer import Peer
 from pilotage.client import Client
-from pilotage.core import requests, wire
-from pilotage.core.messages import AttemptKey, Hello, Offer, Orders, Report
-from pilotage.core.messages import Phase as PilotPhase
-from pilotage.core.processes import ProcessIdentity
-from pilotage.core.resources import Resources
+from pilotage.core.model.resources import Resources
+from pilotage.core.model.settings import Settings
+from pilotage.core.model.spec import Program, Template
+from pilotage.core.process.identity import ProcessIdentity
+from pilotage.core.protocol import requests, wire
+from pilotage.core.protocol.messages import AttemptKey, Hello, Offer, Orders, Report
+from pilotage.core.protocol.messages import Phase as PilotPhase
 from pilotage.core.results import Result
-from pilotage.core.settings import Settings
-from pilotage.core.spec import Program, Template
-from pilotage.formats.options import job_options
-from pilotage.formats.work import yaml_work
+from pilotage.inputs.options.job_options import job_options
+from pilotage.inputs.work import yaml_work
 
 # One matcher takes all the examples, so a failure cannot be shrunk: its log says what went wrong.
 on_one_matcher = settings(

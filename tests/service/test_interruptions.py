@@ -9,16 +9,16 @@ import time
 import pytest
 
 from commands import PATIENCE
-from pilotage.channel import Channel
 from pilotage.client import Client
-from pilotage.core import requests, wire
-from pilotage.core.settings import Settings
-from pilotage.formats.options import job_options
-from pilotage.formats.work import task_list_work
-from pilotage.resume.terms import Terms
+from pilotage.connection.channel import Channel
+from pilotage.core.model.settings import Settings
+from pilotage.core.protocol import requests, wire
+from pilotage.inputs.options.job_options import job_options
+from pilotage.inputs.work import task_list_work
 from pilotage.service import stop_matcher
 from pilotage.store.folder import StateFolder
-from pilotage.submission import submit
+from pilotage.submit.resume.terms import Terms
+from pilotage.submit.submission import submit
 from waiting import wait_until
 
 LINES = 20_000
@@ -64,7 +64,7 @@ def test_a_request_that_is_lost_on_the_way_is_repeated(pilotage, monkeypatch):
     def losing_the_first(link, frame):
         return send(link, frame) if lost else lost.append(frame) or True
 
-    monkeypatch.setattr("pilotage.channel._ASK_AGAIN", 0.3)
+    monkeypatch.setattr("pilotage.connection.channel._ASK_AGAIN", 0.3)
     monkeypatch.setattr(wire.Link, "send", losing_the_first)
     with Client(pilotage.state, Settings(request_timeout=PATIENCE)) as client:
         assert client.job(1).state == "Waiting"

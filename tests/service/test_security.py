@@ -11,10 +11,10 @@ from zmq.utils.monitor import recv_monitor_message
 
 from commands import PATIENCE
 from peer import Peer
-from pilotage.ce import tree
-from pilotage.core import requests, wire
-from pilotage.core.messages import Refusal
-from pilotage.core.spec import Program
+from pilotage.ce.worker.processes import tree
+from pilotage.core.model.spec import Program
+from pilotage.core.protocol import requests, wire
+from pilotage.core.protocol.messages import Refusal
 from pilotage.store.folder import StateFolder
 from waiting import wait_until
 

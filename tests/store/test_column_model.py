@@ -6,7 +6,7 @@ from itertools import groupby
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pilotage.store.columns import PAGE, Column
+from pilotage.store.db.columns import PAGE, Column
 
 SIZE = 3 * PAGE
 places = st.sampled_from([0, 1, PAGE - 1, PAGE, PAGE + 1, 2 * PAGE, SIZE]) | st.integers(0, SIZE)

@@ -9,7 +9,7 @@ from contextlib import closing
 import pytest
 
 from pilotage.store import logfile
-from pilotage.store.database import FORMAT
+from pilotage.store.db.database import FORMAT
 
 
 def contents(folder):

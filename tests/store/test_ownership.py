@@ -13,8 +13,8 @@ from msgspec.structs import replace
 
 from commands import PATIENCE
 from pilotage.core.errors import FolderOwnedError
-from pilotage.core.processes import ProcessIdentity
-from pilotage.matcher import takeover
+from pilotage.core.process.identity import ProcessIdentity
+from pilotage.matcher.server import takeover
 from pilotage.store.filesystem import mount_of
 from pilotage.store.folder import StateFolder, write_json
 from pilotage.store.ownership import Owner, Ownership, OwnershipLostError, evict, read_claim

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from pilotage.core.processes import ProcessIdentity
-from pilotage.store.database import FORMAT
+from pilotage.core.process.identity import ProcessIdentity
+from pilotage.store.db.database import FORMAT
 from pilotage.store.folder import write_json
 from pilotage.store.ownership import Owner
 

@@ -9,9 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pilotage.core.errors import StoreError
-from pilotage.core.rows import Attempt
-from pilotage.store.segment_reader import SegmentReader
-from pilotage.store.segments import MAGIC, SegmentSink, segment_name
+from pilotage.core.model.rows import Attempt
+from pilotage.store.output.segment_reader import SegmentReader
+from pilotage.store.output.segments import MAGIC, SegmentSink, segment_name
 
 
 def read(folder, job, **fields):
@@ -60,7 +60,7 @@ def test_long_output_is_read_in_order(tmp_path):
     "spoil", [os.unlink, lambda path: os.truncate(path, 38)], ids=["removed", "cut short"]
 )
 def test_missing_output_is_an_error_and_not_silence(tmp_path, monkeypatch, spoil):
-    monkeypatch.setattr("pilotage.store.segment_reader._VISIBLE_WITHIN", 0)
+    monkeypatch.setattr("pilotage.store.output.segment_reader._VISIBLE_WITHIN", 0)
     writer = SegmentSink(str(tmp_path), "p").open(7, 1, 0, 1)
     writer.write("out", b"some output")
     receipt = writer.close()

@@ -21,7 +21,7 @@ import pytest
 
 from pilotage.client import Client
 from pilotage.core.errors import PilotageError
-from pilotage.core.settings import Settings
+from pilotage.core.model.settings import Settings
 from waiting import wait_until
 
 COMMAND = (sys.executable, "-P", "-m", "pilotage.cli")

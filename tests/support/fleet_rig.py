@@ -5,12 +5,12 @@ import os
 from msgspec.structs import replace
 
 from matcher_rig import ScriptedPilot, World, resources
-from pilotage.core import requests
-from pilotage.core.fleets import FleetSpec, NodeShape
-from pilotage.core.messages import Offer, Phase
-from pilotage.core.processes import ProcessIdentity
-from pilotage.matcher.provision.errands import Cancel, Reply, Submit
-from pilotage.slurm.batch import Listed
+from pilotage.backends.slurm.batch import Listed
+from pilotage.core.model.fleets import FleetSpec, NodeShape
+from pilotage.core.process.identity import ProcessIdentity
+from pilotage.core.protocol import requests
+from pilotage.core.protocol.messages import Offer, Phase
+from pilotage.matcher.fleets.scheduler_calls import Cancel, Reply, Submit
 
 
 def fleet_spec(cpus=4, gpus=0, **fields):

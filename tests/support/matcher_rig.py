@@ -2,14 +2,14 @@
 
 from msgspec.structs import replace
 
-from pilotage.core import requests
-from pilotage.core.ids import IdSet
-from pilotage.core.messages import Hello, Offer, Phase, Report
-from pilotage.core.processes import ProcessIdentity
-from pilotage.core.resources import WHOLE, Resources
+from pilotage.core.model.ids import IdSet
+from pilotage.core.model.resources import WHOLE, Resources
+from pilotage.core.model.spec import Dependencies, Needs, Policy, Program, Role, Stage, Template, Work
+from pilotage.core.model.states import Outcome, State
+from pilotage.core.process.identity import ProcessIdentity
+from pilotage.core.protocol import requests
+from pilotage.core.protocol.messages import Hello, Offer, Phase, Report
 from pilotage.core.results import Result
-from pilotage.core.spec import Dependencies, Needs, Policy, Program, Role, Stage, Template, Work
-from pilotage.core.states import Outcome, State
 from pilotage.harness.simulator.mirror import check_memory
 from pilotage.harness.simulator.office import Office
 

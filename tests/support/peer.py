@@ -5,8 +5,8 @@ import time
 import msgspec
 
 from commands import PATIENCE
-from pilotage.core import requests, wire
-from pilotage.core.messages import Refusal, ToPilot
+from pilotage.core.protocol import requests, wire
+from pilotage.core.protocol.messages import Refusal, ToPilot
 from pilotage.store.folder import StateFolder
 
 _REPLIES = wire.Decoder(ToPilot | requests.Answer)

@@ -6,7 +6,7 @@ from collections import Counter
 import pytest
 
 from pilotage.client import Client, selector
-from pilotage.core import requests
+from pilotage.core.protocol import requests
 from pilotage.web import jobs as job_list
 from pilotage.web import timeline as timelines
 from pilotage.web.board import Board

@@ -11,7 +11,7 @@ pytestmark = pytest.mark.timeout(900)  # The first run builds the environment.
 ANALYSIS = """
 import json, radical.analytics as ra, radical.utils as ru
 from pathlib import Path
-from pilotage import profiles
+from pilotage.diagnostics import profiles
 session = ra.Session("profiles", "radical")
 def seconds(entity, start, end):
     return entity.duration(event=[{ru.EVENT: "state", ru.STATE: start}, {ru.EVENT: "state", ru.STATE: end}])

@@ -1,0 +1,53 @@
+"""Asks Slurm when the allocation ends. One pilot of each allocation does, and the matcher tells the rest."""
+
+import math
+import os
+import threading
+import time
+from collections import deque
+
+from pilotage.backends.slurm.queries import SlurmError, end_time, kill_wait
+from pilotage.core.protocol.messages import AllocationFacts
+
+_SOONEST, _LATEST = 2.0, 60.0
+
+
+class AllocationWatch:
+    """Slurm can take long to answer, so each question is asked from a thread that only waits for it."""
+
+    def __init__(self, job_id: str) -> None:
+        self._job_id = job_id
+        stated = os.environ.get("SLURM_JOB_END_TIME", "")
+        self._end = float(stated) if stated.isdecimal() else None
+        self._kill_wait: float | None = None
+        self._next_question = 0.0
+        self._failures = 0
+        self._answers: deque[AllocationFacts] = deque()
+        self.wake_up = os.eventfd(0, os.EFD_NONBLOCK | os.EFD_CLOEXEC)
+
+    def poll(self, now: float) -> AllocationFacts | None:
+        """A new answer, if there is one."""
+        if now >= self._next_question:
+            self._next_question = math.inf
+            threading.Thread(target=self._ask, name="slurm", daemon=True).start()
+        if not self._answers:
+            return None
+        facts = self._answers.pop()
+        # More often near the end, since the limit can be raised until then.
+        pause = _LATEST if facts.seconds_left is None else facts.seconds_left / 5
+        self._next_question = now + min(
+            max(2.0**self._failures if self._failures else pause, _SOONEST), _LATEST
+        )
+        return facts
+
+    def _ask(self) -> None:
+        if self._kill_wait is None:
+            self._kill_wait = kill_wait()
+        try:
+            self._end, self._failures = end_time(self._job_id), 0
+        except SlurmError:  # What was last known still stands.
+            self._failures = min(self._failures + 1, 10)
+        self._answers.append(
+            AllocationFacts(None if self._end is None else self._end - time.time(), self._kill_wait)
+        )
+        os.eventfd_write(self.wake_up, 1)

@@ -1,0 +1,88 @@
+"""What a pilot has to offer: what it is told, else its share of the allocation, else the machine's."""
+
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from msgspec import Struct, structs
+
+from pilotage.agent.node.cpus import first_threads, numa_nodes
+from pilotage.agent.node.gpus import Gpus, count_machine_gpus, find_gpus
+from pilotage.backends.slurm.allocation import gpu_share, node_share
+from pilotage.core.errors import InputError
+from pilotage.core.model.resources import WHOLE, Resources
+from pilotage.core.model.settings import Settings
+from pilotage.core.text import printable
+
+
+class Node(Struct, frozen=True):
+    name: str
+    resources: Resources
+    gpus: Gpus = Gpus()
+    pinned: list[list[int]] = []
+    """The CPUs to pin jobs to, by NUMA node. Empty for no pinning."""
+    allocation: str | None = None
+
+
+def survey(settings: Settings, environ: Mapping[str, str]) -> Node:
+    share, mask = node_share(environ), os.sched_getaffinity(0)
+    cpus = settings.cpus
+    if share and share.threads_per_core:
+        usable = first_threads(mask, share.threads_per_core)
+        if cpus is None and usable != mask:  # Only the step, and not its job, may have asked for this.
+            cpus = min(share.cpus, len(usable)) * WHOLE
+        if (cpus or 0) <= len(usable) * WHOLE:
+            mask = usable
+    if cpus is None:
+        cpus = share.cpus * WHOLE if share else min([len(mask), *_cpu_quotas()]) * WHOLE
+    mem = settings.mem
+    if mem is None:
+        physical = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+        mem = (share and share.mem_bytes) or min([physical, *_memory_limits()]) // (
+            share.tasks if share else 1
+        )
+    if settings.gpus is not None and settings.gpus % WHOLE:
+        raise InputError("a pilot's --gpus must be a whole number")
+    wanted = None if settings.gpus is None else settings.gpus // WHOLE
+    gpus = find_gpus(environ, wanted, share is not None, count_machine_gpus())
+    if wanted is None:
+        gpus = structs.replace(gpus, identifiers=gpus.identifiers[gpu_share(environ, len(gpus.identifiers))])
+    counted = tuple(sorted(item for item in dict(settings.resources).items() if item[1]))
+    pinned = numa_nodes(mask, cpus // WHOLE) if settings.pin and cpus <= len(mask) * WHOLE else []
+    return Node(
+        printable(settings.name or (share.name if share else os.uname().nodename)),
+        Resources(cpus, mem, len(gpus.identifiers) * WHOLE, counted),
+        gpus,
+        pinned,
+        share.job_id if share else None,
+    )
+
+
+def _cgroup_values(controller: str, modern: str, legacy: str) -> Iterator[list[str]]:
+    """A limit's words in this process's control group and in each one above it. They are only read."""
+    with suppress(OSError):
+        for line in Path("/proc/self/cgroup").read_text().splitlines():
+            _, controllers, group = line.split(":", 2)
+            if controllers and controller not in controllers.split(","):
+                continue
+            for level in (Path(group), *Path(group).parents):
+                with suppress(OSError):
+                    yield (
+                        Path(f"/sys/fs/cgroup/{controllers}/{level}", legacy if controllers else modern)
+                        .read_text()
+                        .split()
+                    )
+
+
+def _memory_limits() -> list[int]:
+    values = _cgroup_values("memory", "memory.max", "memory.limit_in_bytes")
+    return [int(words[0]) for words in values if words and words[0].isdecimal()]
+
+
+def _cpu_quotas() -> list[int]:
+    """In whole CPUs. The older interface keeps the period elsewhere, and it is nearly always 0.1 s."""
+    values = _cgroup_values("cpu", "cpu.max", "cpu.cfs_quota_us")
+    return [
+        -(-int(words[0]) // int([*words, "100000"][1])) for words in values if words and words[0].isdecimal()
+    ]

@@ -1,0 +1,166 @@
+"""Jobs' output, as `logs` gives it: from the state folder, or from the files that they named."""
+
+import os
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, NamedTuple
+
+from pilotage.core.errors import InputError, UnreachableError
+from pilotage.core.model.rows import GANG, Attempt
+from pilotage.core.model.spec import Role, Template
+from pilotage.core.model.states import FINAL, REPLACED
+from pilotage.core.output import STDERR, STDOUT
+from pilotage.core.protocol.requests import GetHomes, Homes, JobPage, JobRow, Selector
+from pilotage.core.text import printable
+from pilotage.output.files import OutputFiles
+from pilotage.store.output.segment_reader import Cursor, Frame, SegmentReader, key_of
+
+if TYPE_CHECKING:
+    from pilotage.reader import Reader
+
+_FOLLOW_SECONDS = 0.1
+_MATCHER_PATIENCE = 10.0
+
+
+class _Job(NamedTuple):
+    row: JobRow
+    page: JobPage
+    template: Template
+    """That of the attempt to be read."""
+
+
+class LogReader:
+    def __init__(
+        self,
+        client: "Reader",
+        *,
+        stderr: bool,
+        attempt: int | None = None,
+        container: str | None = None,
+        on_notice: Callable[[str], None] | None = None,
+    ) -> None:
+        self._client, self._segments = client, SegmentReader(client.folder.output)
+        self._files = OutputFiles(
+            os.fsencode(client.dir), lambda: client.channel.read(GetHomes(), Homes), stderr=stderr
+        )
+        self._kind = STDERR if stderr else STDOUT
+        self._attempt, self._container, self._on_notice = attempt, container, on_notice
+
+    def read(self, jobs: Selector) -> Iterator[bytes]:
+        with self._segments:
+            found = False
+            for job in self._jobs(jobs):
+                for row in self._rows(job):
+                    found = True
+                    yield from self._kept(row, job.template, self._segments.frames(row))
+                    yield from self._redirected(job, row)
+            if self._attempt is not None and not found:
+                raise InputError(f"there is no attempt {self._attempt}")
+        self._files.conclude(self._on_notice)
+
+    def tail(self, jobs: Selector, size: int) -> bytes:
+        tail = b""
+        with self._segments:
+            for job in self._jobs(jobs):
+                # The member that failed has more to say than those that were stopped for it.
+                for row in sorted(self._rows(job), key=lambda row: row.outcome in ("cancelled", "succeeded")):
+                    tail = b"".join(self._redirected(job, row, -size))
+                    for data in self._kept(row, job.template, self._segments.backwards(row)):
+                        tail = data + tail
+                        if len(tail) >= size:
+                            break
+                    if tail:
+                        break
+        return tail[-size:]
+
+    def follow(self, jobs: Selector) -> Iterator[bytes]:
+        """One job after another, each until it is final, through any new attempts."""
+        with self._segments:
+            for job in self._jobs(jobs):
+                yield from self._follow(job)
+        self._files.conclude(self._on_notice)
+
+    def _follow(self, job: _Job) -> Iterator[bytes]:
+        cursors: dict[tuple[int, int, int], Cursor] = {}
+        places: Counter[tuple[int, int, int]] = Counter()
+        number, rows, heard = job.row.id, self._rows(job), time.monotonic()
+        while True:
+            self._segments.refresh()
+            for row in rows:
+                cursor = cursors.setdefault(key_of(row), Cursor(row))
+                yield from self._kept(row, job.template, self._segments.new_frames(row, cursor))
+                for piece in self._redirected(job, row, places[key_of(row)]):
+                    places[key_of(row)] += len(piece)
+                    yield piece
+            over = all(row.ended_at is not None for row in rows)
+            if over and (job.row.state in FINAL or (rows and self._attempt is not None)):
+                return
+            if not self._client.stale:
+                heard = time.monotonic()
+            elif time.monotonic() - heard > _MATCHER_PATIENCE:
+                raise UnreachableError(
+                    f"no matcher is running, so job {number} cannot be followed to its end"
+                )
+            time.sleep(_FOLLOW_SECONDS)
+            following = {row.number for row in rows if row.ended_at is None}
+            job = next(self._jobs(Selector([(number, number + 1)])))
+            ended_meanwhile = [
+                row for row in job.row.attempts if row.number in following and row.member != GANG
+            ]
+            rows = self._rows(job)
+            rows = [row for row in ended_meanwhile if key_of(row) in cursors and row not in rows] + rows
+
+    def _jobs(self, jobs: Selector) -> Iterator[_Job]:
+        """A replaced job counts only if it is named."""
+        is_named = jobs.ids is not None or jobs.batch is not None
+        for page in self._client.pages(jobs):
+            for job in page.jobs:
+                if job.reason == REPLACED and not is_named:
+                    continue
+                number = self._number(job)
+                shown = [row for row in job.attempts if row.number == number]
+                yield _Job(job, page, page.template_of(job, shown[-1]) if shown else page.parts[job.part][1])
+
+    def _number(self, job: JobRow) -> int:
+        # An attempt that was handed back never ran, so it does not hide the one before it.
+        numbers = (row.number for row in job.attempts if row.outcome != "returned")
+        return self._attempt or max(numbers, default=0)
+
+    def _rows(self, job: _Job) -> list[Attempt]:
+        template = job.template
+        if self._container is not None and self._container not in (names := _container_names(template)):
+            has = f"it has {', '.join(names)}" if names else "it is no pod or gang"
+            raise InputError(f"job {job.row.id} has no container named {printable(self._container)}: {has}")
+        number = self._number(job.row)
+        rows = [row for row in job.row.attempts if row.number == number and row.member != GANG]
+        if template.roles and self._container is not None:
+            return [row for row in rows if self._container in _names_in(template.role_of(row.member)[0])]
+        return rows
+
+    def _kept(self, row: Attempt, template: Template, frames: Iterator[Frame]) -> Iterator[bytes]:
+        role = template.role_of(row.member)[0].name if template.roles else None
+        for frame in frames:
+            kind, _, container = frame.stream.partition(":")
+            if kind == self._kind and self._container in (None, container, role):
+                yield self._segments.data(row, frame)
+
+    def _redirected(self, job: _Job, row: Attempt, start: int = 0) -> Iterator[bytes]:
+        if (path := self._files.find(job.row, job.page, row)) is None:
+            return iter(())
+        role = job.template.role_of(row.member)[0] if job.template.roles else None
+        pod = (role or job.template).program.pod
+        if pod and len(pod.all_containers) > 1 and self._container not in (None, role and role.name):
+            raise InputError(f"job {row.job}'s containers all write to {printable(path)}: drop --container")
+        return self._files.read(path, row, start)
+
+
+def _container_names(template: Template) -> list[str]:
+    pod = template.program.pod
+    if pod is not None:
+        return pod.container_names()
+    return [*dict.fromkeys(name for role in template.roles for name in _names_in(role))]
+
+
+def _names_in(role: Role) -> list[str]:
+    return [role.name, *(role.program.pod.container_names() if role.program.pod else ())]

@@ -1,0 +1,1 @@
+"""Sending work to the matcher, less what earlier runs have done."""

@@ -1,0 +1,135 @@
+"""Work that is described by Python values, where the commands read a file."""
+
+import os
+from collections.abc import Iterable, Mapping
+from datetime import timedelta
+from hashlib import blake2b
+from itertools import groupby, product
+from math import prod
+
+from msgspec import structs
+
+from pilotage.core.errors import InputError
+from pilotage.core.model.spec import Row, Stage, Work
+from pilotage.inputs.options.job_options import JobOptions
+from pilotage.inputs.options.mpi import as_gangs
+from pilotage.inputs.options.shared_files import refuse_shared_files
+from pilotage.inputs.options.values import as_bytes, as_duration, as_items
+from pilotage.inputs.placeholders.finding import Placeholders
+from pilotage.inputs.sweeps import MAX_GRID_ROWS, Command, item_stages, row_stages
+from pilotage.inputs.task_list.background import run_to_its_end
+from pilotage.inputs.task_list.reader import line_template
+from pilotage.inputs.text.reading import error_at
+from pilotage.inputs.text.yaml_text import Node
+from pilotage.inputs.workflow import read_workflow
+
+_SOURCE = "Python"
+_DURATIONS = ("time", "min_time", "launch_timeout", "ready_timeout")
+
+
+def list_work(commands: Iterable[object], options: JobOptions) -> Work:
+    if isinstance(commands, str | bytes | os.PathLike):
+        raise InputError("expected a list of commands: for one use submit, and for a file submit_file")
+    stages, done = [], 0
+    # A stage has one template, so a new one starts where a command has another number of words.
+    for words, group in groupby(map(_command, commands), lambda c: 0 if isinstance(c, bytes) else len(c)):
+        rows: list[Row] = [
+            (run_to_its_end(command),) if isinstance(command, bytes) else command for command in group
+        ]
+        template = line_template(options, {}, words or 1)
+        if words:
+            program = options.program(Placeholders(), argv=tuple((word,) for word in range(words)))
+            template = structs.replace(template, program=program)
+        stages.append(Stage(template, ((done + 1, done + len(rows) + 1, 1),), rows, options.dependencies))
+        done += len(rows)
+    return _work("a list of commands", stages, options, [stage.rows for stage in stages])
+
+
+def items_work(items: Iterable[object], command: object, options: JobOptions) -> Work:
+    words, given = _command(command), list(map(as_bytes, items))
+    return _work("a list of items", item_stages(words, options, given, "the list"), options, (words, given))
+
+
+def grid_work(params: Mapping[str, Iterable[object]], command: object, options: JobOptions) -> Work:
+    if not isinstance(params, Mapping) or not params:
+        raise InputError('a grid maps names to their values, as in {"n": [1, 2]}')
+    choices = [[as_bytes(value) for value in _several(values)] for values in params.values()]
+    if not 0 < (count := prod(map(len, choices))) <= MAX_GRID_ROWS:
+        raise InputError(f"a grid has from 1 to {MAX_GRID_ROWS:,} combinations, not {count:,}")
+    return _rows_work("a grid", tuple(params), list(product(*choices)), command, options)
+
+
+def rows_work(table: Iterable[Mapping[str, object]], command: object, options: JobOptions) -> Work:
+    given = list(table)
+    if not given or not all(isinstance(row, Mapping) for row in given):
+        raise InputError("a table is a file, or one or more rows that each map column names to values")
+    columns = tuple(given[0])
+    for number, row in enumerate(given, 1):
+        if row.keys() != given[0].keys():
+            raise InputError(f"row {number} has the columns {list(row)}, but the first has {list(columns)}")
+    rows: list[Row] = [tuple(as_bytes(row[column]) for column in columns) for row in given]
+    return _rows_work("a table", columns, rows, command, options)
+
+
+def workflow_work(jobs: Mapping[str, object], options: JobOptions) -> Work:
+    try:
+        workflow = read_workflow(_node({"jobs": jobs}), options)
+    except InputError as error:
+        raise InputError(str(error).removeprefix(str(error_at(_SOURCE, 0, "")))) from None
+    return structs.replace(_work("a workflow", workflow.stages, options, jobs), **workflow.limits)
+
+
+def range_text(indices: Iterable[int] | str) -> str:
+    if isinstance(indices, str):
+        return indices
+    if not isinstance(indices, Iterable):
+        raise InputError(f"an array's indices are a range, a list or text like '1-100', not {indices!r}")
+    if not isinstance(indices, range):
+        return ",".join(map(str, indices))
+    if not indices or indices.step < 0:
+        raise InputError(f"an array's indices must rise, and there must be some: {indices} will not do")
+    return f"{indices.start}-{indices[-1]}:{indices.step}"
+
+
+def _rows_work(
+    what: str, names: Iterable[object], rows: list[Row], command: object, options: JobOptions
+) -> Work:
+    words, columns = _command(command), tuple(map(str, names))
+    return _work(what, row_stages(words, options, columns, rows, what), options, (words, columns, rows))
+
+
+def _work(what: str, stages: list[Stage], options: JobOptions, content: object = None) -> Work:
+    """Values have no file's name to be known by, so only the same `content` resumes them."""
+    key = None
+    if content is not None:
+        key = blake2b(ascii((what, content, options.identity)).encode(), digest_size=16).hexdigest()
+    stages = as_gangs(stages, options.mpi)
+    refuse_shared_files(stages)
+    return Work(f"{_SOURCE}: {what}", stages, key, options.max_running, options.max_failures)
+
+
+def _several(values: object) -> Iterable[object]:
+    return values if isinstance(values, Iterable) and not isinstance(values, str | bytes) else [values]
+
+
+def _command(command: object) -> Command:
+    words = tuple(map(as_bytes, as_items(command)))
+    if not words or not words[0].strip():
+        raise InputError("a command is empty")
+    return words[0] if isinstance(command, str | bytes) else words
+
+
+def _node(value: object, key: str = "") -> Node:
+    """As the same value would be read from YAML."""
+    if isinstance(value, Mapping):
+        entries = {str(name): _node(item, name) for name, item in value.items() if item is not None}
+        return Node(entries, _SOURCE, 0)
+    if isinstance(value, list | tuple):
+        return Node([_node(item) for item in value], _SOURCE, 0)
+    if isinstance(value, range):
+        value = range_text(value)
+    elif isinstance(value, bool):
+        value = str(value)
+    elif key in _DURATIONS and isinstance(value, int | float | timedelta):
+        value = f"{as_duration(value):f}s"
+    return Node(os.fsdecode(as_bytes(value)), _SOURCE, 0, quoted=True)

@@ -1,0 +1,19 @@
+"""What jobs take from the process that submits them."""
+
+import os
+from collections.abc import Mapping
+
+from pilotage.backends.slurm.environment import describes_node
+from pilotage.backends.slurm.propagation import propagated_limits
+from pilotage.core.model.limits import Limits, own_limits
+from pilotage.core.model.own_variables import without_own
+from pilotage.core.model.spec import Environment
+
+
+def inherited(environ: Mapping[bytes, bytes]) -> Environment:
+    variables = sorted(without_own(environ).items())
+    return {name: value for name, value in variables if not describes_node(os.fsdecode(name))}
+
+
+def inherited_limits() -> Limits:
+    return own_limits(propagated_limits(os.environ))

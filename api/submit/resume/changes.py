@@ -1,0 +1,248 @@
+"""Comparing what Done jobs used, and how they were described, with the present."""
+
+import os
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from functools import cache
+
+from pilotage.core.footprint.code import find_on_path, is_system
+from pilotage.core.footprint.content import as_consumed, digest_of_value, is_folder, stamp_of
+from pilotage.core.footprint.record import FOLDER, INPUTS, REMOVALS, Code, Files, Seen, Use
+from pilotage.core.footprint.taking import matches_of
+from pilotage.core.footprint.variables import INDEX_VARIABLES
+from pilotage.core.model.ids import IdSet
+from pilotage.core.model.rows import FootprintRow
+from pilotage.core.model.spec import ARRAY_VARIABLES, INDEX, Template, Text
+from pilotage.submit.resume.authors import Author, Authors
+from pilotage.submit.resume.causes import Causes, Kind
+from pilotage.submit.resume.history import History, files_of
+from pilotage.submit.resume.lineup import Lineup
+from pilotage.submit.resume.moves import Move
+from pilotage.submit.resume.present import Present
+
+_STREAMS, _DECLARATIONS = ("stdout", "stderr"), ("input", "output")
+_DISCARDED: Text = (b"/dev/null",)
+
+
+class Changes:
+    """Making one compares the jobs `ids`, which are Done."""
+
+    def __init__(
+        self, lineup: Lineup, history: History, present: Present, environ: Mapping[bytes, bytes], ids: IdSet
+    ) -> None:
+        self._lineup, self._history, self._present, self._environ = lineup, history, present, environ
+        self.authors = Authors(lineup, history, present)
+        self.stale = Causes()
+        self.doubtful = Causes()
+        """Changes that are put down to the work's own jobs only because of when they happened."""
+        self.tidied = Causes()
+        self.rewritten: list[tuple[bytes, FootprintRow]] = []
+        """Files that were there before their jobs, and changed under them."""
+        self.absent: set[bytes] = set()
+        """Declared paths that their jobs did not find or make."""
+        self.accepted_at: dict[int, float] = {}
+        self.code_compared: set[bytes] = set()
+        self.variables_compared: set[bytes] = set()
+        self.jobs_with_files = 0
+        self.system_changed: set[bytes] = set()
+        self._ids = ids
+        self._code_changes = cache(self._compare_code)
+        self._matches = cache(lambda pattern: list(matches_of(pattern)))
+        self._blamed: set[bytes] = set()
+        self._inputs: set[bytes] = set()
+        self._is_tied_to_stage = cache(lambda code: _is_tied_to_stage(history.codes[code]))
+        self._compare_descriptions()
+        for row in history.results(ids):
+            self._compare(row)
+        if self.rewritten:
+            self._look_for_shared_inputs()
+
+    def _compare_descriptions(self) -> None:
+        lineup = self._lineup
+        for stage, old, jobs in lineup.predecessors:
+            move, now = lineup.moves.since(old.batch), stage.template.paths
+            for option in _STREAMS + (() if lineup.moves.is_format_1(old.batch) else _DECLARATIONS):
+                before = set(map(move.apply_to_text, old.paths.get(option, ())))
+                if _asks_for_more(option, before, set(now.get(option, ()))):
+                    self.stale.add(Kind.OPTION, b"--" + option.encode(), jobs & self._ids)
+            if self._is_bound_anew(_sources(old.paths, move), _sources(now, Move())):
+                self.stale.add(Kind.OPTION, b"--bind", jobs & self._ids)
+            if lineup.renumbered and _uses_index(stage.template):
+                self.stale.add(Kind.INDEX, b"", jobs & lineup.renumbered & self._ids)
+
+    def _is_bound_anew(self, before: dict[bytes, bytes], now: dict[bytes, bytes]) -> bool:
+        """A source that is gone was renamed, or was an allocation's scratch space."""
+        replaced = (source for place, source in before.items() if now.get(place, source) != source)
+        return any(map(self._present.status, replaced))
+
+    def _compare(self, row: FootprintRow) -> None:
+        move, files = self._lineup.moves.since(row.batch), files_of(row.files)
+        for kind, name in self._code_changes(row.code, move, row.batch):
+            if kind is not Kind.INDEX or row.job in self._lineup.renumbered:
+                self.stale.add(kind, name, row.job)
+        if self._is_tied_to_stage(row.code):
+            self._compare_with_stage(self._history.codes[row.code], row.job)
+        self.jobs_with_files += bool(files.seen)
+        for seen in files.seen:
+            path = move.apply(seen.path)
+            status = self._present.status(path)
+            if seen.use in INPUTS:
+                self._inputs.add(path)
+            elif seen.use is Use.CHANGED and status and not files.accepted_at:
+                self.rewritten.append((path, row))
+            if seen.size == FOLDER:
+                self._compare_folder(row, path, seen, exists=status is not None)
+            elif status and seen.use is Use.CONSUMED:
+                self._compare_consumed(row, path, seen, status)
+            elif status is None or stamp_of(status) != seen.stamp:
+                self._compare_file(row, path, seen, exists=status is not None)
+        if files.patterns:
+            self._look_for_new_inputs(row, move, files)
+        self.absent.update(map(move.apply, files.absent))
+        if files.accepted_at:
+            self.accepted_at[row.job] = files.accepted_at
+
+    def _compare_with_stage(self, code: Code, job: int) -> None:
+        template = self._lineup.locate(job)[0].template
+        for image, digest in template.digests:
+            if code.images.get(image, digest) != digest:
+                self.stale.add(Kind.IMAGE, image, job)
+        # A job that takes one share of so many has another share in a longer array.
+        for name, value in template.array.variables().items() if template.array else ():
+            if name in code.variables and code.variables[name] != digest_of_value(value):
+                self.stale.add(Kind.VARIABLE, b"$" + name, job)
+
+    def _compare_file(self, row: FootprintRow, path: bytes, seen: Seen, exists: bool) -> None:
+        """An input that is gone changes nothing: the result may be all that is left of it."""
+        if seen.use in REMOVALS or (seen.use is Use.APPENDED if exists else seen.use in INPUTS):
+            return
+        present = self._present
+        if present.is_as_seen(path, seen) or not present.shares(path, self._history.codes[row.code].host):
+            return
+        if seen.use is Use.CHANGED and self.authors.is_shared_input(path):
+            if exists:
+                self.doubtful.add(Kind.INPUT, path, row.job)
+        elif not exists:
+            self._note(self.authors.of_removal(path, row.job), Kind.GONE, path, row.job)
+        elif seen.use in INPUTS:
+            author = self.authors.of_input(path, row, seen)
+            is_certain = author is Author.LIKELY_WORK and seen.use is Use.DECLARED
+            self._note(Author.USER if is_certain else author, Kind.INPUT, path, row.job)
+        elif self.authors.of_output(path) is Author.OTHER_JOB:
+            self.stale.add(Kind.OVERWRITTEN, path, row.job)
+        elif seen.use is Use.CHANGED and self._is_saved_anew(path, row):
+            self.doubtful.add(Kind.INPUT, path, row.job)
+
+    def _is_saved_anew(self, path: bytes, row: FootprintRow) -> bool:
+        authors = self.authors
+        is_users = authors.of_output(path) is Author.USER and authors.is_users(path)
+        return is_users and authors.is_edited_in_place(path, row)
+
+    def _look_for_shared_inputs(self) -> None:
+        """One that was saved while jobs ran looks, to each of them, like a file that it wrote."""
+        writers = Counter(path for path, _ in self.rewritten)
+        for path, row in self.rewritten:
+            if (path in self._inputs or writers[path] > 1) and self.authors.is_shared_input(path):
+                self.doubtful.add(Kind.INPUT, path, row.job)
+
+    def _compare_consumed(self, row: FootprintRow, path: bytes, seen: Seen, status: os.stat_result) -> None:
+        """The job took its input away, and another has come in its place."""
+        is_new = not is_folder(status) and as_consumed(seen.path, status) != seen
+        if is_new and self._present.shares(path, self._history.codes[row.code].host):
+            self._note(self.authors.of_input(path, row, None), Kind.INPUT, path, row.job)
+
+    def _compare_folder(self, row: FootprintRow, path: bytes, seen: Seen, exists: bool) -> None:
+        present, authors = self._present, self.authors
+        if (exists and not seen.digest) or not present.shares(path, self._history.codes[row.code].host):
+            return
+        if seen.use in INPUTS:
+            for newer in present.newer_files(path, seen) if exists else ():
+                self._note(authors.of_input(newer, row, None), Kind.INPUT, newer, row.job)
+        elif exists and present.listing(path) != {}:
+            return
+        elif seen.use is not Use.FILLED or (seen.digest and authors.has_made(path)):
+            author = authors.of_emptying(path) if exists else authors.of_removal(path, row.job)
+            self._note(author, Kind.EMPTIED if exists else Kind.GONE, path, row.job)
+
+    def _look_for_new_inputs(self, row: FootprintRow, move: Move, files: Files) -> None:
+        known = {move.apply(seen.path) for seen in files.seen}
+        for pattern in files.patterns:
+            for path in self._matches(move.apply(pattern.glob)):
+                if path in known or (status := self._present.status(path)) is None or is_folder(status):
+                    continue
+                if status.st_mtime > pattern.unlisted_up_to:
+                    kind = Kind.INPUT if pattern.unlisted_up_to else Kind.NEW_INPUT
+                    self._note(self.authors.of_input(path, row, None), kind, path, row.job)
+
+    def _note(self, author: Author, kind: Kind, path: bytes, job: int) -> None:
+        if author is Author.WORK:
+            return
+        causes = {Author.LIKELY_WORK: self.doubtful, Author.TIDYING_JOB: self.tidied}.get(author, self.stale)
+        causes.add(kind, path, job)
+        if kind is Kind.INPUT and author is not Author.OTHER_JOB and path not in self._blamed:
+            self._blamed.add(path)  # Those that were running when it was saved had read it before.
+            causes.add(kind, path, IdSet.of(self.authors.bystanders(path, job)) & self._ids)
+
+    def _compare_code(self, digest: bytes, move: Move, batch: int) -> list[tuple[Kind, bytes]]:
+        code = self._history.codes[digest]
+        programs = (*self._changed_programs(code, move, batch), *self._other_programs(code, move))
+        return [*programs, *self._changed_variables(code, move)]
+
+    def _changed_programs(self, code: Code, move: Move, batch: int) -> Iterator[tuple[Kind, bytes]]:
+        present = self._present
+        for seen in code.files:
+            self.code_compared.add(path := move.apply(seen.path))
+            differs = present.status(path) and not present.is_as_seen(path, seen, whole=True)
+            if differs and present.shares(path, code.host) and not self.authors.has_built(path, batch, seen):
+                yield Kind.CODE, path
+        for seen in code.system:
+            status = present.status(path := move.apply(seen.path))
+            if status and status.st_size != seen.size and present.shares(path, code.host):
+                self.system_changed.add(path)
+
+    def _other_programs(self, code: Code, move: Move) -> Iterator[tuple[Kind, bytes]]:
+        """A command's name may now lead elsewhere, as after `module switch`."""
+        programs = {seen.path: seen for seen in code.files}
+        for name, earlier in code.on_path.items():
+            path = find_on_path(name, self._environ.get(b"PATH", b""))
+            if path is None or os.path.realpath(path) == os.path.realpath(move.apply(earlier)):
+                continue
+            if earlier not in programs or is_system(path):
+                self.system_changed.add(path)
+            elif not self._present.is_as_seen(path, programs[earlier], whole=True):
+                yield Kind.CODE, path
+
+    def _changed_variables(self, code: Code, move: Move) -> Iterator[tuple[Kind, bytes]]:
+        for name, digest in code.variables.items():
+            if name in INDEX_VARIABLES and not digest:  # With one, it was the submitter's own.
+                yield Kind.INDEX, b""
+                continue
+            if name in ARRAY_VARIABLES:
+                continue
+            value = self._environ.get(name)
+            if value is not None or digest:  # Any other is one of the script's own.
+                self.variables_compared.add(b"$" + name)
+            if digest not in map(digest_of_value, (value, value and move.back.apply(value))):
+                yield Kind.VARIABLE, b"$" + name
+
+
+def _is_tied_to_stage(code: Code) -> bool:
+    return bool(code.images or code.variables.keys() & ARRAY_VARIABLES)
+
+
+def _asks_for_more(option: str, before: set[Text], now: set[Text]) -> bool:
+    """Whether the earlier run lacks what is wanted now. A stream with no path goes to the state folder."""
+    return bool(now - before - {_DISCARDED} if now or option in _DECLARATIONS else before)
+
+
+def _sources(paths: Mapping[str, list[Text]], move: Move) -> dict[bytes, bytes]:
+    """What is bound, by its place in the container. Any folder will do as /tmp."""
+    binds = (bind.split(b":") for (bind,) in paths.get("bind", ()) if isinstance(bind, bytes))
+    return {rest[0]: move.apply(source) for source, *rest in binds if rest and rest[0] != b"/tmp"}
+
+
+def _uses_index(template: Template) -> bool:
+    texts = [text for texts in template.paths.values() for text in texts]
+    for program in (template.program, *(role.program for role in template.roles)):
+        texts += [*program.argv, program.line or (), program.cwd, *(value for _, value in program.env)]
+    return any(INDEX in text for text in texts)

@@ -1,0 +1,31 @@
+"""A last look at the end of a run, for what changed while it lasted."""
+
+from pilotage.core.model.ids import IdSet
+from pilotage.core.model.spec import Work
+from pilotage.submit.resume import accepting, report
+from pilotage.submit.resume.history import History
+from pilotage.submit.resume.lineup import Lineup
+from pilotage.submit.resume.review import Review
+from pilotage.submit.resume.succession import Succession
+from pilotage.submit.resume.terms import Terms
+from pilotage.submit.submission import Channel, amend
+
+
+def look_back(channel: Channel, work: Work, terms: Terms, ids: IdSet) -> list[str]:
+    """Returns what the user should hear."""
+    history = History(channel, ids)
+    if not history.footprints:
+        return []
+    lineup = Lineup(channel, work.stages, terms.home)
+    if not (ids := ids & lineup.ids):  # Another command has replaced them meanwhile.
+        return []
+    if lineup.ids != history.ids:
+        history = History(channel, lineup.ids)
+    review = Review(lineup, history, terms, history.done & ids, Succession())
+    return [
+        *review.stale.under("Out of date, and so due at the next run:"),
+        *report.absences(review),
+        *report.doubts(review),
+        *report.edits_in_place(review),
+        *amend(channel, accepting.removals(review)),
+    ]

@@ -1,0 +1,65 @@
+"""What makes two stages the same stage: the command and its setting, and what it waits for.
+
+The digests are stored, so a change here makes every Done job run again.
+"""
+
+from collections.abc import Iterator, Sequence
+from hashlib import blake2b
+
+from msgspec.msgpack import encode
+
+from pilotage.core.model.spec import Program, Stage, Template
+from pilotage.submit.resume.moves import Move
+
+_FROM_FILE_NAME = b"DISBATCH_JOBID"
+
+
+def identities(stages: Sequence[Stage], move: Move = Move(), *, format_1: bool = False) -> list[bytes]:  # noqa: B008
+    """As they were before `move`. Each includes its predecessors', so an edit renews its descendants too."""
+    found: list[bytes] = []
+    wholes: dict[int, bytes] = {}
+
+    def whole(source: int) -> bytes:
+        if source not in wholes:
+            rows = move.back.apply_to_rows(list(stages[source].rows))
+            wholes[source] = _digest(found[source], stages[source].indices, rows)
+        return wholes[source]
+
+    for stage in stages:
+        needs = stage.dependencies
+        sources = sorted(map(whole, needs.after + needs.after_any))
+        sources += sorted(found[each] for each in needs.after_each)
+        found.append(
+            _digest(_essence(move.back.apply_to_template(stage.template), format_1), stage.label, sources)
+        )
+    return found
+
+
+def former_identities(stages: Sequence[Stage], moves: list[Move]) -> Iterator[list[bytes]]:
+    """The others under which a folder may hold these stages."""
+    differs_in_format_1 = any(
+        _essence(stage.template, True) != _essence(stage.template, False) for stage in stages
+    )
+    for move in moves:
+        if move.source:
+            yield identities(stages, move)
+        if differs_in_format_1:
+            yield identities(stages, move, format_1=True)
+
+
+def _essence(template: Template, format_1: bool) -> object:
+    """Format 1 also counted the number of ranks, which is a size, and a digest of the file's path."""
+    roles = [
+        (role.name, role.replicas if format_1 or not template.mpi else 0, _setting(role.program, format_1))
+        for role in template.roles
+    ]
+    return template.kind, template.name, template.columns, _setting(template.program, format_1), roles
+
+
+def _setting(program: Program, format_1: bool) -> object:
+    env = sorted(pair for pair in dict(program.env).items() if format_1 or pair[0] != _FROM_FILE_NAME)
+    return program.argv, program.line, program.pod, program.cwd, env, program.setup, program.image
+
+
+def _digest(*values: object) -> bytes:
+    return blake2b(encode(values), digest_size=16).digest()

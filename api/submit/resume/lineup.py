@@ -1,0 +1,143 @@
+"""The work's stages, with the earlier job that stands at each of their positions."""
+
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from copy import copy
+from functools import cached_property
+from itertools import repeat
+from typing import NamedTuple, Protocol, TypeVar
+
+from msgspec.msgpack import decode
+
+from pilotage.core.model.ids import IdSet
+from pilotage.core.model.rows import Part
+from pilotage.core.model.spec import Blanks, Row, Stage, index_at
+from pilotage.core.protocol import requests
+from pilotage.core.protocol.requests import EarlierPart
+from pilotage.submit.resume.identity import former_identities, identities
+from pilotage.submit.resume.matching import Reuse, joined_runs, match
+from pilotage.submit.resume.moves import Moves
+
+T = TypeVar("T")
+Place = tuple[int, int]
+"""A stage, and a position in it."""
+
+
+class Source(Protocol):
+    """A live matcher, or a state folder at rest."""
+
+    def read(self, query: requests.Query, kind: type[T]) -> T: ...
+
+
+class Run(NamedTuple):
+    """Earlier jobs whose IDs and positions rise together."""
+
+    first: int
+    size: int
+    stage: int
+    position: int
+
+
+class Lineup:
+    def __init__(self, source: Source, stages: Sequence[Stage], home: bytes) -> None:
+        self.stages, self._source = stages, source
+        self.identities = identities(stages)
+        self.moves = Moves(source.read(requests.GetHomes(), requests.Homes), home, stages[0].template)
+        aliases = {
+            alias: identity
+            for variant in (*former_identities(stages, self.moves.all()), self.identities)
+            for alias, identity in zip(variant, self.identities, strict=True)
+        }
+        self.earlier = source.read(requests.FindParts(list(aliases)), requests.EarlierParts)
+        self.reuses: list[Reuse] = [[] for _ in stages]
+        self.renumbered = IdSet()
+        """Jobs whose row has another index than it had."""
+        self.predecessors: list[tuple[Stage, EarlierPart, IdSet]] = []
+        """Each stage's jobs, by the part that had them last."""
+        candidates: dict[bytes, list[EarlierPart]] = defaultdict(list)
+        for old in self.earlier.parts:
+            candidates[aliases[old.identity]].append(old)
+        places: dict[bytes, list[int]] = defaultdict(list)
+        for place, identity in enumerate(self.identities):
+            places[identity].append(place)
+        for identity, olds in candidates.items():
+            self._match(places[identity], olds)
+        self.ids = IdSet((run.first, run.first + run.size) for run in self._runs)
+
+    def including(self, places: Mapping[int, Place]) -> "Lineup":
+        """A copy in which these earlier jobs stand where new ones did."""
+        if not places:
+            return self
+        other, jobs = copy(self), {place: job for job, place in places.items()}
+        other.reuses = list(self.reuses)
+        for at in {at for at, _ in jobs}:
+            ids = (jobs.get((at, position), job) for position, job in enumerate(self.jobs_of(at)))
+            other.reuses[at] = joined_runs((job, 1) for job in ids)
+        del other._runs
+        other.ids = self.ids | IdSet.of(places)
+        return other
+
+    def runs_of(self, stage: int) -> Iterator[Run]:
+        position = 0
+        for first, count in self.reuses[stage]:
+            if first:
+                yield Run(first, count, stage, position)
+            position += count
+
+    def ids_of(self, stage: int) -> IdSet:
+        return IdSet((first, first + count) for first, count in self.reuses[stage] if first)
+
+    def head(self, count: int) -> IdSet:
+        """The earlier jobs among the work's first `count`."""
+        spans = []
+        for place, stage in enumerate(self.stages):
+            spans += [
+                (run.first, run.first + min(run.size, count - run.position)) for run in self.runs_of(place)
+            ]
+            count -= len(stage)
+        return IdSet(spans)
+
+    def locate(self, job: int) -> tuple[Stage, Blanks]:
+        run = self._runs[bisect_right(self._runs, job, key=lambda run: run.first) - 1]
+        stage = self.stages[run.stage]
+        return stage, _blanks(stage, run.position + job - run.first, job)
+
+    def jobs_of(self, stage: int) -> Iterator[int]:
+        """By position, with 0 for a new job."""
+        for first, count in self.reuses[stage] or [(0, len(self.stages[stage]))]:
+            yield from range(first, first + count) if first else repeat(0, count)
+
+    def others(self, ids: IdSet) -> Iterator[tuple[Stage, Blanks]]:
+        """The work's jobs, new ones included, that are not among `ids`."""
+        for place, stage in enumerate(self.stages):
+            for position, job in enumerate(self.jobs_of(place)):
+                if job not in ids:
+                    yield stage, _blanks(stage, position, job)
+
+    @cached_property
+    def _runs(self) -> list[Run]:
+        return sorted(run for stage in range(len(self.stages)) for run in self.runs_of(stage))
+
+    def _match(self, places: list[int], olds: list[EarlierPart]) -> None:
+        stages = [self.stages[place] for place in places]
+        reuses, renumbered = match(stages, olds, self.rows_of)
+        for span in renumbered.spans():
+            self.renumbered.add(*span)
+        for place, reuse in zip(places, reuses, strict=True):
+            self.reuses[place] = reuse
+        left = IdSet(span for place in places for span in self.ids_of(place).spans())
+        for old in olds:
+            if taken := left & IdSet(old.ids):
+                self.predecessors.append((stages[0], old, taken))
+                for span in taken.spans():
+                    left.remove(*span)
+
+    def rows_of(self, old: EarlierPart | Part) -> list[Row]:
+        blobs = (self._source.read(requests.GetBlob(digest), bytes) for digest, _ in old.chunks)
+        rows = [row for blob in blobs if blob for row in decode(blob, type=list[Row])]
+        return self.moves.since(old.batch).apply_to_rows(rows)
+
+
+def _blanks(stage: Stage, position: int, job: int) -> Blanks:
+    return Blanks(stage.rows[position] if stage.rows else (), index_at(stage.indices, position), job, 1)

@@ -1,0 +1,54 @@
+"""What the submitter asks of a resume, and what it answers."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from enum import Enum, auto
+
+from pilotage.core.model.ids import IdSet
+from pilotage.core.model.rows import Round
+from pilotage.core.protocol.requests import Amendment
+
+
+class Choice(Enum):
+    """What becomes of Done jobs."""
+
+    ASK = auto()  # Those that are out of date run again, unless that is dear or destroys something.
+    REDO = auto()
+    KEEP_DONE = auto()
+    FRESH = auto()  # All run again.
+
+
+@dataclass(frozen=True)
+class Terms:
+    environ: Mapping[bytes, bytes]
+    home: bytes = b""
+    """The state folder."""
+    choice: Choice | None = None
+    """None if this is no resume."""
+    limit: int | None = None
+
+    @property
+    def round(self) -> Round | None:
+        allocation, restarts = (
+            self.environ.get(b"SLURM_JOB_ID"),
+            self.environ.get(b"SLURM_RESTART_COUNT", b"0"),
+        )
+        return (allocation, int(restarts)) if allocation and restarts.isdigit() else None
+
+    def follows(self, earlier: Round | None) -> bool:
+        """Whether Slurm has requeued the allocation that submitted the work before."""
+        now = self.round
+        return now is not None and earlier is not None and earlier[0] == now[0] and earlier[1] < now[1]
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """On the jobs that are Done."""
+
+    kept: IdSet = field(default_factory=IdSet)
+    again: IdSet = field(default_factory=IdSet)
+    notes: tuple[str, ...] = ()
+    refusal: str | None = None
+    """Why nothing may run until the user has chosen."""
+    amendments: Callable[[int], Iterable[Amendment]] | None = None
+    """What to store once the work is queued, given its batch."""

@@ -1,0 +1,144 @@
+"""Sending work to the matcher: long lists go ahead in chunks, and one small request publishes them."""
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Protocol, TypeVar
+
+from msgspec import structs
+from msgspec.msgpack import encode
+
+from pilotage.core.errors import InputError, PilotageError, UnreachableError
+from pilotage.core.model.ids import IdSet
+from pilotage.core.model.rows import Chunks
+from pilotage.core.model.spec import MAX_JOBS_PER_BATCH, Indices, Row, Stage, Work
+from pilotage.core.protocol import requests
+from pilotage.core.protocol.requests import NewPart
+from pilotage.core.protocol.wire import ProtocolError
+from pilotage.core.text import printable
+from pilotage.records import Submission
+from pilotage.submit.inheritance import inherited, inherited_limits
+from pilotage.submit.resume.matching import Reuse
+from pilotage.submit.resume.plan import plan_for
+from pilotage.submit.resume.terms import Terms
+
+_CHUNK_ROWS, _CHUNK_BYTES = 8192, 2**20
+_TRIES = 20
+
+T = TypeVar("T")
+
+
+class Channel(Protocol):
+    def call(self, request: requests.AnyRequest, kind: type[T]) -> T: ...
+
+    def read(self, query: requests.Query, kind: type[T]) -> T: ...
+
+
+def submit(channel: Channel, work: Work, terms: Terms) -> Submission:
+    stages = list(work.stages if terms.limit is None else _head(work.stages, terms.limit))
+    total = sum(map(len, stages))
+    if not 0 < total <= MAX_JOBS_PER_BATCH:
+        raise InputError(f"a batch holds from 1 to {MAX_JOBS_PER_BATCH:,} jobs, not {total:,}")
+    token, environment = os.urandom(16).hex(), inherited(terms.environ)
+    for _ in range(_TRIES):
+        # Once the work is queued, nothing may be left that could fail it.
+        plan = plan_for(channel, work, terms)
+        if (verdict := plan.verdict).refusal:
+            raise InputError(verdict.refusal)
+        parts = [
+            NewPart(
+                stage.template,
+                identity,
+                stage.indices,
+                _send_rows(channel, stage.rows),
+                stage.dependencies,
+                stage.label,
+                _first_runs(reuse, len(stage)),
+            )
+            for stage, identity, reuse in zip(stages, plan.identities, plan.reuses, strict=False)
+        ]
+        request = requests.Publish(
+            token=token,
+            source=printable(work.source, 1000),
+            environment=channel.call(requests.PutBlob(encode(environment)), bytes),
+            parts=parts,
+            key=work.key,
+            resumable=terms.choice is not None and work.key is not None,
+            partial=total < sum(map(len, work.stages)),
+            basis=plan.basis,
+            max_running=work.max_running,
+            max_failures=work.max_failures,
+            again=verdict.again.spans(),
+            home=terms.home,
+            round=terms.round,
+            limits=inherited_limits(),
+        )
+        try:
+            published = channel.call(request, requests.Published)
+        except ProtocolError as error:
+            raise InputError(f"the work is too large to submit at once: {error}") from None
+        if batch := published.batch:
+            notes = verdict.notes + amend(channel, verdict.amendments(batch.id) if verdict.amendments else ())
+            resumed = sum(count for part in parts for first, count in part.reuse if first)
+            return Submission(batch.id, IdSet(batch.ids), batch.kept, resumed, published.retired, notes)
+    raise UnreachableError(f"the queue changed under each of {_TRIES} tries to submit; nothing was submitted")
+
+
+def amend(channel: Channel, amendments: Iterable[requests.Amendment]) -> tuple[str, ...]:
+    """Returns a note if they could not be stored, which at worst has the next resume ask again."""
+    group, size = [], 0
+    try:
+        for amendment in amendments:
+            group.append(amendment)
+            size += len(amendment.footprint.code) + len(amendment.footprint.files)
+            if size > _CHUNK_BYTES:
+                channel.call(requests.Amend(group), object)
+                group, size = [], 0
+        if group:
+            channel.call(requests.Amend(group), object)
+    except PilotageError as error:
+        return (f"The next resume will not know of this decision: {error}",)
+    return ()
+
+
+def _head(stages: Sequence[Stage], limit: int) -> Iterator[Stage]:
+    for stage in stages:
+        if limit <= 0:
+            return
+        if len(stage) > limit:
+            stage = structs.replace(
+                stage, indices=_first_indices(stage.indices, limit), rows=stage.rows[:limit]
+            )
+        yield stage
+        limit -= len(stage)
+
+
+def _first_indices(indices: Indices, count: int) -> Indices:
+    first = []
+    for bounds in indices:
+        if taken := range(*bounds)[: max(count, 0)]:
+            first.append((taken.start, taken[-1] + 1, taken.step))
+        count -= len(taken)
+    return tuple(first)
+
+
+def _first_runs(reuse: Reuse, count: int) -> Reuse:
+    runs = []
+    for first, length in reuse:
+        if count > 0:
+            runs.append((first, min(length, count)))
+        count -= length
+    return runs
+
+
+def _send_rows(channel: Channel, rows: Sequence[Row]) -> Chunks:
+    chunks: list[tuple[bytes, int]] = []
+    start, count = 0, _CHUNK_ROWS
+    while start < len(rows):
+        chunk = rows[start : start + count]
+        content = encode(chunk)
+        if len(content) > _CHUNK_BYTES and len(chunk) > 1:
+            count = max(len(chunk) * _CHUNK_BYTES // len(content) // 2, 1)
+            continue
+        chunks.append((channel.call(requests.PutBlob(content), bytes), len(chunk)))
+        start, count = start + len(chunk), min(count * 2, _CHUNK_ROWS)
+    return tuple(chunks)

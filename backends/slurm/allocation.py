@@ -1,0 +1,156 @@
+"""What Slurm's variables say about the job that a process runs in."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import NamedTuple
+
+from pilotage.backends.slurm.commands import SlurmError
+from pilotage.backends.slurm.hostlist import expand_counts, expand_hostlist
+
+MEGABYTE = 1 << 20
+HET_GROUP = "PILOTAGE_HET_GROUP"
+"""Which component of a heterogeneous job a pilot is in. Slurm's variables do not say."""
+_ONE_THREAD_HINTS = ("nomultithread", "compute_bound", "memory_bound")
+
+
+class Allocation(NamedTuple):
+    job_id: str
+    nodes: tuple[str, ...]
+    cpus: tuple[int, ...]  # For each of `nodes`.
+    het_group: int | None = None  # Its number, if it is a component of a heterogeneous job.
+    parts: tuple["Allocation", ...] = ()  # The components, if it is such a job.
+
+    @property
+    def components(self) -> tuple["Allocation", ...]:
+        return self.parts or (self,)
+
+    def pilot_name(self, node: str, het_group: int | None) -> str:
+        """Components can share a node, and each then has a pilot there."""
+        is_shared = any(node in earlier.nodes for earlier in self.parts[: het_group or 0])
+        return f"{node}+{het_group}" if is_shared else node
+
+
+class NodeShare(NamedTuple):
+    job_id: str
+    name: str
+    cpus: int
+    mem_bytes: int | None  # None: no limit, or all that the node has.
+    tasks: int = 1  # Of the step, on this node.
+    threads_per_core: int | None = None  # How many of each core's threads to use. None: all.
+
+
+def find_allocation(environ: Mapping[str, str]) -> Allocation | None:
+    """The allocation that the caller may fill with pilots. Raises SlurmError if its variables are malformed.
+
+    A Pilotage job, or one task among several, owns only a share of the allocation, and so gets None.
+    """
+    if (
+        not (environ.get("SLURM_JOB_ID") and environ.get("SLURM_JOB_NODELIST"))
+        or "PILOTAGE_JOB_ID" in environ
+        or _count(environ, "SLURM_STEP_NUM_TASKS") > 1
+    ):
+        return None
+    return _read_allocation(environ)
+
+
+def node_share(environ: Mapping[str, str]) -> NodeShare | None:
+    """What Slurm gave the caller's step on this node, divided among the step's tasks here."""
+    job_id = environ.get("SLURM_JOB_ID")
+    name = environ.get("SLURMD_NODENAME")
+    cpus = _count(environ, "SLURM_CPUS_ON_NODE")
+    if not (job_id and name and cpus):
+        return None
+    threads, suffix = threads_per_core(environ, None), ""
+    with suppress(SlurmError):  # Slurm's lists can disagree in a step, whose own variables then stand.
+        allocation = _read_allocation(environ)
+        if component := _component_of(allocation, name, environ):
+            if threads:  # A step counts every thread of its cores, and the job only those to be used.
+                cpus = min(cpus, component.cpus[component.nodes.index(name)])
+            # Steps of every component are told the first one's ID and memory.
+            job_id, suffix = component.job_id, _suffix(component.het_group or None)
+            name = allocation.pilot_name(name, component.het_group)
+    megabytes = (
+        _count(environ, f"SLURM_MEM_PER_NODE{suffix}")
+        or _count(environ, f"SLURM_MEM_PER_CPU{suffix}") * cpus
+        or _count(environ, f"SLURM_MEM_PER_GPU{suffix}") * _count(environ, "SLURM_GPUS_ON_NODE")
+    )
+    tasks = _tasks_here(environ)
+    mem_bytes = megabytes * MEGABYTE // tasks or None
+    return NodeShare(job_id, name, max(cpus // tasks, 1), mem_bytes, tasks, threads)
+
+
+def threads_per_core(environ: Mapping[str, str], het_group: int | None) -> int | None:
+    """As limited by --threads-per-core or --hint. None if all may be used."""
+    stated = _count(environ, f"SLURM_THREADS_PER_CORE{_suffix(het_group)}")
+    return stated or (1 if not het_group and environ.get("SLURM_HINT") in _ONE_THREAD_HINTS else None)
+
+
+def gpu_share(environ: Mapping[str, str], visible: int) -> slice:
+    """Which of the visible GPUs are this task's. Unless it binds them, Slurm shows all to every task."""
+    is_bound = any(name in environ for name in ("SLURMD_TRES_BIND", "SLURM_GPU_BIND", "SLURM_GPUS_PER_TASK"))
+    if is_bound or visible != _count(environ, "SLURM_GPUS_ON_NODE") or _tasks_here(environ) == 1:
+        return slice(None)
+    return slice(_count(environ, "SLURM_LOCALID"), None, _tasks_here(environ))
+
+
+def nodes_left_out(environ: Mapping[str, str]) -> int:
+    """How many nodes a process does not reach that was started by a batch script, and not by srun."""
+    if "SLURM_STEP_ID" in environ or "PILOTAGE_JOB_ID" in environ:
+        return 0
+    counts = (
+        _count(environ, f"SLURM_JOB_NUM_NODES{_suffix(group)}") for group in _het_groups(environ) or [None]
+    )
+    return max(sum(counts) - 1, 0)
+
+
+def _read_allocation(environ: Mapping[str, str]) -> Allocation:
+    parts = tuple(_read_component(environ, group) for group in _het_groups(environ))
+    if not parts:
+        return _read_component(environ, None)
+    nodes = tuple(node for part in parts for node in part.nodes)
+    return Allocation(
+        parts[0].job_id, nodes, tuple(cpus for part in parts for cpus in part.cpus), None, parts
+    )
+
+
+def _read_component(environ: Mapping[str, str], het_group: int | None) -> Allocation:
+    job_id, nodelist, counts = (
+        environ.get(f"SLURM_JOB_{name}{_suffix(het_group)}", "")
+        for name in ("ID", "NODELIST", "CPUS_PER_NODE")
+    )
+    try:
+        nodes = expand_hostlist(nodelist)
+        # Slurm omits the list of CPUs in some steps. Each pilot reads its own share in any case.
+        cpus = expand_counts(counts or f"{_count(environ, 'SLURM_CPUS_ON_NODE') or 1}(x{len(nodes)})")
+    except ValueError as error:
+        raise SlurmError(f"cannot read the allocation of Slurm job {job_id}: {error}") from None
+    if len(cpus) != len(nodes):
+        raise SlurmError(
+            f"SLURM_JOB_NODELIST has {len(nodes)} nodes, but SLURM_JOB_CPUS_PER_NODE has {len(cpus)}"
+        )
+    return Allocation(job_id, tuple(nodes), tuple(cpus), het_group)
+
+
+def _component_of(allocation: Allocation, node: str, environ: Mapping[str, str]) -> Allocation | None:
+    holders = [each for each in allocation.components if node in each.nodes]
+    told = [each for each in holders if str(each.het_group) == environ.get(HET_GROUP)]
+    return next(iter(told or holders), None)
+
+
+def _het_groups(environ: Mapping[str, str]) -> range:
+    # A job that was submitted from within a heterogeneous one inherits its variables.
+    is_own = environ.get("SLURM_JOB_ID_HET_GROUP_0") == environ.get("SLURM_JOB_ID")
+    return range(_count(environ, "SLURM_HET_SIZE") if is_own else 0)
+
+
+def _suffix(het_group: int | None) -> str:
+    return "" if het_group is None else f"_HET_GROUP_{het_group}"
+
+
+def _tasks_here(environ: Mapping[str, str]) -> int:
+    return environ.get("SLURM_GTIDS", "").count(",") + 1
+
+
+def _count(environ: Mapping[str, str], name: str) -> int:
+    text = environ.get(name, "")
+    return int(text) if text.isdecimal() else 0

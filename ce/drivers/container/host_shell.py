@@ -1,0 +1,60 @@
+"""The node's own bash, lent to a container with its loader and libraries.
+
+It is the first thing to run in there, and tells the worker so. That needs nothing of the image, not even
+a shell, and nothing installed on the node.
+"""
+
+import os
+import re
+from functools import cache
+from typing import NamedTuple
+
+from pilotage.ce.drivers.shell import find_bash
+from pilotage.ce.worker.processes import programs
+
+FOLDER = b"/.pilotage"
+
+
+class Bind(NamedTuple):
+    source: bytes
+    place: bytes
+    read_only: bool = False
+
+    def flag(self) -> bytes:
+        if not re.search(rb'[,:"\\\n]|^\s|\s$', self.source + self.place):
+            return b"--bind=%s:%s%s" % (self.source, self.place, b":ro" * self.read_only)
+        source, place = (path.replace(b'"', b'""') for path in (self.source, self.place))
+        return b'--mount=type=bind,"src=%s","dst=%s"%s' % (source, place, b",ro" * self.read_only)
+
+
+class LentShell(NamedTuple):
+    binds: tuple[Bind, ...]
+    words: tuple[bytes, ...]
+    """Run it, inside the container."""
+
+
+@cache
+def lent_shell() -> LentShell:
+    bash = find_bash()
+    binds = [Bind(bash, FOLDER + b"/bash", read_only=True)]
+    words = [FOLDER + b"/bash"]
+    for soname, path in re.findall(rb"^\s*(?:(\S+) => )?(/.*) \(0x\w+\)$", _list_libraries(bash), re.M):
+        place = os.path.join(FOLDER, os.path.basename(soname or path))
+        binds.append(Bind(os.path.realpath(path), place, read_only=True))
+        if not soname or soname.startswith(b"/"):
+            words[:0] = [place, b"--library-path", FOLDER]
+    return LentShell(tuple(binds), tuple(words))
+
+
+def _list_libraries(program: bytes) -> bytes:
+    """What `ldd` prints. Nothing, for a static program."""
+    outlet, inlet = os.pipe()
+    with open(outlet, "rb") as listing:
+        try:
+            env = {**os.environb, b"LD_TRACE_LOADED_OBJECTS": b"1", b"LD_PRELOAD": b""}
+            pid = programs.spawn(program, [program, b"-pc", b""], env, {1: inlet})
+        finally:
+            os.close(inlet)
+        text = listing.read()
+    os.waitpid(pid, 0)
+    return text

@@ -1,0 +1,247 @@
+"""Starting one container, and telling a failure of the runtime from a failure of the payload.
+
+Both exit with 255. So the runtime runs a script of ours, which writes one byte to a pipe and then becomes
+the payload. Only then does stderr become the job's: until then it is a log that the payload cannot reach.
+"""
+
+import os
+import re
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from tempfile import mkdtemp
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from pilotage.ce.attempt import Attempt
+from pilotage.ce.drivers.container import runtime
+from pilotage.ce.drivers.container.host_shell import FOLDER, Bind, lent_shell
+from pilotage.ce.inner import LaunchError, launch_timed_out
+from pilotage.ce.worker.processes import tree
+from pilotage.ce.worker.processes.job_processes import OnExit
+from pilotage.ce.worker.verdict import Exit
+from pilotage.core.bash.quoting import quoted
+from pilotage.core.model.remote_shell import TOOLS_IN_CONTAINER
+from pilotage.core.results import Fault
+from pilotage.core.text import printable
+
+_STARTED, _NO_PROGRAM, _NOT_EXECUTABLE, _NO_FOLDER = b"s", b"p", b"x", b"f"
+_SCRIPT = FOLDER + b"/start"
+_ENTRY_POINT = b"/.singularity.d/runscript"
+_EXPORTABLE = re.compile(rb"(?!(?:E?UID|PPID|SHELLOPTS|BASHOPTS|BASH_VERSINFO)\Z)[A-Za-z_]\w*")
+_DESCRIBES_THE_JOB = re.compile(
+    rb"(?:PILOTAGE_|SLURM)\w*|\w+_VISIBLE_DEVICES|GPU_DEVICE_ORDINAL|OMP_NUM_THREADS"
+    rb"|ZE_AFFINITY_MASK|ZE_FLAT_DEVICE_HIERARCHY"
+)
+_GPU_FLAGS = {None: (), "nvidia": (b"--nv",), "amd": (b"--rocm",), "intel": (b"--bind=/dev/dri",)}
+_BOUND_LIBRARIES = b"/.singularity.d/libs"
+
+
+class Plan(Struct, frozen=True):
+    image: bytes
+    """A file or a folder on this node."""
+    argv: tuple[bytes, ...]
+    cwd: bytes
+    inherited: Mapping[bytes, bytes] = {}
+    """Variables that the image may override."""
+    env: Mapping[bytes, bytes] = {}
+    """Variables that override the image's."""
+    binds: tuple[Bind, ...] = ()
+    flags: tuple[bytes, ...] = ()
+    name: str | None = None
+    """In its pod."""
+    program_name: bytes = b""
+    """What a reason calls the program, since `argv` may hold a secret."""
+    uses_entry_point: bool = False
+    may_borrow_bash: bool = False
+    may_make_cwd: bool = False
+
+    def __repr__(self) -> str:
+        return f"Plan({self.image!r})"
+
+
+class ContainerRun:
+    """Calls `on_start` and later `on_exit`, or else fails the attempt's launch."""
+
+    def __init__(self, attempt: Attempt, plan: Plan, on_start: Callable[[], object], on_exit: OnExit) -> None:
+        self._attempt = attempt
+        self._plan = plan
+        self._on_start = on_start
+        self._on_exit = on_exit
+        self._runtime = runtime.require_runtime()
+        self._folder = mkdtemp(b"", b"container-", attempt.scratch.private_folder())
+        self._evidence: int | None = None
+        self._said = b""
+        self.pid = 0
+
+    def start(self) -> None:
+        attempt = self._attempt
+        if not os.path.exists(self._plan.image):
+            raise LaunchError(self._about(f"the image {printable(self._plan.image, 200)} does not exist"))
+        attempt.is_runtime = runtime.is_runtime_process
+        attempt.loop.call_later(attempt.job.launch_timeout, self._time_out)
+        self._spawn(self._plan, self._exited)
+
+    def entering_words(self) -> list[bytes]:
+        """They run the command that follows them in another container just like this one."""
+        return [*runtime.words_that_prepare(self._plan.inherited, self._folder), *self._command(self._plan)]
+
+    def _command(self, plan: Plan) -> list[bytes]:
+        lent = lent_shell()
+        binds = [*plan.binds, *lent.binds, Bind(self._folder + b"/start", _SCRIPT, read_only=True)]
+        flags = [b"--pwd=/", *plan.flags, *(bind.flag() for bind in binds)]
+        # With -p, bash reads no start-up file and leaves exported functions as they are.
+        return [self._runtime, b"--quiet", b"exec", *flags, plan.image, *lent.words, b"-p", _SCRIPT]
+
+    def _spawn(self, plan: Plan, on_exit: OnExit) -> None:
+        attempt = self._attempt
+        output = attempt.capture.inlets(plan.name)
+        unexportable = {name: value for name, value in plan.env.items() if not _EXPORTABLE.fullmatch(name)}
+        env = runtime.runtime_environment({**plan.inherited, **unexportable}, self._folder)
+        self._evidence, inlet = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        try:
+            with open(self._folder + b"/log", "wb") as log:
+                free = max(inlet, log.fileno(), *output.values()) + 1
+                script = _script(plan, self._folder, free, free + 1)
+                attempt.scratch.write_private(self._folder + b"/start", script)
+                descriptors = {1: output[1], 2: log.fileno(), free: inlet, free + 1: output[2]}
+                self.pid = runtime.spawn(attempt.family, self._command(plan), env, descriptors, on_exit)
+        except BaseException:
+            self._close_evidence()
+            raise
+        finally:
+            os.close(inlet)
+        if plan is self._plan:
+            attempt.loop.watch(self._evidence, self._take_evidence)
+
+    def _read_evidence(self) -> bytes:
+        try:
+            return b"" if self._evidence is None else os.read(self._evidence, 1)
+        except BlockingIOError:
+            return b""
+        finally:
+            self._close_evidence()
+
+    def _close_evidence(self) -> None:
+        if self._evidence is not None:
+            self._attempt.loop.unwatch(self._evidence)
+            os.close(self._evidence)
+            self._evidence = None
+
+    def _take_evidence(self, is_running: bool = True) -> None:
+        self._said = self._read_evidence()
+        if self._said != _STARTED:
+            return
+        if is_running and self._attempt.is_over:  # It was not yet there to be told.
+            tree.kill_trees([self.pid])
+        self._on_start()
+
+    def _exited(self, exit: Exit) -> None:
+        if self._evidence is not None:
+            self._take_evidence(is_running=False)
+        if self._said == _STARTED:
+            self._on_exit(exit)
+        elif not self._attempt.is_over:
+            self._explain(exit)
+
+    def _explain(self, exit: Exit) -> None:
+        plan, log = self._plan, self._log()
+        if self._said == _NO_FOLDER and plan.may_make_cwd:
+            made = Bind(mkdtemp(b"", b"cwd-", self._folder), plan.cwd)
+            self._try_again(replace(plan, binds=(made, *plan.binds), may_make_cwd=False))
+        elif self._said == _NO_FOLDER:
+            self._fail(f"cannot enter the folder {printable(plan.cwd, 200)} in the container")
+        elif self._said in (_NO_PROGRAM, _NOT_EXECUTABLE):
+            why = "not found in the image" if self._said == _NO_PROGRAM else "it is not executable"
+            self._fail(f"cannot run {printable(plan.program_name, 200)}: {why}")
+        elif (
+            b"fuse" in log.lower() and b"--unsquash" not in plan.flags and not os.access("/dev/fuse", os.W_OK)
+        ):
+            self._try_again(replace(plan, flags=(*plan.flags, b"--unsquash")))
+        else:
+            self._attempt.capture.add_to_stderr(log, plan.name)
+            self._probe(self._complaint(exit))
+
+    def _try_again(self, plan: Plan) -> None:
+        self._plan, self._said = plan, b""
+        self._spawn(plan, self._exited)
+
+    def _probe(self, complaint: str) -> None:
+        """The runtime is to blame if it fails in the same way on an empty image of our own."""
+
+        def probed(exit: Exit) -> None:
+            is_broken = self._read_evidence() != _STARTED and self._complaint(exit) == complaint
+            what = "the container runtime is broken" if is_broken else "the container did not start"
+            self._fail(f"{what}: {complaint}", Fault.RUNTIME if is_broken else None)
+
+        image = mkdtemp(b"", b"empty-", self._folder)
+        self._spawn(Plan(image, (b"bash", b"-c", b""), b"/", os.environb, may_borrow_bash=True), probed)
+
+    def _log(self) -> bytes:
+        with suppress(OSError), open(self._folder + b"/log", "rb") as log:
+            return log.read(1024 * 1024)
+        return b""
+
+    def _complaint(self, exit: Exit) -> str:
+        return runtime.complaint(self._log(), self._attempt.scratch.private_folder()) or exit.describe()
+
+    def _time_out(self) -> None:
+        if self._said != _STARTED and not self._attempt.is_over:
+            self._fail(launch_timed_out(self._attempt.job.launch_timeout))
+
+    def _fail(self, reason: str, fault: Fault | None = None) -> None:
+        self._attempt.fail_launch(reason if fault else self._about(reason), fault)
+
+    def _about(self, reason: str) -> str:
+        return reason if self._plan.name is None else f"container {self._plan.name}: {reason}"
+
+
+def gpu_flags(attempt: Attempt) -> tuple[bytes, ...]:
+    return _GPU_FLAGS[attempt.job.gpu_kind]
+
+
+def job_variables(attempt: Attempt) -> dict[bytes, bytes]:
+    """Those that no image may override: the job's own, and those that say what it was given."""
+    given = {name: value for name, value in attempt.env.items() if _DESCRIBES_THE_JOB.fullmatch(name)}
+    return given | attempt.own_env
+
+
+def _words(words: Iterable[bytes]) -> bytes:
+    return b" ".join(map(quoted, words))
+
+
+def _script(plan: Plan, runtime_tmp: bytes, evidence: int, stderr: int) -> bytes:
+    """With arguments it runs those, for `entering_words`. All users' text in it is quoted."""
+    variables = {name: value for name, value in plan.env.items() if _EXPORTABLE.fullmatch(name)}
+    if b"LD_LIBRARY_PATH" in variables:  # As after the runtime's own --env. It binds a GPU's driver there.
+        variables[b"LD_LIBRARY_PATH"] = b":".join(
+            filter(None, (variables[b"LD_LIBRARY_PATH"], _BOUND_LIBRARIES))
+        )
+    lent_bash = _words(lent_shell().words)
+    borrow = b'[[ $1 != bash ]] || type -P bash >/dev/null || set -- %s "${@:2}"' % lent_bash
+    lines = [
+        b"cd -- %s || { (($#)) || printf %s >&%d; exit 1; }" % (quoted(plan.cwd), _NO_FOLDER, evidence),
+        b"[[ $TMPDIR != %s ]] || unset TMPDIR" % quoted(runtime_tmp),
+        b"[[ $LD_PRELOAD != %s ]] || unset LD_PRELOAD" % quoted(os.environb.get(b"LD_PRELOAD", b"")),
+        # This also takes their magic from names such as GROUPS and SECONDS.
+        b"unset -v " + b" ".join(variables),
+        *(b"export " + quoted(b"%s=%s" % item) for item in variables.items()),
+        b"[[ ! -d %s ]] || export PATH+=:%s" % (TOOLS_IN_CONTAINER, TOOLS_IN_CONTAINER),
+        b'if (($#)); then %s; exec -- "$@"; fi' % borrow,
+        b"set -- " + _words(plan.argv),
+    ]
+    if plan.may_borrow_bash:
+        lines.append(borrow)
+    if plan.uses_entry_point:
+        lines += [
+            b'export SINGULARITY_NO_EVAL=1; set -- %s "$@"' % _ENTRY_POINT,
+            b'[[ -x /bin/sh || ! -f $1 ]] || set -- %s "$@"' % lent_bash,
+        ]
+    lines += [
+        b"[[ $1 != */* || ! -e $1 || -f $1 && -x $1 ]] || { printf %s >&%d; exit 1; }"
+        % (_NOT_EXECUTABLE, evidence),
+        b'type -P -- "$1" >/dev/null || { printf %s >&%d; exit 1; }' % (_NO_PROGRAM, evidence),
+        b"printf %s >&%d" % (_STARTED, evidence),
+        b'exec -- "$@" 2>&%d %d>&- %d>&-\n' % (stderr, stderr, evidence),
+    ]
+    return b"\n".join(lines)

@@ -1,0 +1,1 @@
+"""Payloads that are pods of several containers."""

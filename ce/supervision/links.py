@@ -1,0 +1,176 @@
+"""The pool's ends of its sockets. Nothing here ever blocks."""
+
+import os
+import select
+import signal
+import socket
+import sys
+from collections import deque
+from collections.abc import Mapping
+from contextlib import suppress
+
+from msgspec.msgpack import Decoder
+
+from pilotage.ce.job import Job
+from pilotage.ce.messages import Dismiss, End, Gone, Order, Report, Request, Setup, Unframer, encode, framed
+from pilotage.core.process.interpreter import python_module
+
+NEVER = float("inf")
+_READ, _READ_OR_WRITE = select.EPOLLIN, select.EPOLLIN | select.EPOLLOUT
+_ROOM_FOR_A_TITLE = " " * 80
+
+_decode_report = Decoder[Report](Report).decode
+_decode_gone = Decoder(Gone).decode
+
+
+class TemplateLink:
+    def __init__(self, setup: Setup, epoll: select.epoll, shares_stdout: bool) -> None:
+        self._epoll = epoll
+        self._outbox: deque[tuple[bytes, socket.socket | None]] = deque()
+        self.socket, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        with theirs:
+            try:
+                self.socket.setblocking(False)
+                self.socket.send(encode(setup))
+                self.pid = _spawn_template(theirs.fileno(), shares_stdout)
+            except OSError:
+                self.socket.close()
+                raise
+        epoll.register(self.socket, _READ)
+
+    def send(self, request: Request, attachment: socket.socket | None = None) -> None:
+        self._outbox.append((encode(request), attachment))
+        self.flush()
+
+    def flush(self) -> None:
+        # If the template is dead, the next read tells.
+        with suppress(BlockingIOError, ConnectionError):
+            while self._outbox:
+                body, attachment = self._outbox[0]
+                socket.send_fds(self.socket, [body], [attachment.fileno()] if attachment else [])
+                self._outbox.popleft()
+                if attachment:
+                    attachment.close()
+        self._epoll.modify(self.socket, _READ_OR_WRITE if self._outbox else _READ)
+
+    def receive(self) -> list[Gone] | None:
+        """None once the template has ended."""
+        try:
+            body = self.socket.recv(4096)
+        except BlockingIOError:
+            return []
+        except ConnectionError:
+            return None
+        return [_decode_gone(body)] if body else None
+
+    def dismiss(self) -> None:
+        self.send(Dismiss())
+        with suppress(OSError):
+            self.socket.shutdown(socket.SHUT_WR)
+
+    def close(self) -> None:
+        self._epoll.unregister(self.socket)
+        self.socket.close()
+        for _, attachment in self._outbox:
+            if attachment:
+                attachment.close()
+        with suppress(ChildProcessError):  # The caller may reap all its children itself.
+            if not os.waitpid(self.pid, os.WNOHANG)[0]:
+                os.kill(self.pid, signal.SIGKILL)
+                os.waitpid(self.pid, 0)
+
+
+def _spawn_template(control: int, shares_stdout: bool) -> int:
+    silence = [] if shares_stdout else [(os.POSIX_SPAWN_OPEN, 1, os.devnull, os.O_WRONLY, 0)]
+    return os.posix_spawn(
+        sys.executable,
+        [*python_module("pilotage.ce.worker.template"), _ROOM_FOR_A_TITLE],
+        os.environb,
+        file_actions=[(os.POSIX_SPAWN_DUP2, control, 0), *silence],
+        setsigmask=signal.valid_signals(),
+    )
+
+
+class WorkerLink:
+    """A worker, and what the pool knows of its job."""
+
+    def __init__(self, name: str, template: TemplateLink, ours: socket.socket, epoll: select.epoll) -> None:
+        self.name = name
+        self.template: TemplateLink | None = template
+        """Who will report its death. None while nobody would."""
+        self.outlived_template = False
+        self.dismissed = False
+        self.socket = ours
+        self.descriptor = ours.fileno()
+        self.is_connected = True
+        self.pid: int | None = None
+        self.base_env: Mapping[bytes, bytes] | None = None
+        self.cpu_set: tuple[int, ...] = ()
+        self.job: Job | None = None
+        self.line: deque[Job] = deque()
+        """Sent to follow `job`, in its place."""
+        self.unsaved = 0
+        """How many of its earlier jobs have output that is not safe yet."""
+        self.permitted_until = NEVER
+        self.deadline = NEVER
+        self.started_at: float | None = None
+        self.ending: End | None = None
+        self.is_attentive = False
+        """It has spoken since the launch began."""
+        self.has_worked = False
+        self.idle_since = 0.0
+        self.overdue = False
+        """It missed a deadline and was killed."""
+        self._epoll = epoll
+        self._outbox = bytearray()
+        self._unframer = Unframer()
+        ours.setblocking(False)
+        epoll.register(ours, _READ)
+
+    def send(self, *orders: Order) -> None:
+        if not self.is_connected:
+            return
+        data = b"".join(map(framed, orders))
+        if not self._outbox:
+            data = data[self._write(data) :]
+            if not data:
+                return
+            self._epoll.modify(self.socket, _READ_OR_WRITE)
+        self._outbox += data
+
+    def flush(self) -> None:
+        del self._outbox[: self._write(self._outbox)]
+        if not self._outbox:
+            self._epoll.modify(self.socket, _READ)
+
+    def receive(self) -> list[Report] | None:
+        """None once the worker has ended."""
+        try:
+            data = self.socket.recv(16384)
+        except BlockingIOError:
+            return []
+        except ConnectionError:
+            return None
+        return [*map(_decode_report, self._unframer.feed(data))] if data else None
+
+    def kill(self) -> None:
+        # Its socket is still open, so this pid is still the worker's.
+        if self.is_connected and self.pid is not None:
+            with suppress(ProcessLookupError):
+                os.kill(self.pid, signal.SIGKILL)
+
+    def close(self) -> None:
+        if self.is_connected:
+            self.is_connected = False
+            self._epoll.unregister(self.socket)
+            with suppress(OSError):  # A child that the caller forked may hold a copy.
+                self.socket.shutdown(socket.SHUT_RDWR)
+            self.socket.close()
+
+    def _write(self, data: bytes | bytearray) -> int:
+        try:
+            return self.socket.send(data, socket.MSG_NOSIGNAL)
+        except BlockingIOError:
+            return 0
+        except ConnectionError:
+            return len(data)  # The next read tells that the worker is dead.

@@ -1,0 +1,191 @@
+"""The pool's workers: made on demand, reused, and accounted for when they or their template die."""
+
+import os
+import select
+import socket
+from collections.abc import Callable
+from contextlib import suppress
+from itertools import count
+from time import monotonic
+
+from pilotage.ce.messages import Dismiss, Fork, Gone, Report, Setup, Sweep
+from pilotage.ce.supervision.links import NEVER, TemplateLink, WorkerLink
+
+_TEMPLATE_ENDED = "the template process ended"
+# A used worker holds about 2.5 MB of its own, and a new one takes a few milliseconds.
+_KEPT_IDLE, _IDLE_SECONDS = 16, 3.0
+
+
+class Crew:
+    def __init__(
+        self,
+        setup: Setup,
+        shares_stdout: bool,
+        on_report: Callable[[WorkerLink, Report], None],
+        on_gone: Callable[[WorkerLink, Gone], None],
+    ) -> None:
+        self.epoll = select.epoll()
+        self.next_retirement = NEVER
+        self._setup = setup
+        self._shares_stdout = shares_stdout
+        self._on_report = on_report
+        self._on_gone = on_gone
+        self._token = os.urandom(6).hex()
+        self._numbers = count(1)
+        self._template: TemplateLink | None = None
+        self._by_name: dict[str, WorkerLink] = {}
+        self._by_descriptor: dict[int, WorkerLink] = {}
+        self._idle: list[WorkerLink] = []
+        with suppress(OSError):  # The first job tries again, and reports it.
+            self._live_template()
+
+    def hire(self, cpu_set: tuple[int, ...]) -> WorkerLink:
+        """An idle worker, if possible one that is on those CPUs already, or a new one. May raise OSError."""
+        for worker in reversed(self._idle):
+            if worker.cpu_set == cpu_set:
+                self._idle.remove(worker)
+                return worker
+        worker = self._idle.pop(0) if self._idle else self._fork()
+        worker.cpu_set = cpu_set
+        return worker
+
+    def release(self, worker: WorkerLink) -> None:
+        worker.has_worked = True
+        if worker.outlived_template:  # Nobody would adopt its next job if it died.
+            self._dismiss(worker)
+        elif not worker.overdue:
+            worker.idle_since = monotonic()
+            self._idle.append(worker)
+            if len(self._idle) > _KEPT_IDLE:
+                self.next_retirement = self._idle[0].idle_since + _IDLE_SECONDS
+
+    def workers(self) -> list[WorkerLink]:
+        return [worker for worker in self._by_descriptor.values() if not worker.dismissed]
+
+    def retire_idle(self) -> None:
+        while len(self._idle) > _KEPT_IDLE:
+            self.next_retirement = self._idle[0].idle_since + _IDLE_SECONDS
+            if self.next_retirement > monotonic():
+                return
+            if self._idle[0].unsaved:
+                self.release(self._idle.pop(0))
+            else:
+                self._dismiss(self._idle[0])
+        self.next_retirement = NEVER
+
+    def write_off(self, worker: WorkerLink, cause: str) -> None:
+        """Stop waiting for a worker that does not come up, or cannot be cleaned up after."""
+        self._dismiss(worker)
+        self._bury(Gone(worker.name, cause, had_job=worker.pid is not None))
+
+    def replace_template(self) -> None:
+        if self._template is not None:
+            self._lose_template(self._template)
+
+    def poll(self, timeout: float | None) -> None:
+        for descriptor, events in self.epoll.poll(timeout):
+            if worker := self._by_descriptor.get(descriptor):
+                self._serve_worker(worker, events)
+            elif self._template and descriptor == self._template.socket.fileno():
+                self._serve_template(self._template)
+
+    def disband(self, timeout: float) -> None:
+        """Wait until the workers, which must be idle, and the template have cleaned up and left."""
+        for worker in list(self._by_descriptor.values()):
+            self._dismiss(worker)
+        give_up_at = monotonic() + timeout
+        while any(worker.is_connected for worker in self._by_name.values()) and monotonic() < give_up_at:
+            self.poll(max(give_up_at - monotonic(), 0))
+        for worker in list(self._by_name.values()):
+            worker.kill()
+            self._disconnect(worker)
+        if self._template:
+            self._template.dismiss()
+        give_up_at = monotonic() + timeout
+        while self._template and monotonic() < give_up_at:
+            self.poll(max(give_up_at - monotonic(), 0))
+        if self._template:
+            self._template.close()
+        self.epoll.close()
+
+    def _live_template(self) -> TemplateLink:
+        if self._template is None:
+            self._template = TemplateLink(self._setup, self.epoll, self._shares_stdout)
+        return self._template
+
+    def _fork(self) -> WorkerLink:
+        template = self._live_template()
+        ours, theirs = socket.socketpair()
+        worker = WorkerLink(f"{self._token}-{next(self._numbers)}", template, ours, self.epoll)
+        self._by_name[worker.name] = self._by_descriptor[worker.descriptor] = worker
+        template.send(Fork(worker.name), theirs)
+        return worker
+
+    def _dismiss(self, worker: WorkerLink) -> None:
+        """It cleans up and exits when it reads the end of its orders."""
+        if worker in self._idle:
+            self._idle.remove(worker)
+        worker.dismissed = True
+        if worker.is_connected:
+            worker.send(Dismiss())
+            with suppress(OSError):
+                worker.socket.shutdown(socket.SHUT_WR)
+
+    def _disconnect(self, worker: WorkerLink) -> None:
+        if worker.is_connected:
+            del self._by_descriptor[worker.descriptor]
+            worker.close()
+        if worker in self._idle:
+            self._idle.remove(worker)
+
+    def _serve_worker(self, worker: WorkerLink, events: int) -> bool:
+        """Whether there was anything to read."""
+        if events & select.EPOLLOUT:
+            worker.flush()
+        reports = worker.receive()
+        if reports is None:
+            self._disconnect(worker)
+            if worker.template is None:
+                self._sweep(worker)
+        for report in reports or ():
+            self._on_report(worker, report)
+        return bool(reports)
+
+    def _serve_template(self, template: TemplateLink) -> None:
+        template.flush()
+        reports = template.receive()
+        if reports is None:
+            self._lose_template(template)
+        for gone in reports or ():
+            self._bury(gone)
+
+    def _bury(self, gone: Gone) -> None:
+        if worker := self._by_name.pop(gone.worker, None):
+            while worker.is_connected and self._serve_worker(worker, 0):
+                pass  # Its result may have been its last words.
+            self._disconnect(worker)
+            self._on_gone(worker, gone)
+
+    def _lose_template(self, template: TemplateLink) -> None:
+        self._template = None
+        template.close()
+        for worker in [worker for worker in self._by_name.values() if worker.template is template]:
+            was_being_swept = worker.outlived_template
+            worker.template, worker.outlived_template = None, True
+            if was_being_swept:  # Templates keep dying, and the next pool's sweep will do it.
+                self._bury(Gone(worker.name, _TEMPLATE_ENDED))
+            elif not worker.is_connected:
+                self._sweep(worker)
+            elif worker.job is None:
+                self._dismiss(worker)
+
+    def _sweep(self, worker: WorkerLink) -> None:
+        if worker.pid is None or (worker.dismissed and worker.job is None):
+            self._bury(Gone(worker.name, _TEMPLATE_ENDED, had_job=False))
+            return
+        try:
+            worker.template = self._live_template()
+        except OSError:
+            self._bury(Gone(worker.name, _TEMPLATE_ENDED))
+        else:
+            worker.template.send(Sweep(worker.name))

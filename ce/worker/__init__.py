@@ -1,0 +1,1 @@
+"""A worker process: it starts, watches and ends one payload at a time."""

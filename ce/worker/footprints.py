@@ -1,0 +1,77 @@
+"""Taking a job's footprint, in the worker's file thread."""
+
+import threading
+import time
+from collections.abc import Collection, Mapping
+from typing import TYPE_CHECKING
+
+from pilotage.ce.worker.file_thread import FileThread, Step
+from pilotage.core.file_errors import is_passing
+from pilotage.core.footprint.subject import Subject
+from pilotage.core.results import Footprint
+
+if TYPE_CHECKING:
+    from pilotage.core.footprint.taking import Taking
+
+_RETRY_SECONDS = 0.25
+
+
+class Looks:
+    """The two looks at one job's files. Making one starts the first."""
+
+    def __init__(
+        self, thread: FileThread, subject: Subject, env: Mapping[bytes, bytes], own: Collection[bytes]
+    ) -> None:
+        self._thread = thread
+        self._taking: Taking | None = None
+        self._footprint: Footprint | None = None
+        self.is_busy = self.is_finishing = False
+        self.error: Exception | None = None
+        self._start(lambda: self._begin(subject, env, own))
+
+    def finish(self, written: threading.Event | None) -> None:
+        """Start the second, once the job's redirected output has been `written`."""
+        self.is_finishing = True
+        self._start(lambda: self._end(written))
+
+    def give_up(self) -> None:
+        self.is_finishing = True
+        if self.is_busy:
+            self._thread.abandon()
+            self.is_busy = False
+
+    @property
+    def footprint(self) -> Footprint | None:
+        return self._footprint or (self._taking.unfinished() if self._taking else None)
+
+    @property
+    def unmade(self) -> list[bytes]:
+        return self._taking.unmade if self._taking else []
+
+    def _start(self, look: Step) -> None:
+        def step() -> None:
+            while self.is_busy:
+                try:
+                    look()
+                except Exception as error:
+                    if is_passing(error):
+                        time.sleep(_RETRY_SECONDS)
+                        continue
+                    self.error = error
+                self.is_busy = False
+
+        self.is_busy = True
+        try:
+            self._thread.run(step)
+        except RuntimeError as error:  # The user's limit on processes counts threads too.
+            self.error, self.is_busy = error, False
+
+    def _begin(self, subject: Subject, env: Mapping[bytes, bytes], own: Collection[bytes]) -> None:
+        from pilotage.core.footprint.taking import Taking  # A worker of trivial jobs is spared this import.
+
+        self._taking = Taking(subject, env, own)
+
+    def _end(self, written: threading.Event | None) -> None:
+        if written is not None:
+            written.wait()
+        self._footprint = self._taking.finish() if self._taking else None

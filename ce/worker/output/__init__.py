@@ -1,0 +1,1 @@
+"""A payload's output, from its pipes to its files."""

@@ -1,0 +1,1 @@
+"""A job's processes: starting, finding, measuring and killing them."""

@@ -1,0 +1,1 @@
+"""A job's scratch space, and its removal."""

@@ -1,0 +1,90 @@
+"""The table of commands. A command's module is imported only when it is used."""
+
+import os
+from importlib import import_module
+
+import click
+
+from pilotage import __version__
+from pilotage.cli.render.console import say
+from pilotage.core.errors import InputError
+from pilotage.inputs.options.values import OptionError, unknown
+
+# Each name is a click command in that module of this package. It returns its exit code, or None for 0.
+COMMANDS = {
+    "run": "run",
+    "submit": "queueing",
+    "wait": "queueing",
+    "status": "overview",
+    "batches": "overview",
+    "pilots": "overview",
+    "jobs": "jobs",
+    "show": "inspecting",
+    "why": "inspecting",
+    "logs": "inspecting",
+    "cancel": "control",
+    "retry": "control",
+    "forget": "control",
+    "drain": "control",
+    "matcher": "services",
+    "pilot": "services",
+    "fleet": "fleet",
+    "repro": "repro",
+    "exec": "exec",
+    "web": "showing",
+    "report": "showing",
+    "profile": "showing",
+    "doctor": "doctor",
+}
+COMPLETION_VARIABLE = "_PILOTAGE_COMPLETE"
+
+
+class _LazyGroup(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name in COMMANDS:
+            command: click.Command = getattr(import_module(f"pilotage.cli.commands.{COMMANDS[cmd_name]}"), cmd_name)
+            return command
+        if ctx.resilient_parsing:
+            return None
+        raise click.UsageError(unknown("command", cmd_name, COMMANDS), ctx)
+
+
+@click.group(
+    cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100}
+)
+@click.version_option(__version__, message="pilotage %(version)s")
+def pilotage() -> None:
+    """Run many jobs inside a few batch allocations.
+
+    \b
+    Examples:
+      pilotage run tasks.txt                        one bash command on each line
+      pilotage run --array 1-100 -- ./sim {index}   one job for each index
+      pilotage status                               from another terminal, or a login node
+
+    Every command has --help, and takes --dir and --config after its name.
+    """
+
+
+def dispatch(arguments: list[str]) -> int:
+    """As click's own `main`, which however would exit 1 on Ctrl-C and on a closed pipe."""
+    if instruction := os.environ.get(COMPLETION_VARIABLE):
+        from click.shell_completion import shell_complete
+
+        return shell_complete(pilotage, {}, "pilotage", COMPLETION_VARIABLE, instruction)
+    try:
+        with pilotage.make_context("pilotage", arguments) as context:
+            return int(pilotage.invoke(context) or 0)
+    except click.exceptions.Exit as done:
+        return done.exit_code
+    except click.exceptions.NoArgsIsHelpError as error:
+        say(error.format_message())
+        return error.exit_code
+    except click.UsageError as error:
+        hint = f"\nTry `{error.ctx.command_path} --help`." if error.ctx else ""
+        raise InputError(error.format_message() + hint) from None
+    except OptionError as error:
+        raise InputError(f"--{error.key.replace('_', '-')}: {error.problem}") from None

@@ -1,0 +1,92 @@
+"""`run --dry-run`: what some work would queue."""
+
+from collections.abc import Iterator
+
+from pilotage.cli.resuming import kept_line
+from pilotage.core.model.ids import IdSet
+from pilotage.core.model.spec import Blanks, Role, Stage, Work, index_at
+from pilotage.core.text import printable
+from pilotage.core.units import format_duration, plural
+from pilotage.submit.resume.matching import Reuse
+from pilotage.submit.resume.plan import Plan
+
+_JOBS_SHOWN = 20
+
+
+def plan_lines(work: Work, limit: int | None, plan: Plan) -> Iterator[str]:
+    """Jobs are numbered as in an empty state folder. Those that would be kept are left out."""
+    total = sum(map(len, work.stages))
+    planned = min(total, limit or total)
+    yield f"{plural(planned, 'job')}{f' of {total:,}' if planned < total else ''} from {work.source}"
+    if any(plan.reuses) or plan.verdict.notes:
+        yield kept_line(len(plan.verdict.kept), planned)
+    yield from () if plan.verdict.refusal else plan.verdict.notes
+    first = 1
+    for at, stage in enumerate(work.stages):
+        if (count := min(len(stage), planned - first + 1)) <= 0:
+            break
+        due = _due(plan.reuses[at], count, plan.verdict.kept)
+        jobs = plural(count, "job") + (f" ({count - len(due):,} kept)" if len(due) < count else "")
+        yield f"\n{_title(work, at)}: {', '.join([jobs, *_conditions(work, stage)])}"
+        for position in due.head(_JOBS_SHOWN):
+            row = stage.rows[position] if stage.rows else ()
+            yield from _job_lines(stage, Blanks(row, index_at(stage.indices, position), first + position, 1))
+        if len(due) > _JOBS_SHOWN:
+            yield f"  ... and {len(due) - _JOBS_SHOWN:,} more"
+        first += count
+
+
+def _due(reuse: Reuse, count: int, kept: IdSet) -> IdSet:
+    """The positions that would run."""
+    due, position = IdSet([(0, count)]), 0
+    for first, length in reuse:
+        for start, stop in kept.common(IdSet([(first, first + length)])) if first else ():
+            due.remove(position + start - first, position + stop - first)
+        position += length
+    return due
+
+
+def _title(work: Work, at: int) -> str:
+    return work.stages[at].label or f"stage {at + 1}"
+
+
+def _conditions(work: Work, stage: Stage) -> Iterator[str]:
+    needs, waits = stage.template.needs, stage.dependencies
+    if mpi := stage.template.mpi:
+        yield f"{plural(mpi.ranks, 'MPI rank')} of {needs.resources.describe()}"
+    else:
+        yield "a gang" if stage.template.roles else needs.resources.describe()
+    if needs.time:
+        yield f"at most {format_duration(needs.time)}"
+    yield from (f"tag {tag}" for tag in needs.tags)
+    if image := stage.template.program.image:
+        yield f"in {printable(image)}"
+    yield from (f"bind {printable(bind)}" for bind in stage.template.program.binds)
+    if stage.template.program.pod and (setup := stage.template.program.setup):
+        yield f"setup `{printable(setup, 200)}`"
+    for word, earlier in (
+        ("after", waits.after),
+        ("after_each", waits.after_each),
+        ("after_any", waits.after_any),
+    ):
+        if earlier:
+            yield f"{word} {' and '.join(_title(work, at) for at in earlier)}"
+    if waits.after_ids:
+        yield f"after IDs {IdSet(waits.after_ids)}"
+
+
+def _job_lines(stage: Stage, blanks: Blanks) -> Iterator[str]:
+    template = stage.template
+    name = "" if template.name is None else f"{printable(blanks.fill(template.name))}: "
+    yield f"  {name}{printable(blanks.command(template.program))}".rstrip()
+    for role in () if template.mpi else template.roles:
+        yield f"    {_shown_role(role)}: {printable(blanks.command(role.program)) or 'idle'}"
+
+
+def _shown_role(role: Role) -> str:
+    traits = [
+        role.resources.describe(),
+        *(f"after {other}" for other in role.after),
+        *["leader"] * role.leader,
+    ]
+    return f"{role.name} x{role.replicas} ({', '.join(traits)})"

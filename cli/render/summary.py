@@ -1,0 +1,76 @@
+"""What `run`, `submit` and `wait` say about how jobs ended."""
+
+import os
+import shlex
+from collections.abc import Iterator
+
+from pilotage.cli.flags import Flags
+from pilotage.cli.render.console import shown_counts
+from pilotage.client import Client
+from pilotage.core.model.ids import IdSet
+from pilotage.core.model.rows import Tally
+from pilotage.core.model.states import UNSUCCESSFUL, State
+from pilotage.core.protocol.requests import Cause
+from pilotage.core.text import printable
+from pilotage.core.units import format_duration, format_size, plural
+from pilotage.progress import Progress
+
+_CAUSES, _STDERR_LINES = 5, 5
+_WORTH_SAVING_BYTES = 256 * 1024**2
+
+
+def headline(progress: Progress) -> str:
+    if not progress.total:
+        return "There are no jobs to run or wait for."
+    took = format_duration(progress.seconds)
+    return f"{plural(progress.total, 'job')} in {took}: {shown_counts(progress.counts)}."
+
+
+def detail_lines(client: Client, flags: Flags, ids: IdSet, batch: int | None) -> Iterator[str]:
+    """Failures by cause, how to see more, and what the batch asked for in vain."""
+    summary = client.summary(ids, batch)
+    causes = [cause for cause in summary.causes if cause.state in UNSUCCESSFUL]
+    causes.sort(key=lambda cause: cause.state)  # What failed comes before what was skipped for it.
+    for cause in causes[:_CAUSES]:
+        yield from _cause_lines(client, cause)
+    if rest := causes[_CAUSES:]:
+        yield f"\n{plural(sum(cause.count for cause in rest), 'more job')} did not succeed, for other causes."
+    if causes:
+        folder = "" if flags["dir"] is None else f" --dir {shlex.quote(flags['dir'])}"
+        states = ",".join(state.label for state in sorted({cause.state for cause in causes}))
+        scope = "" if batch is None else f" --batch {batch}"
+        example = causes[0].examples[0]
+        yield "\nTo see more:"
+        yield f"  pilotage jobs{scope} --state {states}{folder}"
+        yield f"  pilotage show {example}{folder}"
+        if any(attempt.started_at for attempt in client.job(example).attempts):
+            yield f"  pilotage logs {example} --stderr{folder}"
+    yield from waste_lines(summary.tally)
+
+
+def _cause_lines(client: Client, cause: Cause) -> Iterator[str]:
+    examples = ", ".join(map(str, cause.examples)) + (", ..." if cause.count > len(cause.examples) else "")
+    reason = f": {printable(cause.reason)}" if cause.reason else ""
+    noun = "job" if cause.count == 1 else "jobs"
+    yield f"\n{cause.count:,} {cause.state.label}{reason} ({noun} {examples})"
+    job = client.job(cause.examples[0])
+    name = f" ({printable(job.name, 60)})" if job.name else ""
+    yield f"  job {job.id}{name}: {printable(job.command, 200)}"
+    if cause.state is State.FAILED and job.attempts:
+        for line in client.stderr_tail(job.id).rstrip().splitlines()[-_STDERR_LINES:]:
+            yield f"    | {printable(os.fsdecode(line).expandtabs(), 300)}"
+
+
+def waste_lines(tally: Tally) -> Iterator[str]:
+    """Said only where asking for less would let more jobs run at once."""
+    if not tally.measured:
+        return
+    if tally.seconds >= 0.5 * tally.measured:  # A shorter job is mostly its start.
+        asked, used = tally.cpu_seconds_asked / tally.seconds, tally.cpu_seconds / tally.seconds
+        if asked > 1.5 and used < 0.35 * asked:
+            yield f"Jobs asked for {asked:.3g} CPUs and used {used:.2f} on average: consider a lower --cpus."
+    if 0 < 4 * tally.peak_rss_bytes < tally.mem_asked > _WORTH_SAVING_BYTES:
+        sizes = (
+            f"{format_size(tally.mem_asked)} of memory and used at most {format_size(tally.peak_rss_bytes)}"
+        )
+        yield f"Jobs asked for {sizes}: consider a lower --mem."

@@ -1,0 +1,1 @@
+"""Reading bash without running it, and quoting values for it."""

@@ -1,0 +1,89 @@
+"""A fleet: a standing order to ask Slurm for allocations as the queue needs them. These are stored."""
+
+from enum import StrEnum
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+from pilotage.core.model.resources import Resources
+from pilotage.core.model.spec import Environment, Seconds
+
+Count = Annotated[int, Meta(ge=1, le=100_000)]
+
+
+class NodeShape(Struct, frozen=True, omit_defaults=True):
+    """What one of a fleet's pilots offers."""
+
+    resources: Resources
+    tags: tuple[str, ...] = ()
+    containers: bool = True
+
+
+class FleetSpec(Struct, frozen=True, omit_defaults=True):
+    token: str
+    """Makes adding it twice harmless, and names its Slurm jobs."""
+    walltime: Seconds
+    max_allocations: Count
+    nodes: Count
+    idle_timeout: Seconds
+    arguments: tuple[bytes, ...]
+    """The user's, for sbatch."""
+    estimate: NodeShape
+    """From the arguments and from Slurm, until a pilot has been seen."""
+    script: bytes
+    log: bytes
+    cwd: bytes
+    environment: Environment
+
+    @property
+    def job_name(self) -> str:
+        return f"pilotage-{self.token[:12]}"
+
+
+class AllocationState(StrEnum):
+    PENDING = "pending"
+    RUNNING = "running"
+    ENDED = "ended"
+
+
+class AllocationRow(Struct, omit_defaults=True):
+    id: str
+    nodes: int
+    submitted_at: float
+    state: AllocationState = AllocationState.PENDING
+    reason: str | None = None
+    """Why Slurm keeps it pending, or how it ended."""
+    started_at: float | None = None
+    ended_at: float | None = None
+    joined: int = 0
+    """The most pilots that it has had at once."""
+    worked: bool = False
+    dismissed: str | None = None
+    """Why it was given back."""
+
+
+class FleetRow(Struct, omit_defaults=True):
+    id: int
+    spec: FleetSpec
+    allocations: list[AllocationRow] = []
+    """The live ones and the most recent others, the oldest first."""
+    seen: NodeShape | None = None
+    failures: int = 0
+    """In a row."""
+    failure: str | None = None
+    next_try: float = 0.0
+    unsure_until: float | None = None
+    """An sbatch may have gone through unanswered: wait until then for its job to show."""
+    note: str = ""
+    """What it is doing, or why nothing."""
+    removed: bool = False
+
+    @property
+    def shape(self) -> NodeShape:
+        return self.seen or self.spec.estimate
+
+    def live(self) -> list[AllocationRow]:
+        return [each for each in self.allocations if each.state is not AllocationState.ENDED]
+
+
+FAILURES_TO_PAUSE = 5

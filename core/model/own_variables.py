@@ -1,0 +1,55 @@
+"""The variables that Pilotage sets for one job. They must not pass on to the work that this job submits."""
+
+import re
+from collections.abc import Mapping
+from zlib import crc32
+
+from pilotage.core.model.remote_shell import TOOLS_IN_CONTAINER
+from pilotage.core.model.spec import Environment
+
+DEFAULTS = b"PILOTAGE_DEFAULTS"
+"""Lists variables that a user could have set too, each with a checksum of the value that Pilotage gave it."""
+ARRAY_ID = b"SLURM_ARRAY_JOB_ID"
+"""If this is marked, the array is one of ours, and not one of `sbatch`."""
+
+_OF_ONE_JOB = re.compile(
+    rb"PILOTAGE_(?:JOB_ID|ATTEMPT|INDEX|ITEM|CPUS|DEADLINE|PILOT|SCRATCH|DEFAULTS|INVITATION"
+    rb"|ROLE|(?:LOCAL_)?(?:RANK|SIZE)|HOSTFILE|PORT|POD|MPI|ENTER)"
+)
+# Outside a job these are another launcher's, or the user's.
+_BORROWED = re.compile(
+    rb"LAUNCHER_(?:JID|NJOBS)|SWARM_COMM_ID|JOBID|DIRAC_JOB_PROCESSORS"
+    rb"|DISBATCH_(?:JOBID|NAMETASKS|(?:REPEAT_INDEX|STREAM_INDEX|TASKID)(?:_ZP)?)"
+)
+_GANG_TOOLS = re.compile(rb"/.*/tools/[0-9a-f]{12}/host|" + re.escape(TOOLS_IN_CONTAINER))
+
+
+def marked(defaults: Mapping[bytes, bytes], environ: Mapping[bytes, bytes]) -> Environment:
+    """`defaults`, with a mark that also keeps those of `environ`."""
+    marks = [*environ.get(DEFAULTS, b"").split(), *(_mark(*item) for item in defaults.items())]
+    return {**defaults, DEFAULTS: b" ".join(marks)}
+
+
+def without_own(environ: Mapping[bytes, bytes]) -> Environment:
+    """What the job changed for itself stays."""
+    kept = {name: value for name, value in environ.items() if not _OF_ONE_JOB.fullmatch(name)}
+    if b"PILOTAGE_JOB_ID" not in environ:
+        return kept
+    marks = set(environ.get(DEFAULTS, b"").split())
+    if scratch := environ.get(b"PILOTAGE_SCRATCH"):
+        marks.add(_mark(b"TMPDIR", scratch))
+    if _mark(ARRAY_ID, environ.get(ARRAY_ID, b"")) in marks:
+        kept = {name: value for name, value in kept.items() if not name.startswith(b"SLURM_ARRAY_")}
+    if b"PATH" in kept:
+        kept[b"PATH"] = b":".join(
+            each for each in kept[b"PATH"].split(b":") if not _GANG_TOOLS.fullmatch(each)
+        )
+    return {
+        name: value
+        for name, value in kept.items()
+        if _mark(name, value) not in marks and not _BORROWED.fullmatch(name)
+    }
+
+
+def _mark(name: bytes, value: bytes) -> bytes:
+    return b"%s:%x" % (name, crc32(value))

@@ -1,0 +1,151 @@
+"""What the store keeps. Changing a field here changes the store's format."""
+
+from msgspec import Struct
+
+from pilotage.core.model.ids import Spans
+from pilotage.core.model.limits import Limits
+from pilotage.core.model.spec import Dependencies, Indices, Template
+from pilotage.core.model.states import PilotState
+from pilotage.core.protocol.messages import Offer
+
+GANG = -1
+"""The member number of the row that holds a whole gang's verdict."""
+
+Chunks = tuple[tuple[bytes, int], ...]
+"""A list's rows: the digest of each blob, and how many rows it holds."""
+
+
+Round = tuple[bytes, int]
+"""A Slurm job's ID, and how often it had been requeued."""
+
+
+class Batch(Struct, frozen=True, omit_defaults=True):
+    id: int
+    token: str
+    source: str
+    environment: bytes
+    """A blob's digest."""
+    ids: Spans
+    """All of its work. A resume shares IDs with the batch that it resumes."""
+    created_at: float
+    key: str | None = None
+    resumable: bool = False
+    kept: int = 0
+    """Jobs that were Done before it."""
+    max_running: int | None = None
+    max_failures: int | None = None
+    round: Round | None = None
+    """The allocation in which it was submitted."""
+    limits: Limits | None = None
+
+
+class Tally(Struct, omit_defaults=True):
+    """What a batch's attempts have added up to."""
+
+    failures: int = 0
+    measured: int = 0
+    seconds: float = 0.0
+    cpu_seconds: float = 0.0
+    cpu_seconds_asked: float = 0.0
+    peak_rss_bytes: int = 0
+    mem_asked: int = 0
+
+
+class Sizes(Struct, frozen=True, omit_defaults=True):
+    """What `retry` can change."""
+
+    cpus: int | None = None
+    mem: int | None = None
+    time: float | None = None
+
+
+class Part(Struct, frozen=True, omit_defaults=True):
+    """A stage as it is stored. Each job belongs to one part: the last that took it over."""
+
+    id: int
+    batch: int
+    template: Template
+    ids: Spans
+    """By position."""
+    indices: Indices = ()
+    chunks: Chunks = ()
+    identity: bytes = b""
+    dependencies: Dependencies = Dependencies()
+    """Naming parts by ID."""
+    label: str | None = None
+    submitted: Sizes | None = None
+    """Set if `retry` has changed its template: what the work itself asked for."""
+
+
+class Attempt(Struct, array_like=True, gc=False):
+    """One member's share of one attempt. The fields are the columns of its table."""
+
+    job: int
+    number: int
+    member: int
+    pilot: str
+    batch: int
+    matched_at: float
+    output_from: int = 0
+    """None of its output lies before this place in its segment."""
+    devices: bytes = b""
+    started_at: float | None = None
+    ended_at: float | None = None
+    outcome: str | None = None
+    reason: str | None = None
+    exit_code: int | None = None
+    signal: int | None = None
+    cpu_seconds: float | None = None
+    max_rss_bytes: int | None = None
+    output: int | None = None
+    """Its last frame in the segment."""
+    containers: bytes | None = None
+    """MessagePack."""
+    part: int = 0
+    """The part that it was granted under. A resume or a retry may give the job another."""
+    freed_at: float | None = None
+    """When the matcher heard that it was over and cleaned up, and took its resources back."""
+
+
+class FootprintRow(Struct, frozen=True, array_like=True, gc=False):
+    """What one member of one attempt used. The fields are the columns of its table."""
+
+    job: int
+    number: int
+    member: int
+    batch: int
+    code: bytes
+    """The digest of the part that jobs share."""
+    files: bytes
+
+
+class Ledger(Struct, omit_defaults=True):
+    """What an unfinished job's earlier attempts have cost it. Most jobs never need one."""
+
+    attempts: int = 0
+    returned: int = 0
+    retries: int = 0
+    reschedules: int = 0
+    interruptions: int = 0
+    quick_requeues: int = 0
+    losses: int = 0
+    company: int | None = None
+    """Set for a repeated suspect: how many such jobs may share its pilot."""
+    tried: tuple[str, ...] = ()
+    """Pilots on which it failed to launch."""
+    barred: str | None = None
+    """A pilot too near its end to be worth going back to."""
+
+
+class PilotRow(Struct, omit_defaults=True):
+    id: str
+    offer: Offer
+    joined_at: float
+    state: PilotState = PilotState.ACTIVE
+    reason: str | None = None
+    ended_at: float | None = None
+    drain: bool = False
+    skew: float | None = None
+    """What to add to its clock to get the matcher's."""
+    lease: float | None = None
+    """An upper bound, in seconds, on the lease that this pilot holds."""

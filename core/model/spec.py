@@ -1,0 +1,301 @@
+"""What to run. A template and its rows describe any number of jobs without spelling each one out.
+
+Whatever reaches a payload is bytes, so that text in no valid encoding arrives intact.
+"""
+
+import os
+import shlex
+from collections.abc import Sequence
+from itertools import accumulate
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+from msgspec.structs import astuple
+
+from pilotage.core.bash.quoting import STEPS, Step
+from pilotage.core.model.ids import Spans
+from pilotage.core.model.pod import Pod
+from pilotage.core.model.resources import WHOLE, Resources
+
+MAX_JOBS_PER_BATCH = 100_000_000
+MAX_GANG_MEMBERS = 100_000
+ARRAY_VARIABLES = tuple(b"SLURM_ARRAY_TASK_" + name for name in (b"COUNT", b"MIN", b"MAX", b"STEP"))
+
+Text = tuple[bytes | int, ...]
+"""Literal pieces and placeholders: a column's number from 0, or one of the three below.
+
+Placeholders are found once, when the user's words are read, so a value is never substituted again.
+"""
+INDEX, JOB_ID, ATTEMPT = -1, -2, -3
+
+Row = tuple[bytes, ...]
+Environment = dict[bytes, bytes]
+Indices = tuple[tuple[int, int, int], ...]
+"""Each job's index, as the start, stop and step of ranges."""
+Seconds = Annotated[float, Meta(ge=0, le=1e12)]
+
+
+class Quoting(Struct, frozen=True, array_like=True):
+    """How the value of a placeholder in a shell's script is kept as text."""
+
+    word: int
+    """Of `argv`, or 0 for `line`."""
+    piece: int
+    steps: tuple[Step, ...]
+
+
+class Program(Struct, frozen=True, omit_defaults=True):
+    """A payload and its setting: `argv` (no shell), a bash `line` or a `pod`. An idle role has none."""
+
+    argv: tuple[Text, ...] = ()
+    line: Text | None = None
+    pod: Pod | None = None
+    cwd: Text = (b"/",)
+    """Absolute."""
+    env: tuple[tuple[bytes, Text], ...] = ()
+    setup: bytes | None = None
+    pipefail: bool | None = None
+    """None runs a pipeline as bash does, and fails the job at its end if one hid a failure."""
+    stdout: Text | None = None
+    """None keeps it in the state folder. Otherwise a path, from `cwd`; /dev/null discards it."""
+    stderr: Text | None = None
+    image: bytes | None = None
+    """An absolute path or a remote reference."""
+    binds: tuple[bytes, ...] = ()
+    quoting: tuple[Quoting, ...] = ()
+
+    @property
+    def needs_container(self) -> bool:
+        return self.image is not None or self.pod is not None
+
+    @property
+    def images(self) -> list[bytes]:
+        if self.pod is not None:
+            return [container.image for container in self.pod.all_containers]
+        return [] if self.image is None else [self.image]
+
+
+class Needs(Struct, frozen=True, omit_defaults=True):
+    """What decides where and when a job runs."""
+
+    resources: Resources = Resources(cpus=WHOLE)
+    """For a gang, see its roles instead."""
+    tags: tuple[str, ...] = ()
+    time: Seconds | None = None
+    min_time: Seconds | None = None
+    priority: int = 0
+
+
+class Policy(Struct, frozen=True, omit_defaults=True):
+    """What happens when an attempt does not succeed."""
+
+    retries: int = 0
+    max_reschedules: int = 3
+    at_most_once: bool = False
+    requeue_on_exit: tuple[int, ...] = ()
+    checkpoint_signal: int | None = None
+    checkpoint_lead: Seconds = 0.0
+    """How long before its pilot's end the job gets `checkpoint_signal`."""
+    launch_timeout: Seconds = 120.0
+    reschedule_exit: int | None = None
+    """The one of `requeue_on_exit` that counts against `max_reschedules`."""
+
+
+class Role(Struct, frozen=True, omit_defaults=True):
+    """Members of a gang that run the same program. Members are numbered through the roles in order."""
+
+    name: str
+    program: Program
+    resources: Resources = Resources(cpus=WHOLE)
+    replicas: Annotated[int, Meta(ge=1, le=MAX_GANG_MEMBERS)] = 1
+    after: tuple[str, ...] = ()
+    ready: bytes | None = None
+    """A bash line, repeated until it succeeds."""
+    ready_timeout: Seconds = 300.0
+    leader: bool = False
+    per_pilot: Annotated[int, Meta(ge=1)] | None = None
+    """Exactly this many members on each pilot that the role uses, but for the last."""
+
+
+class Mpi(Struct, frozen=True, omit_defaults=True):
+    ranks: Annotated[int, Meta(ge=1, lt=MAX_GANG_MEMBERS)]
+    per_node: Annotated[int, Meta(ge=1)] | None = None
+    family: Literal["mpich", "openmpi", "srun"] | None = None
+    """None is found out from the program, where it runs."""
+
+
+class Array(Struct, frozen=True):
+    """The whole of an array, of which `--limit` may queue only the head."""
+
+    count: int
+    min: int
+    max: int
+    step: int
+
+    @classmethod
+    def of(cls, indices: Indices) -> "Array":
+        ranges = [range(*bounds) for bounds in indices]
+        lowest, highest = min(each[0] for each in ranges), max(each[-1] for each in ranges)
+        return cls(count_jobs(indices), lowest, highest, ranges[0].step if len(ranges) == 1 else 1)
+
+    def variables(self) -> Environment:
+        return {name: b"%d" % value for name, value in zip(ARRAY_VARIABLES, astuple(self), strict=True)}
+
+
+class Template(Struct, frozen=True, omit_defaults=True):
+    program: Program
+    """For a gang this gives only the folder to show; its roles hold what runs."""
+    name: Text | None = None
+    needs: Needs = Needs()
+    policy: Policy = Policy()
+    columns: tuple[str, ...] = ()
+    """Names of a row's values, shown as a job's `params`. One named "" is not shown."""
+    roles: tuple[Role, ...] = ()
+    kind: Literal["single", "array", "list"] = "single"
+    """What tells its jobs apart on a resume: nothing, the index, or the row."""
+    mpi: Mpi | None = None
+    """Set for the gang that runs `program` as MPI ranks."""
+    inputs: tuple[Text, ...] = ()
+    """Paths, from the job's folder, that a resume is to compare although the command may not show them."""
+    outputs: tuple[Text, ...] = ()
+    array: Array | None = None
+    digests: tuple[tuple[bytes, bytes], ...] = ()
+    """What each tagged image was when the work was submitted."""
+
+    @property
+    def paths(self) -> dict[str, list[Text]]:
+        """Those that its options give, by option."""
+        programs = (self.program, *(role.program for role in self.roles))
+        paths: dict[str, list[Text]] = {
+            "stdout": [program.stdout for program in programs if program.stdout],
+            "stderr": [program.stderr for program in programs if program.stderr],
+            "input": list(self.inputs),
+            "output": list(self.outputs),
+            "bind": [(bind,) for program in programs for bind in program.binds],
+        }
+        return {option: texts for option, texts in paths.items() if texts}
+
+    @property
+    def images(self) -> list[bytes]:
+        programs = (self.program, *(role.program for role in self.roles))
+        return [*dict.fromkeys(image for program in programs for image in program.images)]
+
+    @property
+    def first_members(self) -> list[int]:
+        """Of each role, or the only one of a job that is no gang."""
+        return [0, *accumulate(role.replicas for role in self.roles[:-1])] if self.roles else [0]
+
+    def role_of(self, member: int) -> tuple[Role, int]:
+        """A member's role and its rank in that role."""
+        for role in self.roles:
+            if member < role.replicas:
+                return role, member
+            member -= role.replicas
+        raise IndexError(member)
+
+    @property
+    def needs_container(self) -> bool:
+        return self.program.needs_container or any(role.program.needs_container for role in self.roles)
+
+
+class Dependencies(Struct, frozen=True, omit_defaults=True):
+    """What a stage waits for: earlier stages of the same work, by position, and any jobs by ID."""
+
+    after: tuple[int, ...] = ()
+    after_each: tuple[int, ...] = ()
+    after_any: tuple[int, ...] = ()
+    after_ids: Spans = []
+
+    def __bool__(self) -> bool:
+        return bool(self.after or self.after_each or self.after_any or self.after_ids)
+
+
+class Stage(Struct, frozen=True):
+    """Jobs that share a template: a task list, an array, or one named job of a workflow."""
+
+    template: Template
+    indices: Indices = ()
+    """Empty for a single job, which has no index. A list counts its rows from 1."""
+    rows: Sequence[Row] = ()
+    """For a list, one for each index."""
+    dependencies: Dependencies = Dependencies()
+    label: str | None = None
+    """Its name in a workflow."""
+
+    def __len__(self) -> int:
+        return count_jobs(self.indices)
+
+
+class Work(Struct, frozen=True):
+    """What one `run` or `submit` queues."""
+
+    source: str
+    """Shown by `batches`: a file's absolute path, "-" or the command."""
+    stages: Sequence[Stage]
+    """Each after those that it depends on."""
+    key: str | None = None
+    """Equal for two versions of the same work, so that a resume retires what was deleted from it.
+
+    None for a bare command, which always runs.
+    """
+    max_running: int | None = None
+    max_failures: int | None = None
+    notices: tuple[str, ...] = ()
+    """What the user should hear about how the input was read."""
+
+
+def count_jobs(indices: Indices) -> int:
+    return sum(len(range(*bounds)) for bounds in indices) if indices else 1
+
+
+def index_at(indices: Indices, position: int) -> int | None:
+    for start, stop, step in indices:
+        index = start + position * step
+        if index < stop:
+            return index
+        position -= len(range(start, stop, step))
+    return None
+
+
+class Blanks(Struct, frozen=True):
+    """The values that fill one job's placeholders."""
+
+    row: Row
+    index: int | None
+    job: int
+    attempt: int
+
+    def fill(self, text: Text) -> bytes:
+        if len(text) == 1 and isinstance(text[0], bytes):
+            return text[0]
+        return b"".join([piece if isinstance(piece, bytes) else self._value(piece) for piece in text])
+
+    def _value(self, placeholder: int) -> bytes:
+        if placeholder >= 0:
+            return self.row[placeholder]
+        return b"%d" % (self.index or 0, self.job, self.attempt)[-1 - placeholder]
+
+    def words(self, program: Program) -> list[bytes]:
+        """Its argv, or its line as the only word."""
+        texts = program.argv if program.line is None else (program.line,)
+        if not program.quoting:
+            return [self.fill(text) for text in texts]
+        steps = {(each.word, each.piece): each.steps for each in program.quoting}
+        return [
+            b"".join(self._quoted(piece, steps.get((word, at), ())) for at, piece in enumerate(text))
+            for word, text in enumerate(texts)
+        ]
+
+    def _quoted(self, piece: bytes | int, steps: tuple[Step, ...]) -> bytes:
+        value = self.fill((piece,))
+        for step in steps:
+            value = STEPS[step](value)
+        return value
+
+    def command(self, program: Program) -> str:
+        """As a user would type it in bash."""
+        if program.line is not None:
+            return os.fsdecode(self.words(program)[0])
+        if program.pod is not None:
+            return f"pod {program.pod.name}"
+        return shlex.join(map(os.fsdecode, self.words(program)))

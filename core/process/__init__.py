@@ -1,0 +1,1 @@
+"""Being a process: identity, title, signals, and starting our own modules."""

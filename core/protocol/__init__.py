@@ -1,0 +1,1 @@
+"""What clients, pilots and the matcher say to each other, and how it travels."""

@@ -1,0 +1,182 @@
+"""What a pilot and the matcher say to each other.
+
+Any message may be lost, doubled or late. Both sides number what they send and ignore what is older
+than the newest they have seen, so doubling and reordering become loss, and the next full report
+repairs any loss.
+"""
+
+from enum import StrEnum
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+from pilotage.core.model.limits import Limits
+from pilotage.core.model.resources import Resources
+from pilotage.core.model.spec import Environment, Row, Template
+from pilotage.core.process.identity import ProcessIdentity
+from pilotage.core.results import ContainerStatus, RandomId, Result
+
+AttemptKey = tuple[int, int, int]
+"""Job ID, attempt number and member."""
+Epoch = Annotated[float, Meta(ge=-1e12, le=1e12)]
+
+SOCKET_PROOF, FOLDER_PROOF = 0.8, 0.45
+"""For which share of its lease a pilot may run payloads after an answered report, and after a renewal."""
+
+
+class Offer(Struct, frozen=True, omit_defaults=True):
+    name: str
+    resources: Resources
+    process: ProcessIdentity
+    tags: tuple[str, ...] = ()
+    containers: bool = False
+    slots: int = 4096
+    """How many jobs it can run at once, however small."""
+    allocation: str | None = None
+    """Its Slurm job."""
+    run: str | None = None
+    """The `run` that started it, whose work alone it takes."""
+    launch: int = 0
+    """Which of that run's launches started it."""
+
+
+class AllocationFacts(Struct, frozen=True):
+    """One pilot of each allocation asks Slurm, and the matcher tells the others."""
+
+    seconds_left: Epoch | None = None
+    kill_wait: Epoch | None = None
+
+
+class Phase(StrEnum):
+    STARTING = "starting"
+    ACCEPTING = "accepting"
+    DRAINING = "draining"
+    STOPPING = "stopping"
+    GONE = "gone"
+
+
+class Hello(Struct, frozen=True, tag="hello"):
+    pilot: RandomId
+    offer: Offer
+
+
+class Report(Struct, frozen=True, tag="report", omit_defaults=True):
+    """News, heartbeat and pull in one: an accepting pilot is granted what its open attempts leave free."""
+
+    pilot: RandomId
+    serial: int
+    seen: int
+    """The serial of the newest orders that the pilot has obeyed."""
+    clock: Epoch
+    phase: Phase = Phase.ACCEPTING
+    reason: str | None = None
+    """Why it is leaving, or what holds it up."""
+    seconds_left: Epoch | None = None
+    started: list[tuple[AttemptKey, Epoch]] = []
+    ready: list[AttemptKey] = []
+    results: list[tuple[AttemptKey, Result]] = []
+    held: list[AttemptKey] | None = None
+    """In a full report: every attempt it holds, with all that is not yet acknowledged repeated above."""
+    probe: Result | None = None
+    allocation: AllocationFacts | None = None
+    containers: list[tuple[AttemptKey, dict[str, ContainerStatus]]] = []
+    """Of pods that are still running."""
+
+
+class Grant(Struct, frozen=True, array_like=True):
+    key: AttemptKey
+    part: int
+    index: int | None = None
+    row: Row = ()
+    devices: tuple[int, ...] = ()
+    """Which of the pilot's GPUs."""
+    prefetched: bool = False
+    """Granted beyond what is free, to be handed back if it cannot start soon."""
+    untried: bool = False
+    """All of the job's earlier attempts were handed back, so none has written anything."""
+
+
+class Description(Struct, frozen=True):
+    """What the grants of one part share."""
+
+    batch: int
+    template: Template
+    environment: bytes
+    """A key of `Orders.environments`, in this message or an earlier one."""
+    footprints: bool = False
+    """The work can be resumed, so its results are to say what each job used."""
+    limits: Limits | None = None
+    array_id: int = 0
+
+
+class GangPlan(Struct, frozen=True):
+    hosts: list[str]
+    """By member."""
+    port: int
+    places: list[int] = []
+    """By member: the same number for those on one pilot."""
+
+
+class Execution(Struct, frozen=True):
+    """`pilotage exec`: start the far end of a remote command in a member's place."""
+
+    key: AttemptKey
+    ticket: bytes
+    """Opaque to the matcher. It tells the far end where to call back."""
+
+
+class Command(StrEnum):
+    DRAIN = "drain"
+    STOP = "stop"
+    HURRY = "hurry"  # Stop with no grace.
+    FAREWELL = "farewell"  # Its last report is stored.
+
+
+class Orders(Struct, tag="orders", omit_defaults=True):
+    serial: int
+    heartbeat: float
+    """Seconds between full reports."""
+    grants: list[Grant] = []
+    parts: dict[int, Description] = {}
+    environments: dict[bytes, Environment] = {}
+    forget_environments: bool = False
+    gangs: dict[int, GangPlan] = {}
+    """By job. A gang's member holds its resources, and starts only when released."""
+    releases: list[AttemptKey] = []
+    acks: list[AttemptKey] = []
+    cancels: list[AttemptKey] = []
+    executions: list[Execution] = []
+    command: Command | None = None
+    probe: bool = False
+    watch_allocation: bool = False
+    allocation: AllocationFacts | None = None
+    lease: float | None = None
+    """Seconds of silence after which the pilot's jobs may go to others. With none, it never pauses them."""
+    heard: int | None = None
+    """The serial of a full report that these orders answer."""
+
+
+class Stranger(Struct, frozen=True, tag="stranger"):
+    """The matcher does not know this pilot, or has given it up: it must say hello."""
+
+
+class Refusal(Struct, frozen=True, tag="refusal"):
+    message: str
+    kind: str = "PilotageError"
+    call: int = 0
+
+
+class Pause(Struct, frozen=True, tag="pause"):
+    """The matcher is there, but cannot store anything for now."""
+
+    reason: str
+    heard: int | None = None
+    """The serial of a full report whose attempts are all still the pilot's."""
+    cancels: list[AttemptKey] = []
+
+
+OUT_OF_TIME = "its walltime ran out"
+"""The reason of a pilot that leaves for that."""
+
+FromPilot = Hello | Report
+ToPilot = Orders | Stranger | Pause | Refusal

@@ -1,0 +1,441 @@
+"""What a client asks the matcher, and the answers. Asking twice is always safe."""
+
+from enum import StrEnum
+from typing import Annotated
+
+from msgspec import Meta, Raw, Struct
+
+from pilotage.core.model.fleets import FleetSpec
+from pilotage.core.model.ids import MAX_JOB_ID, Spans
+from pilotage.core.model.limits import Limits
+from pilotage.core.model.resources import Resources
+from pilotage.core.model.rows import Attempt, Batch, Chunks, FootprintRow, Part, PilotRow, Round, Tally
+from pilotage.core.model.spec import Dependencies, Indices, Row, Seconds, Template, Text
+from pilotage.core.model.states import State
+from pilotage.core.process.identity import ProcessIdentity
+from pilotage.core.protocol.messages import Command
+from pilotage.core.results import Footprint
+
+Number = Annotated[int, Meta(ge=0, le=MAX_JOB_ID + 1)]
+IdSpans = list[tuple[Number, Number]]
+Counts = dict[State, int]
+
+
+class Selector(Struct, frozen=True, omit_defaults=True):
+    """Jobs that meet every condition given."""
+
+    ids: IdSpans | None = None
+    batch: Number | None = None
+    states: frozenset[State] | None = None
+
+
+class Request(Struct, frozen=True, tag=True):
+    pass
+
+
+class GetStatus(Request, frozen=True):
+    pass
+
+
+class StatusAnswer(Struct, frozen=True):
+    counts: Counts
+    as_of: float
+    last_job: int = 0
+    matcher: ProcessIdentity | None = None
+    pilots: dict[str, int] = {}
+    """Live ones, by state."""
+    trouble: str | None = None
+
+
+class Select(Request, frozen=True):
+    """Answered with spans: a page of them, from `start`."""
+
+    selector: Selector
+    start: Number = 0
+
+
+class ListJobs(Request, frozen=True):
+    selector: Selector
+    start: Number = 0
+
+
+class JobRow(Struct, frozen=True, array_like=True):
+    id: int
+    part: int
+    state: State
+    reason: str | None
+    index: int | None
+    row: Row
+    attempts: list[Attempt]
+
+
+class JobPage(Struct, frozen=True):
+    jobs: list[JobRow]
+    parts: dict[int, tuple[int, Template]]
+    """Batch and template, of the jobs' parts and of those under which their attempts were granted."""
+    pilot_names: dict[str, str]
+    next: int | None
+
+    def template_of(self, job: JobRow, attempt: Attempt) -> Template:
+        """The one that was in force. A resume or a retry may have given the job another since."""
+        return (self.parts.get(attempt.part) or self.parts[job.part])[1]
+
+
+class ListBatches(Request, frozen=True):
+    start: Number = 0
+
+
+class BatchView(Struct, frozen=True):
+    batch: Batch
+    counts: Counts
+
+
+class ListPilots(Request, frozen=True):
+    skip: Number = 0
+
+
+class PilotView(Struct, frozen=True):
+    row: PilotRow
+    jobs: int = 0
+    used: Resources = Resources()
+    seconds_left: float | None = None
+    reserved_for: int | None = None
+
+
+class Explain(Request, frozen=True):
+    job: Number
+
+
+class Watch(Request, frozen=True):
+    """Answered when all of `ids` are final, or after `wait` seconds."""
+
+    ids: IdSpans
+    wait: Annotated[float, Meta(ge=0, le=10)] = 0
+    unreported: IdSpans = []
+    """Say which of these are final, and where their output is."""
+
+
+class WatchAnswer(Struct, frozen=True):
+    counts: Counts
+    ended: Spans
+    outputs: list[Attempt]
+
+
+class Summarize(Request, frozen=True):
+    ids: IdSpans
+    batch: Number | None = None
+
+
+class Cause(Struct, frozen=True):
+    state: State
+    reason: str | None
+    count: int
+    examples: list[int]
+
+
+class SummaryAnswer(Struct, frozen=True):
+    counts: Counts
+    causes: list[Cause]
+    """The commonest first."""
+    tally: Tally
+
+
+BLOCK = 512
+"""Block N holds this many job IDs, from N times this. One fits in a page of jobs."""
+
+
+class Survey(Request, frozen=True):
+    blocks: list[Number]
+
+
+class BlockSketch(Struct, frozen=True, array_like=True):
+    counts: Counts
+    attempts: int
+    started: int
+    ended: int
+
+
+class SurveyAnswer(Struct, frozen=True):
+    store: str
+    """Changes only if the folder is made anew."""
+    sketches: list[BlockSketch]
+    """Of the first blocks asked for: at least one."""
+
+
+class PutBlob(Request, frozen=True):
+    """The MessagePack of an environment, or of some rows of a list. Answered with its digest."""
+
+    data: bytes
+
+
+class GetBlob(Request, frozen=True):
+    digest: bytes
+
+
+class FindParts(Request, frozen=True):
+    """The earlier parts that a resume may take jobs from."""
+
+    identities: list[bytes]
+
+
+class EarlierPart(Struct, frozen=True, array_like=True):
+    batch: int
+    identity: bytes
+    ids: Spans
+    indices: Indices
+    chunks: Chunks
+    paths: dict[str, list[Text]]
+    """Its template's."""
+
+
+class EarlierParts(Struct, frozen=True):
+    parts: list[EarlierPart]
+    """The newest batch first, and each batch's parts in order."""
+    last_batch: int
+    environment: bytes | None
+    """That of the newest of them."""
+    round: Round | None = None
+
+
+class FindVersion(Request, frozen=True):
+    """The newest batch before a given one that came from this source, and that may be resumed."""
+
+    source: str
+    before: Number
+
+
+class Version(Struct, frozen=True):
+    parts: list[Part] = []
+    key: str | None = None
+
+
+Homes = list[tuple[int, bytes]]
+"""Each path that the state folder has had, with the first batch that was submitted there."""
+
+
+class GetHomes(Request, frozen=True):
+    pass
+
+
+class GetFootprints(Request, frozen=True):
+    ids: IdSpans
+
+
+class FootprintPage(Struct, frozen=True):
+    rows: list[FootprintRow]
+    codes: dict[bytes, bytes]
+    """By digest."""
+    next: int | None
+
+
+class GetPeriods(Request, frozen=True):
+    """Answered with a `Period` for each attempt of the first `MOST_PERIODS` of these jobs, in order."""
+
+    ids: IdSpans
+
+
+MOST_PERIODS = 10_000
+
+
+class Period(Struct, frozen=True, array_like=True, gc=False):
+    job: int
+    matched_at: float
+    started_at: float
+    ended_at: float
+    """Now, if it has not."""
+
+
+class Amendment(Struct, frozen=True, array_like=True):
+    key: tuple[Number, Number, Number]
+    batch: Number
+    footprint: Footprint
+
+
+class Amend(Request, frozen=True):
+    """Replace footprints of Done jobs."""
+
+    amendments: list[Amendment]
+
+
+class NewPart(Struct, frozen=True, omit_defaults=True):
+    template: Template
+    identity: bytes
+    indices: Indices = ()
+    chunks: Chunks = ()
+    dependencies: Dependencies = Dependencies()
+    label: str | None = None
+    reuse: list[tuple[Number, Number]] = []
+    """Runs of positions, from the first on: an earlier job's ID (0 for new jobs) and a count."""
+
+
+class Publish(Request, frozen=True):
+    """Queue a batch, whole, from blobs sent before. A token that was seen before gets the same answer."""
+
+    token: str
+    source: str
+    environment: bytes
+    parts: list[NewPart]
+    key: str | None = None
+    resumable: bool = False
+    partial: bool = False
+    """Only the head of the work, so what is absent was not deleted."""
+    basis: Number | None = None
+    """For a resume, the last batch when `reuse` was worked out."""
+    max_running: Annotated[int, Meta(ge=1)] | None = None
+    max_failures: Annotated[int, Meta(ge=1)] | None = None
+    again: IdSpans = []
+    """Done jobs among those to reuse that are out of date. Each gives its place to a new job."""
+    home: bytes = b""
+    """The state folder's path, as the submitter knows it."""
+    round: Round | None = None
+    limits: Limits | None = None
+
+
+class Published(Struct, frozen=True):
+    batch: Batch | None
+    """None if a blob is missing or the basis is out of date: start again."""
+    retired: int = 0
+
+
+class Cancel(Request, frozen=True):
+    selector: Selector
+
+
+class Retry(Request, frozen=True):
+    selector: Selector
+    cpus: Number | None = None
+    mem: Annotated[int, Meta(ge=0)] | None = None
+    time: Seconds | None = None
+
+
+class Forget(Request, frozen=True):
+    """Answered with the number of jobs dropped in this step, and whether the batch is gone."""
+
+    batch: Number
+
+
+class Drain(Request, frozen=True):
+    name: str
+
+
+class Execute(Request, frozen=True):
+    """Pass a ticket to a gang member's pilot. Answered with whether the member is running yet."""
+
+    job: Number
+    attempt: Number
+    role: str
+    rank: Number
+    ticket: bytes
+
+
+class AddFleet(Request, frozen=True):
+    """Answered with its ID."""
+
+    spec: FleetSpec
+
+
+class ChangeFleet(Request, frozen=True):
+    """Remove a fleet, or else end its pause."""
+
+    fleet: Number
+    remove: bool
+
+
+class ListFleets(Request, frozen=True):
+    pass
+
+
+class StopMatcher(Request, frozen=True):
+    pass
+
+
+class Attach(Request, frozen=True):
+    """A command's heartbeat. A matcher that was started for commands lives while one is attached."""
+
+    session: str
+    process: ProcessIdentity
+    allocation: str | None = None
+    is_run: bool = False
+    scope: IdSpans | None = None
+    """The jobs that its pilots take. None: as before."""
+    expected: int = 0
+    """Pilots to wait for, briefly, so that the first does not take all the work."""
+    settled: bool = False
+    """No more pilots will come: fail what none can fit."""
+    dead_launches: list[int] = []
+    command: Command | None = None
+
+
+class Impasse(StrEnum):
+    OUT_OF_TIME = "out_of_time"
+    UNUSABLE = "unusable"
+
+
+class RunPilot(Struct, frozen=True, array_like=True):
+    name: str
+    launch: int
+    state: str
+    reason: str | None
+
+
+class AttachAnswer(Struct, frozen=True):
+    has_scope: bool
+    pilots: list[RunPilot]
+    """The run's newest pilot of each name."""
+    impasse: Impasse | None = None
+    trouble: str | None = None
+
+
+class Detach(Request, frozen=True):
+    """Answered with whether the matcher now leaves."""
+
+    session: str
+
+
+StateQuery = (
+    GetStatus
+    | Select
+    | ListJobs
+    | ListBatches
+    | ListPilots
+    | ListFleets
+    | Explain
+    | Watch
+    | Summarize
+    | Survey
+)
+ResumeQuery = GetBlob | FindParts | FindVersion | GetHomes | GetFootprints | GetPeriods
+Query = StateQuery | ResumeQuery
+"""Answered from the store alone if no matcher is running."""
+AnyRequest = (
+    Query
+    | PutBlob
+    | Publish
+    | Amend
+    | Cancel
+    | Retry
+    | Forget
+    | Drain
+    | Execute
+    | AddFleet
+    | ChangeFleet
+    | StopMatcher
+    | Attach
+    | Detach
+)
+Lasting = Publish | Cancel | Retry | Forget | Drain | AddFleet | ChangeFleet
+"""Once one of these is sent, its sender has to learn whether it was stored."""
+
+
+class Call(Struct, frozen=True, tag="call", omit_defaults=True):
+    """Answered with an `Answer` or a `Refusal`, and until then perhaps with a `Pause` now and again."""
+
+    id: int
+    request: AnyRequest
+    token: Annotated[bytes, Meta(max_length=16)] = b""
+    """Random, for a lasting change. A repeat with the same token gets the first one's answer."""
+
+
+class Answer(Struct, frozen=True, tag="answer"):
+    call: int
+    body: Raw

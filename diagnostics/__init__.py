@@ -1,0 +1,1 @@
+"""`doctor`, its trial run, and profiles."""

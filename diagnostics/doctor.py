@@ -1,0 +1,217 @@
+"""`pilotage doctor`: what on this site would get in a run's way. It changes nothing that lasts."""
+
+import os
+import resource
+import shutil
+import subprocess
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import Literal
+
+from msgspec import Struct, structs
+
+from pilotage.backends.slurm.allocation import find_allocation
+from pilotage.backends.slurm.commands import SlurmError, run_command
+from pilotage.backends.slurm.queries import kill_wait
+from pilotage.client import Client
+from pilotage.core.errors import PilotageError
+from pilotage.core.model.settings import Settings
+from pilotage.core.process.background import Background
+from pilotage.core.protocol import requests
+from pilotage.core.text import printable
+from pilotage.core.units import format_duration, format_size, plural
+from pilotage.diagnostics.trial import try_a_job
+from pilotage.run.steps import some_nodes
+from pilotage.store.filesystem import NODE_LOCAL, mount_of
+from pilotage.store.folder import StateFolder
+
+Level = Literal["ok", "warning", "failed"]
+_Verdict = tuple[Level, str]
+
+_LITTLE_ROOM = 1 << 30
+_SHORT_KILL_WAIT = 5
+_TIME_TO_CLEAN_UP = 2
+_PATIENCE = 5.0
+_SPARE_FILES = 64
+
+
+class Finding(Struct, frozen=True):
+    check: str
+    level: Level
+    detail: str
+
+
+def examine(client: Client) -> Iterator[Finding]:
+    """Each finding as soon as it is known."""
+    settings = client.settings
+    has_slurm = bool(shutil.which("srun") or os.environ.get("SLURM_JOB_ID"))
+    slurm = Finding("slurm", *(_slurm() if has_slurm else ("ok", "not on PATH; runs use this machine only")))
+    yield slurm
+    if has_slurm and slurm.level == "ok":
+        yield Finding("kill-wait", *_kill_wait(settings))
+    for check, folder, step in (
+        ("scratch", _scratch_folder(settings), partial(_scratch, settings)),
+        ("state-folder", client.folder, partial(_state_folder, client.folder, has_slurm)),
+        ("locks", client.folder, partial(_locks, client.folder)),
+    ):
+        call = Background(step)
+        if not call.is_done(settings.request_timeout):
+            waited = format_duration(settings.request_timeout)
+            yield Finding(check, "failed", f"{folder} hangs: no answer in {waited}, so no more is checked")
+            return
+        yield Finding(check, *(call.value or ("failed", f"cannot use {folder}: {call.error}")))
+    yield Finding("limits", *_limits(settings))
+    yield Finding("containers", *_containers())
+    yield Finding("matcher", *_matcher(client))
+    yield Finding("job", *_job(client))
+
+
+def _slurm() -> _Verdict:
+    try:
+        version = run_command("srun", "--version").strip()
+        run_command("scontrol", "ping")
+        allocation = find_allocation(os.environ)
+    except SlurmError as error:
+        problem = printable("; ".join(str(error).splitlines()), 400)
+        if "SLURM_JOB_ID" in os.environ:
+            return "failed", problem
+        return "warning", f"only runs on this machine will work: {problem}"
+    if allocation is None:
+        return "ok", f"{version} answers; a run from here uses this machine only"
+    size = f"{plural(len(allocation.nodes), 'node')} and {plural(sum(allocation.cpus), 'CPU')}"
+    return "ok", f"{version} answers; a run from here uses the {size} of job {allocation.job_id}"
+
+
+def _kill_wait(settings: Settings) -> _Verdict:
+    seconds = kill_wait()
+    if seconds is None:
+        return "warning", "Slurm does not tell its KillWait; set --grace a few seconds below it"
+    fact = f"KillWait is {format_duration(seconds)}"
+    if settings.grace is not None and settings.grace > seconds - _TIME_TO_CLEAN_UP:
+        grace = format_duration(settings.grace)
+        return "warning", f"{fact}: after scancel, a --grace of {grace} leaves no time to clean up"
+    if seconds < _SHORT_KILL_WAIT:
+        return "warning", f"{fact}: after scancel, there may be no time to clean up"
+    return "ok", fact
+
+
+def _scratch_folder(settings: Settings) -> Path:
+    return Path(os.path.abspath(os.fsdecode(settings.scratch or os.environ.get("TMPDIR") or "/tmp")))
+
+
+def _scratch(settings: Settings) -> _Verdict:
+    path = _scratch_folder(settings)
+    level, detail = _room_in(path)
+    mount = mount_of(path)
+    if level == "ok" and mount and "noexec" in mount.options:
+        return "warning", f"{detail}; it is mounted noexec, so jobs cannot run what they build there"
+    return level, detail + ("" if level == "ok" else "; choose another with --scratch")
+
+
+def _state_folder(folder: StateFolder, has_slurm: bool) -> _Verdict:
+    level, detail = _room_in(folder.path)
+    mount = mount_of(folder.path)
+    if level == "ok" and has_slurm and mount and mount.kind.startswith(NODE_LOCAL):
+        return "warning", f"{detail}; every node must see it, and this looks like a local disk"
+    return level, detail + ("" if level == "ok" else "; choose another with --dir")
+
+
+def _room_in(path: Path) -> _Verdict:
+    existing, name = _nearest_existing(path), printable(str(path))
+    try:
+        with tempfile.TemporaryFile(dir=existing, buffering=0) as trial:
+            trial.write(b"trial")
+            os.fsync(trial.fileno())
+        free = shutil.disk_usage(existing).free
+    except OSError as error:
+        return "failed", f"cannot write in {name}: {error.strerror}"
+    mount = mount_of(path)
+    detail = f"{name} is writable, on {mount.kind if mount else 'a disk'} with {format_size(free)} free"
+    return "warning" if free < _LITTLE_ROOM else "ok", detail
+
+
+def _nearest_existing(path: Path) -> Path:
+    return next(each for each in (path, *path.parents) if os.path.lexists(each))
+
+
+def _locks(folder: StateFolder) -> _Verdict:
+    """A matcher owns the folder by a rename that only one can make. File locks are never used."""
+    try:
+        with tempfile.TemporaryDirectory(prefix=".pilotage-", dir=_nearest_existing(folder.path)) as name:
+            first, second, place = (Path(name, each) for each in ("first", "second", "place"))
+            place.mkdir()
+            for claim in (first, second):
+                claim.mkdir()
+                (claim / claim.name).symlink_to("nowhere")
+            first.rename(place)
+            with suppress(OSError):
+                second.rename(place)
+                return "failed", f"in {folder} a rename replaces a full folder; choose another with --dir"
+    except OSError as error:
+        problem = f"cannot rename a folder and make a symbolic link in {folder}: {error.strerror}"
+        return "failed", f"{problem}; choose another with --dir"
+    return "ok", "renames keep the state folder to one matcher; it needs no file locks"
+
+
+def _limits(settings: Settings) -> _Verdict:
+    cpus = -(-settings.cpus // 1000) if settings.cpus else len(os.sched_getaffinity(0))
+    files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]  # Pilots raise the soft limit by themselves.
+    processes = resource.getrlimit(resource.RLIMIT_NPROC)[0]
+    seconds = resource.getrlimit(resource.RLIMIT_CPU)[0]
+    if 0 <= files < cpus + _SPARE_FILES:
+        return "warning", f"{files} open files (ulimit -Hn) may be too few for {plural(cpus, 'job')} at once"
+    if 0 <= processes < 4 * cpus + 16:
+        return (
+            "warning",
+            f"{processes} processes (ulimit -u) may be too few for {plural(cpus, 'job')} at once",
+        )
+    if seconds != resource.RLIM_INFINITY:
+        limit = format_duration(seconds)
+        return "warning", f"a matcher or job is killed here after {limit} of CPU time (ulimit -t)"
+    return "ok", f"{files:,} open files, {'unlimited' if processes < 0 else f'{processes:,}'} processes"
+
+
+def _containers() -> _Verdict:
+    runtime = shutil.which("apptainer") or shutil.which("singularity")
+    if runtime is None:
+        return "ok", "no apptainer or singularity on PATH; only --image and pods need one"
+    try:
+        done = subprocess.run(
+            [runtime, "--version"], stdin=subprocess.DEVNULL, capture_output=True, timeout=4 * _PATIENCE
+        )
+    except (OSError, subprocess.TimeoutExpired) as error:
+        return "warning", printable(f"{runtime} does not work: {error}")
+    if done.returncode:
+        return "warning", f"{printable(runtime)} does not work: {printable(done.stderr.strip(), 200)}"
+    return "ok", printable(done.stdout.strip(), 200)
+
+
+def _matcher(client: Client) -> _Verdict:
+    channel = client.channel
+    try:
+        if not channel.may_have_matcher():
+            jobs = channel.status().last_job if client.folder.has_store() else 0
+            return "ok", f"none is running on {client.folder}, which has had {plural(jobs, 'job')}"
+        with channel.patience(lambda silence: silence > min(_PATIENCE, client.settings.request_timeout)):
+            matcher = channel.call(requests.GetStatus(), requests.StatusAnswer)
+    except PilotageError as error:
+        return "failed", str(error)
+    where = f"pid {matcher.matcher.pid} on {matcher.matcher.host}" if matcher.matcher else "it"
+    if matcher.trouble:
+        return "failed", f"{where} answers, but {matcher.trouble}"
+    return "ok", f"{where} answers from here"
+
+
+def _job(client: Client) -> _Verdict:
+    settings, began = client.settings, time.monotonic()
+    if settings.scratch:  # A pilot would make it, and leave it.
+        settings = structs.replace(settings, scratch=bytes(_nearest_existing(_scratch_folder(settings))))
+    try:
+        pilots = try_a_job(settings, _nearest_existing(client.folder.path))
+    except PilotageError as error:
+        return "failed", f"a trial job did not run: {error}"
+    return "ok", f"a trial job ran on {some_nodes(pilots)} in {format_duration(time.monotonic() - began)}"

@@ -1,0 +1,1 @@
+"""The side of an `Executor` that is in the user's program."""

@@ -1,0 +1,199 @@
+"""The two threads behind an `Executor`, and how they start and end."""
+
+import atexit
+import os
+import sys
+import threading
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import BrokenExecutor
+from contextlib import suppress
+
+import zmq
+
+from pilotage.client import Client
+from pilotage.core.errors import PilotageError
+from pilotage.core.process.identity import ProcessIdentity
+from pilotage.core.protocol import wire
+from pilotage.core.protocol.listener import LOOPBACK, Listener
+from pilotage.executor.connection import Invitation, python_version
+from pilotage.executor.program.dispatcher import Dispatcher
+from pilotage.executor.program.lanes import Lane
+from pilotage.executor.program.outcomes import Call, CallError
+from pilotage.executor.program.runner_jobs import Staffing
+from pilotage.inputs.options.job_options import JobOptions
+from pilotage.run.embedded import EmbeddedRun
+
+_LOOK_SECONDS = 0.1
+_SETTLED_SECONDS, _UNSETTLED_SECONDS = 0.25, 0.05
+
+
+class Engine:
+    def __init__(
+        self, client: Client, run: EmbeddedRun | None, cpus: int | None, idle_timeout: float
+    ) -> None:
+        """It owns `run` from here on. `cpus` limits each lane."""
+        self.client, self._run, self._pid = client, run, os.getpid()
+        server, runners, settings = wire.Keys.generate(), wire.Keys.generate(), client.settings
+        self._listener = Listener(_host(client), 0, server, runners.public)
+        self._dispatcher = Dispatcher(self._listener, settings.max_reschedules, idle_timeout)
+        caller, addresses = ProcessIdentity.own(), self._listener.addresses
+        invitation = Invitation(
+            addresses, server.public, runners, caller, python_version(), settings.start_timeout
+        )
+        self._staffing = Staffing(client, self._dispatcher, self._post, invitation, cpus)
+        # Re-entrant, since the collector may finalise an executor in the middle of anything.
+        self._lock = threading.RLock()
+        self._chores: deque[Callable[[], object]] = deque()
+        self._bell = os.eventfd(0, os.EFD_CLOEXEC | os.EFD_NONBLOCK)
+        self._is_rung = self._is_closing = self._is_aborted = False
+        self._broken: str | None = None
+        self._needs_runners, self._dispatched, self._finished = (threading.Event() for _ in range(3))
+        self._threads = [
+            threading.Thread(target=self._dispatch, name="pilotage-dispatch", daemon=True),
+            threading.Thread(target=self._staff, name="pilotage-staffing", daemon=True),
+        ]
+        for thread in self._threads:
+            thread.start()
+        atexit.register(self._at_exit)
+
+    def lane(self, options: JobOptions) -> Lane:
+        with self._lock:
+            lanes = self._dispatcher.lanes
+            if not (found := next((lane for lane in lanes if lane.options == options), None)):
+                lanes.append(found := Lane(options))
+            return found
+
+    def accept(self, lane: Lane, call: Call | None) -> None:
+        """Raises unless it takes calls. None only asks."""
+        with self._lock:
+            if self._broken is not None:
+                raise BrokenExecutor(self._broken)
+            if self._is_closing or os.getpid() != self._pid:
+                raise RuntimeError("cannot schedule new futures after shutdown, or in a forked process")
+            if call is not None:
+                lane.queue.append(call)
+                if not lane.runners and len(lane.queue) == 1:
+                    self._needs_runners.set()
+                self._ring()
+
+    def close(self, *, cancel: bool = False, abort: bool = False) -> None:
+        """Take no more calls. `cancel` those that wait, and `abort` those that run."""
+        if os.getpid() == self._pid:
+            with self._lock:
+                self._is_closing = True
+                self._post(self._dispatcher.cancel_queued if cancel or abort else lambda: None)
+                self._is_aborted |= abort
+
+    def join(self) -> None:
+        if os.getpid() != self._pid or threading.current_thread() in self._threads:
+            return
+        try:
+            self._finished.wait()
+        except KeyboardInterrupt:
+            self.close(abort=True)
+            self._finished.wait()
+            raise
+
+    def _at_exit(self) -> None:
+        self.close(abort=isinstance(getattr(sys, "last_value", None), KeyboardInterrupt))
+        self.join()
+
+    def _post(self, chore: Callable[[], object]) -> None:
+        with self._lock:
+            self._chores.append(chore)
+            self._ring()
+
+    def _ring(self) -> None:
+        if not self._is_rung:
+            self._is_rung = True
+            os.eventfd_write(self._bell, 1)
+
+    def _break(self, error: BaseException) -> None:
+        with self._lock:
+            self._broken = self._broken or (str(error) if isinstance(error, PilotageError) else repr(error))
+            self._ring()
+
+    def _leftover_error(self) -> BaseException:
+        return BrokenExecutor(self._broken) if self._broken else CallError("the executor was interrupted")
+
+    def _dispatch(self) -> None:
+        try:
+            while not self._is_over():
+                self._turn()
+        except BaseException as error:
+            self._break(error)
+        with self._lock:
+            self._is_rung = True  # For good.
+            os.close(self._bell)
+        try:
+            self._dispatcher.close(self._leftover_error)
+        finally:
+            self._listener.close()
+            self._dispatched.set()
+            self._needs_runners.set()
+
+    def _is_over(self) -> bool:
+        with self._lock:
+            is_done = self._is_aborted or (self._is_closing and not self._dispatcher.has_work)
+            return self._broken is not None or (is_done and not self._chores)
+
+    def _turn(self) -> None:
+        listener, dispatcher = self._listener, self._dispatcher
+        sources: tuple[wire.Socket | int, ...] = (listener.socket, listener.gate, self._bell)
+        ready = wire.poll([(source, zmq.POLLIN) for source in sources], _LOOK_SECONDS)
+        if listener.gate in ready:
+            listener.check_keys()
+        if listener.socket in ready:
+            dispatcher.read()
+        if self._bell in ready:
+            os.eventfd_read(self._bell)
+            self._is_rung = False
+        while self._chores:
+            self._chores.popleft()()
+        dispatcher.feed()
+        dispatcher.retire_idle()
+
+    def _staff(self) -> None:
+        try:
+            self._keep_staffed()
+        except BaseException as error:
+            self._break(error)
+        self._dispatched.wait()
+        try:
+            if self._run is not None:
+                self._run.close()
+            elif self.client.channel.may_have_matcher():
+                with suppress(PilotageError):  # Runners also leave by themselves.
+                    self._staffing.close()
+        finally:
+            self.client.close()
+            atexit.unregister(self._at_exit)
+            self._finished.set()
+
+    def _keep_staffed(self) -> None:
+        patience = self.client.settings.request_timeout
+        with self.client.channel.patience(lambda silence: silence > patience or self._dispatched.is_set()):
+            while not self._dispatched.is_set():
+                self._needs_runners.clear()
+                self._check_run()
+                try:
+                    self._staffing.round()
+                except PilotageError:
+                    self._check_run()  # A run that ends takes its folder with it, and knows the real cause.
+                    raise
+                self._needs_runners.wait(
+                    _SETTLED_SECONDS if self._staffing.is_settled else _UNSETTLED_SECONDS
+                )
+
+    def _check_run(self) -> None:
+        if self._run is not None:
+            self._run.check()
+
+
+def _host(client: Client) -> str | None:
+    """Where runners call back. Pilots that reach their matcher by loopback are on this host."""
+    access = client.folder.read_access()
+    if access and all(address.startswith("tcp://127.") for address in access.addresses):
+        return LOOPBACK
+    return client.settings.host

@@ -1,0 +1,1 @@
+"""The side of an `Executor` that runs on a pilot."""

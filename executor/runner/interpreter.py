@@ -1,0 +1,112 @@
+"""The process in which calls run. It has no thread and no socket of ours, so a call may fork."""
+
+import faulthandler
+import os
+import pickle
+import sys
+import time
+import traceback
+from contextlib import suppress
+
+import cloudpickle
+import msgspec
+
+from pilotage.executor.protocol import LENGTH, Bundle, Fate, Result, checked
+
+
+def _call(function: bytes, arguments: bytes) -> Result:
+    began = time.perf_counter()
+    try:
+        args, kwargs = pickle.loads(arguments)
+        value = checked(cloudpickle.dumps(pickle.loads(function)(*args, **kwargs)))
+    except BaseException as error:
+        return _raised(error, time.perf_counter() - began)
+    return Result(Fate.RETURNED, time.perf_counter() - began, value)
+
+
+def _raised(error: BaseException, seconds: float) -> Result:
+    below = error.__traceback__ and error.__traceback__.tb_next
+    text = _encodable("".join(traceback.format_exception(type(error), error, below)))
+    summary = _encodable("".join(traceback.format_exception_only(error))).strip()
+    try:
+        return Result(Fate.RAISED, seconds, checked(_pickled(error)), text, summary)
+    except Exception as why:
+        return Result(
+            Fate.FAILED, seconds, b"", text, f"the call raised {summary}, which has no pickle: {why!r}"
+        )
+
+
+class _WithoutInit:
+    def __init__(self, error: BaseException) -> None:
+        self._error = error
+
+    def __reduce__(self) -> tuple[object, ...]:
+        kind = type(self._error)
+        return kind.__new__, (kind,), {**vars(self._error), "args": self._error.args}
+
+
+def _pickled(error: BaseException) -> bytes:
+    """Pickle calls an exception's class with its `args`, which many an `__init__` does not take."""
+    data = cloudpickle.dumps(error)
+    with suppress(Exception):  # The caller then meets the same trouble, and reports it.
+        try:
+            pickle.loads(data)
+        except TypeError:
+            data = cloudpickle.dumps(_WithoutInit(error))
+    return bytes(data)
+
+
+def _encodable(text: str) -> str:
+    return text.encode(errors="backslashreplace").decode()
+
+
+def _may_start(tickets: int) -> bool:
+    """The runner takes back the tickets of calls that should run elsewhere."""
+    try:
+        return bool(os.read(tickets, 1))
+    except BlockingIOError:
+        return False
+
+
+def _flush_output() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        with suppress(OSError, ValueError, AttributeError):
+            stream.flush()
+
+
+def serve(bundles: int, tickets: int, results: int) -> None:
+    own_path, own_pid, path = list(sys.path), os.getpid(), None
+    with open(bundles, "rb") as source, open(results, "wb") as sink:
+        while header := source.read(LENGTH.size):
+            bundle = msgspec.msgpack.decode(source.read(*LENGTH.unpack(header)), type=Bundle)
+            if bundle.path != path:
+                path = bundle.path
+                sys.path[:] = dict.fromkeys([*map(os.fsdecode, path), *own_path])
+            function = b""
+            for changed, arguments in bundle.calls:
+                if not _may_start(tickets):
+                    break
+                function = changed or function
+                message = msgspec.msgpack.encode(_call(function, arguments))
+                _flush_output()
+                if os.getpid() != own_pid:  # The call forked, and returned twice.
+                    os._exit(0)
+                sink.write(LENGTH.pack(len(message)))
+                sink.write(message)
+                sink.flush()
+            sink.write(LENGTH.pack(0))  # Only now may the next bundle's tickets be issued.
+            sink.flush()
+
+
+def main() -> None:
+    descriptors = [int(word) for word in sys.argv[1:]]
+    del sys.argv[1:]
+    for descriptor in descriptors:
+        os.set_inheritable(descriptor, False)
+    faulthandler.enable()
+    sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
+    serve(*descriptors)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,79 @@
+"""What a gang's member is given beyond a job: the `pilotage` command, or its part in an MPI job."""
+
+import os
+import shlex
+from functools import cache
+from hashlib import blake2b
+
+from msgspec import json, structs
+
+from pilotage.ce.job import Job, plain_variables
+from pilotage.core.model.remote_shell import TOOLS_IN_CONTAINER
+from pilotage.core.model.spec import Blanks, Mpi, Template
+from pilotage.core.protocol.messages import GangPlan
+from pilotage.gang.exec import container_proxy as porter
+from pilotage.gang.interpreter import own_module
+
+
+def equip(job: Job, template: Template, plan: GangPlan, blanks: Blanks) -> Job:
+    env = plain_variables(job.env)
+    if template.mpi is not None:
+        return _in_mpi_job(job, template, template.mpi, plan, blanks)
+    tools = lay_out_tools(env[b"PILOTAGE_DIR"])
+    if job.image is None and job.pod is None:
+        path = env.get(b"PATH") or (job.base_env or {}).get(b"PATH") or os.fsencode(os.defpath)
+        return structs.replace(job, env=env | {b"PATH": b"%s/host:%s" % (tools, path)})
+    return structs.replace(
+        job,
+        env=env if job.pod is None else env | {b"PILOTAGE_POD": job.pod.name.encode()},
+        binds=(*job.binds, b"%s/container:%s:ro" % (tools, TOOLS_IN_CONTAINER)),
+    )
+
+
+@cache
+def lay_out_tools(state_folder: bytes) -> bytes:
+    """Folders that hold `pilotage` and nothing else, so that no other program of ours gets on a PATH."""
+    scripts = {
+        b"host": f'#!/bin/sh\nexec {shlex.join(own_module("pilotage.cli"))} "$@"\n',
+        b"container": porter.CALLER,
+    }
+    digest = blake2b(ascii(scripts).encode(), digest_size=6).hexdigest()
+    tools = b"%s/tools/%s" % (state_folder, digest.encode())
+    for kind, text in scripts.items():
+        if not os.path.exists(path := b"%s/%s/pilotage" % (tools, kind)):
+            for folder in (os.path.dirname(tools), tools, os.path.dirname(path)):
+                os.makedirs(folder, 0o700, exist_ok=True)  # Only the last of a path gets the mode.
+            draft = b"%s/%s" % (tools, os.urandom(8).hex().encode())
+            with open(os.open(draft, os.O_WRONLY | os.O_CREAT, 0o700), "wb") as file:
+                file.write(os.fsencode(text))
+            os.rename(draft, path)
+    return tools
+
+
+def _in_mpi_job(job: Job, template: Template, mpi: Mpi, plan: GangPlan, blanks: Blanks) -> Job:
+    """The ranks are the first members, and the launcher is the last."""
+    program, env, rank = template.program, plain_variables(job.env), job.member or 0
+    places = plan.places or [plan.hosts.index(host) for host in plan.hosts]
+    command = blanks.words(program)
+    if program.line is not None:
+        command = [b"bash", b"--norc", b"-c", b"--", *command]
+    meeting = ascii((env[b"PILOTAGE_DIR"], job.id, job.attempt, plan.port)).encode()
+    facts: dict[str, object] = {
+        "meeting": blake2b(meeting, digest_size=12).hexdigest(),
+        "place": places[rank],
+    }
+    if rank == mpi.ranks:
+        module = "mpi_launcher"
+        facts |= {"family": mpi.family, "places": places[:rank]}
+    else:
+        module = "mpi_rank"
+        facts |= {
+            "pipefail": program.pipefail,
+            "warning": template.policy.checkpoint_signal,
+            "redirected": [program.stdout is not None, program.stderr is not None],
+        }
+        local = {b"RANK": places[:rank].count(places[rank]), b"SIZE": places[:-1].count(places[rank])}
+        env = env | {b"PILOTAGE_LOCAL_" + name: b"%d" % value for name, value in local.items()}
+        env[b"PILOTAGE_SIZE"] = b"%d" % mpi.ranks
+    words = [*map(os.fsencode, own_module(f"pilotage.gang.{module}")), *command]
+    return structs.replace(job, command=words, env=env | {b"PILOTAGE_MPI": json.encode(facts)})

@@ -1,0 +1,1 @@
+"""Starting an MPI program on the ranks of a gang."""

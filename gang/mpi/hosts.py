@@ -1,0 +1,65 @@
+"""Where an MPI job's ranks are, in the terms that its launcher needs. A place is a pilot."""
+
+import os
+import subprocess
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from pilotage.backends.slurm.allocation import HET_GROUP
+from pilotage.core.errors import InputError, UnreachableError
+from pilotage.core.text import printable
+from pilotage.gang.interpreter import own_module
+
+_ASKED_AT_ONCE = 4
+_MACHINE = "cat /proc/sys/kernel/random/boot_id; readlink /proc/self/ns/net"
+_SLURM_NODE = f'echo "$SLURMD_NODENAME" "$SLURM_JOB_ID" "${HET_GROUP}"'
+
+
+class Places:
+    def __init__(self, by_rank: list[int], own: int) -> None:
+        self.by_rank, self.own = by_rank, own
+        self.first_rank = {place: rank for rank, place in reversed(list(enumerate(by_rank)))}
+
+    def by_host_name(self) -> dict[int, int]:
+        """For each place, the one that stands for its host name: the launcher's own, or the first."""
+        lines = Path(os.environ["PILOTAGE_HOSTFILE"]).read_text().splitlines()
+        hosts = {
+            place: line.split(" ", 2)[2] for place, line in zip([*self.by_rank, self.own], lines, strict=True)
+        }
+        chosen = {hosts[self.own]: self.own}
+        heads = {place: chosen.setdefault(host, place) for place, host in hosts.items()}
+        sharing = {place: head for place, head in heads.items() if place != head}
+        machines = self._ask({*sharing, *sharing.values()}, _MACHINE)
+        for place, head in sharing.items():
+            if machines[place] != machines[head]:
+                raise InputError(
+                    f"two pilots have the host name {printable(hosts[place])} but not the same network, "
+                    "and Open MPI 5 cannot tell them apart: give each machine or container its own name"
+                )
+        return heads
+
+    def slurm_nodes(self) -> tuple[str, str | None, list[str]]:
+        """The job's ID, the component if the job is heterogeneous, and each rank's node."""
+        answers = {place: said.split() for place, said in self._ask(self.first_rank, _SLURM_NODE).items()}
+        if any(len(words) < 2 for words in answers.values()):
+            raise InputError("the ranks must be started by srun, but a pilot is in no Slurm allocation")
+        (job_id, *het_group), *others = {tuple(words[1:]) for words in answers.values()}
+        if others:
+            raise InputError("srun cannot start ranks in several allocations: add --mpi srun to keep to one")
+        return job_id, next(iter(het_group), None), [answers[place][0] for place in self.by_rank]
+
+    def _ask(self, places: Iterable[int], line: str) -> dict[int, str]:
+        """What a shell line prints in each place."""
+
+        def ask(place: int) -> tuple[int, str]:
+            words = ["/bin/sh", "-c", line]
+            if place != self.own:
+                words[:0] = [*own_module("pilotage.cli"), "exec", "rank", str(self.first_rank[place]), "--"]
+            done = subprocess.run(words, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, text=True)
+            if done.returncode:
+                raise UnreachableError("cannot find out where the ranks are")
+            return place, done.stdout
+
+        with ThreadPoolExecutor(_ASKED_AT_ONCE) as askers:
+            return dict(askers.map(ask, places))

@@ -1,0 +1,121 @@
+"""The leader of an MPI job: runs srun, or the user's own mpiexec with a daemon wherever it has ranks."""
+
+import os
+import resource
+import shlex
+import shutil
+import subprocess
+import sys
+import time
+from collections import Counter
+from pathlib import Path
+
+from msgspec import Struct, json
+
+from pilotage.backends.slurm.mpi_step import mpi_step
+from pilotage.core.errors import InputError, PilotageError
+from pilotage.core.model import remote_shell
+from pilotage.gang.interpreter import exit_code, own_module
+from pilotage.gang.mpi import detection as mpi_detection
+from pilotage.gang.mpi import rank_proxy as mpi_stand_in
+from pilotage.gang.mpi.detection import Launcher, Srun
+from pilotage.gang.mpi.hosts import Places
+from pilotage.store.folder import StateFolder
+
+_AGENT = "pilotage-remote-shell"
+_RANKS_VERDICT_SECONDS = 1.0
+
+
+class Facts(Struct):
+    meeting: str
+    family: str | None
+    places: list[int]
+    """By rank. Those on one pilot are neighbours."""
+    place: int
+    """The launcher's own."""
+
+
+def main(command: list[str]) -> int:
+    facts = json.decode(os.environ.pop("PILOTAGE_MPI"), type=Facts)
+    try:
+        family, words, env = _prepare(command, facts)
+        stand_in = [sys.executable, "-IS", mpi_stand_in.__file__, facts.meeting, family]
+        # Open MPI's may crash when it is stopped in mid-abort, and its core would replace a rank's.
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        code = exit_code(subprocess.call([*words, *stand_in], env=env))
+    except PilotageError as error:
+        print(f"pilotage: {error}", file=sys.stderr, flush=True)
+        code = error.exit_code
+    if code:  # If a rank failed, its own result says more than ours, and should arrive first.
+        time.sleep(_RANKS_VERDICT_SECONDS)
+    return code
+
+
+def _prepare(command: list[str], facts: Facts) -> tuple[str, list[str], dict[str, str]]:
+    """Which launcher it is, its command up to the program, and its environment."""
+    launcher, places = mpi_detection.choose(command, facts.family), Places(facts.places, facts.place)
+    scratch = Path(os.environ["PILOTAGE_SCRATCH"])
+    access = StateFolder(Path(os.environ["PILOTAGE_DIR"])).read_access()
+    address = remote_shell.own_address(access.addresses) if access else None
+    env = _loopback_defaults(address) | dict(os.environ)
+    if isinstance(launcher, Srun):
+        job_id, het_group, nodes = places.slurm_nodes()
+        if not shutil.which("srun"):
+            raise InputError("srun is not on the job's PATH")
+        return "srun", *mpi_step(job_id, het_group, nodes, scratch / "hosts", launcher.family, env)
+    _write_agent(scratch / _AGENT)
+    words = [
+        launcher.path,
+        *_flags(launcher, scratch / "hosts", places, address),
+        "-n",
+        str(len(facts.places)),
+    ]
+    return launcher.family, words, _variables(env, scratch, launcher.family)
+
+
+def _flags(launcher: Launcher, hostfile: Path, places: Places, address: str | None) -> list[str]:
+    if launcher.is_prrte:
+        # It knows a daemon by its host's own name, so pilots on one host must share a daemon.
+        heads = places.by_host_name()
+        hosts = [
+            "localhost" if head == places.own else remote_shell.alias_of(places.first_rank[head])
+            for head in map(heads.__getitem__, places.by_rank)
+        ]
+        hostfile.write_text("".join(f"{host}\n" for host in hosts))
+        return ["--hostfile", str(hostfile), "--map-by", "seq", "--bind-to", "none"]
+    counts = Counter(remote_shell.alias_of(places.first_rank[place]) for place in places.by_rank)
+    if places.first_rank.keys() == {places.own}:
+        counts = Counter(localhost=len(places.by_rank))
+    between = " slots=" if launcher.family == "openmpi" else ":"
+    hostfile.write_text("".join(f"{host}{between}{count}\n" for host, count in counts.items()))
+    if launcher.family == "openmpi":
+        return ["--hostfile", str(hostfile), "--map-by", "slot", "--bind-to", "none"]
+    return ["-f", str(hostfile), *(["-localhost", address] if address else [])]
+
+
+def _write_agent(path: Path) -> None:
+    """A daemon needs the paths that the job's setup gave this process, and must not see Slurm."""
+    paths = [f"{name}={os.environ[name]}" for name in ("PATH", "LD_LIBRARY_PATH") if name in os.environ]
+    prelude = (
+        f"unset SLURM_JOBID SLURM_JOB_ID SLURM_NODELIST; export {shlex.join([*paths, 'PILOTAGE_ROLE'])};"
+    )
+    command = shlex.join([*own_module("pilotage.cli"), "exec", "--shell", "rank"])
+    path.write_bytes(os.fsencode(remote_shell.script(command, shlex.quote(prelude))))
+    path.chmod(0o700)
+
+
+def _variables(given: dict[str, str], scratch: Path, family: str) -> dict[str, str]:
+    env = {name: value for name, value in given.items() if not name.startswith("SLURM_")}
+    # Open MPI splits an agent's path at spaces, so it gets a bare name.
+    env |= remote_shell.launcher_variables(_AGENT if family == "openmpi" else str(scratch / _AGENT))
+    return env | {"PATH": os.pathsep.join([*os.get_exec_path(), str(scratch)])}
+
+
+def _loopback_defaults(address: str | None) -> dict[str, str]:
+    """Open MPI keeps to the matcher's network, if that is loopback."""
+    names = ("OMPI_MCA_oob_tcp_if", "OMPI_MCA_btl_tcp_if") if address and address.startswith("127.") else ()
+    return {f"{name}_include": "lo" for name in names if f"{name}_exclude" not in os.environ}
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))

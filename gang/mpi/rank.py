@@ -1,0 +1,189 @@
+"""One rank of an MPI job: waits for its stand-in, then runs the program with what the launcher gave that."""
+
+import json
+import marshal
+import os
+import resource
+import select
+import signal
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext, suppress
+from typing import NoReturn
+
+from pilotage.backends.slurm.mpi_step import PLUGINS, tells_of_step
+from pilotage.core.model.own_variables import marked
+from pilotage.gang.child_exit import exit_descriptor
+from pilotage.gang.interpreter import exit_code, given_environment
+from pilotage.gang.mpi.detection import TITLES
+from pilotage.gang.mpi.pmi_watch import PmiWatch
+from pilotage.gang.mpi.rank_proxy import address_of, is_own_user
+from pilotage.gang.mpi.shared_memory import shared_memory
+from pilotage.gang.mpi.wrong_mpi import WrongMpiDetector
+
+_LAUNCHERS_VARIABLES = (
+    *(b"PMI_", b"PMIX_", b"OMPI_", b"OPAL_", b"ORTE_", b"PRTE_", b"HYDRA_", b"HYDI_", b"MPI_", b"MPIR_"),
+    *(b"I_MPI_", b"MV2_", b"HFI_", b"IPATH_"),
+)
+_SLURMS_VARIABLES = {
+    b"SLURM_PROCID": b"PILOTAGE_RANK",
+    b"SLURM_LOCALID": b"PILOTAGE_LOCAL_RANK",
+    b"SLURM_NTASKS": b"PILOTAGE_SIZE",
+    b"SLURM_NPROCS": b"PILOTAGE_SIZE",
+}
+_SECOND_PROGRAM = "if this rank began a second MPI program, make that a job of its own, with `after`"
+_FORWARDING_SECONDS, _LAUNCHERS_VERDICT_SECONDS = 0.5, 10.0
+
+
+class Rank:
+    def __init__(self, env: dict[bytes, bytes]) -> None:
+        self._facts = facts = json.loads(env.pop(b"PILOTAGE_MPI"))
+        self._stand_in = _meet(address_of(facts["meeting"], int(env[b"PILOTAGE_RANK"])))
+        self._descriptors = socket.recv_fds(self._stand_in, 1, 4)[1]
+        self._family, given = marshal.loads(self._stand_in.makefile("rb").read())
+        self._given, self._env = set(env), _variables(env, given, self._family)
+        self._detector = WrongMpiDetector()
+        self._pmi = PmiWatch(self._descriptors.pop()) if len(self._descriptors) > 3 else None
+        self._warned = False
+
+    def run(self, command: Sequence[bytes]) -> NoReturn:
+        facts = self._facts
+        signal.signal(signal.SIGTERM, _leave)
+        memory: AbstractContextManager[dict[bytes, bytes]] = nullcontext({})
+        if b"PMIX_RANK" in self._env:
+            memory = shared_memory(f"{facts['meeting']}-{facts['place']}", self._private_folder())
+        with memory as defaults:
+            code = self._run_watched(command, defaults)
+            if code == 0 and not self._warned:
+                self._idle()
+        if self._pmi and self._pmi.has_finalized and exit_code(code) == 128 + signal.SIGPIPE:
+            print(f"pilotage: {_SECOND_PROGRAM}", file=sys.stderr)
+        time.sleep(_FORWARDING_SECONDS * any(facts["redirected"]))
+        _end_like(code or os.EX_TEMPFAIL)  # Having saved its state, it is not done.
+
+    def _private_folder(self) -> bytes:
+        return os.path.dirname(self._env[b"PILOTAGE_HOSTFILE"])
+
+    def _run_watched(self, command: Sequence[bytes], defaults: dict[bytes, bytes]) -> int:
+        """A rank that succeeds stays alive, so its worker would never look for what a pipeline hid."""
+        if not (self._facts["pipefail"] or b"|" in b"".join(command)):
+            return self._attend(self._start(command, defaults))
+        from pilotage.ce.worker.pipelines import PipelineWatch  # Most ranks can start without this import.
+
+        watch = PipelineWatch(lambda: self._private_folder() + b"/rank-pipelines")
+        code = self._attend(self._start(watch.argv(command, self._facts["pipefail"]), defaults))
+        if code == 0 and (failure := watch.failure()):
+            print(f"pilotage: {failure.describe()}", file=sys.stderr)
+            return failure.code
+        return code
+
+    def _start(self, command: Sequence[bytes], defaults: dict[bytes, bytes]) -> subprocess.Popen[bytes]:
+        env = defaults | self._env | self._detector.variables(self._env)
+        env |= marked({name: value for name, value in env.items() if name not in self._given}, env)
+        if pmi := [self._pmi.programs_end.fileno()] if self._pmi else []:
+            env[b"PMI_FD"] = b"%d" % pmi[0]
+        # One file must have one writer, the launcher. Otherwise a rank's last words do not depend on it.
+        stdout, stderr = (self._descriptors[fd] if self._facts["redirected"][fd - 1] else fd for fd in (1, 2))
+        try:
+            return subprocess.Popen(command, stdout=stdout, stderr=stderr, env=env, pass_fds=pmi)
+        except OSError as error:
+            print(f"pilotage: cannot run {os.fsdecode(command[0])}: {error.strerror}", file=sys.stderr)
+            sys.exit(127 if isinstance(error, FileNotFoundError) else 126)
+        finally:
+            for fd in self._descriptors:
+                os.close(fd)
+
+    def _attend(self, process: subprocess.Popen[bytes]) -> int:
+        def pass_on(number: int, _: object) -> None:
+            self._warned = True
+            process.send_signal(number)
+
+        poll, exited = select.poll(), exit_descriptor(process.pid)
+        if self._facts["warning"] is not None:
+            signal.signal(self._facts["warning"], pass_on)
+        poll.register(exited, select.POLLIN)
+        poll.register(self._detector, select.POLLIN)
+        poll.register(self._stand_in, select.POLLHUP)
+        for fd in self._pmi.descriptors() if self._pmi else ():
+            poll.register(fd, select.POLLIN)
+        ready: set[int] = set()
+        while ready <= {self._detector.fileno()}:
+            ready = self._relay_until_other_news(poll)
+            if self._pmi and self._pmi.abort_code:
+                return self._pmi.abort_code
+            if used := self._detector.caller():
+                process.kill()
+                sys.exit(f"pilotage: {_wrong_launch(self._family, used)}")
+        try:  # If the launcher has killed the stand-in, its own result should say why.
+            return process.wait(None if exited in ready else _LAUNCHERS_VERDICT_SECONDS)
+        except subprocess.TimeoutExpired:
+            sys.exit("pilotage: the MPI launcher has ended this rank")
+
+    def _relay_until_other_news(self, poll: "select.poll") -> set[int]:
+        relayed = self._pmi.descriptors() if self._pmi else ()
+        while True:
+            ready = {fd for fd, _ in poll.poll()}
+            if not (talking := ready.intersection(relayed)):
+                return ready
+            for fd in talking:
+                if self._pmi and not self._pmi.pass_on(fd):
+                    poll.unregister(fd)
+            if self._pmi and self._pmi.abort_code:
+                return ready
+
+    def _idle(self) -> NoReturn:
+        """The launcher's daemon may live in this member's place, and other ranks still need it."""
+        if self._pmi and self._pmi.is_midway:
+            sys.exit("pilotage: this rank exited without calling MPI_Finalize")
+        if self._pmi:
+            self._pmi.close()
+        with suppress(OSError):  # The launcher has given up, and says why.
+            self._stand_in.sendall(b"0\n")
+        while True:
+            signal.pause()
+
+
+def _leave(number: int, _: object) -> NoReturn:
+    """The program has had the signal too, and has its grace without us."""
+    signal.signal(number, signal.SIG_IGN)
+    sys.exit(128 + number)
+
+
+def _meet(address: str) -> socket.socket:
+    with socket.create_server(address, family=socket.AF_UNIX) as door:
+        while not is_own_user(connection := door.accept()[0]):
+            connection.close()
+        return connection
+
+
+def _variables(own: dict[bytes, bytes], given: dict[bytes, bytes], family: str) -> dict[bytes, bytes]:
+    env = own | {name: value for name, value in given.items() if name.startswith(_LAUNCHERS_VARIABLES)}
+    if family == "srun":
+        return env | {name: value for name, value in given.items() if tells_of_step(name)}
+    # The launcher knows this node only by an alias, under which peers would not find it.
+    if (interface := b"MPIR_CVAR_CH3_INTERFACE_HOSTNAME") not in own:
+        env.pop(interface, None)
+    return env | {name: own[source] for name, source in _SLURMS_VARIABLES.items() if name in own}
+
+
+def _wrong_launch(family: str, used: str) -> str:
+    if family == "srun":
+        advice = f"--env SLURM_MPI_TYPE={PLUGINS[used]}"
+        return f"the program uses {TITLES[used]}, which srun's MPI plugin does not serve: add {advice}"
+    return f"the program uses {TITLES[used]} but was started for {TITLES[family]}: add --mpi {used}"
+
+
+def _end_like(returncode: int) -> NoReturn:
+    if returncode < 0:
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # Ours would replace the program's.
+        if -returncode != signal.SIGKILL:
+            signal.signal(-returncode, signal.SIG_DFL)
+        signal.raise_signal(-returncode)
+    sys.exit(exit_code(returncode))
+
+
+if __name__ == "__main__":
+    Rank(given_environment()).run(list(map(os.fsencode, sys.argv[1:])))

@@ -1,0 +1,1 @@
+"""Job options, from flags, workflow keys and Python keywords."""

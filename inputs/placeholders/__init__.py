@@ -1,0 +1,1 @@
+"""Placeholders such as `{name}` in commands and scripts."""

@@ -1,0 +1,1 @@
+"""Task lists: ours, and those written for disBatch and swarm."""

@@ -1,0 +1,1 @@
+"""Reading users' text, plain or YAML, however it was saved."""

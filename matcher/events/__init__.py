@@ -1,0 +1,1 @@
+"""How submissions, pilots' reports and clients' sessions change the matcher's state."""

@@ -1,0 +1,278 @@
+"""Jobs coming into the queue (publish, resume, retry), and finished ones leaving the folder."""
+
+from collections.abc import Iterator
+
+from pilotage.core.errors import InputError
+from pilotage.core.model.ids import MAX_JOB_ID, IdSet, Spans
+from pilotage.core.model.rows import Batch, Ledger, Part, Sizes
+from pilotage.core.model.spec import Dependencies, count_jobs
+from pilotage.core.model.states import (
+    ACTIVE,
+    FINAL,
+    PRESENT,
+    QUEUED,
+    REPLACED,
+    UNFINISHED,
+    UNSUCCESSFUL,
+    State,
+)
+from pilotage.core.protocol.requests import Amendment, NewPart, Publish, Published, Retry
+from pilotage.core.units import plural
+from pilotage.matcher.events.revival import take_followers, with_skipped_descendants
+from pilotage.matcher.policy.resizing import lasting_sizes, resized
+from pilotage.matcher.scheduling.granting import Granting
+from pilotage.matcher.state.jobs import Jobs
+from pilotage.matcher.state.lifecycle import RETIRED, Lifecycle
+from pilotage.matcher.state.queue import Queue
+
+_FORGET_STEP = 50_000
+
+
+class Admission:
+    def __init__(self, jobs: Jobs, queue: Queue, granting: Granting, lifecycle: Lifecycle) -> None:
+        self._jobs, self._queue, self._granting, self._lifecycle = jobs, queue, granting, lifecycle
+
+    def publish(self, request: Publish, in_use: IdSet, now: float) -> Published:
+        """`in_use` is the work of live runs, which another's edits must not retire."""
+        jobs = self._jobs
+        identities = [part.identity for part in request.parts]
+        if request.basis is not None and next(jobs.archive.parts_like(identities, request.basis), None):
+            return Published(None)  # The same work arrived meanwhile: share its jobs.
+        sequences, last_job = self._number(request.parts, IdSet(request.again))
+        ids = IdSet(span for sequence in sequences for span in sequence)
+        self._check(request, sequences, ids, last_job)
+        old = ids & jobs.everything()
+        kept, moving = jobs.having(old, {State.DONE}), jobs.having(old, QUEUED | UNSUCCESSFUL)
+        fresh = ids - old
+        jobs.counters.job = last_job
+        batch = Batch(
+            id=jobs.counters.batch + 1,
+            token=request.token,
+            source=request.source,
+            environment=request.environment,
+            ids=ids.spans(),
+            created_at=now,
+            key=request.key,
+            resumable=request.resumable,
+            kept=len(kept),
+            max_running=request.max_running,
+            max_failures=request.max_failures,
+            round=request.round,
+            limits=request.limits,
+        )
+        jobs.add_batch(batch, request.home)
+        retired = self._retire(batch, ids, in_use, request.partial) if request.resumable else 0
+        self._mark_replaced(IdSet(request.again) - ids, kept)
+        if moving:
+            self._queue.remove(moving)
+        for start, stop in old.spans():
+            jobs.columns.retired.fill(start, stop, 0)
+        if old:
+            self._granting.hand_over(old, batch.id)
+        retried = [list(self._retried(part, kept)) for part in request.parts]
+        first_part = jobs.counters.part + 1
+        dependent = self._add_parts(batch, request.parts, sequences, kept)
+        for part, found in enumerate(retried, first_part):
+            for sizes, positions in found:
+                at = jobs.part(part).ids.between
+                self._resize(
+                    jobs.part(part).part, sizes, IdSet(span for each in positions for span in at(*each))
+                )
+        self._queue_up(fresh | moving, dependent, anew=bool(old))
+        return Published(batch, retired)
+
+    def amend(self, amendments: list[Amendment]) -> int:
+        """Returns how many were stored: a job may have been forgotten meanwhile."""
+        wanted = [each for each in amendments if self._jobs.state(each.key[0]) is State.DONE]
+        for each in wanted:
+            self._jobs.save_footprint(each.key, each.batch, each.footprint)
+        return len(wanted)
+
+    def retry(self, ids: IdSet, request: Retry) -> int:
+        jobs = self._jobs
+        chosen = jobs.not_retired(jobs.having(ids, UNSUCCESSFUL))
+        if not chosen:
+            return 0
+        for indexed, owned in jobs.by_part(chosen):
+            jobs.tally(indexed.part.batch).failures = 0
+            self._resize(indexed.part, Sizes(request.cpus, request.mem, request.time), owned)
+        revived = with_skipped_descendants(jobs, self._lifecycle.gates, chosen)
+        self._queue_up(revived, self._still_dependent(revived), anew=True)
+        revived = jobs.having(revived, UNFINISHED)  # Some are Skipped again at once.
+        if followers := take_followers(jobs, self._lifecycle.gates, revived):
+            # A revived job may have been released by a follower that was still Done.
+            again = followers | self._still_dependent(jobs.having(revived, {State.WAITING}))
+            self._queue.remove(jobs.having(again, {State.WAITING}))
+            self._queue_up(again, self._still_dependent(again), anew=True)
+        return len(revived) + len(followers)
+
+    def forget(self, batch_id: int) -> tuple[int, bool]:
+        """One step, so that a huge batch does not stall matching.
+
+        Returns the jobs dropped, and if it is gone.
+        """
+        jobs = self._jobs
+        batch = jobs.archive.listed_batch(batch_id)
+        if batch is None:
+            raise InputError(f"there is no batch {batch_id}")
+        ids = IdSet(batch.ids)
+        neighbours = jobs.archive.batches_across(ids.first(), ids.last())
+        for other, listed in neighbours:
+            if listed and other.id > batch_id:
+                ids -= IdSet(other.ids)
+        ids = jobs.having(ids, PRESENT)
+        unfinished = jobs.having(ids, UNFINISHED) | IdSet.of(job for job in self._granting.open if job in ids)
+        if unfinished:
+            raise InputError(
+                f"batch {batch_id} still has {plural(len(unfinished), 'unfinished job')}: "
+                f"wait for it, or `pilotage cancel --batch {batch_id}` first"
+            )
+        if dependant := self._lifecycle.gates.dependants_of(ids):
+            raise InputError(
+                f"job {dependant} is Blocked and depends on batch {batch_id}: let it start, or cancel it"
+            )
+        step = ids.head(_FORGET_STEP)
+        jobs.move_all(step, State.ABSENT)
+        jobs.changes.forgotten += step.spans()
+        if step == ids:
+            jobs.changes.unlisted.append(batch_id)
+            jobs.changes.emptied += [
+                other.id for other, _ in neighbours if not jobs.having(IdSet(other.ids), PRESENT)
+            ]
+        return len(step), step == ids
+
+    def _number(self, parts: list[NewPart], again: IdSet) -> tuple[list[Spans], int]:
+        """Each part's IDs by position, and the last ID given out.
+
+        The place of a job that was forgotten, or is to run `again`, gets a new ID.
+        """
+        last, sequences = self._jobs.counters.job, []
+        for part in parts:
+            sequence: Spans = []
+            for first, count in part.reuse or [(0, count_jobs(part.indices))]:
+                if first and first + count > self._jobs.counters.job + 1:
+                    raise InputError(f"there is no job {first + count - 1} to resume")
+                for start, stop, is_new in self._places(first, count, again):
+                    if is_new:
+                        start, stop = last + 1, last + 1 + stop - start
+                        last = stop - 1
+                    if sequence and sequence[-1][1] == start:
+                        start = sequence.pop()[0]
+                    sequence.append((start, stop))
+            sequences.append(sequence)
+        return sequences, last
+
+    def _mark_replaced(self, again: IdSet, kept: IdSet) -> None:
+        """One of those is kept after all if its successor's batch has been forgotten."""
+        jobs = self._jobs
+        jobs.move_all(jobs.having(again, {State.DONE}), State.DONE, REPLACED)
+        runs = jobs.columns.reasons.runs(kept.spans())
+        marked = IdSet(
+            (start, stop) for start, stop, number in runs if number and jobs.reason(start) == REPLACED
+        )
+        jobs.move_all(marked, State.DONE)
+
+    def _places(self, first: int, count: int, again: IdSet) -> list[tuple[int, int, bool]]:
+        if not first:
+            return [(0, count, True)]
+        named = IdSet([(first, first + count)])
+        reused = self._jobs.having(named, PRESENT) - again
+        return sorted(
+            [(*span, False) for span in reused.spans()] + [(*span, True) for span in (named - reused).spans()]
+        )
+
+    def _retried(self, new: NewPart, kept: IdSet) -> Iterator[tuple[Sizes, Spans]]:
+        """The sizes that retries gave its earlier jobs, each with their positions."""
+        found: dict[int, Spans] = {}
+        position = 0
+        for first, count in new.reuse:
+            running = self._jobs.having(IdSet([(first, first + count)] * bool(first)), PRESENT) - kept
+            for start, stop, part in self._jobs.columns.parts.runs(running.spans()):
+                if self._jobs.part(part).part.submitted:
+                    found.setdefault(part, []).append((position + start - first, position + stop - first))
+            position += count
+        return ((lasting_sizes(self._jobs.part(part).part, new.template), at) for part, at in found.items())
+
+    def _resize(self, part: Part, sizes: Sizes, ids: IdSet) -> None:
+        if changed := resized(part, sizes, self._jobs.counters.part + 1):
+            self._jobs.add_part(changed, ids)
+
+    def _check(self, request: Publish, sequences: list[Spans], ids: IdSet, last_job: int) -> None:
+        if last_job >= MAX_JOB_ID:
+            raise InputError(f"this state folder has used up its {MAX_JOB_ID:,} job IDs: use another --dir")
+        counts = [sum(stop - start for start, stop in sequence) for sequence in sequences]
+        if counts != [count_jobs(part.indices) for part in request.parts] or sum(counts) != len(ids):
+            raise InputError("the jobs to resume do not line up with the work")
+        named = IdSet(span for part in request.parts for span in part.dependencies.after_ids)
+        if missing := named - self._jobs.having(named, PRESENT):
+            raise InputError(f"--after names job {missing.first()}, which does not exist")
+
+    def _add_parts(self, batch: Batch, parts: list[NewPart], sequences: list[Spans], kept: IdSet) -> IdSet:
+        """Returns the jobs that have dependencies. Done jobs stay with the parts that they ran under."""
+        base, dependent = self._jobs.counters.part + 1, IdSet()
+        for place, (new, sequence) in enumerate(zip(parts, sequences, strict=True)):
+            needs = new.dependencies
+            if needs:
+                after, each, any_ = (
+                    tuple(base + at for at in places)
+                    for places in (needs.after, needs.after_each, needs.after_any)
+                )
+                needs = Dependencies(after, each, any_, needs.after_ids)
+                for span in sequence:
+                    dependent.add(*span)
+            part = Part(
+                base + place,
+                batch.id,
+                new.template,
+                sequence,
+                new.indices,
+                new.chunks,
+                new.identity,
+                needs,
+                new.label,
+            )
+            self._jobs.add_part(part, IdSet(sequence) - kept)
+        return dependent
+
+    def _queue_up(self, ids: IdSet, dependent: IdSet, anew: bool) -> None:
+        jobs = self._jobs
+        jobs.admissions += 1
+        for job, attempts in jobs.archive.attempt_counts(jobs.having(ids, FINAL).spans()):
+            jobs.set_ledger(job, Ledger(attempts))
+        blocked, waiting = ids & dependent, ids - dependent
+        jobs.move_all(blocked, State.BLOCKED)
+        jobs.move_all(waiting - jobs.having(waiting, {State.WAITING}), State.WAITING)
+        self._lifecycle.enqueue(waiting)
+        if anew:
+            self._lifecycle.follow_anew()
+        else:
+            self._lifecycle.follow(blocked)
+
+    def _retire(self, batch: Batch, ids: IdSet, in_use: IdSet, partial: bool) -> int:
+        """Ends what earlier versions of this work still had to do, and this one lacks."""
+        jobs, gone = self._jobs, IdSet()
+        for earlier in jobs.archive.versions_of(batch.key or ""):
+            theirs = IdSet(earlier.ids)
+            lacking = theirs - ids
+            if not lacking:
+                jobs.changes.superseded.append(earlier.id)
+            elif not partial and (earlier.resumable or lacking != theirs):
+                gone |= lacking
+        gone = jobs.having(gone - in_use, QUEUED | ACTIVE | UNSUCCESSFUL)
+        for start, stop in gone.spans():
+            jobs.columns.retired.fill(start, stop, 1)
+        queued = jobs.having(gone, QUEUED)
+        self._lifecycle.end_all(queued, State.KILLED, RETIRED)
+        return len(queued)
+
+    def _still_dependent(self, ids: IdSet) -> IdSet:
+        """A job that has run once may run again although what it needed has been forgotten."""
+        jobs, dependent = self._jobs, IdSet()
+        forgotten = jobs.having(jobs.everything(), {State.ABSENT})
+        for indexed, owned in jobs.by_part(ids):
+            if indexed.part.dependencies:
+                orphans = self._lifecycle.gates.fed_by(indexed, owned, forgotten) if forgotten else IdSet()
+                have_run = IdSet.of(job for job, _ in jobs.archive.attempt_counts(orphans.spans()))
+                for span in (owned - have_run).spans():
+                    dependent.add(*span)
+        return dependent

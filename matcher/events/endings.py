@@ -1,0 +1,264 @@
+"""What pilots say of their attempts: starts and results, and the end of a pilot with its attempts."""
+
+import math
+
+from msgspec import structs
+from msgspec.msgpack import encode
+
+from pilotage.core.model.ids import IdSet
+from pilotage.core.model.resources import WHOLE
+from pilotage.core.model.rows import Attempt, Ledger
+from pilotage.core.model.states import UNFINISHED, Outcome, PilotState, State
+from pilotage.core.results import ContainerStatus, Fault, Result
+from pilotage.core.text import printable
+from pilotage.matcher.policy import gangs, verdicts
+from pilotage.matcher.scheduling.granting import Granting
+from pilotage.matcher.state.jobs import Jobs
+from pilotage.matcher.state.lifecycle import Lifecycle
+from pilotage.matcher.state.open_attempt import Member, OpenAttempt
+from pilotage.matcher.state.pilot import Pilot
+from pilotage.matcher.state.pilots import Roster
+from pilotage.matcher.state.queue import Queue
+
+_REASON_LENGTH = 1000
+_CANCELLED = "the job was cancelled"
+# Less than this is as likely to be the network's delay as the clock's error.
+_BELIEVED_SKEW = 1.0
+
+
+class Endings:
+    def __init__(
+        self, jobs: Jobs, roster: Roster, queue: Queue, granting: Granting, lifecycle: Lifecycle
+    ) -> None:
+        self._jobs, self._roster, self._queue = jobs, roster, queue
+        self._granting, self._lifecycle = granting, lifecycle
+
+    def started(self, member: Member, pilot: Pilot, at: float, now: float) -> None:
+        attempt, row = member.attempt, member.row
+        if row.started_at is not None:
+            return
+        row.started_at = _on_our_clock(at, pilot, row.matched_at, now)
+        self._jobs.save(row)
+        self._note_start(member, pilot, now)
+        if not attempt.abandoned and self._jobs.state(attempt.job) is State.MATCHED:
+            self._jobs.move(attempt.job, State.RUNNING)
+        if attempt.summary is not None:
+            self._granting.release(attempt)
+
+    def note_containers(self, member: Member, statuses: dict[str, ContainerStatus]) -> None:
+        stored = encode(statuses)
+        if stored != member.row.containers:  # Every full report repeats them.
+            member.row.containers = stored
+            self._jobs.save(member.row)
+
+    def finished(self, member: Member, pilot: Pilot, result: Result, now: float) -> None:
+        attempt = member.attempt
+        if attempt.template.policy.requeue_on_exit:
+            result = verdicts.as_asked(result, attempt.template.policy)
+        if attempt.abandoned and result.outcome is not Outcome.LOST:
+            result = structs.replace(result, outcome=Outcome.CANCELLED, reason=_CANCELLED)
+        elif attempt.verdict is not None and result.outcome is Outcome.CANCELLED:
+            result = structs.replace(result, reason="stopped because its gang ended")
+        elif result.reason is not None:
+            result = structs.replace(result, reason=printable(result.reason, _REASON_LENGTH))
+        is_first_word = result.started_at is not None and member.row.started_at is None
+        self._write(member, pilot, result, now)
+        if is_first_word:
+            self._note_start(member, pilot, now)
+        self._granting.unseat(member, pilot)
+        self._roster.stirred[pilot.id] = pilot
+        if result.outcome is not Outcome.SUCCEEDED and not attempt.abandoned:
+            self._learn_from(member, pilot, result, now)
+        if attempt.summary is None:
+            self._close(attempt, member.row, result, now)
+        else:
+            self._gang_member_ended(attempt, attempt.summary, member, result, now)
+
+    def cancel(self, ids: IdSet, reason: str) -> int:
+        """The jobs are Killed at once. Their attempts hold their resources until the pilots confirm."""
+        ids = self._jobs.having(ids, UNFINISHED)
+        for attempt in self._granting.open.values():
+            if attempt.job in ids:
+                attempt.abandoned = True
+                self._stop_members(attempt)
+        self._lifecycle.end_all(ids, State.KILLED, reason)
+        return len(ids)
+
+    def lose(self, pilot: Pilot, why: str, now: float) -> None:
+        """Every job on it is a suspect, and only a sole suspect is charged."""
+        attempts = {member.attempt.job: member.attempt for member in pilot.members.values()}
+        repeated = {job for job, _, _ in pilot.suspects}
+        suspects = repeated or set(attempts)
+        for job, attempt in attempts.items():
+            if not attempt.abandoned:
+                attempt.charged = verdicts.suspect(
+                    self._ledger(job),
+                    self._jobs.part_of(job).part.template.policy,
+                    among=len(suspects if job in suspects else attempts),
+                    is_sole=suspects == {job},
+                    was_alone=len(attempts) == 1,
+                )
+        self._end_pilot(
+            pilot, PilotState.LOST, why, Result(Outcome.LOST, f"pilot {pilot.name} was lost: {why}"), now
+        )
+
+    def dismiss(self, pilot: Pilot, why: str | None, outcome: Outcome, now: float) -> None:
+        """It was told to stop, or chose to. `outcome` is for the attempts that it did not account for."""
+        self._end_pilot(pilot, PilotState.ENDED, why, Result(outcome, f"pilot {pilot.name} stopped"), now)
+
+    def _end_pilot(
+        self, pilot: Pilot, state: PilotState, why: str | None, result: Result, now: float
+    ) -> None:
+        for member in list(pilot.members.values()):
+            self.finished(member, pilot, result, now)
+        self._roster.leave(pilot, state, why, now)
+        self._queue.grew = True  # Jobs that were waiting for it may now go elsewhere.
+
+    def _write(self, member: Member, pilot: Pilot, result: Result, now: float) -> None:
+        row = member.row
+        row.ended_at = max(now, row.started_at or row.matched_at)
+        if result.started_at is not None:
+            seconds = max((result.ended_at or result.started_at) - result.started_at, 0.0)
+            row.started_at = _on_our_clock(result.started_at, pilot, row.matched_at, now - seconds)
+            row.ended_at = row.started_at + seconds
+            pilot.pace.note(seconds, now)
+            self._tally(member, result, seconds)
+        row.freed_at = max(now, row.ended_at)
+        row.outcome, row.reason = result.outcome.value, result.reason
+        row.exit_code, row.signal = result.exit_code, result.signal
+        row.cpu_seconds, row.max_rss_bytes = result.cpu_seconds, result.max_rss_bytes
+        if result.output is not None:
+            row.output = result.output
+            if row.batch in pilot.output_ends:
+                pilot.output_ends[row.batch] = max(pilot.output_ends[row.batch], result.output)
+        if result.containers is not None:
+            row.containers = encode(result.containers)
+        if result.footprint is not None:
+            self._jobs.save_footprint(member.key, row.batch, result.footprint)
+        self._jobs.save(row)
+
+    def _tally(self, member: Member, result: Result, seconds: float) -> None:
+        if result.cpu_seconds is not None:
+            tally = self._jobs.tally(member.row.batch)
+            tally.measured += 1
+            tally.seconds += seconds
+            tally.cpu_seconds += result.cpu_seconds
+            tally.cpu_seconds_asked += seconds * member.resources.cpus / WHOLE
+            tally.peak_rss_bytes = max(tally.peak_rss_bytes, result.max_rss_bytes or 0)
+            tally.mem_asked = max(tally.mem_asked, member.resources.mem)
+
+    def _note_start(self, member: Member, pilot: Pilot, now: float) -> None:
+        """A start clears this pilot, and is evidence against those where the same job failed to launch."""
+        pilot.health.note_start(member.row.batch, member.container)
+        if member.container:
+            self._roster.refresh(pilot)
+        ledger = self._jobs.ledgers.get(member.row.job)
+        if ledger is None or not ledger.tried:
+            return
+        if any(other.row.started_at is None for other in member.attempt.members):
+            return  # The member that failed there may be about to fail here too.
+        for other in filter(None, map(self._roster.pilots.get, ledger.tried)):
+            bar = other.health.bar_for(member.container)
+            if other is not pilot and bar.strike(member.row.job):
+                bar.impose(f"jobs that start elsewhere fail to launch here: {other.health.last_failure}", now)
+                self._roster.refresh(other)
+
+    def _learn_from(self, member: Member, pilot: Pilot, result: Result, now: float) -> None:
+        job, reason = member.row.job, result.reason or "no reason given"
+        if result.outcome is Outcome.RETURNED:
+            pilot.environments.clear()  # It may have missed the message that carried one.
+        elif result.outcome is Outcome.LAUNCH_FAILED and result.fault is not None:
+            pilot.health.bar_for(result.fault is Fault.RUNTIME).impose(reason, now)
+            self._roster.refresh(pilot)
+        elif result.outcome is Outcome.LAUNCH_FAILED:
+            pilot.health.note_failure(job, member.row.batch, member.container, reason, now)
+            self._roster.refresh(pilot)
+            ledger = self._ledger(job)
+            ledger.tried = (*(other for other in ledger.tried if other != pilot.id), pilot.id)
+            self._queue.grew = True
+        elif result.checkpointed and (pilot.ends_at or math.inf) - now < now - (member.row.started_at or now):
+            self._ledger(job).barred = pilot.id
+
+    def _gang_member_ended(
+        self, attempt: OpenAttempt, summary: Attempt, member: Member, result: Result, now: float
+    ) -> None:
+        if gangs.decides(attempt, member, result):
+            if result.reason and member.role:
+                rank = attempt.template.role_of(member.row.member)[1]
+                result = structs.replace(result, reason=f"{member.role.name} {rank}: {result.reason}")
+            attempt.verdict = result
+            summary.outcome, summary.reason = result.outcome.value, result.reason
+            summary.exit_code, summary.signal = result.exit_code, result.signal
+            self._jobs.save(summary)
+            self._stop_members(attempt)
+        self._granting.release(attempt)
+        if attempt.verdict is not None and not attempt.remaining:
+            rows = [each.row for each in attempt.members]
+            if attempt.abandoned:  # Even if its leader had succeeded: that result is not accepted.
+                summary.outcome, summary.reason = Outcome.CANCELLED.value, _CANCELLED
+            summary.started_at = min(
+                (row.started_at for row in rows if row.started_at is not None), default=None
+            )
+            summary.ended_at = max(row.ended_at or now for row in rows)
+            summary.cpu_seconds = sum(row.cpu_seconds or 0.0 for row in rows)
+            summary.max_rss_bytes = max(row.max_rss_bytes or 0 for row in rows)
+            self._jobs.save(summary)
+            self._close(attempt, summary, attempt.verdict, now)
+
+    def _stop_members(self, attempt: OpenAttempt) -> None:
+        for member in attempt.members:
+            if member.pilot is not None and not member.cancelled:
+                member.cancelled = True
+                self._roster.orders(member.pilot).cancels.append(member.key)
+
+    def _close(self, attempt: OpenAttempt, row: Attempt, result: Result, now: float) -> None:
+        job = attempt.job
+        if self._jobs.batch(attempt.batch).max_running is not None:
+            self._queue.grew = True
+        self._granting.close(attempt)
+        if attempt.abandoned:
+            if self._jobs.state(job) is State.WAITING:  # It was retried meanwhile.
+                self._queue.add_one(job)
+        elif result.outcome is Outcome.SUCCEEDED:
+            self._lifecycle.conclude(job, State.DONE, result.reason)
+        else:
+            self._try_again(attempt, row, result, now)
+        attempt.members.clear()  # They point back to it, and would wait for the garbage collector.
+
+    def _try_again(self, attempt: OpenAttempt, row: Attempt, result: Result, now: float) -> None:
+        job, ledger = attempt.job, self._ledger(attempt.job)
+        ledger.attempts = attempt.number
+        if result.checkpointed or result.outcome is Outcome.FAILED:  # Its pilot outlived it.
+            ledger.losses, ledger.company = 0, None
+        seconds = None if row.started_at is None else (row.ended_at or now) - row.started_at
+        policy = self._jobs.part_of(job).part.template.policy  # A resume may have changed it.
+        maybe_ran = any(verdicts.may_have_run(member.row) for member in attempt.members)
+        ledger.returned += result.outcome is Outcome.RETURNED and not maybe_ran
+        state, reason, rest = verdicts.judge(
+            result, policy, ledger, seconds=seconds, charged=attempt.charged, maybe_ran=maybe_ran
+        )
+        if state is State.WAITING and (why_not := self._lifecycle.must_not_restart(job)):
+            state, reason = State.KILLED, why_not
+        if result.outcome is not Outcome.RETURNED and (state is State.WAITING or seconds is None):
+            self._roster.notes.append(
+                f"job {job} attempt {attempt.number} {result.outcome}, now {state.label}: {reason}"
+            )
+        if state is not State.WAITING:
+            self._lifecycle.conclude(job, state, reason)
+            return
+        self._jobs.move(job, state, reason)
+        if rest:
+            self._queue.rest(job, now + rest)
+        else:
+            self._queue.add_one(job)
+
+    def _ledger(self, job: int) -> Ledger:
+        """To be changed by the caller."""
+        ledger = self._jobs.ledgers.get(job) or Ledger()
+        self._jobs.set_ledger(job, ledger)
+        return ledger
+
+
+def _on_our_clock(at: float, pilot: Pilot, earliest: float, latest: float) -> float:
+    skew = pilot.row.skew or 0.0
+    return max(earliest, min(at + skew if abs(skew) > _BELIEVED_SKEW else at, latest))

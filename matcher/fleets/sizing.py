@@ -1,0 +1,94 @@
+"""What one fleet wants against what it has coming: what to ask for, why not, and what is too much."""
+
+import math
+
+from pilotage.core.model.fleets import FAILURES_TO_PAUSE, AllocationRow, FleetRow
+from pilotage.core.units import plural
+from pilotage.matcher.fleets.scheduler_calls import Errand, Submit
+from pilotage.matcher.fleets.tracking import JOIN_SECONDS, PENDING, Tracker
+from pilotage.matcher.fleets.wants import Want, weight
+
+UNSURE_SECONDS = 60.0
+
+
+def ask(tracker: Tracker, want: Want, now: float) -> list[Errand]:
+    fleet = tracker.fleet
+    coming = [each for each in fleet.live() if _is_coming(each, now)]
+    missing = math.ceil(want.nodes - 1e-9) - sum(each.nodes - each.joined for each in coming)
+    widest = max((each.nodes for each in coming), default=0)
+    nodes = min(max(min(missing, fleet.spec.nodes), want.at_once), _budget(fleet) * fleet.spec.nodes)
+    needless = missing <= 0 and widest >= want.at_once
+    if (obstacle := _obstacle(tracker, coming, needless, now)) is None and (
+        nodes <= 0 or nodes + sum(each.nodes for each in fleet.live()) < want.at_once
+    ):
+        obstacle = f"has its most, {plural(fleet.spec.max_allocations, 'allocation')}"
+    pending = [
+        f"allocation {each.id} is pending ({each.reason or 'just submitted'})"
+        for each in coming
+        if each.state is PENDING
+    ]
+    fleet.note = "; ".join([obstacle or f"is asking for {plural(nodes, 'node')}", *pending[:3]])
+    if obstacle is not None:
+        return []
+    tracker.is_busy, fleet.unsure_until = True, now + UNSURE_SECONDS
+    return [Submit(fleet.id, fleet.spec, nodes)]
+
+
+def _obstacle(tracker: Tracker, coming: list[AllocationRow], needless: bool, now: float) -> str | None:
+    fleet = tracker.fleet
+    if fleet.removed:
+        return "was removed; its running jobs are finishing"
+    if tracker.slurm_trouble is not None:
+        return f"waits for Slurm to answer: {tracker.slurm_trouble}"
+    if tracker.is_busy or not tracker.is_surveyed:
+        return "is waiting for Slurm's answer"
+    if fleet.unsure_until is not None:
+        return (
+            "is looking for the job of an sbatch that did not answer "
+            f"({fleet.failure or 'the matcher restarted'})"
+        )
+    if fleet.failures >= FAILURES_TO_PAUSE and now < fleet.next_try:
+        return (
+            f"is paused after {fleet.failures} failures in a row: {fleet.failure}. It tries again every 15m, "
+            f"or at once after `pilotage fleet resume {fleet.id}`"
+        )
+    if needless:
+        return (
+            "has asked for enough"
+            if tracker.is_wanted
+            else "asks for nothing: no waiting job needs its nodes"
+        )
+    if now < fleet.next_try or (fleet.failures and coming):  # After a failure, one at a time.
+        return f"is backing off: {fleet.failure}"
+    return None
+
+
+def _is_coming(allocation: AllocationRow, now: float) -> bool:
+    if allocation.dismissed or allocation.joined >= allocation.nodes:
+        return False
+    return (
+        allocation.started_at is None or not allocation.joined or now - allocation.started_at < JOIN_SECONDS
+    )
+
+
+def _budget(fleet: FleetRow) -> int:
+    return fleet.spec.max_allocations - sum(weight(fleet, each.nodes) for each in fleet.live())
+
+
+def surplus_of(fleet: FleetRow, want: Want, now: float) -> list[AllocationRow]:
+    """Pending allocations that are not needed, the newest first."""
+    coming = [each for each in fleet.live() if _is_coming(each, now)]
+    pending = [each for each in reversed(coming) if each.state is PENDING]
+    if max((each.nodes for each in coming), default=0) < want.at_once:
+        # A gang needs its nodes together, and these could start hours apart.
+        could_be_one = (
+            _budget(fleet) + sum(weight(fleet, each.nodes) for each in pending)
+        ) * fleet.spec.nodes
+        return pending if could_be_one >= want.at_once > _budget(fleet) * fleet.spec.nodes else []
+    spare, surplus = sum(each.nodes - each.joined for each in coming) - math.ceil(want.nodes - 1e-9), []
+    for allocation in sorted(pending, key=lambda each: each.nodes >= want.at_once):
+        others = [each.nodes for each in coming if each is not allocation and each not in surplus]
+        if allocation.nodes <= spare and max(others, default=0) >= want.at_once:
+            spare -= allocation.nodes
+            surplus.append(allocation)
+    return surplus

@@ -1,0 +1,118 @@
+"""One fleet's allocations: what Slurm and the pilots say of them, and what their ends mean for the fleet."""
+
+from collections.abc import Mapping, Sequence
+
+from pilotage.backends.slurm.batch import Listed
+from pilotage.core.model.fleets import FAILURES_TO_PAUSE, AllocationRow, AllocationState, FleetRow, NodeShape
+from pilotage.core.protocol.messages import Phase
+from pilotage.core.text import printable
+from pilotage.matcher.state.pilot import Pilot
+
+PENDING, RUNNING, ENDED = AllocationState
+JOIN_SECONDS = 180.0
+PAUSE_SECONDS = 900.0
+_FIRST_BACK_OFF = 1.0
+_HISTORY = 100
+# Slurm has been seen to leave a live job out of one listing.
+_ABSENCES = 3
+
+
+class Tracker:
+    def __init__(self, fleet: FleetRow, now: float) -> None:
+        self.fleet = fleet
+        self.is_surveyed = self.is_busy = self.is_wanted = False
+        self.slurm_trouble: str | None = None
+        self.changed_at = now
+        self.busy_at: dict[str, float] = {}
+        """By allocation: when one of its pilots last had a job, or it was first seen."""
+        self.strays: list[str] = []
+        """Jobs that Slurm has forgotten. They are cancelled all the same, in case it had not."""
+        self._absences: dict[str, int] = {}
+
+    def find(self, job: str) -> AllocationRow | None:
+        return next((each for each in reversed(self.fleet.allocations) if each.id == job), None)
+
+    def add(self, job: str, nodes: int, now: float) -> AllocationRow:
+        fleet, self.changed_at = self.fleet, now
+        fleet.unsure_until = None
+        ended = [each for each in fleet.allocations if each.state is ENDED][:-_HISTORY]
+        fleet.allocations = [each for each in fleet.allocations if each not in ended and each.id != job]
+        fleet.allocations.append(AllocationRow(job, nodes, now))
+        return fleet.allocations[-1]
+
+    def fail(self, reason: str, now: float) -> None:
+        fleet = self.fleet
+        fleet.failures, fleet.failure = fleet.failures + 1, printable(reason, 600)
+        paused = fleet.failures >= FAILURES_TO_PAUSE
+        fleet.next_try = now + (PAUSE_SECONDS if paused else _FIRST_BACK_OFF * 2**fleet.failures)
+
+    def take_survey(self, listed: Sequence[Listed], pilots: Mapping[str, list[Pilot]], now: float) -> None:
+        self.is_surveyed, self.slurm_trouble = True, None
+        for job in listed:
+            allocation = self.find(job.id)
+            if allocation is None or (
+                allocation.state is ENDED and not job.is_over and job.state != "COMPLETING"
+            ):
+                if job.is_over and self.fleet.unsure_until is None:
+                    continue
+                allocation = self.add(job.id, job.nodes, now)
+            self._absences.pop(job.id, None)
+            if allocation.state is not ENDED:
+                self._update(allocation, job, now)
+        present = {job.id for job in listed}
+        for allocation in self.fleet.live():
+            if allocation.id not in present and allocation.id not in pilots:
+                self.changed_at = now
+                self._absences[allocation.id] = self._absences.get(allocation.id, 0) + 1
+                if self._absences[allocation.id] >= _ABSENCES:
+                    self.strays.append(allocation.id)
+                    self._end(allocation, "unknown to Slurm", now)
+        if self.fleet.unsure_until is not None and now >= self.fleet.unsure_until:
+            self.fleet.unsure_until = None
+
+    def take_pilots(self, allocation: AllocationRow, pilots: Sequence[Pilot], now: float) -> None:
+        fleet = self.fleet
+        ready = [pilot for pilot in pilots if pilot.phase is not Phase.STARTING]
+        if pilots and allocation.state is PENDING:
+            self._start(allocation, now)
+        if len(ready) > allocation.joined:
+            allocation.joined, self.busy_at[allocation.id] = len(ready), now
+            for offer in (pilot.offer for pilot in ready):
+                if fleet.seen is None or offer.resources.holds(fleet.seen.resources):
+                    fleet.seen = NodeShape(offer.resources, offer.tags, offer.containers)
+        if not pilots and allocation.joined and now - self.busy_at.get(allocation.id, now) < JOIN_SECONDS:
+            self.changed_at = now  # It is probably ending.
+        is_busy = len(ready) < len(pilots) or any(pilot.members for pilot in pilots)
+        last_job = now if is_busy else max((pilot.pace.last_at for pilot in pilots), default=0.0)
+        if any(
+            pilot.pace.last_at or any(m.row.started_at for m in pilot.members.values()) for pilot in pilots
+        ):
+            if not allocation.worked:
+                fleet.failures, fleet.failure, fleet.next_try = 0, None, 0.0
+            allocation.worked = True
+        if allocation.state is RUNNING:
+            self.busy_at[allocation.id] = max(self.busy_at.get(allocation.id, now), last_job)
+
+    def _update(self, allocation: AllocationRow, job: Listed, now: float) -> None:
+        if job.is_over:
+            self._end(allocation, job.state, now)
+        elif job.is_queued:
+            allocation.state, allocation.reason = PENDING, job.reason if job.reason != "None" else job.state
+        elif allocation.state is PENDING:
+            self._start(allocation, now)
+
+    def _start(self, allocation: AllocationRow, now: float) -> None:
+        allocation.state, allocation.reason, allocation.started_at = RUNNING, None, now
+        self.changed_at = self.busy_at[allocation.id] = now
+
+    def _end(self, allocation: AllocationRow, how: str, now: float) -> None:
+        allocation.state, allocation.ended_at, self.changed_at = ENDED, now, now
+        allocation.reason = allocation.dismissed or how
+        self._absences.pop(allocation.id, None)
+        self.busy_at.pop(allocation.id, None)
+        if allocation.worked:
+            self.fleet.next_try = 0.0  # If a submit limit was in the way, there is now room.
+        elif self.is_wanted and (allocation.started_at or not allocation.dismissed):
+            what = "its pilots ran no job" if allocation.joined else "no pilot joined"
+            log = printable(self.fleet.spec.log)
+            self.fail(f"allocation {allocation.id} ended ({allocation.reason}) and {what}; see {log}", now)

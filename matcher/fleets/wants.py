@@ -1,0 +1,122 @@
+"""How many nodes each fleet would need for the jobs that could run now."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from pilotage.core.model.fleets import FAILURES_TO_PAUSE, AllocationState, FleetRow, NodeShape
+from pilotage.core.model.resources import Resources
+from pilotage.core.model.rows import PilotRow
+from pilotage.core.process.identity import ProcessIdentity
+from pilotage.core.protocol.messages import Offer
+from pilotage.core.units import format_duration
+from pilotage.matcher.scheduling.demand import Demand
+from pilotage.matcher.scheduling.layout import lay_out
+from pilotage.matcher.scheduling.misfit import describe_misfit
+from pilotage.matcher.state.lease import Lease
+from pilotage.matcher.state.pilot import Pilot
+
+# What a pilot spends on starting, and keeps back to leave cleanly.
+_OVERHEAD_SHARE, _OVERHEAD_MOST = 0.25, 60.0
+
+
+class Footprint(NamedTuple):
+    nodes: float
+    """Per job."""
+    at_once: int
+
+
+class Want(Struct):
+    nodes: float = 0.0
+    at_once: int = 0
+    """The most that one waiting gang needs."""
+
+
+def wants_of(fleets: Sequence[FleetRow], runnable: Iterable[tuple[Demand, int]]) -> dict[int, Want]:
+    wants = {fleet.id: Want() for fleet in fleets}
+    for demand, count in runnable:
+        left = float(count)
+        for fleet, footprint in choices(fleets, demand):
+            want = wants[fleet.id]
+            running = sum(
+                weight(fleet, each.nodes) for each in fleet.live() if each.state is AllocationState.RUNNING
+            )
+            room = max((fleet.spec.max_allocations - running) * fleet.spec.nodes - want.nodes, 0)
+            if left > 1e-9:
+                want.nodes += left * footprint.nodes
+                want.at_once = max(want.at_once, footprint.at_once)
+            left -= room / footprint.nodes
+    return wants
+
+
+def weight(fleet: FleetRow, nodes: int) -> int:
+    """An allocation that was widened for a gang counts as several."""
+    return -(-nodes // fleet.spec.nodes)
+
+
+def choices(fleets: Sequence[FleetRow], demand: Demand) -> list[tuple[FleetRow, Footprint]]:
+    """The fleets to ask, in order. GPU nodes are asked for only for GPU jobs, unless no others fit."""
+    needs_gpus = any(shape.resources.gpus for shape in demand.shapes)
+    ranked: dict[tuple[bool, bool], list[tuple[FleetRow, Footprint]]] = {}
+    for fleet in fleets:
+        if not fleet.removed and (footprint := _footprint_on(fleet, demand)):
+            is_other_kind = bool(fleet.spec.estimate.resources.gpus) != needs_gpus
+            ranked.setdefault((is_other_kind, fleet.failures >= FAILURES_TO_PAUSE), []).append(
+                (fleet, footprint)
+            )
+    if not ranked:
+        return []
+    # A paused fleet still wants its share, so that it tries again; one that works is asked as well.
+    kind = min(ranked)[0]
+    return ranked.get((kind, False)) or ranked[kind, True]
+
+
+def why_unfit(fleet: FleetRow, demand: Demand) -> str:
+    if demand.seconds > _usable_seconds(fleet):
+        return (
+            f"it needs {format_duration(demand.seconds)}, "
+            f"and a walltime of {format_duration(fleet.spec.walltime)} "
+            f"leaves about {format_duration(_usable_seconds(fleet))}"
+        )
+    misfit = describe_misfit(demand, _stand_ins(fleet.shape, _most_nodes(fleet, demand)))
+    if fleet.seen is not None:
+        return misfit
+    return f"{misfit} (an estimate: if its nodes have more, add it again with --cpus, --mem or --gpus)"
+
+
+def _usable_seconds(fleet: FleetRow) -> float:
+    return fleet.spec.walltime - min(fleet.spec.walltime * _OVERHEAD_SHARE, _OVERHEAD_MOST)
+
+
+def _most_nodes(fleet: FleetRow, demand: Demand) -> int:
+    return min(fleet.spec.nodes * fleet.spec.max_allocations, sum(shape.count for shape in demand.shapes))
+
+
+def _footprint_on(fleet: FleetRow, demand: Demand) -> Footprint | None:
+    if demand.seconds > _usable_seconds(fleet):
+        return None
+    return _footprint(fleet.shape, _most_nodes(fleet, demand), demand)
+
+
+@lru_cache(4096)
+def _footprint(shape: NodeShape, most_nodes: int, demand: Demand) -> Footprint | None:
+    pilots = _stand_ins(shape, most_nodes)
+    layout = lay_out(
+        demand, [(pilot, pilot.total) for pilot in pilots], lambda pilot, each: pilot.could_hold(demand, each)
+    )
+    if layout is None:
+        return None
+    if (nodes := len(Counter(layout))) > 1:
+        return Footprint(nodes, nodes)
+    need = Resources()
+    for each in demand.shapes:
+        need = need.plus(each.resources, each.count)
+    return Footprint(1 / max(pilots[0].total.holds(need, 4096), 1), 1)
+
+
+def _stand_ins(shape: NodeShape, count: int) -> list[Pilot]:
+    offer = Offer("", shape.resources, ProcessIdentity("", 0), shape.tags, shape.containers)
+    return [Pilot(PilotRow(str(number), offer, 0.0), 0, Lease(0.0, 0.0)) for number in range(count)]

@@ -1,0 +1,1 @@
+"""How failures are judged: retries, blame, sizes, and the end of a gang."""

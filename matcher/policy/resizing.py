@@ -1,0 +1,42 @@
+"""The sizes that `retry` gives some jobs. They hold through a resume, until the work asks for others."""
+
+from msgspec import structs
+
+from pilotage.core.model.rows import Part, Sizes
+from pilotage.core.model.spec import Template
+
+
+def resized(part: Part, sizes: Sizes, new_id: int) -> Part | None:
+    """A part for those jobs, or None if nothing would change. No resume finds it by its identity."""
+    template = _with_sizes(part.template, sizes)
+    if template == part.template:
+        return None
+    submitted = part.submitted or _sizes_of(part.template)
+    return structs.replace(part, id=new_id, template=template, identity=b"", submitted=submitted)
+
+
+def lasting_sizes(earlier: Part, template: Template) -> Sizes:
+    """Those that a retry gave `earlier`, where the work now asks for just what it did then."""
+    assert earlier.submitted is not None
+    all_three = (earlier.submitted, _sizes_of(earlier.template), _sizes_of(template))
+    by_field = zip(*map(structs.astuple, all_three), strict=True)
+    return Sizes(*(given if given != submitted == asked else None for submitted, given, asked in by_field))
+
+
+def _sizes_of(template: Template) -> Sizes:
+    return Sizes(template.needs.resources.cpus, template.needs.resources.mem, template.needs.time)
+
+
+def _with_sizes(template: Template, sizes: Sizes) -> Template:
+    asked = {name: value for name, value in (("cpus", sizes.cpus), ("mem", sizes.mem)) if value is not None}
+    needs = structs.replace(template.needs, resources=structs.replace(template.needs.resources, **asked))
+    if sizes.time is not None:
+        needs = structs.replace(needs, time=sizes.time)
+    # A role that asked for nothing, such as a launcher, stays that way.
+    roles = tuple(
+        structs.replace(role, resources=structs.replace(role.resources, **asked))
+        if role.resources.cpus
+        else role
+        for role in template.roles
+    )
+    return structs.replace(template, needs=needs, roles=roles)

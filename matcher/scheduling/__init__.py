@@ -1,0 +1,1 @@
+"""Which job goes to which pilot: whether it fits, matching, and reservations."""

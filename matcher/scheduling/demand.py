@@ -1,0 +1,92 @@
+"""What a waiting job asks of a pilot. Jobs that ask the same wait in one lane."""
+
+from msgspec import Struct
+
+from pilotage.core.model.resources import WHOLE, Resources
+from pilotage.core.model.rows import Batch, Ledger
+from pilotage.core.model.spec import Template
+
+# A job must have this long to set its handler before its checkpoint signal is due.
+_BEFORE_CHECKPOINT = 0.5
+
+
+class Shape(Struct, frozen=True, cache_hash=True):
+    """A job, or the members of one role of a gang."""
+
+    resources: Resources
+    container: bool = False
+    count: int = 1
+    per_pilot: int | None = None
+
+
+class Demand(Struct, frozen=True, cache_hash=True):
+    shapes: tuple[Shape, ...]
+    gang: bool
+    tags: frozenset[str]
+    priority: int
+    seconds: float
+    """What a pilot must have left."""
+    limit: float | None
+    """The longest that it can run."""
+    batch: int
+    """Its batch, where that limits how many run or it is a gang. Otherwise 0."""
+    max_running: int | None
+    may_prefetch: bool
+    in_one_allocation: bool = False
+    """Its members make one Slurm step."""
+
+    @property
+    def width(self) -> int:
+        return max(shape.resources.cpus for shape in self.shapes)
+
+    @property
+    def is_wide(self) -> bool:
+        """A stream of one-CPU jobs could starve it."""
+        need = self.shapes[0].resources
+        return self.gang or need.cpus > WHOLE or bool(need.mem or need.gpus or need.counted)
+
+
+class Caution(Struct, frozen=True, cache_hash=True):
+    """Where a job's past says that it should not go."""
+
+    tried: frozenset[str] = frozenset()
+    barred: str | None = None
+    company: int | None = None
+
+
+NO_CAUTION = Caution()
+ALONE = 0
+"""The company of a suspect that is about to fail: no job at all may share its pilot."""
+
+
+def demand_of(template: Template, batch: Batch) -> Demand:
+    needs, policy = template.needs, template.policy
+    shapes = tuple(
+        Shape(role.resources, role.program.needs_container, role.replicas, role.per_pilot)
+        for role in template.roles
+    )
+    seconds = min((each for each in (needs.time, needs.min_time) if each is not None), default=0.0)
+    if policy.checkpoint_signal is not None:
+        seconds = max(seconds, policy.checkpoint_lead + _BEFORE_CHECKPOINT)
+    limited = batch.max_running is not None or batch.max_failures is not None
+    return Demand(
+        shapes=shapes or (Shape(needs.resources, template.needs_container),),
+        gang=bool(shapes),
+        tags=frozenset(needs.tags),
+        priority=needs.priority,
+        seconds=seconds,
+        limit=needs.time,
+        batch=batch.id if shapes or batch.max_running is not None else 0,
+        max_running=batch.max_running,
+        may_prefetch=needs.resources.cpus > 0
+        and not (
+            shapes or limited or policy.at_most_once or needs.resources.gpus or template.needs_container
+        ),
+        in_one_allocation=template.mpi is not None and template.mpi.family == "srun",
+    )
+
+
+def caution_of(ledger: Ledger | None) -> Caution:
+    if ledger is None or not (ledger.tried or ledger.barred or ledger.company is not None):
+        return NO_CAUTION
+    return Caution(frozenset(ledger.tried), ledger.barred, ledger.company)

@@ -1,0 +1,175 @@
+"""The live half of `pilotage why`: what the queue and the pilots have to do with a job."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from pilotage.core.model.ids import IdSet
+from pilotage.core.model.states import ACTIVE, PilotState, State
+from pilotage.core.units import format_duration, plural
+from pilotage.matcher.policy.gangs import pending_roles
+from pilotage.matcher.scheduling.demand import ALONE, Demand
+from pilotage.matcher.scheduling.layout import lay_out
+from pilotage.matcher.scheduling.misfit import describe_misfit
+from pilotage.matcher.state.open_attempt import OpenAttempt
+from pilotage.matcher.state.pilot import Pilot
+from pilotage.matcher.state.queue import Lane
+
+if TYPE_CHECKING:
+    from pilotage.matcher.machine import Matcher
+
+_START_PILOT = "Start one with `pilotage pilot` (in an allocation, `pilotage pilot --every-node`)"
+
+
+def explain_live(
+    matcher: "Matcher", job: int, now: float, of_fleets: Callable[[Demand], str] = lambda _: ""
+) -> str:
+    state = matcher.jobs.state(job)
+    if state in ACTIVE:
+        return _active(matcher, matcher.granting.open[job], state)
+    if state is not State.WAITING:
+        return ""
+    if job in matcher.queue.resting:
+        return (
+            "it keeps asking to be requeued, "
+            f"so it rests for {format_duration(matcher.queue.resting[job] - now)}"
+        )
+    lane = matcher.queue.lane_of(job)
+    if lane is None:
+        return "it starts once its cancelled attempt is confirmed gone"
+    fleets = of_fleets(lane.demand)
+    if fleets and not matcher.roster.pilots:
+        return f"no pilot is connected, and {fleets}"
+    waits = _no_pilot(matcher, lane, job, now) or _its_turn(matcher, lane, job, now)
+    return f"{waits}. Meanwhile {fleets}" if fleets else waits
+
+
+def _active(matcher: "Matcher", attempt: OpenAttempt, state: State) -> str:
+    roster = matcher.roster
+    members = [member for member in attempt.members if member.pilot is not None]
+    for pilot in filter(None, (member.pilot for member in members)):
+        silence = roster.clock - pilot.lease.heard_at
+        if pilot.is_quiet:
+            left = format_duration(max(pilot.lease.seconds - silence, 0))
+            return (
+                f"Pilot {pilot.name} has been silent for {format_duration(silence)}, "
+                f"and is given up in {left}."
+            )
+        if pilot.trouble:
+            doing = "leaving" if pilot.row.state is PilotState.DRAINING else "held up"
+            return f"Pilot {pilot.name} is {doing}: {pilot.trouble}."
+    if attempt.verdict is not None:
+        return f"The gang has ended, and waits for {plural(len(members), 'member')} to be stopped."
+    if attempt.unconfirmed:
+        return f"It waits for {plural(len(attempt.unconfirmed), 'pilot')} to try its port."
+    if held := next((member.role for member in members if member.role and not member.released), None):
+        awaited = " and ".join(sorted(pending_roles(attempt).intersection(held.after)))
+        return f"Its role {held.name} starts when every member of {awaited} is running and ready."
+    if state is State.MATCHED:
+        return (
+            "It is being launched, and is rescheduled if that takes over "
+            f"{format_duration(attempt.template.policy.launch_timeout)}."
+        )
+    limit = attempt.template.needs.time
+    ending = "It has no time limit" if limit is None else f"Its time limit is {format_duration(limit)}"
+    return f"{ending}; `pilotage logs {attempt.job} --follow` shows its output."
+
+
+def _no_pilot(matcher: "Matcher", lane: Lane, job: int, now: float) -> str | None:
+    demand, live = lane.demand, list(matcher.roster.pilots.values())
+    if not live:
+        return f"no pilot is connected. {_START_PILOT}"
+    able = [pilot for pilot in live if pilot.scope is None or job in pilot.scope]
+    if not able:
+        return f"the only pilots belong to a `run` that is starting, or has other work. {_START_PILOT}"
+
+    def fits(pilots: list[Pilot], healthy: bool) -> bool:
+        spaces = [(pilot, pilot.total) for pilot in pilots if pilot.has_time(demand, now)]
+        return bool(
+            lay_out(
+                demand,
+                spaces,
+                lambda p, shape: (
+                    p.could_hold(demand, shape)
+                    and not (healthy and shape.container and p.health.runtime.reason)
+                ),
+            )
+        )
+
+    if not fits(able, healthy=False):
+        return (
+            f"{describe_misfit(demand, able, now)}. Start a pilot that fits it, or cancel it and ask for less"
+        )
+    usable = [pilot for pilot in able if pilot.is_accepting and pilot.id != lane.caution.barred]
+    if fits(usable, healthy=True):
+        return None
+    fitting = [pilot for pilot in able if any(pilot.could_hold(demand, shape) for shape in demand.shapes)]
+    aside = [pilot for pilot in fitting if pilot not in usable or pilot.health.runtime.reason]
+    return "no pilot that fits it can take it now: " + "; ".join(map(_why_aside, aside[:3]))
+
+
+def _why_aside(pilot: Pilot) -> str:
+    row = pilot.row
+    if pilot.is_quiet:
+        return f"pilot {pilot.name} has gone silent"
+    if row.state is not PilotState.ACTIVE:
+        return f"pilot {pilot.name} is {row.state}" + (f" ({row.reason})" if row.reason else "")
+    if row.reason:
+        return f"pilot {pilot.name} " + (f"is held up: {pilot.trouble}" if pilot.trouble else row.reason)
+    return f"pilot {pilot.name} is " + ("too near its end" if pilot.is_accepting else "starting")
+
+
+def _its_turn(matcher: "Matcher", lane: Lane, job: int, now: float) -> str:
+    demand, matching = lane.demand, matcher.matching
+    if matching.allowance(lane) <= 0:
+        return (
+            f"its batch already has {plural(demand.max_running or 0, 'job')} running, "
+            "the most that --max-running allows"
+        )
+    own = matching.reservations.get(lane)
+    if lane.caution.company == ALONE:
+        return "pilots were lost while it ran, so it waits to have one to itself"
+    if own is not None and own.job == job:
+        names = ", ".join(sorted(pilot.name for pilot in own.shares)[:8])
+        return f"it is next, with a reservation on {names}, and starts when the jobs there have made room"
+    admits = matching.admits(lane, now)
+    pilots = [
+        pilot for pilot in matcher.roster.accepting() if any(admits(pilot, shape) for shape in demand.shapes)
+    ]
+    for other in matching.reservations.values():
+        if other is not own and (kept := [p for p in other.shares if p in pilots and p.space.free.cpus > 0]):
+            return (
+                f"what is free on pilot {kept[0].name} is reserved for job {other.job}; "
+                "a job with a short --time may go first"
+            )
+    return _caution(matcher, lane, job, pilots, now) or _its_place(matcher, lane, job)
+
+
+def _caution(matcher: "Matcher", lane: Lane, job: int, pilots: list[Pilot], now: float) -> str | None:
+    if lane.caution.tried and lane.caution.tried.isdisjoint(pilot.id for pilot in pilots):
+        names = ", ".join(pilot.name for pilot in pilots[:3])
+        return f"it failed to launch, and waits for room on another pilot ({names})"
+    if lane.caution.company is not None:
+        return "pilots were lost while it ran, so it waits for one with room and few other such jobs"
+    batch = matcher.jobs.part_of(job).part.batch
+    for pilot in pilots:
+        if pilot.is_isolating:
+            return (
+                f"pilot {pilot.name} is kept for job {min(pilot.suspects)[0]}, which may have killed others"
+            )
+        if pilot.health.is_backing_off(batch, now):
+            return (
+                f"jobs of its batch keep failing to launch on pilot {pilot.name} "
+                f"({pilot.health.last_failure}), and the other pilots are busy"
+            )
+    return None
+
+
+def _its_place(matcher: "Matcher", lane: Lane, job: int) -> str:
+    demand = lane.demand
+    ahead = sum(
+        other.count if other.demand.priority > demand.priority else len(other.ids & IdSet([(0, job)]))
+        for other in matcher.queue.lanes.values()
+        if other.demand.priority >= demand.priority
+    )
+    place = f"has {plural(ahead, 'job')} ahead of it" if ahead else "is next"
+    return f"every pilot that fits it is busy, and it {place}"

@@ -1,0 +1,207 @@
+"""Opening attempts: taking the resources, writing the rows and sending the grants."""
+
+from collections import Counter
+from itertools import groupby
+from zlib import crc32
+
+from msgspec.msgpack import decode, encode
+
+from pilotage.core.model.ids import IdSet
+from pilotage.core.model.rows import GANG, Attempt, Part
+from pilotage.core.model.spec import Role, Template
+from pilotage.core.model.states import ACTIVE, Outcome, State
+from pilotage.core.protocol.messages import Description, GangPlan, Grant
+from pilotage.core.results import Result
+from pilotage.matcher.policy import gangs
+from pilotage.matcher.state.jobs import Jobs
+from pilotage.matcher.state.open_attempt import Member, OpenAttempt
+from pilotage.matcher.state.pilot import Pilot
+from pilotage.matcher.state.pilots import Roster
+
+_CACHED_ENVIRONMENTS = 32
+_SLURMS_IDS = 2**26
+
+
+class Granting:
+    def __init__(self, jobs: Jobs, roster: Roster, rows: list[Attempt]) -> None:
+        self._jobs, self._roster = jobs, roster
+        self.open: dict[int, OpenAttempt] = {}
+        self.running: Counter[int] = Counter()
+        """Open attempts by batch."""
+        self.ports: set[int] = set()
+        for _, alike in groupby(sorted(rows, key=lambda row: (row.job, row.member)), lambda row: row.job):
+            self._restore(list(alike))
+
+    def grant(self, job: int, pilots: list[Pilot], now: float, prefetched: bool = False) -> int:
+        """One pilot for each member: a gang gets all that it needs in this one step.
+
+        Returns its row's size.
+        """
+        jobs = self._jobs
+        indexed = jobs.part_of(job)
+        part, ledger = indexed.part, jobs.ledgers.get(job)
+        index, values = jobs.archive.values_of(indexed, job)
+        untried = ledger is None or ledger.returned == ledger.attempts
+        jobs.move(job, State.MATCHED)
+        attempt = self._open(job, ledger.attempts + 1 if ledger else 1, part.batch, part.template)
+        for number, (pilot, role) in enumerate(zip(pilots, _roles(part.template), strict=True)):
+            row = Attempt(
+                job, attempt.number, number, pilot.id, part.batch, now, self._output_from(pilot, part.batch)
+            )
+            row.part = part.id
+            member = self._seat(attempt, row, pilot, role, None)
+            if member.devices:
+                row.devices = encode(member.devices)
+            jobs.save(row)
+            orders = self._roster.orders(pilot)
+            member.granted_in = orders.serial
+            orders.grants.append(
+                Grant(member.key, part.id, index, values, member.devices, prefetched, untried)
+            )
+            if part.id not in orders.parts:
+                self._describe(pilot, part)
+        if part.template.roles:
+            self._open_gang(attempt, pilots, now)
+        return sum(map(len, values))
+
+    def release(self, attempt: OpenAttempt) -> None:
+        for member in gangs.startable(attempt):
+            member.released = True
+            if member.pilot is not None:
+                self._roster.orders(member.pilot).releases.append(member.key)
+
+    def confirm(self, attempt: OpenAttempt, pilot: Pilot) -> None:
+        if attempt.unconfirmed and pilot.id in attempt.unconfirmed:
+            attempt.unconfirmed.remove(pilot.id)
+            self.release(attempt)
+
+    def unseat(self, member: Member, pilot: Pilot) -> None:
+        member.pilot = None
+        member.attempt.remaining -= 1
+        if member.attempt.unconfirmed:
+            member.attempt.unconfirmed.discard(pilot.id)
+        del pilot.members[member.key]
+        pilot.suspects.pop(member.key, None)
+        pilot.space.release(member.resources, member.devices)
+
+    def close(self, attempt: OpenAttempt) -> None:
+        del self.open[attempt.job]
+        self.ports.discard(attempt.port)
+        self.running[attempt.batch] -= 1
+        if not self.running[attempt.batch]:
+            del self.running[attempt.batch]
+
+    def hand_over(self, ids: IdSet, batch: int) -> None:
+        """A resume has taken these jobs over, so those that run count against its `--max-running`."""
+        for attempt in self.open.values():
+            if attempt.job in ids:
+                attempt.batch = batch
+        self.running = Counter(attempt.batch for attempt in self.open.values())
+
+    def _open(self, job: int, number: int, batch: int, template: Template) -> OpenAttempt:
+        attempt = self.open[job] = OpenAttempt(job, number, batch, template, [])
+        self.running[batch] += 1
+        return attempt
+
+    def _seat(
+        self,
+        attempt: OpenAttempt,
+        row: Attempt,
+        pilot: Pilot | None,
+        role: Role | None,
+        devices: tuple[int, ...] | None,
+    ) -> Member:
+        template = attempt.template
+        need, program = (
+            (role.resources, role.program) if role else (template.needs.resources, template.program)
+        )
+        member = Member(
+            (row.job, row.number, row.member), attempt, pilot, row, need, program.needs_container, role=role
+        )
+        attempt.members.append(member)
+        if pilot is not None:
+            attempt.remaining += 1
+            member.devices = pilot.space.take(need, devices)
+            pilot.members[member.key] = member
+            if (ledger := self._jobs.ledgers.get(row.job)) and ledger.company is not None:
+                pilot.suspects[member.key] = ledger.company
+        return member
+
+    def _output_from(self, pilot: Pilot, batch: int) -> int:
+        if batch not in pilot.output_ends:
+            if len(pilot.output_ends) > 1000:
+                pilot.output_ends.clear()
+            pilot.output_ends[batch] = 0
+            self._jobs.changes.segments.append((batch, pilot.id))
+        return pilot.output_ends[batch]
+
+    def _describe(self, pilot: Pilot, part: Part) -> None:
+        orders, batch = self._roster.orders(pilot), self._jobs.batch(part.batch)
+        digest = batch.environment
+        if len(pilot.environments) > _CACHED_ENVIRONMENTS and not orders.parts:
+            pilot.environments.clear()
+        if digest not in pilot.environments:
+            orders.forget_environments |= not pilot.environments and not orders.parts
+            orders.environments[digest] = self._jobs.archive.environment(digest)
+            pilot.environments.add(digest)
+        orders.parts[part.id] = Description(
+            part.batch, part.template, digest, batch.key is not None, batch.limits, self._array_id(part)
+        )
+
+    def _array_id(self, part: Part) -> int:
+        """Scripts name files after it, so it differs between folders. No job of Slurm's has it."""
+        if part.template.array is None:
+            return 0
+        return _SLURMS_IDS + crc32(self._jobs.counters.store.encode()) % 2**30 + part.ids[0][0]
+
+    def _open_gang(self, attempt: OpenAttempt, pilots: list[Pilot], now: float) -> None:
+        attempt.summary = Attempt(attempt.job, attempt.number, GANG, pilots[0].id, attempt.batch, now)
+        self._jobs.save(attempt.summary)
+        self._take_port(attempt)
+        places = {pilot: place for place, pilot in enumerate(dict.fromkeys(pilots))}
+        hosts = [pilot.offer.process.host for pilot in pilots]
+        plan = GangPlan(hosts, attempt.port, [places[pilot] for pilot in pilots])
+        for pilot in pilots:
+            self._roster.orders(pilot).gangs[attempt.job] = plan
+        self._begin(attempt)
+
+    def _begin(self, attempt: OpenAttempt) -> None:
+        """A lone pilot tries the port before it starts anything. Several must all have tried it first."""
+        pilots = {member.pilot.id for member in attempt.members if member.pilot is not None}
+        if len(pilots) > 1 and not any(member.released for member in attempt.members):
+            attempt.unconfirmed = pilots
+        self.release(attempt)
+
+    def _take_port(self, attempt: OpenAttempt) -> None:
+        salt = crc32(self._jobs.counters.store.encode())
+        attempt.port = gangs.port_for(salt, attempt.job, attempt.number, self.ports)
+        self.ports.add(attempt.port)
+
+    def _restore(self, rows: list[Attempt]) -> None:
+        first = rows[0]
+        batch, granted = self._jobs.part_of(first.job).part.batch, self._jobs.part(rows[-1].part).part
+        attempt = self._open(first.job, first.number, batch, granted.template)
+        attempt.abandoned = self._jobs.state(first.job) not in ACTIVE
+        if first.member == GANG:
+            attempt.summary = rows.pop(0)
+            self._take_port(attempt)
+            if first.outcome is not None:
+                # Whose fault it was, and whether it saved its work, is not stored: it gets the benefit.
+                attempt.verdict = Result(
+                    Outcome(first.outcome), first.reason, first.exit_code, first.signal, checkpointed=True
+                )
+                attempt.charged = False
+        for row, role in zip(rows, _roles(attempt.template), strict=True):
+            pilot = self._roster.pilots[row.pilot] if row.ended_at is None else None
+            member = self._seat(
+                attempt, row, pilot, role, decode(row.devices, type=tuple[int, ...]) if row.devices else ()
+            )
+            member.granted_in = pilot.first_serial if pilot else 0
+            member.released = row.started_at is not None
+            member.cancelled = attempt.abandoned or attempt.verdict is not None
+        self._begin(attempt)
+
+
+def _roles(template: Template) -> list[Role] | list[None]:
+    """By member."""
+    return [role for role in template.roles for _ in range(role.replicas)] if template.roles else [None]

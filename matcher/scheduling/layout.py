@@ -1,0 +1,91 @@
+"""Where the members of one job would go, given some pilots and the space on each."""
+
+from collections.abc import Callable, Sequence
+
+from pilotage.matcher.scheduling.demand import Demand, Shape
+from pilotage.matcher.state.pilot import Pilot, Space
+
+Admits = Callable[[Pilot, Shape], bool]
+
+
+def lay_out(demand: Demand, spaces: Sequence[tuple[Pilot, Space]], admits: Admits) -> list[Pilot] | None:
+    """A pilot for each member, or None if they do not all fit.
+
+    It keeps to few pilots, and changes nothing.
+    """
+    if not demand.in_one_allocation:
+        return _lay_out_on(demand, spaces, admits)
+    allocations: dict[str, list[tuple[Pilot, Space]]] = {}
+    for pilot, space in spaces:
+        if pilot.offer.allocation is not None:
+            allocations.setdefault(pilot.offer.allocation, []).append((pilot, space))
+    return next(filter(None, (_lay_out_on(demand, each, admits) for each in allocations.values())), None)
+
+
+def _lay_out_on(demand: Demand, spaces: Sequence[tuple[Pilot, Space]], admits: Admits) -> list[Pilot] | None:
+    roomiest = sorted(spaces, key=lambda entry: -entry[1].free.cpus)
+    if len(demand.shapes) == 1 and demand.shapes[0].count == 1:
+        (shape,) = demand.shapes
+        return next(
+            ([p] for p, space in roomiest if admits(p, shape) and space.holds(shape.resources, 1)), None
+        )
+    # The hardest to place go first. If that fails, so might not the order in which the roles were written.
+    hardest = sorted(range(len(demand.shapes)), key=lambda at: _difficulty(demand.shapes[at]), reverse=True)
+    written = list(range(len(demand.shapes)))
+    for order, pilots in ((hardest, roomiest), (hardest, roomiest[::-1]), (written, roomiest)):
+        if layout := _first_fit(demand.shapes, order, pilots, admits):
+            return layout
+    return None
+
+
+def _difficulty(shape: Shape) -> tuple[int, ...]:
+    need, together = shape.resources, shape.per_pilot or 1
+    return need.gpus * together, len(need.counted), shape.container, need.cpus * together, need.mem * together
+
+
+def _first_fit(
+    shapes: Sequence[Shape], order: list[int], spaces: Sequence[tuple[Pilot, Space]], admits: Admits
+) -> list[Pilot] | None:
+    used: dict[Pilot, Space] = {}
+    placed: dict[int, list[Pilot]] = {}
+    for at in order:
+        shape, chosen = shapes[at], placed.setdefault(at, [])
+        for pilot, space in [*used.items(), *((p, s) for p, s in spaces if p not in used)]:
+            wanted = min(shape.count - len(chosen), shape.per_pilot or shape.count)
+            if not wanted:
+                break
+            count = space.holds(shape.resources, wanted) if admits(pilot, shape) else 0
+            if count and (count == wanted or shape.per_pilot is None):
+                trial = used.get(pilot) or used.setdefault(pilot, space.copy())
+                for _ in range(count):
+                    trial.take(shape.resources)
+                chosen += [pilot] * count
+        if len(chosen) < shape.count:
+            return None
+    return [pilot for at in sorted(placed) for pilot in placed[at]]
+
+
+def member_shapes(demand: Demand) -> list[Shape]:
+    return [shape for shape in demand.shapes for _ in range(shape.count)]
+
+
+def fits_now(demand: Demand, layout: list[Pilot]) -> bool:
+    """Whether this very layout can be granted, member by member."""
+    spaces = {pilot: pilot.space.copy() for pilot in set(layout)}
+    for pilot, shape in zip(layout, member_shapes(demand), strict=True):
+        if not spaces[pilot].holds(shape.resources, 1):
+            return False
+        spaces[pilot].take(shape.resources)
+    return True
+
+
+def could_ever_fit(demand: Demand, pilots: Sequence[Pilot]) -> bool:
+    """On these pilots when they were new and empty."""
+    return (
+        lay_out(
+            demand,
+            [(pilot, pilot.total) for pilot in pilots if pilot.has_time(demand, pilot.row.joined_at)],
+            lambda pilot, shape: pilot.could_hold(demand, shape),
+        )
+        is not None
+    )

@@ -1,0 +1,67 @@
+"""In words: what a job needs that none of some pilots has."""
+
+from collections.abc import Sequence
+
+from pilotage.core.model.resources import Resources, describe_amount
+from pilotage.core.units import format_duration, plural
+from pilotage.matcher.scheduling.demand import Demand, Shape
+from pilotage.matcher.scheduling.layout import lay_out
+from pilotage.matcher.state.pilot import Pilot
+
+
+def describe_misfit(demand: Demand, pilots: Sequence[Pilot], now: float | None = None) -> str:
+    """With no `now`, the pilots are taken as they were when they joined."""
+    for tag in sorted(demand.tags):
+        if not any(tag in pilot.tags for pilot in pilots):
+            return f"it needs the tag {tag}, and no pilot has it"
+    if demand.in_one_allocation and not any(pilot.offer.allocation for pilot in pilots):
+        return "srun starts its ranks (--mpi srun), and no pilot is in a Slurm allocation"
+    for shape in demand.shapes:
+        if problem := _shape_problem(demand, shape, pilots):
+            return problem
+    empty = [(pilot, pilot.total) for pilot in pilots]
+    if lay_out(demand, empty, lambda pilot, shape: pilot.could_hold(demand, shape)):
+        return _time_problem(demand, pilots, now)
+    wanted, offered = Resources(), Resources()
+    for shape in demand.shapes:
+        wanted = wanted.plus(shape.resources, shape.count)
+    for pilot in pilots:
+        offered = offered.plus(pilot.offer.resources)
+    # A launcher that asks for nothing is no part of the problem, and under --ranks the user wrote none.
+    asking = [shape for shape in demand.shapes if shape.per_pilot or shape.resources != Resources()]
+    members = plural(sum(shape.count for shape in asking), "member")
+    spread = next((f", {shape.per_pilot} to a pilot" for shape in asking if shape.per_pilot), "")
+    spread += ", in one Slurm allocation" * demand.in_one_allocation
+    return (
+        f"its {members} need {wanted.describe()} at once{spread}, "
+        f"and cannot be laid out on {plural(len(pilots), 'pilot')} with {offered.describe()}"
+    )
+
+
+def _time_problem(demand: Demand, pilots: Sequence[Pilot], now: float | None) -> str:
+    left = [
+        pilot.ends_at - (now or pilot.row.joined_at)
+        for pilot in pilots
+        if pilot.ends_at is not None and any(pilot.could_hold(demand, shape) for shape in demand.shapes)
+    ]
+    most = format_duration(max([0.0, *(seconds for seconds in left if seconds < demand.seconds)]))
+    wanted = f"{format_duration(demand.seconds)} left (--time, --min-time, --checkpoint-signal)"
+    if demand.gang:
+        return f"it needs pilots with {wanted}, and cannot do without some that have at most {most}"
+    return f"it needs a pilot with {wanted}, and those that fit it have at most {most}"
+
+
+def _shape_problem(demand: Demand, shape: Shape, pilots: Sequence[Pilot]) -> str | None:
+    if any(pilot.could_hold(demand, shape) for pilot in pilots):
+        return None
+    if shape.container and not any(pilot.offer.containers for pilot in pilots):
+        return "it needs a container runtime, and no pilot has apptainer or singularity on its PATH"
+    for name, amount in shape.resources.amounts().items():
+        most = max((pilot.offer.resources.amounts().get(name, 0) for pilot in pilots), default=0)
+        if most < amount:
+            has = (
+                f"the most that a pilot has is {describe_amount(name, most)}" if most else "no pilot has any"
+            )
+            return f"it needs {describe_amount(name, amount)}, and {has}"
+    extras = [f"the tag {tag}" for tag in sorted(demand.tags)] + ["a container runtime"] * shape.container
+    return f"no one pilot has all that it needs: {', '.join([shape.resources.describe(), *extras])}"

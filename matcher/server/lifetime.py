@@ -1,0 +1,77 @@
+"""How long a matcher stays."""
+
+import signal
+import time
+
+from pilotage.core.protocol.messages import Phase
+from pilotage.matcher.machine import Matcher
+from pilotage.store.ownership import Purpose
+
+# Slurm signals every process of a job at once. This is how long the pilots have to say that they got it too.
+_LISTEN_AFTER_SIGNAL = 1.0
+_LONGEST_FAREWELL = 120.0
+_LINGER_SECONDS = 10.0
+
+
+class Tenure:
+    def __init__(self, purpose: Purpose, allocation: str | None) -> None:
+        self._purpose, self._allocation = purpose, allocation
+        self._signalled_at: float | None = None
+        self._stopped = False
+        self._leaves_at: float | None = None
+        self.exit_code = 0
+
+    @property
+    def serves_pilots(self) -> bool:
+        return self._purpose != "moment"
+
+    @property
+    def grants_jobs(self) -> bool:
+        return self.serves_pilots and self._signalled_at is None and not self._stopped
+
+    @property
+    def runs_fleets(self) -> bool:
+        """A matcher that leaves with its command would leave its allocations without one."""
+        return self._purpose == "service" and self.grants_jobs
+
+    def stop(self) -> None:
+        self._stopped = True
+
+    def signalled(self, number: signal.Signals) -> None:
+        if self._signalled_at is None:
+            self._signalled_at, self.exit_code = time.monotonic(), 128 + number
+        elif number == signal.SIGINT:  # Slurm sends SIGTERM twice, so only Ctrl-C can insist.
+            self._stopped = True
+
+    def has_lingered(self) -> bool:
+        """A matcher whose time is over waits this much longer for a failing folder, to leave it in order."""
+        self._leaves_at = self._leaves_at or time.monotonic() + _LINGER_SECONDS
+        return time.monotonic() > self._leaves_at
+
+    def check_sessions(self, machine: Matcher) -> None:
+        """For a command on this host, its process says more than its heartbeat: it may only be suspended."""
+        for session_id, session in list(machine.sessions.attached.items()):
+            alive = session.attach.process.is_alive()
+            if alive:
+                session.heard = machine.roster.clock
+            elif alive is False:
+                machine.sessions.detach(session_id)
+
+    def is_over(self, machine: Matcher) -> bool:
+        if self._stopped:
+            return True
+        pilots, sessions = machine.roster.pilots.values(), machine.sessions.attached.values()
+        if self._signalled_at is not None:
+            waited = time.monotonic() - self._signalled_at
+            leaving = any(pilot.phase is Phase.STOPPING and not pilot.is_quiet for pilot in pilots)
+            leaving |= any(session.attach.command for session in sessions)
+            listening = waited < _LISTEN_AFTER_SIGNAL and bool(pilots or sessions)
+            return waited > _LONGEST_FAREWELL or not (leaving or listening)
+        if self._purpose == "service":
+            return False
+        # It must not outstay its allocation: runs in others start their own matcher.
+        if any(self._allocation in (None, session.attach.allocation) for session in sessions):
+            return False
+        # It outlives the pilots of a run that died, to hear how their jobs ended.
+        orphans = (p for p in pilots if p.offer.run and p.offer.run not in machine.sessions.attached)
+        return not (self.serves_pilots and any(p.command and not p.is_quiet for p in orphans))

@@ -1,0 +1,118 @@
+"""What the matcher learns of its pilots, and tells them, other than by the socket."""
+
+import time
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+from pilotage.core.process.identity import ProcessIdentity
+from pilotage.matcher.machine import Matcher
+from pilotage.matcher.state.pilot import Pilot
+from pilotage.store.folder import StateFolder
+from pilotage.store.leases import LeaseFolder
+from pilotage.store.spool import SpoolContents
+
+_DIED = "its process died"
+_PAYLOADS_END_WITHIN = 1.0
+"""Workers kill their payloads as soon as the agent is gone, and the kernel does if they are gone too."""
+_LOOK_SECONDS = 0.4
+_REVOKING_SECONDS = 0.1
+
+
+class Liveness:
+    def __init__(self, folder: StateFolder) -> None:
+        self._folder = folder
+        self.spooled: set[Path] = set()
+        """Files that have been read, to be deleted after the commit."""
+        self._next_look = 0.0
+        self._error: OSError | None = None
+
+    def catch_up(self, machine: Matcher) -> None:
+        """Take in what happened while there was no matcher."""
+        self.take_spool(machine)
+        dead = self._look_for_dead(machine)
+        if any(pilot.members for pilot in dead):
+            time.sleep(_PAYLOADS_END_WITHIN)  # It may have died only just now.
+        self._give_up(machine, dead)
+
+    def tick(self, machine: Matcher) -> None:
+        expired = machine.tick(time.time())
+        self._revoke_overdue(machine)
+        if expired:
+            self._give_up(machine, expired)
+        elif time.monotonic() >= self._next_look:
+            self._next_look = time.monotonic() + _LOOK_SECONDS
+            self.take_spool(machine)
+            self._look_for_dead(machine)
+
+    def take_spool(self, machine: Matcher) -> bool:
+        """Whether all of it could be read. If not, giving a pilot up could run its finished jobs again."""
+        if dead := self._read_spool(machine):
+            self._read_spool(machine)  # The first listing may have passed over a result that came meanwhile.
+        for pilot in dead:
+            machine.roster.note_death(pilot, _DIED)
+            if self._error is None:
+                self._expire(machine, pilot)
+        return self._error is None
+
+    def delete_spooled(self) -> None:
+        while self.spooled:
+            self.spooled.pop().unlink(missing_ok=True)
+
+    def leave_cancels(self, pilot: Pilot) -> None:
+        """For a pilot that the socket does not reach. It finds them when it renews its lease."""
+        if keys := [key for key, member in pilot.members.items() if member.cancelled]:
+            with suppress(OSError):  # With no lease it pauses the jobs, and the next matcher cancels them.
+                LeaseFolder(self._folder, pilot.id).leave_cancels(keys)
+
+    def _read_spool(self, machine: Matcher) -> list[Pilot]:
+        """Returns the pilots whose death it announces."""
+        dead, spool, pilots = [], SpoolContents(self._folder), machine.roster.pilots
+        if spool.error and not self._error:
+            machine.roster.notes.append(f"no pilot is given up until the spool can be read: {spool.error}")
+        self._error = spool.error
+        self.spooled.update(path for path, pilot in spool.unfinished.items() if pilot not in pilots)
+        for path, report in spool.reports.items():
+            machine.report(report, time.time())
+            self.spooled.add(path)
+        for path, spooled in spool.results.items():
+            machine.take_spooled(spooled.pilot, spooled.results, time.time())
+            self.spooled.add(path)
+            if spooled.is_dead and spooled.pilot in pilots:
+                dead.append(pilots[spooled.pilot])
+            elif spooled.is_dead:
+                self._remove_lease(spooled.pilot)
+        return dead
+
+    def _look_for_dead(self, machine: Matcher) -> list[Pilot]:
+        """Only the pilots on this host can be seen."""
+        is_alive = cache(ProcessIdentity.is_alive)
+        dead = [pilot for pilot in machine.roster.pilots.values() if is_alive(pilot.offer.process) is False]
+        for pilot in dead:
+            machine.roster.note_death(pilot, _DIED, _PAYLOADS_END_WITHIN)
+        return dead
+
+    def _revoke_overdue(self, machine: Matcher) -> None:
+        enough = time.monotonic() + _REVOKING_SECONDS
+        for pilot in machine.roster.overdue():
+            if self._remove_lease(pilot.id):
+                machine.roster.note_revoked(pilot, time.time())
+            if time.monotonic() > enough:
+                return
+
+    def _give_up(self, machine: Matcher, pilots: list[Pilot]) -> None:
+        if self.take_spool(machine):
+            for pilot in pilots:
+                self._expire(machine, pilot)
+
+    def _expire(self, machine: Matcher, pilot: Pilot) -> None:
+        machine.expire(pilot, time.time())
+        if pilot.death:
+            self._remove_lease(pilot.id)
+
+    def _remove_lease(self, pilot_id: str) -> bool:
+        try:
+            LeaseFolder(self._folder, pilot_id).revoke()
+        except OSError:
+            return False
+        return True

@@ -1,0 +1,1 @@
+"""What the matcher knows: jobs, their dependencies, the queue and the pilots."""

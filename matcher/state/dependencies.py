@@ -1,0 +1,160 @@
+"""What Blocked jobs wait for. A finished job tells its gates; nothing polls, and nothing recurses.
+
+A gate stands for a whole set of jobs, however many wait behind it, so the cost is in proportion to
+the jobs and not to their pairs. Gates are worked out from the jobs' states and never stored.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from pilotage.core.model.ids import IdSet, Spans
+from pilotage.core.model.states import UNFINISHED, UNSUCCESSFUL, State
+from pilotage.matcher.state.jobs import Jobs
+from pilotage.store.db.archive import IndexedPart
+
+_BLOCKED = {State.BLOCKED}
+_BAD = UNSUCCESSFUL | {State.ABSENT}
+
+
+class Move(NamedTuple):
+    """Blocked jobs to release or, given the job that let them down, to skip."""
+
+    ids: IdSet
+    culprit: int | None = None
+
+
+class _Waiter:
+    def __init__(self, part: IndexedPart, ids: IdSet, each: list[IndexedPart]) -> None:
+        self.part, self.ids, self.each = part, ids, each
+        self.closed_gates = 0
+
+
+class _Gate:
+    def __init__(self, remaining: IdSet, culprit: int | None) -> None:
+        self.remaining, self.culprit = remaining, culprit
+        self.waiters: list[tuple[_Waiter, bool]] = []
+        """With whether each needs success."""
+        self.pairs: list[tuple[_Waiter, IndexedPart]] = []
+        """Those that follow it element by element."""
+
+
+class Gates:
+    def __init__(self, jobs: Jobs) -> None:
+        self._jobs = jobs
+        self._of_part: dict[int, _Gate] = {}
+        self._by_owner: dict[int, list[_Gate]] = defaultdict(list)
+
+    def __bool__(self) -> bool:
+        return bool(self._by_owner)
+
+    def clear(self) -> None:
+        self._of_part.clear()
+        self._by_owner.clear()
+
+    def watch(self, part: IndexedPart, blocked: IdSet) -> list[Move]:
+        """Begin to follow a part's Blocked jobs. Returns what is decided already."""
+        needs = part.part.dependencies
+        waiter = _Waiter(part, blocked, [self._jobs.part(source) for source in needs.after_each])
+        gates = [(self._gate_of(source), True) for source in needs.after]
+        gates += [(self._gate_of(source), False) for source in needs.after_any]
+        if needs.after_ids:
+            gates.append((self._new_gate(needs.after_ids), True))
+        for gate, needs_success in gates:
+            if needs_success and gate.culprit is not None:
+                return [Move(blocked, gate.culprit)]
+        for gate, needs_success in gates:
+            if gate.remaining:
+                gate.waiters.append((waiter, needs_success))
+                waiter.closed_gates += 1
+        untouched = True
+        for source in waiter.each:
+            gate = self._gate_of(source.part.id)
+            gate.pairs.append((waiter, source))
+            untouched &= len(gate.remaining) == len(source.ids)
+        return [] if waiter.each and untouched else list(self._review(waiter))
+
+    def finished(self, ids: IdSet, succeeded: bool) -> list[Move]:
+        moves: list[Move] = []
+        for start, stop, owner in self._jobs.columns.parts.runs(ids.spans()):
+            gates = self._by_owner.get(owner, [])
+            for gate in gates:
+                for span in list(gate.remaining.common(IdSet([(start, stop)]))):
+                    gate.remaining.remove(*span)
+                    moves += self._passed(gate, range(*span), succeeded)
+            gates[:] = [gate for gate in gates if gate.remaining]
+            if not gates:
+                self._by_owner.pop(owner, None)
+                self._of_part.pop(owner, None)
+        return moves
+
+    def dependants_of(self, ids: IdSet) -> int | None:
+        """A Blocked job outside `ids` that names one of them."""
+        for part, blocked in self._jobs.by_part(self._jobs.having(self._jobs.everything(), _BLOCKED)):
+            if self.fed_by(part, blocked, ids):
+                return blocked.first()
+        return None
+
+    def fed_by(self, part: IndexedPart, candidates: IdSet, ids: IdSet, *, in_any_way: bool = False) -> IdSet:
+        """Those of a part's jobs that need the success of one of `ids`, or `in_any_way` its end."""
+        needs = part.part.dependencies
+        after = needs.after + (needs.after_any if in_any_way else ())
+        wholes = [needs.after_ids, *(self._jobs.part(source).part.ids for source in after)]
+        if any(IdSet(spans) & ids for spans in wholes):
+            return candidates
+        sources = [self._jobs.part(source) for source in needs.after_each]
+        return IdSet.of(
+            job
+            for job in (candidates if sources else ())
+            if any(source.ids.id_at(part.ids.position_of(job)) in ids for source in sources)
+        )
+
+    def _gate_of(self, part: int) -> _Gate:
+        if part not in self._of_part:
+            gate = self._new_gate(self._jobs.part(part).part.ids)
+            if not gate.remaining:
+                return gate
+            self._of_part[part] = gate
+        return self._of_part[part]
+
+    def _new_gate(self, source: Spans) -> _Gate:
+        ids = IdSet(source)
+        bad = self._jobs.having(ids, _BAD)
+        gate = _Gate(self._jobs.having(ids, UNFINISHED), bad.first() if bad else None)
+        for owner in {owner for *_, owner in self._jobs.columns.parts.runs(gate.remaining.spans())}:
+            self._by_owner[owner].append(gate)
+        return gate
+
+    def _passed(self, gate: _Gate, jobs: range, succeeded: bool) -> Iterator[Move]:
+        if not succeeded and gate.culprit is None:
+            gate.culprit = jobs[0]
+            yield from (Move(waiter.ids, jobs[0]) for waiter, needs_success in gate.waiters if needs_success)
+            gate.waiters = [(waiter, False) for waiter, needs_success in gate.waiters if not needs_success]
+        for waiter, source in gate.pairs:
+            positions = map(source.ids.position_of, jobs)
+            yield from self._review_each(waiter, (at for at in positions if at < len(waiter.part.ids)))
+        if not gate.remaining:
+            for waiter, _ in gate.waiters:
+                waiter.closed_gates -= 1
+                if not waiter.closed_gates:
+                    yield from self._review(waiter)
+
+    def _review(self, waiter: _Waiter) -> Iterator[Move]:
+        if waiter.each:
+            blocked = self._jobs.having(waiter.ids, _BLOCKED)
+            yield from self._review_each(waiter, map(waiter.part.ids.position_of, blocked))
+        elif not waiter.closed_gates:
+            yield Move(waiter.ids)
+
+    def _review_each(self, waiter: _Waiter, positions: Iterator[int]) -> Iterator[Move]:
+        state, ready = self._jobs.state, IdSet()
+        for position in positions:
+            job = waiter.part.ids.id_at(position)
+            if job in waiter.ids:
+                sources = [source.ids.id_at(position) for source in waiter.each]
+                if bad := [source for source in sources if state(source) in _BAD]:
+                    yield Move(IdSet.of([job]), bad[0])
+                elif not waiter.closed_gates and all(state(source) is State.DONE for source in sources):
+                    ready.add(job, job + 1)
+        if ready:
+            yield Move(ready)

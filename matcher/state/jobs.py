@@ -1,0 +1,146 @@
+"""Every job's state, and the record of what has changed since the last commit."""
+
+from collections.abc import Iterator
+from hashlib import blake2b
+
+from pilotage.core.model.ids import IdSet
+from pilotage.core.model.rows import Attempt, Batch, FootprintRow, Ledger, Part, Tally
+from pilotage.core.model.states import TRANSITIONS, State
+from pilotage.core.protocol.messages import AttemptKey
+from pilotage.core.results import Footprint
+from pilotage.store.db.archive import Archive, IndexedPart
+from pilotage.store.db.changes import Changes, Snapshot
+
+_REMEMBERED_REASONS = 10_000
+_STATES = tuple(State)
+
+
+class IllegalMove(AssertionError):
+    """A bug of ours: the table of transitions does not allow it."""
+
+
+class Jobs:
+    def __init__(self, snapshot: Snapshot, archive: Archive) -> None:
+        self.archive = archive
+        self.counters = snapshot.counters
+        self.columns = snapshot.columns
+        self.ledgers = snapshot.ledgers
+        self.changes = Changes()
+        self.admissions = 0
+        """Changes whenever jobs are queued or revived."""
+        self._reasons: dict[str, int] = {}
+        self._tallies: dict[int, Tally] = {}
+        # Not committed yet, so not in the archive.
+        self._new_parts: dict[int, IndexedPart] = {}
+        self._new_batches: dict[int, Batch] = {}
+
+    def take_changes(self) -> Changes:
+        """The caller commits them before the next event."""
+        changes, self.changes = self.changes, Changes()
+        self._new_parts.clear()
+        self._new_batches.clear()
+        if len(self._tallies) > 1000:
+            self._tallies.clear()
+        return changes
+
+    def state(self, job: int) -> State:
+        return _STATES[self.columns.states.get(job)]
+
+    def reason(self, job: int) -> str:
+        number = self.columns.reasons.get(job)
+        return self.changes.reasons.get(number) or self.archive.reason(number) or ""
+
+    def having(self, ids: IdSet, states: frozenset[State] | set[State]) -> IdSet:
+        return self.columns.states.where(ids.spans(), states)
+
+    def not_retired(self, ids: IdSet) -> IdSet:
+        return ids - self.columns.retired.where(ids.spans(), {1})
+
+    def everything(self) -> IdSet:
+        return IdSet([(1, self.counters.job + 1)])
+
+    def move(self, job: int, state: State, reason: str | None = None) -> None:
+        if state not in TRANSITIONS[self.state(job)]:
+            raise IllegalMove(f"job {job} from {self.state(job).label} to {state.label}")
+        self.columns.states.set(job, state)
+        self.columns.reasons.set(job, self._number_of(reason) if reason else 0)
+
+    def move_all(self, ids: IdSet, state: State, reason: str | None = None) -> None:
+        for start, _, code in self.columns.states.runs(ids.spans()):
+            if code != state and state not in TRANSITIONS[_STATES[code]]:
+                raise IllegalMove(f"job {start} from {_STATES[code].label} to {state.label}")
+        number = self._number_of(reason) if reason and ids else 0
+        for start, stop in ids.spans():
+            self.columns.states.fill(start, stop, state)
+            self.columns.reasons.fill(start, stop, number)
+
+    def part(self, part: int) -> IndexedPart:
+        return self._new_parts.get(part) or self.archive.part(part)
+
+    def part_of(self, job: int) -> IndexedPart:
+        return self.part(self.columns.parts.get(job))
+
+    def by_part(self, ids: IdSet) -> Iterator[tuple[IndexedPart, IdSet]]:
+        """In the order in which the parts were made."""
+        groups: dict[int, IdSet] = {}
+        for start, stop, part in self.columns.parts.runs(ids.spans()):
+            groups.setdefault(part, IdSet()).add(start, stop)
+        return ((self.part(part), groups[part]) for part in sorted(groups))
+
+    def batch(self, batch: int) -> Batch:
+        return self._new_batches.get(batch) or self.archive.batch(batch)
+
+    def add_batch(self, batch: Batch, home: bytes) -> None:
+        homes = self.counters.homes
+        if home and not (homes and homes[-1][1] == home):
+            homes.append((batch.id, home))
+        self.counters.batch = batch.id
+        self.changes.counters = self.counters
+        self.changes.batches.append(batch)
+        self._new_batches[batch.id] = batch
+
+    def add_part(self, part: Part, owned: IdSet) -> None:
+        self.counters.part = part.id
+        self.changes.counters = self.counters
+        self.changes.parts.append(part)
+        self._new_parts[part.id] = IndexedPart(part)
+        for start, stop in owned.spans():
+            self.columns.parts.fill(start, stop, part.id)
+
+    def save(self, row: Attempt) -> None:
+        self.changes.attempts[row.job, row.number, row.member] = row
+
+    def save_footprint(self, key: AttemptKey, batch: int, footprint: Footprint) -> None:
+        digest = blake2b(footprint.code, digest_size=12).digest()
+        self.changes.codes[digest] = footprint.code
+        self.changes.footprints.append(FootprintRow(*key, batch, digest, footprint.files))
+
+    def tally(self, batch: int) -> Tally:
+        """To be changed by the caller."""
+        tally = self._tallies.get(batch)
+        if tally is None:
+            tally = self._tallies[batch] = self.archive.tally(batch)
+        self.changes.tallies[batch] = tally
+        return tally
+
+    def set_ledger(self, job: int, ledger: Ledger) -> None:
+        self.ledgers[job] = self.changes.ledgers[job] = ledger
+
+    def drop_ledger(self, job: int) -> None:
+        if self.ledgers.pop(job, None) is not None:
+            self.changes.ledgers[job] = None
+
+    def with_ledgers(self, ids: IdSet) -> list[int]:
+        if len(ids) < len(self.ledgers):
+            return [job for job in ids if job in self.ledgers]
+        return [job for job in self.ledgers if job in ids]
+
+    def _number_of(self, reason: str) -> int:
+        if reason not in self._reasons:
+            if len(self._reasons) >= _REMEMBERED_REASONS:
+                self._reasons.clear()
+            self.counters.reason += 1
+            self.changes.counters = self.counters
+            self.changes.reasons[self.counters.reason] = reason
+            self._reasons[reason] = self.counters.reason
+        return self._reasons[reason]

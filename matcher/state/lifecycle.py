@@ -1,0 +1,96 @@
+"""Moves jobs between the queue, the gates and the final states, keeping the three in step."""
+
+from collections import deque
+from collections.abc import Container
+
+from pilotage.core.model.ids import IdSet
+from pilotage.core.model.states import QUEUED, State
+from pilotage.core.units import plural
+from pilotage.matcher.state.dependencies import Gates, Move
+from pilotage.matcher.state.jobs import Jobs
+from pilotage.matcher.state.queue import Queue
+
+RETIRED = "its line was edited or deleted"
+
+
+class Lifecycle:
+    def __init__(self, jobs: Jobs, queue: Queue, still_open: Container[int]) -> None:
+        """`still_open` holds jobs whose last attempt has yet to end: they must not start another."""
+        self._jobs, self._queue, self._still_open = jobs, queue, still_open
+        self.gates = Gates(jobs)
+
+    def enqueue(self, ids: IdSet) -> None:
+        """For jobs that are Waiting."""
+        held = [job for job in self._jobs.with_ledgers(ids) if job in self._still_open]
+        self._queue.add(ids - IdSet.of(held) if held else ids)
+
+    def follow(self, blocked: IdSet) -> None:
+        """For jobs that are Blocked, and that no gate knows yet."""
+        for part, ids in self._jobs.by_part(blocked):
+            self._apply(self.gates.watch(part, ids))
+
+    def follow_anew(self) -> None:
+        """After jobs that gates may name have been revived, or have changed parts."""
+        self.gates.clear()
+        self.follow(self._jobs.having(self._jobs.everything(), {State.BLOCKED}))
+
+    def conclude(self, job: int, state: State, reason: str | None) -> None:
+        """The final state that an attempt led to."""
+        self._jobs.move(job, state, reason)
+        self._jobs.drop_ledger(job)
+        if self.gates:
+            self._apply(self.gates.finished(IdSet([(job, job + 1)]), state is State.DONE))
+        if state is State.FAILED:
+            self._count_failure(self._jobs.part_of(job).part.batch)
+
+    def end_all(self, ids: IdSet, state: State, reason: str) -> None:
+        """For unfinished jobs. Any open attempt is the caller's to cancel."""
+        if ids:
+            self._queue.remove(ids)
+            self._apply(self._close(ids, state, reason))
+
+    def must_not_restart(self, job: int) -> str | None:
+        if self._jobs.columns.retired.get(job):
+            return RETIRED
+        return self._exhausted(self._jobs.part_of(job).part.batch)
+
+    def _exhausted(self, batch_id: int) -> str | None:
+        most = self._jobs.batch(batch_id).max_failures
+        if most is None or self._jobs.tally(batch_id).failures < most:
+            return None
+        return f"batch {batch_id} stopped after {plural(most, 'failure')} (--max-failures)"
+
+    def _count_failure(self, batch_id: int) -> None:
+        self._jobs.tally(batch_id).failures += 1
+        if reason := self._exhausted(batch_id):
+            queued = self._jobs.by_part(self._jobs.having(IdSet(self._jobs.batch(batch_id).ids), QUEUED))
+            # What a resume has taken over answers to the later batch.
+            own = (ids for indexed, ids in queued if indexed.part.batch == batch_id)
+            self.end_all(IdSet(span for ids in own for span in ids.spans()), State.KILLED, reason)
+
+    def _close(self, ids: IdSet, state: State, reason: str) -> list[Move]:
+        self._jobs.move_all(ids, state, reason)
+        for job in self._jobs.with_ledgers(ids):
+            self._jobs.drop_ledger(job)
+        return self.gates.finished(ids, succeeded=False)
+
+    def _apply(self, decided: list[Move]) -> None:
+        moves = deque(decided)
+        while moves:
+            ids, culprit = moves.popleft()
+            if not (ids := self._jobs.having(ids, {State.BLOCKED})):
+                continue
+            if culprit is None:
+                self._jobs.move_all(ids, State.WAITING)
+                self.enqueue(ids)
+            else:
+                moves += self._close(ids, State.SKIPPED, self._root_cause(culprit))
+
+    def _root_cause(self, culprit: int) -> str:
+        state = self._jobs.state(culprit)
+        if state is State.SKIPPED:
+            return self._jobs.reason(culprit)
+        if state is State.ABSENT:
+            return f"it depends on job {culprit}, which was forgotten"
+        label = self._jobs.part_of(culprit).part.label
+        return f"it depends on job {culprit}{f' ({label})' if label else ''}, which is {state.label}"

@@ -1,0 +1,49 @@
+"""An attempt that has been granted and has yet to end. Outside gangs it has one member."""
+
+from msgspec import Struct
+
+from pilotage.core.model.resources import Resources
+from pilotage.core.model.rows import Attempt
+from pilotage.core.model.spec import Role, Template
+from pilotage.core.protocol.messages import AttemptKey
+from pilotage.core.results import Result
+from pilotage.matcher.state.pilot import Pilot
+
+
+class OpenAttempt(Struct, eq=False):
+    job: int
+    number: int
+    batch: int
+    """Whose `--max-running` it counts against."""
+    template: Template
+    members: "list[Member]"
+    remaining: int = 0
+    """Members that have yet to end."""
+    summary: Attempt | None = None
+    """A gang's own row."""
+    verdict: Result | None = None
+    """What decided a gang's outcome. It ends once its other members are gone too."""
+    charged: bool = True
+    """Whether losing it, or a failed launch, costs the job a reschedule."""
+    abandoned: bool = False
+    """The job was cancelled: this attempt only holds its resources until it is confirmed gone."""
+    port: int = 0
+    unconfirmed: set[str] | None = None
+    """The pilots of a gang that have yet to say that they hold their members, having tried its port."""
+
+
+class Member(Struct, eq=False):
+    key: AttemptKey
+    attempt: OpenAttempt
+    pilot: Pilot | None
+    """None once it has ended."""
+    row: Attempt
+    resources: Resources
+    container: bool
+    devices: tuple[int, ...] = ()
+    granted_in: int = 0
+    """The serial of the orders that carried its grant."""
+    role: Role | None = None
+    released: bool = False
+    ready: bool = False
+    cancelled: bool = False

@@ -1,0 +1,150 @@
+"""A live pilot, as the matcher sees it."""
+
+import math
+from typing import TYPE_CHECKING, NamedTuple
+
+from pilotage.core.model.gpus import GpuShares
+from pilotage.core.model.ids import IdSet
+from pilotage.core.model.resources import WHOLE, Resources
+from pilotage.core.model.rows import PilotRow
+from pilotage.core.protocol.messages import AttemptKey, Command, Phase
+from pilotage.matcher.policy.health import Health
+from pilotage.matcher.scheduling.demand import ALONE, Demand, Shape
+from pilotage.matcher.state.lease import Lease
+
+if TYPE_CHECKING:
+    from pilotage.matcher.state.open_attempt import Member
+
+_SHORT_JOB = 0.25
+_PREFETCH_SECONDS, _ROUND_TRIP = 0.1, 0.03
+_PREFETCH_MOST = 256
+_RATE_WINDOW = 0.25
+
+
+class Space:
+    """Resources that can be taken and given back."""
+
+    __slots__ = ("free", "gpus", "slots")
+
+    def __init__(self, free: Resources, slots: int, gpus: GpuShares | None = None) -> None:
+        self.free, self.slots = free, slots
+        self.gpus = gpus or GpuShares(free.gpus // WHOLE)
+
+    def copy(self) -> "Space":
+        return Space(self.free, self.slots, self.gpus.copy())
+
+    def holds(self, need: Resources, at_most: int) -> int:
+        count = self.free.holds(need, min(at_most, self.slots))
+        return min(count, self.gpus.holds(need.gpus)) if need.gpus and count else count
+
+    def take(self, need: Resources, devices: tuple[int, ...] | None = None) -> tuple[int, ...]:
+        self.free = self.free.plus(need, -1)
+        self.slots -= 1
+        if not need.gpus:
+            return ()
+        devices = self.gpus.choose(need.gpus) if devices is None else devices
+        self.gpus.take(devices, need.gpus)
+        return devices
+
+    def release(self, need: Resources, devices: tuple[int, ...]) -> None:
+        self.free = self.free.plus(need)
+        self.slots += 1
+        if devices:
+            self.gpus.release(devices, need.gpus)
+
+
+class Pace:
+    """How quickly a pilot's jobs have been ending: enough of them to bridge a round trip are prefetched."""
+
+    def __init__(self) -> None:
+        self._seconds = self._rate = self.last_at = 0.0
+        self._fresh = False
+
+    def note(self, seconds: float, now: float) -> None:
+        # One long job is believed at once; short ones have to keep coming.
+        self._seconds = seconds if seconds > _SHORT_JOB else 0.8 * self._seconds + 0.2 * seconds
+        if now != self.last_at:
+            self._rate *= math.exp(-abs(now - self.last_at) / _RATE_WINDOW)
+            self.last_at = now
+        self._rate += 1 / _RATE_WINDOW
+        self._fresh = True
+
+    def take_depth(self) -> int:
+        """Zero unless a short job has ended since the last call."""
+        fresh, self._fresh = self._fresh, False
+        if not fresh or self._seconds > _SHORT_JOB:
+            return 0
+        return min(int(self._rate * (max(self._seconds, _PREFETCH_SECONDS) + _ROUND_TRIP)), _PREFETCH_MOST)
+
+
+class Death(NamedTuple):
+    why: str
+    certain_at: float
+    """When its payloads are sure to be gone too, on the roster's clock."""
+
+
+class Pilot:
+    def __init__(self, row: PilotRow, serial: int, lease: Lease) -> None:
+        self.row, self.id, self.offer, self.name = row, row.id, row.offer, row.offer.name
+        self.tags = frozenset(row.offer.tags)
+        self.total = Space(row.offer.resources, row.offer.slots)
+        self.space = self.total.copy()
+        self.members: dict[AttemptKey, Member] = {}
+        self.suspects: dict[AttemptKey, int] = {}
+        """Attempts of repeated suspects, with the company that each allows."""
+        self.health, self.pace = Health(), Pace()
+
+        self.phase = Phase.STARTING
+        self.lease = lease
+        self.is_quiet = False
+        self.death: Death | None = None
+        self.first_serial = self.serial = serial
+        self.last_report = -1
+        self.ends_at: float | None = None
+        self.trouble: str | None = None
+        self.command: Command | None = Command.DRAIN if row.drain else None
+        self.scope: IdSet | None = None if row.offer.run is None else IdSet()
+        """The jobs that it may take; None for any."""
+
+        self.environments: set[bytes] = set()
+        """Those that it has been sent."""
+        self.output_ends: dict[int, int] = {}
+        """By batch: a place in the segment before which no new attempt's output can lie."""
+
+    @property
+    def is_accepting(self) -> bool:
+        return (
+            self.phase is Phase.ACCEPTING
+            and self.command is None
+            and self.health.quarantine.reason is None
+            and not (self.trouble or self.is_quiet or self.death)
+        )
+
+    @property
+    def is_isolating(self) -> bool:
+        return ALONE in self.suspects.values()
+
+    def company_for(self, company: int | None, at_most: int) -> int:
+        """How many more jobs may come that allow this company, given the suspects that are here."""
+        if self.is_isolating or (company == ALONE and self.members):
+            return 0
+        if company is None:
+            return at_most
+        here = len({job for job, _, _ in self.suspects})
+        return max(min(at_most, min([company or 1, *self.suspects.values()]) - here), 0)
+
+    def could_hold(self, demand: Demand, shape: Shape) -> bool:
+        """Leaving aside time, health and what runs there now."""
+        return (
+            demand.tags <= self.tags
+            and (self.offer.containers or not shape.container)
+            and self.total.holds(shape.resources, 1) > 0
+        )
+
+    def has_time(self, demand: Demand, now: float) -> bool:
+        return self.ends_at is None or self.ends_at - now >= demand.seconds
+
+    def suits(self, demand: Demand, shape: Shape, now: float) -> bool:
+        runtime = self.health.runtime
+        barred = shape.container and runtime.reason is not None and now < runtime.next_trial
+        return not barred and self.has_time(demand, now) and self.could_hold(demand, shape)

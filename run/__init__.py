@@ -1,0 +1,1 @@
+"""A matcher and pilots for the length of one command or program."""

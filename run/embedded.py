@@ -1,0 +1,112 @@
+"""A matcher and pilots that belong to one program, and end with it.
+
+A process of their own looks after them (`pilotage.run.host`), so the program's signals stay its own, and
+somebody is left to clean up when it is killed.
+"""
+
+import os
+import select
+import shutil
+import subprocess
+import threading
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct, structs
+
+from pilotage.backends.slurm.allocation import find_allocation
+from pilotage.core.errors import UnreachableError, error_named
+from pilotage.core.model.settings import Settings
+from pilotage.core.process.interpreter import python_module
+from pilotage.core.protocol.listener import LOOPBACK
+from pilotage.core.protocol.messages import Refusal
+
+UP = b"up\n"
+_LONGEST_FAREWELL = 180.0
+
+
+class Order(Struct, frozen=True):
+    folder: bytes
+    temporary: bool
+    settings: Settings
+    owner: int
+
+
+class EmbeddedRun:
+    def __init__(self, settings: Settings, folder: Path | None = None) -> None:
+        """Returns once the matcher answers. With no `folder` there is one only for as long as the run."""
+        in_allocation = find_allocation(os.environ) is not None
+        if settings.host is None and not in_allocation:
+            settings = structs.replace(settings, host=LOOPBACK)
+        self.settings, self._temporary = settings, folder is None
+        self.folder = (folder or _temporary_folder(in_allocation)).absolute()
+        self._failure: Refusal | None = None
+        self._checking = threading.Lock()
+        order = Order(os.fsencode(self.folder), self._temporary, settings, os.getpid())
+        # In a session of its own, out of reach of Ctrl-C and of whatever kills the program's group.
+        self._process = subprocess.Popen(
+            [*python_module("pilotage.run.host"), msgspec.json.encode(order)],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            bufsize=0,
+            start_new_session=True,
+        )
+        try:
+            self._await_matcher()
+        except BaseException:
+            self.close()
+            raise
+
+    def check(self) -> None:
+        """Raises why, if the run has ended."""
+        with self._checking:
+            if self._failure is None:
+                has_exited = self._process.poll() is not None
+                # The process says why, then removes a temporary folder, and exits only after that.
+                if not (line := self._read_line(0)) and not has_exited:
+                    return
+                self._failure = self._refusal(line)
+        raise error_named(self._failure.kind)(self._failure.message)
+
+    def close(self) -> None:
+        """Stop the pilots, with any jobs, and the matcher."""
+        process = self._process
+        assert process.stdin is not None and process.stdout is not None
+        self._failure = self._failure or Refusal("the run has been closed")
+        with suppress(OSError, ValueError), process.stdin:
+            process.stdin.write(b"\n")  # The end of input would not do: a fork may hold the pipe too.
+        with suppress(subprocess.TimeoutExpired):
+            process.wait(_LONGEST_FAREWELL + (self.settings.grace or 0))
+        process.kill()
+        process.wait()
+        process.stdout.close()
+        if self._temporary:
+            shutil.rmtree(self.folder, ignore_errors=True)
+
+    def _await_matcher(self) -> None:
+        line = self._read_line(2 * self.settings.start_timeout + self.settings.request_timeout)
+        if line != UP:
+            refusal = self._refusal(line)
+            raise error_named(refusal.kind)(refusal.message)
+
+    def _read_line(self, patience: float) -> bytes:
+        assert self._process.stdout is not None
+        waiter = select.poll()
+        waiter.register(self._process.stdout, select.POLLIN)
+        return self._process.stdout.readline() if waiter.poll(patience * 1000) else b""
+
+    def _refusal(self, line: bytes) -> Refusal:
+        with suppress(msgspec.DecodeError):
+            return msgspec.json.decode(line, type=Refusal)
+        status = self._process.poll()
+        fate = "did not report" if status is None else f"ended with status {status}"
+        return Refusal(f"the process that runs the matcher and the pilots {fate}", UnreachableError.__name__)
+
+
+def _temporary_folder(in_allocation: bool) -> Path:
+    """Only its name: the process that removes it also makes it. Every node has to see it."""
+    from tempfile import gettempdir
+
+    token = os.urandom(8).hex()
+    return Path(f".pilotage-{token}") if in_allocation else Path(gettempdir(), f"pilotage-run-{token}")

@@ -1,0 +1,1 @@
+"""The SQLite store: its schema, its commits and what has been committed."""

@@ -1,0 +1,231 @@
+"""Reading what has been committed. Parts, batches and rows never change, so they are cached."""
+
+import sqlite3
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
+from itertools import accumulate, starmap
+
+import msgspec
+from msgspec.msgpack import Decoder, decode
+
+from pilotage.core.model.fleets import FleetRow
+from pilotage.core.model.ids import IdSequence, Span
+from pilotage.core.model.rows import Attempt, Batch, FootprintRow, Ledger, Part, PilotRow, Tally
+from pilotage.core.model.spec import Environment, Row, index_at
+from pilotage.store.db.changes import Counters, Snapshot
+from pilotage.store.db.columns import JobColumns
+
+COLUMNS_PER_PAGE_ID = 4
+"""A page's ID is its number times this, plus its column's place in `JobColumns.stored_order`."""
+
+_PART, _BATCH, _ROWS = Decoder(Part), Decoder(Batch), Decoder(list[Row])
+
+
+def format_of(connection: sqlite3.Connection) -> int:
+    return int(connection.execute("PRAGMA user_version").fetchone()[0])
+
+
+class IndexedPart:
+    """A part, with the way from a job's ID to its index and row."""
+
+    __slots__ = ("_chunk_starts", "ids", "part")
+
+    def __init__(self, part: Part) -> None:
+        self.part = part
+        self.ids = IdSequence(part.ids)
+        self._chunk_starts = list(accumulate((count for _, count in part.chunks), initial=0))
+
+    def locate_row(self, position: int) -> tuple[bytes, int]:
+        chunk = bisect_right(self._chunk_starts, position) - 1
+        return self.part.chunks[chunk][0], position - self._chunk_starts[chunk]
+
+
+class Archive:
+    def __init__(self, connection: sqlite3.Connection) -> None:
+        self._connection, self._sql = connection, connection.execute
+        self.part = lru_cache(4096)(self._part)
+        self.batch = lru_cache(1024)(self._batch)
+        self.environment = lru_cache(32)(self._environment)
+        self.reason = lru_cache(1024)(self._reason)
+        self._rows = lru_cache(16)(self._chunk)
+
+    def counters(self) -> Counters:
+        return decode(self._one("SELECT data FROM counters"), type=Counters)
+
+    def columns(self) -> JobColumns:
+        columns = JobColumns()
+        for page_id, content in self._sql("SELECT id, content FROM pages"):
+            number, column = divmod(page_id, COLUMNS_PER_PAGE_ID)
+            try:
+                columns.stored_order[column].load(number, content)
+            except (ValueError, TypeError, IndexError) as error:
+                raise sqlite3.DatabaseError(error) from None
+        return columns
+
+    def snapshot(self) -> Snapshot:
+        attempts = self._sql(
+            "SELECT attempts.* FROM (SELECT DISTINCT job, number FROM attempts INDEXED BY open_attempts "
+            "WHERE ended_at IS NULL) CROSS JOIN attempts USING (job, number)"
+        )
+        ledgers = self._sql("SELECT job, data FROM ledgers")
+        return Snapshot(
+            self.counters(),
+            self.columns(),
+            {job: decode(data, type=Ledger) for job, data in ledgers},
+            [Attempt(*row) for row in attempts],
+            [decode(data, type=PilotRow) for (data,) in self._sql("SELECT data FROM pilots WHERE live")],
+        )
+
+    def values_of(self, indexed: IndexedPart, job: int) -> tuple[int | None, Row]:
+        """A job's index and row."""
+        position = indexed.ids.position_of(job)
+        index = index_at(indexed.part.indices, position)
+        if not indexed.part.chunks:
+            return index, ()
+        digest, place = indexed.locate_row(position)
+        return index, self._rows(digest)[place]
+
+    def blob(self, digest: bytes) -> bytes | None:
+        found = self._sql("SELECT content FROM blobs WHERE digest = ?", [digest]).fetchone()
+        return found[0] if found else None
+
+    def tally(self, batch: int) -> Tally:
+        found = self._sql("SELECT data FROM tallies WHERE batch = ?", [batch]).fetchone()
+        return decode(found[0], type=Tally) if found else Tally()
+
+    def attempts(self, spans: Iterable[Span]) -> Iterator[Attempt]:
+        for span in spans:
+            for row in self._sql("SELECT * FROM attempts WHERE job >= ? AND job < ?", span):
+                yield Attempt(*row)
+
+    def last_outputs(self, spans: Iterable[Span]) -> Iterator[Attempt]:
+        """The rows of these jobs' last attempts that have output, or may have."""
+        for span in spans:
+            for row in self._sql(
+                "SELECT * FROM attempts AS this WHERE job >= ? AND job < ? AND member >= 0 "
+                "AND (output IS NOT NULL OR outcome IS NULL OR outcome = 'lost' "
+                "OR (started_at IS NOT NULL AND cpu_seconds IS NULL)) "
+                "AND number = (SELECT max(number) FROM attempts WHERE job = this.job)",
+                span,
+            ):
+                yield Attempt(*row)
+
+    def attempt_counts(self, spans: Iterable[Span]) -> Iterator[tuple[int, int]]:
+        for span in spans:
+            yield from self._sql(
+                "SELECT job, max(number) FROM attempts WHERE job >= ? AND job < ? GROUP BY job", span
+            )
+
+    def attempt_progress(self, span: Span) -> tuple[int, int, int]:
+        """How many rows these jobs' attempts have, and how many of those have started and ended."""
+        rows, started, ended = self._sql(
+            "SELECT count(*), count(started_at), count(ended_at) FROM attempts WHERE job >= ? AND job < ?",
+            span,
+        ).fetchone()
+        return rows, started, ended
+
+    def periods(self, spans: Iterable[Span], now: float) -> Iterator[tuple[int, float, float, float]]:
+        """When each attempt was granted, started and ended. A gang's own row comes last."""
+        for span in spans:
+            yield from self._sql(
+                "SELECT job, matched_at, ifnull(started_at, matched_at), ifnull(ended_at, ?) FROM attempts "
+                "WHERE job >= ? AND job < ? AND member <= 0 ORDER BY job, number, member DESC",
+                (now, *span),
+            )
+
+    def footprints(self, spans: Iterable[Span]) -> Iterator[FootprintRow]:
+        """A store of format 1 has none, and gets its table only when it is next written."""
+        for span in spans if format_of(self._connection) > 1 else ():
+            yield from starmap(
+                FootprintRow, self._sql("SELECT * FROM footprints WHERE job >= ? AND job < ?", span)
+            )
+
+    def code(self, digest: bytes) -> bytes:
+        return self._one("SELECT content FROM codes WHERE digest = ?", digest)
+
+    def has_part(self, part: int) -> bool:
+        return self._sql("SELECT 1 FROM parts WHERE id = ?", [part]).fetchone() is not None
+
+    def pilot(self, pilot_id: str) -> PilotRow | None:
+        found = self._sql("SELECT data FROM pilots WHERE id = ?", [pilot_id]).fetchone()
+        return decode(found[0], type=PilotRow) if found else None
+
+    def pilots(self, skip: int, count: int) -> list[PilotRow]:
+        rows = self._sql("SELECT data FROM pilots WHERE rowid > ? ORDER BY rowid LIMIT ?", [skip, count])
+        return [decode(data, type=PilotRow) for (data,) in rows]
+
+    def fleets(self) -> list[FleetRow]:
+        return [decode(data, type=FleetRow) for (data,) in self._sql("SELECT data FROM fleets ORDER BY id")]
+
+    def listed_batch(self, batch: int) -> Batch | None:
+        return next(self._batches("id = ? AND listed", batch), None)
+
+    def batches_from(self, start: int) -> Iterator[Batch]:
+        return self._batches("id >= ? AND listed", start)
+
+    def batch_with_token(self, token: str) -> Batch | None:
+        return next(self._batches("token = ?", token), None)
+
+    def versions_of(self, key: str) -> list[Batch]:
+        """Earlier batches of the same work, but for those that a later one holds whole."""
+        return list(self._batches("key = ? AND NOT superseded", key))
+
+    def last_version(self, source: str, before: int) -> Batch | None:
+        rows = self._sql(
+            "SELECT data FROM batches WHERE id < ? AND key IS NOT NULL AND listed AND NOT superseded "
+            "AND instr(data, ?) ORDER BY id DESC",
+            [before, msgspec.msgpack.encode(source)],
+        )
+        return next((batch for (data,) in rows if (batch := _BATCH.decode(data)).source == source), None)
+
+    def batches_across(self, low: int, high: int) -> list[tuple[Batch, bool]]:
+        """Those whose IDs lie around or between these, and whether each is listed."""
+        rows = self._sql("SELECT data, listed FROM batches WHERE high >= ? AND low <= ?", [low, high])
+        return [(_BATCH.decode(data), bool(listed)) for data, listed in rows]
+
+    def parts_of(self, batch: int) -> list[Part]:
+        rows = self._sql("SELECT data FROM parts WHERE batch = ? ORDER BY id", [batch])
+        return [_PART.decode(data) for (data,) in rows]
+
+    def parts_like(self, identities: Iterable[bytes], after_batch: int = 0) -> Iterator[Part]:
+        """The parts that a resume may take jobs from."""
+        for identity in set(identities):
+            for (data,) in self._sql(
+                "SELECT parts.data FROM parts INDEXED BY parts_by_identity "
+                "JOIN batches ON batches.id = batch "
+                "WHERE identity = ? AND batch > ? AND listed AND NOT superseded",
+                [identity, after_batch],
+            ):
+                yield _PART.decode(data)
+
+    def _batches(self, condition: str, value: object) -> Iterator[Batch]:
+        for (data,) in self._sql(f"SELECT data FROM batches WHERE {condition} ORDER BY id", [value]):
+            yield _BATCH.decode(data)
+
+    def _one(self, query: str, *values: object) -> bytes:
+        found = self._sql(query, values).fetchone()
+        if found is None:
+            raise msgspec.DecodeError("a row that others refer to is missing")
+        if not isinstance(found[0], bytes):
+            raise msgspec.DecodeError("a row holds a value of the wrong type")
+        return found[0]
+
+    def _part(self, part: int) -> IndexedPart:
+        return IndexedPart(_PART.decode(self._one("SELECT data FROM parts WHERE id = ?", part)))
+
+    def _batch(self, batch: int) -> Batch:
+        return _BATCH.decode(self._one("SELECT data FROM batches WHERE id = ?", batch))
+
+    def _environment(self, digest: bytes) -> Environment:
+        return decode(self._one("SELECT content FROM blobs WHERE digest = ?", digest), type=Environment)
+
+    def _chunk(self, digest: bytes) -> list[Row]:
+        return _ROWS.decode(self._one("SELECT content FROM blobs WHERE digest = ?", digest))
+
+    def _reason(self, number: int) -> str | None:
+        return (
+            self._one("SELECT CAST(text AS BLOB) FROM reasons WHERE id = ?", number).decode()
+            if number
+            else None
+        )

@@ -1,0 +1,64 @@
+"""What the matcher starts from, and what it has changed since the last commit."""
+
+from msgspec import Struct
+
+from pilotage.core.model.fleets import FleetRow
+from pilotage.core.model.ids import Spans
+from pilotage.core.model.rows import Attempt, Batch, FootprintRow, Ledger, Part, PilotRow, Tally
+from pilotage.core.protocol.messages import AttemptKey
+from pilotage.store.db.columns import JobColumns
+
+
+class Counters(Struct):
+    """The last number given out of each kind. None is ever used twice."""
+
+    store: str
+    start: int = 0
+    job: int = 0
+    batch: int = 0
+    part: int = 0
+    reason: int = 0
+    fleet: int = 0
+    receipts: dict[bytes, bytes] = {}
+    """The answers to the last few changes, by their tokens, so that one that is repeated acts once."""
+    homes: list[tuple[int, bytes]] = []
+    """Each path that the folder has had, with the first batch that was submitted there."""
+
+
+class Snapshot(Struct):
+    """Unfinished work only: the rest stays in the archive."""
+
+    counters: Counters
+    columns: JobColumns
+    ledgers: dict[int, Ledger]
+    attempts: list[Attempt]
+    """Every row of each attempt that is still open, in order."""
+    pilots: list[PilotRow]
+
+
+class Changes(Struct):
+    """Committed together with the columns' changed pages, before anyone is told."""
+
+    attempts: dict[AttemptKey, Attempt] = {}
+    footprints: list[FootprintRow] = []
+    codes: dict[bytes, bytes] = {}
+    ledgers: dict[int, Ledger | None] = {}
+    pilots: dict[str, PilotRow] = {}
+    fleets: dict[int, FleetRow | None] = {}
+    tallies: dict[int, Tally] = {}
+    reasons: dict[int, str] = {}
+    segments: list[tuple[int, str]] = []
+    """A batch, and a pilot that may have written output for it."""
+    batches: list[Batch] = []
+    parts: list[Part] = []
+    blobs: dict[bytes, bytes] = {}
+    superseded: list[int] = []
+    """Batches whose every job a later one holds, so that a resume need not look at them."""
+    forgotten: Spans = []
+    unlisted: list[int] = []
+    emptied: list[int] = []
+    """Batches with no job left."""
+    counters: Counters | None = None
+
+
+NO_CHANGES = Changes()

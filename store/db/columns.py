@@ -1,0 +1,149 @@
+"""One small number for every job, in pages. A page whose jobs all agree is a single number.
+
+This is what lets an array of ten million jobs be queued, counted or cancelled without touching each.
+"""
+
+import sys
+from array import array
+from collections import Counter
+from collections.abc import Container, Iterable, Iterator
+from itertools import groupby
+
+from pilotage.core.model.ids import IdSet, Span
+
+_BITS = 10
+PAGE = 1 << _BITS
+
+
+class Column:
+    def __init__(self, typecode: str) -> None:
+        self._typecode = typecode
+        self._pages: list[int | array[int]] = []
+        self._counts: dict[int, Counter[int]] = {}
+        self._dirty: set[int] = set()
+
+    def get(self, job: int) -> int:
+        try:
+            page = self._pages[job >> _BITS]
+        except IndexError:
+            return 0
+        return page if isinstance(page, int) else page[job & (PAGE - 1)]
+
+    def set(self, job: int, value: int) -> None:
+        if self.get(job) != value:
+            self._writable(job >> _BITS)[job & (PAGE - 1)] = value
+
+    def fill(self, start: int, stop: int, value: int) -> None:
+        self._reach((stop - 1) >> _BITS)
+        for number, low, high in self._pieces(start, stop):
+            if self._pages[number] == value:
+                continue
+            if high - low == PAGE:
+                self._touch(number)
+                self._pages[number] = value
+            else:
+                self._writable(number)[low:high] = array(self._typecode, [value]) * (high - low)
+
+    def runs(self, spans: Iterable[Span]) -> Iterator[tuple[int, int, int]]:
+        """Start, stop and value of each stretch of equal values."""
+        for span in spans:
+            start, stop, current = span[0], span[0], None
+            for number, low, high in self._pieces(*span):
+                page = self._pages[number]
+                if isinstance(page, int):
+                    stretches = [(page, high - low)]
+                else:
+                    stretches = [(value, len(list(equal))) for value, equal in groupby(page[low:high])]
+                for value, length in stretches:
+                    if value != current:
+                        if current is not None:
+                            yield start, stop, current
+                        start, current = stop, value
+                    stop += length
+            if current is not None:
+                yield start, stop, current
+
+    def where(self, spans: Iterable[Span], values: Container[int]) -> IdSet:
+        return IdSet((start, stop) for start, stop, value in self.runs(spans) if value in values)
+
+    def count(self, spans: Iterable[Span]) -> Counter[int]:
+        counts: Counter[int] = Counter()
+        for span in spans:
+            for number, low, high in self._pieces(*span):
+                page = self._pages[number]
+                if isinstance(page, int):
+                    counts[page] += high - low
+                elif high - low < PAGE:
+                    counts.update(page[low:high])
+                else:
+                    if number not in self._counts:
+                        self._counts[number] = Counter(page)
+                    counts.update(self._counts[number])
+        return counts
+
+    def load(self, number: int, stored: int | bytes) -> None:
+        self._reach(number)
+        if isinstance(stored, int):
+            self._pages[number] = stored
+            return
+        page = array(self._typecode, stored)
+        if len(page) != PAGE:
+            raise ValueError("a page of job states has the wrong size")
+        self._pages[number] = _little_endian(page)
+
+    def take_changed(self) -> list[tuple[int, int | bytes]]:
+        changed: list[tuple[int, int | bytes]] = []
+        for number in self._dirty:
+            page = self._pages[number]
+            if not isinstance(page, int) and page[0] == page[-1] and page == page[:1] * PAGE:
+                page = self._pages[number] = page[0]
+            changed.append((number, page if isinstance(page, int) else _little_endian(page).tobytes()))
+        self._dirty.clear()
+        return changed
+
+    @property
+    def is_changed(self) -> bool:
+        return bool(self._dirty)
+
+    def _pieces(self, start: int, stop: int) -> Iterator[tuple[int, int, int]]:
+        """Each page that the span touches, with the part of it that is meant."""
+        start, stop = max(start, 0), min(stop, len(self._pages) << _BITS)
+        while start < stop:
+            number, low = divmod(start, PAGE)
+            high = min(PAGE, low + stop - start)
+            yield number, low, high
+            start += high - low
+
+    def _reach(self, number: int) -> None:
+        if number >= len(self._pages):
+            self._pages.extend([0] * (number + 1 - len(self._pages)))
+
+    def _touch(self, number: int) -> None:
+        self._dirty.add(number)
+        self._counts.pop(number, None)
+
+    def _writable(self, number: int) -> "array[int]":
+        self._reach(number)
+        self._touch(number)
+        page = self._pages[number]
+        if isinstance(page, int):
+            page = self._pages[number] = array(self._typecode, [page]) * PAGE
+        return page
+
+
+def _little_endian(page: "array[int]") -> "array[int]":
+    if sys.byteorder == "big":
+        page = page[:]
+        page.byteswap()
+    return page
+
+
+class JobColumns:
+    def __init__(self) -> None:
+        self.states = Column("B")
+        self.parts = Column("I")
+        self.reasons = Column("I")
+        """A number in the table of reasons, or 0."""
+        self.retired = Column("B")
+        """1 for a job whose line was edited or deleted: it must never start again."""
+        self.stored_order = (self.states, self.parts, self.reasons, self.retired)

@@ -1,0 +1,126 @@
+"""Writing a group of changes in one transaction."""
+
+import sqlite3
+from collections.abc import Mapping
+from operator import attrgetter
+
+from msgspec.msgpack import encode
+from msgspec.structs import astuple
+
+from pilotage.core.model.ids import IdSet
+from pilotage.core.model.rows import Attempt
+from pilotage.store.db.archive import COLUMNS_PER_PAGE_ID
+from pilotage.store.db.changes import Changes
+from pilotage.store.db.columns import JobColumns
+from pilotage.store.output.segments import segment_name
+
+_SAVE_ATTEMPT = f"REPLACE INTO attempts VALUES ({', '.join('?' * len(Attempt.__struct_fields__))})"
+# Binding None is slow, and most fields of an attempt that has only been granted are None.
+_GRANT_FIELDS = ("job", "number", "member", "pilot", "batch", "matched_at", "output_from", "devices", "part")
+_SAVE_GRANT = (
+    f"REPLACE INTO attempts ({', '.join(_GRANT_FIELDS)}) VALUES ({', '.join('?' * len(_GRANT_FIELDS))})"
+)
+
+
+def commit(connection: sqlite3.Connection, changes: Changes, columns: JobColumns) -> list[str]:
+    """Returns the names of the output segments that no job needs any more."""
+    connection.execute("BEGIN")
+    try:
+        _save_progress(connection, changes, columns)
+        if changes.counters is not None:
+            _save_additions(connection, changes)
+        unused = _drop(connection, changes) if changes.forgotten or changes.unlisted else []
+        connection.execute("COMMIT")
+    except BaseException:
+        if connection.in_transaction:
+            connection.execute("ROLLBACK")
+        raise
+    return unused
+
+
+def _save_progress(connection: sqlite3.Connection, changes: Changes, columns: JobColumns) -> None:
+    write = connection.executemany
+    for place, column in enumerate(columns.stored_order):
+        if column.is_changed:
+            pages = [(number * COLUMNS_PER_PAGE_ID + place, page) for number, page in column.take_changed()]
+            write("REPLACE INTO pages VALUES (?, ?)", pages)
+    granted: list[Attempt] = []
+    others: list[Attempt] = []
+    for row in changes.attempts.values():
+        is_grant = row.outcome is None and row.started_at is None and row.containers is None
+        (granted if is_grant else others).append(row)
+    write(_SAVE_ATTEMPT, map(astuple, others))
+    write(_SAVE_GRANT, map(attrgetter(*_GRANT_FIELDS), granted))
+    write(
+        "REPLACE INTO tallies VALUES (?, ?)",
+        [(batch, encode(tally)) for batch, tally in changes.tallies.items()],
+    )
+    if changes.footprints:
+        write("REPLACE INTO footprints VALUES (?, ?, ?, ?, ?, ?)", map(astuple, changes.footprints))
+        write("INSERT OR IGNORE INTO codes VALUES (?, ?)", changes.codes.items())
+    if changes.ledgers:
+        _save_or_delete(connection, "ledgers", changes.ledgers)
+    if changes.fleets:
+        _save_or_delete(connection, "fleets", changes.fleets)
+    if changes.pilots:
+        write(
+            "INSERT INTO pilots VALUES (?, ?, ?) ON CONFLICT (id) DO UPDATE "
+            "SET live = excluded.live, data = excluded.data",
+            [(row.id, row.ended_at is None, encode(row)) for row in changes.pilots.values()],
+        )
+    if changes.segments:
+        write("INSERT OR IGNORE INTO segments VALUES (?, ?)", changes.segments)
+    if changes.blobs:
+        write("INSERT OR IGNORE INTO blobs VALUES (?, ?)", changes.blobs.items())
+
+
+def _save_or_delete(connection: sqlite3.Connection, table: str, rows: Mapping[int, object]) -> None:
+    kept = [(key, encode(row)) for key, row in rows.items() if row is not None]
+    connection.executemany(f"REPLACE INTO {table} VALUES (?, ?)", kept)
+    gone = [(key,) for key, row in rows.items() if row is None]
+    connection.executemany(f"DELETE FROM {table} WHERE rowid = ?", gone)
+
+
+def _save_additions(connection: sqlite3.Connection, changes: Changes) -> None:
+    """What took a new number."""
+    write = connection.executemany
+    connection.execute("UPDATE counters SET data = ?", [encode(changes.counters)])
+    write("INSERT INTO reasons VALUES (?, ?)", changes.reasons.items())
+    for batch in changes.batches:
+        ids = IdSet(batch.ids)
+        connection.execute(
+            "INSERT INTO batches (id, token, key, low, high, data) VALUES (?, ?, ?, ?, ?, ?)",
+            [batch.id, batch.token, batch.key, ids.first(), ids.last(), encode(batch)],
+        )
+    write(
+        "INSERT INTO parts VALUES (?, ?, ?, ?)",
+        ((part.id, part.batch, part.identity or None, encode(part)) for part in changes.parts),
+    )
+    uses = [(batch.id, batch.environment) for batch in changes.batches]
+    uses += [(part.batch, digest) for part in changes.parts for digest, _ in part.chunks]
+    write("INSERT OR IGNORE INTO blob_uses VALUES (?, ?)", uses)
+    write("UPDATE batches SET superseded = 1 WHERE id = ?", [(batch,) for batch in changes.superseded])
+
+
+def _drop(connection: sqlite3.Connection, changes: Changes) -> list[str]:
+    sql = connection.execute
+    for table in ("attempts", "footprints"):
+        connection.executemany(f"DELETE FROM {table} WHERE job >= ? AND job < ?", changes.forgotten)
+    if changes.unlisted:
+        sql("DELETE FROM codes WHERE digest NOT IN (SELECT code FROM footprints)")
+    connection.executemany(
+        "UPDATE batches SET listed = 0 WHERE id = ?", [(batch,) for batch in changes.unlisted]
+    )
+    unused = []
+    for batch in changes.emptied:
+        pilots = sql("SELECT pilot FROM segments WHERE batch = ?", [batch]).fetchall()
+        sql("DELETE FROM batches WHERE id = ?", [batch])
+        for table in ("parts", "tallies", "blob_uses", "segments"):
+            sql(f"DELETE FROM {table} WHERE batch = ?", [batch])
+        for (pilot,) in pilots:
+            others = sql("SELECT batch FROM segments WHERE pilot = ?", [pilot]).fetchall()
+            if segment_name(pilot, batch) not in {segment_name(pilot, other) for (other,) in others}:
+                unused.append(segment_name(pilot, batch))
+    # This also takes what a submit that was cut off left. One still under way sends its blobs again.
+    sql("DELETE FROM blobs WHERE digest NOT IN (SELECT digest FROM blob_uses)")
+    return unused

@@ -1,0 +1,1 @@
+"""Jobs' kept output, in segment files."""

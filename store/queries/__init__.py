@@ -1,0 +1,1 @@
+"""Answers to clients' questions, from the store."""

@@ -1,0 +1,148 @@
+"""Answers to a client's questions, in bounded pages: the same with a live matcher and without."""
+
+import time
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from itertools import islice
+
+from pilotage.core.errors import InputError
+from pilotage.core.model.ids import MAX_JOB_ID, IdSet, Span, Spans
+from pilotage.core.model.rows import Attempt, Tally
+from pilotage.core.model.spec import Template
+from pilotage.core.model.states import FINAL, PRESENT, UNSUCCESSFUL, State
+from pilotage.core.protocol import requests
+from pilotage.core.protocol.requests import Cause, Counts, JobPage, JobRow, Selector
+from pilotage.store.db.archive import Archive
+from pilotage.store.db.columns import JobColumns
+from pilotage.store.queries import earlier, survey
+from pilotage.store.queries.explain import explain_stored
+
+ALL_IDS = [(1, MAX_JOB_ID + 1)]
+_PAGE_ROWS = 1000
+_PAGE_SPANS = 20_000
+_PAGE_BYTES = 2 * 2**20
+_CAUSES, _EXAMPLES = 50, 5
+
+
+class Queries:
+    def __init__(self, archive: Archive, columns: JobColumns) -> None:
+        self._archive, self._columns = archive, columns
+
+    def answer(self, query: requests.Query) -> object:
+        if isinstance(query, requests.ResumeQuery):
+            return earlier.answer(self._archive, query)
+        return self._answer(query)
+
+    def _answer(self, query: requests.StateQuery) -> object:
+        match query:
+            case requests.GetStatus():
+                return self.status()
+            case requests.Select():
+                return list(islice(self._matching(query.selector, query.start), _PAGE_SPANS))
+            case requests.ListJobs():
+                return self._job_page(query.selector, query.start)
+            case requests.ListBatches():
+                batches = islice(self._archive.batches_from(query.start), 200)
+                return [requests.BatchView(batch, self.counts(batch.ids)) for batch in batches]
+            case requests.ListPilots():
+                return self.pilots(query.skip)
+            case requests.ListFleets():
+                return self._archive.fleets()
+            case requests.Explain():
+                return self.explain(query.job)
+            case requests.Watch():
+                return self._watch(query)
+            case requests.Survey():
+                return survey.survey(self._archive, self._columns, query.blocks)
+            case requests.Summarize():
+                tally = Tally() if query.batch is None else self._archive.tally(query.batch)
+                ids = IdSet(query.ids).spans()
+                return requests.SummaryAnswer(self.counts(ids), self._causes(ids), tally)
+
+    def status(self) -> requests.StatusAnswer:
+        return requests.StatusAnswer(self.counts(ALL_IDS), time.time(), self._archive.counters().job)
+
+    def pilots(self, skip: int) -> list[requests.PilotView]:
+        return [requests.PilotView(row) for row in self._archive.pilots(skip, _PAGE_ROWS)]
+
+    def counts(self, ids: Spans) -> Counts:
+        return {State(code): count for code, count in self._columns.states.count(ids).items() if code}
+
+    def select(self, selector: Selector) -> IdSet:
+        return IdSet(self._matching(selector, 0))
+
+    def explain(self, job: int, live: str | None = None) -> str:
+        page = self._job_page(Selector([(job, job + 1)]), 0)
+        return explain_stored(page, self._archive, self._columns, live)
+
+    def _matching(self, selector: Selector, start: int) -> Iterator[Span]:
+        ids = IdSet(ALL_IDS if selector.ids is None else selector.ids)
+        if (
+            start == 0
+            and selector.ids
+            and not any(code for *_, code in self._columns.states.runs(ids.spans()))
+        ):
+            raise InputError(f"there is no job {str(ids)[:80]}")
+        if selector.batch is not None:
+            batch = self._archive.listed_batch(selector.batch)
+            if batch is None:
+                raise InputError(f"there is no batch {selector.batch}")
+            ids &= IdSet(batch.ids)
+        ids.remove(0, start)
+        wanted = PRESENT & (selector.states or PRESENT)
+        return ((low, high) for low, high, code in self._columns.states.runs(ids.spans()) if code in wanted)
+
+    def _job_page(self, selector: Selector, start: int) -> JobPage:
+        jobs: list[JobRow] = []
+        parts: dict[int, tuple[int, Template]] = {}
+        size = 0
+        for job in self._job_rows(selector, start):
+            jobs.append(job)
+            for number in {job.part, *(attempt.part for attempt in job.attempts)} - parts.keys():
+                if number == job.part or self._archive.has_part(number):
+                    part = self._archive.part(number).part
+                    parts[number] = part.batch, part.template
+            size += sum(map(len, job.row)) + 200 * len(job.attempts)
+            if len(jobs) == _PAGE_ROWS or size > _PAGE_BYTES or len(parts) >= 200:
+                following: int | None = job.id + 1
+                break
+        else:
+            following = None
+        pilots = map(self._archive.pilot, {attempt.pilot for job in jobs for attempt in job.attempts})
+        return JobPage(jobs, parts, {pilot.id: pilot.offer.name for pilot in pilots if pilot}, following)
+
+    def _job_rows(self, selector: Selector, start: int) -> Iterator[JobRow]:
+        archive, columns = self._archive, self._columns
+        for low, high in self._matching(selector, start):
+            high = min(high, low + _PAGE_ROWS)  # The page is full by then.
+            attempts: dict[int, list[Attempt]] = defaultdict(list)
+            for attempt in archive.attempts([(low, high)]):
+                attempts[attempt.job].append(attempt)
+            for job in range(low, high):
+                part = columns.parts.get(job)
+                index, row = archive.values_of(archive.part(part), job)
+                reason = archive.reason(columns.reasons.get(job))
+                yield JobRow(job, part, State(columns.states.get(job)), reason, index, row, attempts[job])
+
+    def _watch(self, watch: requests.Watch) -> requests.WatchAnswer:
+        ended = self._columns.states.where(IdSet(watch.unreported).spans(), FINAL).head(5000).spans()
+        outputs = sorted(self._archive.last_outputs(ended), key=lambda attempt: attempt.ended_at or 0)
+        return requests.WatchAnswer(self.counts(IdSet(watch.ids).spans()), ended, outputs)
+
+    def _causes(self, ids: Spans) -> list[Cause]:
+        counts: Counter[tuple[int, int]] = Counter()
+        examples: dict[tuple[int, int], list[int]] = defaultdict(list)
+        for low, high, state in self._columns.states.runs(ids):
+            if state in UNSUCCESSFUL:
+                for start, stop, number in self._columns.reasons.runs([(low, high)]):
+                    counts[state, number] += stop - start
+                    if len(examples[state, number]) < _EXAMPLES:
+                        examples[state, number] += range(start, min(stop, start + _EXAMPLES))
+        # The same text can have several numbers, given by different starts of the matcher.
+        merged: dict[tuple[int, str | None], Cause] = {}
+        for (state, number), count in counts.most_common(_CAUSES * 20):
+            reason = self._archive.reason(number)
+            same = merged.get((state, reason), Cause(State(state), reason, 0, []))
+            first = sorted(same.examples + examples[state, number])[:_EXAMPLES]
+            merged[state, reason] = Cause(State(state), reason, same.count + count, first)
+        return sorted(merged.values(), key=lambda cause: -cause.count)[:_CAUSES]
