@@ -45,7 +45,8 @@ class _LazyGroup(click.Group):
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name in COMMANDS:
-            command: click.Command = getattr(import_module(f"pilotage.cli.commands.{COMMANDS[cmd_name]}"), cmd_name)
+            module = import_module(f"pilotage.cli.commands.{COMMANDS[cmd_name]}")
+            command: click.Command = getattr(module, cmd_name)
             return command
         if ctx.resilient_parsing:
             return None
