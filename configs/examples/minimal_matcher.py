@@ -1,4 +1,4 @@
-"""A matcher for Pilotage's pilots, written from docs/protocol.md. It needs only pyzmq and msgpack.
+"""A matcher for Pilotage's pilots, written from docs/reference/protocol.md with only pyzmq and msgpack.
 
     python minimal_matcher.py DIR &
     pilotage pilot --dir DIR

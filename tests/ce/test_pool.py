@@ -20,7 +20,7 @@ WAIT_FOR_GO = "until [ -e go ]; do sleep 0.02; done"
 
 
 def test_the_example_in_the_docs_prints_what_it_says(tmp_path):
-    page = (Path(__file__).parents[2] / "docs/pool.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/reference/pool.md").read_text()
     code, printed = re.search(r"```python\n(.*?)```.*?```text\n(.*?)```", page, re.S).groups()
     (tmp_path / "msgspec.py").write_text("raise SystemExit('the working folder is on the import path')")
     done = subprocess.run([sys.executable, "-P", "-c", code], cwd=tmp_path, capture_output=True, text=True)

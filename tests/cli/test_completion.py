@@ -1,4 +1,4 @@
-"""Tab, pressed in real shells that were set up as docs/commands.md says."""
+"""Tab, pressed in real shells that were set up as docs/reference/commands.md says."""
 
 import os
 import re
@@ -12,7 +12,7 @@ import pytest
 
 from commands import COMMAND, PATIENCE
 
-PAGE = (Path(__file__).resolve().parents[2] / "docs/commands.md").read_text()
+PAGE = (Path(__file__).resolve().parents[2] / "docs/reference/commands.md").read_text()
 SHELLS = {
     "bash": (["--norc", "-i"], ""),
     "zsh": (["-f", "-i"], "autoload -Uz compinit && compinit -uD; bindkey -e; "),

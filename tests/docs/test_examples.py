@@ -18,7 +18,7 @@ from commands import COMMAND
 from pilotage.cli import command_table as commands
 
 ROOT = Path(__file__).resolve().parents[2]
-PAGES = {page.name: page.read_text() for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
+PAGES = {page.name: page.read_text() for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]}
 SHELL = "sh|bash|console"
 
 USERS_FILES = {

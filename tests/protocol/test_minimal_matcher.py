@@ -1,4 +1,4 @@
-"""A matcher that knows only docs/protocol.md drives a real pilot."""
+"""A matcher that knows only docs/reference/protocol.md drives a real pilot."""
 
 import ast
 import json
@@ -38,7 +38,8 @@ def test_the_example_drives_a_pilot_through_success_launch_failure_and_cancel(pi
         finally:
             matcher.kill()
     assert matcher.returncode == 0
-    assert printed == re.search(r"```text\n(.*?)```", (ROOT / "docs/protocol.md").read_text(), re.DOTALL)[1]
+    page = (ROOT / "docs/reference/protocol.md").read_text()
+    assert printed == re.search(r"```text\n(.*?)```", page, re.DOTALL)[1]
     assert (pilotage.folder / "hello.txt").read_text() == "hello\n"
     assert (pilotage.state / "access.json").stat().st_mode & 0o777 == 0o600
 

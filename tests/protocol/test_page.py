@@ -1,4 +1,4 @@
-"""docs/protocol.md describes the messages that the code has."""
+"""docs/reference/protocol.md describes the messages that the code has."""
 
 import re
 from pathlib import Path
@@ -9,7 +9,7 @@ from msgspec import Struct, inspect
 from pilotage.core.protocol import messages, wire
 from pilotage.store.folder import Access
 
-PAGE = (Path(__file__).resolve().parents[2] / "docs/protocol.md").read_text()
+PAGE = (Path(__file__).resolve().parents[2] / "docs/reference/protocol.md").read_text()
 SECTIONS = dict(re.findall(r"^### (\w+)\n(.*?)(?=^##|\Z)", PAGE, re.MULTILINE | re.DOTALL))
 
 
@@ -66,7 +66,7 @@ def test_the_page_has_a_section_for_each_part_of_a_message():
 
 @pytest.mark.parametrize("name", sorted(STRUCTS))
 def test_the_page_names_every_field_and_value(name):
-    assert list(faults(STRUCTS[name], SECTIONS.get(name, ""))) == [], f"update {name} in docs/protocol.md"
+    assert list(faults(STRUCTS[name], SECTIONS.get(name, ""))) == [], f"update {name} on the page"
 
 
 def test_a_field_that_the_page_lacks_is_noticed():

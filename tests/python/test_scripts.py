@@ -12,7 +12,7 @@ import pilotage as package
 from commands import PATIENCE
 from waiting import wait_until
 
-PAGE = (Path(__file__).resolve().parents[2] / "docs/python.md").read_text()
+PAGE = (Path(__file__).resolve().parents[2] / "docs/reference/python.md").read_text()
 STUCK = """
 import subprocess, sys, pilotage
 

@@ -13,7 +13,7 @@ from environments import ROOT, cached_environment
 from waiting import wait_until
 
 pytestmark = pytest.mark.timeout(900)  # The first builds the environment.
-PAGE = (ROOT / "docs/snakemake.md").read_text()
+PAGE = (ROOT / "docs/how-to/snakemake.md").read_text()
 STUCK = 'rule stuck:\n    output: "never"\n    shell: "touch began; sleep 600"\n'
 
 
