@@ -1,6 +1,7 @@
 """Settings and fixtures of every suite."""
 
 import os
+import random
 import shutil
 import signal
 
@@ -11,15 +12,17 @@ from apptainer_images import build_images, find_apptainer
 from slurm_cluster import running_cluster
 
 HOW_TO_ENABLE = "run tests/testbed/install, then the tests, as root"
+SEED = int(os.environ.get("PILOTAGE_TEST_SEED") or random.randrange(10**9))
 
 settings.register_profile(
     "quick",
     max_examples=50,
-    derandomize=True,
+    derandomize=False,
+    database=None,
     deadline=None,
     suppress_health_check=[HealthCheck.too_slow],
 )
-settings.register_profile("thorough", settings.get_profile("quick"), max_examples=2000, derandomize=False)
+settings.register_profile("thorough", settings.get_profile("quick"), max_examples=2000)
 settings.load_profile("quick")
 
 
@@ -27,11 +30,13 @@ def pytest_addoption(parser):
     parser.addoption("--no-skips", action="store_true", help="fail the run if any test is skipped")
 
 
-def pytest_configure():
+@pytest.hookimpl(tryfirst=True)  # Hypothesis reads its seed in the same hook.
+def pytest_configure(config):
     # The tests must not take over an allocation or a state folder in which their developer is working.
     for name in list(os.environ):
         if name.startswith(("PILOTAGE_", "SLURM", "SRUN_", "SBATCH_")):
             del os.environ[name]
+    os.environ["PILOTAGE_TEST_SEED"] = config.option.hypothesis_seed = str(SEED)  # Workers inherit it.
     os.environ["PILOTAGE_CONFIG_HOST"] = "127.0.0.1"
     os.environ["SLURM_CONF"] = os.devnull  # With none, Slurm's commands ask DNS for a controller.
     # A shell starts a background command with these ignored, and the tests' own commands would inherit that.
@@ -45,11 +50,21 @@ def pytest_make_parametrize_id(val, argname):
     return argname if isinstance(val, bytes) else None
 
 
+def pytest_terminal_summary(terminalreporter):
+    terminalreporter.write_line(f"To draw the same random cases again, set PILOTAGE_TEST_SEED={SEED}")
+
+
 def pytest_sessionfinish(session):
     reporter = session.config.pluginmanager.get_plugin("terminalreporter")
     if session.config.getoption("--no-skips") and reporter and reporter.stats.get("skipped"):
         reporter.write_line("\nTests were skipped, which --no-skips forbids.", red=True)
         session.exitstatus = session.exitstatus or pytest.ExitCode.TESTS_FAILED
+
+
+@pytest.fixture(scope="session")
+def seed():
+    """New in each run of the tests, so that over time they try ever more cases."""
+    return SEED
 
 
 @pytest.fixture(scope="session")
