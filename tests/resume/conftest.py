@@ -1,2 +1,0 @@
-from commands import pilotage  # noqa: F401 (a fixture)
-from project import project, service  # noqa: F401 (fixtures)

@@ -1,0 +1,1 @@
+from sites import here  # noqa: F401 (a fixture)
