@@ -63,10 +63,10 @@ def _in_mpi_job(job: Job, template: Template, mpi: Mpi, plan: GangPlan, blanks: 
         "place": places[rank],
     }
     if rank == mpi.ranks:
-        module = "mpi_launcher"
+        module = "pilotage.gang.mpi.launcher"
         facts |= {"family": mpi.family, "places": places[:rank]}
     else:
-        module = "mpi_rank"
+        module = "pilotage.gang.mpi.rank"
         facts |= {
             "pipefail": program.pipefail,
             "warning": template.policy.checkpoint_signal,
@@ -75,5 +75,5 @@ def _in_mpi_job(job: Job, template: Template, mpi: Mpi, plan: GangPlan, blanks: 
         local = {b"RANK": places[:rank].count(places[rank]), b"SIZE": places[:-1].count(places[rank])}
         env = env | {b"PILOTAGE_LOCAL_" + name: b"%d" % value for name, value in local.items()}
         env[b"PILOTAGE_SIZE"] = b"%d" % mpi.ranks
-    words = [*map(os.fsencode, own_module(f"pilotage.gang.{module}")), *command]
+    words = [*map(os.fsencode, own_module(module)), *command]
     return structs.replace(job, command=words, env=env | {b"PILOTAGE_MPI": json.encode(facts)})
