@@ -8,9 +8,10 @@ from pathlib import Path
 import msgspec
 from msgspec import structs
 
-from pilotage.backends.slurm import batch
+from pilotage.backends import scheduler_named
+from pilotage.backends.interface import BackendError
+from pilotage.backends.slurm import scheduler as batch
 from pilotage.backends.slurm.allocation import find_allocation
-from pilotage.backends.slurm.commands import SlurmError
 from pilotage.backends.slurm.everywhere import run_everywhere
 from pilotage.client import Client
 from pilotage.core.errors import InputError, UnreachableError
@@ -69,10 +70,9 @@ def describe_fleet(client: Client, arguments: Sequence[str], max_allocations: in
         cwd=os.getcwdb(),
         environment=inherited(os.environb),
     )
-    batch.check_arguments(spec.arguments)
     try:
-        return structs.replace(spec, estimate=_as_told(batch.try_out(spec), settings))
-    except SlurmError as error:
+        return structs.replace(spec, estimate=_as_told(scheduler_named(spec.backend).try_out(spec), settings))
+    except BackendError as error:
         raise UnreachableError(f"cannot try this fleet's arguments: {error}") from None
 
 
@@ -97,8 +97,8 @@ def remove_fleet(client: Client, fleet: int) -> None:
         specs = [row.spec for row in _rows(client) if row.id == fleet]
         client.channel.call(requests.ChangeFleet(fleet, remove=True), object)
     for spec in specs:  # A matcher does this too, but none may be running.
-        with suppress(SlurmError):
-            batch.cancel(spec, [], only_pending=True)
+        with suppress(BackendError):
+            scheduler_named(spec.backend).cancel(spec, [], only_pending=True)
 
 
 def run_pilots_on_every_node(folder: Path, settings: Settings) -> int:

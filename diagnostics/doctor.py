@@ -14,8 +14,9 @@ from typing import Literal
 
 from msgspec import Struct, structs
 
+from pilotage.backends.interface import BackendError
 from pilotage.backends.slurm.allocation import find_allocation
-from pilotage.backends.slurm.commands import SlurmError, run_command
+from pilotage.backends.slurm.commands import run_command
 from pilotage.backends.slurm.queries import kill_wait
 from pilotage.client import Client
 from pilotage.core.errors import PilotageError
@@ -75,7 +76,7 @@ def _slurm() -> _Verdict:
         version = run_command("srun", "--version").strip()
         run_command("scontrol", "ping")
         allocation = find_allocation(os.environ)
-    except SlurmError as error:
+    except BackendError as error:
         problem = printable("; ".join(str(error).splitlines()), 400)
         if "SLURM_JOB_ID" in os.environ:
             return "failed", problem

@@ -6,7 +6,8 @@ import threading
 import time
 from collections import deque
 
-from pilotage.backends.slurm.queries import SlurmError, end_time, kill_wait
+from pilotage.backends.interface import BackendError
+from pilotage.backends.slurm.queries import end_time, kill_wait
 from pilotage.core.protocol.messages import AllocationFacts
 
 _SOONEST, _LATEST = 2.0, 60.0
@@ -45,7 +46,7 @@ class AllocationWatch:
             self._kill_wait = kill_wait()
         try:
             self._end, self._failures = end_time(self._job_id), 0
-        except SlurmError:  # What was last known still stands.
+        except BackendError:  # What was last known still stands.
             self._failures = min(self._failures + 1, 10)
         self._answers.append(
             AllocationFacts(None if self._end is None else self._end - time.time(), self._kill_wait)

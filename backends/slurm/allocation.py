@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import NamedTuple
 
-from pilotage.backends.slurm.commands import SlurmError
+from pilotage.backends.interface import BackendError
 from pilotage.backends.slurm.hostlist import expand_counts, expand_hostlist
 
 MEGABYTE = 1 << 20
@@ -40,7 +40,7 @@ class NodeShare(NamedTuple):
 
 
 def find_allocation(environ: Mapping[str, str]) -> Allocation | None:
-    """The allocation that the caller may fill with pilots. Raises SlurmError if its variables are malformed.
+    """The allocation that the caller may fill with pilots. Malformed variables raise BackendError.
 
     A Pilotage job, or one task among several, owns only a share of the allocation, and so gets None.
     """
@@ -61,7 +61,7 @@ def node_share(environ: Mapping[str, str]) -> NodeShare | None:
     if not (job_id and name and cpus):
         return None
     threads, suffix = threads_per_core(environ, None), ""
-    with suppress(SlurmError):  # Slurm's lists can disagree in a step, whose own variables then stand.
+    with suppress(BackendError):  # Slurm's lists can disagree in a step, whose own variables then stand.
         allocation = _read_allocation(environ)
         if component := _component_of(allocation, name, environ):
             if threads:  # A step counts every thread of its cores, and the job only those to be used.
@@ -123,9 +123,9 @@ def _read_component(environ: Mapping[str, str], het_group: int | None) -> Alloca
         # Slurm omits the list of CPUs in some steps. Each pilot reads its own share in any case.
         cpus = expand_counts(counts or f"{_count(environ, 'SLURM_CPUS_ON_NODE') or 1}(x{len(nodes)})")
     except ValueError as error:
-        raise SlurmError(f"cannot read the allocation of Slurm job {job_id}: {error}") from None
+        raise BackendError(f"cannot read the allocation of Slurm job {job_id}: {error}") from None
     if len(cpus) != len(nodes):
-        raise SlurmError(
+        raise BackendError(
             f"SLURM_JOB_NODELIST has {len(nodes)} nodes, but SLURM_JOB_CPUS_PER_NODE has {len(cpus)}"
         )
     return Allocation(job_id, tuple(nodes), tuple(cpus), het_group)

@@ -3,17 +3,13 @@
 import os
 from collections.abc import Callable, Mapping, Sequence
 
-from pilotage.core.errors import UnreachableError
+from pilotage.backends.interface import BackendError, BackendRefusal
 
 DEADLINE_SECONDS = 20.0
 _kills: set[Callable[[], None]] = set()
 
 
-class SlurmError(UnreachableError):
-    """Slurm gave no usable answer."""
-
-
-class SlurmRefusal(SlurmError):
+class CommandFailed(BackendRefusal):
     """A command failed by itself, as opposed to hanging or being killed."""
 
     def __init__(self, message: str, said: str, stdout: str = "") -> None:
@@ -40,22 +36,22 @@ def ask(
         process = subprocess.Popen(argv, env=environ, cwd=cwd, stdin=pipe, stdout=pipe, stderr=pipe)
     except OSError as error:
         problem = f"cannot run {argv[0]}: {error.strerror}"
-        raise SlurmRefusal(problem, "") from None
+        raise CommandFailed(problem, "") from None
     with process:
         _kills.add(process.kill)
         try:
             outputs = process.communicate(stdin, timeout=DEADLINE_SECONDS)
         except subprocess.TimeoutExpired:
-            raise SlurmError(f"{argv[0]} did not answer within {DEADLINE_SECONDS:g} s") from None
+            raise BackendError(f"{argv[0]} did not answer within {DEADLINE_SECONDS:g} s") from None
         finally:
             process.kill()
             _kills.discard(process.kill)
     stdout, stderr = (output.decode(errors="replace") for output in outputs)
     said = "; ".join(stderr.strip().splitlines())
     if process.returncode > 0:
-        raise SlurmRefusal(f"{argv[0]} exited with {process.returncode}: {said}", said, stdout)
+        raise CommandFailed(f"{argv[0]} exited with {process.returncode}: {said}", said, stdout)
     if process.returncode:
-        raise SlurmError(f"{argv[0]} was killed by signal {-process.returncode}")
+        raise BackendError(f"{argv[0]} was killed by signal {-process.returncode}")
     return stdout, stderr
 
 

@@ -11,8 +11,8 @@ import sys
 import time
 from typing import NamedTuple
 
+from pilotage.backends.interface import BackendError
 from pilotage.backends.slurm.allocation import Allocation, find_allocation
-from pilotage.backends.slurm.commands import SlurmError
 from pilotage.backends.slurm.srun import PilotSteps, terminate_steps
 from pilotage.core.process.signals import SignalInbox
 
@@ -36,7 +36,7 @@ def run_everywhere(allocation: Allocation, argv: list[str]) -> int:
                 for nodes in planner.groups(component.nodes):
                     name = f"pilotage-{os.getpid()}-{len(steps)}"
                     steps.append(_Step(component.job_id, name, _start(*planner.command(nodes, argv, name))))
-        except SlurmError:
+        except BackendError:
             _stop(steps)
             raise
         while _running(steps):
@@ -51,7 +51,7 @@ def _start(command: list[str], env: dict[str, str]) -> "subprocess.Popen[bytes]"
     try:
         return subprocess.Popen(command, env=env, start_new_session=True)
     except OSError as error:
-        raise SlurmError(f"cannot run srun to start pilots: {error.strerror}") from None
+        raise BackendError(f"cannot run srun to start pilots: {error.strerror}") from None
 
 
 def _running(steps: list[_Step]) -> list[_Step]:

@@ -1,20 +1,12 @@
 """Questions to Slurm's controller. Each blocks until it is answered or its deadline passes."""
 
+import os
 import re
-from collections.abc import Iterable
+from collections.abc import Mapping, Sequence
 
-from pilotage.backends.slurm.commands import SlurmError, SlurmRefusal, run_command
+from pilotage.backends.interface import BackendError
+from pilotage.backends.slurm.commands import CommandFailed, run_command
 from pilotage.backends.slurm.hostlist import expand_hostlist
-
-__all__ = [
-    "SlurmError",
-    "end_time",
-    "gpus_by_node",
-    "job_is_alive",
-    "kill_wait",
-    "step_has_ended",
-    "steps_by_name",
-]
 
 FINAL_STATES = frozenset(
     {
@@ -30,25 +22,27 @@ FINAL_STATES = frozenset(
     }
 )
 # Slurm has given up on a node, and has not seen the job's processes there end.
-GIVEN_UP_STATES = frozenset({"BOOT_FAIL", "NODE_FAIL"})
+_GIVEN_UP_STATES = frozenset({"BOOT_FAIL", "NODE_FAIL"})
 
 
 def end_time(job_id: str) -> float | None:
-    """When the job's time runs out, in epoch seconds, or None if it has no limit. Raises SlurmError."""
+    """When the job's time runs out, in epoch seconds, or None if it has no limit. Raises BackendError."""
     match _job_fields(job_id, "%l %e"):
         case ["UNLIMITED", _] | [_, "NONE"]:  # Some versions end an unlimited job a year from its start.
             return None
         case [_, end] if end.isdecimal():
             return float(end)
         case fields:
-            raise SlurmError(f"squeue gave no end time for job {job_id}: {' '.join(fields) or 'not listed'}")
+            raise BackendError(
+                f"squeue gave no end time for job {job_id}: {' '.join(fields) or 'not listed'}"
+            )
 
 
 def kill_wait() -> float | None:
     """The site's seconds between SIGTERM and SIGKILL, or None if Slurm does not say."""
     try:
         config = run_command("scontrol", "show", "config")
-    except SlurmError:
+    except BackendError:
         return None
     match = re.search(r"^KillWait\s*=\s*([0-9]+)", config, re.MULTILINE)
     return float(match[1]) if match else None
@@ -58,13 +52,13 @@ def job_is_alive(job_id: str) -> bool | None:
     """Whether the job has yet to end (pending and completing jobs have), or None if Slurm cannot tell."""
     try:
         fields = _job_fields(job_id, "%T")
-    except SlurmError as error:
+    except BackendError as error:
         return False if "Invalid job id" in str(error) else None
     return bool(fields) and fields[0] not in FINAL_STATES
 
 
 def gpus_by_node(job_id: str) -> dict[str, int]:
-    """How many GPUs the job holds on each of its nodes. Raises SlurmError."""
+    """How many GPUs the job holds on each of its nodes. Raises BackendError."""
     records = re.split(
         r"^JobId=", run_command("scontrol", "--details", "show", "job", job_id), flags=re.MULTILINE
     )
@@ -78,11 +72,11 @@ def gpus_by_node(job_id: str) -> dict[str, int]:
 
 
 def steps_by_name(job_id: str) -> dict[str, str]:
-    """The numbers of the job's present steps. Raises SlurmError."""
+    """The numbers of the job's present steps. Raises BackendError."""
     try:
         # Not squeue, which omits the steps that a job manages itself (enable_stepmgr).
         listing = run_command("scontrol", "--oneliner", "show", "step", job_id)
-    except SlurmRefusal as refusal:
+    except CommandFailed as refusal:
         if re.search(r"^Job step \S+ not found", refusal.stdout, re.MULTILINE):
             return {}
         raise
@@ -90,24 +84,63 @@ def steps_by_name(job_id: str) -> dict[str, str]:
     return {name: number for number, name in steps}
 
 
-def step_has_ended(job_id: str, name: str, nodes: Iterable[str]) -> bool:
+def step_has_ended(job_id: str, name: str, nodes: Sequence[str]) -> bool:
     """Whether Slurm has seen the step's tasks end on all of `nodes`. False in any doubt."""
     try:
         if name in steps_by_name(job_id):
             return False
-        # Slurm also drops a step when its node fails, and then takes that node from the job.
         state, nodelist = _job_fields(job_id, "%T %N")
-        is_settled = state == "RUNNING" or state in FINAL_STATES - GIVEN_UP_STATES
-        return is_settled and set(nodes) <= set(expand_hostlist(nodelist))
-    except (SlurmError, ValueError):
+        is_settled = state == "RUNNING" or state in FINAL_STATES
+        return is_settled and set(nodes) <= _trusted_nodes(state, nodelist)
+    except (BackendError, ValueError):
         return False
 
 
-def _job_fields(job_id: str, columns: str) -> list[str]:
+def job_has_stopped(job_id: str, nodes: int, flags: Sequence[str], environ: Mapping[str, str]) -> bool:
+    """Whether Slurm has seen the job's processes end on that many nodes. False in any doubt."""
+    try:
+        state, nodelist = _job_fields(job_id, "%T %N", flags, environ)
+        return state in FINAL_STATES and len(_trusted_nodes(state, nodelist, flags, environ)) >= nodes
+    except (BackendError, ValueError):
+        return False
+
+
+def _trusted_nodes(
+    state: str, nodelist: str, flags: Sequence[str] = (), environ: Mapping[str, str] = os.environ
+) -> set[str]:
+    """The job's nodes on which Slurm's word that something has ended means that its processes are gone.
+
+    Slurm also ends jobs and steps when it gives up on a node, which may still run them. Such a node is taken
+    from the job, or is down, or is drained because its processes could not be killed.
+    """
+    if state in _GIVEN_UP_STATES:
+        return set()
+    listing = run_command(
+        *("sinfo", "--noheader", "--all", "--Node", "--format=%N %T", f"--nodes={nodelist}", *flags),
+        environ=environ,
+    )
+    # A star marks a node that does not respond.
+    healthy = re.findall(r"^(\S+) (?!down|drain|fail|unknown)[^\s*]+$", listing, re.MULTILINE)
+    return set(healthy) & set(expand_hostlist(nodelist))
+
+
+def _job_fields(
+    job_id: str, columns: str, flags: Sequence[str] = (), environ: Mapping[str, str] = os.environ
+) -> list[str]:
     """The job's line of squeue, in words; empty if it has none."""
     listing = run_command(
-        "squeue", "--noheader", "--all", "--states=all", f"--jobs={job_id}", f"--format=%A {columns}"
+        *(
+            "squeue",
+            "--noheader",
+            "--all",
+            "--states=all",
+            f"--jobs={job_id}",
+            f"--format=%A {columns}",
+            *flags,
+        ),
+        environ=environ,
     )
-    # One element of an array has the ID of the whole, and asking for it lists them all.
+    # One element of an array has the ID of the whole, and asking for it lists them all. In a federation, the
+    # copy of a job that another cluster has started is REVOKED.
     rows = (line.split() for line in listing.splitlines())
-    return next((row[1:] for row in rows if row[:1] == [job_id]), [])
+    return next((row[1:] for row in rows if row[:1] == [job_id] and "REVOKED" not in row), [])

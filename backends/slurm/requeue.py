@@ -2,7 +2,8 @@
 
 from collections.abc import Mapping
 
-from pilotage.backends.slurm.commands import SlurmError, run_command
+from pilotage.backends.interface import BackendError
+from pilotage.backends.slurm.commands import run_command
 
 
 def own_restarts(environ: Mapping[str, str]) -> int:
@@ -16,7 +17,7 @@ def was_requeued(job_id: str, restarts: int) -> bool:
         listing = run_command(
             "squeue", "--noheader", "--all", f"--jobs={job_id}", "--Format=JobID,RestartCnt"
         )
-    except SlurmError:
+    except BackendError:
         return False
     rows = (line.split() for line in listing.splitlines())
     return any(row[0] == job_id and int(row[1]) > restarts for row in rows if row[1:] and row[1].isdecimal())

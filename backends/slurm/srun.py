@@ -5,8 +5,9 @@ import shlex
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 
+from pilotage.backends.interface import BackendError
 from pilotage.backends.slurm.allocation import HET_GROUP, Allocation, threads_per_core
-from pilotage.backends.slurm.commands import SlurmError, run_command
+from pilotage.backends.slurm.commands import run_command
 from pilotage.backends.slurm.environment import describes_step
 from pilotage.backends.slurm.queries import gpus_by_node, steps_by_name
 
@@ -39,7 +40,7 @@ class PilotSteps:
         # Left to itself a step gets one GPU under --gpus-per-task, and none of those that --exclusive brings.
         try:
             self._gpus = gpus_by_node(component.job_id)
-        except SlurmError:
+        except BackendError:
             self._gpus = {}
 
     def groups(self, nodes: Sequence[str]) -> list[tuple[str, ...]]:
@@ -91,7 +92,7 @@ class PilotSteps:
     def _is_before_23(self) -> bool:
         try:
             version = re.search(r"([0-9]+)\.[0-9]+", run_command("srun", "--version"))
-        except SlurmError:
+        except BackendError:
             return False
         return version is not None and int(version[1]) < 23
 
@@ -103,7 +104,7 @@ def signal_step(job_id: str, step_id: str, signal_name: str) -> bool:
     """
     try:
         run_command("scancel", f"--signal={signal_name.removeprefix('SIG')}", f"{job_id}.{step_id}")
-    except SlurmError as error:
+    except BackendError as error:
         # Once any node's task has ended, scancel says that there is no such job, yet signals the rest.
         return "Invalid job id" in str(error)
     return True
@@ -113,6 +114,6 @@ def terminate_steps(job_id: str, names: set[str]) -> set[str]:
     """SIGTERM to the tasks of these steps. Returns those for which Slurm took the order."""
     try:
         steps = steps_by_name(job_id)
-    except SlurmError:
+    except BackendError:
         return set()
     return {name for name in names & steps.keys() if signal_step(job_id, steps[name], "TERM")}

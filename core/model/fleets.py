@@ -1,4 +1,4 @@
-"""A fleet: a standing order to ask Slurm for allocations as the queue needs them. These are stored."""
+"""A fleet: a standing order to ask a scheduler for allocations as the queue needs them. These are stored."""
 
 from enum import StrEnum
 from typing import Annotated
@@ -21,19 +21,20 @@ class NodeShape(Struct, frozen=True, omit_defaults=True):
 
 class FleetSpec(Struct, frozen=True, omit_defaults=True):
     token: str
-    """Makes adding it twice harmless, and names its Slurm jobs."""
+    """Makes adding it twice harmless, and names its allocations."""
     walltime: Seconds
     max_allocations: Count
     nodes: Count
     idle_timeout: Seconds
     arguments: tuple[bytes, ...]
-    """The user's, for sbatch."""
+    """The user's, for the scheduler's submit command."""
     estimate: NodeShape
-    """From the arguments and from Slurm, until a pilot has been seen."""
+    """From the arguments and from the scheduler, until a pilot has been seen."""
     script: bytes
     log: bytes
     cwd: bytes
     environment: Environment
+    backend: str = "slurm"
 
     @property
     def job_name(self) -> str:
@@ -52,7 +53,7 @@ class AllocationRow(Struct, omit_defaults=True):
     submitted_at: float
     state: AllocationState = AllocationState.PENDING
     reason: str | None = None
-    """Why Slurm keeps it pending, or how it ended."""
+    """Why the scheduler keeps it pending, or how it ended."""
     started_at: float | None = None
     ended_at: float | None = None
     joined: int = 0
@@ -73,7 +74,7 @@ class FleetRow(Struct, omit_defaults=True):
     failure: str | None = None
     next_try: float = 0.0
     unsure_until: float | None = None
-    """An sbatch may have gone through unanswered: wait until then for its job to show."""
+    """A submit may have gone through unanswered, so its allocation is awaited until then."""
     note: str = ""
     """What it is doing, or why nothing."""
     removed: bool = False

@@ -1,6 +1,6 @@
-"""Keeps the fleets in step with the queue and with Slurm. Replies and a time in, errands out.
+"""Keeps the fleets in step with the queue and with their schedulers. It makes no call itself.
 
-The caller commits before it sends the errands, so a matcher that dies during an sbatch leaves word of it.
+The caller commits before it sends the calls, so a matcher that dies during a submit leaves a record of it.
 """
 
 import math
@@ -8,15 +8,20 @@ from typing import TYPE_CHECKING
 
 from msgspec.msgpack import encode
 
-from pilotage.backends.slurm.batch import reach_of
 from pilotage.core.errors import InputError
 from pilotage.core.model.fleets import FAILURES_TO_PAUSE, FleetRow, FleetSpec
 from pilotage.core.protocol.messages import Command
 from pilotage.core.units import format_duration, plural
 from pilotage.matcher.fleets.runnable import runnable
-from pilotage.matcher.fleets.scheduler_calls import Cancel, Errand, Reply, Submit, Survey
+from pilotage.matcher.fleets.scheduler_calls import (
+    CancelAllocations,
+    ListAllocations,
+    SchedulerCall,
+    SchedulerReply,
+    SubmitAllocation,
+)
 from pilotage.matcher.fleets.sizing import UNSURE_SECONDS, ask, surplus_of
-from pilotage.matcher.fleets.tracking import JOIN_SECONDS, RUNNING, Tracker
+from pilotage.matcher.fleets.tracking import JOIN_SECONDS, RUNNING, FleetTracker
 from pilotage.matcher.fleets.wants import Want, choices, wants_of, why_unfit
 from pilotage.matcher.scheduling.demand import Demand
 from pilotage.matcher.state.pilot import Pilot
@@ -24,7 +29,7 @@ from pilotage.matcher.state.pilot import Pilot
 if TYPE_CHECKING:
     from pilotage.matcher.machine import Matcher
 
-_SURVEY_SOONEST, _SURVEY_LATEST = 1.0, 30.0
+_LIST_SOONEST, _LIST_LATEST = 1.0, 30.0
 _SURPLUS_SECONDS = 2.0
 _CANCEL_AGAIN = 30.0
 _SILENT_HEARTBEATS = 1.5
@@ -33,9 +38,9 @@ _SILENT_HEARTBEATS = 1.5
 class Provisioner:
     def __init__(self, matcher: "Matcher", fleets: list[FleetRow], now: float) -> None:
         self._matcher = matcher
-        self._trackers = {fleet.id: Tracker(fleet, now) for fleet in fleets}
+        self._trackers = {fleet.id: FleetTracker(fleet, now) for fleet in fleets}
         self._stored = {fleet.id: encode(fleet) for fleet in fleets}
-        self._surveyed_at, self._surveys = -math.inf, 0
+        self._listed_at, self._is_listing = -math.inf, False
         self._surplus_since: dict[int, float] = {}
         self._cancelled_at: dict[str, float] = {}
 
@@ -49,8 +54,8 @@ class Provisioner:
                 return tracker.fleet.id
         jobs.counters.fleet += 1
         jobs.changes.counters = jobs.counters
-        tracker = self._trackers[jobs.counters.fleet] = Tracker(FleetRow(jobs.counters.fleet, spec), now)
-        tracker.is_surveyed = True
+        tracker = self._trackers[jobs.counters.fleet] = FleetTracker(FleetRow(jobs.counters.fleet, spec), now)
+        tracker.was_listed = True
         self._save()
         return tracker.fleet.id
 
@@ -73,30 +78,29 @@ class Provisioner:
             f"fleet {fleet.id} asks for nothing for it, as {why_unfit(fleet, demand)}" for fleet in fleets
         )
 
-    def hear(self, reply: Reply, now: float) -> None:
-        errand = reply.errand
-        if isinstance(errand, Survey):
-            self._surveys, self._surveyed_at = max(self._surveys - 1, 0), now
+    def hear(self, reply: SchedulerReply, now: float) -> None:
+        call = reply.call
+        if isinstance(call, ListAllocations):
+            self._is_listing, self._listed_at = False, now
             pilots = self._pilots_by_allocation()
-            for tracker in filter(None, map(self._trackers.get, errand.specs)):
-                if reply.error is None:
-                    tracker.take_survey(
-                        [job for job in reply.listed if job.name == tracker.fleet.spec.job_name], pilots, now
-                    )
-                tracker.slurm_trouble = reply.error
+            for tracker in filter(None, map(self._trackers.get, call.specs)):
+                tracker.scheduler_error = reply.errors.get(tracker.fleet.id)
+                if tracker.scheduler_error is None:
+                    own = [each for each in reply.listed if each.name == tracker.fleet.spec.job_name]
+                    tracker.take_listing(own, pilots, now)
             for job in reply.stopped:
                 for pilot in pilots.get(job.id, []):
-                    self._matcher.roster.note_death(pilot, f"its allocation {job.id} ended ({job.state})")
-        elif owner := self._trackers.get(errand.fleet):
+                    self._matcher.roster.note_death(pilot, f"its allocation {job.id} ended ({job.reason})")
+        elif owner := self._trackers.get(call.fleet):
             owner.is_busy, owner.changed_at = False, now
-            if isinstance(errand, Submit):
-                self._hear_sbatch(owner, errand, reply, now)
+            if isinstance(call, SubmitAllocation):
+                self._hear_submit(owner, call, reply, now)
 
     def will_serve(self, demand: Demand) -> bool:
         fleets = [tracker.fleet for tracker in self._trackers.values()]
         return any(fleet.failures < FAILURES_TO_PAUSE for fleet, _ in choices(fleets, demand))
 
-    def tick(self, now: float) -> list[Errand]:
+    def tick(self, now: float) -> list[SchedulerCall]:
         self._matcher.sessions.fleet_will_serve = self.will_serve  # Only a matcher that serves fleets ticks.
         pilots = self._pilots_by_allocation()
         for tracker in self._trackers.values():
@@ -104,28 +108,27 @@ class Provisioner:
                 tracker.take_pilots(allocation, pilots.get(allocation.id, []), now)
         fleets = [tracker.fleet for tracker in self._trackers.values()]
         wants = wants_of(fleets, runnable(self._matcher, fleets, pilots, now))
-        errands: list[Errand] = []
+        calls: list[SchedulerCall] = []
         for tracker in self._trackers.values():
             want = wants[tracker.fleet.id]
             tracker.is_wanted = want.nodes > 0
-            errands += self._give_back(tracker, want, pilots, now)
-            errands += ask(tracker, want, now)
-        errands += self._surveys_due(pilots, now)
+            calls += self._give_back(tracker, want, pilots, now)
+            calls += ask(tracker, want, now)
+        calls += self._listing_due(pilots, now)
         self._save()
-        return errands
+        return calls
 
-    def _hear_sbatch(self, tracker: Tracker, errand: Submit, reply: Reply, now: float) -> None:
-        if reply.job is None:
+    def _hear_submit(
+        self, tracker: FleetTracker, call: SubmitAllocation, reply: SchedulerReply, now: float
+    ) -> None:
+        if reply.submitted is None:
+            outcome = reply.errors[call.fleet]
             tracker.fleet.unsure_until = now + UNSURE_SECONDS if reply.in_doubt else None
-            tracker.fail(reply.error or "", now)
+            tracker.fail(outcome, now)
         else:
-            tracker.add(reply.job, errand.nodes, now)
-        outcome = (
-            f"allocation {reply.job} of {plural(errand.nodes, 'node')} was submitted"
-            if reply.job
-            else reply.error
-        )
-        self._matcher.roster.notes.append(f"fleet {errand.fleet}: {outcome}")
+            outcome = f"allocation {reply.submitted} of {plural(call.nodes, 'node')} was submitted"
+            tracker.add(reply.submitted, call.nodes, now)
+        self._matcher.roster.notes.append(f"fleet {call.fleet}: {outcome}")
 
     def _pilots_by_allocation(self) -> dict[str, list[Pilot]]:
         found: dict[str, list[Pilot]] = {}
@@ -135,8 +138,8 @@ class Provisioner:
         return found
 
     def _give_back(
-        self, tracker: Tracker, want: Want, pilots: dict[str, list[Pilot]], now: float
-    ) -> list[Errand]:
+        self, tracker: FleetTracker, want: Want, pilots: dict[str, list[Pilot]], now: float
+    ) -> list[SchedulerCall]:
         fleet = tracker.fleet
         surplus = surplus_of(fleet, want, now)
         since = (
@@ -147,7 +150,7 @@ class Provisioner:
         for allocation in surplus if fleet.removed or now - since >= _SURPLUS_SECONDS else ():
             allocation.dismissed = "no longer needed"
         reserved = {pilot for held in self._matcher.matching.reservations.values() for pilot in held.shares}
-        doomed, tracker.strays = tracker.strays, []
+        to_cancel, tracker.forgotten = tracker.forgotten, []
         for allocation in fleet.live():
             own, idle = pilots.get(allocation.id, []), now - tracker.busy_at.get(allocation.id, now)
             if allocation.state is RUNNING and own and not allocation.dismissed:
@@ -159,17 +162,17 @@ class Provisioner:
                 allocation.dismissed = allocation.dismissed or f"no pilot for {format_duration(JOIN_SECONDS)}"
             for pilot in own if allocation.dismissed else ():
                 self._matcher.roster.command(pilot, Command.DRAIN)
-            # One whose pilots have just left ends by itself, and is then COMPLETED in Slurm's accounts.
+            # One whose pilots have just left ends by itself, and is then COMPLETED in the site's accounts.
             is_due = now - self._cancelled_at.get(allocation.id, -math.inf) > _CANCEL_AGAIN
             if allocation.dismissed and not own and is_due:
                 if allocation.id in self._cancelled_at or not allocation.joined:
-                    doomed.append(allocation.id)
+                    to_cancel.append(allocation.id)
                 self._cancelled_at[allocation.id] = now
-        return [Cancel(fleet.id, fleet.spec, doomed)] if doomed else []
+        return [CancelAllocations(fleet.id, fleet.spec, to_cancel)] if to_cancel else []
 
-    def _surveys_due(self, pilots: dict[str, list[Pilot]], now: float) -> list[Errand]:
-        """Often while things change, and seldom while they do not: the controller is everybody's."""
-        surveys: dict[object, Survey] = {}
+    def _listing_due(self, pilots: dict[str, list[Pilot]], now: float) -> list[SchedulerCall]:
+        """Lists often while things change and seldom otherwise, since all users share the scheduler."""
+        call = ListAllocations({}, {})
         roster, calm = self._matcher.roster, math.inf
         for tracker in self._trackers.values():
             fleet = tracker.fleet
@@ -177,21 +180,21 @@ class Provisioner:
             for pilot in (pilot for job in with_pilots for pilot in pilots[job]):
                 if (silence := roster.clock - pilot.lease.heard_at) > _SILENT_HEARTBEATS * roster.heartbeat:
                     calm = min(calm, silence)
-            if with_pilots or fleet.live() or fleet.unsure_until or not tracker.is_surveyed:
+            if with_pilots or fleet.live() or fleet.unsure_until or not tracker.was_listed:
                 calm = min(calm, now - tracker.changed_at)
-                survey = surveys.setdefault(reach_of(fleet.spec), Survey({}))
-                survey.specs[fleet.id] = fleet.spec
-                survey.with_pilots.update(with_pilots)
-        if self._surveys or now - self._surveyed_at < min(max(calm / 4, _SURVEY_SOONEST), _SURVEY_LATEST):
+                call.specs[fleet.id] = fleet.spec
+                call.with_pilots.update(with_pilots)
+        pause = min(max(calm / 4, _LIST_SOONEST), _LIST_LATEST)
+        if self._is_listing or not call.specs or now - self._listed_at < pause:
             return []
-        self._surveys = len(surveys)
-        return list(surveys.values())
+        self._is_listing = True
+        return [call]
 
     def _save(self) -> None:
         changes = self._matcher.jobs.changes
         for fleet_id, tracker in list(self._trackers.items()):
             fleet = tracker.fleet
-            if fleet.removed and tracker.is_surveyed and not (fleet.live() or fleet.unsure_until):
+            if fleet.removed and tracker.was_listed and not (fleet.live() or fleet.unsure_until):
                 del self._trackers[fleet_id]
                 changes.fleets[fleet_id] = None
             elif (stored := encode(fleet)) != self._stored.get(fleet_id):

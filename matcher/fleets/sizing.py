@@ -4,14 +4,14 @@ import math
 
 from pilotage.core.model.fleets import FAILURES_TO_PAUSE, AllocationRow, FleetRow
 from pilotage.core.units import plural
-from pilotage.matcher.fleets.scheduler_calls import Errand, Submit
-from pilotage.matcher.fleets.tracking import JOIN_SECONDS, PENDING, Tracker
+from pilotage.matcher.fleets.scheduler_calls import SchedulerCall, SubmitAllocation
+from pilotage.matcher.fleets.tracking import JOIN_SECONDS, PENDING, FleetTracker
 from pilotage.matcher.fleets.wants import Want, weight
 
 UNSURE_SECONDS = 60.0
 
 
-def ask(tracker: Tracker, want: Want, now: float) -> list[Errand]:
+def ask(tracker: FleetTracker, want: Want, now: float) -> list[SchedulerCall]:
     fleet = tracker.fleet
     coming = [each for each in fleet.live() if _is_coming(each, now)]
     missing = math.ceil(want.nodes - 1e-9) - sum(each.nodes - each.joined for each in coming)
@@ -31,17 +31,17 @@ def ask(tracker: Tracker, want: Want, now: float) -> list[Errand]:
     if obstacle is not None:
         return []
     tracker.is_busy, fleet.unsure_until = True, now + UNSURE_SECONDS
-    return [Submit(fleet.id, fleet.spec, nodes)]
+    return [SubmitAllocation(fleet.id, fleet.spec, nodes)]
 
 
-def _obstacle(tracker: Tracker, coming: list[AllocationRow], needless: bool, now: float) -> str | None:
+def _obstacle(tracker: FleetTracker, coming: list[AllocationRow], needless: bool, now: float) -> str | None:
     fleet = tracker.fleet
     if fleet.removed:
         return "was removed; its running jobs are finishing"
-    if tracker.slurm_trouble is not None:
-        return f"waits for Slurm to answer: {tracker.slurm_trouble}"
-    if tracker.is_busy or not tracker.is_surveyed:
-        return "is waiting for Slurm's answer"
+    if tracker.scheduler_error is not None:
+        return f"waits for {tracker.title} to answer: {tracker.scheduler_error}"
+    if tracker.is_busy or not tracker.was_listed:
+        return f"is waiting for {tracker.title}'s answer"
     if fleet.unsure_until is not None:
         return (
             "is looking for the job of an sbatch that did not answer "

@@ -1,8 +1,9 @@
-"""One fleet's allocations: what Slurm and the pilots say of them, and what their ends mean for the fleet."""
+"""One fleet's allocations: what the scheduler and the pilots say of them, and what their ends mean."""
 
 from collections.abc import Mapping, Sequence
 
-from pilotage.backends.slurm.batch import Listed
+from pilotage.backends import backend_named
+from pilotage.backends.interface import ListedAllocation, ListedState
 from pilotage.core.model.fleets import FAILURES_TO_PAUSE, AllocationRow, AllocationState, FleetRow, NodeShape
 from pilotage.core.protocol.messages import Phase
 from pilotage.core.text import printable
@@ -17,16 +18,16 @@ _HISTORY = 100
 _ABSENCES = 3
 
 
-class Tracker:
+class FleetTracker:
     def __init__(self, fleet: FleetRow, now: float) -> None:
-        self.fleet = fleet
-        self.is_surveyed = self.is_busy = self.is_wanted = False
-        self.slurm_trouble: str | None = None
+        self.fleet, self.title = fleet, backend_named(fleet.spec.backend).title
+        self.was_listed = self.is_busy = self.is_wanted = False
+        self.scheduler_error: str | None = None
         self.changed_at = now
         self.busy_at: dict[str, float] = {}
         """By allocation: when one of its pilots last had a job, or it was first seen."""
-        self.strays: list[str] = []
-        """Jobs that Slurm has forgotten. They are cancelled all the same, in case it had not."""
+        self.forgotten: list[str] = []
+        """Allocations that are no longer listed. They are cancelled all the same, in case they still run."""
         self._absences: dict[str, int] = {}
 
     def find(self, job: str) -> AllocationRow | None:
@@ -46,14 +47,15 @@ class Tracker:
         paused = fleet.failures >= FAILURES_TO_PAUSE
         fleet.next_try = now + (PAUSE_SECONDS if paused else _FIRST_BACK_OFF * 2**fleet.failures)
 
-    def take_survey(self, listed: Sequence[Listed], pilots: Mapping[str, list[Pilot]], now: float) -> None:
-        self.is_surveyed, self.slurm_trouble = True, None
+    def take_listing(
+        self, listed: Sequence[ListedAllocation], pilots: Mapping[str, list[Pilot]], now: float
+    ) -> None:
+        self.was_listed = True
         for job in listed:
             allocation = self.find(job.id)
-            if allocation is None or (
-                allocation.state is ENDED and not job.is_over and job.state != "COMPLETING"
-            ):
-                if job.is_over and self.fleet.unsure_until is None:
+            is_live = job.state in (ListedState.PENDING, ListedState.RUNNING)
+            if allocation is None or (allocation.state is ENDED and is_live):
+                if job.state is ListedState.ENDED and self.fleet.unsure_until is None:
                     continue
                 allocation = self.add(job.id, job.nodes, now)
             self._absences.pop(job.id, None)
@@ -65,8 +67,8 @@ class Tracker:
                 self.changed_at = now
                 self._absences[allocation.id] = self._absences.get(allocation.id, 0) + 1
                 if self._absences[allocation.id] >= _ABSENCES:
-                    self.strays.append(allocation.id)
-                    self._end(allocation, "unknown to Slurm", now)
+                    self.forgotten.append(allocation.id)
+                    self._end(allocation, f"unknown to {self.title}", now)
         if self.fleet.unsure_until is not None and now >= self.fleet.unsure_until:
             self.fleet.unsure_until = None
 
@@ -93,11 +95,11 @@ class Tracker:
         if allocation.state is RUNNING:
             self.busy_at[allocation.id] = max(self.busy_at.get(allocation.id, now), last_job)
 
-    def _update(self, allocation: AllocationRow, job: Listed, now: float) -> None:
-        if job.is_over:
-            self._end(allocation, job.state, now)
-        elif job.is_queued:
-            allocation.state, allocation.reason = PENDING, job.reason if job.reason != "None" else job.state
+    def _update(self, allocation: AllocationRow, job: ListedAllocation, now: float) -> None:
+        if job.state is ListedState.ENDED:
+            self._end(allocation, job.reason, now)
+        elif job.state is ListedState.PENDING:
+            allocation.state, allocation.reason = PENDING, job.reason
         elif allocation.state is PENDING:
             self._start(allocation, now)
 

@@ -18,7 +18,7 @@ from pilotage.core.protocol import requests
 from pilotage.core.protocol.listener import Listener
 from pilotage.core.protocol.messages import Hello, Pause, Refusal, Report, Stranger
 from pilotage.core.protocol.requests import Answer, Attach, Call
-from pilotage.matcher.fleets.scheduler_calls import Courier
+from pilotage.matcher.fleets.scheduler_calls import SchedulerThread
 from pilotage.matcher.machine import TICK_SECONDS
 from pilotage.matcher.server.lifetime import Tenure
 from pilotage.matcher.server.liveness import Liveness
@@ -58,7 +58,7 @@ class Service:
         self._tenure, self._log = tenure, log
         self._standby = Standby(listener, log, str(folder), self._pause)
         self._desk = Desk(keeper)
-        self._courier = Courier()
+        self._scheduler = SchedulerThread()
         self._routes: dict[str, bytes] = {}
         self._watchers: dict[bytes, _Watcher] = {}
         self._liveness = Liveness(folder)
@@ -259,12 +259,12 @@ class Service:
     def _provision(self) -> None:
         provisioner, now = self._keeper.provisioner, time.time()
         self._flush()  # What the pilots can take now needs no new allocation.
-        for reply in self._courier.replies():
+        for reply in self._scheduler.replies():
             provisioner.hear(reply, now)
-        errands = provisioner.tick(now)
+        calls = provisioner.tick(now)
         self._flush()
-        for errand in errands:
-            self._courier.send(errand)
+        for call in calls:
+            self._scheduler.send(call)
 
     def _flush(self) -> None:
         if self._trouble is not None:

@@ -6,13 +6,14 @@ import shutil
 import pytest
 
 from fleet_rig import FleetWorld
-from pilotage.backends.slurm import batch, commands
-from pilotage.matcher.fleets.scheduler_calls import Submit, carry_out
+from pilotage.backends.slurm import commands
+from pilotage.backends.slurm.scheduler import SlurmScheduler
+from pilotage.matcher.fleets.scheduler_calls import SubmitAllocation
 
 
 class Site(FleetWorld):
     def __init__(self, cluster, folder):
-        super().__init__(carry_out)
+        super().__init__(SlurmScheduler())
         self.cluster, self.folder = cluster, folder
         environment = {
             b"SLURM_CONF": bytes(cluster.conf),
@@ -73,11 +74,11 @@ def test_an_sbatch_that_hangs_is_given_up_and_tried_again(site, monkeypatch):
 
 
 def test_an_unforeseen_error_after_sbatch_neither_ends_the_fleet_nor_doubles_its_job(site, monkeypatch):
-    def submit_and_raise(spec, nodes, submit=batch.submit):
+    def submit_and_raise(spec, nodes, submit=site.slurm.submit):
         submit(spec, nodes)
         raise MemoryError
 
-    monkeypatch.setattr(batch, "submit", submit_and_raise)
+    monkeypatch.setattr(site.slurm, "submit", submit_and_raise)
     site.add()
     site.wait(10)
     assert len(site.queue()) == 1 and site.live() == site.queue()
@@ -100,7 +101,7 @@ def test_nothing_is_asked_or_given_up_while_squeue_fails(site):
     job = site.add(8)
     site.wait(10)
     assert "Unable to contact" in site.why(job)
-    assert len(site.times_of(Submit)) == 1 and site.live() == site.queue()
+    assert len(site.times_of(SubmitAllocation)) == 1 and site.live() == site.queue()
     (site.folder / "squeue").unlink()
     site.wait(15)
     assert len(site.queue()) == 3

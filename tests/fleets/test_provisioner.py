@@ -8,7 +8,7 @@ from fleet_rig import FleetWorld
 from matcher_rig import role
 from pilotage.core.protocol import requests
 from pilotage.core.protocol.messages import Command
-from pilotage.matcher.fleets.scheduler_calls import Submit, Survey
+from pilotage.matcher.fleets.scheduler_calls import ListAllocations, SubmitAllocation
 
 
 @pytest.fixture
@@ -67,7 +67,7 @@ def test_refusals_are_tried_ever_more_seldom_and_end_in_a_pause_that_says_why(wo
     world.slurm.refusal = "QOSMaxSubmitJobPerUserLimit"
     job = world.add(50)
     world.wait(1000)
-    gaps = [later - earlier for earlier, later in pairwise(world.times_of(Submit))]
+    gaps = [later - earlier for earlier, later in pairwise(world.times_of(SubmitAllocation))]
     assert gaps == pytest.approx([2, 4, 8, 16, 900], abs=1)
     assert "paused" in world.why(job) and world.slurm.refusal in world.why(job)
 
@@ -189,4 +189,4 @@ def test_one_seldom_query_serves_all_fleets(world):
     world.add(50)
     world.add(gpus=1)
     world.wait(400)
-    assert len([at for at in world.times_of(Survey) if at > world.now - 120]) == 4
+    assert len([at for at in world.times_of(ListAllocations) if at > world.now - 120]) == 4

@@ -5,12 +5,12 @@ import os
 from msgspec.structs import replace
 
 from matcher_rig import ScriptedPilot, World, resources
-from pilotage.backends.slurm.batch import Listed
+from pilotage.backends.interface import BackendRefusal, ListedAllocation, ListedState
 from pilotage.core.model.fleets import FleetSpec, NodeShape
 from pilotage.core.process.identity import ProcessIdentity
 from pilotage.core.protocol import requests
 from pilotage.core.protocol.messages import Offer, Phase
-from pilotage.matcher.fleets.scheduler_calls import Cancel, Reply, Submit
+from pilotage.matcher.fleets.scheduler_calls import carry_out
 
 
 def fleet_spec(cpus=4, gpus=0, **fields):
@@ -30,38 +30,43 @@ def fleet_spec(cpus=4, gpus=0, **fields):
     return replace(spec, **fields)
 
 
-class ScriptedSlurm:
-    """Its jobs stay pending until a test says otherwise."""
+class ScriptedScheduler:
+    """Its allocations stay pending until a test gives them one of Slurm's states with `set`."""
 
     def __init__(self):
         self.jobs, self.refusal = {}, None
 
-    def __call__(self, errand):
-        if isinstance(errand, Submit):
-            if self.refusal:
-                return Reply(errand, error=self.refusal)
-            job = str(len(self.jobs) + 1)
-            self.jobs[job] = Listed(job, errand.spec.job_name, errand.nodes, "PENDING", "Priority")
-            return Reply(errand, job=job)
-        if isinstance(errand, Cancel):
-            for job in errand.jobs:
-                self.set(job, "CANCELLED")
-            return Reply(errand)
-        stopped = [job for job in self.jobs.values() if job.is_over and job.id in errand.with_pilots]
-        return Reply(errand, listed=list(self.jobs.values()), stopped=stopped)
+    def submit(self, spec, nodes):
+        if self.refusal:
+            raise BackendRefusal(self.refusal)
+        job = str(len(self.jobs) + 1)
+        self.jobs[job] = ListedAllocation(job, spec.job_name, nodes, ListedState.PENDING, "Priority")
+        return job
 
-    def set(self, job, state):
-        self.jobs[job] = self.jobs[job]._replace(state=state)
+    def query_key(self, spec):
+        return None
+
+    def list_allocations(self, specs):
+        return list(self.jobs.values())
+
+    def has_stopped(self, spec, job, nodes):
+        return self.jobs[job].state is ListedState.ENDED
+
+    def cancel(self, spec, jobs):
+        for job in jobs:
+            self.set(job, "CANCELLED")
+
+    def set(self, job, word):
+        state = ListedState.RUNNING if word == "RUNNING" else ListedState.ENDED
+        self.jobs[job] = self.jobs[job]._replace(state=state, reason=word)
 
     def queue(self):
-        return {job.id: job.nodes for job in self.jobs.values() if not job.is_over}
+        return {job.id: job.nodes for job in self.jobs.values() if job.state is not ListedState.ENDED}
 
 
 class FleetWorld(World):
-    """`slurm` turns an errand into its reply."""
-
-    def __init__(self, slurm=None):
-        self.slurm, self.errands, self.replies = slurm or ScriptedSlurm(), [], []
+    def __init__(self, scheduler=None):
+        self.slurm, self.calls, self.replies = scheduler or ScriptedScheduler(), [], []
         super().__init__()
 
     def add_fleet(self, **fields):
@@ -71,16 +76,16 @@ class FleetWorld(World):
         return next((row for row in self.machine.jobs.archive.fleets() if row.id == number), None)
 
     def times_of(self, kind):
-        return [at for at, errand in self.errands if isinstance(errand, kind)]
+        return [at for at, call in self.calls if isinstance(call, kind)]
 
     def tick(self, seconds):
         super().tick(seconds)
         for reply in self.replies:
             self.provisioner.hear(reply, self.now)
-        errands = self.provisioner.tick(self.now)
+        calls = self.provisioner.tick(self.now)
         self.flush()
-        self.errands += [(self.now, errand) for errand in errands]
-        self.replies = list(map(self.slurm, errands))
+        self.calls += [(self.now, call) for call in calls]
+        self.replies = [carry_out(call, lambda _: self.slurm) for call in calls]
 
     def reboot(self):
         self.replies = []

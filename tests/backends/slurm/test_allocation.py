@@ -1,7 +1,7 @@
 import pytest
 
+from pilotage.backends.interface import BackendError
 from pilotage.backends.slurm.allocation import Allocation, NodeShare, find_allocation, node_share
-from pilotage.backends.slurm.commands import SlurmError
 
 BATCH = {
     "SLURM_JOB_ID": "7",
@@ -27,7 +27,7 @@ def test_others_own_no_allocation(environ):
 
 @pytest.mark.parametrize("extra", [{"SLURM_JOB_NODELIST": "n[1-"}, {"SLURM_JOB_CPUS_PER_NODE": "4"}])
 def test_malformed_variables_are_an_error(extra):
-    with pytest.raises(SlurmError):
+    with pytest.raises(BackendError):
         find_allocation(BATCH | extra)
 
 

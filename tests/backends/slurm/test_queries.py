@@ -4,8 +4,9 @@ import re
 
 import pytest
 
+from pilotage.backends.interface import BackendError
 from pilotage.backends.slurm import commands
-from pilotage.backends.slurm.queries import SlurmError, end_time, job_is_alive, kill_wait
+from pilotage.backends.slurm.queries import end_time, job_is_alive, kill_wait
 
 
 @pytest.fixture
@@ -47,7 +48,7 @@ def test_a_job_is_alive_until_it_ends_whatever_the_rest_of_its_array_does(cluste
 
 def test_an_unknown_job_is_dead_and_has_no_end_time(cluster):
     assert job_is_alive("987654") is False
-    with pytest.raises(SlurmError, match="Invalid job id"):
+    with pytest.raises(BackendError, match="Invalid job id"):
         end_time("987654")
 
 
@@ -69,13 +70,13 @@ def test_warnings_are_ignored(site_squeue):
 
 def test_an_invalid_end_time_is_an_error(site_squeue):
     site_squeue("echo 7 INVALID N/A")
-    with pytest.raises(SlurmError, match="INVALID"):
+    with pytest.raises(BackendError, match="INVALID"):
         end_time("7")
 
 
 def test_a_silent_controller_is_given_up_on(site_squeue, monkeypatch):
     site_squeue("exec sleep 600")
     monkeypatch.setattr(commands, "DEADLINE_SECONDS", 0.1)
-    with pytest.raises(SlurmError, match="did not answer"):
+    with pytest.raises(BackendError, match="did not answer"):
         end_time("7")
     assert job_is_alive("7") is None

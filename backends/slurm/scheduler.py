@@ -4,13 +4,13 @@ import math
 import os
 import re
 import shlex
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from contextlib import suppress
-from typing import NamedTuple
 
+from pilotage.backends.interface import BackendError, BackendRefusal, ListedAllocation, ListedState
 from pilotage.backends.slurm.allocation import MEGABYTE
-from pilotage.backends.slurm.commands import SlurmError, SlurmRefusal, ask, run_command
-from pilotage.backends.slurm.queries import FINAL_STATES, GIVEN_UP_STATES
+from pilotage.backends.slurm.commands import CommandFailed, ask, run_command
+from pilotage.backends.slurm.queries import FINAL_STATES, job_has_stopped
 from pilotage.core.errors import InputError
 from pilotage.core.model.fleets import FleetSpec
 from pilotage.core.model.resources import WHOLE, Resources
@@ -18,7 +18,7 @@ from pilotage.core.process.interpreter import python_module
 from pilotage.core.text import printable
 from pilotage.core.units import parse_size
 
-_OURS = {
+_RESERVED_OPTIONS = {
     ("nodes", "N"): "give it to `fleet add` as --nodes",
     ("time", "t"): "give it to `fleet add` as --walltime",
     ("job-name", "J"): "a fleet finds its allocations by their name",
@@ -28,7 +28,7 @@ _OURS = {
     ("test-only", ""): "`fleet add` tries the arguments by itself",
     ("quiet", "Q"): "the matcher must hear the job's ID",
 }
-_SIZES = (
+_SIZE_OPTIONS = (
     *(("cpus-per-task", "c"), ("ntasks", "n"), ("oversubscribe", "s")),
     *((name, "") for name in ("exclusive", "ntasks-per-node", "tasks-per-node", "cpus-per-gpu", "mincpus")),
 )
@@ -52,135 +52,103 @@ _QUEUED_STATES = (
 _IN_DOUBT = re.compile("timed? ?out|socket|zero bytes|unexpected message|connection re", re.IGNORECASE)
 
 
-class Listed(NamedTuple):
-    id: str
-    name: str
-    nodes: int
-    state: str
-    reason: str
-    nodelist: str = ""
-
-    @property
-    def is_over(self) -> bool:
-        return self.state in FINAL_STATES
-
-    @property
-    def is_queued(self) -> bool:
-        return self.state in _QUEUED_STATES
-
-
 def pilots_script(pilot_argv: Sequence[str]) -> bytes:
     argv = [*python_module("pilotage.backends.slurm.everywhere"), *pilot_argv]
     return os.fsencode(f"#!/bin/bash -p\nexec {shlex.join(argv)}\n")
 
 
-def check_arguments(arguments: Sequence[bytes]) -> None:
+class SlurmScheduler:
+    def try_out(self, spec: FleetSpec) -> Resources:
+        _check_arguments(spec.arguments)
+        try:
+            said = "".join(
+                ask(_sbatch(spec, spec.nodes, "--test-only"), _environ(spec), spec.script, spec.cwd)
+            )
+        except CommandFailed as failure:
+            if (
+                not failure.said
+                or _IN_DOUBT.search(failure.said)
+                or "unable to contact" in failure.said.lower()
+            ):
+                raise
+            raise InputError(f"Slurm refuses this fleet: {_one_line(failure.said)}") from None
+        found = re.search(r"using ([0-9]+) processors on nodes (\S+)", said)
+        cpus = max(int(found[1]) // spec.nodes, 1) if found else 1
+        memory = _memory_per_node(spec, cpus, found[2] if found else "")
+        return Resources(cpus * WHOLE, memory or 2**50, _gpus_per_node(spec) * WHOLE)
+
+    def submit(self, spec: FleetSpec, nodes: int) -> str:
+        if not os.path.isdir(spec.cwd):
+            raise BackendRefusal(f"{printable(os.fsdecode(spec.cwd))}, where the fleet was added, is gone")
+        try:
+            stdout, _ = ask(_sbatch(spec, nodes, "--parsable"), _environ(spec), spec.script, spec.cwd)
+        except CommandFailed as failure:
+            if _IN_DOUBT.search(failure.said):
+                raise BackendError(f"sbatch: {_one_line(failure.said)}") from None
+            raise
+        answers = re.findall(r"^(?:Submitted batch job )?([0-9]+)(?:;[\w.-]+)?\s*$", stdout, re.MULTILINE)
+        if not answers:
+            raise BackendError(f"sbatch gave no job ID: {_one_line(stdout) or 'it said nothing'}")
+        return str(answers[-1])
+
+    def query_key(self, spec: FleetSpec) -> Hashable:
+        return _cluster_flags(spec), spec.environment.get(b"PATH"), spec.environment.get(b"SLURM_CONF")
+
+    def list_allocations(self, specs: Sequence[FleetSpec]) -> list[ListedAllocation]:
+        names = ",".join(spec.job_name for spec in specs)
+        listing = run_command(
+            *("squeue", "--noheader", "--all", "--states=all", f"--user={os.getuid()}", f"--name={names}"),
+            *("--format=%A|%j|%D|%T|%r", *_cluster_flags(specs[0])),
+            environ=_environ(specs[0]),
+        )
+        rows = re.findall(r"^([0-9]+)\|([^|]*)\|([0-9]+)[^|]*\|([A-Z_]+)\|(.*)$", listing, re.MULTILINE)
+        return [
+            ListedAllocation(job, name, int(nodes), *_state_and_reason(state, reason))
+            for job, name, nodes, state, reason in rows
+            if state != "REVOKED"  # In a federation, the copy of a job that another cluster has started.
+        ]
+
+    def has_stopped(self, spec: FleetSpec, allocation_id: str, nodes: int) -> bool:
+        return job_has_stopped(allocation_id, nodes, _cluster_flags(spec), _environ(spec))
+
+    def cancel(self, spec: FleetSpec, allocation_ids: Sequence[str], only_pending: bool = False) -> None:
+        # The name keeps a reused ID from hitting another job.
+        flags = [f"--user={os.getuid()}", f"--name={spec.job_name}", *["--state=PENDING"] * only_pending]
+        run_command("scancel", *flags, *_cluster_flags(spec), *allocation_ids, environ=_environ(spec))
+
+
+def _state_and_reason(state: str, reason: str) -> tuple[ListedState, str]:
+    if state in _QUEUED_STATES:
+        return ListedState.PENDING, state if reason == "None" else printable(reason, 200)
+    if state in FINAL_STATES:
+        return ListedState.ENDED, state
+    return ListedState.ENDING if state == "COMPLETING" else ListedState.RUNNING, state
+
+
+def _check_arguments(arguments: Sequence[bytes]) -> None:
     if b":" in arguments:
         raise InputError("a fleet's allocations cannot be heterogeneous: add a fleet for each kind of node")
-    for (name, letter), instead in _OURS.items():
+    for (name, letter), instead in _RESERVED_OPTIONS.items():
         if _value(arguments, name, letter) is not None:
             raise InputError(f"sbatch's --{name} cannot be among a fleet's arguments: {instead}")
 
 
-def try_out(spec: FleetSpec) -> Resources:
-    """Has Slurm check the arguments without queueing anything. Returns what a node is likely to offer."""
-    environ = _environ(spec)
-    try:
-        said = "".join(ask([*_sbatch(spec, spec.nodes, "--test-only")], environ, spec.script, spec.cwd))
-    except SlurmRefusal as refusal:
-        if not refusal.said or _IN_DOUBT.search(refusal.said) or "unable to contact" in refusal.said.lower():
-            raise
-        raise InputError(f"Slurm refuses this fleet: {_one_line(refusal.said)}") from None
-    found = re.search(r"using ([0-9]+) processors on nodes (\S+)", said)
-    cpus, mem = max(int(found[1]) // spec.nodes, 1) if found else 1, 0
-    with suppress(SlurmError, ValueError):
-        listing = run_command(
-            "sinfo",
-            "--noheader",
-            "--Node",
-            "--format=%m",
-            f"--nodes={found[2] if found else ''}",
-            environ=environ,
-        )
-        mem = max(int(word.rstrip("+")) for word in listing.split()) * MEGABYTE
-    with suppress(InputError):
-        mem = parse_size(_option(spec, "mem", "") or "") or mem
-    with suppress(InputError):
-        mem = parse_size(_option(spec, "mem-per-cpu", "") or "") * cpus or mem
-    return Resources(cpus * WHOLE, mem or 2**50, _gpus_per_node(spec) * WHOLE)
-
-
-def submit(spec: FleetSpec, nodes: int) -> str:
-    """The job's ID. After SlurmRefusal there is no job; after any other SlurmError, maybe."""
-    if not os.path.isdir(spec.cwd):
-        raise SlurmRefusal(f"{printable(os.fsdecode(spec.cwd))}, where the fleet was added, is gone", "")
-    try:
-        stdout, _ = ask(_sbatch(spec, nodes, "--parsable"), _environ(spec), spec.script, spec.cwd)
-    except SlurmRefusal as refusal:
-        if _IN_DOUBT.search(refusal.said):
-            raise SlurmError(f"sbatch: {_one_line(refusal.said)}") from None
-        raise
-    answers = re.findall(r"^(?:Submitted batch job )?([0-9]+)(?:;[\w.-]+)?\s*$", stdout, re.MULTILINE)
-    if not answers:
-        raise SlurmError(f"sbatch gave no job ID: {_one_line(stdout) or 'it said nothing'}")
-    return str(answers[-1])
-
-
-def reach_of(spec: FleetSpec) -> tuple[object, ...]:
-    """Fleets that agree in this are listed by one query."""
-    return _cluster_flags(spec), spec.environment.get(b"PATH"), spec.environment.get(b"SLURM_CONF")
-
-
-def list_jobs(specs: Sequence[FleetSpec]) -> list[Listed]:
-    """By name, so that a job whose sbatch never answered is found too."""
-    names = ",".join(spec.job_name for spec in specs)
-    listing = run_command(
-        *("squeue", "--noheader", "--all", "--states=all", f"--user={os.getuid()}", f"--name={names}"),
-        *("--format=%A|%j|%D|%T|%N|%r", *_cluster_flags(specs[0])),
-        environ=_environ(specs[0]),
-    )
-    rows = re.findall(r"^([0-9]+)\|([^|]*)\|([0-9]+)[^|]*\|([A-Z_]+)\|([^|]*)\|(.*)$", listing, re.MULTILINE)
-    return [
-        Listed(job, name, int(nodes), state, printable(why, 200), nodelist)
-        for job, name, nodes, state, nodelist, why in rows
-        if state != "REVOKED"  # In a federation, the copy of a job that another cluster has started.
-    ]
-
-
-def has_stopped(spec: FleetSpec, job: Listed, nodes: int) -> bool:
-    """Whether Slurm has seen the job's processes end on all the `nodes` that it began with.
-
-    A node that failed is taken from the job, or is down, and may still run them.
-    """
-    if not job.is_over or job.state in GIVEN_UP_STATES or job.nodes < nodes or not job.nodelist:
-        return False
-    try:
-        listing = run_command(
-            *(
-                "sinfo",
-                "--noheader",
-                "--all",
-                "--format=%T",
-                f"--nodes={job.nodelist}",
-                *_cluster_flags(spec),
-            ),
-            environ=_environ(spec),
-        )
-    except SlurmError:
-        return False
-    # A star marks a node that does not respond.
-    return bool(listing.strip()) and not re.search(r"^(down|drain|fail|unknown)|\*", listing, re.MULTILINE)
-
-
-def cancel(spec: FleetSpec, job_ids: Iterable[str], only_pending: bool) -> None:
-    """With no IDs, all of the fleet's. The name keeps a reused ID from hitting another job."""
-    flags = [f"--user={os.getuid()}", f"--name={spec.job_name}", *["--state=PENDING"] * only_pending]
-    run_command("scancel", *flags, *_cluster_flags(spec), *job_ids, environ=_environ(spec))
+def _memory_per_node(spec: FleetSpec, cpus: int, nodelist: str) -> int:
+    """What the arguments ask for, else what the largest of these nodes has, else 0."""
+    for option, count in (("mem-per-cpu", cpus), ("mem", 1)):
+        with suppress(InputError):
+            if size := parse_size(_option(spec, option, "") or ""):
+                return size * count
+    with suppress(BackendError, ValueError):
+        query = ("sinfo", "--noheader", "--Node", "--format=%m", f"--nodes={nodelist}")
+        listing = run_command(*query, environ=_environ(spec))
+        return max(int(word.rstrip("+")) for word in listing.split()) * MEGABYTE
+    return 0
 
 
 def _sbatch(spec: FleetSpec, nodes: int, mode: str) -> list[str]:
     # Left to itself, Slurm may give a single CPU of each node.
-    whole_nodes = ["--exclusive"] * all(_option(spec, *size) is None for size in _SIZES)
+    whole_nodes = ["--exclusive"] * all(_option(spec, *size) is None for size in _SIZE_OPTIONS)
     log = os.fsdecode(spec.log).replace("%", "%%")
     defaults = [f"--output={log}", "--open-mode=append", "--no-requeue", "--no-kill", *whole_nodes]
     defaults.append("--export=ALL")  # Sites set SBATCH_EXPORT=NONE, and pilots may need the user's modules.

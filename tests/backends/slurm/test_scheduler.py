@@ -5,7 +5,7 @@ import os
 import pytest
 
 from fleet_rig import fleet_spec
-from pilotage.backends.slurm import batch
+from pilotage.backends.slurm.scheduler import SlurmScheduler
 from pilotage.core.errors import InputError
 
 
@@ -17,8 +17,7 @@ def test_a_job_has_stopped_only_if_it_ended_on_all_of_its_nodes(slurm):
     ]
 
     def stopped():
-        listed = {job.id: job for job in batch.list_jobs([spec])}
-        return [batch.has_stopped(spec, listed[job], 2) for job in jobs]
+        return [SlurmScheduler().has_stopped(spec, job, 2) for job in jobs]
 
     for job in jobs:
         slurm.wait_running(job)
@@ -34,4 +33,4 @@ def test_a_job_has_stopped_only_if_it_ended_on_all_of_its_nodes(slurm):
 
 def test_a_heterogeneous_fleet_is_refused():
     with pytest.raises(InputError, match="a fleet for each kind of node"):
-        batch.check_arguments([b"-c2", b":", b"--gres=gpu:1"])
+        SlurmScheduler().try_out(fleet_spec(arguments=(b"-c2", b":", b"--gres=gpu:1")))

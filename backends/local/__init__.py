@@ -1,0 +1,1 @@
+"""This machine alone, with no batch system."""
