@@ -13,8 +13,8 @@ from pilotage.agent.loop import SIGNALS, PilotLoop
 from pilotage.agent.node.offer import survey
 from pilotage.agent.tasks import JobMaker
 from pilotage.agent.uplink import Uplink
+from pilotage.backends.commands import abandon_commands
 from pilotage.backends.slurm.allocation import nodes_left_out
-from pilotage.backends.slurm.commands import abandon_commands
 from pilotage.ce.drivers.container.runtime import find_runtime
 from pilotage.ce.inner import InnerCE
 from pilotage.ce.pool import PoolCE

@@ -201,7 +201,7 @@ class Client(Reader):
     @contextmanager
     def running(self, **settings: object) -> Iterator[None]:
         """For the block, the matcher and pilots of `pilotage run`. Its end interrupts what still runs."""
-        from pilotage.run.embedded import EmbeddedRun
+        from pilotage.embedded import EmbeddedRun
 
         run = EmbeddedRun(self._with(settings).settings, self.dir)
         try:

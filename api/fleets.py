@@ -9,10 +9,10 @@ import msgspec
 from msgspec import structs
 
 from pilotage.backends import scheduler_named
+from pilotage.backends.every_node import run_everywhere
 from pilotage.backends.interface import BackendError
 from pilotage.backends.slurm import scheduler as batch
 from pilotage.backends.slurm.allocation import find_allocation
-from pilotage.backends.slurm.everywhere import run_everywhere
 from pilotage.client import Client
 from pilotage.core.errors import InputError, UnreachableError
 from pilotage.core.model.fleets import FAILURES_TO_PAUSE, FleetRow, FleetSpec, NodeShape

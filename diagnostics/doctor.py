@@ -14,9 +14,9 @@ from typing import Literal
 
 from msgspec import Struct, structs
 
+from pilotage.backends.commands import run_command
 from pilotage.backends.interface import BackendError
 from pilotage.backends.slurm.allocation import find_allocation
-from pilotage.backends.slurm.commands import run_command
 from pilotage.backends.slurm.queries import kill_wait
 from pilotage.client import Client
 from pilotage.core.errors import PilotageError

@@ -20,8 +20,8 @@ from snakemake_interface_executor_plugins.settings import CommonSettings, Execut
 from pilotage.core.errors import InputError, PilotageError, UnreachableError
 
 if TYPE_CHECKING:
+    from pilotage.embedded import EmbeddedRun
     from pilotage.records import JobRecord
-    from pilotage.run.embedded import EmbeddedRun
 
 _LEAST_MEM_MB = 256
 """Each job is a Snakemake process, which needs room of its own."""
@@ -107,8 +107,8 @@ class Executor(RemoteExecutor):  # type: ignore[misc]
 
     def _connect(self, flags: ExecutorSettings) -> None:
         from pilotage.client import Client
+        from pilotage.embedded import EmbeddedRun
         from pilotage.inputs.settings import load_settings
-        from pilotage.run.embedded import EmbeddedRun
         from pilotage.run.folders import new_run_folder
 
         sizes = {"cpus": flags.cpus, "mem": flags.mem, "gpus": flags.gpus}

@@ -25,8 +25,8 @@ from pilotage.core.protocol.requests import Impasse, Selector
 from pilotage.core.units import plural
 from pilotage.progress import Progress, StallWatch
 from pilotage.records import Submission, labelled
+from pilotage.run.pilots import Crew
 from pilotage.run.printer import OutputPrinter
-from pilotage.run.supervisor import Crew
 from pilotage.submit.resume.terms import Choice, Terms
 
 _POLL_SECONDS = 0.1

@@ -19,8 +19,8 @@ from pilotage.core.process.signals import SignalInbox
 from pilotage.core.process.titles import set_title
 from pilotage.core.protocol.messages import Command, Refusal
 from pilotage.core.protocol.requests import AttachAnswer, Impasse
-from pilotage.run.embedded import UP, Order
-from pilotage.run.supervisor import Crew
+from pilotage.embedded import UP, Order
+from pilotage.run.pilots import Crew
 from pilotage.store.folder import StateFolder
 
 _POLL_SECONDS = 0.1

@@ -22,8 +22,8 @@ from pilotage.core.protocol.requests import RunPilot
 from pilotage.store.folder import StateFolder
 
 if TYPE_CHECKING:
-    from pilotage.backends.slurm.srun import PilotSteps
-    from pilotage.backends.slurm.step_end import StepEnd
+    from pilotage.backends.slurm.launcher import PilotSteps
+    from pilotage.run.step_end import StepEnd
 
 WAIT_FOR_ABSENT = 3.0
 GONE = (PilotState.LOST, PilotState.ENDED)
@@ -128,7 +128,7 @@ class Steps:
         signalled: set[str] = set()
         ends = [step.end for step in running if step.end is not None]
         for job_id in {end.job_id for end in ends}:
-            from pilotage.backends.slurm.srun import terminate_steps
+            from pilotage.backends.slurm.launcher import terminate_steps
 
             signalled |= terminate_steps(job_id, {end.name for end in ends if end.job_id == job_id})
         for step in running:
@@ -159,8 +159,8 @@ class Steps:
         return dict.fromkeys(nodes, self._steps[-1])
 
     def _spawn_in(self, component: Allocation, nodes: Sequence[str]) -> dict[str, Step]:
-        from pilotage.backends.slurm.srun import PilotSteps
-        from pilotage.backends.slurm.step_end import StepEnd
+        from pilotage.backends.slurm.launcher import PilotSteps
+        from pilotage.run.step_end import StepEnd
 
         if component.het_group not in self._planners:
             self._planners[component.het_group] = PilotSteps(component, os.environ)

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from pilotage.backends.slurm.commands import run_command
+from pilotage.backends.commands import run_command
 from pilotage.backends.slurm.environment import describes_node
 
 PLUGINS = {"mpich": "pmi2", "openmpi": "pmix"}

@@ -4,8 +4,8 @@ import os
 import re
 from collections.abc import Mapping, Sequence
 
+from pilotage.backends.commands import CommandFailed, run_command
 from pilotage.backends.interface import BackendError
-from pilotage.backends.slurm.commands import CommandFailed, run_command
 from pilotage.backends.slurm.hostlist import expand_hostlist
 
 FINAL_STATES = frozenset(

@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping
 
+from pilotage.backends.commands import run_command
 from pilotage.backends.interface import BackendError
-from pilotage.backends.slurm.commands import run_command
 
 
 def own_restarts(environ: Mapping[str, str]) -> int:

@@ -7,9 +7,9 @@ import shlex
 from collections.abc import Hashable, Mapping, Sequence
 from contextlib import suppress
 
+from pilotage.backends.commands import CommandFailed, ask, run_command
 from pilotage.backends.interface import BackendError, BackendRefusal, ListedAllocation, ListedState
 from pilotage.backends.slurm.allocation import MEGABYTE
-from pilotage.backends.slurm.commands import CommandFailed, ask, run_command
 from pilotage.backends.slurm.queries import FINAL_STATES, job_has_stopped
 from pilotage.core.errors import InputError
 from pilotage.core.model.fleets import FleetSpec
@@ -53,7 +53,7 @@ _IN_DOUBT = re.compile("timed? ?out|socket|zero bytes|unexpected message|connect
 
 
 def pilots_script(pilot_argv: Sequence[str]) -> bytes:
-    argv = [*python_module("pilotage.backends.slurm.everywhere"), *pilot_argv]
+    argv = [*python_module("pilotage.backends.every_node"), *pilot_argv]
     return os.fsencode(f"#!/bin/bash -p\nexec {shlex.join(argv)}\n")
 
 

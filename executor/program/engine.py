@@ -16,13 +16,13 @@ from pilotage.core.errors import PilotageError
 from pilotage.core.process.identity import ProcessIdentity
 from pilotage.core.protocol import wire
 from pilotage.core.protocol.listener import LOOPBACK, Listener
+from pilotage.embedded import EmbeddedRun
 from pilotage.executor.connection import Invitation, python_version
 from pilotage.executor.program.dispatcher import Dispatcher
 from pilotage.executor.program.lanes import Lane
 from pilotage.executor.program.outcomes import Call, CallError
 from pilotage.executor.program.runner_jobs import Staffing
 from pilotage.inputs.options.job_options import JobOptions
-from pilotage.run.embedded import EmbeddedRun
 
 _LOOK_SECONDS = 0.1
 _SETTLED_SECONDS, _UNSETTLED_SECONDS = 0.25, 0.05

@@ -8,7 +8,7 @@ from pilotage.harness.faulty import Quirks
 from pilotage.harness.relay import Cargo, Mishap, Relay
 from pilotage.harness.site import AT_THE_GATE, FOR_EVER, SHORT_LEASE, Process, Site
 from pilotage.harness.story import expect
-from pilotage.run.supervisor import MAX_RESTARTS
+from pilotage.run.pilots import MAX_RESTARTS
 
 
 def run_restarts_pilot(site: Site) -> None:

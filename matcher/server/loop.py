@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from pilotage.backends.slurm.commands import abandon_commands
+from pilotage.backends.commands import abandon_commands
 from pilotage.core.errors import FolderUnavailableError, InputError, PilotageError, StoreError
 from pilotage.core.model.ids import IdSet
 from pilotage.core.model.states import UNFINISHED

@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from fleet_rig import FleetWorld
-from pilotage.backends.slurm import commands
+from pilotage.backends import commands
 from pilotage.backends.slurm.scheduler import SlurmScheduler
 from pilotage.matcher.fleets.scheduler_calls import SubmitAllocation
 

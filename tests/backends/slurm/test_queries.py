@@ -4,8 +4,8 @@ import re
 
 import pytest
 
+from pilotage.backends import commands
 from pilotage.backends.interface import BackendError
-from pilotage.backends.slurm import commands
 from pilotage.backends.slurm.queries import end_time, job_is_alive, kill_wait
 
 

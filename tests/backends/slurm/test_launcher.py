@@ -8,8 +8,8 @@ import pytest
 
 from pilotage.backends.slurm.allocation import find_allocation, node_share
 from pilotage.backends.slurm.environment import job_variables
+from pilotage.backends.slurm.launcher import PilotSteps, signal_step
 from pilotage.backends.slurm.queries import step_has_ended
-from pilotage.backends.slurm.srun import PilotSteps, signal_step
 from waiting import wait_until
 
 SAVE_ENVIRON = 'env -0 >"$1/part-$$" && mv "$1/part-$$" "$1/$SLURMD_NODENAME.env"'

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from pilotage.backends.interface import BackendError
 from pilotage.backends.slurm.allocation import Allocation, find_allocation
-from pilotage.backends.slurm.srun import PilotSteps, terminate_steps
+from pilotage.backends.slurm.launcher import PilotSteps, terminate_steps
 from pilotage.core.process.signals import SignalInbox
 
 _SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)

@@ -4,7 +4,7 @@ from unittest.mock import Mock
 
 import pytest
 
-from pilotage.backends.slurm import step_end
+from pilotage.run import step_end
 from waiting import wait_until
 
 

@@ -5,9 +5,9 @@ import shlex
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 
+from pilotage.backends.commands import run_command
 from pilotage.backends.interface import BackendError
 from pilotage.backends.slurm.allocation import HET_GROUP, Allocation, threads_per_core
-from pilotage.backends.slurm.commands import run_command
 from pilotage.backends.slurm.environment import describes_step
 from pilotage.backends.slurm.queries import gpus_by_node, steps_by_name
 
