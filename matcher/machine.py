@@ -1,236 +1,165 @@
 """The matcher's decisions: events and a time in, changes and orders out.
 
-There is no socket, clock or SQL in here or in what it calls, only the read-only archive, so the
-simulator drives the same code that ships. After any group of events the caller calls `decide`,
-commits `jobs.take_changes()`, and only then sends `roster.take_orders()`.
+`Matcher.handle` is the only way to change anything. Its parts are public so that they can be read.
+After a group of events the caller sends `Match`, commits `take_changes()`, and only then sends
+`take_orders()` and the events' answers. Nothing here uses a socket, a clock or SQL, beyond the
+read-only archive.
 """
 
-import math
+from collections.abc import Iterator
+from typing import overload
 
-from pilotage.core.errors import InputError
-from pilotage.core.model.ids import IdSet
-from pilotage.core.model.states import Outcome, State
-from pilotage.core.protocol.messages import AttemptKey, Command, Execution, Hello, Phase, Report
-from pilotage.core.protocol.requests import Execute, PilotView, Selector
-from pilotage.core.results import KeyedResult, Result
-from pilotage.core.text import printable
-from pilotage.core.units import format_duration
+from msgspec import Raw, msgpack
+
+from pilotage.core.model.states import State
+from pilotage.core.protocol import requests
+from pilotage.core.protocol.messages import (
+    Orders,
+    Pause,
+)
+from pilotage.matcher.events import types as events
 from pilotage.matcher.events.admission import Admission
-from pilotage.matcher.events.endings import Endings
+from pilotage.matcher.events.attempts import Endings
+from pilotage.matcher.events.pilots import PilotHandler
 from pilotage.matcher.events.sessions import Sessions
+from pilotage.matcher.events.validation import Uploads
+from pilotage.matcher.fleets.provisioner import Provisioner
+from pilotage.matcher.fleets.scheduler_calls import SchedulerCall, SchedulerReply
 from pilotage.matcher.scheduling.granting import Granting
 from pilotage.matcher.scheduling.matching import Matching
 from pilotage.matcher.state.jobs import Jobs
 from pilotage.matcher.state.lifecycle import Lifecycle
-from pilotage.matcher.state.pilot import Pilot
-from pilotage.matcher.state.pilots import KILLED_WHILE_STOPPING, Roster
+from pilotage.matcher.state.pilots import Roster
 from pilotage.matcher.state.queue import Queue
 from pilotage.store.db.archive import Archive
-from pilotage.store.db.changes import Snapshot
+from pilotage.store.db.changes import Changes, Snapshot
+from pilotage.store.queries.answers import Queries
 
 TICK_SECONDS = 0.2
-_NEVER_ARRIVED = Result(Outcome.RETURNED, "its grant never reached the pilot")
+_RECEIPTS = 128
 
 
 class Matcher:
+    """The state machine that holds the queue, the pilots and the fleets."""
+
     def __init__(self, snapshot: Snapshot, archive: Archive, pilot_timeout: float | None, now: float) -> None:
         """`snapshot.counters.start` must exceed every earlier matcher's. The first changes store it."""
         self.jobs = jobs = Jobs(snapshot, archive)
-        jobs.changes.counters = jobs.counters
+        self.queries = Queries(archive, snapshot.columns)
         self.roster = roster = Roster(jobs, snapshot.pilots, pilot_timeout, now)
         self.queue = queue = Queue(jobs)
         self.granting = granting = Granting(jobs, roster, snapshot.attempts)
-        self.lifecycle = lifecycle = Lifecycle(jobs, queue, granting.open)
-        self.endings = Endings(jobs, roster, queue, granting, lifecycle)
         self.matching = Matching(jobs, queue, roster, granting)
-        self.admission = Admission(jobs, queue, granting, lifecycle)
-        self.sessions = Sessions(jobs, queue, roster, granting, lifecycle, self.endings)
-        self.is_matching = True
+        self.provisioner = Provisioner(self.matching, archive.fleets(), now)
+        lifecycle = Lifecycle(jobs, queue, granting.open)
+        self._endings = Endings(jobs, roster, queue, granting, lifecycle)
+        self.sessions = Sessions(jobs, queue, roster, granting, lifecycle, self._endings)
+        self._pilots = PilotHandler(jobs, queue, roster, granting, self._endings, self.sessions)
+        self._admission = Admission(jobs, queue, granting, lifecycle)
+        self._uploads = Uploads()
         self._ticked = False
+        jobs.changes.counters = jobs.counters
         lifecycle.enqueue(jobs.having(jobs.everything(), {State.WAITING}))
         lifecycle.follow_anew()
 
-    def hello(self, hello: Hello, now: float) -> None:
-        pilot = self.roster.pilots.get(hello.pilot)
-        if pilot is None:
-            if (pilot := self.roster.join(hello, now)) is None:
-                return
-            self.sessions.adopt(pilot)
-        pilot.lease.renew(self.roster.clock_at(now))
-        self.roster.orders(pilot)
+    @overload
+    def handle(self, event: events.ReportInPause, now: float) -> Pause: ...
+    @overload
+    def handle(self, event: requests.Attach, now: float) -> requests.AttachAnswer: ...
+    @overload
+    def handle(self, event: events.Provision, now: float) -> list[SchedulerCall]: ...
+    @overload
+    def handle(self, event: events.Event | SchedulerReply, now: float) -> object: ...
+    def handle(self, event: events.Event | SchedulerReply, now: float) -> object:
+        """Returns the answer for the event's sender. For a report, False means that it must say hello."""
+        if isinstance(event, events.PilotEvent):
+            return self._pilots.handle(event, now)
+        match event:
+            case events.Match():
+                self.matching.match(now, thorough=self._ticked)
+                self._ticked = False
+            case events.Tick():
+                self._ticked = True
+                self.queue.wake(now)
+                self.sessions.tick()
+                self.roster.tick(now)
+            case events.SpoolUnreadable(error):
+                self.roster.notes.append(f"no pilot is given up until the spool can be read: {error}")
+            case requests.Attach():
+                return self.sessions.attach(event, now)
+            case requests.Detach():
+                self.sessions.detach(event.session)
+            case events.SessionAlive(session):
+                self.sessions.attached[session].heard = self.roster.clock
+            case events.Provision():  # Only a matcher that serves fleets gets this.
+                self.sessions.fleet_will_serve = self.provisioner.will_serve
+                return self.provisioner.tick(self.sessions.in_use(), now)
+            case SchedulerReply():
+                self.provisioner.hear(event, now)
+            case events.ChangeOnce(request, token):
+                return self._change_once(request, token, now)
+            case _:
+                return self._change(event, now)
+        return None
 
-    def report(self, report: Report, now: float) -> bool:
-        """False if the pilot is not known, so that nothing it says counts until it has said hello."""
-        pilot = self.roster.pilots.get(report.pilot)
-        if pilot is None:
-            return False
-        pilot.lease.renew(self.roster.clock_at(now))
-        pilot.is_quiet = False
-        if report.serial <= pilot.last_report:
-            return True
-        pilot.last_report = report.serial
-        pilot.lease.confirm(report.seen)
-        self._note_condition(pilot, report, now)
-        self._note_attempts(pilot, report, now)
-        if report.phase is Phase.GONE:
-            # It lists all that it ever took, and takes no more: the rest never reached it.
-            self.endings.dismiss(pilot, pilot.trouble, Outcome.RETURNED, now)
-            pilot.command = Command.FAREWELL
-            self.roster.orders(pilot)
-        elif report.held is not None:
-            self._reconcile(pilot, set(report.held), report.seen, now)
-            self.roster.offer_lease(pilot, now)
-            if report.seen > pilot.first_serial:  # An older report may not list all that must be cancelled.
-                self.roster.orders(pilot).heard = report.serial
-        return True
+    def take_changes(self) -> Changes | None:
+        """What is to be committed before the next event, if anything."""
+        return self.jobs.take_changes()
 
-    def renew_in_pause(self, report: Report) -> int | None:
-        """For `Pause.heard`. It changes only the lease, so the standby thread may call it."""
-        pilot = self.roster.pilots.get(report.pilot)
-        if pilot is None or report.held is None or pilot.death or pilot.lease.is_overdue(self.roster.clock):
-            return None
-        pilot.lease.renew(self.roster.clock_at(math.inf))
-        return report.serial if all(key in pilot.members for key in report.held) else None
+    def take_orders(self, now: float) -> Iterator[tuple[str, Orders]]:
+        """What is to be sent after the commit, with the ID of each pilot."""
+        return self.roster.take_orders(now)
 
-    def selected(self, report: Report, selectors: list[Selector]) -> list[AttemptKey]:
-        """For `Pause.cancels`. It reads only memory, so the standby thread may call it."""
-        pilot = self.roster.pilots.get(report.pilot)
-        members = list(filter(None, map(pilot.members.get, report.held or []))) if pilot else []
-        keys = {member.key for member in members if member.cancelled}
-        for selector in selectors:
-            ids = None if selector.ids is None else IdSet(selector.ids)
-            keys.update(
-                member.key
-                for member in members
-                if (ids is None or member.attempt.job in ids)
-                and selector.batch in (None, member.attempt.batch)
-                and (not selector.states or self.jobs.state(member.attempt.job) in selector.states)
-            )
-        return sorted(keys)
+    def take_notes(self) -> list[str]:
+        """What is to be logged after the commit."""
+        notes, self.roster.notes = self.roster.notes, []
+        return notes
 
-    def take_spooled(self, pilot_id: str, results: list[KeyedResult], now: float) -> None:
-        """Results that were left in the state folder. They do not show that the pilot lives."""
-        if pilot := self.roster.pilots.get(pilot_id):
-            self._note_results(pilot, results, now)
+    def _change_once(self, request: events.Change, token: bytes, now: float) -> object:
+        """The answer is stored with the change, and a repeat gets it again."""
+        receipts = self.jobs.counters.receipts
+        if not token or isinstance(request, requests.Publish):  # A batch keeps its own token for good.
+            return self._change(request, now)
+        if token not in receipts:
+            receipts[token] = msgpack.encode(self._change(request, now))
+            if len(receipts) > _RECEIPTS:
+                del receipts[next(iter(receipts))]
+            self.jobs.changes.counters = self.jobs.counters
+        return Raw(receipts[token])
 
-    def tick(self, now: float) -> list[Pilot]:
-        """Returns the pilots to give up, for `expire` once what they have spooled is in."""
-        self._ticked = True
-        self.queue.wake(now)
-        self.sessions.tick()
-        return self.roster.tick(now)
+    def _change(self, request: events.Change, now: float) -> object:
+        match request:
+            case requests.PutBlob():
+                digest = self._uploads.accept(request.data)
+                self.jobs.changes.blobs[digest] = request.data
+                return digest
+            case requests.Publish():
+                return self._publish(request, now)
+            case requests.Amend():
+                return self._admission.amend(request.amendments)
+            case requests.Cancel():
+                return self._endings.cancel(self.queries.select(request.selector), "it was cancelled")
+            case requests.Retry():
+                return self._admission.retry(self.queries.select(request.selector), request)
+            case requests.Forget():
+                self._uploads.clear()  # Forgetting drops the blobs that no batch uses yet.
+                return self._admission.forget(request.batch)
+            case requests.Drain():
+                return self._pilots.drain(request.name)
+            case requests.Execute():
+                return self._pilots.execute(request)
+            case requests.AddFleet():
+                return self.provisioner.add(request.spec, now)
+            case requests.ChangeFleet():
+                self.provisioner.change(request.fleet, request.remove, now)
+                return None
 
-    def expire(self, pilot: Pilot, now: float) -> None:
-        if pilot.row.ended_at is not None:
-            return
-        if pilot.phase is Phase.STOPPING:
-            self.endings.dismiss(pilot, KILLED_WHILE_STOPPING, Outcome.INTERRUPTED, now)
-        elif pilot.death:
-            self.endings.lose(pilot, pilot.death.why, now)
-        else:
-            self.endings.lose(pilot, f"not heard from for {format_duration(pilot.lease.seconds)}", now)
-
-    def decide(self, now: float) -> None:
-        thorough, self._ticked = self._ticked, False
-        if self.is_matching:
-            self.matching.match(now, thorough)
-
-    def drain(self, name: str) -> int:
-        pilots = [pilot for pilot in self.roster.pilots.values() if name in (pilot.name, pilot.id)]
-        if not pilots:
-            raise InputError(f"no live pilot is named {printable(name, 100)}: `pilotage pilots` lists them")
-        for pilot in pilots:
-            self.roster.command(pilot, Command.DRAIN)
-        return len(pilots)
-
-    def execute(self, request: Execute) -> bool:
-        attempt = self.granting.open.get(request.job)
-        if attempt is None or attempt.number != request.attempt or attempt.verdict or attempt.abandoned:
-            raise InputError(f"attempt {request.attempt} of job {request.job} is not running")
-        members = [member for member in attempt.members if member.role and member.role.name == request.role]
-        if request.rank >= len(members):
-            roles = ", ".join(f"{role.name} 0-{role.replicas - 1}" for role in attempt.template.roles)
-            raise InputError(
-                f"job {request.job} has no member {printable(request.role, 100)} {request.rank}: "
-                + (f"it has {roles}" if roles else "it is no gang")
-            )
-        member = members[request.rank]
-        if member.pilot is None:
-            raise InputError(f"{request.role} {request.rank} of job {request.job} has ended")
-        if member.row.started_at is not None:
-            self.roster.orders(member.pilot).executions.append(Execution(member.key, request.ticket))
-        return member.row.started_at is not None
-
-    def view(self, stored: PilotView, now: float) -> PilotView:
-        pilot = self.roster.pilots.get(stored.row.id)
-        if pilot is None:
-            return stored
-        return PilotView(
-            pilot.row,
-            len(pilot.members),
-            pilot.offer.resources.minus(pilot.space.free),
-            None if pilot.ends_at is None else max(pilot.ends_at - now, 0.0),
-            next((held.job for held in self.matching.reservations.values() if pilot in held.shares), None),
-        )
-
-    def _note_condition(self, pilot: Pilot, report: Report, now: float) -> None:
-        # Delay only ever adds to the difference, so the least one seen is the truest.
-        skew = now - report.clock
-        if pilot.row.skew is None or skew < pilot.row.skew - 0.1:
-            pilot.row.skew = skew
-            self.jobs.changes.pilots[pilot.id] = pilot.row
-        pilot.ends_at = None if report.seconds_left is None else now + report.seconds_left
-        if report.allocation is not None:
-            self.roster.learn(pilot, report.allocation, now)
-        quarantine = pilot.health.quarantine
-        if report.probe is not None and quarantine.reason is not None:
-            if report.probe.outcome is Outcome.SUCCEEDED:
-                quarantine.lift()
-            elif report.probe.reason and report.probe.reason not in quarantine.reason:
-                quarantine.reason = printable(report.probe.reason, 1000)
-        # Until it has heard from this matcher, a report may be an old one that the network held back.
-        is_current = report.seen > pilot.first_serial or report.phase is not Phase.ACCEPTING
-        phase = report.phase if is_current else Phase.STARTING
-        trouble = report.reason and printable(report.reason, 1000)
-        if (phase, trouble) != (pilot.phase, pilot.trouble) or report.probe is not None:
-            pilot.phase, pilot.trouble = phase, trouble
-            self.roster.refresh(pilot)
-            self.sessions.consider_opening(self.sessions.attached.get(pilot.offer.run or ""), now)
-            self.queue.grew = True
-
-    def _note_attempts(self, pilot: Pilot, report: Report, now: float) -> None:
-        members = pilot.members
-        for key, at in report.started:
-            if key in members:
-                self.endings.started(members[key], pilot, at, now)
-        for key in report.ready:
-            if key in members and not members[key].ready:
-                members[key].ready = True
-                self.granting.release(members[key].attempt)
-        for key, statuses in report.containers:
-            if key in members:
-                self.endings.note_containers(members[key], statuses)
-        if report.results:
-            # A result for an attempt that is not open is late or doubled: acknowledged, and refused.
-            self.roster.orders(pilot).acks += [key for key, _ in report.results]
-            self._note_results(pilot, report.results, now)
-
-    def _note_results(self, pilot: Pilot, results: list[KeyedResult], now: float) -> None:
-        for key, result in results:
-            if member := pilot.members.get(key):
-                self.endings.finished(member, pilot, result, now)
-
-    def _reconcile(self, pilot: Pilot, held: set[AttemptKey], seen: int, now: float) -> None:
-        orders = self.roster.orders(pilot)
-        orders.cancels += sorted(held - pilot.members.keys())
-        for key, member in list(pilot.members.items()):
-            if member.role and key in held:
-                self.granting.confirm(member.attempt, pilot)
-            if key not in held:
-                # Having obeyed later orders, the pilot will never take this grant, so it is safe to repeat.
-                if member.granted_in <= seen:
-                    self.endings.finished(member, pilot, _NEVER_ARRIVED, now)
-            elif member.cancelled:
-                orders.cancels.append(key)
-            elif member.released and member.role and member.row.started_at is None:
-                orders.releases.append(key)
+    def _publish(self, request: requests.Publish, now: float) -> requests.Published:
+        if repeated := self.jobs.archive.batch_with_token(request.token):
+            return requests.Published(repeated)
+        if not self._uploads.check(request):
+            return requests.Published(None)
+        published = self._admission.publish(request, self.sessions.in_use(), now)
+        if batch := published.batch:
+            self.roster.notes.append(f"batch {batch.id} was queued from {batch.source}")
+        return published

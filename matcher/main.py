@@ -68,7 +68,7 @@ def serve(
             with suppress(OSError):
                 stack.enter_context(offer_access(folder, access))
         if starter is not None:
-            keeper.machine.sessions.attach(starter, time.time())
+            keeper.machine.handle(starter, time.time())
         log, tenure = open_log(folder.matcher_log), Tenure(purpose, allocation)
         stack.callback(flush_log, log)
         log.info("matcher %d started for a %s, at %s", os.getpid(), purpose, ", ".join(access.addresses))

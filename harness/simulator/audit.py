@@ -12,7 +12,7 @@ from pilotage.harness.simulator.mirror import check_memory
 from pilotage.harness.simulator.office import Office
 from pilotage.harness.simulator.timeline import Timeline
 from pilotage.harness.simulator.truth import Granted, Truth, check_booking, require
-from pilotage.matcher.policy.verdicts import MAX_INTERRUPTIONS
+from pilotage.matcher.policy.retries import MAX_INTERRUPTIONS
 from pilotage.store.db.changes import Changes
 
 _PAYLOADS_FAULT = (Outcome.FAILED, Outcome.TIMED_OUT)

@@ -1,11 +1,12 @@
-"""The shipped matcher and its desk, on a real store that lives in memory."""
+"""The shipped matcher, on a real store that lives in memory."""
 
 from typing import TypeVar, cast
 
 from pilotage.core.model.spec import Work
 from pilotage.core.protocol.requests import AnyRequest, Query
+from pilotage.matcher.events.types import Change
 from pilotage.matcher.server.persistence import Keeper
-from pilotage.matcher.server.request_handler import Change, Desk
+from pilotage.matcher.server.queries import look_up
 from pilotage.records import Submission
 from pilotage.store.db import database
 from pilotage.submit.resume.terms import Choice, Terms
@@ -18,18 +19,17 @@ class Office(Keeper):
     def __init__(self, pilot_timeout: float | None, now: float) -> None:
         # Gangs' ports derive from the store's name, and a seed must replay.
         super().__init__(database.in_memory("simulated"), pilot_timeout, now)
-        self.now, self._desk = now, Desk(self)
+        self.now = now
 
     def restart(self) -> None:
         """Whatever was not committed is forgotten."""
         self.load(self.now, [])
-        self._desk = Desk(self)
         self.commit()
 
     def call(self, request: AnyRequest, kind: type[T]) -> T:
         if not isinstance(request, Change):
-            return cast(T, self._desk.look_up(cast(Query, request), None, self.now))
-        answer = self._desk.change(request, self.now)
+            return cast(T, look_up(self.machine, cast(Query, request), None, self.now))
+        answer = self.machine.handle(request, self.now)
         self.commit()
         return cast(T, answer)
 

@@ -4,11 +4,12 @@ from collections.abc import Callable
 from enum import StrEnum
 
 from pilotage.core.protocol import wire
-from pilotage.core.protocol.messages import FromPilot, Hello, Report, Stranger
+from pilotage.core.protocol.messages import FromPilot, Report, Stranger
 from pilotage.harness.simulator.audit import Audit
 from pilotage.harness.simulator.network import Network
 from pilotage.harness.simulator.office import Office
 from pilotage.harness.simulator.timeline import EPOCH, Timeline
+from pilotage.matcher.events.types import GiveUp, LeaseRevoked, Match, Tick
 
 PILOT_TIMEOUT = 3.0
 _TICK = 0.375
@@ -80,9 +81,7 @@ class Server:
         frames, self._inbox = self._inbox, []
         for message in map(_FROM_PILOT.decode, frames):
             self._audit.heard(message.pilot)
-            if isinstance(message, Hello):
-                machine.hello(message, now)
-            elif not machine.report(message, now):
+            if not machine.handle(message, now):
                 self._send(message.pilot, Stranger())
         self._flush()
 
@@ -100,33 +99,33 @@ class Server:
             return
         machine, now = self._office.machine, EPOCH + self._timeline.now
         self._audit.ticked()
-        expired = machine.tick(now)
+        machine.handle(Tick(), now)
+        expired = machine.roster.expired()
         for pilot in machine.roster.overdue():
             self.leases.discard(pilot.id)
-            machine.roster.note_revoked(pilot, now)
+            machine.handle(LeaseRevoked(pilot.id), now)
         spooled = self._take_spool()
         for pilot in expired:
             self._audit.expiring(pilot.id)
-            machine.expire(pilot, now)
+            machine.handle(GiveUp(pilot.id), now)
         self._flush(spooled)
 
     def _take_spool(self) -> int:
         for report in map(_FROM_PILOT.decode, self.spool):
             assert isinstance(report, Report)
-            self._office.machine.report(report, EPOCH + self._timeline.now)
+            self._office.machine.handle(report, EPOCH + self._timeline.now)
         return len(self.spool)
 
     def _flush(self, spooled: int = 0) -> None:
         machine, now = self._office.machine, EPOCH + self._timeline.now
-        machine.decide(now)
-        outgoing = list(machine.roster.take_orders(now))
+        machine.handle(Match(), now)
+        outgoing = list(machine.take_orders(now))
         has_news = any(orders.grants or orders.acks or orders.cancels for _, orders in outgoing)
         point, away = self.doom if self.doom and has_news else (None, 0.0)
         if point is not CrashPoint.BEFORE_COMMIT:
             self._audit.check_step(self._office.commit(), outgoing)
-            for note in machine.roster.notes:
+            for note in machine.take_notes():
                 self._timeline.tell(f"matcher: {note}")
-            machine.roster.notes.clear()
         sent = {None: len(outgoing), CrashPoint.AMID_SENDS: (len(outgoing) + 1) // 2}.get(point, 0)
         for pilot, orders in outgoing[:sent]:
             self._send(pilot, orders)

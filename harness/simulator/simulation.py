@@ -19,7 +19,7 @@ from pilotage.harness.simulator.server import PILOT_TIMEOUT, CrashPoint, Server
 from pilotage.harness.simulator.timeline import EPOCH, Timeline
 from pilotage.harness.simulator.truth import Truth, Violation, require
 from pilotage.harness.simulator.user import User
-from pilotage.matcher.scheduling.explain import explain_live
+from pilotage.matcher.scheduling.why import explain_live
 
 _STORM_SECONDS = 4.0
 _PATIENCE = 240.0
@@ -159,7 +159,7 @@ class Simulation:
     def _describe_stuck(self) -> str:
         machine, now = self.office.machine, EPOCH + self.timeline.now
         stuck = [
-            f"job {job} is {self.audit.states[job].label} ({explain_live(machine, job, now)})"
+            f"job {job} is {self.audit.states[job].label} ({explain_live(machine.matching, job, now)})"
             for job in self._unfinished()[:3]
         ]
         return "; ".join(stuck) or f"attempts are still held: {list(self.audit.open)}"

@@ -10,7 +10,7 @@ from pilotage.harness.simulator import workload
 from pilotage.harness.simulator.office import Office
 from pilotage.harness.simulator.timeline import Timeline
 from pilotage.harness.simulator.truth import require
-from pilotage.matcher.scheduling.explain import explain_live
+from pilotage.matcher.scheduling.why import explain_live
 
 
 class User:
@@ -47,7 +47,7 @@ class User:
     def ask_why(self, office: Office) -> None:
         jobs = office.machine.jobs
         for job in jobs.having(jobs.everything(), ACTIVE | {State.WAITING}):
-            require(explain_live(office.machine, job, office.now), "every wait has a reason", job)
+            require(explain_live(office.machine.matching, job, office.now), "every wait has a reason", job)
 
     def _some_jobs(self, office: Office) -> Selector:
         first = self._random.randint(1, office.machine.jobs.counters.job)

@@ -18,7 +18,7 @@ from pilotage.core.model.states import (
 )
 from pilotage.core.protocol.requests import Amendment, NewPart, Publish, Published, Retry
 from pilotage.core.units import plural
-from pilotage.matcher.events.revival import take_followers, with_skipped_descendants
+from pilotage.matcher.events.retrying import take_followers, with_skipped_descendants
 from pilotage.matcher.policy.resizing import lasting_sizes, resized
 from pilotage.matcher.scheduling.granting import Granting
 from pilotage.matcher.state.jobs import Jobs

@@ -6,11 +6,11 @@ from pilotage.core.model.ids import IdSet
 from pilotage.core.model.states import QUEUED, UNFINISHED, Outcome, State
 from pilotage.core.protocol.messages import Command, Phase
 from pilotage.core.protocol.requests import Attach, AttachAnswer, Impasse, RunPilot
-from pilotage.matcher.events.endings import Endings
-from pilotage.matcher.scheduling.demand import Demand
+from pilotage.matcher.events.attempts import Endings
 from pilotage.matcher.scheduling.granting import Granting
 from pilotage.matcher.scheduling.layout import could_ever_fit, lay_out
 from pilotage.matcher.scheduling.misfit import describe_misfit
+from pilotage.matcher.state.demand import Demand
 from pilotage.matcher.state.jobs import Jobs
 from pilotage.matcher.state.lifecycle import Lifecycle
 from pilotage.matcher.state.pilot import Pilot

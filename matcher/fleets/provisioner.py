@@ -4,12 +4,12 @@ The caller commits before it sends the calls, so a matcher that dies during a su
 """
 
 import math
-from typing import TYPE_CHECKING
 
 from msgspec.msgpack import encode
 
 from pilotage.core.errors import InputError
 from pilotage.core.model.fleets import FAILURES_TO_PAUSE, FleetRow, FleetSpec
+from pilotage.core.model.ids import IdSet
 from pilotage.core.protocol.messages import Command
 from pilotage.core.units import format_duration, plural
 from pilotage.matcher.fleets.runnable import runnable
@@ -23,11 +23,9 @@ from pilotage.matcher.fleets.scheduler_calls import (
 from pilotage.matcher.fleets.sizing import UNSURE_SECONDS, ask, surplus_of
 from pilotage.matcher.fleets.tracking import JOIN_SECONDS, RUNNING, FleetTracker
 from pilotage.matcher.fleets.wants import Want, choices, wants_of, why_unfit
-from pilotage.matcher.scheduling.demand import Demand
+from pilotage.matcher.scheduling.matching import Matching
+from pilotage.matcher.state.demand import Demand
 from pilotage.matcher.state.pilot import Pilot
-
-if TYPE_CHECKING:
-    from pilotage.matcher.machine import Matcher
 
 _LIST_SOONEST, _LIST_LATEST = 1.0, 30.0
 _SURPLUS_SECONDS = 2.0
@@ -36,8 +34,8 @@ _SILENT_HEARTBEATS = 1.5
 
 
 class Provisioner:
-    def __init__(self, matcher: "Matcher", fleets: list[FleetRow], now: float) -> None:
-        self._matcher = matcher
+    def __init__(self, matching: Matching, fleets: list[FleetRow], now: float) -> None:
+        self._matching = matching
         self._trackers = {fleet.id: FleetTracker(fleet, now) for fleet in fleets}
         self._stored = {fleet.id: encode(fleet) for fleet in fleets}
         self._listed_at, self._is_listing = -math.inf, False
@@ -48,7 +46,7 @@ class Provisioner:
         return bool(self._trackers)
 
     def add(self, spec: FleetSpec, now: float) -> int:
-        jobs = self._matcher.jobs
+        jobs = self._matching.jobs
         for tracker in self._trackers.values():
             if tracker.fleet.spec.token == spec.token:
                 return tracker.fleet.id
@@ -90,7 +88,7 @@ class Provisioner:
                     tracker.take_listing(own, pilots, now)
             for job in reply.stopped:
                 for pilot in pilots.get(job.id, []):
-                    self._matcher.roster.note_death(pilot, f"its allocation {job.id} ended ({job.reason})")
+                    self._matching.roster.note_death(pilot, f"its allocation {job.id} ended ({job.reason})")
         elif owner := self._trackers.get(call.fleet):
             owner.is_busy, owner.changed_at = False, now
             if isinstance(call, SubmitAllocation):
@@ -100,14 +98,14 @@ class Provisioner:
         fleets = [tracker.fleet for tracker in self._trackers.values()]
         return any(fleet.failures < FAILURES_TO_PAUSE for fleet, _ in choices(fleets, demand))
 
-    def tick(self, now: float) -> list[SchedulerCall]:
-        self._matcher.sessions.fleet_will_serve = self.will_serve  # Only a matcher that serves fleets ticks.
+    def tick(self, in_use: IdSet, now: float) -> list[SchedulerCall]:
+        """`in_use` is the work of live runs, which bring their own pilots."""
         pilots = self._pilots_by_allocation()
         for tracker in self._trackers.values():
             for allocation in tracker.fleet.live():
                 tracker.take_pilots(allocation, pilots.get(allocation.id, []), now)
         fleets = [tracker.fleet for tracker in self._trackers.values()]
-        wants = wants_of(fleets, runnable(self._matcher, fleets, pilots, now))
+        wants = wants_of(fleets, runnable(self._matching, in_use, fleets, pilots, now))
         calls: list[SchedulerCall] = []
         for tracker in self._trackers.values():
             want = wants[tracker.fleet.id]
@@ -128,11 +126,11 @@ class Provisioner:
         else:
             outcome = f"allocation {reply.submitted} of {plural(call.nodes, 'node')} was submitted"
             tracker.add(reply.submitted, call.nodes, now)
-        self._matcher.roster.notes.append(f"fleet {call.fleet}: {outcome}")
+        self._matching.roster.notes.append(f"fleet {call.fleet}: {outcome}")
 
     def _pilots_by_allocation(self) -> dict[str, list[Pilot]]:
         found: dict[str, list[Pilot]] = {}
-        for pilot in self._matcher.roster.pilots.values():
+        for pilot in self._matching.roster.pilots.values():
             if pilot.offer.allocation is not None:
                 found.setdefault(pilot.offer.allocation, []).append(pilot)
         return found
@@ -149,7 +147,7 @@ class Provisioner:
         )
         for allocation in surplus if fleet.removed or now - since >= _SURPLUS_SECONDS else ():
             allocation.dismissed = "no longer needed"
-        reserved = {pilot for held in self._matcher.matching.reservations.values() for pilot in held.shares}
+        reserved = {pilot for held in self._matching.reservations.values() for pilot in held.shares}
         to_cancel, tracker.forgotten = tracker.forgotten, []
         for allocation in fleet.live():
             own, idle = pilots.get(allocation.id, []), now - tracker.busy_at.get(allocation.id, now)
@@ -161,7 +159,7 @@ class Provisioner:
             elif allocation.state is RUNNING and not own and idle > JOIN_SECONDS:
                 allocation.dismissed = allocation.dismissed or f"no pilot for {format_duration(JOIN_SECONDS)}"
             for pilot in own if allocation.dismissed else ():
-                self._matcher.roster.command(pilot, Command.DRAIN)
+                self._matching.roster.command(pilot, Command.DRAIN)
             # One whose pilots have just left ends by itself, and is then COMPLETED in the site's accounts.
             is_due = now - self._cancelled_at.get(allocation.id, -math.inf) > _CANCEL_AGAIN
             if allocation.dismissed and not own and is_due:
@@ -173,7 +171,7 @@ class Provisioner:
     def _listing_due(self, pilots: dict[str, list[Pilot]], now: float) -> list[SchedulerCall]:
         """Lists often while things change and seldom otherwise, since all users share the scheduler."""
         call = ListAllocations({}, {})
-        roster, calm = self._matcher.roster, math.inf
+        roster, calm = self._matching.roster, math.inf
         for tracker in self._trackers.values():
             fleet = tracker.fleet
             with_pilots = {each.id: each.nodes for each in fleet.allocations if each.id in pilots}
@@ -191,7 +189,7 @@ class Provisioner:
         return [call]
 
     def _save(self) -> None:
-        changes = self._matcher.jobs.changes
+        changes = self._matching.jobs.changes
         for fleet_id, tracker in list(self._trackers.items()):
             fleet = tracker.fleet
             if fleet.removed and tracker.was_listed and not (fleet.live() or fleet.unsure_until):

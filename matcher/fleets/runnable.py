@@ -2,34 +2,31 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 from pilotage.core.model.fleets import FleetRow
-from pilotage.matcher.scheduling.demand import Demand
+from pilotage.core.model.ids import IdSet
+from pilotage.matcher.scheduling.matching import Matching
+from pilotage.matcher.state.demand import Demand
 from pilotage.matcher.state.pilot import Pilot
-
-if TYPE_CHECKING:
-    from pilotage.matcher.machine import Matcher
 
 _LEAST_LEAD = 20.0
 
 
 def runnable(
-    matcher: "Matcher", fleets: list[FleetRow], pilots: dict[str, list[Pilot]], now: float
+    matching: Matching, taken: IdSet, fleets: list[FleetRow], pilots: dict[str, list[Pilot]], now: float
 ) -> Iterator[tuple[Demand, int]]:
     """Waiting jobs that no `run` sees to, and running ones that will outlast their allocation."""
-    taken = matcher.sessions.in_use()
-    for lane in matcher.queue.in_order():
+    for lane in matching.queue.in_order():
         theirs = len(lane.ids & taken) if taken else 0
-        if (count := min(matcher.matching.allowance(lane), lane.count - theirs)) > 0:
+        if (count := min(matching.allowance(lane), lane.count - theirs)) > 0:
             yield lane.demand, count
     outlasting: set[int] = set()
     for fleet in fleets:
         for pilot in (pilot for allocation in fleet.live() for pilot in pilots.get(allocation.id, ())):
             if pilot.ends_at is not None and pilot.ends_at - now < _lead(fleet):
                 outlasting.update(_outlasting(pilot, pilot.ends_at))
-    parts = Counter(map(matcher.jobs.columns.parts.get, outlasting))
-    yield from ((matcher.queue.demand(part), count) for part, count in parts.items())
+    parts = Counter(map(matching.jobs.columns.parts.get, outlasting))
+    yield from ((matching.queue.demand(part), count) for part, count in parts.items())
 
 
 def _lead(fleet: FleetRow) -> float:

@@ -13,9 +13,9 @@ from pilotage.core.model.rows import PilotRow
 from pilotage.core.process.identity import ProcessIdentity
 from pilotage.core.protocol.messages import Offer
 from pilotage.core.units import format_duration
-from pilotage.matcher.scheduling.demand import Demand
 from pilotage.matcher.scheduling.layout import lay_out
 from pilotage.matcher.scheduling.misfit import describe_misfit
+from pilotage.matcher.state.demand import Demand
 from pilotage.matcher.state.lease import Lease
 from pilotage.matcher.state.pilot import Pilot
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from pilotage.matcher.scheduling.demand import Demand, Shape
+from pilotage.matcher.state.demand import Demand, Shape
 from pilotage.matcher.state.pilot import Pilot, Space
 
 Admits = Callable[[Pilot, Shape], bool]

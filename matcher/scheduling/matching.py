@@ -6,10 +6,10 @@ may have gained room, unless the queue has changed.
 
 from pilotage.core.model.ids import IdSet
 from pilotage.core.model.resources import WHOLE
-from pilotage.matcher.scheduling.demand import ALONE, NO_CAUTION, Shape
 from pilotage.matcher.scheduling.granting import Granting
 from pilotage.matcher.scheduling.layout import Admits, fits_now, lay_out, member_shapes
 from pilotage.matcher.scheduling.reservations import Reservation
+from pilotage.matcher.state.demand import ALONE, NO_CAUTION, Shape
 from pilotage.matcher.state.jobs import Jobs
 from pilotage.matcher.state.pilot import Pilot
 from pilotage.matcher.state.pilots import Roster
@@ -21,7 +21,7 @@ _ROW_BYTES_PER_GRANTING = 4 * 2**20
 
 class Matching:
     def __init__(self, jobs: Jobs, queue: Queue, roster: Roster, granting: Granting) -> None:
-        self._jobs, self._queue, self._roster, self._granting = jobs, queue, roster, granting
+        self.jobs, self.queue, self.roster, self.granting = jobs, queue, roster, granting
         self.reservations: dict[Lane, Reservation] = {}
         self._unplaceable: set[Lane] = set()
         """Found no room to reserve. Looked at again in the next thorough round."""
@@ -30,7 +30,7 @@ class Matching:
         self._now = 0.0
 
     def match(self, now: float, thorough: bool) -> None:
-        roster, queue = self._roster, self._queue
+        roster, queue = self.roster, self.queue
         stirred = [pilot for pilot in roster.stirred.values() if pilot.is_accepting]
         pilots = roster.accepting() if queue.lanes and (thorough or queue.grew) else stirred
         roster.stirred.clear()
@@ -70,7 +70,7 @@ class Matching:
         """How many of its jobs `--max-running` lets start."""
         most = lane.demand.max_running
         return (
-            lane.count if most is None else min(lane.count, most - self._granting.running[lane.demand.batch])
+            lane.count if most is None else min(lane.count, most - self.granting.running[lane.demand.batch])
         )
 
     def admits(self, lane: Lane, now: float) -> Admits:
@@ -96,7 +96,7 @@ class Matching:
 
     def _in_scope(self, lane: Lane) -> list[Pilot]:
         """The accepting pilots that may take the lane's first job, or else any of its jobs."""
-        pilots = self._roster.accepting()
+        pilots = self.roster.accepting()
         if not lane.demand.gang:
             return [pilot for pilot in pilots if lane.first_in(pilot.scope) is not None]
         return [pilot for pilot in pilots if pilot.scope is None or lane.ids.first() in pilot.scope]
@@ -130,22 +130,22 @@ class Matching:
         while (
             count > 0 and size < _ROW_BYTES_PER_GRANTING and (job := _next_job(lane.ids, pilot.scope, cursor))
         ):
-            batch = self._jobs.part_of(job).part.batch
+            batch = self.jobs.part_of(job).part.batch
             if pilot.health.is_backing_off(batch, self._now) and self._is_better_left(lane, batch):
-                beyond = IdSet(self._jobs.batch(batch).ids).span_from(job)
+                beyond = IdSet(self.jobs.batch(batch).ids).span_from(job)
                 cursor = beyond[1] if beyond else job + 1
                 continue
             size += self._grant(lane, job, [pilot], prefetched)
             cursor, count = job + 1, count - 1
 
     def _grant(self, lane: Lane, job: int, layout: list[Pilot], prefetched: bool = False) -> int:
-        self._queue.take(lane, job, job + 1)
+        self.queue.take(lane, job, job + 1)
         for pilot in layout:
             if pilot.health.runtime.reason is not None and any(
                 shape.container for shape in lane.demand.shapes
             ):
                 pilot.health.runtime.put_off(self._now)  # This job is its trial.
-        return self._granting.grant(job, layout, self._now, prefetched)
+        return self.granting.grant(job, layout, self._now, prefetched)
 
     def _is_better_left(self, lane: Lane, batch: int) -> bool:
         """To a pilot that is not failing this batch.
@@ -188,7 +188,7 @@ class Matching:
             return None
         layout, admits = self.reservations[lane].layout, self.admits(lane, self._now)
         stands = all(
-            pilot.id in self._roster.pilots
+            pilot.id in self.roster.pilots
             and pilot.row.ended_at is None
             and pilot.is_accepting
             and pilot not in self._claimed
@@ -229,12 +229,12 @@ class Matching:
         for pilot in pilots:
             if not (depth := pilot.pace.take_depth()) or pilot.is_isolating:
                 continue
-            lanes = self._queue.in_order() if lanes is None else lanes
+            lanes = self.queue.in_order() if lanes is None else lanes
             lane = next((lane for lane in lanes if self._is_next_for(lane, pilot)), None)
             if lane and lane.demand.may_prefetch and lane.caution is NO_CAUTION:
                 need = lane.demand.shapes[0].resources
                 # Near the end, jobs stay in the queue, where any pilot can take them.
-                depth = min(depth, lane.count // len(self._roster.pilots))
+                depth = min(depth, lane.count // len(self.roster.pilots))
                 if pilot not in self._claimed or self.reservations.get(lane) is self._claimed[pilot]:
                     self._grant_some(
                         lane, pilot, pilot.space.free.plus(need, depth).holds(need, depth), prefetched=True

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from pilotage.core.model.resources import Resources, describe_amount
 from pilotage.core.units import format_duration, plural
-from pilotage.matcher.scheduling.demand import Demand, Shape
 from pilotage.matcher.scheduling.layout import lay_out
+from pilotage.matcher.state.demand import Demand, Shape
 from pilotage.matcher.state.pilot import Pilot
 
 

@@ -4,8 +4,8 @@ A reservation holds nothing: it only keeps later jobs off its pilots, unless the
 """
 
 from pilotage.core.model.resources import Resources
-from pilotage.matcher.scheduling.demand import Demand
 from pilotage.matcher.scheduling.layout import member_shapes
+from pilotage.matcher.state.demand import Demand
 from pilotage.matcher.state.pilot import Pilot
 
 

@@ -4,6 +4,8 @@ import signal
 import time
 
 from pilotage.core.protocol.messages import Phase
+from pilotage.core.protocol.requests import Detach
+from pilotage.matcher.events.types import SessionAlive
 from pilotage.matcher.machine import Matcher
 from pilotage.store.ownership import Purpose
 
@@ -53,9 +55,9 @@ class Tenure:
         for session_id, session in list(machine.sessions.attached.items()):
             alive = session.attach.process.is_alive()
             if alive:
-                session.heard = machine.roster.clock
+                machine.handle(SessionAlive(session_id), time.time())
             elif alive is False:
-                machine.sessions.detach(session_id)
+                machine.handle(Detach(session_id), time.time())
 
     def is_over(self, machine: Matcher) -> bool:
         if self._stopped:

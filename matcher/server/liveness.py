@@ -6,13 +6,13 @@ from functools import cache
 from pathlib import Path
 
 from pilotage.core.process.identity import ProcessIdentity
+from pilotage.matcher.events.types import GiveUp, LeaseRevoked, PilotDied, SpoolUnreadable, Tick
 from pilotage.matcher.machine import Matcher
 from pilotage.matcher.state.pilot import Pilot
 from pilotage.store.folder import StateFolder
 from pilotage.store.leases import LeaseFolder
 from pilotage.store.spool import SpoolContents
 
-_DIED = "its process died"
 _PAYLOADS_END_WITHIN = 1.0
 """Workers kill their payloads as soon as the agent is gone, and the kernel does if they are gone too."""
 _LOOK_SECONDS = 0.4
@@ -36,7 +36,8 @@ class Liveness:
         self._give_up(machine, dead)
 
     def tick(self, machine: Matcher) -> None:
-        expired = machine.tick(time.time())
+        machine.handle(Tick(), time.time())
+        expired = machine.roster.expired()
         self._revoke_overdue(machine)
         if expired:
             self._give_up(machine, expired)
@@ -50,7 +51,7 @@ class Liveness:
         if dead := self._read_spool(machine):
             self._read_spool(machine)  # The first listing may have passed over a result that came meanwhile.
         for pilot in dead:
-            machine.roster.note_death(pilot, _DIED)
+            machine.handle(PilotDied(pilot.id), time.time())
             if self._error is None:
                 self._expire(machine, pilot)
         return self._error is None
@@ -69,14 +70,14 @@ class Liveness:
         """Returns the pilots whose death it announces."""
         dead, spool, pilots = [], SpoolContents(self._folder), machine.roster.pilots
         if spool.error and not self._error:
-            machine.roster.notes.append(f"no pilot is given up until the spool can be read: {spool.error}")
+            machine.handle(SpoolUnreadable(spool.error), time.time())
         self._error = spool.error
         self.spooled.update(path for path, pilot in spool.unfinished.items() if pilot not in pilots)
         for path, report in spool.reports.items():
-            machine.report(report, time.time())
+            machine.handle(report, time.time())
             self.spooled.add(path)
         for path, spooled in spool.results.items():
-            machine.take_spooled(spooled.pilot, spooled.results, time.time())
+            machine.handle(spooled, time.time())
             self.spooled.add(path)
             if spooled.is_dead and spooled.pilot in pilots:
                 dead.append(pilots[spooled.pilot])
@@ -89,14 +90,14 @@ class Liveness:
         is_alive = cache(ProcessIdentity.is_alive)
         dead = [pilot for pilot in machine.roster.pilots.values() if is_alive(pilot.offer.process) is False]
         for pilot in dead:
-            machine.roster.note_death(pilot, _DIED, _PAYLOADS_END_WITHIN)
+            machine.handle(PilotDied(pilot.id, _PAYLOADS_END_WITHIN), time.time())
         return dead
 
     def _revoke_overdue(self, machine: Matcher) -> None:
         enough = time.monotonic() + _REVOKING_SECONDS
         for pilot in machine.roster.overdue():
             if self._remove_lease(pilot.id):
-                machine.roster.note_revoked(pilot, time.time())
+                machine.handle(LeaseRevoked(pilot.id), time.time())
             if time.monotonic() > enough:
                 return
 
@@ -106,7 +107,7 @@ class Liveness:
                 self._expire(machine, pilot)
 
     def _expire(self, machine: Matcher, pilot: Pilot) -> None:
-        machine.expire(pilot, time.time())
+        machine.handle(GiveUp(pilot.id), time.time())
         if pilot.death:
             self._remove_lease(pilot.id)
 

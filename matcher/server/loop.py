@@ -18,12 +18,13 @@ from pilotage.core.protocol import requests
 from pilotage.core.protocol.listener import Listener
 from pilotage.core.protocol.messages import Hello, Pause, Refusal, Report, Stranger
 from pilotage.core.protocol.requests import Answer, Attach, Call
+from pilotage.matcher.events.types import Change, ChangeOnce, Match, Provision, ReportInPause
 from pilotage.matcher.fleets.scheduler_calls import SchedulerThread
 from pilotage.matcher.machine import TICK_SECONDS
 from pilotage.matcher.server.lifetime import Tenure
 from pilotage.matcher.server.liveness import Liveness
 from pilotage.matcher.server.persistence import FolderKeeper
-from pilotage.matcher.server.request_handler import Change, Desk
+from pilotage.matcher.server.queries import look_up, status
 from pilotage.matcher.server.standby import Standby
 from pilotage.store.db.database import NotStoredError, explained
 from pilotage.store.faults import RETRY_SECONDS, StoreUnwritableError
@@ -57,7 +58,6 @@ class Service:
         self._folder, self._keeper, self._signals = folder, keeper, signals
         self._tenure, self._log = tenure, log
         self._standby = Standby(listener, log, str(folder), self._pause)
-        self._desk = Desk(keeper)
         self._scheduler = SchedulerThread()
         self._routes: dict[str, bytes] = {}
         self._watchers: dict[bytes, _Watcher] = {}
@@ -149,7 +149,6 @@ class Service:
         """Start again from what is stored. While that cannot be read, the standby thread answers."""
         keeper, standby = self._keeper, self._standby
         self._liveness.spooled.clear()
-        self._desk.uploads.clear()
         while True:
             try:
                 if isinstance(error, FolderUnavailableError) or not keeper.is_open:
@@ -197,7 +196,7 @@ class Service:
         machine, waiting = self._keeper.machine, (call.request for _, call in self._standby.calls())
         # If such a cancel is never stored, its jobs wait again at no cost.
         selectors = [each.selector for each in waiting if isinstance(each, requests.Cancel)]
-        return Pause(reason, machine.renew_in_pause(report), machine.selected(report, selectors))
+        return machine.handle(ReportInPause(report, reason, selectors), time.time())
 
     def _catch_up(self) -> None:
         self._liveness.catch_up(self._keeper.machine)
@@ -225,10 +224,7 @@ class Service:
             self._standby.send(
                 route, self._pause(self._trouble, message if isinstance(message, Report) else None)
             )
-        elif isinstance(message, Hello):
-            machine.hello(message, now)
-            self._routes[message.pilot] = route
-        elif machine.report(message, now):
+        elif machine.handle(message, now):
             self._routes[message.pilot] = route
         else:
             self._standby.send(route, Stranger())
@@ -253,15 +249,15 @@ class Service:
             self._routes = {
                 pilot: route for pilot, route in self._routes.items() if pilot in machine.roster.pilots
             }
-        if chores and self._keeper.provisioner and self._tenure.runs_fleets:
+        if chores and machine.provisioner and self._tenure.runs_fleets:
             self._provision()
 
     def _provision(self) -> None:
-        provisioner, now = self._keeper.provisioner, time.time()
+        machine, now = self._keeper.machine, time.time()
         self._flush()  # What the pilots can take now needs no new allocation.
         for reply in self._scheduler.replies():
-            provisioner.hear(reply, now)
-        calls = provisioner.tick(now)
+            machine.handle(reply, now)
+        calls = machine.handle(Provision(), now)
         self._flush()
         for call in calls:
             self._scheduler.send(call)
@@ -270,19 +266,18 @@ class Service:
         if self._trouble is not None:
             return
         machine, now = self._keeper.machine, time.time()
-        machine.is_matching = self._tenure.grants_jobs
-        machine.decide(now)
+        if self._tenure.grants_jobs:
+            machine.handle(Match(), now)
         changed = self._keeper.commit() is not None
         self._confirm_if_due()
-        for pilot, orders in machine.roster.take_orders(now):
+        for pilot, orders in machine.take_orders(now):
             if pilot in self._routes:
                 self._standby.send(self._routes[pilot], orders)
             elif orders.cancels and pilot in machine.roster.pilots:
                 self._liveness.leave_cancels(machine.roster.pilots[pilot])
         self._liveness.delete_spooled()
-        for note in machine.roster.notes:
+        for note in machine.take_notes():
             self._log.info("%s", note)
-        machine.roster.notes.clear()
         self._summary_is_stale |= changed
         if self._summary_is_stale and time.monotonic() >= self._next_summary:
             self._write_summary()
@@ -291,7 +286,7 @@ class Service:
         self._next_summary, self._summary_is_stale = time.monotonic() + _SUMMARY_SECONDS, False
         with suppress(OSError, StoreError), explained(self._folder.database):
             self._keeper.ownership.publish(
-                self._folder.summary, encode_json(self._desk.status(self._trouble))
+                self._folder.summary, encode_json(status(self._keeper.machine, self._trouble))
             )
 
     def _serve_call(self, route: bytes, call: Call) -> None:
@@ -304,7 +299,7 @@ class Service:
             answer = self._serve_session(request, now)
             self._flush()
         elif not isinstance(request, Change):
-            answer = self._desk.look_up(request, self._trouble, now)
+            answer = look_up(self._keeper.machine, request, self._trouble, now)
         else:
             answer = self._change(request, call.token, now)
         self._answer(route, call.id, answer)
@@ -314,7 +309,7 @@ class Service:
         if self._trouble is not None:
             keeper.commit()  # Raises if there is still no room.
             self._writes_again()
-        answer = self._desk.change_once(request, token, now)
+        answer = keeper.machine.handle(ChangeOnce(request, token), now)
         if token:
             self._in_doubt.add(token)
         try:
@@ -335,21 +330,19 @@ class Service:
         if isinstance(request, requests.StopMatcher):
             self._log.info("asked to stop")
             self._tenure.stop()
-            return self._desk.status(self._trouble)
+            return status(self._keeper.machine, self._trouble)
         if isinstance(request, requests.Detach):
-            machine.sessions.detach(request.session)
+            machine.handle(request, now)
             return self._tenure.is_over(machine)
         if self._trouble is not None:
-            answer = machine.sessions.attach(
-                msgspec.structs.replace(request, dead_launches=[], settled=False), now
-            )
+            answer = machine.handle(msgspec.structs.replace(request, dead_launches=[], settled=False), now)
             return msgspec.structs.replace(answer, trouble=self._trouble)
         if any(
             p.offer.run == request.session and p.offer.launch in request.dead_launches
             for p in machine.roster.pilots.values()
         ) and not self._liveness.take_spool(machine):
             request = msgspec.structs.replace(request, dead_launches=[])  # The run names them again.
-        return machine.sessions.attach(request, now)
+        return machine.handle(request, now)
 
     def _answer_watchers(self) -> None:
         jobs, now = self._keeper.machine.jobs, time.monotonic()
@@ -361,7 +354,7 @@ class Service:
                     self._watchers[route] = watcher._replace(witness=unfinished.last())
                     continue
             del self._watchers[route]
-            self._answer(route, watcher.call, self._keeper.queries.answer(watcher.watch))
+            self._answer(route, watcher.call, self._keeper.machine.queries.answer(watcher.watch))
 
     def _answer(self, route: bytes, call: int, answer: object) -> None:
         if not self._standby.send(route, Answer(call, msgspec.Raw(msgspec.msgpack.encode(answer)))):

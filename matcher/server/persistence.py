@@ -11,24 +11,20 @@ from contextlib import contextmanager, suppress
 
 from pilotage.core.errors import FolderUnavailableError, StoreError
 from pilotage.core.protocol.requests import Attach
-from pilotage.matcher.fleets.provisioner import Provisioner
 from pilotage.matcher.machine import Matcher
 from pilotage.store.db import database
 from pilotage.store.db.archive import Archive
-from pilotage.store.db.changes import NO_CHANGES, Changes
+from pilotage.store.db.changes import Changes
 from pilotage.store.db.commit import commit
 from pilotage.store.db.copying import move_to_copy
 from pilotage.store.db.diagnosis import Diagnosis
 from pilotage.store.faults import StoreUnwritableError
 from pilotage.store.folder import StateFolder
 from pilotage.store.ownership import Ownership, OwnershipLostError
-from pilotage.store.queries.answers import Queries
 
 
 class Keeper:
     machine: Matcher
-    queries: Queries
-    provisioner: Provisioner
 
     def __init__(self, connection: sqlite3.Connection, pilot_timeout: float | None, now: float) -> None:
         self.connection, self.pilot_timeout = connection, pilot_timeout
@@ -41,20 +37,15 @@ class Keeper:
         snapshot = archive.snapshot()
         self._start = snapshot.counters.start = max(snapshot.counters.start, self._start) + 1
         self.machine = Matcher(snapshot, archive, self.pilot_timeout, now)
-        self.provisioner = Provisioner(self.machine, archive.fleets(), now)
-        self.queries = Queries(archive, snapshot.columns)
         for session in sessions:
-            self.machine.sessions.attach(
+            self.machine.handle(
                 Attach(session.session, session.process, session.allocation, session.is_run), now
             )
 
     def commit(self) -> Changes | None:
         """Returns what was stored, if anything."""
-        jobs = self.machine.jobs
-        if jobs.changes == NO_CHANGES and not any(column.is_changed for column in jobs.columns.stored_order):
-            return None
-        changes = jobs.take_changes()
-        self._settle(commit(self.connection, changes, jobs.columns))
+        if changes := self.machine.take_changes():
+            self._settle(commit(self.connection, changes))
         return changes
 
     def _settle(self, unused_segments: list[str]) -> None:

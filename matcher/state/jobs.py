@@ -9,7 +9,7 @@ from pilotage.core.model.states import TRANSITIONS, State
 from pilotage.core.protocol.messages import AttemptKey
 from pilotage.core.results import Footprint
 from pilotage.store.db.archive import Archive, IndexedPart
-from pilotage.store.db.changes import Changes, Snapshot
+from pilotage.store.db.changes import NO_CHANGES, Changes, Snapshot
 
 _REMEMBERED_REASONS = 10_000
 _STATES = tuple(State)
@@ -34,8 +34,10 @@ class Jobs:
         self._new_parts: dict[int, IndexedPart] = {}
         self._new_batches: dict[int, Batch] = {}
 
-    def take_changes(self) -> Changes:
-        """The caller commits them before the next event."""
+    def take_changes(self) -> Changes | None:
+        self.changes.pages = self.columns.take_changed()
+        if self.changes == NO_CHANGES:
+            return None
         changes, self.changes = self.changes, Changes()
         self._new_parts.clear()
         self._new_batches.clear()

@@ -8,8 +8,8 @@ from pilotage.core.model.ids import IdSet
 from pilotage.core.model.resources import WHOLE, Resources
 from pilotage.core.model.rows import PilotRow
 from pilotage.core.protocol.messages import AttemptKey, Command, Phase
-from pilotage.matcher.policy.health import Health
-from pilotage.matcher.scheduling.demand import ALONE, Demand, Shape
+from pilotage.matcher.state.demand import ALONE, Demand, Shape
+from pilotage.matcher.state.health import Health
 from pilotage.matcher.state.lease import Lease
 
 if TYPE_CHECKING:

@@ -93,9 +93,6 @@ class Roster:
             p for p in self.pilots.values() if p.lease.revoked_at is None and p.lease.is_overdue(self.clock)
         ]
 
-    def note_revoked(self, pilot: Pilot, now: float) -> None:
-        pilot.lease.revoked_at = self.clock_at(now)
-
     def note_death(self, pilot: Pilot, why: str, payloads_end_within: float = 0.0) -> None:
         """The pilot is known to be dead, so a tick gives it up without waiting for its lease."""
         death = Death(why, self.clock + payloads_end_within)
@@ -128,8 +125,7 @@ class Roster:
             barred = health.runtime.reason and f"takes no container jobs: {health.runtime.reason}"
             self._record(pilot, PilotState.ACTIVE, pilot.trouble or barred)
 
-    def tick(self, now: float) -> list[Pilot]:
-        """Returns the pilots whose payloads are sure to have stopped."""
+    def tick(self, now: float) -> None:
         self.clock, self._ticked = self.clock_at(now), now
         quiet_after = min(self.timeout / 2, 5 * self.heartbeat)
         for pilot in self.pilots.values():
@@ -140,6 +136,9 @@ class Roster:
                 self.orders(pilot).probe = True
         for gone in self._allocations.keys() - {pilot.offer.allocation for pilot in self.pilots.values()}:
             del self._allocations[gone]
+
+    def expired(self) -> list[Pilot]:
+        """The pilots whose payloads are sure to have stopped."""
         return [
             pilot
             for pilot in self.pilots.values()

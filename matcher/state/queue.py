@@ -6,7 +6,7 @@ from functools import lru_cache
 from operator import attrgetter
 
 from pilotage.core.model.ids import IdSet
-from pilotage.matcher.scheduling.demand import NO_CAUTION, Caution, Demand, caution_of, demand_of
+from pilotage.matcher.state.demand import NO_CAUTION, Caution, Demand, caution_of, demand_of
 from pilotage.matcher.state.jobs import Jobs
 
 

@@ -16,9 +16,6 @@ from pilotage.core.model.spec import Environment, Row, index_at
 from pilotage.store.db.changes import Counters, Snapshot
 from pilotage.store.db.columns import JobColumns
 
-COLUMNS_PER_PAGE_ID = 4
-"""A page's ID is its number times this, plus its column's place in `JobColumns.stored_order`."""
-
 _PART, _BATCH, _ROWS = Decoder(Part), Decoder(Batch), Decoder(list[Row])
 
 
@@ -56,9 +53,8 @@ class Archive:
     def columns(self) -> JobColumns:
         columns = JobColumns()
         for page_id, content in self._sql("SELECT id, content FROM pages"):
-            number, column = divmod(page_id, COLUMNS_PER_PAGE_ID)
             try:
-                columns.stored_order[column].load(number, content)
+                columns.load(page_id, content)
             except (ValueError, TypeError, IndexError) as error:
                 raise sqlite3.DatabaseError(error) from None
         return columns

@@ -37,8 +37,9 @@ class Snapshot(Struct):
 
 
 class Changes(Struct):
-    """Committed together with the columns' changed pages, before anyone is told."""
+    """Committed together, before anyone is told."""
 
+    pages: list[tuple[int, int | bytes]] = []
     attempts: dict[AttemptKey, Attempt] = {}
     footprints: list[FootprintRow] = []
     codes: dict[bytes, bytes] = {}

@@ -13,6 +13,8 @@ from pilotage.core.model.ids import IdSet, Span
 
 _BITS = 10
 PAGE = 1 << _BITS
+_COLUMNS = 4
+"""A stored page's ID is its number times this, plus its column's place in `JobColumns.stored_order`."""
 
 
 class Column:
@@ -101,10 +103,6 @@ class Column:
         self._dirty.clear()
         return changed
 
-    @property
-    def is_changed(self) -> bool:
-        return bool(self._dirty)
-
     def _pieces(self, start: int, stop: int) -> Iterator[tuple[int, int, int]]:
         """Each page that the span touches, with the part of it that is meant."""
         start, stop = max(start, 0), min(stop, len(self._pages) << _BITS)
@@ -147,3 +145,13 @@ class JobColumns:
         self.retired = Column("B")
         """1 for a job whose line was edited or deleted: it must never start again."""
         self.stored_order = (self.states, self.parts, self.reasons, self.retired)
+
+    def load(self, page_id: int, stored: int | bytes) -> None:
+        self.stored_order[page_id % _COLUMNS].load(page_id // _COLUMNS, stored)
+
+    def take_changed(self) -> list[tuple[int, int | bytes]]:
+        return [
+            (number * _COLUMNS + place, page)
+            for place, column in enumerate(self.stored_order)
+            for number, page in column.take_changed()
+        ]

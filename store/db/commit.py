@@ -9,9 +9,7 @@ from msgspec.structs import astuple
 
 from pilotage.core.model.ids import IdSet
 from pilotage.core.model.rows import Attempt
-from pilotage.store.db.archive import COLUMNS_PER_PAGE_ID
 from pilotage.store.db.changes import Changes
-from pilotage.store.db.columns import JobColumns
 from pilotage.store.output.segments import segment_name
 
 _SAVE_ATTEMPT = f"REPLACE INTO attempts VALUES ({', '.join('?' * len(Attempt.__struct_fields__))})"
@@ -22,11 +20,11 @@ _SAVE_GRANT = (
 )
 
 
-def commit(connection: sqlite3.Connection, changes: Changes, columns: JobColumns) -> list[str]:
+def commit(connection: sqlite3.Connection, changes: Changes) -> list[str]:
     """Returns the names of the output segments that no job needs any more."""
     connection.execute("BEGIN")
     try:
-        _save_progress(connection, changes, columns)
+        _save_progress(connection, changes)
         if changes.counters is not None:
             _save_additions(connection, changes)
         unused = _drop(connection, changes) if changes.forgotten or changes.unlisted else []
@@ -38,12 +36,9 @@ def commit(connection: sqlite3.Connection, changes: Changes, columns: JobColumns
     return unused
 
 
-def _save_progress(connection: sqlite3.Connection, changes: Changes, columns: JobColumns) -> None:
+def _save_progress(connection: sqlite3.Connection, changes: Changes) -> None:
     write = connection.executemany
-    for place, column in enumerate(columns.stored_order):
-        if column.is_changed:
-            pages = [(number * COLUMNS_PER_PAGE_ID + place, page) for number, page in column.take_changed()]
-            write("REPLACE INTO pages VALUES (?, ?)", pages)
+    write("REPLACE INTO pages VALUES (?, ?)", changes.pages)
     granted: list[Attempt] = []
     others: list[Attempt] = []
     for row in changes.attempts.values():

@@ -15,10 +15,10 @@ from pilotage.core.model.states import Outcome, State
 from pilotage.core.results import Result
 from pilotage.harness.simulator import __main__ as command
 from pilotage.harness.simulator.simulation import simulate
-from pilotage.matcher.events import endings
+from pilotage.matcher.events import attempts
 from pilotage.matcher.events.admission import Admission
-from pilotage.matcher.machine import Matcher
-from pilotage.matcher.policy import gangs, verdicts
+from pilotage.matcher.events.pilots import PilotHandler
+from pilotage.matcher.policy import gangs, retries
 from pilotage.matcher.scheduling.granting import Granting
 from pilotage.matcher.scheduling.matching import Matching
 from pilotage.matcher.state.jobs import Jobs
@@ -72,9 +72,9 @@ def obeys_doubled_orders(real, reporter, *arguments):
     return real(reporter, *arguments) or True
 
 
-def acknowledges_early(real, matcher, pilot, report, now):
-    real(matcher, pilot, report, now)
-    matcher.roster.orders(pilot).acks += [key for key, _ in report.started]
+def acknowledges_early(real, handler, pilot, report, now):
+    real(handler, pilot, report, now)
+    handler._roster.orders(pilot).acks += [key for key, _ in report.started]
 
 
 def reports_success(real, agent, task, result, now):
@@ -85,10 +85,10 @@ def concludes_done(real, lifecycle, job, state, reason):
     real(lifecycle, job, State.DONE, reason)
 
 
-def revives_unasked(real, matcher, now):
-    for job in matcher.jobs.having(matcher.jobs.everything(), {State.FAILED}):
-        matcher.jobs.move(job, State.WAITING)
-    return real(matcher, now)
+def revives_unasked(real, queue, now):
+    for job in queue._jobs.having(queue._jobs.everything(), {State.FAILED}):
+        queue._jobs.move(job, State.WAITING)
+    return real(queue, now)
 
 
 def keeps_deleted_lines(real, lifecycle, ids, state, reason):
@@ -113,7 +113,8 @@ def charges_retries(real, result, *arguments, **facts):
 def counts_its_stall(real, roster, now):
     roster.clock += max(now - roster._ticked - 1, 0)
     real(roster, now)
-    return [pilot for pilot in roster.pilots.values() if roster.clock - pilot.lease.heard_at > roster.timeout]
+    silent = [p for p in roster.pilots.values() if roster.clock - p.lease.heard_at > roster.timeout]
+    roster.expired = lambda: silent
 
 
 def never_pauses(real, agent, now):
@@ -128,22 +129,27 @@ def revokes_nothing(real, roster):
 
 SABOTAGE = {
     "results left unread": (JobAgent, "collect_results", does_nothing, "every job that fits finishes"),
-    "no reconciliation": (Matcher, "_reconcile", does_nothing, "every job that fits finishes"),
-    "leases never expire": (Matcher, "expire", does_nothing, "every job that fits finishes"),
+    "no reconciliation": (PilotHandler, "_reconcile", does_nothing, "every job that fits finishes"),
+    "leases never expire": (PilotHandler, "_give_up", does_nothing, "every job that fits finishes"),
     "doubled orders obeyed": (Reporter, "accepts", obeys_doubled_orders, "nothing launched twice"),
-    "early acknowledgement": (Matcher, "_note_attempts", acknowledges_early, "nothing acknowledged lost"),
+    "early acknowledgement": (
+        PilotHandler,
+        "_note_attempts",
+        acknowledges_early,
+        "nothing acknowledged lost",
+    ),
     "submit means success": (JobAgent, "_finish", reports_success, "no false success"),
     "done with no result": (Lifecycle, "conclude", concludes_done, "one accepted result"),
-    "failed jobs come back": (Matcher, "tick", revives_unasked, "legal moves"),
-    "lost means unrun": (verdicts, "may_have_run", does_nothing, "at most once"),
+    "failed jobs come back": (Queue, "wake", revives_unasked, "legal moves"),
+    "lost means unrun": (retries, "may_have_run", does_nothing, "at most once"),
     "matcher overbooks": (Space, "holds", lambda real, *given: real(*given) or 1, "no overbooking"),
     "pilot overbooks": (Bench, "_seat", seats_anything, "no overbooking"),
     "a member left out": (Granting, "_open_gang", omits_a_member, "no partial gang"),
     "roles start together": (gangs, "pending_roles", lambda *_: set(), "start order"),
     "retry jumps the order": (Admission, "_still_dependent", lambda _, __, ids: ids - ids, "dependencies"),
-    "losses spend retries": (verdicts, "judge", charges_retries, "retries"),
-    "every suspect charged": (verdicts, "suspect", lambda *_, **__: True, "never blamed for the node"),
-    "node clocks believed": (endings, "_on_our_clock", lambda _, at, *__: at, "no negative duration"),
+    "losses spend retries": (retries, "judge", charges_retries, "retries"),
+    "every suspect charged": (retries, "suspect", lambda *_, **__: True, "never blamed for the node"),
+    "node clocks believed": (attempts, "_on_our_clock", lambda _, at, *__: at, "no negative duration"),
     "own stall counted": (Roster, "tick", counts_its_stall, "no false loss"),
     "payloads never paused": (JobAgent, "_pass_on_lease", never_pauses, "attempts never overlap"),
     "lease never revoked": (Roster, "overdue", revokes_nothing, "attempts never overlap"),

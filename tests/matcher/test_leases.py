@@ -189,7 +189,7 @@ def test_a_spooled_last_report_is_taken_in_by_the_next_matcher(world):
 def test_a_late_hello_does_not_bring_an_ended_pilot_back(world):
     pilot = world.pilot("a")
     pilot.say(phase=Phase.GONE)
-    world.machine.hello(Hello(pilot.id, pilot.offer), world.now)
+    world.machine.handle(Hello(pilot.id, pilot.offer), world.now)
     world.wait(TIMEOUT + 1)
     assert pilot.row.state == "ended"
 

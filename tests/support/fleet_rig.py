@@ -10,6 +10,7 @@ from pilotage.core.model.fleets import FleetSpec, NodeShape
 from pilotage.core.process.identity import ProcessIdentity
 from pilotage.core.protocol import requests
 from pilotage.core.protocol.messages import Offer, Phase
+from pilotage.matcher.events.types import Provision
 from pilotage.matcher.fleets.scheduler_calls import carry_out
 
 
@@ -81,8 +82,8 @@ class FleetWorld(World):
     def tick(self, seconds):
         super().tick(seconds)
         for reply in self.replies:
-            self.provisioner.hear(reply, self.now)
-        calls = self.provisioner.tick(self.now)
+            self.machine.handle(reply, self.now)
+        calls = self.machine.handle(Provision(), self.now)
         self.flush()
         self.calls += [(self.now, call) for call in calls]
         self.replies = [carry_out(call, lambda _: self.slurm) for call in calls]

@@ -12,6 +12,7 @@ from pilotage.core.protocol.messages import Hello, Offer, Phase, Report
 from pilotage.core.results import Result
 from pilotage.harness.simulator.mirror import check_memory
 from pilotage.harness.simulator.office import Office
+from pilotage.matcher.events.types import GiveUp, LeaseRevoked, Match, Tick
 
 TIMEOUT = 30.0
 
@@ -132,22 +133,22 @@ class World(Office):
 
     def greet(self, pilot):
         pilot.is_silent = False
-        self.machine.hello(Hello(pilot.id, pilot.offer), self.now)
+        self.machine.handle(Hello(pilot.id, pilot.offer), self.now)
         self.flush()
         pilot.heartbeat()
 
     def hear(self, report):
-        is_known = self.machine.report(report, self.now)
+        is_known = self.machine.handle(report, self.now)
         self.flush()
         return is_known
 
     def flush(self):
-        self.machine.decide(self.now)
+        self.machine.handle(Match(), self.now)
         self.commit()
         if self.machine.jobs.counters.job < 100:
             check_memory(self.machine)
         granted = []
-        for name, orders in self.machine.roster.take_orders(self.now):
+        for name, orders in self.machine.take_orders(self.now):
             self.pilots[name].obey(orders)
             if any(any(plan.places) for plan in orders.gangs.values()):
                 granted.append(self.pilots[name])
@@ -157,10 +158,11 @@ class World(Office):
 
     def tick(self, seconds):
         self.now += seconds
-        for pilot in self.machine.tick(self.now):
-            self.machine.expire(pilot, self.now)
+        self.machine.handle(Tick(), self.now)
+        for pilot in self.machine.roster.expired():
+            self.machine.handle(GiveUp(pilot.id), self.now)
         for pilot in self.machine.roster.overdue():
-            self.machine.roster.note_revoked(pilot, self.now)
+            self.machine.handle(LeaseRevoked(pilot.id), self.now)
         self.flush()
 
     def wait(self, seconds):
@@ -212,7 +214,7 @@ class World(Office):
         return [self.state(job) for job in self.machine.jobs.everything()]
 
     def counts(self):
-        return {State(state).label: count for state, count in self.queries.status().counts.items()}
+        return {State(state).label: count for state, count in self.machine.queries.status().counts.items()}
 
     def reason(self, job):
         return self.machine.jobs.reason(job)

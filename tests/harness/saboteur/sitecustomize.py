@@ -10,6 +10,8 @@ import sys
 import time
 from importlib.machinery import PathFinder
 
+from msgspec.structs import replace
+
 SABOTAGES = {}
 
 
@@ -98,70 +100,73 @@ def no_sweep(module):
     disable(module, "sweep_abandoned")
 
 
-@breaks("matcher.endings")
+@breaks("matcher.events.attempts")
 def failed_launch_forgotten(module):
     disable(module.Endings, "_learn_from")
 
 
-@breaks("matcher.endings")
+@breaks("matcher.events.attempts")
 def node_clock_believed(module):
     wrap(module, "_on_our_clock", lambda _, at, *__: at)
 
 
-@breaks("matcher.health")
+@breaks("matcher.state.health")
 def no_quarantine(module):
     disable(module.Bar, "impose")
 
 
-@breaks("matcher.verdicts")
+@breaks("matcher.policy.retries")
 def endless_reschedules(module):
     wrap(module, "judge", lambda judge, *args, **keywords: judge(*args, **keywords | {"charged": False}))
 
 
-@breaks("matcher.verdicts")
+@breaks("matcher.policy.retries")
 def bystanders_charged(module):
     wrap(module, "judge", lambda judge, *args, **keywords: judge(*args, **keywords | {"charged": True}))
 
 
-@breaks("matcher.machine")
+@breaks("matcher.events.pilots")
 def leases_never_end(module):
-    disable(module.Matcher, "expire")
+    disable(module.PilotHandler, "_give_up")
 
 
-@breaks("matcher.machine")
+@breaks("matcher.events.pilots")
 def no_reconciliation(module):
-    wrap(module.Matcher, "_reconcile", lambda _, self, pilot, *__: self.roster.orders(pilot))
+    wrap(module.PilotHandler, "_reconcile", lambda _, self, pilot, *__: self._roster.orders(pilot))
 
 
-@breaks("matcher.machine")
+@breaks("matcher.events.pilots")
 def late_results_accepted(module):
     def note(original, self, pilot, report, now):
         for (job, number, _), result in report.results:
-            for row in list(self.jobs.archive.attempts([(job, job + 1)])):
+            for row in list(self._jobs.archive.attempts([(job, job + 1)])):
                 if row.number == number and row.outcome == "lost":
                     row.outcome = result.outcome.value
-                    self.jobs.save(row)
+                    self._jobs.save(row)
         original(self, pilot, report, now)
 
-    wrap(module.Matcher, "_note_attempts", note)
+    wrap(module.PilotHandler, "_note_attempts", note)
 
 
-@breaks("matcher.roster")
+@breaks("matcher.state.pilots")
 def leases_on_the_wall_clock(module):
     def tick(original, self, now):
         self.clock, self._ticked = self.clock + now - self._ticked, now
         original(self, now)
+
+    def expired(_, self):
         return [pilot for pilot in self.pilots.values() if self.clock - pilot.lease.heard_at > self.timeout]
 
     wrap(module.Roster, "tick", tick)
+    wrap(module.Roster, "expired", expired)
 
 
-@breaks("matcher.desk")
+@breaks("matcher.machine")
 def tokens_forgotten(module):
     def publish(original, self, request, now):
-        return original(self, module.structs.replace(request, token=os.urandom(8).hex()), now)
+        return original(self, replace(request, token=os.urandom(8).hex()), now)
 
-    wrap(module.Desk, "_publish", publish)
+    wrap(module.Matcher, "_publish", publish)
 
 
 @breaks("matcher.keeper")

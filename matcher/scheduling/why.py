@@ -1,50 +1,47 @@
 """The live half of `pilotage why`: what the queue and the pilots have to do with a job."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 from pilotage.core.model.ids import IdSet
 from pilotage.core.model.states import ACTIVE, PilotState, State
 from pilotage.core.units import format_duration, plural
 from pilotage.matcher.policy.gangs import pending_roles
-from pilotage.matcher.scheduling.demand import ALONE, Demand
 from pilotage.matcher.scheduling.layout import lay_out
+from pilotage.matcher.scheduling.matching import Matching
 from pilotage.matcher.scheduling.misfit import describe_misfit
+from pilotage.matcher.state.demand import ALONE, Demand
 from pilotage.matcher.state.open_attempt import OpenAttempt
 from pilotage.matcher.state.pilot import Pilot
 from pilotage.matcher.state.queue import Lane
-
-if TYPE_CHECKING:
-    from pilotage.matcher.machine import Matcher
 
 _START_PILOT = "Start one with `pilotage pilot` (in an allocation, `pilotage pilot --every-node`)"
 
 
 def explain_live(
-    matcher: "Matcher", job: int, now: float, of_fleets: Callable[[Demand], str] = lambda _: ""
+    matching: Matching, job: int, now: float, of_fleets: Callable[[Demand], str] = lambda _: ""
 ) -> str:
-    state = matcher.jobs.state(job)
+    state = matching.jobs.state(job)
     if state in ACTIVE:
-        return _active(matcher, matcher.granting.open[job], state)
+        return _active(matching, matching.granting.open[job], state)
     if state is not State.WAITING:
         return ""
-    if job in matcher.queue.resting:
+    if job in matching.queue.resting:
         return (
             "it keeps asking to be requeued, "
-            f"so it rests for {format_duration(matcher.queue.resting[job] - now)}"
+            f"so it rests for {format_duration(matching.queue.resting[job] - now)}"
         )
-    lane = matcher.queue.lane_of(job)
+    lane = matching.queue.lane_of(job)
     if lane is None:
         return "it starts once its cancelled attempt is confirmed gone"
     fleets = of_fleets(lane.demand)
-    if fleets and not matcher.roster.pilots:
+    if fleets and not matching.roster.pilots:
         return f"no pilot is connected, and {fleets}"
-    waits = _no_pilot(matcher, lane, job, now) or _its_turn(matcher, lane, job, now)
+    waits = _no_pilot(matching, lane, job, now) or _its_turn(matching, lane, job, now)
     return f"{waits}. Meanwhile {fleets}" if fleets else waits
 
 
-def _active(matcher: "Matcher", attempt: OpenAttempt, state: State) -> str:
-    roster = matcher.roster
+def _active(matching: Matching, attempt: OpenAttempt, state: State) -> str:
+    roster = matching.roster
     members = [member for member in attempt.members if member.pilot is not None]
     for pilot in filter(None, (member.pilot for member in members)):
         silence = roster.clock - pilot.lease.heard_at
@@ -74,8 +71,8 @@ def _active(matcher: "Matcher", attempt: OpenAttempt, state: State) -> str:
     return f"{ending}; `pilotage logs {attempt.job} --follow` shows its output."
 
 
-def _no_pilot(matcher: "Matcher", lane: Lane, job: int, now: float) -> str | None:
-    demand, live = lane.demand, list(matcher.roster.pilots.values())
+def _no_pilot(matching: Matching, lane: Lane, job: int, now: float) -> str | None:
+    demand, live = lane.demand, list(matching.roster.pilots.values())
     if not live:
         return f"no pilot is connected. {_START_PILOT}"
     able = [pilot for pilot in live if pilot.scope is None or job in pilot.scope]
@@ -118,8 +115,8 @@ def _why_aside(pilot: Pilot) -> str:
     return f"pilot {pilot.name} is " + ("too near its end" if pilot.is_accepting else "starting")
 
 
-def _its_turn(matcher: "Matcher", lane: Lane, job: int, now: float) -> str:
-    demand, matching = lane.demand, matcher.matching
+def _its_turn(matching: Matching, lane: Lane, job: int, now: float) -> str:
+    demand = lane.demand
     if matching.allowance(lane) <= 0:
         return (
             f"its batch already has {plural(demand.max_running or 0, 'job')} running, "
@@ -133,7 +130,7 @@ def _its_turn(matcher: "Matcher", lane: Lane, job: int, now: float) -> str:
         return f"it is next, with a reservation on {names}, and starts when the jobs there have made room"
     admits = matching.admits(lane, now)
     pilots = [
-        pilot for pilot in matcher.roster.accepting() if any(admits(pilot, shape) for shape in demand.shapes)
+        pilot for pilot in matching.roster.accepting() if any(admits(pilot, shape) for shape in demand.shapes)
     ]
     for other in matching.reservations.values():
         if other is not own and (kept := [p for p in other.shares if p in pilots and p.space.free.cpus > 0]):
@@ -141,16 +138,16 @@ def _its_turn(matcher: "Matcher", lane: Lane, job: int, now: float) -> str:
                 f"what is free on pilot {kept[0].name} is reserved for job {other.job}; "
                 "a job with a short --time may go first"
             )
-    return _caution(matcher, lane, job, pilots, now) or _its_place(matcher, lane, job)
+    return _caution(matching, lane, job, pilots, now) or _its_place(matching, lane, job)
 
 
-def _caution(matcher: "Matcher", lane: Lane, job: int, pilots: list[Pilot], now: float) -> str | None:
+def _caution(matching: Matching, lane: Lane, job: int, pilots: list[Pilot], now: float) -> str | None:
     if lane.caution.tried and lane.caution.tried.isdisjoint(pilot.id for pilot in pilots):
         names = ", ".join(pilot.name for pilot in pilots[:3])
         return f"it failed to launch, and waits for room on another pilot ({names})"
     if lane.caution.company is not None:
         return "pilots were lost while it ran, so it waits for one with room and few other such jobs"
-    batch = matcher.jobs.part_of(job).part.batch
+    batch = matching.jobs.part_of(job).part.batch
     for pilot in pilots:
         if pilot.is_isolating:
             return (
@@ -164,11 +161,11 @@ def _caution(matcher: "Matcher", lane: Lane, job: int, pilots: list[Pilot], now:
     return None
 
 
-def _its_place(matcher: "Matcher", lane: Lane, job: int) -> str:
+def _its_place(matching: Matching, lane: Lane, job: int) -> str:
     demand = lane.demand
     ahead = sum(
         other.count if other.demand.priority > demand.priority else len(other.ids & IdSet([(0, job)]))
-        for other in matcher.queue.lanes.values()
+        for other in matching.queue.lanes.values()
         if other.demand.priority >= demand.priority
     )
     place = f"has {plural(ahead, 'job')} ahead of it" if ahead else "is next"

@@ -11,7 +11,7 @@ from pilotage.core.model.rows import Attempt, Ledger
 from pilotage.core.model.states import UNFINISHED, Outcome, PilotState, State
 from pilotage.core.results import ContainerStatus, Fault, Result
 from pilotage.core.text import printable
-from pilotage.matcher.policy import gangs, verdicts
+from pilotage.matcher.policy import gangs, retries
 from pilotage.matcher.scheduling.granting import Granting
 from pilotage.matcher.state.jobs import Jobs
 from pilotage.matcher.state.lifecycle import Lifecycle
@@ -54,7 +54,7 @@ class Endings:
     def finished(self, member: Member, pilot: Pilot, result: Result, now: float) -> None:
         attempt = member.attempt
         if attempt.template.policy.requeue_on_exit:
-            result = verdicts.as_asked(result, attempt.template.policy)
+            result = retries.as_asked(result, attempt.template.policy)
         if attempt.abandoned and result.outcome is not Outcome.LOST:
             result = structs.replace(result, outcome=Outcome.CANCELLED, reason=_CANCELLED)
         elif attempt.verdict is not None and result.outcome is Outcome.CANCELLED:
@@ -91,7 +91,7 @@ class Endings:
         suspects = repeated or set(attempts)
         for job, attempt in attempts.items():
             if not attempt.abandoned:
-                attempt.charged = verdicts.suspect(
+                attempt.charged = retries.suspect(
                     self._ledger(job),
                     self._jobs.part_of(job).part.template.policy,
                     among=len(suspects if job in suspects else attempts),
@@ -232,9 +232,9 @@ class Endings:
             ledger.losses, ledger.company = 0, None
         seconds = None if row.started_at is None else (row.ended_at or now) - row.started_at
         policy = self._jobs.part_of(job).part.template.policy  # A resume may have changed it.
-        maybe_ran = any(verdicts.may_have_run(member.row) for member in attempt.members)
+        maybe_ran = any(retries.may_have_run(member.row) for member in attempt.members)
         ledger.returned += result.outcome is Outcome.RETURNED and not maybe_ran
-        state, reason, rest = verdicts.judge(
+        state, reason, rest = retries.judge(
             result, policy, ledger, seconds=seconds, charged=attempt.charged, maybe_ran=maybe_ran
         )
         if state is State.WAITING and (why_not := self._lifecycle.must_not_restart(job)):

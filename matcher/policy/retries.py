@@ -9,7 +9,7 @@ from pilotage.core.model.spec import Policy
 from pilotage.core.model.states import Outcome, State
 from pilotage.core.results import Result
 from pilotage.core.units import plural
-from pilotage.matcher.scheduling.demand import ALONE
+from pilotage.matcher.state.demand import ALONE
 
 MAX_INTERRUPTIONS = 10
 MAX_QUICK_REQUEUES = 100

@@ -1,0 +1,83 @@
+"""Everything that can happen to the matcher. `Matcher.handle` says what each event leads to."""
+
+from msgspec import Struct
+
+from pilotage.core.protocol import requests
+from pilotage.core.protocol.messages import Hello, Report
+from pilotage.store.result_spool import SpooledResults
+
+Change = (
+    requests.PutBlob
+    | requests.Publish
+    | requests.Amend
+    | requests.Cancel
+    | requests.Retry
+    | requests.Forget
+    | requests.Drain
+    | requests.Execute
+    | requests.AddFleet
+    | requests.ChangeFleet
+)
+"""A client's request whose answer may be sent only after the commit."""
+
+
+class ChangeOnce(Struct, frozen=True):
+    """A change that its client may repeat, to this matcher or the next, under the same token."""
+
+    request: Change
+    token: bytes
+
+
+class Tick(Struct, frozen=True):
+    """Time has passed."""
+
+
+class Match(Struct, frozen=True):
+    """A group of events is over, so jobs may be granted."""
+
+
+class Provision(Struct, frozen=True):
+    """The fleets are to look at the queue. The answer is the calls to make once it is committed."""
+
+
+class ReportInPause(Struct, frozen=True):
+    """A report came while nothing can be stored. This event alone may come from the standby thread."""
+
+    report: Report
+    reason: str
+    cancels: list[requests.Selector]
+    """Those of the `Cancel` requests that wait to be stored."""
+
+
+class LeaseRevoked(Struct, frozen=True):
+    """The pilot can no longer renew its lease in the state folder."""
+
+    pilot: str
+
+
+class PilotDied(Struct, frozen=True):
+    """The pilot's process is known to be gone, so there is no need to wait for its lease."""
+
+    pilot: str
+    payloads_end_within: float = 0.0
+
+
+class GiveUp(Struct, frozen=True):
+    """The pilot's payloads have stopped, and all that it spooled has been handled."""
+
+    pilot: str
+
+
+class SessionAlive(Struct, frozen=True):
+    """The process of an attached command exists, although it may be suspended."""
+
+    session: str
+
+
+class SpoolUnreadable(Struct, frozen=True):
+    error: OSError
+
+
+PilotEvent = Hello | Report | ReportInPause | SpooledResults | LeaseRevoked | PilotDied | GiveUp
+SessionEvent = requests.Attach | requests.Detach | SessionAlive
+Event = PilotEvent | SessionEvent | Change | ChangeOnce | Tick | Match | Provision | SpoolUnreadable
