@@ -4,33 +4,37 @@ import math
 from functools import partial
 
 from pilotage.agent.job_agent import JobAgent
-from pilotage.core.process.background import Background
+from pilotage.core.process.background import Background, BackgroundCall, InBackground
 from pilotage.core.protocol.messages import AttemptKey
-from pilotage.store.leases import LeaseFolder
-from pilotage.store.result_spool import ResultSpool
+from pilotage.store.pilot_files import PilotFiles
 
 _ACK_PATIENCE = 1.0
 _SPOOL_AGAIN = 1.0
 
 
 class FolderLink:
-    def __init__(self, agent: JobAgent, lease: LeaseFolder, spool: ResultSpool) -> None:
-        self._agent, self._lease, self._spool = agent, lease, spool
-        self._renewal: Background[list[AttemptKey] | None] | None = None
-        self._spooling: tuple[Background[None], set[AttemptKey]] | None = None
+    """Renews the lease, and spools what the matcher has not acknowledged."""
+
+    def __init__(self, agent: JobAgent, files: PilotFiles, in_background: InBackground = Background) -> None:
+        self._agent, self._files, self._in_background = agent, files, in_background
+        self._renewal: BackgroundCall[list[AttemptKey] | None] | None = None
+        self._spooling: tuple[BackgroundCall[None], set[AttemptKey]] | None = None
         self._spooled: set[AttemptKey] = set()
         self._overdue_at: dict[AttemptKey, float] = {}
         self._next_try = -math.inf
 
-    def tend(self, is_connected: bool, now: float) -> None:
+    def maintain(self, is_connected: bool, now: float) -> None:
         if self._agent.lease.seconds is not None:
             self._renew(now)
             self._spool_results(is_connected, now)
 
+    def spool_last_report(self, now: float) -> BackgroundCall[None]:
+        return self._in_background(partial(self._files.spool_report, self._agent.report(now, full=True)))
+
     def _renew(self, now: float) -> None:
         agent = self._agent
         if self._renewal is None and agent.lease.begin_renewal(agent.reporter.heartbeat, now):
-            self._renewal = Background(lambda: self._lease.cancels() if self._lease.renew() else None)
+            self._renewal = self._in_background(partial(self._files.renew_lease, agent.hello.pilot))
         if self._renewal is not None and self._renewal.is_done():
             renewal, self._renewal = self._renewal, None
             if renewal.error is None:
@@ -56,4 +60,5 @@ class FolderLink:
         first = min(self._overdue_at.values(), default=math.inf)
         if self._overdue_at and now >= self._next_try and (now >= first or not is_connected):
             results = [(key, waiting[key]) for key in self._overdue_at]
-            self._spooling = Background(partial(self._spool.keep, results)), set(self._overdue_at)
+            spool = partial(self._files.spool_results, self._agent.hello.pilot, results)
+            self._spooling = self._in_background(spool), set(self._overdue_at)

@@ -4,8 +4,8 @@ import logging
 import os
 import signal
 import time
+from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
 
 import zmq
 
@@ -14,90 +14,94 @@ from pilotage.agent.job_agent import JobAgent
 from pilotage.agent.node.allocation_watch import AllocationWatch
 from pilotage.agent.uplink import Uplink
 from pilotage.ce.pool import PoolCE
-from pilotage.core.process.background import Background
-from pilotage.core.process.identity import ProcessIdentity
+from pilotage.core.process.background import BackgroundCall
 from pilotage.core.process.signals import SignalInbox
 from pilotage.core.process.titles import set_title
 from pilotage.core.protocol import wire
 from pilotage.core.protocol.messages import Phase
 from pilotage.core.units import plural
-from pilotage.store.folder import StateFolder
-from pilotage.store.spool import spool_report
 
 SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2)
 # Slurm's SIGKILL may be close, and the spool serves as well as an answer.
 _FAREWELL_SECONDS = 0.4
 _SPOOL_PATIENCE, _SPOOL_AGAIN = 60.0, 0.1
 _FOLDER_SECONDS = 0.05
+_UPKEEP_SECONDS = 0.25
 
 
 class PilotLoop:
+    """`run` waits on real descriptors, and calls `turn` at each waking. The simulator calls that too."""
+
     def __init__(
         self,
         agent: JobAgent,
-        pool: PoolCE,
         uplink: Uplink,
         folder_link: FolderLink,
-        folder: StateFolder,
+        is_run_alive: Callable[[], bool | None],
         log: logging.Logger,
-        owner: ProcessIdentity | None,
     ) -> None:
-        self._agent, self._pool, self._uplink = agent, pool, uplink
-        self._folder, self._log, self._owner = folder, log, owner
-        self._folder_link = folder_link
-        self._spooling: Background[None] | None = None
-        self._next_folder_turn = 0.0
-        allocation = agent.hello.offer.allocation
-        self._watch = AllocationWatch(allocation) if allocation else None
+        self._agent, self._uplink, self._folder_link = agent, uplink, folder_link
+        self._is_run_alive, self._log = is_run_alive, log
+        self._spooling: BackgroundCall[None] | None = None
         self._store: str | None = None
-        self._next_chores = 0.0
+        self._next_folder_turn = self._next_upkeep = self._next_spooling = 0.0
         self._gone_at: float | None = None
         self.signal: signal.Signals | None = None
 
-    def run(self, signals: SignalInbox) -> None:
-        agent, pool, uplink = self._agent, self._pool, self._uplink
+    def run(self, pool: PoolCE, signals: SignalInbox) -> None:
+        agent, uplink, allocation = self._agent, self._uplink, self._agent.hello.offer.allocation
+        watch = AllocationWatch(allocation) if allocation else None
         pool_fd, signals_fd = pool.fileno(), signals.fileno()
-        wake_ups = [
-            (fd, zmq.POLLIN) for fd in (pool_fd, signals_fd, *([self._watch.wake_up] if self._watch else []))
-        ]
-        while not self._has_left():
-            due = min(agent.next_deadline(), uplink.next_look, pool.next_deadline() or uplink.next_look)
+        wake_ups = [(fd, zmq.POLLIN) for fd in (pool_fd, signals_fd, *([watch.wake_up] if watch else []))]
+        next_title = 0.0
+        while not self.has_left(time.monotonic()):
             sources: list[tuple[wire.Socket | int, int]] = [*wake_ups, *uplink.sources()]
-            wait = due - time.monotonic()
+            wait = self.next_deadline() - time.monotonic()
             if slack := agent.bench.slack():  # Let results pile up, and take many at one waking.
                 sources, wait = sources[1:], min(wait, slack)
             ready = wire.poll(sources, wait)
             now = time.monotonic()
             if signals_fd in ready:
                 for number in signals.take():
-                    self._obey(number, now)
-            if len(ready) > (pool_fd in ready):
-                for message in uplink.receive():
-                    agent.receive(message, now)
-            if now >= uplink.next_look or not uplink.is_up:
-                self._tend_uplink(now)
-            if self._watch is not None:
-                self._ask_slurm(self._watch, self._watch.wake_up in ready, now)
-            pool.poll()
-            if now >= self._next_folder_turn:
-                self._next_folder_turn = now + _FOLDER_SECONDS
-                self._folder_link.tend(uplink.is_up, now)
-            agent.cycle(now)
-            if report := agent.outgoing(now):
-                uplink.send(report)
-            if now >= self._next_chores or agent.notes:
-                self._chores(now)
+                    self.take_signal(number, now)
+            if watch is not None:
+                self._ask_slurm(watch, watch.wake_up in ready, now)
+            self.turn(now, has_messages=len(ready) > (pool_fd in ready))
+            if now >= next_title:
+                next_title = now + _UPKEEP_SECONDS
+                self._set_title()
 
-    def _obey(self, number: signal.Signals, now: float) -> None:
+    def next_deadline(self) -> float:
+        next_look = self._uplink.next_look
+        return min(self._agent.next_deadline(), next_look, self._agent.pool.next_deadline() or next_look)
+
+    def turn(self, now: float, has_messages: bool) -> None:
+        agent, uplink = self._agent, self._uplink
+        if has_messages:
+            for message in uplink.receive():
+                agent.receive(message, now)
+        if now >= uplink.next_look or not uplink.is_up:
+            self._maintain_uplink(now)
+        agent.pool.poll()
+        if now >= self._next_folder_turn:
+            self._next_folder_turn = now + _FOLDER_SECONDS
+            self._folder_link.maintain(uplink.is_up, now)
+        agent.cycle(now)
+        if report := agent.outgoing(now):
+            uplink.send(report)
+        if now >= self._next_upkeep or agent.notes:
+            self._upkeep(now)
+
+    def take_signal(self, number: signal.Signals, now: float) -> None:
         # Slurm sends SIGTERM twice, so only a second Ctrl-C skips the grace.
         if number == signal.SIGQUIT or number == self.signal == signal.SIGINT:
             self._agent.hurry(f"it received {number.name}", now)
         self._agent.stop(f"it received {number.name}", now)
         self.signal = self.signal or number
 
-    def _tend_uplink(self, now: float) -> None:
+    def _maintain_uplink(self, now: float) -> None:
         uplink, reporter = self._uplink, self._agent.reporter
-        came_up = uplink.tend(now, reporter.heard_at, reporter.heartbeat)
+        came_up = uplink.maintain(now, reporter.heard_at, reporter.heartbeat)
         if uplink.access is not None:
             if reporter.has_met and self._store not in (None, uplink.access.store):
                 # Its job IDs would mean other jobs there.
@@ -117,31 +121,32 @@ class PilotLoop:
         if self._agent.watches_allocation and (facts := watch.poll(now)):
             self._agent.learn(facts, now)
 
-    def _chores(self, now: float) -> None:
-        agent = self._agent
-        self._next_chores = now + 0.25
-        for note in agent.notes:
+    def _upkeep(self, now: float) -> None:
+        self._next_upkeep = now + _UPKEEP_SECONDS
+        for note in self._agent.notes:
             self._log.info("%s", note)
-        agent.notes.clear()
-        if self._owner is not None and self._owner.is_alive() is False:
-            agent.stop("its run is gone", now)
-        link = "" if self._uplink.is_up else ", looking for the matcher"
+        self._agent.notes.clear()
+        if self._is_run_alive() is False:
+            self._agent.stop("its run is gone", now)
+
+    def _set_title(self) -> None:
+        agent, link = self._agent, "" if self._uplink.is_up else ", looking for the matcher"
         set_title(
             f"agent {agent.hello.offer.name}: {agent.phase}, {plural(len(agent.bench.seats), 'job')}{link}"
         )
 
-    def _has_left(self) -> bool:
-        agent, now = self._agent, time.monotonic()
+    def has_left(self, now: float) -> bool:
+        """A pilot leaves when the matcher or the spool has its last report, or when neither will take it."""
+        agent = self._agent
         if agent.phase is not Phase.GONE:
             return False
         if agent.said_farewell or not (agent.reporter.has_met or self._uplink.is_up):
             return True
         self._gone_at = self._gone_at or now
-        if self._uplink.is_up and now - self._gone_at < _FAREWELL_SECONDS:
+        if (self._uplink.is_up and now - self._gone_at < _FAREWELL_SECONDS) or now < self._next_spooling:
             return False
         results = agent.reporter.unacknowledged
-        if self._spooling is None:
-            self._spooling = Background(partial(spool_report, self._folder, agent.report(now, full=True)))
+        self._spooling = self._spooling or self._folder_link.spool_last_report(now)
         is_done, error = self._spooling.is_done(_SPOOL_AGAIN), self._spooling.error
         if is_done and error is None:
             self._log.info("spooled %s for the next matcher", plural(len(results), "result"))
@@ -150,7 +155,6 @@ class PilotLoop:
             self._log.error("cannot spool the last report: %s", error or "the state folder hangs")
             return True
         if error is not None:
-            self._spooling = None
-            time.sleep(_SPOOL_AGAIN)
+            self._spooling, self._next_spooling = None, now + _SPOOL_AGAIN
         agent.reporter.full_due = now  # The matcher may yet answer.
         return False

@@ -34,6 +34,7 @@ from pilotage.store.leases import LeaseFolder
 from pilotage.store.logfile import flush_log, open_log
 from pilotage.store.output.segments import SegmentSink
 from pilotage.store.ownership import may_have_matcher
+from pilotage.store.pilot_files import FolderPilotFiles
 from pilotage.store.result_spool import ResultSpool
 
 _FOLDER_PATIENCE = 2.0
@@ -102,9 +103,10 @@ def run_pilot(
             agent = agent_class(
                 Hello(pilot_id, offer), node, pool, maker, settings, time.time, time.monotonic(), is_taken
             )
-            folder_link = FolderLink(agent, lease, spool)
-            loop = PilotLoop(agent, pool, uplink, folder_link, folder, log, launch.owner if launch else None)
-            loop.run(signals)
+            folder_link = FolderLink(agent, FolderPilotFiles(folder))
+            owner = launch.owner if launch else None
+            loop = PilotLoop(agent, uplink, folder_link, owner.is_alive if owner else lambda: None, log)
+            loop.run(pool, signals)
         finally:
             uplink.close()
             pool.shutdown()

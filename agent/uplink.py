@@ -1,10 +1,11 @@
 """A pilot's connection: follows the matcher to wherever `access.json` says that it is now."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import Protocol
 
 import zmq
 
-from pilotage.core.process.background import Background
+from pilotage.core.process.background import Background, BackgroundCall, InBackground
 from pilotage.core.protocol import wire
 from pilotage.core.protocol.messages import FromPilot, Orders, Pause, Refusal, Stranger, ToPilot
 from pilotage.store.folder import Access, StateFolder
@@ -16,24 +17,46 @@ _READ_PATIENCE = 0.05
 _LEAST_SILENCE = 2.0
 
 
+class Connection(Protocol):
+    """What a pilot uses of a `wire.Link`."""
+
+    sockets: list[wire.Socket]
+
+    def is_connected(self) -> bool: ...
+    def send(self, frame: bytes) -> bool: ...
+    def receive(self) -> bytes | None: ...
+    def close(self) -> None: ...
+
+
+def connect(access: Access) -> Connection:
+    return wire.Link(access.addresses, access.server.public, access.client)
+
+
 class Uplink:
-    def __init__(self, folder: StateFolder) -> None:
-        self._folder = folder
-        self._link: wire.Link | None = None
+    """Makes a new connection when the matcher has moved or has long been silent."""
+
+    def __init__(
+        self,
+        folder: StateFolder,
+        connect: Callable[[Access], Connection] = connect,
+        in_background: InBackground = Background,
+    ) -> None:
+        self._folder, self._connect, self._in_background = folder, connect, in_background
+        self._link: Connection | None = None
         self.access: Access | None = None
         self.is_up = False
         self.complaint: str | None = None
         """The last thing that the matcher refused, or that made no sense."""
         self.next_look = self._made_at = 0.0
         self._renewals = 0
-        self._reading: Background[Access | None] | None = None
+        self._reading: BackgroundCall[Access | None] | None = None
         self._hears_pauses = False
 
     def sources(self) -> list[tuple[wire.Socket, int]]:
         events = zmq.POLLIN if self.is_up else zmq.POLLOUT
         return [(socket, events) for socket in self._link.sockets] if self._link else []
 
-    def tend(self, now: float, heard_at: float, heartbeat: float) -> bool:
+    def maintain(self, now: float, heard_at: float, heartbeat: float) -> bool:
         """Returns whether the connection has just come up."""
         was_up = self.is_up
         if now >= self.next_look:
@@ -81,8 +104,9 @@ class Uplink:
         self._link, self.is_up = None, False
 
     def _read_access(self) -> Access | None:
-        """None also while the folder keeps the answer back."""
-        reading, is_new = self._reading or Background(self._folder.read_access), self._reading is None
+        """None also while the read hangs."""
+        is_new = self._reading is None
+        reading = self._reading or self._in_background(self._folder.read_access)
         self._reading = None if reading.is_done(_READ_PATIENCE if is_new else 0) else reading
         return None if self._reading else reading.value
 
@@ -91,4 +115,4 @@ class Uplink:
         self.access, self._made_at = access, now
         self._renewals += 1
         if access is not None:
-            self._link = wire.Link(access.addresses, access.server.public, access.client)
+            self._link = self._connect(access)

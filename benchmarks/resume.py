@@ -22,7 +22,7 @@ from pilotage.core.footprint.taking import Taking
 from pilotage.core.model.ids import IdSet
 from pilotage.core.model.rows import Attempt
 from pilotage.core.model.states import State
-from pilotage.matcher.server.persistence import Keeper
+from pilotage.matcher.server.persistence import Persistence
 from pilotage.store.db import database
 
 LINES = {"trivial": "/bin/true {}", "files": "./sim in/{} out/{}"}
@@ -86,8 +86,8 @@ def finish_unrun(line: str, jobs: int) -> None:
     store = Path(".pilotage/store.db").resolve()
     environ = {os.fsencode(name): os.fsencode(value) for name, value in ENVIRON.items()}
     with contextlib.closing(database.open_to_write(store, lambda: None)) as connection:
-        keeper = Keeper(connection, 30, time.time())
-        table = keeper.machine.jobs
+        state = Persistence(connection, 30, time.time())
+        table = state.machine.jobs
         for job in range(1, jobs + 1):
             now = time.time()
             table.save(
@@ -98,10 +98,10 @@ def finish_unrun(line: str, jobs: int) -> None:
                 Path(f"out/{job}").touch()
                 table.save_footprint((job, 1, 0), 1, taking.finish())
             if job % _JOBS_IN_A_COMMIT == 0:
-                keeper.commit()
+                state.commit()
         for state in (State.MATCHED, State.DONE):
             table.move_all(IdSet([(1, jobs + 1)]), state)
-        keeper.commit()
+        state.commit()
 
 
 def million(folder: str, line: str, jobs: int, rounds: int) -> None:

@@ -19,15 +19,19 @@ from pilotage.core.process.titles import set_title
 from pilotage.core.protocol.listener import LOOPBACK, Listener
 from pilotage.core.protocol.requests import Attach
 from pilotage.core.protocol.wire import PROTOCOL, Keys
-from pilotage.matcher.server.lifetime import Tenure
-from pilotage.matcher.server.loop import Service
-from pilotage.matcher.server.persistence import FolderKeeper
+from pilotage.matcher.fleets.scheduler_calls import SchedulerThread
+from pilotage.matcher.server.lifetime import MatcherLifetime
+from pilotage.matcher.server.liveness import Liveness
+from pilotage.matcher.server.loop import MatcherLoop
+from pilotage.matcher.server.persistence import FolderPersistence
+from pilotage.matcher.server.storage import FolderStorage
 from pilotage.matcher.server.takeover import acquire
 from pilotage.store.access_copy import offer_access
 from pilotage.store.faults import retrying
 from pilotage.store.folder import Access, StateFolder, encode_json, load_json
 from pilotage.store.logfile import flush_log, open_log
 from pilotage.store.ownership import Owner, Ownership, OwnershipLostError, Purpose
+from pilotage.store.pilot_files import FolderPilotFiles
 
 T = TypeVar("T")
 _LEAVING_SECONDS = 5.0
@@ -44,23 +48,28 @@ def serve(
     folder, allocation = StateFolder(Path(os.path.abspath(path))), os.environ.get("SLURM_JOB_ID")
     owner = Owner(ProcessIdentity.own(), purpose, allocation, own_restarts(os.environ), bytes(folder.path))
     ownership = Ownership(folder, owner)
-    keeper = FolderKeeper(folder, ownership, settings.pilot_timeout)
+    storage = FolderStorage(folder, ownership)
+    state = FolderPersistence(storage, settings.pilot_timeout)
     patience = settings.start_timeout / 2
 
     def patiently(step: Callable[[], T]) -> T:
         return retrying(folder, step, patience)
+
+    def prepare() -> None:
+        with state.diagnosed():
+            storage.prepare()
 
     patiently(folder.create)
     _raise_file_limit()
     with ExitStack() as stack:
         signals = stack.enter_context(SignalInbox((signal.SIGTERM, signal.SIGINT, signal.SIGHUP)))
         patiently(lambda: acquire(folder, ownership, owner, patience, settings.take_over))
-        stack.callback(_leave, folder, keeper)
-        patiently(keeper.prepare)
-        patiently(lambda: keeper.open([]))
+        stack.callback(_leave, state, ownership)
+        patiently(prepare)
+        patiently(lambda: state.open(time, []))
         host = settings.host or (LOOPBACK if purpose == "moment" else None)
         before = patiently(lambda: load_json(folder.access, Access))
-        listener, access = _listen(before, host, settings.port, keeper.machine.jobs.counters.store)
+        listener, access = _listen(before, host, settings.port, state.machine.jobs.counters.store)
         stack.callback(listener.close)
         patiently(lambda: ownership.publish(folder.access, encode_json(access)))
         patiently(ownership.announce)
@@ -68,18 +77,18 @@ def serve(
             with suppress(OSError):
                 stack.enter_context(offer_access(folder, access))
         if starter is not None:
-            keeper.machine.handle(starter, time.time())
-        log, tenure = open_log(folder.matcher_log), Tenure(purpose, allocation)
+            state.machine.handle(starter, time.time())
+        log, lifetime = open_log(folder.matcher_log), MatcherLifetime(purpose, allocation, time)
         stack.callback(flush_log, log)
         log.info("matcher %d started for a %s, at %s", os.getpid(), purpose, ", ".join(access.addresses))
         set_title(f"matcher: serving {folder}")
         # Full collections would walk every open attempt again and again, and find nothing.
         gc.freeze()
         gc.set_threshold(20_000, 50, 100)
+        liveness = Liveness(FolderPilotFiles(folder), time)
+        loop = MatcherLoop(state, listener, liveness, SchedulerThread(), lifetime, signals.take, time, log)
         try:
-            Service(folder, keeper, listener, tenure, log, signals).serve(
-                lambda: (on_ready or _announce)(access)
-            )
+            loop.serve(signals.fileno(), lambda: (on_ready or _announce)(access))
         except OwnershipLostError as error:
             log.error("matcher %d stopped: %s", os.getpid(), error)
             with suppress(OSError):
@@ -90,14 +99,14 @@ def serve(
             log.error("%s", error)
             raise
         log.info("matcher %d stopped", os.getpid())
-        return tenure.exit_code
+        return lifetime.exit_code
 
 
-def _leave(folder: StateFolder, keeper: FolderKeeper) -> None:
+def _leave(state: FolderPersistence, ownership: Ownership) -> None:
     """A claim that cannot be removed is left as a killed matcher's is."""
-    keeper.close()
+    state.close()
     with suppress(StoreError):
-        retrying(folder, keeper.ownership.release, _LEAVING_SECONDS)
+        retrying(state.storage.folder, ownership.release, _LEAVING_SECONDS)
 
 
 def _announce(access: Access) -> None:
@@ -105,9 +114,7 @@ def _announce(access: Access) -> None:
 
 
 def _listen(before: Access | None, host: str | None, port: int, store: str) -> tuple[Listener, Access]:
-    """With the keys and, if it is free, the port of before: pilots then rejoin before they see the
-    new file.
-    """
+    """Keep the earlier keys and, if it is free, the port, so that pilots rejoin with no new file."""
     if before is None or before.store != store or not before.addresses:
         server, client, old_port = Keys.generate(), Keys.generate(), 0
     else:

@@ -22,13 +22,15 @@ def spool_report(folder: StateFolder, report: Report) -> None:
 class SpoolContents:
     """One reading of the spool. The caller deletes each file once what it holds is committed."""
 
-    def __init__(self, folder: StateFolder) -> None:
+    def __init__(self) -> None:
         self.reports: dict[Path, Report] = {}
         self.results: dict[Path, SpooledResults] = {}
         self.unfinished: dict[Path, str] = {}
         """Files that are half written, and the pilot of each."""
         self.error: OSError | None = None
         """An I/O error, which may have hidden results."""
+
+    def read(self, folder: StateFolder) -> None:
         try:
             names = os.listdir(folder.spool)
         except OSError as error:

@@ -2,9 +2,24 @@
 
 import threading
 from collections.abc import Callable
-from typing import Generic, TypeVar
+from typing import Generic, Protocol, TypeVar
 
 T = TypeVar("T")
+
+
+class BackgroundCall(Protocol[T]):
+    """What a loop uses of `Background`."""
+
+    value: T | None
+    error: Exception | None
+
+    def is_done(self, wait: float | None = 0.0) -> bool: ...
+
+
+class InBackground(Protocol):
+    """`Background` itself, or the simulator's stand-in for it."""
+
+    def __call__(self, call: Callable[[], T], /) -> BackgroundCall[T]: ...
 
 
 class Background(Generic[T]):

@@ -10,7 +10,7 @@ from zmq.utils import z85
 
 from pilotage.core.errors import UnreachableError
 from pilotage.core.protocol.handshake_limits import HandshakeLimits
-from pilotage.core.protocol.wire import MAX_MESSAGE_BYTES, Keys
+from pilotage.core.protocol.wire import MAX_MESSAGE_BYTES, Keys, Socket, poll
 from pilotage.core.text import printable
 
 LOOPBACK = "127.0.0.1"
@@ -58,6 +58,14 @@ class Listener:
         self._handshakes.port = int(bound)
         is_everywhere = address in ("0.0.0.0", "[::]")  # An IPv6 socket accepts IPv4 too.
         return [f"tcp://{each}:{bound}" for each in (own_addresses() if is_everywhere else [address])]
+
+    def wait(self, seconds: float, *descriptors: int) -> bool:
+        """Wait for a message, and answer handshakes. Returns whether one of `descriptors` is readable."""
+        sources: list[Socket | int] = [self.socket, self.gate, *descriptors]
+        ready = poll([(source, zmq.POLLIN) for source in sources], seconds)
+        if self.gate in ready:
+            self.check_keys()
+        return not ready.keys().isdisjoint(descriptors)
 
     def check_keys(self) -> None:
         """Answer the handshakes that are waiting at `gate`."""

@@ -5,7 +5,7 @@ from typing import TypeVar, cast
 from pilotage.core.model.spec import Work
 from pilotage.core.protocol.requests import AnyRequest, Query
 from pilotage.matcher.events.types import Change
-from pilotage.matcher.server.persistence import Keeper
+from pilotage.matcher.server.persistence import Persistence
 from pilotage.matcher.server.queries import look_up
 from pilotage.records import Submission
 from pilotage.store.db import database
@@ -15,7 +15,7 @@ from pilotage.submit.submission import submit
 T = TypeVar("T")
 
 
-class Office(Keeper):
+class Office(Persistence):
     def __init__(self, pilot_timeout: float | None, now: float) -> None:
         # Gangs' ports derive from the store's name, and a seed must replay.
         super().__init__(database.in_memory("simulated"), pilot_timeout, now)

@@ -1,22 +1,23 @@
 """How long a matcher stays."""
 
 import signal
-import time
 
+from pilotage.core.process.clock import Clock
 from pilotage.core.protocol.messages import Phase
-from pilotage.core.protocol.requests import Detach
-from pilotage.matcher.events.types import SessionAlive
 from pilotage.matcher.machine import Matcher
 from pilotage.store.ownership import Purpose
 
 # Slurm signals every process of a job at once. This is how long the pilots have to say that they got it too.
 _LISTEN_AFTER_SIGNAL = 1.0
-_LONGEST_FAREWELL = 120.0
+_LONGEST_SHUTDOWN = 120.0
 _LINGER_SECONDS = 10.0
 
 
-class Tenure:
-    def __init__(self, purpose: Purpose, allocation: str | None) -> None:
+class MatcherLifetime:
+    """What a matcher does, given why it was started, and when it leaves."""
+
+    def __init__(self, purpose: Purpose, allocation: str | None, clock: Clock) -> None:
+        self._clock = clock
         self._purpose, self._allocation = purpose, allocation
         self._signalled_at: float | None = None
         self._stopped = False
@@ -41,34 +42,25 @@ class Tenure:
 
     def signalled(self, number: signal.Signals) -> None:
         if self._signalled_at is None:
-            self._signalled_at, self.exit_code = time.monotonic(), 128 + number
+            self._signalled_at, self.exit_code = self._clock.monotonic(), 128 + number
         elif number == signal.SIGINT:  # Slurm sends SIGTERM twice, so only Ctrl-C can insist.
             self._stopped = True
 
     def has_lingered(self) -> bool:
         """A matcher whose time is over waits this much longer for a failing folder, to leave it in order."""
-        self._leaves_at = self._leaves_at or time.monotonic() + _LINGER_SECONDS
-        return time.monotonic() > self._leaves_at
-
-    def check_sessions(self, machine: Matcher) -> None:
-        """For a command on this host, its process says more than its heartbeat: it may only be suspended."""
-        for session_id, session in list(machine.sessions.attached.items()):
-            alive = session.attach.process.is_alive()
-            if alive:
-                machine.handle(SessionAlive(session_id), time.time())
-            elif alive is False:
-                machine.handle(Detach(session_id), time.time())
+        self._leaves_at = self._leaves_at or self._clock.monotonic() + _LINGER_SECONDS
+        return self._clock.monotonic() > self._leaves_at
 
     def is_over(self, machine: Matcher) -> bool:
         if self._stopped:
             return True
         pilots, sessions = machine.roster.pilots.values(), machine.sessions.attached.values()
         if self._signalled_at is not None:
-            waited = time.monotonic() - self._signalled_at
+            waited = self._clock.monotonic() - self._signalled_at
             leaving = any(pilot.phase is Phase.STOPPING and not pilot.is_quiet for pilot in pilots)
             leaving |= any(session.attach.command for session in sessions)
             listening = waited < _LISTEN_AFTER_SIGNAL and bool(pilots or sessions)
-            return waited > _LONGEST_FAREWELL or not (leaving or listening)
+            return waited > _LONGEST_SHUTDOWN or not (leaving or listening)
         if self._purpose == "service":
             return False
         # It must not outstay its allocation: runs in others start their own matcher.

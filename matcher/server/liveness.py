@@ -1,17 +1,17 @@
 """What the matcher learns of its pilots, and tells them, other than by the socket."""
 
-import time
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
+from pilotage.core.process.clock import Clock
 from pilotage.core.process.identity import ProcessIdentity
-from pilotage.matcher.events.types import GiveUp, LeaseRevoked, PilotDied, SpoolUnreadable, Tick
+from pilotage.core.protocol.requests import Detach
+from pilotage.matcher.events.types import GiveUp, LeaseRevoked, PilotDied, SessionAlive, SpoolUnreadable, Tick
 from pilotage.matcher.machine import Matcher
 from pilotage.matcher.state.pilot import Pilot
-from pilotage.store.folder import StateFolder
-from pilotage.store.leases import LeaseFolder
-from pilotage.store.spool import SpoolContents
+from pilotage.store.pilot_files import PilotFiles
 
 _PAYLOADS_END_WITHIN = 1.0
 """Workers kill their payloads as soon as the agent is gone, and the kernel does if they are gone too."""
@@ -20,8 +20,15 @@ _REVOKING_SECONDS = 0.1
 
 
 class Liveness:
-    def __init__(self, folder: StateFolder) -> None:
-        self._folder = folder
+    """Reads the spool, revokes leases, looks for dead processes, and gives pilots up."""
+
+    def __init__(
+        self,
+        files: PilotFiles,
+        clock: Clock,
+        is_alive: Callable[[ProcessIdentity], bool | None] = ProcessIdentity.is_alive,
+    ) -> None:
+        self._files, self._clock, self._is_alive = files, clock, is_alive
         self.spooled: set[Path] = set()
         """Files that have been read, to be deleted after the commit."""
         self._next_look = 0.0
@@ -32,52 +39,61 @@ class Liveness:
         self.take_spool(machine)
         dead = self._look_for_dead(machine)
         if any(pilot.members for pilot in dead):
-            time.sleep(_PAYLOADS_END_WITHIN)  # It may have died only just now.
+            self._clock.sleep(_PAYLOADS_END_WITHIN)  # It may have died only just now.
         self._give_up(machine, dead)
 
     def tick(self, machine: Matcher) -> None:
-        machine.handle(Tick(), time.time())
+        machine.handle(Tick(), self._clock.time())
         expired = machine.roster.expired()
         self._revoke_overdue(machine)
         if expired:
             self._give_up(machine, expired)
-        elif time.monotonic() >= self._next_look:
-            self._next_look = time.monotonic() + _LOOK_SECONDS
+        elif self._clock.monotonic() >= self._next_look:
+            self._next_look = self._clock.monotonic() + _LOOK_SECONDS
             self.take_spool(machine)
             self._look_for_dead(machine)
+
+    def check_sessions(self, machine: Matcher) -> None:
+        """For a command on this host, its process says more than its heartbeat: it may only be suspended."""
+        for session_id, session in list(machine.sessions.attached.items()):
+            alive = self._is_alive(session.attach.process)
+            if alive:
+                machine.handle(SessionAlive(session_id), self._clock.time())
+            elif alive is False:
+                machine.handle(Detach(session_id), self._clock.time())
 
     def take_spool(self, machine: Matcher) -> bool:
         """Whether all of it could be read. If not, giving a pilot up could run its finished jobs again."""
         if dead := self._read_spool(machine):
             self._read_spool(machine)  # The first listing may have passed over a result that came meanwhile.
         for pilot in dead:
-            machine.handle(PilotDied(pilot.id), time.time())
+            machine.handle(PilotDied(pilot.id), self._clock.time())
             if self._error is None:
                 self._expire(machine, pilot)
         return self._error is None
 
     def delete_spooled(self) -> None:
         while self.spooled:
-            self.spooled.pop().unlink(missing_ok=True)
+            self._files.delete_spooled(self.spooled.pop())
 
     def leave_cancels(self, pilot: Pilot) -> None:
         """For a pilot that the socket does not reach. It finds them when it renews its lease."""
         if keys := [key for key, member in pilot.members.items() if member.cancelled]:
             with suppress(OSError):  # With no lease it pauses the jobs, and the next matcher cancels them.
-                LeaseFolder(self._folder, pilot.id).leave_cancels(keys)
+                self._files.leave_cancels(pilot.id, keys)
 
     def _read_spool(self, machine: Matcher) -> list[Pilot]:
         """Returns the pilots whose death it announces."""
-        dead, spool, pilots = [], SpoolContents(self._folder), machine.roster.pilots
+        dead, spool, pilots = [], self._files.read_spool(), machine.roster.pilots
         if spool.error and not self._error:
-            machine.handle(SpoolUnreadable(spool.error), time.time())
+            machine.handle(SpoolUnreadable(spool.error), self._clock.time())
         self._error = spool.error
         self.spooled.update(path for path, pilot in spool.unfinished.items() if pilot not in pilots)
         for path, report in spool.reports.items():
-            machine.handle(report, time.time())
+            machine.handle(report, self._clock.time())
             self.spooled.add(path)
         for path, spooled in spool.results.items():
-            machine.handle(spooled, time.time())
+            machine.handle(spooled, self._clock.time())
             self.spooled.add(path)
             if spooled.is_dead and spooled.pilot in pilots:
                 dead.append(pilots[spooled.pilot])
@@ -87,18 +103,18 @@ class Liveness:
 
     def _look_for_dead(self, machine: Matcher) -> list[Pilot]:
         """Only the pilots on this host can be seen."""
-        is_alive = cache(ProcessIdentity.is_alive)
+        is_alive = cache(self._is_alive)
         dead = [pilot for pilot in machine.roster.pilots.values() if is_alive(pilot.offer.process) is False]
         for pilot in dead:
-            machine.handle(PilotDied(pilot.id, _PAYLOADS_END_WITHIN), time.time())
+            machine.handle(PilotDied(pilot.id, _PAYLOADS_END_WITHIN), self._clock.time())
         return dead
 
     def _revoke_overdue(self, machine: Matcher) -> None:
-        enough = time.monotonic() + _REVOKING_SECONDS
+        enough = self._clock.monotonic() + _REVOKING_SECONDS
         for pilot in machine.roster.overdue():
             if self._remove_lease(pilot.id):
-                machine.handle(LeaseRevoked(pilot.id), time.time())
-            if time.monotonic() > enough:
+                machine.handle(LeaseRevoked(pilot.id), self._clock.time())
+            if self._clock.monotonic() > enough:
                 return
 
     def _give_up(self, machine: Matcher, pilots: list[Pilot]) -> None:
@@ -107,13 +123,13 @@ class Liveness:
                 self._expire(machine, pilot)
 
     def _expire(self, machine: Matcher, pilot: Pilot) -> None:
-        machine.handle(GiveUp(pilot.id), time.time())
+        machine.handle(GiveUp(pilot.id), self._clock.time())
         if pilot.death:
             self._remove_lease(pilot.id)
 
     def _remove_lease(self, pilot_id: str) -> bool:
         try:
-            LeaseFolder(self._folder, pilot_id).revoke()
+            self._files.revoke_lease(pilot_id)
         except OSError:
             return False
         return True

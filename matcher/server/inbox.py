@@ -1,0 +1,105 @@
+"""The matcher's socket, and the calls and messages that have arrived on it but are not yet dealt with."""
+
+import logging
+import threading
+from collections import deque
+from collections.abc import Iterator
+from typing import Protocol
+
+from pilotage.core.process.clock import Clock
+from pilotage.core.protocol import wire
+from pilotage.core.protocol.messages import Hello, Refusal, Report
+from pilotage.core.protocol.requests import Call
+
+_MESSAGES = wire.Decoder[Hello | Report | Call](Hello | Report | Call)
+_KEPT_FOR_EACH_PEER = 4
+
+
+class Transport(Protocol):
+    """What the matcher uses of its `Listener`."""
+
+    def wait(self, seconds: float, *descriptors: int) -> bool: ...
+    def receive(self) -> tuple[bytes, bytes] | None: ...
+    def send(self, route: bytes, frame: bytes) -> bool: ...
+
+
+class Inbox:
+    """Shared by the main thread and the standby thread. Whichever holds `lock` may use the socket."""
+
+    def __init__(self, transport: Transport, clock: Clock, log: logging.Logger) -> None:
+        self.transport, self._clock, self._log = transport, clock, log
+        self.lock = threading.RLock()
+        self.visits = 0
+        """How often the main thread has used the socket."""
+        self._calls: dict[bytes, dict[int, Call]] = {}
+        self._kept: dict[bytes, deque[Hello | Report]] = {}
+
+    def wait(self, seconds: float, descriptor: int) -> bool:
+        """Wait for a message. Returns whether `descriptor` became readable."""
+        with self.lock:
+            is_readable = self.transport.wait(0 if self._kept else seconds, descriptor)
+            self.visits += 1
+        return is_readable
+
+    def receive(self, seconds: float, most_calls: int) -> Iterator[tuple[bytes, Hello | Report]]:
+        """Yields what pilots have sent. The calls that come meanwhile are added to `calls`."""
+        with self.lock:
+            kept, self._kept = self._kept, {}
+        yield from ((route, message) for route, messages in kept.items() for message in messages)
+        enough = self._clock.monotonic() + seconds
+        while most_calls and self._clock.monotonic() < enough:
+            with self.lock:
+                self.visits += 1
+                if (received := self._read()) is None:
+                    return
+            route, message = received
+            if isinstance(message, Hello | Report):
+                yield route, message
+            else:
+                most_calls -= 1
+
+    def receive_for_later(self) -> tuple[bytes, Hello | Report | Call | None] | None:
+        """Read one message and keep it for the main thread, which gets only each peer's newest few."""
+        match received := self._read():
+            case (route, Call()) if len(calls := self._calls[route]) > _KEPT_FOR_EACH_PEER:
+                del calls[next(iter(calls))]
+            case (route, Hello() | Report() as message):
+                self._kept.setdefault(route, deque(maxlen=_KEPT_FOR_EACH_PEER)).append(message)
+        return received
+
+    def calls(self) -> list[tuple[bytes, Call]]:
+        """Returns the calls that are not `done`, each peer's in order."""
+        with self.lock:
+            return [(route, call) for route, calls in self._calls.items() for call in calls.values()]
+
+    def done(self, route: bytes, call: Call) -> None:
+        with self.lock:
+            calls = self._calls.get(route, {})
+            calls.pop(call.id, None)
+            if not calls:
+                self._calls.pop(route, None)
+
+    def send(self, route: bytes, message: object) -> bool:
+        """False only if the message is too large. A slow peer that misses one asks again."""
+        try:
+            frame = wire.encode(message)
+        except wire.ProtocolError as error:
+            self._log.error("%s", error)
+            return False
+        with self.lock:
+            self.visits += 1
+            self.transport.send(route, frame)
+        return True
+
+    def _read(self) -> tuple[bytes, Hello | Report | Call | None] | None:
+        if (received := self.transport.receive()) is None:
+            return None
+        route, frame = received
+        try:
+            message = _MESSAGES.decode(frame)
+        except wire.ProtocolError as error:
+            self.transport.send(route, wire.encode(Refusal(str(error))))
+            return route, None
+        if isinstance(message, Call):
+            self._calls.setdefault(route, {})[message.id] = message
+        return route, message
