@@ -10,15 +10,15 @@ from pilotage.agent.node.offer import Node
 from pilotage.core.model.states import UNFINISHED, State
 from pilotage.core.protocol.requests import Drain
 from pilotage.harness.simulator import workload
-from pilotage.harness.simulator.audit import Audit
-from pilotage.harness.simulator.network import Network
+from pilotage.harness.simulator.actors.matcher import PILOT_TIMEOUT, CrashPoint, Server
+from pilotage.harness.simulator.actors.pilot import SimulatedPilot
+from pilotage.harness.simulator.actors.user import User
+from pilotage.harness.simulator.checks.matcher import Audit
+from pilotage.harness.simulator.checks.nodes import Truth, Violation, require
 from pilotage.harness.simulator.office import Office
-from pilotage.harness.simulator.pilot import SimulatedPilot
-from pilotage.harness.simulator.pool import Damage
-from pilotage.harness.simulator.server import PILOT_TIMEOUT, CrashPoint, Server
+from pilotage.harness.simulator.stand_ins.network import Network
+from pilotage.harness.simulator.stand_ins.pool import Damage
 from pilotage.harness.simulator.timeline import EPOCH, Timeline
-from pilotage.harness.simulator.truth import Truth, Violation, require
-from pilotage.harness.simulator.user import User
 from pilotage.matcher.scheduling.why import explain_live
 
 _STORM_SECONDS = 4.0

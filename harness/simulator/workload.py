@@ -8,7 +8,7 @@ from pilotage.agent.node.gpus import CUDA, Gpus
 from pilotage.agent.node.offer import Node
 from pilotage.core.model.resources import WHOLE, Resources
 from pilotage.core.model.spec import Dependencies, Needs, Policy, Program, Role, Stage, Template, Work
-from pilotage.harness.simulator.pool import REQUEUE_CODE, Payload
+from pilotage.harness.simulator.stand_ins.pool import REQUEUE_CODE, Payload
 
 MISSING_TAG = "nowhere"
 _GIB = 2**30

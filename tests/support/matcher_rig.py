@@ -10,7 +10,7 @@ from pilotage.core.process.identity import ProcessIdentity
 from pilotage.core.protocol import requests
 from pilotage.core.protocol.messages import Hello, Offer, Phase, Report
 from pilotage.core.results import Result
-from pilotage.harness.simulator.mirror import check_memory
+from pilotage.harness.simulator.checks.memory import check_memory
 from pilotage.harness.simulator.office import Office
 from pilotage.matcher.events.types import GiveUp, LeaseRevoked, Match, Tick
 

@@ -7,9 +7,9 @@ from pilotage.core.model.states import ACTIVE, State
 from pilotage.core.protocol import requests
 from pilotage.core.protocol.requests import Selector
 from pilotage.harness.simulator import workload
+from pilotage.harness.simulator.checks.nodes import require
 from pilotage.harness.simulator.office import Office
 from pilotage.harness.simulator.timeline import Timeline
-from pilotage.harness.simulator.truth import require
 from pilotage.matcher.scheduling.why import explain_live
 
 

@@ -11,8 +11,8 @@ from pilotage.ce.job import Job, Key
 from pilotage.core.model.states import Outcome
 from pilotage.core.protocol.messages import AttemptKey
 from pilotage.core.results import ContainerStatus, Fault, Result
+from pilotage.harness.simulator.checks.nodes import Truth
 from pilotage.harness.simulator.timeline import Timeline
-from pilotage.harness.simulator.truth import Truth
 
 REQUEUE_CODE = 75
 _LAUNCH, _SHORT, _READY, _TO_END = 0.01, 0.02, 0.1, 0.1

@@ -5,9 +5,9 @@ from enum import StrEnum
 
 from pilotage.core.protocol import wire
 from pilotage.core.protocol.messages import FromPilot, Report, Stranger
-from pilotage.harness.simulator.audit import Audit
-from pilotage.harness.simulator.network import Network
+from pilotage.harness.simulator.checks.matcher import Audit
 from pilotage.harness.simulator.office import Office
+from pilotage.harness.simulator.stand_ins.network import Network
 from pilotage.harness.simulator.timeline import EPOCH, Timeline
 from pilotage.matcher.events.types import GiveUp, LeaseRevoked, Match, Tick
 

@@ -8,10 +8,10 @@ from pilotage.core.model.rows import GANG, Attempt, Ledger
 from pilotage.core.model.spec import Template
 from pilotage.core.model.states import ACTIVE, FINAL, TRANSITIONS, UNSUCCESSFUL, Outcome, State
 from pilotage.core.protocol.messages import AttemptKey, Grant, Orders
-from pilotage.harness.simulator.mirror import check_memory
+from pilotage.harness.simulator.checks.memory import check_memory
+from pilotage.harness.simulator.checks.nodes import Granted, Truth, check_booking, require
 from pilotage.harness.simulator.office import Office
 from pilotage.harness.simulator.timeline import Timeline
-from pilotage.harness.simulator.truth import Granted, Truth, check_booking, require
 from pilotage.matcher.policy.retries import MAX_INTERRUPTIONS
 from pilotage.store.db.changes import Changes
 

@@ -9,11 +9,11 @@ from pilotage.core.model.settings import Settings
 from pilotage.core.process.identity import ProcessIdentity
 from pilotage.core.protocol import wire
 from pilotage.core.protocol.messages import Hello, Offer, Orders, Phase, Stranger
-from pilotage.harness.simulator.network import Network
-from pilotage.harness.simulator.pool import FakePool
-from pilotage.harness.simulator.server import Server
+from pilotage.harness.simulator.actors.matcher import Server
+from pilotage.harness.simulator.checks.nodes import Truth
+from pilotage.harness.simulator.stand_ins.network import Network
+from pilotage.harness.simulator.stand_ins.pool import FakePool
 from pilotage.harness.simulator.timeline import EPOCH, Timeline
-from pilotage.harness.simulator.truth import Truth
 
 _TO_PILOT = wire.Decoder[Orders | Stranger](Orders | Stranger)
 _SLOTS = 8

@@ -1,7 +1,7 @@
 """Checks that the matcher's memory agrees with its store, and its indexes with the jobs' states."""
 
 from pilotage.core.model.states import ACTIVE, State
-from pilotage.harness.simulator.truth import require
+from pilotage.harness.simulator.checks.nodes import require
 from pilotage.matcher.machine import Matcher
 
 

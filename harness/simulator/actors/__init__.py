@@ -1,0 +1,1 @@
+"""The processes of a simulation: the shipped matcher and pilots, and the clients that use them."""

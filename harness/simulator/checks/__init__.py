@@ -1,0 +1,1 @@
+"""The rules that must hold in every simulation."""
