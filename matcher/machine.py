@@ -138,7 +138,7 @@ class Matcher:
             case requests.Amend():
                 return self._admission.amend(request.amendments)
             case requests.Cancel():
-                return self._endings.cancel(self.queries.select(request.selector), "it was cancelled")
+                return self._endings.cancel(self.queries.select(request.selector))
             case requests.Retry():
                 return self._admission.retry(self.queries.select(request.selector), request)
             case requests.Forget():

@@ -1,11 +1,11 @@
 """The page's numbers and tables."""
 
 import os
-import re
 from bisect import bisect_right
 from collections import Counter
 from typing import Any
 
+from pilotage.core.model.causes import UnmetDependency, cause_of
 from pilotage.core.model.states import UNFINISHED, UNSUCCESSFUL, State
 from pilotage.core.protocol.requests import BLOCK
 from pilotage.records import BatchRecord, labelled
@@ -16,7 +16,6 @@ ROWS = 200
 _CAUSES, _EXAMPLES = 50, 5
 _RATE_SECONDS = 60.0
 _FEWEST_FOR_A_PACE = 20
-_CULPRIT = re.compile(r"^it depends on job \d+(?: \((.*)\))?(?=, which)")
 _PILOT_ORDER = ("quarantined", "draining", "active", "lost", "ended")
 
 
@@ -77,9 +76,12 @@ def _batch(batch: BatchRecord, totals: Totals, facts: Facts) -> dict[str, Any]:
     return batch.as_json() | {"source": batch.source[:300], "seconds_left": seconds_left, "took": took}
 
 
-def _any_culprit(match: re.Match[str]) -> str:
+def _generalized(reason: str | None) -> str | None:
     """Otherwise every element of an array that fails is a cause of its own."""
-    return f"it depends on a job of {match[1]}" if match[1] else "it depends on a job"
+    cause = cause_of(reason)
+    return (
+        str(UnmetDependency(None, cause.label, cause.state)) if isinstance(cause, UnmetDependency) else reason
+    )
 
 
 def _causes(totals: Totals) -> list[dict[str, Any]]:
@@ -90,7 +92,7 @@ def _causes(totals: Totals) -> list[dict[str, Any]]:
         if block.sketch is not None:
             others.update({state: n for state, n in block.sketch.counts.items() if state in UNSUCCESSFUL})
         for cause in block.causes:
-            key = cause.state, cause.reason and _CULPRIT.sub(_any_culprit, cause.reason)
+            key = cause.state, _generalized(cause.reason)
             counts[key] += cause.count
             examples[key] = (examples.get(key, []) + cause.examples)[:_EXAMPLES]
     rows = []

@@ -7,9 +7,10 @@ from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
 from pilotage.core.errors import InputError, UnreachableError
+from pilotage.core.model.causes import JobCause, cause_of
 from pilotage.core.model.rows import GANG, Attempt
 from pilotage.core.model.spec import Role, Template
-from pilotage.core.model.states import FINAL, REPLACED
+from pilotage.core.model.states import FINAL
 from pilotage.core.output import STDERR, STDOUT
 from pilotage.core.protocol.requests import GetHomes, Homes, JobPage, JobRow, Selector
 from pilotage.core.text import printable
@@ -116,7 +117,7 @@ class LogReader:
         is_named = jobs.ids is not None or jobs.batch is not None
         for page in self._client.pages(jobs):
             for job in page.jobs:
-                if job.reason == REPLACED and not is_named:
+                if cause_of(job.reason) is JobCause.REPLACED and not is_named:
                     continue
                 number = self._number(job)
                 shown = [row for row in job.attempts if row.number == number]

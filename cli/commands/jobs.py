@@ -11,8 +11,8 @@ from pilotage.cli.flags import folder_flags, json_flag, open_reader, selection_f
 from pilotage.cli.render.console import print_json, print_table, warn_if_stale
 from pilotage.cli.render.task_lines import obstacle, task_line
 from pilotage.client import Client
+from pilotage.core.model.causes import JobCause, cause_of
 from pilotage.core.model.spec import Blanks
-from pilotage.core.model.states import REPLACED
 from pilotage.core.protocol.requests import Selector
 from pilotage.core.text import printable
 from pilotage.core.units import format_duration
@@ -68,7 +68,9 @@ def _print_table(found: Iterable[JobRecord]) -> None:
 def _table_row(job: JobRecord) -> tuple[object, ...]:
     last = job.attempts[-1] if job.attempts else None
     what = printable(f"{job.name}: {job.command}" if job.name else job.command, 200)
-    if job.reason == REPLACED or (job.reason and job.state != "Done" and job.exit_code is None):
+    if cause_of(job.reason) is JobCause.REPLACED or (
+        job.reason and job.state != "Done" and job.exit_code is None
+    ):
         what += f"  # {job.reason}"
     return (
         job.id,

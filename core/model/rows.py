@@ -149,3 +149,5 @@ class PilotRow(Struct, omit_defaults=True):
     """What to add to its clock to get the matcher's."""
     lease: float | None = None
     """An upper bound, in seconds, on the lease that this pilot holds."""
+    said_gone: bool = False
+    """It ended by its own last report, so any later hello is an old one."""

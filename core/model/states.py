@@ -33,9 +33,6 @@ UNSUCCESSFUL = frozenset({State.FAILED, State.KILLED, State.SKIPPED})
 FINAL = UNSUCCESSFUL | {State.DONE}
 PRESENT = UNFINISHED | FINAL
 
-REPLACED = "it was out of date, and a new job took its place"
-"""The reason of such a job, which stays Done."""
-
 _ENDS = frozenset({State.WAITING, State.DONE, State.FAILED, State.KILLED})
 
 TRANSITIONS: dict[State, frozenset[State]] = {

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from pilotage.core.errors import InputError
+from pilotage.core.model.causes import JobCause, cause_of
 from pilotage.core.model.ids import MAX_JOB_ID, IdSet, Spans
 from pilotage.core.model.rows import Batch, Ledger, Part, Sizes
 from pilotage.core.model.spec import Dependencies, count_jobs
@@ -11,7 +12,6 @@ from pilotage.core.model.states import (
     FINAL,
     PRESENT,
     QUEUED,
-    REPLACED,
     UNFINISHED,
     UNSUCCESSFUL,
     State,
@@ -22,7 +22,7 @@ from pilotage.matcher.events.retrying import take_followers, with_skipped_descen
 from pilotage.matcher.policy.resizing import lasting_sizes, resized
 from pilotage.matcher.scheduling.granting import Granting
 from pilotage.matcher.state.jobs import Jobs
-from pilotage.matcher.state.lifecycle import RETIRED, Lifecycle
+from pilotage.matcher.state.lifecycle import Lifecycle
 from pilotage.matcher.state.queue import Queue
 
 _FORGET_STEP = 50_000
@@ -165,10 +165,12 @@ class Admission:
     def _mark_replaced(self, again: IdSet, kept: IdSet) -> None:
         """One of those is kept after all if its successor's batch has been forgotten."""
         jobs = self._jobs
-        jobs.move_all(jobs.having(again, {State.DONE}), State.DONE, REPLACED)
+        jobs.move_all(jobs.having(again, {State.DONE}), State.DONE, JobCause.REPLACED)
         runs = jobs.columns.reasons.runs(kept.spans())
         marked = IdSet(
-            (start, stop) for start, stop, number in runs if number and jobs.reason(start) == REPLACED
+            (start, stop)
+            for start, stop, number in runs
+            if number and cause_of(jobs.reason(start)) is JobCause.REPLACED
         )
         jobs.move_all(marked, State.DONE)
 
@@ -262,7 +264,7 @@ class Admission:
         for start, stop in gone.spans():
             jobs.columns.retired.fill(start, stop, 1)
         queued = jobs.having(gone, QUEUED)
-        self._lifecycle.end_all(queued, State.KILLED, RETIRED)
+        self._lifecycle.end_all(queued, State.KILLED, JobCause.RETIRED)
         return len(queued)
 
     def _still_dependent(self, ids: IdSet) -> IdSet:

@@ -5,6 +5,7 @@ import math
 from msgspec import structs
 from msgspec.msgpack import encode
 
+from pilotage.core.model.causes import JobCause
 from pilotage.core.model.ids import IdSet
 from pilotage.core.model.resources import WHOLE
 from pilotage.core.model.rows import Attempt, Ledger
@@ -74,14 +75,14 @@ class Endings:
         else:
             self._gang_member_ended(attempt, attempt.summary, member, result, now)
 
-    def cancel(self, ids: IdSet, reason: str) -> int:
+    def cancel(self, ids: IdSet) -> int:
         """The jobs are Killed at once. Their attempts hold their resources until the pilots confirm."""
         ids = self._jobs.having(ids, UNFINISHED)
         for attempt in self._granting.open.values():
             if attempt.job in ids:
                 attempt.abandoned = True
                 self._stop_members(attempt)
-        self._lifecycle.end_all(ids, State.KILLED, reason)
+        self._lifecycle.end_all(ids, State.KILLED, JobCause.CANCELLED)
         return len(ids)
 
     def lose(self, pilot: Pilot, why: str, now: float) -> None:
@@ -160,7 +161,7 @@ class Endings:
         for other in filter(None, map(self._roster.pilots.get, ledger.tried)):
             bar = other.health.bar_for(member.container)
             if other is not pilot and bar.strike(member.row.job):
-                bar.impose(f"jobs that start elsewhere fail to launch here: {other.health.last_failure}", now)
+                bar.impose(other.health.last_failure, now, by_strikes=True)
                 self._roster.refresh(other)
 
     def _learn_from(self, member: Member, pilot: Pilot, result: Result, now: float) -> None:

@@ -157,8 +157,8 @@ class PilotHandler:
         if report.probe is not None and quarantine.reason is not None:
             if report.probe.outcome is Outcome.SUCCEEDED:
                 quarantine.lift()
-            elif report.probe.reason and report.probe.reason not in quarantine.reason:
-                quarantine.reason = printable(report.probe.reason, 1000)
+            elif report.probe.reason:
+                quarantine.note_failed_trial(printable(report.probe.reason, 1000))
         # Until it has heard from this matcher, a report may be an old one that the network held back.
         is_current = report.seen > pilot.first_serial or report.phase is not Phase.ACCEPTING
         phase = report.phase if is_current else Phase.STARTING

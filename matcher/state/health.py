@@ -19,12 +19,17 @@ class Bar:
         """Jobs that failed to launch here since one last started."""
         self.strikes: set[int] = set()
         """Those of them that have since started elsewhere."""
-        self._trials = 0
+        self._trials, self._failure = 0, ""
 
-    def impose(self, reason: str, now: float) -> None:
+    def impose(self, failure: str, now: float, *, by_strikes: bool = False) -> None:
         if self.reason is None:
             self.put_off(now)
-        self.reason = reason
+        self._failure = failure
+        self.reason = f"jobs that start elsewhere fail to launch here: {failure}" if by_strikes else failure
+
+    def note_failed_trial(self, failure: str) -> None:
+        if failure != self._failure:
+            self.reason = self._failure = failure
 
     def put_off(self, now: float) -> None:
         self.next_trial = now + _pause(self._trials)

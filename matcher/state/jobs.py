@@ -143,6 +143,6 @@ class Jobs:
                 self._reasons.clear()
             self.counters.reason += 1
             self.changes.counters = self.counters
-            self.changes.reasons[self.counters.reason] = reason
+            self.changes.reasons[self.counters.reason] = str(reason)
             self._reasons[reason] = self.counters.reason
         return self._reasons[reason]

@@ -3,14 +3,13 @@
 from collections import deque
 from collections.abc import Container
 
+from pilotage.core.model.causes import JobCause, UnmetDependency
 from pilotage.core.model.ids import IdSet
 from pilotage.core.model.states import QUEUED, State
 from pilotage.core.units import plural
 from pilotage.matcher.state.dependencies import Gates, Move
 from pilotage.matcher.state.jobs import Jobs
 from pilotage.matcher.state.queue import Queue
-
-RETIRED = "its line was edited or deleted"
 
 
 class Lifecycle:
@@ -51,7 +50,7 @@ class Lifecycle:
 
     def must_not_restart(self, job: int) -> str | None:
         if self._jobs.columns.retired.get(job):
-            return RETIRED
+            return JobCause.RETIRED
         return self._exhausted(self._jobs.part_of(job).part.batch)
 
     def _exhausted(self, batch_id: int) -> str | None:
@@ -90,7 +89,5 @@ class Lifecycle:
         state = self._jobs.state(culprit)
         if state is State.SKIPPED:
             return self._jobs.reason(culprit)
-        if state is State.ABSENT:
-            return f"it depends on job {culprit}, which was forgotten"
-        label = self._jobs.part_of(culprit).part.label
-        return f"it depends on job {culprit}{f' ({label})' if label else ''}, which is {state.label}"
+        label = None if state is State.ABSENT else self._jobs.part_of(culprit).part.label
+        return str(UnmetDependency(culprit, label, state))

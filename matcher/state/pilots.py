@@ -53,7 +53,7 @@ class Roster:
     def join(self, hello: Hello, now: float) -> Pilot | None:
         """None for a late hello from a pilot that has said it is gone. One only thought dead may return."""
         earlier = self._jobs.changes.pilots.get(hello.pilot) or self._jobs.archive.pilot(hello.pilot)
-        if earlier and earlier.state is PilotState.ENDED and earlier.reason != KILLED_WHILE_STOPPING:
+        if earlier and earlier.said_gone:
             return None
         row = PilotRow(hello.pilot, hello.offer, earlier.joined_at if earlier else now)
         row.drain = bool(earlier and earlier.drain)
@@ -70,7 +70,7 @@ class Roster:
         del self.pilots[pilot.id]
         self.stirred.pop(pilot.id, None)
         self.version += 1
-        pilot.row.ended_at = now
+        pilot.row.ended_at, pilot.row.said_gone = now, pilot.phase is Phase.GONE
         self._record(pilot, state, reason)
 
     def clock_at(self, now: float) -> float:

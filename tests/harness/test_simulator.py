@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from pilotage.agent.job_agent import JobAgent
 from pilotage.agent.node.resources import Bench
 from pilotage.agent.reporter import Reporter
+from pilotage.core.model.causes import JobCause
 from pilotage.core.model.states import Outcome, State
 from pilotage.core.results import Result
 from pilotage.harness.simulator import __main__ as command
@@ -22,7 +23,7 @@ from pilotage.matcher.policy import gangs, retries
 from pilotage.matcher.scheduling.granting import Granting
 from pilotage.matcher.scheduling.matching import Matching
 from pilotage.matcher.state.jobs import Jobs
-from pilotage.matcher.state.lifecycle import RETIRED, Lifecycle
+from pilotage.matcher.state.lifecycle import Lifecycle
 from pilotage.matcher.state.pilot import Space
 from pilotage.matcher.state.pilots import Roster
 from pilotage.matcher.state.queue import Queue
@@ -92,7 +93,7 @@ def revives_unasked(real, queue, now):
 
 
 def keeps_deleted_lines(real, lifecycle, ids, state, reason):
-    if reason != RETIRED:
+    if reason is not JobCause.RETIRED:
         real(lifecycle, ids, state, reason)
 
 
