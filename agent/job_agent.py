@@ -18,6 +18,7 @@ from pilotage.core.model.settings import Settings
 from pilotage.core.model.spec import Environment
 from pilotage.core.model.states import Outcome
 from pilotage.core.protocol.messages import (
+    DRAINED,
     OUT_OF_TIME,
     AllocationFacts,
     AttemptKey,
@@ -262,7 +263,7 @@ class JobAgent:
         elif command is Command.STOP:
             self.stop("its run ended", now)
         elif self.phase in (Phase.STARTING, Phase.ACCEPTING):
-            self._leave(Phase.DRAINING, "it was drained", now)
+            self._leave(Phase.DRAINING, DRAINED, now)
 
     def _take(self, grant: Grant, orders: Orders, now: float) -> None:
         if grant.key in self.bench.tasks or grant.key in self.reporter.unacknowledged:

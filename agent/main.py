@@ -25,7 +25,7 @@ from pilotage.core.process.background import Background
 from pilotage.core.process.identity import ProcessIdentity
 from pilotage.core.process.signals import SignalInbox
 from pilotage.core.protocol.launch import EXIT_OUT_OF_TIME, LONGEST_DEFAULT_GRACE, Launch
-from pilotage.core.protocol.messages import OUT_OF_TIME, Hello, Offer
+from pilotage.core.protocol.messages import OUT_OF_TIME, Hello, Offer, in_plain_words
 from pilotage.core.units import format_duration, plural
 from pilotage.gang.members import lay_out_tools
 from pilotage.gang.port import is_taken
@@ -119,7 +119,7 @@ def run_pilot(
             f"pilot {node.name} on {offer.process.host} gave up: {agent.reason} ({uplink.describe()})"
         )
     if launch is None:
-        _say(f"pilot {node.name} left: {agent.reason}")
+        _say(f"pilot {node.name} left: {in_plain_words(agent.reason)}")
     if launch and launch.run and agent.reason == OUT_OF_TIME:
         return EXIT_OUT_OF_TIME
     return 128 + loop.signal if loop.signal else 0

@@ -5,13 +5,14 @@ What reads and checks work is imported when it is used, so that `pilotage status
 
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 from msgspec import structs
 
-from pilotage.core.errors import InputError, UnreachableError
+from pilotage.core.errors import InputError, PilotageError, UnreachableError
+from pilotage.core.model.fleets import FleetRow
 from pilotage.core.model.ids import IdSet
 from pilotage.core.model.spec import Work
 from pilotage.core.protocol import requests
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
     from pilotage.fleets import FleetRecord
     from pilotage.handles import Batch, Duration, Job
     from pilotage.inputs.options.job_options import JobOptions
+    from pilotage.submit.resume.plan import Plan
     from pilotage.submit.resume.terms import Choice, Terms
 
 Command: TypeAlias = str | Sequence[object]
@@ -134,13 +136,24 @@ class Client(Reader):
         """Queue all of `work` or none. With a `choice`, it resumes the same work's earlier jobs."""
         from pilotage.submit.submission import submit
 
-        channel, (work, notes) = self.channel, self.with_digests(work, environ)
+        channel, (work, notes) = self.channel, self._with_digests(work, environ)
         self.knew_matcher |= channel.may_have_matcher()
         with channel.session(create=True):
             submission = submit(channel, work, self.terms(choice, limit, environ))
         return structs.replace(submission, notes=notes + submission.notes)
 
-    def with_digests(
+    def plan(self, work: Work, choice: "Choice", limit: int | None) -> tuple["Plan", tuple[str, ...]]:
+        """What `submit_work` would do, and what the user should hear of the work's images."""
+        from pilotage.submit.resume.plan import plan_for
+
+        plan = plan_for(self.channel, work, terms := self.terms(choice, limit))
+        # A registry is asked only if its answer can change the plan.
+        if not (plan.verdict.kept and any(stage.template.images for stage in work.stages)):
+            return plan, ()
+        work, notes = self._with_digests(work)
+        return plan_for(self.channel, work, terms), notes
+
+    def _with_digests(
         self, work: Work, environ: Mapping[bytes, bytes] | None = None
     ) -> tuple[Work, tuple[str, ...]]:
         """With each image's tag fixed as it is now, and with what the user should hear of that."""
@@ -244,6 +257,13 @@ class Client(Reader):
         from pilotage.fleets import list_fleets
 
         return list_fleets(self)
+
+    def has_unserved_fleets(self) -> bool:
+        """After a submit: whether there are fleets, but no matcher to ask for their allocations."""
+        with suppress(PilotageError):  # The work is queued, and no error may suggest otherwise.
+            fleets = () if self.knew_matcher else self.channel.read(requests.ListFleets(), list[FleetRow])
+            return any(not fleet.removed for fleet in fleets)
+        return False
 
     def resume_fleet(self, fleet: int) -> None:
         from pilotage.fleets import resume_fleet

@@ -1,7 +1,7 @@
 """Waiting for jobs: how far they have come, and noticing when they come no further."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
 from msgspec import Struct
@@ -73,7 +73,7 @@ class StallWatch:
         )
 
 
-class Vigil:
+class Waiter:
     """One wait, with its deadline. It outlasts a matcher that restarts or is suspended."""
 
     def __init__(self, client: "Reader", timeout: object) -> None:
@@ -86,28 +86,46 @@ class Vigil:
         self._client.knew_matcher |= not self._client.stale
         return ids
 
-    def watch(self, ids: IdSet, seconds: float, report: bool = False) -> tuple[Progress, IdSet]:
+    def _watch(self, ids: IdSet, seconds: float, report: bool = False) -> tuple[Progress, IdSet]:
         """After `seconds`, or when all are final. With `report`, also some of those that are."""
         if self._timeout is not None:
             seconds = min(seconds, max(self._timeout - self._elapsed, 0))
         answer = self._ask(Watch(ids.spans(), seconds, ids.spans() if report else []))
         return Progress(labelled(answer.counts), self._elapsed), IdSet(answer.ended)
 
-    def check_time(self, progress: Progress) -> None:
+    def _check_time(self, progress: Progress) -> None:
         if progress.unfinished and self._timeout is not None and progress.seconds >= self._timeout:
             left = plural(progress.unfinished, "job")
             raise WaitTimeoutError(f"{left} still unfinished after {format_duration(self._timeout)}")
 
+    def wait(
+        self,
+        ids: IdSet,
+        on_progress: Callable[[Progress], None] | None,
+        on_notice: Callable[[str], None] | None,
+    ) -> Progress:
+        stall = StallWatch(self._client)
+        with self._client.channel.through_outages(on_notice):
+            while True:
+                progress, _ = self._watch(ids, 0.5)
+                if on_progress:
+                    on_progress(progress)
+                if not progress.unfinished:
+                    return progress
+                self._check_time(progress)
+                if on_notice and (notice := stall.check(progress, ids)):
+                    on_notice(notice)
+
     def endings(self, ids: IdSet) -> Iterator[JobRecord]:
         while ids:
-            progress, ended = self.watch(ids, 0.1, report=True)
+            progress, ended = self._watch(ids, 0.1, report=True)
             if not progress.total:  # They were forgotten meanwhile.
                 return
             if ended:
                 ids -= ended
                 yield from self._client.jobs(ended)
             else:
-                self.check_time(progress)
+                self._check_time(progress)
 
     @property
     def _elapsed(self) -> float:

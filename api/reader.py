@@ -12,7 +12,7 @@ from pilotage.core.model.ids import MAX_JOB_ID, IdSet, Spans
 from pilotage.core.model.settings import Settings
 from pilotage.core.protocol import requests
 from pilotage.core.protocol.requests import Selector
-from pilotage.progress import Progress, StallWatch, Vigil
+from pilotage.progress import Progress, Waiter
 from pilotage.records import (
     BatchRecord,
     JobRecord,
@@ -167,20 +167,11 @@ class Reader:
         on_notice: Callable[[str], None] | None = None,
     ) -> Progress:
         """Block until the jobs selected now are final. Needs a live matcher while any is not."""
-        vigil, stall = Vigil(self, timeout), StallWatch(self)
+        waiter = Waiter(self, timeout)
         with self.channel.through_outages(on_notice):
-            ids = vigil.select(jobs)
-            while True:
-                progress, _ = vigil.watch(ids, 0.5)
-                if on_progress:
-                    on_progress(progress)
-                if not progress.unfinished:
-                    return progress
-                vigil.check_time(progress)
-                if on_notice and (notice := stall.check(progress, ids)):
-                    on_notice(notice)
+            return waiter.wait(waiter.select(jobs), on_progress, on_notice)
 
     def as_completed(self, jobs: Jobs = None, timeout: "Duration | None" = None) -> Iterator[JobRecord]:
         """The record of each job selected now, as it becomes final. `timeout` is for all together."""
-        vigil = Vigil(self, timeout)
-        return vigil.endings(vigil.select(jobs))
+        waiter = Waiter(self, timeout)
+        return waiter.endings(waiter.select(jobs))

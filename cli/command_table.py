@@ -1,4 +1,4 @@
-"""The table of commands. A command's module is imported only when it is used."""
+"""The list of commands, and running the one that the arguments name."""
 
 import os
 from importlib import import_module
@@ -10,43 +10,26 @@ from pilotage.cli.render.console import say
 from pilotage.core.errors import InputError
 from pilotage.inputs.options.values import OptionError, unknown
 
-# Each name is a click command in that module of this package. It returns its exit code, or None for 0.
-COMMANDS = {
-    "run": "run",
-    "submit": "queueing",
-    "wait": "queueing",
-    "status": "overview",
-    "batches": "overview",
-    "pilots": "overview",
-    "jobs": "jobs",
-    "show": "inspecting",
-    "why": "inspecting",
-    "logs": "inspecting",
-    "cancel": "control",
-    "retry": "control",
-    "forget": "control",
-    "drain": "control",
-    "matcher": "services",
-    "pilot": "services",
-    "fleet": "fleet",
-    "repro": "repro",
-    "exec": "exec",
-    "web": "showing",
-    "report": "showing",
-    "profile": "showing",
-    "doctor": "doctor",
-}
+# Each is the name of a module in `commands/`, and of the click command in it.
+COMMANDS = (
+    *("run", "submit", "wait"),
+    *("status", "batches", "pilots", "jobs", "show", "why", "logs"),
+    *("cancel", "retry", "forget", "drain"),
+    *("matcher", "pilot", "fleet", "exec"),
+    *("web", "report", "profile", "doctor", "repro"),
+)
 COMPLETION_VARIABLE = "_PILOTAGE_COMPLETE"
 
 
 class _LazyGroup(click.Group):
+    """Imports a command's module when the command is first asked for."""
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(COMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name in COMMANDS:
-            module = import_module(f"pilotage.cli.commands.{COMMANDS[cmd_name]}")
-            command: click.Command = getattr(module, cmd_name)
+            command: click.Command = getattr(import_module(f"pilotage.cli.commands.{cmd_name}"), cmd_name)
             return command
         if ctx.resilient_parsing:
             return None
@@ -66,12 +49,14 @@ def pilotage() -> None:
       pilotage run --array 1-100 -- ./sim {index}   one job for each index
       pilotage status                               from another terminal, or a login node
 
-    Every command has --help, and takes --dir and --config after its name.
+    Every command has --help, and takes --dir and --config after its name. Results go to stdout, and
+    progress and messages to stderr. A DURATION needs a unit, as in 90s, 10m, 1h30m or 1:30:00. A SIZE is
+    written like 512M or 4G.
     """
 
 
 def dispatch(arguments: list[str]) -> int:
-    """As click's own `main`, which however would exit 1 on Ctrl-C and on a closed pipe."""
+    """Returns the exit code. Click's own `main` would exit with 1 on Ctrl-C and on a closed pipe."""
     if instruction := os.environ.get(COMPLETION_VARIABLE):
         from click.shell_completion import shell_complete
 

@@ -78,7 +78,7 @@ class LogReader:
     def follow(self, jobs: Selector) -> Iterator[bytes]:
         """One job after another, each until it is final, through any new attempts."""
         with self._segments:
-            for job in self._jobs(jobs):
+            for job in self._jobs(jobs, patient=True):
                 yield from self._follow(job)
         self._files.conclude(self._on_notice)
 
@@ -105,23 +105,34 @@ class LogReader:
                 )
             time.sleep(_FOLLOW_SECONDS)
             following = {row.number for row in rows if row.ended_at is None}
-            job = next(self._jobs(Selector([(number, number + 1)])))
+            job = next(self._jobs(Selector([(number, number + 1)]), patient=True))
             ended_meanwhile = [
                 row for row in job.row.attempts if row.number in following and row.member != GANG
             ]
             rows = self._rows(job)
             rows = [row for row in ended_meanwhile if key_of(row) in cursors and row not in rows] + rows
 
-    def _jobs(self, jobs: Selector) -> Iterator[_Job]:
+    def _jobs(self, jobs: Selector, patient: bool = False) -> Iterator[_Job]:
         """A replaced job counts only if it is named."""
         is_named = jobs.ids is not None or jobs.batch is not None
-        for page in self._client.pages(jobs):
+        for page in self._patient_pages(jobs) if patient else self._client.pages(jobs):
             for job in page.jobs:
                 if cause_of(job.reason) is JobCause.REPLACED and not is_named:
                     continue
                 number = self._number(job)
                 shown = [row for row in job.attempts if row.number == number]
                 yield _Job(job, page, page.template_of(job, shown[-1]) if shown else page.parts[job.part][1])
+
+    def _patient_pages(self, jobs: Selector) -> Iterator[JobPage]:
+        """Like a wait, following outlasts a matcher that is only suspended."""
+        pages, settings = self._client.pages(jobs), self._client.settings
+        limit = max(settings.request_timeout, settings.matcher_timeout)
+        while True:
+            with self._client.channel.patience(lambda silence: silence > limit):
+                page = next(pages, None)
+            if page is None:
+                return
+            yield page
 
     def _number(self, job: JobRow) -> int:
         # An attempt that was handed back never ran, so it does not hide the one before it.

@@ -1,1 +1,1 @@
-"""The commands."""
+"""One module for each command, named as the command."""

@@ -1,26 +1,21 @@
-"""`pilotage fleet`."""
-
-import shlex
-from typing import Any
-
 import click
 
 from pilotage import fleets
-from pilotage.cli.flags import folder_flags, json_flag, matcher_flags, offer_flags, open_client, pilot_flags
-from pilotage.cli.render.console import print_json, print_table, say
+from pilotage.cli.flags.common import Flags, command, flag, json_flag, matcher_flags, offer_flags, pilot_flags
+from pilotage.cli.render.console import print_json, print_records, say
+from pilotage.cli.render.listings import print_fleets
 from pilotage.client import Client
 from pilotage.core.errors import InputError
 from pilotage.core.text import printable
-from pilotage.core.units import format_duration
 from pilotage.service import ensure_service
 
-_COUNT = click.IntRange(1, 100_000)
+_COUNT: Flags = {"type": click.IntRange(1, 100_000), "default": 1}
 _fleet_argument = click.argument("ids", nargs=-1, metavar="[ID | all]")
 
 
 @click.group(short_help="Let the matcher get allocations from Slurm by itself.")
 def fleet() -> None:
-    """Let the matcher submit pilots to Slurm while jobs wait, and give the nodes back when none do.
+    """A fleet lets the matcher ask Slurm for nodes while jobs wait, and give them back when none do.
 
     \b
     Example:
@@ -29,6 +24,8 @@ def fleet() -> None:
 
 
 class _AddCommand(click.Command):
+    """Says where sbatch's options go, if one is given as ours."""
+
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         try:
             return super().parse_args(ctx, args)
@@ -36,106 +33,90 @@ class _AddCommand(click.Command):
             raise click.UsageError(f"{error.format_message()} Options for sbatch go after --.", ctx) from None
 
 
-@fleet.command(cls=_AddCommand, short_help="Add a fleet.")
-@click.option(
-    "--max-allocations", type=_COUNT, default=1, metavar="N", help="Pending and running. [default: 1]"
+@fleet.add_command
+@command(
+    "Add a fleet.",
+    flag(
+        "--max-allocations N",
+        "How many allocations may be pending or running at once. [default: 1]",
+        **_COUNT,
+    ),
+    flag("--nodes N", "The most nodes to ask for in one allocation. [default: 1]", **_COUNT),
+    offer_flags,
+    pilot_flags,
+    matcher_flags,
+    json_flag,
+    click.argument("sbatch_args", nargs=-1, type=click.UNPROCESSED, metavar="[-- SBATCH_ARGS]"),
+    cls=_AddCommand,
 )
-@click.option(
-    "--nodes", type=_COUNT, default=1, metavar="N", help="In each allocation, at most. [default: 1]"
-)
-@offer_flags
-@pilot_flags
-@matcher_flags
-@json_flag
-@folder_flags
-@click.argument("sbatch_args", nargs=-1, type=click.UNPROCESSED, metavar="[-- SBATCH_ARGS]")
-def add(**flags: Any) -> None:
-    """Add a fleet, and start a detached matcher if none is running.
+def add(client: Client, flags: Flags) -> None:
+    """Add a fleet, and start a matcher in the background if none is running.
 
-    --walltime is each allocation's time limit. An allocation is given back after --idle-timeout (2m) with no
-    job. It has whole nodes, unless the arguments for sbatch ask for CPUs.
+    --walltime is required, and is each allocation's time limit. An allocation is given back when it has had
+    no job for --idle-timeout, which is 2m unless you set it. SBATCH_ARGS go to sbatch as they are. An
+    allocation has whole nodes, unless they ask for CPUs.
 
     \b
     Examples:
       pilotage fleet add --walltime 4h --max-allocations 10 -- --partition=compute --account=x
       pilotage fleet add --walltime 1h -- --partition=gpu --gres=gpu:4
     """
-    with open_client(flags) as client:
-        spec = fleets.describe_fleet(client, flags["sbatch_args"], flags["max_allocations"], flags["nodes"])
-        if started := ensure_service(client):
-            say(f"Started a matcher on {started.host}, pid {started.pid}.")
-        number = fleets.add_fleet(client, spec)
-    if flags["as_json"]:
+    spec = fleets.describe_fleet(client, flags["sbatch_args"], flags["max_allocations"], flags["nodes"])
+    if started := ensure_service(client):
+        say(f"Started a matcher on {started.host}, pid {started.pid}.")
+    number = fleets.add_fleet(client, spec)
+    if flags["json"]:
         print_json([{"id": number}])
     else:
         print(f"Fleet {number} was added. Its nodes should offer {spec.estimate.resources.describe()}.")
 
 
-@fleet.command("list", short_help="List the fleets, and say what each is doing.")
-@json_flag
-@folder_flags
-def list_(**flags: Any) -> None:
+@fleet.add_command
+@command("List the fleets, and say what each is doing.", json_flag)
+def list_(client: Client, flags: Flags) -> None:
     """List the fleets with their allocations, and say why each is asking for nodes or not.
 
     \b
     Example:
       pilotage fleet list
     """
-    with open_client(flags) as client:
-        found = fleets.list_fleets(client)
-    if flags["as_json"]:
-        print_json(each.as_json() for each in found)
-        return
-    print_table(
-        ("FLEET", "STATE", "RUNNING", "PENDING", "MOST", "NODES", "WALLTIME", "SBATCH"), map(_row, found)
-    )
-    for each in found:
-        print(f"Fleet {each.id} {printable(each.reason)}.")
+    print_records(client.fleets(), flags["json"], print_fleets)
 
 
-def _row(each: fleets.FleetRecord) -> tuple[object, ...]:
-    running, pending = (
-        ",".join(allocation.id for allocation in each.allocations if allocation.state == state) or None
-        for state in ("running", "pending")
-    )
-    walltime, arguments = format_duration(each.walltime), shlex.join(each.sbatch_args)
-    return each.id, each.state, running, pending, each.max_allocations, each.nodes, walltime, arguments
+@fleet.add_command
+@command("Remove a fleet.", _fleet_argument)
+def remove(client: Client, flags: Flags) -> None:
+    """Remove a fleet. Its pending allocations are cancelled, and its pilots finish their jobs and leave.
 
-
-@fleet.command(short_help="Remove a fleet.")
-@_fleet_argument
-@folder_flags
-def remove(**flags: Any) -> None:
-    """Remove a fleet. Its pending allocations are cancelled; its pilots finish their jobs, and leave.
+    If there is only one fleet, its ID may be left out.
 
     \b
     Example:
       pilotage fleet remove 1
     """
-    with open_client(flags) as client:
-        for number in _chosen(client, flags["ids"]):
-            fleets.remove_fleet(client, number)
-            say(f"Fleet {number} was removed.")
+    for number in _chosen(client, flags["ids"]):
+        client.remove_fleet(number)
+        say(f"Fleet {number} was removed.")
 
 
-@fleet.command(short_help="Let a paused fleet try again.")
-@_fleet_argument
-@folder_flags
-def resume(**flags: Any) -> None:
-    """Let a paused fleet try again at once.
+@fleet.add_command
+@command("Let a paused fleet try again.", _fleet_argument)
+def resume(client: Client, flags: Flags) -> None:
+    """Let a fleet that has paused, because its allocations kept failing, try again at once.
+
+    If there is only one fleet, its ID may be left out.
 
     \b
     Example:
       pilotage fleet resume 1
     """
-    with open_client(flags) as client:
-        for number in _chosen(client, flags["ids"]):
-            fleets.resume_fleet(client, number)
-            say(f"Fleet {number} will try again.")
+    for number in _chosen(client, flags["ids"]):
+        client.resume_fleet(number)
+        say(f"Fleet {number} will try again.")
 
 
 def _chosen(client: Client, words: tuple[str, ...]) -> list[int]:
-    known = [each.id for each in fleets.list_fleets(client) if each.state != "removed"]
+    known = [each.id for each in client.fleets() if each.state != "removed"]
     if words == ("all",) or (not words and len(known) == 1):
         return known
     listed = f"the fleets are {', '.join(map(str, known))}" if known else "there are no fleets"

@@ -1,25 +1,22 @@
-"""`pilotage run`."""
-
 import os
-from typing import Any
 
 import click
 from msgspec import structs
 
-from pilotage.cli.flags import (
+from pilotage.cli.flags.common import (
     SETTING_PREFIX,
     Flags,
-    folder_flags,
+    command,
+    flag,
     matcher_flags,
-    open_client,
     pilot_flags,
     start_timeout_flag,
 )
-from pilotage.cli.render.console import say
+from pilotage.cli.flags.resume import choice_flag, choice_from, stale_flags
+from pilotage.cli.flags.work import WorkCommand, work_flags, work_from
+from pilotage.cli.render.console import say, stdout_starts_empty
 from pilotage.cli.render.progress import Display
-from pilotage.cli.render.summary import detail_lines, headline
-from pilotage.cli.resuming import choice_flag, choice_from, resume_lines, stale_flags, stdout_starts_empty
-from pilotage.cli.work_flags import WorkCommand, work_flags, work_from
+from pilotage.cli.render.summary import detail_lines, headline, resume_lines
 from pilotage.client import Client
 from pilotage.core.errors import InputError
 from pilotage.core.model.spec import Work
@@ -27,37 +24,44 @@ from pilotage.records import Submission
 
 
 class _RunDisplay(Display):
+    """Also says what a resume has kept."""
+
     def submitted(self, submission: Submission) -> None:
         for line in resume_lines(submission, offer_fresh=True):
             self.notice(line)
 
 
-@click.command(cls=WorkCommand, short_help="Start a matcher and pilots, run WORK, and stop them.")
-@click.option(
-    "-j",
-    "--jobs",
-    SETTING_PREFIX + "cpus",
-    type=click.FloatRange(0.001, 1e6),
-    metavar="N",
-    help="CPUs for each pilot. [default: all that it has]",
+@command(
+    "Run jobs now, on this machine or in this allocation.",
+    flag(
+        "--jobs N",
+        "How many CPUs to use on each node, and so how many jobs of one CPU run at once. [default: all]",
+        "-j",
+        SETTING_PREFIX + "cpus",
+        type=click.FloatRange(0.001, 1e6),
+    ),
+    flag("--quiet", "Do not print the jobs' output. It is still kept, for `pilotage logs`.", "-q"),
+    flag("--fresh", "Run every job, even those that are Done from an earlier run."),
+    stale_flags,
+    flag("--dry-run", "Show the commands that would run, and run nothing."),
+    flag("--limit N", "Run only the first N jobs, as a trial.", type=click.IntRange(min=1)),
+    flag("--in-rounds", "For until-done.sbatch.", hidden=True),
+    work_flags,
+    pilot_flags,
+    matcher_flags,
+    start_timeout_flag,
+    cls=WorkCommand,
 )
-@click.option("-q", "--quiet", is_flag=True, help="Do not print the jobs' output; it is still kept.")
-@click.option("--fresh", is_flag=True, help="Run everything, also what is Done.")
-@stale_flags
-@click.option("--dry-run", is_flag=True, help="Show the plan and do nothing.")
-@click.option("--limit", type=click.IntRange(min=1), metavar="N", help="Try only the first N jobs.")
-@click.option("--in-rounds", is_flag=True, hidden=True, help="For until-done.sbatch.")
-@work_flags
-@pilot_flags
-@matcher_flags
-@start_timeout_flag
-@folder_flags
-def run(**flags: Any) -> int:
-    """Start a matcher and pilots, run WORK, and stop them. In a Slurm allocation every node gets a pilot.
+def run(client: Client, flags: Flags) -> int:
+    """Run jobs and wait for them. This starts a matcher and pilots, and stops them at the end.
 
-    FILE is a task list (one bash command on each line; - for stdin), a workflow (*.yaml) or DIRAC's JDL
-    (*.jdl). With no WORK, run whatever is queued. Running the same WORK again resumes it: a Done job is kept
-    unless its program, its input or a variable that it mentions has changed, or its output is gone.
+    In a Slurm allocation every node gets a pilot. The work is a FILE, or a command after --. FILE is a task
+    list (one bash command on each line; - reads stdin), a workflow (*.yaml) or DIRAC's JDL (*.jdl). With
+    neither, whatever is queued is run.
+
+    Each job's output is printed whole when the job ends. Ctrl-C stops the run, and a second Ctrl-C kills its
+    jobs at once. Running the same work again resumes it: a Done job is kept unless its program, its input or
+    a variable that it mentions has changed, or its output is gone.
 
     \b
     Examples:
@@ -68,33 +72,22 @@ def run(**flags: Any) -> int:
       pilotage run --param n=1,2,4 --param mode=fast,exact -- ./fit {n} {mode}
       pilotage run workflow.yaml --dry-run
     """
-    with open_client(flags) as client:
-        work = work_from(flags, client)
-        if (flag := choice_flag(flags) or "--dry-run" * flags["dry_run"]) and work is None:
-            raise click.UsageError(f"{flag} needs WORK")
-        if work and work.key is None and flags["in_rounds"]:
-            # Under --fresh it runs whatever ran before, and yet a requeued allocation goes on with it.
-            work = structs.replace(work, key=f"rounds of {os.environ.get('SLURM_JOB_ID')}")
-            flags |= {"fresh": True, "redo": False, "keep_done": False}
-        for notice in work.notices if work else ():
-            say(notice)
-        if work is None or not flags["dry_run"]:
-            return _see_through(client, work, flags)
-        return _show_plan(client, work, flags)
+    work = work_from(flags, client)
+    if (given := choice_flag(flags) or "--dry-run" * flags["dry_run"]) and work is None:
+        raise click.UsageError(f"{given} needs WORK")
+    if work and work.key is None and flags["in_rounds"]:
+        # Under --fresh it runs whatever ran before, and yet a requeued allocation goes on with it.
+        work = structs.replace(work, key=f"rounds of {os.environ.get('SLURM_JOB_ID')}")
+        flags = {**flags, "fresh": True, "redo": False, "keep_done": False}
+    say(*work.notices if work else ())
+    return _show_plan(client, work, flags) if work and flags["dry_run"] else _run(client, work, flags)
 
 
 def _show_plan(client: Client, work: Work, flags: Flags) -> int:
     from pilotage.cli.render.plan import plan_lines
-    from pilotage.submit.resume.plan import plan_for
 
-    terms = client.terms(choice_from(flags), flags["limit"])
-    plan = plan_for(client.channel, work, terms)
-    # A registry is asked only if its answer can change the plan.
-    if plan.verdict.kept and any(stage.template.images for stage in work.stages):
-        work, notes = client.with_digests(work)
-        for note in notes:
-            say(note)
-        plan = plan_for(client.channel, work, terms)
+    plan, notes = client.plan(work, choice_from(flags), flags["limit"])
+    say(*notes)
     for line in plan_lines(work, flags["limit"], plan):
         print(line)
     if plan.verdict.refusal:
@@ -102,7 +95,7 @@ def _show_plan(client: Client, work: Work, flags: Flags) -> int:
     return 0
 
 
-def _see_through(client: Client, work: Work | None, flags: Flags) -> int:
+def _run(client: Client, work: Work | None, flags: Flags) -> int:
     from pilotage.run.command import run as run_work
 
     with _RunDisplay(prints_output=not flags["quiet"]) as display:
@@ -116,8 +109,7 @@ def _see_through(client: Client, work: Work | None, flags: Flags) -> int:
             limit=flags["limit"],
         )
     say(headline(result.progress))
-    for line in detail_lines(client, flags, result.ids, result.batch):
-        say(line)
+    say(*detail_lines(client, flags["dir"], result.ids, result.batch))
     if result.stopped:
         again = (
             f"Run the same command again{', without --fresh,' * flags['fresh']} to resume."

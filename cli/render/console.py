@@ -1,15 +1,22 @@
 """Writing for people and for programs. Results go to stdout and messages to stderr."""
 
+import fcntl
 import io
 import os
+import stat
 import sys
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from itertools import chain, islice
+from typing import TYPE_CHECKING, TypeVar
 
 from pilotage.core.text import printable
 
+if TYPE_CHECKING:
+    from pilotage.records import Record
+
+_R = TypeVar("_R", bound="Record")
 STDOUT, STDERR = 1, 2
 
 _MEASURED_ROWS = 1000
@@ -30,9 +37,17 @@ def prepare_streams() -> None:
             stream.reconfigure(errors="backslashreplace")
 
 
-def is_lively(descriptor: int) -> bool:
+def allows_colour(descriptor: int) -> bool:
     """Whether colour and animation are welcome."""
     return os.isatty(descriptor) and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+
+
+def stdout_starts_empty() -> bool:
+    """A new file or a pipe needs the whole result. A terminal, or a log that grows, has had part of it."""
+    mode = os.fstat(STDOUT).st_mode
+    if stat.S_ISREG(mode):
+        return not fcntl.fcntl(STDOUT, fcntl.F_GETFL) & os.O_APPEND
+    return stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode)
 
 
 def write_all(descriptor: int, data: bytes) -> None:
@@ -46,9 +61,9 @@ def write_all(descriptor: int, data: bytes) -> None:
             select.select([], [descriptor], [])
 
 
-def say(message: str) -> None:
+def say(*messages: str) -> None:
     """Tell the user. Nothing in it can drive the terminal, and the command goes on if nobody listens."""
-    text = "".join(f"{printable(line)}\n" for line in message.split("\n"))
+    text = "".join(f"{printable(line)}\n" for message in messages for line in message.split("\n"))
     with suppress(OSError):
         write_all(STDERR, text.encode(sys.stderr.encoding, "backslashreplace"))
 
@@ -60,12 +75,19 @@ def print_json(records: Iterable[object]) -> None:
     sys.stdout.writelines(f"{json.dumps(record)}\n" for record in records)
 
 
+def print_records(records: Iterable[_R], as_json: bool, for_people: Callable[[Iterable[_R]], None]) -> None:
+    if as_json:
+        print_json(record.as_json() for record in records)
+    else:
+        for_people(records)
+
+
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """The first rows set the widths, so that a million rows stream. None is shown as "-"."""
     texts = (["-" if cell is None else printable(str(cell)) for cell in row] for row in rows)
     first = [list(header), *islice(texts, _MEASURED_ROWS)]
     widths = [max(map(len, column)) for column in zip(*first, strict=True)]
-    coloured = header.index("STATE") if "STATE" in header and is_lively(STDOUT) else None
+    coloured = header.index("STATE") if "STATE" in header and allows_colour(STDOUT) else None
     for row in chain(first, texts):
         cells = list(map(str.ljust, row, widths))
         if coloured is not None and (colour := _STATE_COLOURS.get(row[coloured])):
@@ -81,7 +103,7 @@ def shown_time(epoch_seconds: float) -> str:
     return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(epoch_seconds))
 
 
-def warn_if_stale(stale: bool, active: int) -> None:
-    if stale and active:
+def warn_if_stale(stale: bool, *counts: Mapping[str, int]) -> None:
+    if stale and any(each.get("Matched") or each.get("Running") for each in counts):
         sys.stdout.flush()
-        say("No matcher answered, so Matched and Running may be stale.")
+        say("No matcher answered, so this may be stale: Matched and Running jobs may have ended since.")

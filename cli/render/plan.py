@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from pilotage.cli.resuming import kept_line
+from pilotage.cli.render.summary import kept_line
 from pilotage.core.model.ids import IdSet
 from pilotage.core.model.spec import Blanks, Role, Stage, Work, index_at
 from pilotage.core.text import printable
@@ -27,7 +27,8 @@ def plan_lines(work: Work, limit: int | None, plan: Plan) -> Iterator[str]:
             break
         due = _due(plan.reuses[at], count, plan.verdict.kept)
         jobs = plural(count, "job") + (f" ({count - len(due):,} kept)" if len(due) < count else "")
-        yield f"\n{_title(work, at)}: {', '.join([jobs, *_conditions(work, stage)])}"
+        title = f"{_title(work, at)}: " if stage.label or len(work.stages) > 1 else ""
+        yield f"\n{title}{', '.join([jobs, *_conditions(work, stage)])}"
         for position in due.head(_JOBS_SHOWN):
             row = stage.rows[position] if stage.rows else ()
             yield from _job_lines(stage, Blanks(row, index_at(stage.indices, position), first + position, 1))
@@ -47,7 +48,7 @@ def _due(reuse: Reuse, count: int, kept: IdSet) -> IdSet:
 
 
 def _title(work: Work, at: int) -> str:
-    return work.stages[at].label or f"stage {at + 1}"
+    return work.stages[at].label or f"group {at + 1}"
 
 
 def _conditions(work: Work, stage: Stage) -> Iterator[str]:
@@ -55,7 +56,11 @@ def _conditions(work: Work, stage: Stage) -> Iterator[str]:
     if mpi := stage.template.mpi:
         yield f"{plural(mpi.ranks, 'MPI rank')} of {needs.resources.describe()}"
     else:
-        yield "a gang" if stage.template.roles else needs.resources.describe()
+        yield (
+            "a gang"
+            if stage.template.roles
+            else f"{'each ' * (len(stage) > 1)}with {needs.resources.describe()}"
+        )
     if needs.time:
         yield f"at most {format_duration(needs.time)}"
     yield from (f"tag {tag}" for tag in needs.tags)
@@ -64,13 +69,13 @@ def _conditions(work: Work, stage: Stage) -> Iterator[str]:
     yield from (f"bind {printable(bind)}" for bind in stage.template.program.binds)
     if stage.template.program.pod and (setup := stage.template.program.setup):
         yield f"setup `{printable(setup, 200)}`"
-    for word, earlier in (
-        ("after", waits.after),
-        ("after_each", waits.after_each),
-        ("after_any", waits.after_any),
+    for wording, earlier in (
+        ("after {}", waits.after),
+        ("each after its counterpart in {}", waits.after_each),
+        ("after {}, even if that fails", waits.after_any),
     ):
         if earlier:
-            yield f"{word} {' and '.join(_title(work, at) for at in earlier)}"
+            yield wording.format(" and ".join(_title(work, at) for at in earlier))
     if waits.after_ids:
         yield f"after IDs {IdSet(waits.after_ids)}"
 

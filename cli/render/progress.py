@@ -8,7 +8,7 @@ import time
 from contextlib import suppress
 from typing import Self
 
-from pilotage.cli.render.console import STDERR, STDOUT, is_lively, say, shown_counts, write_all
+from pilotage.cli.render.console import STDERR, STDOUT, allows_colour, say, shown_counts, write_all
 from pilotage.core.units import format_duration
 from pilotage.progress import Progress
 
@@ -26,7 +26,7 @@ class Display:
     def __init__(self, *, prints_output: bool) -> None:
         # What goes down a pipe may come out on this terminal at any moment, in the middle of the bar.
         piped = prints_output and stat.S_ISFIFO(os.fstat(STDOUT).st_mode)
-        self._animated = is_lively(STDERR) and not piped
+        self._animated = allows_colour(STDERR) and not piped
         self._shares_stdout = os.isatty(STDOUT) and os.isatty(STDERR)
         self._lock = threading.Lock()
         self._bar_is_shown = False

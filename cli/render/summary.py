@@ -1,10 +1,9 @@
-"""What `run`, `submit` and `wait` say about how jobs ended."""
+"""What `run`, `submit` and `wait` say about what a resume kept, and how jobs ended."""
 
 import os
 import shlex
 from collections.abc import Iterator
 
-from pilotage.cli.flags import Flags
 from pilotage.cli.render.console import shown_counts
 from pilotage.client import Client
 from pilotage.core.model.ids import IdSet
@@ -14,9 +13,23 @@ from pilotage.core.protocol.requests import Cause
 from pilotage.core.text import printable
 from pilotage.core.units import format_duration, format_size, plural
 from pilotage.progress import Progress
+from pilotage.records import Submission
 
 _CAUSES, _STDERR_LINES = 5, 5
 _WORTH_SAVING_BYTES = 256 * 1024**2
+
+
+def kept_line(kept: int, total: int) -> str:
+    return f"Resuming: kept {plural(kept, 'job')} already Done, {total - kept:,} to run."
+
+
+def resume_lines(submission: Submission, *, offer_fresh: bool) -> Iterator[str]:
+    if submission.resumed or submission.notes:
+        offer = " Use --fresh to run everything." if offer_fresh and submission.kept else ""
+        yield kept_line(submission.kept, len(submission.ids)) + offer
+    yield from submission.notes
+    if submission.retired:
+        yield f"Dropped {plural(submission.retired, 'unfinished job')} of an earlier version of this work."
 
 
 def headline(progress: Progress) -> str:
@@ -26,8 +39,8 @@ def headline(progress: Progress) -> str:
     return f"{plural(progress.total, 'job')} in {took}: {shown_counts(progress.counts)}."
 
 
-def detail_lines(client: Client, flags: Flags, ids: IdSet, batch: int | None) -> Iterator[str]:
-    """Failures by cause, how to see more, and what the batch asked for in vain."""
+def detail_lines(client: Client, dir_flag: str | None, ids: IdSet, batch: int | None) -> Iterator[str]:
+    """Failures by cause, how to see more, and what the batch asked for but did not use."""
     summary = client.summary(ids, batch)
     causes = [cause for cause in summary.causes if cause.state in UNSUCCESSFUL]
     causes.sort(key=lambda cause: cause.state)  # What failed comes before what was skipped for it.
@@ -36,7 +49,7 @@ def detail_lines(client: Client, flags: Flags, ids: IdSet, batch: int | None) ->
     if rest := causes[_CAUSES:]:
         yield f"\n{plural(sum(cause.count for cause in rest), 'more job')} did not succeed, for other causes."
     if causes:
-        folder = "" if flags["dir"] is None else f" --dir {shlex.quote(flags['dir'])}"
+        folder = "" if dir_flag is None else f" --dir {shlex.quote(dir_flag)}"
         states = ",".join(state.label for state in sorted({cause.state for cause in causes}))
         scope = "" if batch is None else f" --batch {batch}"
         example = causes[0].examples[0]
@@ -68,7 +81,8 @@ def waste_lines(tally: Tally) -> Iterator[str]:
     if tally.seconds >= 0.5 * tally.measured:  # A shorter job is mostly its start.
         asked, used = tally.cpu_seconds_asked / tally.seconds, tally.cpu_seconds / tally.seconds
         if asked > 1.5 and used < 0.35 * asked:
-            yield f"Jobs asked for {asked:.3g} CPUs and used {used:.2f} on average: consider a lower --cpus."
+            cpus = f"{round(asked, 1):,.10g} CPUs and used {used:,.2f} on average"
+            yield f"Jobs asked for {cpus}: consider a lower --cpus."
     if 0 < 4 * tally.peak_rss_bytes < tally.mem_asked > _WORTH_SAVING_BYTES:
         sizes = (
             f"{format_size(tally.mem_asked)} of memory and used at most {format_size(tally.peak_rss_bytes)}"

@@ -2,21 +2,34 @@
 
 import os
 import re
+import sys
+from collections.abc import Iterable
 
+from pilotage.cli.render.console import say
 from pilotage.core.bash.quoting import as_word, quoted
 from pilotage.core.footprint.reading import may_read
 from pilotage.core.footprint.subject import subject_of
 from pilotage.core.footprint.variables import INDEX_VARIABLES
 from pilotage.core.model.spec import Blanks, Template
+from pilotage.core.protocol.requests import JobPage
+from pilotage.inputs.options.values import current_folder
 
 _INDEX = b"PILOTAGE_INDEX"
 
 
-def obstacle(template: Template) -> str | None:
-    """What no line can stand for."""
-    if template.roles:
-        return "a gang or an MPI job"
-    return "a job in a container" if template.needs_container else None
+def print_task_list(pages: Iterable[JobPage]) -> None:
+    folder = current_folder()
+    for page in pages:
+        for job in page.jobs:
+            template = page.parts[job.part][1]
+            if template.roles or template.needs_container:
+                what = "a gang or an MPI job" if template.roles else "a job in a container"
+                say(f"job {job.id} is {what}, which no line can run; use `pilotage retry`")
+                line = b'echo "job %d is %s" >&2; exit 1' % (job.id, what.encode())
+            else:
+                attempt = job.attempts[-1].number if job.attempts else 1
+                line = task_line(template, Blanks(job.row, job.index, job.id, attempt), folder)
+            sys.stdout.buffer.write(line + b"\n")
 
 
 def task_line(template: Template, blanks: Blanks, folder: bytes) -> bytes:

@@ -70,5 +70,5 @@ def describe_amount(name: str, amount: float) -> str:
     if name == "mem":
         return f"{format_size(amount)} of memory"
     if name in ("cpus", "gpus"):
-        return f"{amount:g} {name[:3].upper()}{'' if amount == 1 else 's'}"
-    return f"{amount:g} of resource {name}"
+        return f"{amount:.15g} {name[:3].upper()}{'' if amount == 1 else 's'}"
+    return f"{amount:.15g} of resource {name}"

@@ -176,7 +176,13 @@ class Pause(Struct, frozen=True, tag="pause"):
 
 
 OUT_OF_TIME = "its walltime ran out"
+DRAINED = "it was drained"
 """The reason of a pilot that leaves for that."""
 
 FromPilot = Hello | Report
 ToPilot = Orders | Stranger | Pause | Refusal
+
+
+def in_plain_words(reason: str | None) -> str | None:
+    """A pilot's reason for leaving, as people are shown it. Records and JSON keep the stored words."""
+    return "it was asked to finish its jobs and leave" if reason == DRAINED else reason

@@ -93,7 +93,7 @@ def test_a_deleted_working_folder_is_named(tmp_path):
 def test_a_dry_run_shows_the_plan_and_creates_nothing(pilotage):
     text = "jobs:\n  b: {run: 'ana {index}', array: 1-100, after: a, cpus: 4}\n  a: [prep, x y]\n"
     plan = pilotage("run", pilotage.write("w.yaml", text), "--dry-run").stdout
-    assert "a: prep 'x y'\n\nb: 100 jobs, 4 CPUs, after a\n  b[1]: ana 1\n" in plan
+    assert "a: prep 'x y'\n\nb: 100 jobs, each with 4 CPUs, after a\n  b[1]: ana 1\n" in plan
     assert os.listdir(pilotage.folder) == ["w.yaml"]
     assert "ana 3" not in pilotage("run", "w.yaml", "--dry-run", "--limit", 3).stdout
 

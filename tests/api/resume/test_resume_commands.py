@@ -19,7 +19,7 @@ def test_a_mended_program_runs_again_and_a_dry_run_says_so_first(pilotage):
     assert said in pilotage("run", "--dry-run", "--limit", 2, *SIM).stdout
     assert len(pilotage.jobs()) == 3
     assert said in pilotage("run", "--limit", 2, *SIM).stderr
-    assert pilotage("run", "--dry-run", *SIM).stdout.endswith("stage 1: 3 jobs (2 kept), 1 CPU\n  ./sim 3\n")
+    assert pilotage("run", "--dry-run", *SIM).stdout.endswith("3 jobs (2 kept), each with 1 CPU\n  ./sim 3\n")
     last = pilotage("run", *SIM)
     assert sorted(last.stdout.splitlines()) == ["new 1", "new 2", "new 3"] and "3 Done" in last.stderr
     assert pilotage("logs", "all").stdout == "new 1\nnew 2\nnew 3\n"

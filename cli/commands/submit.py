@@ -1,0 +1,54 @@
+import sys
+
+import click
+
+from pilotage.cli.commands.wait import wait_for
+from pilotage.cli.flags.common import Flags, change_flags, command, flag, json_flag
+from pilotage.cli.flags.resume import choice_flag, choice_from, stale_flags
+from pilotage.cli.flags.work import WorkCommand, work_flags, work_from
+from pilotage.cli.render.console import print_json, say
+from pilotage.cli.render.summary import resume_lines
+from pilotage.client import Client
+from pilotage.core.text import printable
+from pilotage.core.units import plural
+
+
+@command(
+    "Queue jobs, to be run later.",
+    flag("--wait", "Then wait for the jobs, as `pilotage wait` does."),
+    flag("--resume", "Keep the Done jobs of the same work, and queue only the rest."),
+    stale_flags,
+    json_flag,
+    work_flags,
+    change_flags,
+    cls=WorkCommand,
+)
+def submit(client: Client, flags: Flags) -> int:
+    """Queue jobs as one batch: either all of them are queued, or none is.
+
+    They run when a pilot joins, or under `pilotage run`. The work is given as for `run`: a FILE, or a
+    command after --. FILE is a task list (one bash command on each line; - reads stdin), a workflow (*.yaml)
+    or DIRAC's JDL (*.jdl). --redo and --keep-done imply --resume.
+
+    \b
+    Examples:
+      pilotage submit tasks.txt --mem 4G --time 1h
+      pilotage submit --array 1-100 --json -- ./sim {index}
+      pilotage submit --after 1-100 --wait -- ./merge
+    """
+    if (work := work_from(flags, client)) is None:
+        raise click.UsageError("WORK is missing: give a file, - for stdin, or a command after --")
+    say(*work.notices)
+    resumes = flags["resume"] or choice_flag(flags)
+    submission = client.submit_work(work, choice=choice_from(flags) if resumes else None)
+    say(*resume_lines(submission, offer_fresh=False))
+    ids = submission.ids
+    if flags["json"]:
+        print_json([submission.as_json()])
+    else:
+        shown_ids = f"{'ID' if len(ids) == 1 else 'IDs'} {printable(str(ids), 200)}"
+        print(f"Batch {submission.batch}: {plural(len(ids), 'job')}, {shown_ids}")
+    sys.stdout.flush()
+    if client.has_unserved_fleets():
+        say("No matcher runs, so the fleets ask for nothing until `pilotage matcher start --detach`.")
+    return wait_for(client, flags, ids, submission.batch, None) if flags["wait"] else 0

@@ -1,0 +1,172 @@
+"""The flags of the state folder, of selections and of settings, and the client that they describe."""
+
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import click
+
+from pilotage.cli.render.console import say
+from pilotage.client import Client
+from pilotage.core.errors import InputError
+from pilotage.core.model.ids import MAX_JOB_ID
+from pilotage.core.protocol.requests import Selector
+from pilotage.inputs.options.values import as_words
+from pilotage.inputs.settings import load_settings
+from pilotage.selection import selector
+
+Flags = Mapping[str, Any]
+Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
+
+SETTING_PREFIX = "setting_"
+PATH = click.Path(readable=False)
+
+
+def flag(usage: str, help: str, *names: str, **more: Any) -> Decorator:
+    """`usage` is `--name VALUE`, or only `--name` for a switch."""
+    name, _, metavar = usage.partition(" ")
+    help += " May be repeated." * ("multiple" in more)
+    shape: dict[str, Any] = {"metavar": metavar} if metavar else {"is_flag": True}
+    return click.option(name, *names, help=help, **shape, **more)
+
+
+def setting(usage: str, help: str, **more: Any) -> Decorator:
+    """A flag that overrides the setting of the same name."""
+    return flag(usage, help, SETTING_PREFIX + usage.split()[0][2:].replace("-", "_"), **more)
+
+
+def together(*decorators: Decorator) -> Decorator:
+    def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
+        for decorator in reversed(decorators):
+            function = decorator(function)
+        return function
+
+    return decorate
+
+
+def command(
+    summary: str, *flags: Decorator, only_reads: bool = False, **more: Any
+) -> Callable[[Callable[[Client, Flags], int | None]], click.Command]:
+    """Make a command of a function that takes a client and the flags, and returns an exit code or None."""
+
+    def decorate(function: Callable[[Client, Flags], int | None]) -> click.Command:
+        def call(**given: Any) -> int | None:
+            with _client_for(given) as client:
+                # In the wrong folder, an empty answer would pass for an empty queue.
+                if only_reads and not client.channel.has_store():
+                    hint = "--dir or $PILOTAGE_DIR names another folder"
+                    say(f"Nothing has been submitted to {client.folder}; {hint}.")
+                return function(client, given)
+
+        name = function.__name__.rstrip("_")
+        make = click.command(name, help=function.__doc__, short_help=summary, **more)
+        made: click.Command = make(together(*flags, folder_flags)(call))
+        return made
+
+    return decorate
+
+
+def _client_for(flags: Flags) -> Client:
+    if flags["dir"] == "":
+        raise InputError("--dir: the value is empty")
+    given = {
+        name.removeprefix(SETTING_PREFIX): value
+        for name, value in flags.items()
+        if name.startswith(SETTING_PREFIX) and value != ()
+    }
+    config = None if flags["config"] is None else Path(flags["config"])
+    client = Client(flags["dir"], load_settings(given, config))
+    client.channel.on_notice = say
+    return client
+
+
+def selection_from(flags: Flags, *, required: bool = False) -> Selector:
+    if required and not (flags["ids"] or flags["state"] or flags["batch"] is not None):
+        raise click.UsageError("say which jobs: IDS (as in 7, 1-100 or all), --batch N or --state S")
+    return selector(
+        ",".join(flags["ids"]) if flags["ids"] else None, flags["batch"], as_words(flags["state"])
+    )
+
+
+def _job_id(word: str) -> int:
+    if not (word.isdecimal() and 0 < int(word) <= MAX_JOB_ID):
+        raise ValueError(f"{word!r} is not the number of one job; `pilotage jobs` takes several")
+    return int(word)
+
+
+folder_flags = together(
+    flag(
+        "--dir DIR",
+        "The state folder, which holds the queue and the jobs' output. "
+        "[default: $PILOTAGE_DIR, else ./.pilotage]",
+        shell_complete=PATH.shell_complete,  # As a type it would stat a folder that may hang.
+    ),
+    flag("--config FILE", "Read settings from this TOML file.", type=PATH),
+)
+json_flag = flag("--json", "Print JSON, with one record on each line.")
+job_argument = click.argument("job", type=_job_id, metavar="ID")
+selection_flags = together(
+    click.argument("ids", nargs=-1, metavar="[IDS]"),
+    flag("--batch N", "Choose only the jobs of this batch.", type=int),
+    flag(
+        "--state S",
+        "Choose only the jobs in this state: Blocked, Waiting, Matched, Running, Done, Failed, Killed or "
+        "Skipped.",
+        multiple=True,
+    ),
+)
+take_over_flag = setting(
+    "--take-over",
+    "Take the state folder from a matcher that is suspended, or that ran on another host.",
+    flag_value="yes",
+    default=None,
+)
+start_timeout_flag = setting(
+    "--start-timeout DURATION", "How long each start-up step may take. [default: 60s]"
+)
+# With no matcher running, a command that changes the queue starts one for the moment.
+change_flags = together(take_over_flag, start_timeout_flag)
+matcher_flags = together(
+    setting(
+        "--host HOST",
+        "The one address at which the matcher listens for pilots. "
+        "[default: every address, but loopback for `run` outside an allocation]",
+    ),
+    setting("--port PORT", "The port at which the matcher listens. [default: any free one]"),
+    setting(
+        "--pilot-timeout DURATION",
+        "A pilot that is silent for this long counts as lost, and its jobs run again elsewhere. "
+        "[default: 10s plus a tenth of the time that its oldest job has run, at most 10m]",
+    ),
+    take_over_flag,
+)
+offer_flags = together(
+    setting("--cpus N", "How many CPUs a pilot offers to jobs. This may be more than the machine has."),
+    setting("--mem SIZE", "How much memory a pilot offers to jobs, as in 64G."),
+    setting("--gpus N", "How many GPUs a pilot offers: devices 0 to N-1, unless a variable names them."),
+    setting("--resource NAME=N", "Offer N of something that jobs share, such as licences.", multiple=True),
+    setting("--tag TAG", "Give a pilot a tag that jobs can ask for.", multiple=True),
+)
+pilot_flags = together(
+    setting("--scratch DIR", "Where jobs get their private folders. [default: the node's temporary folder]"),
+    setting(
+        "--image-cache DIR", "Where pulled container images are kept. [default: ~/.cache/pilotage/images]"
+    ),
+    setting("--walltime DURATION", "How long a pilot may live. [default: until its allocation ends]"),
+    setting("--idle-timeout DURATION", "A pilot leaves after this long with no job to run."),
+    setting(
+        "--matcher-timeout DURATION", "An idle pilot leaves after this long with no matcher. [default: 5m]"
+    ),
+    setting(
+        "--grace DURATION",
+        "How long a job that is being stopped has between SIGTERM and SIGKILL. "
+        "[default: 5s; in an allocation, fitted to Slurm's KillWait]",
+    ),
+    flag(
+        "--no-pin",
+        "Do not bind each job to its own CPUs.",
+        SETTING_PREFIX + "pin",
+        flag_value="no",
+        default=None,
+    ),
+)
