@@ -5,12 +5,14 @@ takes the pool's results whether or not anything was matched, and keeps each unt
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
+from typing import Protocol
 
 from pilotage.agent.lease import Lease
 from pilotage.agent.lifetime import Lifetime
 from pilotage.agent.node.offer import Node
-from pilotage.agent.node.resources import Bench, Pool
+from pilotage.agent.node.resources import NodeResources
+from pilotage.agent.queue import TaskQueue
 from pilotage.agent.reporter import Reporter
 from pilotage.agent.tasks import JobMaker, Task, task_for
 from pilotage.ce.job import Job, Key
@@ -32,10 +34,10 @@ from pilotage.core.protocol.messages import (
     Report,
     Stranger,
 )
-from pilotage.core.results import Result
+from pilotage.core.results import ContainerStatus, Result
 from pilotage.core.units import format_duration
-from pilotage.gang.exec.container_proxy import porter_words
-from pilotage.gang.interpreter import own_module
+from pilotage.gang.exec.container_proxy import proxy_command
+from pilotage.gang.members import remote_command
 
 PREFETCH_PATIENCE = 0.5
 _CHECK_SECONDS = 0.1
@@ -44,7 +46,33 @@ _PAUSED = "neither the matcher nor the state folder has renewed the lease, so th
 _PROBE = Job(0, (b"/bin/sh", b"-c", b":"), cpus=0, cwd=b"/", base_env={}, launch_timeout=10)
 
 
+class Pool(Protocol):
+    """What the agent uses of PoolCE."""
+
+    task_results: dict[Key, Result]
+    container_news: dict[Key, dict[str, ContainerStatus]]
+    slots: int
+
+    @property
+    def trouble(self) -> str | None: ...
+    def submit(self, job: Job) -> None: ...
+    def submit_behind(self, leader: Key, jobs: Sequence[Job]) -> None: ...
+    def poll(self) -> None: ...
+    def next_deadline(self) -> float | None: ...
+    def take_started(self) -> list[tuple[Key, float]]: ...
+    def take_ready(self) -> list[Key]: ...
+    def take_exited(self) -> list[Key]: ...
+    def permit(self, until: float) -> None: ...
+    def end(self, key: Key, outcome: Outcome, reason: str) -> None: ...
+    def warn(self, key: Key, signal: int) -> None: ...
+    def run_beside(self, key: Key, argv: Sequence[str | bytes], env: Mapping[bytes, bytes]) -> None: ...
+    def stop(self, reason: str) -> None: ...
+    def hurry(self) -> None: ...
+
+
 class JobAgent:
+    """Takes the matcher's orders, feeds the pool, and reports what became of each attempt."""
+
     def __init__(
         self,
         hello: Hello,
@@ -58,7 +86,8 @@ class JobAgent:
     ) -> None:
         """`now` is always on a steady clock. `epoch` gives the node's time of day, only for stamps."""
         self.hello, self.pool, self._maker, self._settings, self._epoch = hello, pool, maker, settings, epoch
-        self.bench, self.reporter = Bench(node, pool.slots), Reporter(now)
+        self.resources = NodeResources(node, pool.slots)
+        self.queue, self.reporter = TaskQueue(self.resources), Reporter(now)
         self.lifetime = Lifetime(settings.walltime, settings.grace, node.allocation is not None, now)
         self.lease = Lease(now)
         self._permitted_until, self._is_paused = math.inf, False
@@ -70,7 +99,7 @@ class JobAgent:
         self.said_farewell = False
         self.watches_allocation = False
         self.notes: list[str] = []
-        """For the log."""
+        """Lines for the log, which the loop takes."""
         self._environments: dict[bytes, Environment] = {}
         self._facts: tuple[AllocationFacts, float] | None = None
         self._probing = False
@@ -105,32 +134,33 @@ class JobAgent:
             self._check_deadlines(now)
         if not self._is_paused:
             self._start_what_fits(now)
-        if self.pool.task_results:  # Refused at once.
+        if self.pool.task_results:  # The pool has refused a job at once.
             self._next_check = now
-        if self.bench.tasks:
+        if self.queue.tasks:
             self._busy_at = now
         elif self.phase in (Phase.DRAINING, Phase.STOPPING) and not self._probing:
             self._enter(Phase.GONE, now)
-        self.reporter.weigh(backlog=self.bench.backlog, now=now)
+        self.reporter.weigh(backlog=self.queue.backlog, now=now)
 
     def collect_results(self, now: float) -> None:
-        pool, seated, reporter = self.pool, self.bench.seated, self.reporter
+        pool, placed, reporter = self.pool, self.queue.placed, self.reporter
         for key, at in pool.take_started():
-            if (task := seated.get(key)) and task.seat:
-                task.started_at, task.seat.is_slow = at, True
+            if (task := placed.get(key)) and task.assignment:
+                # Only a job that is not very short has its start reported, so none should wait behind it.
+                task.started_at, task.assignment.last_job = at, None
                 reporter.started.append((task.key, at))
                 (reporter.at_once if task.role else reporter.soon)(now)
         for key in pool.take_ready():
-            if task := seated.get(key):
+            if task := placed.get(key):
                 task.ready = True
                 reporter.ready.append(task.key)
                 reporter.at_once(now)
         while pool.container_news:
             key, statuses = pool.container_news.popitem()
-            reporter.add_containers(seated[key].key, statuses, now)
+            reporter.add_containers(placed[key].key, statuses, now)
         for key in pool.take_exited():
-            if task := seated.get(key):
-                self.bench.free_seat(task)
+            if task := placed.get(key):
+                self.queue.release(task)
         if pool.task_results:
             self._take_results(now)
         if pool.trouble != self._trouble:
@@ -151,7 +181,7 @@ class JobAgent:
         return self.report(now, full=now >= reporter.full_due or self.phase is Phase.GONE)
 
     def report(self, now: float, full: bool) -> Report:
-        reporter, tasks = self.reporter, self.bench.tasks.values()
+        reporter, tasks = self.reporter, self.queue.tasks.values()
         left = self.lifetime.stop_at - now
         report = Report(
             self.hello.pilot,
@@ -166,7 +196,7 @@ class JobAgent:
             else reporter.started,
             [task.key for task in tasks if task.ready] if full else reporter.ready,
             list(reporter.unacknowledged.items()) if full else reporter.results,
-            [*self.bench.tasks] if full else None,
+            [*self.queue.tasks] if full else None,
             reporter.probe,
             self._current_facts(now) if full else None,
             [*(reporter.containers if full else reporter.container_news).items()],
@@ -177,7 +207,7 @@ class JobAgent:
         return report
 
     def cancel(self, keys: list[AttemptKey], now: float) -> None:
-        for task in filter(None, map(self.bench.tasks.get, keys)):
+        for task in filter(None, map(self.queue.tasks.get, keys)):
             if task.in_pool:
                 self.pool.end(task.pool_key, Outcome.CANCELLED, "the matcher no longer wants it")
             else:
@@ -197,7 +227,7 @@ class JobAgent:
         self.pool.stop(f"its pilot stopped: {reason}")
         if self.hello.offer.allocation and not self.lifetime.grace_was_given:
             self._hurry_at = now + self.lifetime.grace  # A pod may ask for more than Slurm will give.
-        for task in [task for task in self.bench.tasks.values() if not task.in_pool]:
+        for task in [task for task in self.queue.tasks.values() if not task.in_pool]:
             self._hand_back(task, "its pilot is stopping", now)
 
     def hurry(self, reason: str, now: float) -> None:
@@ -214,25 +244,25 @@ class JobAgent:
             self.pool.permit(until)
         if (now > until) != self._is_paused:
             self._is_paused = now > until
-            if any(task.in_pool for task in self.bench.seated.values()):
+            if any(task.in_pool and task.assignment for task in self.queue.placed.values()):
                 self.notes.append(_PAUSED if self._is_paused else "the lease is renewed, so the jobs go on")
 
     def _take_results(self, now: float) -> None:
-        results, left_the_line = self.pool.task_results, []
+        results, returned = self.pool.task_results, []
         for key, result in results.items():
             if key == _PROBE.id:
                 self._probing, self.reporter.probe = False, result
                 self.reporter.at_once(now)
                 continue
-            task = self.bench.seated.get(key) or self.bench.saving[key]
+            task = self.queue.placed[key]
             if result.started_at is not None and result.ended_at is not None:
-                self.bench.note_duration(result.ended_at - result.started_at)
+                self.queue.note_duration(result.ended_at - result.started_at)
             if task.follows and result.outcome is Outcome.RETURNED and self.phase is Phase.ACCEPTING:
-                left_the_line.append(task)
+                returned.append(task)
             else:
                 self._finish(task, result, now)
         results.clear()
-        self.bench.put_back(left_the_line)
+        self.queue.put_back(returned)
 
     def _obey(self, orders: Orders, now: float) -> None:
         for key in orders.acks:
@@ -266,7 +296,7 @@ class JobAgent:
             self._leave(Phase.DRAINING, DRAINED, now)
 
     def _take(self, grant: Grant, orders: Orders, now: float) -> None:
-        if grant.key in self.bench.tasks or grant.key in self.reporter.unacknowledged:
+        if grant.key in self.queue.tasks or grant.key in self.reporter.unacknowledged:
             return
         description = orders.parts.get(grant.part)
         environment = None if description is None else self._environments.get(description.environment)
@@ -276,7 +306,7 @@ class JobAgent:
             )
             return
         task = task_for(grant, description, environment, orders.gangs.get(grant.key[0]), now)
-        self.bench.add(task)
+        self.queue.add(task)
         if task.plan and any(task.plan.places):
             # The gang starts once each of its pilots says that it holds it.
             self.reporter.full_due = now
@@ -286,7 +316,7 @@ class JobAgent:
             self._hand_back(
                 task, f"another program holds port {task.plan.port} on {self.hello.offer.name}", now
             )
-        elif not self.bench.could_seat(task):
+        elif not self.resources.total.holds(task.need):
             self._finish(
                 task,
                 Result(Outcome.LAUNCH_FAILED, f"it needs {task.need.describe()}, more than the pilot has"),
@@ -296,23 +326,22 @@ class JobAgent:
             self._next_check = min(self._next_check, now + _CHECK_SECONDS)
 
     def _steer(self, orders: Orders, now: float) -> None:
-        tasks = self.bench.tasks
+        tasks = self.queue.tasks
         self.cancel(orders.cancels, now)
         for task in filter(None, map(tasks.get, orders.releases)):
             task.released = True
-            if not task.in_pool and task.seat is not None:
+            if not task.in_pool and task.assignment is not None:
                 self._submit([task], None, now)
         for execution in orders.executions:
             if (target := tasks.get(execution.key)) and target.in_pool:
-                ticket = {b"PILOTAGE_TICKET": execution.ticket.hex().encode()}
-                self.pool.run_beside(target.pool_key, own_module("pilotage.gang.exec.remote_command"), ticket)
+                self.pool.run_beside(target.pool_key, *remote_command(execution.ticket))
 
     def _start_what_fits(self, now: float) -> None:
-        while self.bench.queued and (task := self.bench.seat_next()):
+        while self.queue.waiting and (task := self.queue.place_next()):
             if task.released:
                 self._submit([task], None, now)
-        if self.bench.queued and self.phase is Phase.ACCEPTING:
-            for leader, tasks in list(self.bench.extend_lines()):
+        if self.queue.waiting and self.phase is Phase.ACCEPTING:
+            for leader, tasks in list(self.queue.line_up()):
                 self._submit(tasks, leader, now)
 
     def _submit(self, tasks: list[Task], leader: Key | None, now: float) -> None:
@@ -330,12 +359,12 @@ class JobAgent:
                 continue
             task.in_pool = True
             if task.role and task.role.program.needs_container:
-                self.pool.run_beside(job.key, porter_words(), {})
+                self.pool.run_beside(job.key, proxy_command(), {})
         if leader is not None:
             self.pool.submit_behind(leader, followers)
 
     def _finish(self, task: Task, result: Result, now: float) -> None:
-        self.bench.remove(task)
+        self.queue.remove(task)
         self.reporter.add_result(task.key, result, now)
         if result.outcome not in (Outcome.SUCCEEDED, Outcome.FAILED, Outcome.RETURNED):
             self.notes.append(f"job {task.key[0]} attempt {task.key[1]} {result.outcome}: {result.reason}")
@@ -347,7 +376,7 @@ class JobAgent:
         lifetime = self.lifetime
         if now - self._next_check > _FROZEN_SECONDS:  # The silence was its own, not the matcher's.
             self._awake_since = now
-        for task in [task for task in self.bench.queued if task.grant.prefetched]:
+        for task in [task for task in self.queue.waiting if task.grant.prefetched]:
             if now - task.granted_at > PREFETCH_PATIENCE or self.phase is not Phase.ACCEPTING:
                 self._hand_back(task, "it was prefetched, and no slot came free in time", now)
         if self.phase is Phase.STARTING and now >= lifetime.settled_at:
@@ -359,11 +388,11 @@ class JobAgent:
         elif lifetime.stop_at != math.inf:
             self._warn_of_the_end(now)
         self._check_idleness(now)
-        is_quiet = not self.bench.tasks and self.phase is Phase.ACCEPTING and lifetime.stop_at - now > 1
+        is_quiet = not self.queue.tasks and self.phase is Phase.ACCEPTING and lifetime.stop_at - now > 1
         self._next_check = now + (5 * _CHECK_SECONDS if is_quiet else _CHECK_SECONDS)
 
     def _warn_of_the_end(self, now: float) -> None:
-        for task in self.bench.seated.values():
+        for task in self.queue.placed.values():
             policy = task.description.template.policy
             due = policy.checkpoint_signal is not None and now >= self.lifetime.warn_at(
                 policy.checkpoint_lead
@@ -377,7 +406,7 @@ class JobAgent:
     def _check_idleness(self, now: float) -> None:
         if self.phase in (Phase.STOPPING, Phase.GONE):
             return
-        has_jobs = self.bench.saving or any(task.in_pool for task in self.bench.seated.values())
+        has_jobs = any(task.in_pool for task in self.queue.placed.values())
         if has_jobs and not (self._is_paused and self.lease.is_revoked):
             return
         idle_timeout, matcher_timeout = self._settings.idle_timeout, self._settings.matcher_timeout

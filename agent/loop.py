@@ -57,7 +57,7 @@ class PilotLoop:
         while not self.has_left(time.monotonic()):
             sources: list[tuple[wire.Socket | int, int]] = [*wake_ups, *uplink.sources()]
             wait = self.next_deadline() - time.monotonic()
-            if slack := agent.bench.slack():  # Let results pile up, and take many at one waking.
+            if slack := agent.queue.slack():  # Let results pile up, and take many at one waking.
                 sources, wait = sources[1:], min(wait, slack)
             ready = wire.poll(sources, wait)
             now = time.monotonic()
@@ -131,9 +131,8 @@ class PilotLoop:
 
     def _set_title(self) -> None:
         agent, link = self._agent, "" if self._uplink.is_up else ", looking for the matcher"
-        set_title(
-            f"agent {agent.hello.offer.name}: {agent.phase}, {plural(len(agent.bench.seats), 'job')}{link}"
-        )
+        jobs = plural(len(agent.resources.assignments), "job")
+        set_title(f"agent {agent.hello.offer.name}: {agent.phase}, {jobs}{link}")
 
     def has_left(self, now: float) -> bool:
         """A pilot leaves when the matcher or the spool has its last report, or when neither will take it."""

@@ -1,4 +1,4 @@
-"""An attempt in a pilot's hands, and the job that the pool is given for it."""
+"""An attempt that a pilot holds, and the job that the pool is given for it."""
 
 import os
 from collections.abc import Mapping
@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from msgspec import Struct
 
 from pilotage.agent.node.offer import Node
+from pilotage.agent.node.resources import Assignment
 from pilotage.backends.slurm.environment import job_variables
 from pilotage.ce.job import Job, Key
 from pilotage.ce.worker.processes.limits import SoftLimits, departures
@@ -16,25 +17,15 @@ from pilotage.core.model.redirection import given_paths
 from pilotage.core.model.resources import WHOLE, Resources, in_wholes
 from pilotage.core.model.spec import Blanks, Environment, Role, Template
 from pilotage.core.protocol.messages import AttemptKey, Description, GangPlan, Grant
-from pilotage.gang.members import equip
+from pilotage.gang.members import as_member
 
 _CACHED = 64
 _THREADS = b"OMP_NUM_THREADS"
 
 
-class Seat(Struct, eq=False):
-    """A share of the node. Very short jobs wait in line for one, and use it in turn."""
-
-    need: Resources
-    cpu_set: tuple[int, ...]
-    devices: tuple[int, ...]
-    line: "dict[Key, Task]" = {}
-    """The first is the one that runs."""
-    is_slow: bool = False
-    """The one that runs has turned out not to be very short."""
-
-
 class Task(Struct, eq=False):
+    """One attempt that was granted to this pilot, and how far it has come."""
+
     key: AttemptKey
     grant: Grant
     description: Description
@@ -43,11 +34,11 @@ class Task(Struct, eq=False):
     granted_at: float
     plan: GangPlan | None = None
     role: Role | None = None
-    rank: int = 0
     released: bool = True
-    seat: Seat | None = None
+    """A member of a gang holds its room, but starts only when the matcher releases it."""
+    assignment: Assignment | None = None
     follows: bool = False
-    """It went to the pool in line behind another."""
+    """It was given to the pool with `submit_behind`."""
     in_pool: bool = False
     started_at: float | None = None
     ready: bool = False
@@ -64,10 +55,8 @@ def task_for(
     template = description.template
     if not template.roles:
         return Task(grant.key, grant, description, environment, template.needs.resources, now)
-    role, rank = template.role_of(grant.key[2])
-    return Task(
-        grant.key, grant, description, environment, role.resources, now, plan, role, rank, released=False
-    )
+    role = template.role_of(grant.key[2])[0]
+    return Task(grant.key, grant, description, environment, role.resources, now, plan, role, released=False)
 
 
 def _subject(template: Template, member: int, command: bytes | list[bytes], blanks: Blanks) -> Subject | None:
@@ -80,16 +69,17 @@ def _subject(template: Template, member: int, command: bytes | list[bytes], blan
 
 
 class JobMaker:
+    """Fills in a task's template to make the `Job` that the pool runs."""
+
     def __init__(self, node: Node, pilot_environ: Mapping[str, str], folder: bytes) -> None:
         self._node, self._pilot_environ, self._folder = node, pilot_environ, folder
         # The pool sends an environment to a worker only when it is another object.
         self._bases: dict[tuple[object, ...], Environment] = {}
-        self._limits: dict[int, tuple[int | None, SoftLimits]] = {}
-        """By batch."""
+        self._limits_by_batch: dict[int, tuple[int | None, SoftLimits]] = {}
 
     def make(self, task: Task, deadline: float | None, grace: float) -> Job:
-        seat = task.seat
-        assert seat is not None
+        assigned = task.assignment
+        assert assigned is not None
         (job, attempt, member), template, role = task.key, task.description.template, task.role
         program = role.program if role else template.program
         blanks = Blanks(task.grant.row, task.grant.index, job, attempt)
@@ -102,14 +92,15 @@ class JobMaker:
         }
         if template.kind == "array":
             env[b"SLURM_ARRAY_TASK_ID"] = index
-        if seat.devices:
-            env.update(self._node.gpus.variables(seat.devices))
-        files = self._join_gang(task, role, task.plan, env) if role and task.plan else {}
+        if assigned.devices:
+            env.update(self._node.gpus.variables(assigned.devices))
         for name, value in program.env:
             env[name] = fill(value)
         if _THREADS in env:  # It is the user's, even if it equals the default.
             env[DEFAULTS] = marked(self._defaults(task, without=_THREADS), {})[DEFAULTS]
-        umask, limits = self._limits.get(task.description.batch) or self._learn_limits(task.description)
+        umask, limits = self._limits_by_batch.get(task.description.batch) or self._learn_limits(
+            task.description
+        )
         command = blanks.words(program) if program.line is None else blanks.words(program)[0]
         stdout, stderr = (
             given_paths(template, member, blanks) if program.stdout or program.stderr else (None, None)
@@ -133,36 +124,23 @@ class JobMaker:
             deadline=deadline,
             launch_timeout=template.policy.launch_timeout,
             mem=task.need.mem,
-            cpu_set=seat.cpu_set,
-            gpu_kind=self._node.gpus.kind if seat.devices else None,
+            cpu_set=assigned.cpu_set,
+            gpu_kind=self._node.gpus.kind if assigned.devices else None,
             image=program.image,
             binds=program.binds,
             pod=program.pod,
             digests=template.digests,
-            ready=role.ready if role else None,
-            ready_timeout=role.ready_timeout if role else 0,
-            files=files,
             grace=grace,
             umask=umask,
             limits=limits,
             subject=_subject(template, member, command, blanks) if task.description.footprints else None,
         )
-        return equip(made, template, task.plan, blanks) if task.plan else made
-
-    def _join_gang(self, task: Task, role: Role, plan: GangPlan, env: Environment) -> dict[bytes, bytes]:
-        env[b"PILOTAGE_ROLE"], env[b"PILOTAGE_RANK"] = role.name.encode(), b"%d" % task.rank
-        env[b"PILOTAGE_PORT"] = b"%d" % plan.port
-        env[b"PILOTAGE_DIR"] = self._folder  # For `pilotage exec`.
-        places = (
-            (each.name, rank) for each in task.description.template.roles for rank in range(each.replicas)
-        )
-        lines = (f"{name} {rank} {host}\n" for (name, rank), host in zip(places, plan.hosts, strict=True))
-        return {b"PILOTAGE_HOSTFILE": "".join(lines).encode()}
+        return as_member(made, template, task.plan, blanks, self._folder) if task.plan else made
 
     def _learn_limits(self, description: Description) -> tuple[int | None, SoftLimits]:
-        if len(self._limits) >= _CACHED:
-            self._limits.clear()
-        return self._limits.setdefault(description.batch, departures(description.limits))
+        if len(self._limits_by_batch) >= _CACHED:
+            self._limits_by_batch.clear()
+        return self._limits_by_batch.setdefault(description.batch, departures(description.limits))
 
     def _defaults(self, task: Task, without: bytes = b"") -> Environment:
         """What Pilotage sets under names that the submitter could have set too."""

@@ -39,7 +39,7 @@ _TIME_TO_ANSWER = 1.0
 class Accepted:
     """A job as it was when submitted."""
 
-    __slots__ = ("base_env", "cpus", "encoded", "ending", "job", "orders")
+    __slots__ = ("base_env", "cpus", "encoded", "ending", "job", "orders", "worker")
 
     def __init__(self, job: Job, base_env: Mapping[bytes, bytes]) -> None:
         self.job = job
@@ -50,6 +50,8 @@ class Accepted:
         """Given while it was queued."""
         self.ending: End | None = None
         """Ordered while it was in a worker's line."""
+        self.worker: WorkerLink | None = None
+        """The one that runs it, or in whose line it is."""
 
 
 class PoolCE:
@@ -79,7 +81,6 @@ class PoolCE:
         self._accepted: dict[Key, Accepted] = {}
         self._queue: deque[Accepted] = deque()
         self._running: dict[Key, WorkerLink] = {}
-        self._in_line: dict[Key, WorkerLink] = {}
         self._started: list[tuple[Key, float]] = []
         self._ready: list[Key] = []
         self._containers: dict[Key, dict[str, ContainerStatus]] = {}
@@ -137,7 +138,7 @@ class PoolCE:
 
         They must have its `base_env`. Those that would have to wait for a long job come back as RETURNED.
         """
-        worker = self._running.get(leader) or self._in_line.get(leader)
+        worker = self._accepted[leader].worker if leader in self._accepted else None
         orders = []
         for job in jobs:
             key = job.key
@@ -153,7 +154,7 @@ class PoolCE:
                 self.task_results[key] = unstarted(Outcome.RETURNED, _LEFT_THE_LINE)
                 continue
             accepted = self._accepted[key] = Accepted(job, job.base_env)
-            self._in_line[key] = worker
+            accepted.worker = worker
             worker.line.append(job)
             orders.append(messages.Run(accepted.encoded, None))
         if worker and orders:
@@ -230,9 +231,9 @@ class PoolCE:
             worker.ending = worker.ending or order
             worker.send(order)
             self._expect_end(worker, self._grace_of(worker))
-        elif worker := self._in_line.get(key):  # It may have started by now.
-            self._accepted[key].ending = self._accepted[key].ending or order
-            worker.send(order)
+        elif (accepted := self._accepted.get(key)) and accepted.worker:  # It may have started by now.
+            accepted.ending = accepted.ending or order
+            accepted.worker.send(order)
         elif key in self._unsaved.held:
             self._unsaved.limit(key, self._grace, outcome)
         elif accepted := self._accepted.pop(key, None):
@@ -262,7 +263,7 @@ class PoolCE:
             key = self._queue.popleft().job.key
             del self._accepted[key]
             self.task_results[key] = unstarted(Outcome.RETURNED, reason)
-        for key in (*self._running, *self._in_line, *self._unsaved.held):
+        for key in (*self._accepted, *self._unsaved.held):
             self.end(key, Outcome.INTERRUPTED, reason)
 
     def hurry(self) -> None:
@@ -307,7 +308,7 @@ class PoolCE:
 
     def _hand_over(self, accepted: Accepted, worker: WorkerLink) -> None:
         job = worker.job = accepted.job
-        self._running[job.key] = worker
+        self._running[job.key] = accepted.worker = worker
         self._free -= accepted.cpus
         self._tell_permit(worker)
         is_known = worker.base_env is accepted.base_env
@@ -376,7 +377,7 @@ class PoolCE:
             return
         job = worker.job = worker.line.popleft()
         key = job.key
-        self._running[key] = self._in_line.pop(key)
+        self._running[key] = worker
         self._free -= self._accepted[key].cpus
         self._set_deadline(worker, job.launch_timeout)
         worker.has_worked, worker.ending = True, self._accepted[key].ending
@@ -386,7 +387,6 @@ class PoolCE:
     def _return_line(self, worker: WorkerLink, count: int) -> None:
         for _ in range(count):
             key = worker.line.popleft().key
-            del self._in_line[key]
             ending = self._accepted.pop(key).ending or End(Outcome.RETURNED, _LEFT_THE_LINE, key)
             self.task_results[key] = unstarted(ending.outcome, ending.reason)
 
@@ -414,6 +414,7 @@ class PoolCE:
             known = self._containers.pop(key, None)
             result = structs.replace(result, containers=result.containers or known)
         if result is None:
+            accepted.worker = None
             self._queue.appendleft(accepted)
             return
         del self._accepted[key]

@@ -1,4 +1,4 @@
-"""What a gang's member is given beyond a job: the `pilotage` command, or its part in an MPI job."""
+"""What a gang's member gets beyond a job: variables, and the `pilotage` command or its part in MPI."""
 
 import os
 import shlex
@@ -11,12 +11,24 @@ from pilotage.ce.job import Job, plain_variables
 from pilotage.core.model.remote_shell import TOOLS_IN_CONTAINER
 from pilotage.core.model.spec import Blanks, Mpi, Template
 from pilotage.core.protocol.messages import GangPlan
-from pilotage.gang.exec import container_proxy as porter
+from pilotage.gang.exec import container_proxy
 from pilotage.gang.interpreter import own_module
 
 
-def equip(job: Job, template: Template, plan: GangPlan, blanks: Blanks) -> Job:
-    env = plain_variables(job.env)
+def as_member(job: Job, template: Template, plan: GangPlan, blanks: Blanks, state_folder: bytes) -> Job:
+    """The job with what it needs to know of its gang, and with its part in it."""
+    role, rank = template.role_of(job.member or 0)
+    members = ((each.name, number) for each in template.roles for number in range(each.replicas))
+    hosts = (f"{name} {number} {host}\n" for (name, number), host in zip(members, plan.hosts, strict=True))
+    env = {
+        b"PILOTAGE_ROLE": role.name.encode(),
+        b"PILOTAGE_RANK": b"%d" % rank,
+        b"PILOTAGE_PORT": b"%d" % plan.port,
+        b"PILOTAGE_DIR": state_folder,  # For `pilotage exec`.
+        **plain_variables(job.env),
+    }
+    files = {b"PILOTAGE_HOSTFILE": "".join(hosts).encode()}
+    job = structs.replace(job, env=env, files=files, ready=role.ready, ready_timeout=role.ready_timeout)
     if template.mpi is not None:
         return _in_mpi_job(job, template, template.mpi, plan, blanks)
     tools = lay_out_tools(env[b"PILOTAGE_DIR"])
@@ -30,12 +42,17 @@ def equip(job: Job, template: Template, plan: GangPlan, blanks: Blanks) -> Job:
     )
 
 
+def remote_command(ticket: bytes) -> tuple[list[str], dict[bytes, bytes]]:
+    """The argv and variables of the process that serves one `pilotage exec` beside a member."""
+    return own_module("pilotage.gang.exec.remote_command"), {b"PILOTAGE_TICKET": ticket.hex().encode()}
+
+
 @cache
 def lay_out_tools(state_folder: bytes) -> bytes:
     """Folders that hold `pilotage` and nothing else, so that no other program of ours gets on a PATH."""
     scripts = {
         b"host": f'#!/bin/sh\nexec {shlex.join(own_module("pilotage.cli"))} "$@"\n',
-        b"container": porter.CALLER,
+        b"container": container_proxy.CALLER,
     }
     digest = blake2b(ascii(scripts).encode(), digest_size=6).hexdigest()
     tools = b"%s/tools/%s" % (state_folder, digest.encode())

@@ -108,7 +108,7 @@ class WorkerLink:
         self.cpu_set: tuple[int, ...] = ()
         self.job: Job | None = None
         self.line: deque[Job] = deque()
-        """Sent to follow `job`, in its place."""
+        """The jobs that were sent to follow `job`. If the worker dies, this is the only record of them."""
         self.unsaved = 0
         """How many of its earlier jobs have output that is not safe yet."""
         self.permitted_until = NEVER

@@ -1,8 +1,8 @@
 """`pilotage exec` for a member in a container, which has no Python of ours.
 
 There `pilotage` is a shell script. It leaves its words and four named pipes in a folder of the member's
-scratch space, and writes that folder's name to the door, another pipe. Outside the container a shell loop
-reads the door and starts this module, which runs the real command on those pipes.
+scratch space, and writes that folder's name to a pipe of requests. Outside the container a shell loop
+reads the requests and starts this module, which runs the real command on those pipes.
 """
 
 import os
@@ -15,7 +15,7 @@ from pathlib import Path
 from pilotage.gang.child_exit import exit_descriptor
 from pilotage.gang.interpreter import exit_code, own_module
 
-_DOOR = 'door=$PILOTAGE_SCRATCH/.door; mkfifo -m 600 "$door" 2>/dev/null'
+_REQUESTS = 'requests=$PILOTAGE_SCRATCH/.exec; mkfifo -m 600 "$requests" 2>/dev/null'
 
 CALLER = f"""#!/bin/sh
 [ "$1" = exec ] || {{ echo "pilotage: only exec works in a container" >&2; exit 2; }}
@@ -23,8 +23,8 @@ shift
 call=$(mktemp -d "$PILOTAGE_SCRATCH/.call-XXXXXX") || exit 3
 printf '%s\\0' "$@" >"$call/words"
 mkfifo "$call/in" "$call/out" "$call/err" "$call/signals" || exit 3
-{_DOOR}
-echo "${{call##*/}}" >"$door"
+{_REQUESTS}
+echo "${{call##*/}}" >"$requests"
 exec 8<&0
 cat <&8 >"$call/in" 2>/dev/null & feeder=$!
 (trap '' HUP TERM USR1 USR2; exec cat "$call/out") & out=$!
@@ -39,12 +39,13 @@ rm -rf "$call"
 exit "${{code:-3}}"
 """
 
-_LOOP = f'{_DOOR}; exec 3<>"$door"; while read -r call <&3; do "$@" "$PILOTAGE_SCRATCH/$call" 3<&- & done'
+_LOOP = f"""{_REQUESTS}; exec 3<>"$requests"
+while read -r call <&3; do "$@" "$PILOTAGE_SCRATCH/$call" 3<&- & done"""
 
 
-def porter_words() -> list[str]:
-    """To be started beside the member."""
-    return ["/bin/sh", "-c", _LOOP, "pilotage-porter", *own_module("pilotage.gang.exec.container_proxy")]
+def proxy_command() -> list[str]:
+    """The shell loop, which is started beside the member."""
+    return ["/bin/sh", "-c", _LOOP, "pilotage-exec-proxy", *own_module("pilotage.gang.exec.container_proxy")]
 
 
 def serve(call: Path) -> None:

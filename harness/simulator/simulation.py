@@ -146,7 +146,7 @@ class Simulation:
             pilot.pool.damage = None
 
     def _is_settled(self) -> bool:
-        is_idle = not any(pilot.is_alive and pilot.agent.bench.tasks for pilot in self._pilots.values())
+        is_idle = not any(pilot.is_alive and pilot.agent.queue.tasks for pilot in self._pilots.values())
         return is_idle and self._server.is_serving and not self.audit.open and not self._unfinished()
 
     def _unfinished(self) -> list[int]:

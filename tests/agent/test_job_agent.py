@@ -45,6 +45,10 @@ class ScriptedPool:
         self.jobs[job.key] = job
         self.submitted.append((job.id, job.attempt, job.member or 0))
 
+    def submit_behind(self, leader, jobs):
+        self.jobs.update((job.key, job) for job in jobs)
+        self.calls.append(("behind", leader, [job.key for job in jobs]))
+
     def take_started(self):
         started, self.started = self.started, []
         return started
@@ -237,6 +241,34 @@ def test_a_prefetched_job_goes_back_at_its_deadline():
     rig.wait(PREFETCH_PATIENCE + 0.3)
     assert rig.sent[-1].results[0][0] == SECOND
     assert rig.reported() == {SECOND: "returned"}
+
+
+def with_very_short_jobs():
+    """Job 1 runs on the only CPU, and the pool has 2 and 3 behind it."""
+    rig = Rig()
+    for _ in range(20):
+        rig.agent.queue.note_duration(0.001)
+    rig.grant(FIRST, SECOND, (3, 1, 0), prefetched=True)
+    assert (rig.pool.submitted, rig.pool.calls) == ([FIRST], [("behind", 1, [2, 3])])
+    return rig
+
+
+def test_very_short_jobs_hold_their_cpu_until_the_last_of_them_has_ended():
+    rig = with_very_short_jobs()
+    rig.grant((4, 1, 0))
+    for job in (1, 2, 3):
+        assert (rig.pool.submitted, rig.agent.queue.backlog) == ([FIRST], 4 - job)
+        rig.finish(job)
+    assert (rig.pool.submitted, rig.agent.queue.backlog) == ([FIRST, (4, 1, 0)], 0)
+
+
+def test_jobs_returned_from_behind_a_long_one_wait_in_the_queue_again():
+    rig = with_very_short_jobs()
+    rig.pool.task_results.update({2: Result(Outcome.RETURNED), 3: Result(Outcome.RETURNED)})
+    rig.cycle()
+    assert (len(rig.pool.calls), rig.agent.reporter.unacknowledged) == (1, {})
+    rig.finish(1)
+    assert (rig.pool.submitted, rig.pool.calls[1:]) == ([FIRST, SECOND], [("behind", 2, [3])])
 
 
 def test_a_job_cancelled_while_queued_never_starts():

@@ -9,7 +9,7 @@ import pytest
 from msgspec.structs import replace
 
 from pilotage.agent.job_agent import JobAgent
-from pilotage.agent.node.resources import Bench
+from pilotage.agent.node.resources import NodeResources
 from pilotage.agent.reporter import Reporter
 from pilotage.core.model.causes import JobCause
 from pilotage.core.model.states import Outcome, State
@@ -102,9 +102,9 @@ def omits_a_member(real, granting, attempt, pilots, now):
     granting._roster.orders(pilots[-1]).grants.pop()
 
 
-def seats_anything(real, bench, task):
-    bench._free = bench._total
-    return real(bench, task)
+def assigns_anything(real, resources, *wanted):
+    resources.free = resources.total
+    return real(resources, *wanted)
 
 
 def charges_retries(real, result, *arguments, **facts):
@@ -144,7 +144,7 @@ SABOTAGE = {
     "failed jobs come back": (Queue, "wake", revives_unasked, "legal moves"),
     "lost means unrun": (retries, "may_have_run", does_nothing, "at most once"),
     "matcher overbooks": (Space, "holds", lambda real, *given: real(*given) or 1, "no overbooking"),
-    "pilot overbooks": (Bench, "_seat", seats_anything, "no overbooking"),
+    "pilot overbooks": (NodeResources, "assign", assigns_anything, "no overbooking"),
     "a member left out": (Granting, "_open_gang", omits_a_member, "no partial gang"),
     "roles start together": (gangs, "pending_roles", lambda *_: set(), "start order"),
     "retry jumps the order": (Admission, "_still_dependent", lambda _, __, ids: ids - ids, "dependencies"),

@@ -1,0 +1,119 @@
+"""The pilot's one queue: the attempts that it holds, from their grant to their result.
+
+An attempt waits here until it has CPUs. Very short ones share their CPUs in turn: the pool gives a worker
+several at once, and returns to this queue any that would have to wait there.
+"""
+
+from collections import deque
+from collections.abc import Iterator
+
+from pilotage.agent.node.resources import NodeResources
+from pilotage.agent.tasks import Task
+from pilotage.ce.job import Key
+from pilotage.core.protocol.messages import AttemptKey
+
+# For such jobs, waking the agent between two of them would cost more than starting them does.
+_VERY_SHORT = 0.01
+# A worker is given about this much work at once.
+_LINE_SECONDS = 0.04
+
+
+class TaskQueue:
+    """Decides which of the granted attempts gets which part of the node, and when."""
+
+    def __init__(self, resources: NodeResources) -> None:
+        self.tasks: dict[AttemptKey, Task] = {}
+        self.waiting: deque[Task] = deque()
+        self.placed: dict[Key, Task] = {}
+        """All that do not wait, by their key in the pool. One that has exited stays until its result."""
+        self._resources = resources
+        self._lined_up = 0
+        self._job_seconds = 2 * _VERY_SHORT
+
+    @property
+    def backlog(self) -> int:
+        """How many tasks have yet to get their turn on the CPUs."""
+        return len(self.waiting) + self._lined_up
+
+    def add(self, task: Task) -> None:
+        self.tasks[task.key] = task
+        self.waiting.append(task)
+
+    def place_next(self) -> Task | None:
+        """Assigns room to the first that fits. Those that are not prefetched were granted into free room."""
+        for task in self.waiting:
+            # An older attempt of the same job must be gone first.
+            if task.pool_key not in self.placed and (
+                assignment := self._resources.assign(task.need, task.grant.devices)
+            ):
+                self.waiting.remove(task)
+                task.assignment, self.placed[task.pool_key] = assignment, task
+                assignment.last_job = None if task.role else task.key[0]
+                return task
+            if task.grant.prefetched and self._resources.free.cpus <= 0:
+                break
+        return None
+
+    def line_up(self) -> Iterator[tuple[Key, list[Task]]]:
+        """Takes out very short tasks for `submit_behind`, each group with the job that it is to follow."""
+        assignments = self._resources.assignments
+        if self._job_seconds > _VERY_SHORT or not assignments:
+            return
+        longest = min(int(_LINE_SECONDS / self._job_seconds), len(self.tasks) // len(assignments))
+        for assignment in assignments:
+            if (leader := assignment.last_job) is None:
+                continue
+            tasks: list[Task] = []
+            while assignment.jobs < longest and self.waiting and self._may_follow(self.waiting[0], leader):
+                tasks.append(task := self.waiting.popleft())
+                task.assignment, task.follows, self.placed[task.key[0]] = assignment, True, task
+                assignment.jobs, assignment.last_job = assignment.jobs + 1, task.key[0]
+            if tasks:
+                self._lined_up += len(tasks)
+                yield leader, tasks
+
+    def slack(self) -> float:
+        """For how many seconds the workers have enough to do without the agent."""
+        assignments = self._resources.assignments
+        if self._lined_up < len(assignments):
+            return 0.0
+        shortest = min((each.jobs for each in assignments if each.last_job is not None), default=1)
+        return (shortest - 1) * min(self._job_seconds, _VERY_SHORT) / 2
+
+    def note_duration(self, seconds: float) -> None:
+        self._job_seconds = max(0.9 * min(self._job_seconds, 2 * _VERY_SHORT) + 0.1 * seconds, 1e-4)
+
+    def put_back(self, tasks: list[Task]) -> None:
+        """The pool has returned these from a line, so they are first again."""
+        for task in tasks:
+            self.release(self.placed.pop(task.pool_key))
+            task.follows = task.in_pool = False
+        self.waiting.extendleft(reversed(tasks))
+
+    def release(self, task: Task) -> None:
+        """The task needs its CPUs no longer."""
+        assignment, task.assignment = task.assignment, None
+        if assignment is None:
+            return
+        assignment.jobs -= 1
+        if assignment.last_job == task.key[0]:
+            assignment.last_job = None
+        if assignment.jobs:
+            self._lined_up -= 1
+        else:
+            self._resources.release(assignment)
+
+    def remove(self, task: Task) -> None:
+        del self.tasks[task.key]
+        if self.placed.get(task.pool_key) is task:
+            self.release(self.placed.pop(task.pool_key))
+        else:
+            self.waiting.remove(task)
+
+    def _may_follow(self, task: Task, leader: Key) -> bool:
+        return (
+            task.grant.prefetched
+            and task.grant.part == self.placed[leader].grant.part
+            and task.description.template.policy.checkpoint_signal is None
+            and task.key[0] not in self.placed
+        )
