@@ -7,8 +7,8 @@ from pilotage.core.model.states import QUEUED, UNFINISHED, Outcome, State
 from pilotage.core.protocol.messages import Command, Phase
 from pilotage.core.protocol.requests import Attach, AttachAnswer, Impasse, RunPilot
 from pilotage.matcher.events.attempts import Endings
+from pilotage.matcher.scheduling.fit import Misfit, Obstacle, fit, lasting_misfit
 from pilotage.matcher.scheduling.granting import Granting
-from pilotage.matcher.scheduling.layout import could_ever_fit, lay_out
 from pilotage.matcher.scheduling.misfit import describe_misfit
 from pilotage.matcher.state.demand import Demand
 from pilotage.matcher.state.jobs import Jobs
@@ -20,6 +20,12 @@ from pilotage.matcher.state.queue import Lane, Queue
 _WAIT_FOR_STRAGGLERS = 5.0
 _LEAST_PATIENCE, _USUAL_PATIENCE = 10.0, 30.0
 """How long a silent command keeps its session."""
+_IMPASSES = {
+    Obstacle.SIZE: Impasse.UNUSABLE,
+    Obstacle.TIME: Impasse.OUT_OF_TIME,
+    Obstacle.BARRED: Impasse.OUT_OF_TIME,
+    Obstacle.HEALTH: Impasse.UNUSABLE,
+}
 
 
 class Session:
@@ -176,8 +182,8 @@ class Sessions:
             if demand not in misfits:
                 # A job is not to blame if the pilot that it fitted has left.
                 gone = [pilot for pilot in session.pilots.values() if pilot.row.ended_at is not None]
-                able = self._able(ids.first()) + gone
-                misfits[demand] = None if could_ever_fit(demand, able) else describe_misfit(demand, able)
+                misfit = lasting_misfit(demand, self._able(ids.first()) + gone)
+                misfits[demand] = describe_misfit(misfit) if misfit else None
             if problem := misfits[demand]:
                 self._lifecycle.end_all(
                     jobs.having(ids, QUEUED), State.FAILED, f"no pilot of this run can fit it: {problem}"
@@ -194,7 +200,7 @@ class Sessions:
             return None
         free = [pilot for pilot in self._roster.pilots.values() if pilot.offer.run is None]
         demands = (self._queue.demand(indexed.part.id) for indexed, _ in jobs.by_part(waiting))
-        if any(could_ever_fit(demand, free) or self.fleet_will_serve(demand) for demand in demands):
+        if any(not lasting_misfit(demand, free) or self.fleet_will_serve(demand) for demand in demands):
             return None
         return (
             f"job {waiting.first()} must run first, but it is not part of this run and no other pilot can "
@@ -228,22 +234,5 @@ class Sessions:
         return Impasse.UNUSABLE if Impasse.UNUSABLE in found else Impasse.OUT_OF_TIME
 
     def _obstacle(self, lane: Lane, job: int, now: float) -> Impasse | None:
-        demand = lane.demand
-        able = self._able(job)
-        timely = [p for p in able if p.has_time(demand, now) and p.id != lane.caution.barred]
-        if not _fits(demand, timely):
-            return Impasse.OUT_OF_TIME if _fits(demand, able) else Impasse.UNUSABLE
-        sound = [(pilot, pilot.total) for pilot in timely if pilot.health.quarantine.reason is None]
-        layout = lay_out(
-            demand,
-            sound,
-            lambda p, shape: (
-                p.could_hold(demand, shape) and not (shape.container and p.health.runtime.reason)
-            ),
-        )
-        return None if layout else Impasse.UNUSABLE
-
-
-def _fits(demand: Demand, pilots: list[Pilot]) -> bool:
-    spaces = [(pilot, pilot.total) for pilot in pilots]
-    return bool(lay_out(demand, spaces, lambda pilot, shape: pilot.could_hold(demand, shape)))
+        found = fit(lane.demand, self._able(job), now, lane.caution.barred)
+        return _IMPASSES.get(found.obstacle) if isinstance(found, Misfit) else None

@@ -11,9 +11,9 @@ from pilotage.core.model.fleets import FAILURES_TO_PAUSE, AllocationState, Fleet
 from pilotage.core.model.resources import Resources
 from pilotage.core.model.rows import PilotRow
 from pilotage.core.process.identity import ProcessIdentity
-from pilotage.core.protocol.messages import Offer
+from pilotage.core.protocol.messages import Offer, Phase
 from pilotage.core.units import format_duration
-from pilotage.matcher.scheduling.layout import lay_out
+from pilotage.matcher.scheduling.fit import Misfit, Obstacle, fit
 from pilotage.matcher.scheduling.misfit import describe_misfit
 from pilotage.matcher.state.demand import Demand
 from pilotage.matcher.state.lease import Lease
@@ -75,16 +75,16 @@ def choices(fleets: Sequence[FleetRow], demand: Demand) -> list[tuple[FleetRow, 
 
 
 def why_unfit(fleet: FleetRow, demand: Demand) -> str:
-    if demand.seconds > _usable_seconds(fleet):
+    misfit = _fit_on(fleet.shape, _most_nodes(fleet, demand), _usable_seconds(fleet), demand)
+    assert isinstance(misfit, Misfit)
+    if misfit.obstacle is Obstacle.TIME:
         return (
             f"it needs {format_duration(demand.seconds)}, "
             f"and a walltime of {format_duration(fleet.spec.walltime)} "
             f"leaves about {format_duration(_usable_seconds(fleet))}"
         )
-    misfit = describe_misfit(demand, _stand_ins(fleet.shape, _most_nodes(fleet, demand)))
-    if fleet.seen is not None:
-        return misfit
-    return f"{misfit} (an estimate: if its nodes have more, add it again with --cpus, --mem or --gpus)"
+    estimate = " (an estimate: if its nodes have more, add it again with --cpus, --mem or --gpus)"
+    return describe_misfit(misfit) + (estimate if fleet.seen is None else "")
 
 
 def _usable_seconds(fleet: FleetRow) -> float:
@@ -96,27 +96,26 @@ def _most_nodes(fleet: FleetRow, demand: Demand) -> int:
 
 
 def _footprint_on(fleet: FleetRow, demand: Demand) -> Footprint | None:
-    if demand.seconds > _usable_seconds(fleet):
-        return None
-    return _footprint(fleet.shape, _most_nodes(fleet, demand), demand)
+    return _footprint(fleet.shape, _most_nodes(fleet, demand), _usable_seconds(fleet), demand)
 
 
 @lru_cache(4096)
-def _footprint(shape: NodeShape, most_nodes: int, demand: Demand) -> Footprint | None:
-    pilots = _stand_ins(shape, most_nodes)
-    layout = lay_out(
-        demand, [(pilot, pilot.total) for pilot in pilots], lambda pilot, each: pilot.could_hold(demand, each)
-    )
-    if layout is None:
+def _footprint(shape: NodeShape, most_nodes: int, seconds: float, demand: Demand) -> Footprint | None:
+    layout = _fit_on(shape, most_nodes, seconds, demand)
+    if isinstance(layout, Misfit):
         return None
     if (nodes := len(Counter(layout))) > 1:
         return Footprint(nodes, nodes)
     need = Resources()
     for each in demand.shapes:
         need = need.plus(each.resources, each.count)
-    return Footprint(1 / max(pilots[0].total.holds(need, 4096), 1), 1)
+    return Footprint(1 / max(layout[0].total.holds(need, 4096), 1), 1)
 
 
-def _stand_ins(shape: NodeShape, count: int) -> list[Pilot]:
-    offer = Offer("", shape.resources, ProcessIdentity("", 0), shape.tags, shape.containers)
-    return [Pilot(PilotRow(str(number), offer, 0.0), 0, Lease(0.0, 0.0)) for number in range(count)]
+def _fit_on(shape: NodeShape, nodes: int, seconds: float, demand: Demand) -> list[Pilot] | Misfit:
+    """On the pilots that a new allocation would bring."""
+    offer = Offer("", shape.resources, ProcessIdentity("", 0), shape.tags, shape.containers, allocation="new")
+    pilots = [Pilot(PilotRow(str(number), offer, 0.0), 0, Lease(0.0, 0.0)) for number in range(nodes)]
+    for pilot in pilots:
+        pilot.phase, pilot.ends_at = Phase.ACCEPTING, seconds
+    return fit(demand, pilots)

@@ -77,15 +77,3 @@ def fits_now(demand: Demand, layout: list[Pilot]) -> bool:
             return False
         spaces[pilot].take(shape.resources)
     return True
-
-
-def could_ever_fit(demand: Demand, pilots: Sequence[Pilot]) -> bool:
-    """On these pilots when they were new and empty."""
-    return (
-        lay_out(
-            demand,
-            [(pilot, pilot.total) for pilot in pilots if pilot.has_time(demand, pilot.row.joined_at)],
-            lambda pilot, shape: pilot.could_hold(demand, shape),
-        )
-        is not None
-    )

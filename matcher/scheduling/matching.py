@@ -6,6 +6,7 @@ may have gained room, unless the queue has changed.
 
 from pilotage.core.model.ids import IdSet
 from pilotage.core.model.resources import WHOLE
+from pilotage.matcher.scheduling.fit import Obstacle, obstacle_on
 from pilotage.matcher.scheduling.granting import Granting
 from pilotage.matcher.scheduling.layout import Admits, fits_now, lay_out, member_shapes
 from pilotage.matcher.scheduling.reservations import Reservation
@@ -78,7 +79,7 @@ class Matching:
         demand, caution = lane.demand, lane.caution
 
         def anywhere(pilot: Pilot, shape: Shape) -> bool:
-            return pilot.id != caution.barred and pilot.suits(demand, shape, now)
+            return _suits(pilot, lane, shape, now)
 
         def untried(pilot: Pilot, shape: Shape) -> bool:
             return pilot.id not in caution.tried and anywhere(pilot, shape)
@@ -153,7 +154,7 @@ class Matching:
         If all are, the jobs are at fault and should fail quickly.
         """
         return not lane.caution.tried and any(
-            not other.health.has_streak(batch) and other.suits(lane.demand, lane.demand.shapes[0], self._now)
+            not other.health.has_streak(batch) and _suits(other, lane, lane.demand.shapes[0], self._now)
             for other in self._in_scope(lane)
         )
 
@@ -244,9 +245,17 @@ class Matching:
         return (
             self.allowance(lane) > 0
             and pilot.id not in lane.caution.tried
-            and any(pilot.suits(lane.demand, shape, self._now) for shape in lane.demand.shapes)
+            and any(_suits(pilot, lane, shape, self._now) for shape in lane.demand.shapes)
             and lane.first_in(pilot.scope) is not None
         )
+
+
+def _suits(pilot: Pilot, lane: Lane, shape: Shape, now: float) -> bool:
+    """For an accepting pilot. A quarantined container runtime gets a job now and then, as its trial."""
+    obstacle = obstacle_on(pilot, lane.demand, shape, now, lane.caution.barred)
+    return obstacle is Obstacle.NONE or (
+        obstacle is Obstacle.HEALTH and now >= pilot.health.runtime.next_trial
+    )
 
 
 def _could_starve(lane: Lane, narrowest: int) -> bool:

@@ -1,16 +1,31 @@
-"""In words: what a job needs that none of some pilots has."""
+"""The words for a `Misfit`."""
 
 from collections.abc import Sequence
 
 from pilotage.core.model.resources import Resources, describe_amount
+from pilotage.core.model.states import PilotState
 from pilotage.core.units import format_duration, plural
-from pilotage.matcher.scheduling.layout import lay_out
+from pilotage.matcher.scheduling.fit import Misfit, Obstacle, obstacle_on
 from pilotage.matcher.state.demand import Demand, Shape
 from pilotage.matcher.state.pilot import Pilot
 
 
-def describe_misfit(demand: Demand, pilots: Sequence[Pilot], now: float | None = None) -> str:
-    """With no `now`, the pilots are taken as they were when they joined."""
+def describe_misfit(misfit: Misfit) -> str:
+    if misfit.obstacle is Obstacle.SIZE:
+        return _size_problem(misfit.demand, misfit.pilots)
+    demand, pilots = misfit.demand, _large_enough(misfit.demand, misfit.demand.shapes, misfit.pilots)
+    if misfit.obstacle is Obstacle.TIME:
+        return _time_problem(demand, [pilot.seconds_left(misfit.now) for pilot in pilots])
+    aside = [p for p in pilots if not p.is_accepting or p.id == misfit.barred or p.health.runtime.reason]
+    return "no pilot that fits it can take it now: " + "; ".join(map(_why_aside, aside[:3]))
+
+
+def _large_enough(demand: Demand, shapes: Sequence[Shape], pilots: Sequence[Pilot]) -> list[Pilot]:
+    """Those that are for at least one of the shapes."""
+    return [p for p in pilots if any(obstacle_on(p, demand, shape) > Obstacle.SIZE for shape in shapes)]
+
+
+def _size_problem(demand: Demand, pilots: Sequence[Pilot]) -> str:
     for tag in sorted(demand.tags):
         if not any(tag in pilot.tags for pilot in pilots):
             return f"it needs the tag {tag}, and no pilot has it"
@@ -19,9 +34,6 @@ def describe_misfit(demand: Demand, pilots: Sequence[Pilot], now: float | None =
     for shape in demand.shapes:
         if problem := _shape_problem(demand, shape, pilots):
             return problem
-    empty = [(pilot, pilot.total) for pilot in pilots]
-    if lay_out(demand, empty, lambda pilot, shape: pilot.could_hold(demand, shape)):
-        return _time_problem(demand, pilots, now)
     wanted, offered = Resources(), Resources()
     for shape in demand.shapes:
         wanted = wanted.plus(shape.resources, shape.count)
@@ -38,12 +50,7 @@ def describe_misfit(demand: Demand, pilots: Sequence[Pilot], now: float | None =
     )
 
 
-def _time_problem(demand: Demand, pilots: Sequence[Pilot], now: float | None) -> str:
-    left = [
-        pilot.ends_at - (now or pilot.row.joined_at)
-        for pilot in pilots
-        if pilot.ends_at is not None and any(pilot.could_hold(demand, shape) for shape in demand.shapes)
-    ]
+def _time_problem(demand: Demand, left: list[float]) -> str:
     most = format_duration(max([0.0, *(seconds for seconds in left if seconds < demand.seconds)]))
     wanted = f"{format_duration(demand.seconds)} left (--time, --min-time, --checkpoint-signal)"
     if demand.gang:
@@ -52,7 +59,7 @@ def _time_problem(demand: Demand, pilots: Sequence[Pilot], now: float | None) ->
 
 
 def _shape_problem(demand: Demand, shape: Shape, pilots: Sequence[Pilot]) -> str | None:
-    if any(pilot.could_hold(demand, shape) for pilot in pilots):
+    if _large_enough(demand, [shape], pilots):
         return None
     if shape.container and not any(pilot.offer.containers for pilot in pilots):
         return "it needs a container runtime, and no pilot has apptainer or singularity on its PATH"
@@ -65,3 +72,14 @@ def _shape_problem(demand: Demand, shape: Shape, pilots: Sequence[Pilot]) -> str
             return f"it needs {describe_amount(name, amount)}, and {has}"
     extras = [f"the tag {tag}" for tag in sorted(demand.tags)] + ["a container runtime"] * shape.container
     return f"no one pilot has all that it needs: {', '.join([shape.resources.describe(), *extras])}"
+
+
+def _why_aside(pilot: Pilot) -> str:
+    row = pilot.row
+    if pilot.is_quiet:
+        return f"pilot {pilot.name} has gone silent"
+    if row.state is not PilotState.ACTIVE:
+        return f"pilot {pilot.name} is {row.state}" + (f" ({row.reason})" if row.reason else "")
+    if row.reason:
+        return f"pilot {pilot.name} " + (f"is held up: {pilot.trouble}" if pilot.trouble else row.reason)
+    return f"pilot {pilot.name} is " + ("too near its end" if pilot.is_accepting else "starting")

@@ -6,7 +6,7 @@ from pilotage.core.model.ids import IdSet
 from pilotage.core.model.states import ACTIVE, PilotState, State
 from pilotage.core.units import format_duration, plural
 from pilotage.matcher.policy.gangs import pending_roles
-from pilotage.matcher.scheduling.layout import lay_out
+from pilotage.matcher.scheduling.fit import Misfit, fit
 from pilotage.matcher.scheduling.matching import Matching
 from pilotage.matcher.scheduling.misfit import describe_misfit
 from pilotage.matcher.state.demand import ALONE, Demand
@@ -78,41 +78,11 @@ def _no_pilot(matching: Matching, lane: Lane, job: int, now: float) -> str | Non
     able = [pilot for pilot in live if pilot.scope is None or job in pilot.scope]
     if not able:
         return f"the only pilots belong to a `run` that is starting, or has other work. {_START_PILOT}"
-
-    def fits(pilots: list[Pilot], healthy: bool) -> bool:
-        spaces = [(pilot, pilot.total) for pilot in pilots if pilot.has_time(demand, now)]
-        return bool(
-            lay_out(
-                demand,
-                spaces,
-                lambda p, shape: (
-                    p.could_hold(demand, shape)
-                    and not (healthy and shape.container and p.health.runtime.reason)
-                ),
-            )
-        )
-
-    if not fits(able, healthy=False):
-        return (
-            f"{describe_misfit(demand, able, now)}. Start a pilot that fits it, or cancel it and ask for less"
-        )
-    usable = [pilot for pilot in able if pilot.is_accepting and pilot.id != lane.caution.barred]
-    if fits(usable, healthy=True):
+    found = fit(demand, able, now, lane.caution.barred)
+    if not isinstance(found, Misfit):
         return None
-    fitting = [pilot for pilot in able if any(pilot.could_hold(demand, shape) for shape in demand.shapes)]
-    aside = [pilot for pilot in fitting if pilot not in usable or pilot.health.runtime.reason]
-    return "no pilot that fits it can take it now: " + "; ".join(map(_why_aside, aside[:3]))
-
-
-def _why_aside(pilot: Pilot) -> str:
-    row = pilot.row
-    if pilot.is_quiet:
-        return f"pilot {pilot.name} has gone silent"
-    if row.state is not PilotState.ACTIVE:
-        return f"pilot {pilot.name} is {row.state}" + (f" ({row.reason})" if row.reason else "")
-    if row.reason:
-        return f"pilot {pilot.name} " + (f"is held up: {pilot.trouble}" if pilot.trouble else row.reason)
-    return f"pilot {pilot.name} is " + ("too near its end" if pilot.is_accepting else "starting")
+    advice = ". Start a pilot that fits it, or cancel it and ask for less" if found.is_lasting else ""
+    return describe_misfit(found) + advice
 
 
 def _its_turn(matching: Matching, lane: Lane, job: int, now: float) -> str:

@@ -8,7 +8,7 @@ from pilotage.core.model.ids import IdSet
 from pilotage.core.model.resources import WHOLE, Resources
 from pilotage.core.model.rows import PilotRow
 from pilotage.core.protocol.messages import AttemptKey, Command, Phase
-from pilotage.matcher.state.demand import ALONE, Demand, Shape
+from pilotage.matcher.state.demand import ALONE
 from pilotage.matcher.state.health import Health
 from pilotage.matcher.state.lease import Lease
 
@@ -133,18 +133,8 @@ class Pilot:
         here = len({job for job, _, _ in self.suspects})
         return max(min(at_most, min([company or 1, *self.suspects.values()]) - here), 0)
 
-    def could_hold(self, demand: Demand, shape: Shape) -> bool:
-        """Leaving aside time, health and what runs there now."""
-        return (
-            demand.tags <= self.tags
-            and (self.offer.containers or not shape.container)
-            and self.total.holds(shape.resources, 1) > 0
-        )
-
-    def has_time(self, demand: Demand, now: float) -> bool:
-        return self.ends_at is None or self.ends_at - now >= demand.seconds
-
-    def suits(self, demand: Demand, shape: Shape, now: float) -> bool:
-        runtime = self.health.runtime
-        barred = shape.container and runtime.reason is not None and now < runtime.next_trial
-        return not barred and self.has_time(demand, now) and self.could_hold(demand, shape)
+    def seconds_left(self, now: float | None) -> float:
+        """With no `now`, those that it had when it joined."""
+        if self.ends_at is None:
+            return math.inf
+        return self.ends_at - (self.row.joined_at if now is None else now)

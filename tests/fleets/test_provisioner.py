@@ -6,6 +6,7 @@ import pytest
 
 from fleet_rig import FleetWorld
 from matcher_rig import role
+from pilotage.core.model.spec import Mpi
 from pilotage.core.protocol import requests
 from pilotage.core.protocol.messages import Command
 from pilotage.matcher.fleets.scheduler_calls import ListAllocations, SubmitAllocation
@@ -29,6 +30,7 @@ def is_drained(pilot):
         ({"count": 100}, [2, 2, 2]),
         ({"count": 100, "max_running": 4}, [1]),
         ({"roles": [role("w", 5, 4)]}, [5]),
+        ({"roles": [role("w", 2, 4)], "mpi": Mpi(2, family="srun")}, [2]),
         ({"roles": [role("w", 7, 4)]}, []),
         ({"cpus": 5}, []),
         ({"gpus": 1}, []),

@@ -193,7 +193,7 @@ class _Uncommitted:
 
 @breaks("matcher.pilot")
 def walltime_ignored(module):
-    disable(module.Pilot, "has_time", True)
+    disable(module.Pilot, "seconds_left", float("inf"))
 
 
 @breaks("matcher.gangs")
