@@ -11,22 +11,19 @@ from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 from msgspec import structs
 
+from pilotage.control import JobControl
 from pilotage.core.errors import InputError, PilotageError, UnreachableError
 from pilotage.core.model.fleets import FleetRow
 from pilotage.core.model.ids import IdSet
 from pilotage.core.model.spec import Work
 from pilotage.core.protocol import requests
-from pilotage.core.protocol.requests import Selector
-from pilotage.core.text import printable
-from pilotage.reader import Reader
+from pilotage.handles import Batch, Job
 from pilotage.records import MatcherRecord, Submission
-from pilotage.selection import Jobs
-from pilotage.selection import selector as selector
+from pilotage.selection import selector
 
 if TYPE_CHECKING:
     from pilotage.diagnostics.doctor import Finding
     from pilotage.fleets import FleetRecord
-    from pilotage.handles import Batch, Duration, Job
     from pilotage.inputs.options.job_options import JobOptions
     from pilotage.submit.resume.plan import Plan
     from pilotage.submit.resume.terms import Choice, Terms
@@ -39,28 +36,29 @@ FilePath: TypeAlias = str | os.PathLike[str]
 _MOST_IN_A_FLEET = 100_000
 
 
-class Client(Reader):
-    """Reading needs no matcher. A change starts one for the moment if none is running.
+class Client(JobControl):
+    """Submits and manages the jobs of one state folder, as the commands do.
 
-    Threads may share a client. `options` are the job options of `pilotage submit`, and `settings`
-    the flags of the command that a method stands for, all spelt with `_`.
+    Reading needs no matcher. A change starts one for the moment if none is running. Threads may share a
+    client. `options` are the job options of `pilotage submit`, and `settings` the flags of the command that
+    a method stands for, all spelt with `_`.
     """
 
-    def submit(self, command: Command, **options: Any) -> "Job":
+    def submit(self, command: Command, **options: Any) -> Job:
         from pilotage.inputs.work import command_work
 
         if callable(command):
             raise InputError("a Client runs commands: to call a function, use pilotage.Executor")
         return self._queue(command_work(command, self._options(options)))[0]
 
-    def submit_many(self, commands: Iterable[Command], *, resume: Resume = False, **options: Any) -> "Batch":
+    def submit_many(self, commands: Iterable[Command], *, resume: Resume = False, **options: Any) -> Batch:
         from pilotage.submit.describing import list_work
 
         return self._queue(list_work(commands, self._options(options)), resume)
 
     def submit_array(
         self, indices: Iterable[int] | str, command: Command, *, resume: Resume = False, **options: Any
-    ) -> "Batch":
+    ) -> Batch:
         """One job for each index, as `{index}`."""
         from pilotage.inputs.work import array_work
         from pilotage.submit.describing import range_text
@@ -74,7 +72,7 @@ class Client(Reader):
         *,
         resume: Resume = False,
         **options: Any,
-    ) -> "Batch":
+    ) -> Batch:
         """One job for each row of a CSV or TSV file, or for each mapping; its values are `{column}`."""
         from pilotage.inputs.work import table_work
         from pilotage.submit.describing import rows_work
@@ -85,7 +83,7 @@ class Client(Reader):
 
     def submit_each(
         self, items: FilePath | Iterable[object], command: Command, *, resume: Resume = False, **options: Any
-    ) -> "Batch":
+    ) -> Batch:
         """One job for each line of a file, or for each item, as `{}`, `{name}` and `{stem}`."""
         from pilotage.inputs.work import each_work
         from pilotage.submit.describing import items_work
@@ -101,27 +99,25 @@ class Client(Reader):
         *,
         resume: Resume = False,
         **options: Any,
-    ) -> "Batch":
+    ) -> Batch:
         """One job for each combination, as `{NAME}`. The last name changes fastest."""
         from pilotage.submit.describing import grid_work
 
         return self._queue(grid_work(params, command, self._options(options)), resume)
 
-    def submit_file(self, path: FilePath, *, resume: Resume = False, **options: Any) -> "Batch":
+    def submit_file(self, path: FilePath, *, resume: Resume = False, **options: Any) -> Batch:
         """Any file that `pilotage submit` takes."""
         from pilotage.inputs.work import file_work
 
         return self._queue(file_work(os.fspath(path), self._options(options)), resume)
 
-    def submit_workflow(
-        self, jobs: Mapping[str, object], *, resume: Resume = False, **options: Any
-    ) -> "Batch":
+    def submit_workflow(self, jobs: Mapping[str, object], *, resume: Resume = False, **options: Any) -> Batch:
         """`jobs` is what a workflow file has under `jobs:`, and `options` are their defaults."""
         from pilotage.submit.describing import workflow_work
 
         return self._queue(workflow_work(jobs, self._options(options)), resume)
 
-    def submit_gang(self, roles: Mapping[str, object], **options: Any) -> "Job":
+    def submit_gang(self, roles: Mapping[str, object], **options: Any) -> Job:
         """`roles` is what a workflow file has under `gang:`."""
         return self.submit_workflow({"gang": {"gang": roles}}, **options)[0]
 
@@ -170,46 +166,6 @@ class Client(Reader):
 
         variables = without_own(os.environb if environ is None else environ)
         return Terms(variables, os.fsencode(self.dir), choice, limit)
-
-    def cancel(self, jobs: Jobs) -> int:
-        """Kill the unfinished ones. Returns how many."""
-        chosen = _named(jobs)
-        with self.channel.session():
-            return self.channel.call(requests.Cancel(chosen), int)
-
-    def retry(
-        self,
-        jobs: Jobs,
-        *,
-        cpus: float | str | None = None,
-        mem: int | str | None = None,
-        time: "Duration | None" = None,
-    ) -> int:
-        """Queue the unsuccessful ones again, with the jobs that come after them. Returns how many."""
-        from pilotage.inputs.options.values import as_amount, as_size, as_timeout, parsed
-
-        needs = parsed("cpus", as_amount, cpus), parsed("mem", as_size, mem), parsed("time", as_timeout, time)
-        request = requests.Retry(_named(jobs), *needs)
-        with self.channel.session():
-            return self.channel.call(request, int)
-
-    def forget(self, batch: "int | Batch") -> int:
-        """Drop a finished batch and its output, but for jobs that a later batch resumed. Returns how many."""
-        dropped, gone, number = 0, False, batch if isinstance(batch, int) else batch.number
-        selector(batch=number)
-        with self.channel.session():
-            while not gone:
-                step, gone = self.channel.call(requests.Forget(number), tuple[int, bool])
-                dropped += step
-        return dropped
-
-    def why(self, job_id: "int | Job") -> str:
-        return super().why(job_id if isinstance(job_id, int) else job_id.id)
-
-    def drain(self, name: str) -> int:
-        """Let the pilots of that name or ID finish their jobs and leave. Returns how many."""
-        self.channel.require_matcher()
-        return self.channel.call(requests.Drain(printable(name)), int)
 
     @contextmanager
     def running(self, **settings: object) -> Iterator[None]:
@@ -302,10 +258,9 @@ class Client(Reader):
             given["after"] = str(self.select() if spans is None else IdSet(spans)) or None
         return job_options(given, self.settings)
 
-    def _queue(self, work: Work, resume: Resume = False) -> "Batch":
+    def _queue(self, work: Work, resume: Resume = False) -> Batch:
         import warnings
 
-        from pilotage.handles import Batch
         from pilotage.submit.resume.terms import Choice
 
         choices = {False: None, True: Choice.ASK, "redo": Choice.REDO, "keep-done": Choice.KEEP_DONE}
@@ -321,9 +276,3 @@ def _count(name: str, value: object) -> int:
     if not isinstance(value, int) or not 0 < value <= _MOST_IN_A_FLEET:
         raise InputError(f"{name}: expected a whole number from 1 to {_MOST_IN_A_FLEET:,}, not {value!r}")
     return value
-
-
-def _named(jobs: Jobs) -> Selector:
-    if jobs is None:  # More likely a slip than a wish to change everything.
-        raise InputError('say which jobs: IDs, handles or "all"')
-    return selector(jobs)

@@ -13,7 +13,6 @@ from pilotage.backends.every_node import run_everywhere
 from pilotage.backends.interface import BackendError
 from pilotage.backends.slurm import scheduler as batch
 from pilotage.backends.slurm.allocation import find_allocation
-from pilotage.client import Client
 from pilotage.core.errors import InputError, UnreachableError
 from pilotage.core.model.fleets import FAILURES_TO_PAUSE, FleetRow, FleetSpec, NodeShape
 from pilotage.core.model.resources import Resources
@@ -21,6 +20,7 @@ from pilotage.core.model.settings import Settings
 from pilotage.core.process.interpreter import python_module
 from pilotage.core.protocol import requests
 from pilotage.core.protocol.launch import Launch
+from pilotage.reader import Reader
 from pilotage.records import Record
 from pilotage.store.folder import open_private
 from pilotage.submit.inheritance import inherited
@@ -52,7 +52,7 @@ class FleetRecord(Record, frozen=True):
     allocations: list[AllocationRecord]
 
 
-def describe_fleet(client: Client, arguments: Sequence[str], max_allocations: int, nodes: int) -> FleetSpec:
+def describe_fleet(client: Reader, arguments: Sequence[str], max_allocations: int, nodes: int) -> FleetSpec:
     """Has Slurm try the arguments. The walltime and what the pilots offer come from the client's settings."""
     settings, token = client.settings, os.urandom(16).hex()
     if not settings.walltime:
@@ -76,22 +76,22 @@ def describe_fleet(client: Client, arguments: Sequence[str], max_allocations: in
         raise UnreachableError(f"cannot try this fleet's arguments: {error}") from None
 
 
-def add_fleet(client: Client, spec: FleetSpec) -> int:
+def add_fleet(client: Reader, spec: FleetSpec) -> int:
     with client.channel.session(create=True):
         os.close(open_private(os.fsdecode(spec.log), os.O_WRONLY | os.O_CREAT))
         return client.channel.call(requests.AddFleet(spec), int)
 
 
-def list_fleets(client: Client) -> list[FleetRecord]:
+def list_fleets(client: Reader) -> list[FleetRecord]:
     return [_record(row, client.stale) for row in _rows(client)]
 
 
-def resume_fleet(client: Client, fleet: int) -> None:
+def resume_fleet(client: Reader, fleet: int) -> None:
     with client.channel.session():
         client.channel.call(requests.ChangeFleet(fleet, remove=False), object)
 
 
-def remove_fleet(client: Client, fleet: int) -> None:
+def remove_fleet(client: Reader, fleet: int) -> None:
     """Its pending allocations are cancelled. Its pilots finish their jobs, and leave."""
     with client.channel.session():
         specs = [row.spec for row in _rows(client) if row.id == fleet]
@@ -114,7 +114,7 @@ def _pilot_argv(folder: Path, settings: Settings) -> list[str]:
     return [*python_module("pilotage.agent"), msgspec.json.encode(launch).decode()]
 
 
-def _rows(client: Client) -> list[FleetRow]:
+def _rows(client: Reader) -> list[FleetRow]:
     return client.channel.read(requests.ListFleets(), list[FleetRow])
 
 

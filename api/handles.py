@@ -3,23 +3,21 @@
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from datetime import timedelta
-from typing import TYPE_CHECKING, TypeAlias
 
+from pilotage.control import JobControl
 from pilotage.core.model.ids import IdSequence, IdSet
+from pilotage.progress import Duration
 from pilotage.records import JobRecord
 
-if TYPE_CHECKING:
-    from pilotage.client import Client
-
-Duration: TypeAlias = float | str | timedelta
 # The kernel dates files by a clock that lags by up to this.
 _TICK = 0.01
 
 
 @dataclass(frozen=True)
 class Job:
-    client: "Client" = field(repr=False)
+    """One submitted job."""
+
+    client: JobControl = field(repr=False)
     id: int
 
     def record(self) -> JobRecord:
@@ -54,7 +52,7 @@ class Job:
 class Batch:
     """The jobs of one submission, in ID order."""
 
-    client: "Client" = field(repr=False)
+    client: JobControl = field(repr=False)
     number: int
     ids: IdSet
     notes: tuple[str, ...] = field(default=(), repr=False)

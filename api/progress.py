@@ -2,7 +2,8 @@
 
 import time
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING
+from datetime import timedelta
+from typing import TypeAlias
 
 from msgspec import Struct
 
@@ -12,16 +13,17 @@ from pilotage.core.model.states import UNFINISHED, State
 from pilotage.core.protocol.requests import Selector, Watch, WatchAnswer
 from pilotage.core.units import format_duration, plural
 from pilotage.inputs.options.values import as_duration, parsed
+from pilotage.reader import Reader
 from pilotage.records import JobRecord, labelled
 from pilotage.selection import Jobs
 
-if TYPE_CHECKING:
-    from pilotage.reader import Reader
-
+Duration: TypeAlias = float | str | timedelta
 STALL_SECONDS = 60.0
 
 
 class Progress(Struct, frozen=True):
+    """How far the jobs of a wait have come."""
+
     counts: dict[str, int]
     """By state, as in `status`."""
     seconds: float
@@ -43,8 +45,8 @@ class Progress(Struct, frozen=True):
 class StallWatch:
     """Explains, once for each standstill, why the first waiting job waits."""
 
-    def __init__(self, client: "Reader", for_run: bool = False) -> None:
-        self._client, self._minds_later_jobs = client, for_run
+    def __init__(self, client: Reader, for_run: bool = False) -> None:
+        self._client, self._looks_at_later_jobs = client, for_run
         self._counts: dict[str, int] | None = None
         self._due: float | None = None
 
@@ -57,7 +59,7 @@ class StallWatch:
         for state in (State.WAITING, State.BLOCKED, State.MATCHED):
             if waiting := self._client.select(Selector(ids.spans(), states=frozenset({state}))):
                 return f"Nothing has moved for a minute. {self._client.why(waiting.first())}"
-        return self._later_job(ids) if self._minds_later_jobs else None
+        return self._later_job(ids) if self._looks_at_later_jobs else None
 
     def _later_job(self, ids: IdSet) -> str | None:
         """A run's job may submit another and wait for it, and would complain only in its own output."""
@@ -66,22 +68,22 @@ class StallWatch:
         waiting = later & self._client.select(Selector(states=frozenset({State.WAITING})))
         if not waiting:
             return None
-        self._minds_later_jobs = False
+        self._looks_at_later_jobs = False
         return (
             "Nothing has moved for a minute. If one of this run's jobs waits for a job queued since, "
             f"that needs a pilot of its own. {self._client.why(waiting.first())}"
         )
 
 
-class Waiter:
+class JobWaiter:
     """One wait, with its deadline. It outlasts a matcher that restarts or is suspended."""
 
-    def __init__(self, client: "Reader", timeout: object) -> None:
+    def __init__(self, client: Reader, timeout: object) -> None:
         self._client, self._began = client, time.monotonic()
         self._timeout = parsed("timeout", as_duration, timeout)
 
     def select(self, jobs: Jobs) -> IdSet:
-        with self._client.channel.patience(self._gives_up):
+        with self._client.channel.patience.until(self._gives_up):
             ids = self._client.select(jobs)
         self._client.knew_matcher |= not self._client.stale
         return ids
@@ -105,7 +107,7 @@ class Waiter:
         on_notice: Callable[[str], None] | None,
     ) -> Progress:
         stall = StallWatch(self._client)
-        with self._client.channel.through_outages(on_notice):
+        with self._client.channel.patience.through_outages(on_notice):
             while True:
                 progress, _ = self._watch(ids, 0.5)
                 if on_progress:
@@ -133,14 +135,14 @@ class Waiter:
 
     def _ask(self, watch: Watch) -> WatchAnswer:
         client, channel = self._client, self._client.channel
-        with channel.patience(self._gives_up):
+        with channel.patience.until(self._gives_up):
             answer = channel.read(watch, WatchAnswer)
-            client.knew_matcher |= channel.answered_live
-            if not (channel.answered_live or channel.has_store()):
+            client.knew_matcher |= channel.connector.answered_live
+            if not (channel.connector.answered_live or channel.has_store()):
                 raise InputError(f"nothing has been submitted to {client.folder}, or it was removed")
-            if channel.answered_live or not any(answer.counts.get(state) for state in UNFINISHED):
+            if channel.connector.answered_live or not any(answer.counts.get(state) for state in UNFINISHED):
                 return answer
-            if not (client.knew_matcher or channel.view.claim):
+            if not (client.knew_matcher or channel.connector.view.claim):
                 raise UnreachableError(
                     f"no matcher is running on {client.folder}, so these jobs cannot finish: "
                     "start one with `pilotage matcher start --detach`, or use `pilotage run`"
@@ -150,7 +152,11 @@ class Waiter:
     def _gives_up(self, silence: float) -> bool:
         channel, settings = self._client.channel, self._client.settings
         if self._timeout is not None and self._elapsed > self._timeout and silence > 1:
-            raise WaitTimeoutError(f"the time to wait has passed, and {channel.describe_silence(silence)}")
+            raise WaitTimeoutError(
+                f"the time to wait has passed, and {channel.connector.describe_silence(silence)}"
+            )
         # A matcher that still holds the folder may only be suspended.
-        patient = channel.obstacle or (silence <= settings.matcher_timeout and channel.view.claim)
+        patient = channel.patience.obstacle or (
+            silence <= settings.matcher_timeout and channel.connector.view.claim
+        )
         return silence > settings.request_timeout and not patient

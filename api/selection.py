@@ -11,12 +11,14 @@ from pilotage.core.text import printable
 from pilotage.core.units import parse_ranges
 
 
-class _HasId(Protocol):
+class HasId(Protocol):
+    """A job's handle or record."""
+
     @property
     def id(self) -> int: ...
 
 
-Ids: TypeAlias = "int | str | _HasId | Iterable[Ids]"
+Ids: TypeAlias = "int | str | HasId | Iterable[Ids]"
 """An ID, a range as typed or "all", a job's handle or record, a batch's handle, or several of these."""
 Jobs: TypeAlias = "Ids | Selector | None"
 

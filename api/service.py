@@ -1,22 +1,22 @@
 """Starting and stopping the matcher as a service."""
 
-from pilotage.client import Client
-from pilotage.connection.channel import SilenceError
-from pilotage.connection.launching import MatcherProcess
+from pilotage.connection.matcher_process import MatcherProcess
+from pilotage.connection.patience import SilenceError
 from pilotage.core.errors import FolderOwnedError, UnreachableError
 from pilotage.core.protocol import requests
+from pilotage.reader import Reader
 from pilotage.records import MatcherRecord
 from pilotage.store.ownership import Owner
 
 
-def start_matcher(client: Client) -> MatcherRecord:
+def start_matcher(client: Reader) -> MatcherRecord:
     """Start a detached matcher, and return once it answers. Refused if the folder has one."""
     MatcherProcess(client.folder, client.settings, "service").wait_until_up()
     client.channel.call(requests.GetStatus(), requests.StatusAnswer)
     return client.status().matcher
 
 
-def ensure_service(client: Client) -> MatcherRecord | None:
+def ensure_service(client: Reader) -> MatcherRecord | None:
     """Start a detached matcher unless the folder has a lasting one. Refused while a `run` has its own."""
     owner = _owner(client)
     if owner is not None and owner.purpose == "service" and _answers(client):
@@ -29,14 +29,14 @@ def ensure_service(client: Client) -> MatcherRecord | None:
         return None
 
 
-def stop_matcher(client: Client) -> bool:
+def stop_matcher(client: Reader) -> bool:
     """Return once it has let go of the folder; False if none was running. Running jobs run on."""
     if not client.channel.may_have_matcher():
         return False
     try:
         answer = client.channel.ask_to_leave(requests.StopMatcher(), requests.StatusAnswer)
     except SilenceError as error:
-        if client.channel.obstacle:
+        if client.channel.patience.obstacle:
             raise
         raise UnreachableError(f"{error}. It is safe to end that process with `kill -9`") from None
     if (
@@ -50,11 +50,11 @@ def stop_matcher(client: Client) -> bool:
     return True
 
 
-def _owner(client: Client) -> Owner | None:
+def _owner(client: Reader) -> Owner | None:
     claim = client.channel.look().claim
     return claim.owner if claim else None
 
 
-def _answers(client: Client) -> bool:
+def _answers(client: Reader) -> bool:
     """One on another host may be dead, which the matcher that is started in its place finds out."""
     return client.status().matcher.alive

@@ -197,7 +197,9 @@ def _matcher(client: Client) -> _Verdict:
         if not channel.may_have_matcher():
             jobs = channel.status().last_job if client.folder.has_store() else 0
             return "ok", f"none is running on {client.folder}, which has had {plural(jobs, 'job')}"
-        with channel.patience(lambda silence: silence > min(_PATIENCE, client.settings.request_timeout)):
+        with channel.patience.until(
+            lambda silence: silence > min(_PATIENCE, client.settings.request_timeout)
+        ):
             matcher = channel.call(requests.GetStatus(), requests.StatusAnswer)
     except PilotageError as error:
         return "failed", str(error)

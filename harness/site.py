@@ -268,7 +268,7 @@ class Site:
 
     def timeline(self) -> list[Event]:
         events = list(self._notes)
-        with suppress(Exception), self.client.channel.patience(lambda silence: silence > 3):
+        with suppress(Exception), self.client.channel.patience.until(lambda silence: silence > 3):
             for job in sorted(self.acknowledged)[:_JOBS_IN_TIMELINE]:  # A broken site may not answer.
                 events += history(self.client.job(job))
         events.sort(key=lambda event: event[0])

@@ -28,12 +28,13 @@ from pilotage.matcher.server.storage import FolderStorage
 from pilotage.matcher.server.takeover import acquire
 from pilotage.store.access_copy import offer_access
 from pilotage.store.faults import retrying
-from pilotage.store.folder import Access, StateFolder, encode_json, load_json
+from pilotage.store.folder import Access, StateFolder, encode_json, load_json, write_json
 from pilotage.store.logfile import flush_log, open_log
 from pilotage.store.ownership import Owner, Ownership, OwnershipLostError, Purpose
 from pilotage.store.pilot_files import FolderPilotFiles
 
 T = TypeVar("T")
+_STARTS_KEPT = 1000
 _LEAVING_SECONDS = 5.0
 
 
@@ -76,6 +77,9 @@ def serve(
         if purpose != "moment":
             with suppress(OSError):
                 stack.enter_context(offer_access(folder, access))
+            with suppress(OSError):  # The dashboard marks restarts.
+                earlier = load_json(folder.matcher_starts, list[float]) or []
+                write_json(folder.matcher_starts, [*earlier[-_STARTS_KEPT:], time.time()])
         if starter is not None:
             state.machine.handle(starter, time.time())
         log, lifetime = open_log(folder.matcher_log), MatcherLifetime(purpose, allocation, time)

@@ -11,7 +11,7 @@ from msgspec import Struct, structs
 
 from pilotage.backends.slurm.allocation import find_allocation
 from pilotage.client import Client
-from pilotage.connection.silence import SilenceError
+from pilotage.connection.patience import SilenceError
 from pilotage.core.errors import PilotageError
 from pilotage.core.model.ids import MAX_JOB_ID, IdSet
 from pilotage.core.model.spec import Work
@@ -86,7 +86,7 @@ def run(
     with (
         ExitStack() as outer,
         crew.standing_by(),
-        client.channel.through_outages(observer.notice),
+        client.channel.patience.through_outages(observer.notice),
         client.channel.session(create=work is not None, run=crew.run),
     ):
         # Before the submit, since other pilots may finish a job at once, and that one is to be printed.
@@ -111,7 +111,7 @@ def run(
             )
         supervisor = _Supervisor(client, crew, observer, ids, allocation is not None)
         signals = outer.enter_context(SignalInbox(_SIGNALS))
-        with client.channel.patience(lambda silence: supervisor.gives_up(signals, silence)):
+        with client.channel.patience.until(lambda silence: supervisor.gives_up(signals, silence)):
             to_print = IdSet() if quiet else ids - (IdSet() if prints_kept else done_before)
             exit_code = supervisor.see_through(signals, to_print, done_before)
             if work and work.key and submission and submission.kept < len(ids) and not supervisor.stopped:
@@ -197,7 +197,7 @@ class _Supervisor:
             return silence > (2 if insists else 5)
         settings = self._client.settings
         is_long = silence > max(settings.matcher_timeout, settings.request_timeout)
-        return is_long and not self._client.channel.obstacle
+        return is_long and not self._client.channel.patience.obstacle
 
     def _work(self, signals: SignalInbox) -> None:
         stall = StallWatch(self._client, for_run=True)

@@ -99,7 +99,9 @@ def _run(order: Order, folder: StateFolder, signals: SignalInbox) -> None:
     with (
         crew.standing_by(),
         channel.session(create=True, run=crew.run),
-        channel.patience(lambda silence: silence > order.settings.matcher_timeout and not channel.obstacle),
+        channel.patience.until(
+            lambda silence: silence > order.settings.matcher_timeout and not channel.patience.obstacle
+        ),
     ):
         failure = _Host(order, channel, crew, signals).serve()
     if failure:

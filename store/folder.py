@@ -50,6 +50,7 @@ class StateFolder:
         self.images = path / "images"
         self.logs = path / "logs"
         self.matcher_log = self.logs / "matcher.log"
+        self.matcher_starts = self.logs / "matcher-starts.json"
         self._trusted: tuple[int, int, int] | None = None
 
     @classmethod

@@ -9,8 +9,8 @@ from flask import Flask, Response, abort, request
 from prometheus_client.exposition import CONTENT_TYPE_LATEST
 from werkzeug.exceptions import HTTPException
 
-from pilotage.client import selector
 from pilotage.core.errors import InputError, PilotageError
+from pilotage.selection import selector
 from pilotage.web.board import Board
 from pilotage.web.encoding import to_json
 from pilotage.web.jobs import find_jobs, job_story

@@ -5,13 +5,14 @@ import time
 from contextlib import suppress
 from typing import Any
 
-from pilotage.client import Client, selector
+from pilotage.client import Client
 from pilotage.core.errors import InputError
 from pilotage.core.model.ids import IdSet, Spans
 from pilotage.core.protocol import requests
 from pilotage.core.protocol.requests import BLOCK, Selector
 from pilotage.output.logs import LogReader
 from pilotage.records import JobRecord
+from pilotage.selection import selector
 from pilotage.web.board import Board
 from pilotage.web.search import jobs_with, searchable_text
 from pilotage.web.source import span_of

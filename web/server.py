@@ -42,7 +42,7 @@ def serve(client: Client, host: str, port: int, token: str, on_ready: Callable[[
 
 def _refresh(board: Board, seconds: float) -> None:
     try:
-        with board.client.channel.patience(lambda silence: silence > _PATIENCE):
+        with board.client.channel.patience.until(lambda silence: silence > _PATIENCE):
             board.refresh(seconds)
     except PilotageError as error:
         board.problem = str(error)

@@ -2,9 +2,11 @@
 
 import time
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import TypeVar
 
 from pilotage.client import Client
+from pilotage.connection.paging import job_pages
 from pilotage.core.errors import InputError
 from pilotage.core.model.ids import Span
 from pilotage.core.protocol import requests
@@ -36,11 +38,5 @@ class Source:
         return answer
 
     def pages(self, block: int) -> Iterator[JobPage]:
-        start: int | None = 0
-        while start is not None:
-            try:
-                page: JobPage = self.read(requests.ListJobs(Selector([span_of(block)]), start), JobPage)
-            except InputError:  # Its jobs have just been forgotten.
-                return
-            yield page
-            start = page.next
+        with suppress(InputError):  # Its jobs have just been forgotten.
+            yield from job_pages(self, Selector([span_of(block)]))

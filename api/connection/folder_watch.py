@@ -17,8 +17,10 @@ _HANGS_AFTER = 2.0
 
 
 class FolderView(Struct, frozen=True):
+    """What one look at the state folder has shown."""
+
     claim: Claim | None
-    """Of a matcher that may be alive."""
+    """The claim on the folder, if its matcher may be alive."""
     owner: Owner | None
     """The matcher that has come up."""
     access: Access | None

@@ -4,7 +4,7 @@ import os
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from pilotage.core.errors import InputError, UnreachableError
 from pilotage.core.model.causes import JobCause, cause_of
@@ -15,10 +15,8 @@ from pilotage.core.output import STDERR, STDOUT
 from pilotage.core.protocol.requests import GetHomes, Homes, JobPage, JobRow, Selector
 from pilotage.core.text import printable
 from pilotage.output.files import OutputFiles
+from pilotage.reader import Reader
 from pilotage.store.output.segment_reader import Cursor, Frame, SegmentReader, key_of
-
-if TYPE_CHECKING:
-    from pilotage.reader import Reader
 
 _FOLLOW_SECONDS = 0.1
 _MATCHER_PATIENCE = 10.0
@@ -34,7 +32,7 @@ class _Job(NamedTuple):
 class LogReader:
     def __init__(
         self,
-        client: "Reader",
+        client: Reader,
         *,
         stderr: bool,
         attempt: int | None = None,
@@ -128,7 +126,7 @@ class LogReader:
         pages, settings = self._client.pages(jobs), self._client.settings
         limit = max(settings.request_timeout, settings.matcher_timeout)
         while True:
-            with self._client.channel.patience(lambda silence: silence > limit):
+            with self._client.channel.patience.until(lambda silence: silence > limit):
                 page = next(pages, None)
             if page is None:
                 return

@@ -7,6 +7,7 @@ from typing import Protocol, TypeVar
 from msgspec import structs
 from msgspec.msgpack import encode
 
+from pilotage.connection.paging import QuerySource
 from pilotage.core.errors import InputError, PilotageError, UnreachableError
 from pilotage.core.model.ids import IdSet
 from pilotage.core.model.rows import Chunks
@@ -27,13 +28,13 @@ _TRIES = 20
 T = TypeVar("T")
 
 
-class Channel(Protocol):
+class RequestTarget(QuerySource, Protocol):
+    """A `Channel`, or a matcher in the same process."""
+
     def call(self, request: requests.AnyRequest, kind: type[T]) -> T: ...
 
-    def read(self, query: requests.Query, kind: type[T]) -> T: ...
 
-
-def submit(channel: Channel, work: Work, terms: Terms) -> Submission:
+def submit(channel: RequestTarget, work: Work, terms: Terms) -> Submission:
     stages = list(work.stages if terms.limit is None else _head(work.stages, terms.limit))
     total = sum(map(len, stages))
     if not 0 < total <= MAX_JOBS_PER_BATCH:
@@ -83,7 +84,7 @@ def submit(channel: Channel, work: Work, terms: Terms) -> Submission:
     raise UnreachableError(f"the queue changed under each of {_TRIES} tries to submit; nothing was submitted")
 
 
-def amend(channel: Channel, amendments: Iterable[requests.Amendment]) -> tuple[str, ...]:
+def amend(channel: RequestTarget, amendments: Iterable[requests.Amendment]) -> tuple[str, ...]:
     """Returns a note if they could not be stored, which at worst has the next resume ask again."""
     group, size = [], 0
     try:
@@ -130,7 +131,7 @@ def _first_runs(reuse: Reuse, count: int) -> Reuse:
     return runs
 
 
-def _send_rows(channel: Channel, rows: Sequence[Row]) -> Chunks:
+def _send_rows(channel: RequestTarget, rows: Sequence[Row]) -> Chunks:
     chunks: list[tuple[bytes, int]] = []
     start, count = 0, _CHUNK_ROWS
     while start < len(rows):

@@ -3,7 +3,7 @@ from pilotage.cli.render.console import say
 from pilotage.cli.render.progress import Display
 from pilotage.cli.render.summary import detail_lines, headline
 from pilotage.client import Client
-from pilotage.progress import Waiter
+from pilotage.progress import JobWaiter
 from pilotage.selection import Jobs
 
 
@@ -26,11 +26,11 @@ def wait(client: Client, flags: Flags) -> int:
 
 
 def wait_for(client: Client, flags: Flags, jobs: Jobs, batch: int | None, timeout: str | None) -> int:
-    waiter = Waiter(client, timeout)
+    waiter = JobWaiter(client, timeout)
     ids = waiter.select(jobs)
     with Display(prints_output=False) as display:
         progress = waiter.wait(ids, display.progress, display.notice)
     say(headline(progress))
-    with client.channel.through_outages(say):
+    with client.channel.patience.through_outages(say):
         say(*detail_lines(client, flags["dir"], ids, batch))
     return 0 if progress.all_done else 1

@@ -76,7 +76,7 @@ def _client_for(flags: Flags) -> Client:
     }
     config = None if flags["config"] is None else Path(flags["config"])
     client = Client(flags["dir"], load_settings(given, config))
-    client.channel.on_notice = say
+    client.channel.patience.on_notice = say
     return client
 
 

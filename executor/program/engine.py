@@ -173,7 +173,9 @@ class Engine:
 
     def _keep_staffed(self) -> None:
         patience = self.client.settings.request_timeout
-        with self.client.channel.patience(lambda silence: silence > patience or self._dispatched.is_set()):
+        with self.client.channel.patience.until(
+            lambda silence: silence > patience or self._dispatched.is_set()
+        ):
             while not self._dispatched.is_set():
                 self._needs_runners.clear()
                 self._check_run()

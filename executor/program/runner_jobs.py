@@ -10,7 +10,7 @@ from functools import partial
 import msgspec
 from msgspec import structs
 
-from pilotage.client import Client, selector
+from pilotage.client import Client
 from pilotage.core.errors import InputError, UnreachableError
 from pilotage.core.model.resources import WHOLE, Resources
 from pilotage.core.model.states import UNFINISHED, Outcome, PilotState, State
@@ -22,6 +22,7 @@ from pilotage.executor.program.lanes import Lane
 from pilotage.inputs.work import array_work
 from pilotage.progress import STALL_SECONDS
 from pilotage.records import PilotRecord
+from pilotage.selection import selector
 
 _RUNNERS_PER_CPU = 10
 _BACK_OFF_SECONDS, _LAST_WORD_SECONDS = 5.0, 0.5

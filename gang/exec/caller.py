@@ -9,7 +9,8 @@ from contextlib import closing, suppress
 import zmq
 from msgspec import msgpack
 
-from pilotage.connection.channel import Channel, SilenceError
+from pilotage.connection.channel import Channel
+from pilotage.connection.patience import SilenceError
 from pilotage.core.errors import InputError, UnreachableError
 from pilotage.core.model.remote_shell import own_address
 from pilotage.core.process.signals import SignalInbox
@@ -58,7 +59,7 @@ class _Call:
         pause, why_not = _FIRST_REPEAT, "no time was given"
         while not self._route and time.monotonic() < deadline:
             try:
-                with channel.patience(lambda _: self._has_arrived(0) or time.monotonic() > deadline):
+                with channel.patience.until(lambda _: self._has_arrived(0) or time.monotonic() > deadline):
                     is_running = channel.call(request, bool)
             except SilenceError as error:
                 why_not = str(error)

@@ -6,10 +6,10 @@ import signal
 import sys
 from contextlib import suppress
 
-from pilotage.client import selector
 from pilotage.harness.enclosure import descends_from, is_running, live_descendants
 from pilotage.harness.site import AT_THE_GATE, FOR_EVER, SHORT_LEASE, STALLS_ONCE, Site
 from pilotage.harness.story import Broken, expect
+from pilotage.selection import selector
 
 
 def _littering(then: str, disguise: str = "env -i") -> str:

@@ -93,7 +93,7 @@ class _LateChannel(Channel):
         alarm = threading.Timer(SHORT_LEASE, self._matcher.send_signal, [signal.SIGCONT])
         alarm.start()
         try:
-            with self.patience(lambda silence: silence > SHORT_LEASE / 8):
+            with self.patience.until(lambda silence: silence > SHORT_LEASE / 8):
                 return super().call(request, kind)
         finally:
             alarm.join()

@@ -4,11 +4,11 @@ import resource
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from pilotage.client import selector
 from pilotage.core.errors import StoreError
 from pilotage.harness.enclosure import is_running
 from pilotage.harness.site import AT_THE_GATE, Site
 from pilotage.harness.story import Broken, expect
+from pilotage.selection import selector
 from pilotage.store.db.database import FORMAT
 
 _OUTPUT_BYTES = 300_000

@@ -1,12 +1,14 @@
 """The board follows a real matcher, and asks it for little."""
 
 import signal
+import time
 from collections import Counter
 
 import pytest
 
-from pilotage.client import Client, selector
+from pilotage.client import Client
 from pilotage.core.protocol import requests
+from pilotage.selection import selector
 from pilotage.web import jobs as job_list
 from pilotage.web import timeline as timelines
 from pilotage.web.board import Board
@@ -153,3 +155,14 @@ def test_time_left_and_the_oldest_matched_job(pilotage, client, board):
     age = board.facts.status.as_of - client.job(4).attempts[0].matched_at
     assert age > 0 and f"pilotage_oldest_matched_age_seconds {age}\n".encode() in metrics(board)
     pilotage.write("go", "")
+
+
+def test_the_starts_of_lasting_matchers_are_known_and_those_for_a_moment_are_not(client):
+    client.submit("true")
+    board, began = Board(client), time.time()
+    for _ in range(2):
+        client.start_matcher()
+        client.stop_matcher()
+    board.refresh()
+    first, second = board.facts.matcher_starts
+    assert began < first < second < time.time()

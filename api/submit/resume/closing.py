@@ -8,10 +8,10 @@ from pilotage.submit.resume.lineup import Lineup
 from pilotage.submit.resume.review import Review
 from pilotage.submit.resume.succession import Succession
 from pilotage.submit.resume.terms import Terms
-from pilotage.submit.submission import Channel, amend
+from pilotage.submit.submission import RequestTarget, amend
 
 
-def look_back(channel: Channel, work: Work, terms: Terms, ids: IdSet) -> list[str]:
+def look_back(channel: RequestTarget, work: Work, terms: Terms, ids: IdSet) -> list[str]:
     """Returns what the user should hear."""
     history = History(channel, ids)
     if not history.footprints:

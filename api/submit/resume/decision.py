@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
+from pilotage.connection.paging import QuerySource
 from pilotage.core.model.ids import IdSet
 from pilotage.core.model.spec import Work
 from pilotage.core.text import printable
@@ -11,7 +12,7 @@ from pilotage.core.units import plural
 from pilotage.submit.resume import accepting, report
 from pilotage.submit.resume.causes import Causes, Kind, listed_paths
 from pilotage.submit.resume.history import History
-from pilotage.submit.resume.lineup import Lineup, Source
+from pilotage.submit.resume.lineup import Lineup
 from pilotage.submit.resume.matching import Reuse
 from pilotage.submit.resume.review import Review
 from pilotage.submit.resume.succession import Succession, succession_of
@@ -20,7 +21,7 @@ from pilotage.submit.resume.terms import Choice, Terms, Verdict
 _WORTH_ASKING_CORE_HOURS = 1.0
 
 
-def decide(source: Source, work: Work, lineup: Lineup, terms: Terms) -> tuple[list[Reuse], Verdict]:
+def decide(source: QuerySource, work: Work, lineup: Lineup, terms: Terms) -> tuple[list[Reuse], Verdict]:
     """A job of the work's earlier form is taken over only if `--keep-done` accepts it."""
     is_round = terms.follows(lineup.earlier.round)
     succession = Succession() if is_round else succession_of(source, work, lineup)
@@ -34,7 +35,7 @@ def decide(source: Source, work: Work, lineup: Lineup, terms: Terms) -> tuple[li
     return lineup.reuses, replace(verdict, again=verdict.again - succession.ids)
 
 
-def _review(source: Source, lineup: Lineup, terms: Terms, succession: Succession) -> Review | None:
+def _review(source: QuerySource, lineup: Lineup, terms: Terms, succession: Succession) -> Review | None:
     lineup = lineup.including(succession.places)
     if not lineup.ids:
         return None
@@ -43,7 +44,7 @@ def _review(source: Source, lineup: Lineup, terms: Terms, succession: Succession
     return Review(lineup, history, terms, done, succession) if done else None
 
 
-def _judge(source: Source, review: Review, terms: Terms, is_round: bool) -> Verdict:
+def _judge(source: QuerySource, review: Review, terms: Terms, is_round: bool) -> Verdict:
     compared = (*report.comparison(review), *report.other_variables(source, review))
     if is_round:
         return _go_on(review, compared)

@@ -5,13 +5,13 @@ from functools import cached_property
 
 from msgspec.msgpack import Decoder
 
+from pilotage.connection.paging import QuerySource
 from pilotage.core.footprint.record import Code, Files
 from pilotage.core.model.ids import MAX_JOB_ID, IdSet, Spans
 from pilotage.core.model.rows import FootprintRow
 from pilotage.core.model.states import State
 from pilotage.core.protocol import requests
 from pilotage.core.protocol.requests import Period
-from pilotage.submit.resume.lineup import Source
 
 files_of = Decoder(Files).decode
 _decode_code = Decoder(Code).decode
@@ -19,7 +19,7 @@ _SPANS_AT_ONCE = 10_000
 
 
 class History:
-    def __init__(self, source: Source, ids: IdSet) -> None:
+    def __init__(self, source: QuerySource, ids: IdSet) -> None:
         self._source, self.ids = source, ids
         self.codes: dict[bytes, Code] = {}
         """By digest, for the footprints that have been fetched."""

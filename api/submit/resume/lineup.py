@@ -6,10 +6,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from copy import copy
 from functools import cached_property
 from itertools import repeat
-from typing import NamedTuple, Protocol, TypeVar
+from typing import NamedTuple
 
 from msgspec.msgpack import decode
 
+from pilotage.connection.paging import QuerySource
 from pilotage.core.model.ids import IdSet
 from pilotage.core.model.rows import Part
 from pilotage.core.model.spec import Blanks, Row, Stage, index_at
@@ -19,15 +20,8 @@ from pilotage.submit.resume.identity import former_identities, identities
 from pilotage.submit.resume.matching import Reuse, joined_runs, match
 from pilotage.submit.resume.moves import Moves
 
-T = TypeVar("T")
 Place = tuple[int, int]
 """A stage, and a position in it."""
-
-
-class Source(Protocol):
-    """A live matcher, or a state folder at rest."""
-
-    def read(self, query: requests.Query, kind: type[T]) -> T: ...
 
 
 class Run(NamedTuple):
@@ -40,7 +34,7 @@ class Run(NamedTuple):
 
 
 class Lineup:
-    def __init__(self, source: Source, stages: Sequence[Stage], home: bytes) -> None:
+    def __init__(self, source: QuerySource, stages: Sequence[Stage], home: bytes) -> None:
         self.stages, self._source = stages, source
         self.identities = identities(stages)
         self.moves = Moves(source.read(requests.GetHomes(), requests.Homes), home, stages[0].template)

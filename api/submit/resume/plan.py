@@ -2,9 +2,10 @@
 
 from msgspec import Struct, field
 
+from pilotage.connection.paging import QuerySource
 from pilotage.core.model.spec import Work
 from pilotage.submit.resume.identity import identities
-from pilotage.submit.resume.lineup import Lineup, Source
+from pilotage.submit.resume.lineup import Lineup
 from pilotage.submit.resume.matching import Reuse
 from pilotage.submit.resume.terms import Choice, Terms, Verdict
 
@@ -17,7 +18,7 @@ class Plan(Struct, frozen=True):
     verdict: Verdict = field(default_factory=Verdict)
 
 
-def plan_for(source: Source, work: Work, terms: Terms) -> Plan:
+def plan_for(source: QuerySource, work: Work, terms: Terms) -> Plan:
     nothing: list[Reuse] = [[] for _ in work.stages]
     if work.key is None:
         return Plan([b""] * len(nothing), nothing)

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from msgspec.msgpack import decode
 
+from pilotage.connection.paging import QuerySource
 from pilotage.core.footprint.taking import is_there
 from pilotage.core.footprint.variables import is_of_session
 from pilotage.core.model.ids import IdSet
@@ -11,7 +12,6 @@ from pilotage.core.model.spec import Environment
 from pilotage.core.protocol import requests
 from pilotage.core.units import plural
 from pilotage.submit.resume.causes import Kind, listed, listed_paths
-from pilotage.submit.resume.lineup import Source
 from pilotage.submit.resume.review import Review
 
 _VARIABLES_SHOWN = 8
@@ -60,7 +60,7 @@ def edits_in_place(review: Review) -> Iterator[str]:
         )
 
 
-def other_variables(source: Source, review: Review) -> Iterator[str]:
+def other_variables(source: QuerySource, review: Review) -> Iterator[str]:
     """A compiled program may read any variable."""
     digest = review.lineup.earlier.environment
     if stored := digest and source.read(requests.GetBlob(digest), bytes):

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple
 
+from pilotage.connection.paging import QuerySource
 from pilotage.core.model.ids import MAX_JOB_ID, IdSet
 from pilotage.core.model.rows import Part
 from pilotage.core.model.spec import Blanks, Program, Stage, Template, Work, index_at
@@ -17,7 +18,7 @@ from pilotage.core.protocol import requests
 from pilotage.core.text import printable
 from pilotage.submit.resume.causes import Causes, Kind
 from pilotage.submit.resume.history import History
-from pilotage.submit.resume.lineup import Lineup, Place, Source
+from pilotage.submit.resume.lineup import Lineup, Place
 
 _VERSIONS_SEARCHED = 4
 
@@ -54,7 +55,7 @@ class Succession:
         return self.causes.ids(Kind.COMMAND)
 
 
-def succession_of(source: Source, work: Work, lineup: Lineup) -> Succession:
+def succession_of(source: QuerySource, work: Work, lineup: Lineup) -> Succession:
     found, before = Succession(), MAX_JOB_ID
     if len(lineup.ids) == sum(map(len, lineup.stages)):
         return found

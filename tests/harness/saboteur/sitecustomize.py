@@ -211,15 +211,15 @@ def no_restarts(module):
     disable(module._Post, "may_restart", False)
 
 
-@breaks("channel")
+@breaks("connection.session")
 def no_take_over(module):
     if os.environ.get("SLURM_JOB_ID") == "second":
-        disable(module.Channel, "_start_matcher")
+        disable(module.Session, "start_matcher")
 
 
-@breaks("channel")
+@breaks("connection.patience")
 def doubt_ignored(module):
-    wrap(module.Channel, "_count_silence", lambda count, self, trouble, **_: count(self, trouble))
+    wrap(module.Patience, "count", lambda count, self, trouble, **_: count(self, trouble))
 
 
 @breaks("store.ownership")

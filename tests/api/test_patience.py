@@ -1,6 +1,6 @@
 """When a client that has no answer repeats its request."""
 
-from pilotage.connection.silence import Silence
+from pilotage.connection.patience import Silence
 
 
 def test_a_request_is_repeated_soon_after_a_long_outage():

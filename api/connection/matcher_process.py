@@ -20,6 +20,8 @@ from pilotage.store.ownership import Purpose
 
 
 class MatcherProcess:
+    """A matcher that this process has started."""
+
     def __init__(
         self, folder: StateFolder, settings: Settings, purpose: Purpose, starter: Attach | None = None
     ):

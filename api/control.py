@@ -1,0 +1,106 @@
+"""What can be done with jobs that are already queued. The handles of jobs need no more than this."""
+
+from collections.abc import Callable, Iterator
+from typing import Protocol
+
+from pilotage.core.errors import InputError
+from pilotage.core.protocol import requests
+from pilotage.core.protocol.requests import Selector
+from pilotage.core.text import printable
+from pilotage.inputs.options.values import as_amount, as_size, as_timeout, parsed
+from pilotage.progress import Duration, JobWaiter, Progress
+from pilotage.reader import Reader
+from pilotage.records import JobRecord
+from pilotage.selection import Jobs, selector
+
+
+class _HasNumber(Protocol):
+    """A batch's handle."""
+
+    @property
+    def number(self) -> int: ...
+
+
+class JobControl(Reader):
+    """The part of `Client` that waits for jobs, reads their output and changes them."""
+
+    def wait(
+        self,
+        jobs: Jobs = None,
+        timeout: Duration | None = None,
+        on_progress: Callable[[Progress], None] | None = None,
+        on_notice: Callable[[str], None] | None = None,
+    ) -> Progress:
+        """Block until the jobs selected now are final. Needs a live matcher while any is not."""
+        waiter = JobWaiter(self, timeout)
+        with self.channel.patience.through_outages(on_notice):
+            return waiter.wait(waiter.select(jobs), on_progress, on_notice)
+
+    def as_completed(self, jobs: Jobs = None, timeout: Duration | None = None) -> Iterator[JobRecord]:
+        """The record of each job selected now, as it becomes final. `timeout` is for all together."""
+        waiter = JobWaiter(self, timeout)
+        return waiter.endings(waiter.select(jobs))
+
+    def logs(
+        self,
+        jobs: Jobs,
+        *,
+        stderr: bool = False,
+        attempt: int | None = None,
+        container: str | None = None,
+        follow: bool = False,
+        on_notice: Callable[[str], None] | None = None,
+    ) -> Iterator[bytes]:
+        """Output in ID order, in pieces. `container` names a pod's container or a gang's role."""
+        from pilotage.output.logs import LogReader
+
+        reader = LogReader(self, stderr=stderr, attempt=attempt, container=container, on_notice=on_notice)
+        chosen = selector(jobs)
+        return reader.follow(chosen) if follow else reader.read(chosen)
+
+    def stderr_tail(self, job_id: int, size: int = 2000) -> bytes:
+        """The end of the last attempt's stderr, however much there is before it."""
+        from pilotage.output.logs import LogReader
+
+        return LogReader(self, stderr=True).tail(selector(job_id), size)
+
+    def cancel(self, jobs: Jobs) -> int:
+        """Kill the unfinished ones. Returns how many."""
+        chosen = _named(jobs)
+        with self.channel.session():
+            return self.channel.call(requests.Cancel(chosen), int)
+
+    def retry(
+        self,
+        jobs: Jobs,
+        *,
+        cpus: float | str | None = None,
+        mem: int | str | None = None,
+        time: Duration | None = None,
+    ) -> int:
+        """Queue the unsuccessful ones again, with the jobs that come after them. Returns how many."""
+        needs = parsed("cpus", as_amount, cpus), parsed("mem", as_size, mem), parsed("time", as_timeout, time)
+        request = requests.Retry(_named(jobs), *needs)
+        with self.channel.session():
+            return self.channel.call(request, int)
+
+    def forget(self, batch: int | _HasNumber) -> int:
+        """Drop a finished batch and its output, but for jobs that a later batch resumed. Returns how many."""
+        dropped, gone, number = 0, False, batch if isinstance(batch, int) else batch.number
+        selector(batch=number)
+        with self.channel.session():
+            while not gone:
+                step, gone = self.channel.call(requests.Forget(number), tuple[int, bool])
+                dropped += step
+        return dropped
+
+    def drain(self, name: str) -> int:
+        """Let the pilots of that name or ID finish their jobs and leave. Returns how many."""
+        self.channel.require_matcher()
+        return self.channel.call(requests.Drain(printable(name)), int)
+
+
+def _named(jobs: Jobs) -> Selector:
+    if jobs is None:  # More likely a slip than a wish to change everything.
+        raise InputError('say which jobs: IDs, handles or "all"')
+    return selector(jobs)
