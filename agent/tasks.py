@@ -9,9 +9,9 @@ from pilotage.agent.node.offer import Node
 from pilotage.agent.node.resources import Assignment
 from pilotage.backends.slurm.environment import job_variables
 from pilotage.ce.job import Job, Key
-from pilotage.ce.worker.processes.limits import SoftLimits, departures
+from pilotage.ce.processes.limits import SoftLimits, departures
+from pilotage.core.footprint.command.tools import names_nothing
 from pilotage.core.footprint.subject import Subject, subject_of, watched_programs
-from pilotage.core.footprint.tools import names_nothing
 from pilotage.core.model.own_variables import ARRAY_ID, DEFAULTS, marked
 from pilotage.core.model.redirection import given_paths
 from pilotage.core.model.resources import WHOLE, Resources, in_wholes

@@ -16,7 +16,7 @@ from functools import partial
 from pathlib import Path
 
 from measuring import ENVIRON, PILOTAGE, run
-from pilotage.ce.worker.processes.linux import adopt_orphans
+from pilotage.ce.processes.linux import adopt_orphans
 from pilotage.core.footprint.subject import Subject
 from pilotage.core.footprint.taking import Taking
 from pilotage.core.model.ids import IdSet

@@ -13,7 +13,7 @@ import sys
 import time
 from collections import Counter
 
-from pilotage.ce.worker.processes import tree
+from pilotage.ce.processes import tree
 from pilotage.core.protocol.requests import Selector
 from pilotage.harness.enclosure import enclosure
 from pilotage.harness.site import SHORT_LEASE, Site

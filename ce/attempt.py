@@ -17,20 +17,21 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
+from pilotage.ce import verdict
 from pilotage.ce.inner import LaunchError, launch_timed_out
 from pilotage.ce.job import PlainJob
 from pilotage.ce.messages import Launching, RunBeside, Started
-from pilotage.ce.worker import companions, verdict
+from pilotage.ce.output.thread import JobOutput
+from pilotage.ce.pipelines import PipelineWatch
+from pilotage.ce.processes import tree
+from pilotage.ce.processes.job_processes import Family, OnExit
+from pilotage.ce.processes.memory import MemoryMeter
+from pilotage.ce.processes.spawn import describe_error
+from pilotage.ce.scratch.shared_memory import SegmentWatch
+from pilotage.ce.verdict import Ending, Exit
+from pilotage.ce.worker import side_processes
 from pilotage.ce.worker.footprints import Looks
-from pilotage.ce.worker.output.opening import Opening, named_files
-from pilotage.ce.worker.output.thread import JobOutput
-from pilotage.ce.worker.pipelines import PipelineWatch
-from pilotage.ce.worker.processes import tree
-from pilotage.ce.worker.processes.job_processes import Family, OnExit
-from pilotage.ce.worker.processes.memory import MemoryMeter
-from pilotage.ce.worker.processes.programs import describe_error
-from pilotage.ce.worker.scratch.shared_memory import SegmentWatch
-from pilotage.ce.worker.verdict import Ending, Exit
+from pilotage.ce.worker.output_files import Opening, named_files
 from pilotage.core.file_errors import is_out_of_room, is_passing
 from pilotage.core.model.states import Outcome
 from pilotage.core.results import ContainerStatus, Fault, Result
@@ -130,7 +131,7 @@ class Attempt:
         if job.time_limit is not None:
             self.after_running(job.time_limit, self._time_out)
         if job.ready is not None:
-            companions.ReadyCheck(self, job.ready).run()
+            side_processes.ReadyCheck(self, job.ready).run()
         for order in self._waiting_beside:
             self.run_beside(order)
 
@@ -259,7 +260,7 @@ class Attempt:
         if self.started_at is None:
             self._waiting_beside += (order,)
         elif not self.is_over:
-            companions.run_beside(self, order)
+            side_processes.run_beside(self, order)
 
     def settle(self) -> Result | None:
         """Take the next step towards the end. The result, once nothing is left but output to write."""

@@ -18,11 +18,11 @@ from pilotage.ce.inner import InnerCE
 from pilotage.ce.job import Job, Key, Variables, made_plain, plain_variables
 from pilotage.ce.messages import End, Gone, Report, encode
 from pilotage.ce.open_files import count_slots, original_open_files
+from pilotage.ce.processes.spawn import describe_error
 from pilotage.ce.supervision.links import NEVER, WorkerLink
 from pilotage.ce.supervision.unreported import no_worker, result_without_worker, unstarted
 from pilotage.ce.supervision.unsaved import Unsaved
 from pilotage.ce.supervision.worker_set import Crew
-from pilotage.ce.worker.processes.programs import describe_error
 from pilotage.core.model.resources import WHOLE, describe_amount
 from pilotage.core.model.states import Outcome
 from pilotage.core.output import OutputSink, Spool

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from pilotage.ce.worker.processes import linux, tree
-from pilotage.ce.worker.scratch.removal import remove_tree
+from pilotage.ce.processes import linux, tree
+from pilotage.ce.scratch.removal import remove_tree
 
 
 @contextmanager

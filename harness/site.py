@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from pilotage.ce.worker.processes import tree
+from pilotage.ce.processes import tree
 from pilotage.client import Client
 from pilotage.connection.channel import Channel
 from pilotage.core.model.resources import WHOLE

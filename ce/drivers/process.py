@@ -5,7 +5,7 @@ from contextlib import suppress
 from pilotage.ce.attempt import Attempt
 from pilotage.ce.drivers import shell
 from pilotage.ce.inner import LaunchError
-from pilotage.ce.worker.processes.programs import find_program
+from pilotage.ce.processes.spawn import find_program
 
 
 def launch_process(attempt: Attempt) -> None:

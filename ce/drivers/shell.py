@@ -7,8 +7,8 @@ from functools import cache
 
 from pilotage.ce.inner import LaunchError
 from pilotage.ce.job import PlainJob
-from pilotage.ce.worker.processes.programs import DEFAULT_PATH, search_path
-from pilotage.ce.worker.scratch.folders import Scratch
+from pilotage.ce.processes.spawn import DEFAULT_PATH, search_path
+from pilotage.ce.scratch.folders import Scratch
 from pilotage.core.bash.quoting import quoted
 from pilotage.core.results import Fault
 

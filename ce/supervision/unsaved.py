@@ -5,7 +5,7 @@ from time import monotonic
 from pilotage.ce.job import Key
 from pilotage.ce.messages import Abandon, Saved
 from pilotage.ce.supervision.links import NEVER, WorkerLink
-from pilotage.ce.worker.verdict import with_output
+from pilotage.ce.verdict import with_output
 from pilotage.core.model.states import Outcome
 from pilotage.core.results import Result
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from queue import SimpleQueue
 
-from pilotage.ce.worker.loop import Loop
+from pilotage.ce.event_loop import Loop
 
 Step = Callable[[], None]
 

@@ -13,6 +13,7 @@ from msgspec import ValidationError
 from msgspec.msgpack import Decoder
 
 from pilotage.ce.attempt import Attempt
+from pilotage.ce.event_loop import Loop
 from pilotage.ce.inner import InnerCE
 from pilotage.ce.job import PlainJob
 from pilotage.ce.messages import (
@@ -33,16 +34,15 @@ from pilotage.ce.messages import (
     Warn,
     framed,
 )
+from pilotage.ce.output.capture import Capture
+from pilotage.ce.output.thread import OutputThread
+from pilotage.ce.processes import linux
+from pilotage.ce.processes.kill_switch import KillSwitch
+from pilotage.ce.scratch.folders import Scratch
 from pilotage.ce.standard import StandardCE
+from pilotage.ce.verdict import STOP_SIGNALS
 from pilotage.ce.worker.file_thread import FileThread
-from pilotage.ce.worker.loop import Loop
-from pilotage.ce.worker.output.capture import Capture
-from pilotage.ce.worker.output.delivery import Delivery
-from pilotage.ce.worker.output.thread import OutputThread
-from pilotage.ce.worker.processes import linux
-from pilotage.ce.worker.processes.kill_switch import KillSwitch
-from pilotage.ce.worker.scratch.folders import Scratch
-from pilotage.ce.worker.verdict import STOP_SIGNALS
+from pilotage.ce.worker.results import Delivery
 from pilotage.core.model.states import Outcome
 from pilotage.core.output import OutputSink, Spool
 from pilotage.core.process.titles import set_title

@@ -20,17 +20,17 @@ from functools import partial
 
 from msgspec.msgpack import Decoder
 
+from pilotage.ce.event_loop import Loop
 from pilotage.ce.messages import Dismiss, Fork, Gone, Request, Setup, Sweep, encode
+from pilotage.ce.output.capture import ConsoleSink
+from pilotage.ce.processes import linux, tree
+from pilotage.ce.processes.spawn import describe_error
+from pilotage.ce.scratch import folders as scratch
+from pilotage.ce.scratch.removal import remove_tree
+from pilotage.ce.scratch.shared_memory import remove_recorded
 from pilotage.ce.standard import StandardCE
-from pilotage.ce.worker.loop import Loop
+from pilotage.ce.verdict import exit_of
 from pilotage.ce.worker.main import IDLE, Worker
-from pilotage.ce.worker.output.capture import ConsoleSink
-from pilotage.ce.worker.processes import linux, tree
-from pilotage.ce.worker.processes.programs import describe_error
-from pilotage.ce.worker.scratch import folders as scratch
-from pilotage.ce.worker.scratch.removal import remove_tree
-from pilotage.ce.worker.scratch.shared_memory import remove_recorded
-from pilotage.ce.worker.verdict import exit_of
 from pilotage.core.process.titles import set_title
 
 CONTROL_DESCRIPTOR = 0

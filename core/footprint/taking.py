@@ -9,9 +9,9 @@ from itertools import islice
 
 from msgspec.msgpack import encode
 
-from pilotage.core.footprint.bash import Word
-from pilotage.core.footprint.code import CodeSearch, is_system
-from pilotage.core.footprint.content import (
+from pilotage.core.footprint.command.bash import Word
+from pilotage.core.footprint.command.mentions import Mentions
+from pilotage.core.footprint.files.content import (
     as_consumed,
     describe,
     digest_of_value,
@@ -19,9 +19,9 @@ from pilotage.core.footprint.content import (
     stamp_of,
     status_of,
 )
-from pilotage.core.footprint.folders import Listing, as_input, is_common, listing_of
-from pilotage.core.footprint.mentions import Mentions
-from pilotage.core.footprint.prefixes import Prefixes
+from pilotage.core.footprint.files.folders import Listing, as_input, is_common, listing_of
+from pilotage.core.footprint.files.prefixes import Prefixes
+from pilotage.core.footprint.programs.search import CodeSearch, is_system
 from pilotage.core.footprint.record import FOLDER, INPUTS, NOT_EMPTY, Code, Files, Pattern, Seen, Use
 from pilotage.core.footprint.subject import Subject
 from pilotage.core.footprint.variables import INDEX_VARIABLES, is_of_session

@@ -71,7 +71,7 @@ class Rank:
         """A rank that succeeds stays alive, so its worker would never look for what a pipeline hid."""
         if not (self._facts["pipefail"] or b"|" in b"".join(command)):
             return self._attend(self._start(command, defaults))
-        from pilotage.ce.worker.pipelines import PipelineWatch  # Most ranks can start without this import.
+        from pilotage.ce.pipelines import PipelineWatch  # Most ranks can start without this import.
 
         watch = PipelineWatch(lambda: self._private_folder() + b"/rank-pipelines")
         code = self._attend(self._start(watch.argv(command, self._facts["pipefail"]), defaults))

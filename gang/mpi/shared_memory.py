@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from pilotage.ce.worker.scratch.shared_memory import record
+from pilotage.ce.scratch.shared_memory import record
 
 _PREFIX = "pilotage-mpi-"
 _COMPONENTS = (b"btl_vader", b"btl_sm", b"osc_sm", b"osc_rdma", b"osc_ucx")

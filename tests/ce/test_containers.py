@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from pilotage.ce.worker.processes import tree
+from pilotage.ce.processes import tree
 from pilotage.core.model.pod import Container, Pod
 from pilotage.core.model.states import Outcome
 from pilotage.core.results import Fault

@@ -8,8 +8,8 @@ from shlex import quote
 
 import pytest
 
-from pilotage.ce.worker.processes import tree
-from pilotage.ce.worker.verdict import HOLD_SECONDS
+from pilotage.ce.processes import tree
+from pilotage.ce.verdict import HOLD_SECONDS
 from pilotage.core.model.states import Outcome
 from pool_rig import is_alive
 

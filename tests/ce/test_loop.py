@@ -2,7 +2,7 @@
 
 import os
 
-from pilotage.ce.worker.loop import Loop
+from pilotage.ce.event_loop import Loop
 
 
 def test_an_event_is_not_passed_to_a_later_owner_of_its_descriptor():

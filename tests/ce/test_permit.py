@@ -4,7 +4,7 @@ import os
 import signal
 import time
 
-from pilotage.ce.worker.processes import tree
+from pilotage.ce.processes import tree
 from pilotage.core.model.states import Outcome
 from waiting import wait_until
 

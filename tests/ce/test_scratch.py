@@ -10,9 +10,9 @@ from pathlib import Path
 
 import pytest
 
-from pilotage.ce.worker.processes import tree
-from pilotage.ce.worker.scratch.folders import sweep_abandoned, worker_folder
-from pilotage.ce.worker.scratch.owner import own_name
+from pilotage.ce.processes import tree
+from pilotage.ce.scratch.folders import sweep_abandoned, worker_folder
+from pilotage.ce.scratch.owner import own_name
 from slow_fs import SlowFs
 from waiting import wait_until
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from gang_rig import OPENMPI_5, fleet
-from pilotage.ce.worker.processes import tree
+from pilotage.ce.processes import tree
 from waiting import wait_until
 
 OWN_MPIEXEC = {

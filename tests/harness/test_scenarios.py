@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from ordinary_user import ordinary_user
-from pilotage.ce.worker.processes import tree
+from pilotage.ce.processes import tree
 from pilotage.harness.enclosure import is_running, live_descendants
 from pilotage.harness.runner import play_all
 from pilotage.harness.scenarios import SCENARIOS

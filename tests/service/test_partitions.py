@@ -9,7 +9,7 @@ import subprocess
 import pytest
 
 from commands import PATIENCE, Pilotage
-from pilotage.ce.worker.processes import tree
+from pilotage.ce.processes import tree
 from pilotage.core.errors import PilotageError
 from pilotage.harness.enclosure import is_running
 from waiting import wait_until

@@ -11,7 +11,7 @@ from zmq.utils.monitor import recv_monitor_message
 
 from commands import PATIENCE
 from peer import Peer
-from pilotage.ce.worker.processes import tree
+from pilotage.ce.processes import tree
 from pilotage.core.model.spec import Program
 from pilotage.core.protocol import requests, wire
 from pilotage.core.protocol.messages import Refusal

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from msgspec import structs
 from msgspec.msgpack import encode
 
-from pilotage.core.footprint.content import as_consumed, describe
+from pilotage.core.footprint.files.content import as_consumed, describe
 from pilotage.core.footprint.record import FOLDER, INPUTS, OUTPUTS, Seen, Use
 from pilotage.core.footprint.subject import own_variables, subject_of, watched_programs
 from pilotage.core.footprint.taking import Taking

@@ -13,8 +13,8 @@ from functools import cache, cached_property
 from itertools import accumulate
 from typing import NamedTuple
 
-from pilotage.core.footprint import tools
-from pilotage.core.footprint.mentions import Mentions
+from pilotage.core.footprint.command import tools
+from pilotage.core.footprint.command.mentions import Mentions
 from pilotage.core.footprint.paths import UNKNOWN
 from pilotage.core.footprint.record import INPUTS, OUTPUTS, REMOVALS, Seen, Use
 from pilotage.core.footprint.subject import subject_of, watched_programs

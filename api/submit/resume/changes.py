@@ -5,8 +5,8 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from functools import cache
 
-from pilotage.core.footprint.code import find_on_path, is_system
-from pilotage.core.footprint.content import as_consumed, digest_of_value, is_folder, stamp_of
+from pilotage.core.footprint.files.content import as_consumed, digest_of_value, is_folder, stamp_of
+from pilotage.core.footprint.programs.search import find_on_path, is_system
 from pilotage.core.footprint.record import FOLDER, INPUTS, REMOVALS, Code, Files, Seen, Use
 from pilotage.core.footprint.taking import matches_of
 from pilotage.core.footprint.variables import INDEX_VARIABLES

@@ -5,8 +5,8 @@ from functools import lru_cache
 from pathlib import Path
 
 from pilotage.core.errors import InputError
-from pilotage.core.footprint import folders
-from pilotage.core.footprint.content import digest_of, is_folder, stamp_of
+from pilotage.core.footprint.files import folders
+from pilotage.core.footprint.files.content import digest_of, is_folder, stamp_of
 from pilotage.core.footprint.record import FOLDER, NOT_EMPTY, Seen
 from pilotage.core.text import printable
 from pilotage.store.filesystem import NODE_LOCAL, mount_of

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator
 
 from msgspec import structs
 
-from pilotage.core.footprint.bash import Word
+from pilotage.core.footprint.command.bash import Word
 from pilotage.core.footprint.record import INPUTS, OUTPUTS, Seen, Use
 from pilotage.core.footprint.subject import own_variables, subject_of, watched_programs
 from pilotage.core.footprint.taking import declarations, matches_of, mentions_of

@@ -4,8 +4,8 @@ import fcntl
 import os
 from contextlib import suppress
 
-from pilotage.ce.worker.processes import tree
-from pilotage.ce.worker.scratch.removal import remove_tree
+from pilotage.ce.processes import tree
+from pilotage.ce.scratch.removal import remove_tree
 
 
 class FetchTurn:

@@ -10,7 +10,7 @@ from functools import cache
 from typing import NamedTuple
 
 from pilotage.ce.drivers.shell import find_bash
-from pilotage.ce.worker.processes import programs
+from pilotage.ce.processes.spawn import spawn
 
 FOLDER = b"/.pilotage"
 
@@ -52,7 +52,7 @@ def _list_libraries(program: bytes) -> bytes:
     with open(outlet, "rb") as listing:
         try:
             env = {**os.environb, b"LD_TRACE_LOADED_OBJECTS": b"1", b"LD_PRELOAD": b""}
-            pid = programs.spawn(program, [program, b"-pc", b""], env, {1: inlet})
+            pid = spawn(program, [program, b"-pc", b""], env, {1: inlet})
         finally:
             os.close(inlet)
         text = listing.read()

@@ -10,9 +10,9 @@ from pilotage.ce.drivers.container import runtime
 from pilotage.ce.drivers.container.fetch_lock import FetchTurn
 from pilotage.ce.inner import LaunchError
 from pilotage.ce.messages import Setup
-from pilotage.ce.worker.processes.programs import describe_error
-from pilotage.ce.worker.scratch.removal import remove_tree
-from pilotage.ce.worker.verdict import Exit
+from pilotage.ce.processes.spawn import describe_error
+from pilotage.ce.scratch.removal import remove_tree
+from pilotage.ce.verdict import Exit
 from pilotage.core.model.image_cache import (
     REMOTE,
     cached_path,

@@ -17,9 +17,9 @@ from pilotage.ce.attempt import Attempt
 from pilotage.ce.drivers.container import runtime
 from pilotage.ce.drivers.container.host_shell import FOLDER, Bind, lent_shell
 from pilotage.ce.inner import LaunchError, launch_timed_out
-from pilotage.ce.worker.processes import tree
-from pilotage.ce.worker.processes.job_processes import OnExit
-from pilotage.ce.worker.verdict import Exit
+from pilotage.ce.processes import tree
+from pilotage.ce.processes.job_processes import OnExit
+from pilotage.ce.verdict import Exit
 from pilotage.core.bash.quoting import quoted
 from pilotage.core.model.remote_shell import TOOLS_IN_CONTAINER
 from pilotage.core.results import Fault

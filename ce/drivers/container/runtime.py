@@ -6,9 +6,9 @@ import re
 from collections.abc import Mapping, Sequence
 
 from pilotage.ce.inner import LaunchError
-from pilotage.ce.worker.processes import tree
-from pilotage.ce.worker.processes.job_processes import Family, OnExit
-from pilotage.ce.worker.processes.programs import search_path
+from pilotage.ce.processes import tree
+from pilotage.ce.processes.job_processes import Family, OnExit
+from pilotage.ce.processes.spawn import search_path
 from pilotage.core.results import Fault
 from pilotage.core.text import printable
 

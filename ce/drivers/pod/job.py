@@ -18,8 +18,8 @@ from pilotage.ce.drivers.container.launch import ContainerRun, Plan, gpu_flags, 
 from pilotage.ce.drivers.pod.setup import run_setup
 from pilotage.ce.drivers.pod.volumes import Volumes
 from pilotage.ce.messages import Containers
-from pilotage.ce.worker.scratch import shared_memory
-from pilotage.ce.worker.verdict import Exit
+from pilotage.ce.scratch import shared_memory
+from pilotage.ce.verdict import Exit
 from pilotage.core.model.pod import Container, Pod
 from pilotage.core.results import ContainerStatus
 

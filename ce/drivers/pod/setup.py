@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from pilotage.ce.attempt import Attempt
 from pilotage.ce.drivers import shell
-from pilotage.ce.worker.verdict import Exit
+from pilotage.ce.verdict import Exit
 from pilotage.core.bash.quoting import quoted
 
 # The shell's own, and those that name the node's programs and libraries.

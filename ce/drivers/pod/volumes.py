@@ -7,7 +7,7 @@ from pathlib import PurePosixPath
 
 from pilotage.ce.drivers.container.host_shell import Bind
 from pilotage.ce.inner import LaunchError
-from pilotage.ce.worker.processes.programs import describe_error
+from pilotage.ce.processes.spawn import describe_error
 from pilotage.core.model.pod import Container, Mount, Pod, Volume
 from pilotage.core.text import printable
 

@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from pilotage import InputError
-from pilotage.core.footprint import content
+from pilotage.core.footprint.files import content
 from pilotage.submit.resume import decision
 from waiting import wait_until
 

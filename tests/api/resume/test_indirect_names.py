@@ -8,7 +8,7 @@ import venv
 import pytest
 
 from pilotage import InputError
-from pilotage.core.footprint import prefixes
+from pilotage.core.footprint.files import prefixes
 
 SH = "#!/bin/sh\n"
 PYTHON = f"{sys.executable} -S"

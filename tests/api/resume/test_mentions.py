@@ -7,9 +7,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pilotage.core.footprint.code import is_system
-from pilotage.core.footprint.mentions import Mentions
-from pilotage.core.footprint.tools import names_nothing
+from pilotage.core.footprint.command.mentions import Mentions
+from pilotage.core.footprint.command.tools import names_nothing
+from pilotage.core.footprint.programs.search import is_system
 
 
 def mentions_in(line):

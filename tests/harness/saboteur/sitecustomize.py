@@ -85,17 +85,17 @@ def daemons_overlooked(module):
     wrap(module.Attempt, "settle", settle)
 
 
-@breaks("ce.memory")
+@breaks("ce.processes.memory")
 def no_memory_limit(module):
     disable(module.MemoryMeter, "exceeded", False)
 
 
-@breaks("ce.scratch")
+@breaks("ce.scratch.folders")
 def scratch_kept(module):
     disable(module, "remove_tree", True)
 
 
-@breaks("ce.scratch")
+@breaks("ce.scratch.folders")
 def no_sweep(module):
     disable(module, "sweep_abandoned")
 
@@ -237,12 +237,12 @@ def no_lease_in_the_folder(module):
     disable(module.LeaseFolder, "renew", False)
 
 
-@breaks("ce.kill_switch")
+@breaks("ce.processes.kill_switch")
 def no_kill_switch(module):
     disable(module.KillSwitch, "cover")
 
 
-@breaks("ce.family")
+@breaks("ce.processes.job_processes")
 def never_paused(module):
     disable(module.Family, "pause")
 

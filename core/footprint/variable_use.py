@@ -3,8 +3,8 @@
 import os
 from functools import lru_cache
 
-from pilotage.core.footprint.code import CodeSearch
-from pilotage.core.footprint.content import bytes_of
+from pilotage.core.footprint.files.content import bytes_of
+from pilotage.core.footprint.programs.search import CodeSearch
 from pilotage.core.footprint.subject import Subject
 from pilotage.core.footprint.taking import mentions_of
 

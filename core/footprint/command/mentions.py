@@ -7,11 +7,11 @@ from collections.abc import Mapping, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
-from pilotage.core.footprint import bash, tools
-from pilotage.core.footprint.bash import Word
+from pilotage.core.footprint.command import bash, tools
+from pilotage.core.footprint.command.bash import Word
+from pilotage.core.footprint.command.scripts import SUFFIX
 from pilotage.core.footprint.paths import UNKNOWN, absolute, without_detours
 from pilotage.core.footprint.record import Use
-from pilotage.core.footprint.scripts import SUFFIX
 
 _REDIRECTIONS = {b"<": Use.FED, b"<>": Use.READ, b">": Use.MADE, b">|": Use.MADE, b">>": Use.APPENDED}
 _PRECEDENCE = (Use.REMOVED, Use.FED, Use.READ, Use.DECLARED, Use.APPENDED, Use.MADE)

@@ -7,8 +7,8 @@ from functools import partial
 
 from pilotage.ce.job import PlainJob
 from pilotage.ce.messages import Finished, Report, Saved, Trouble
-from pilotage.ce.worker.output.thread import JobOutput, OutputThread
-from pilotage.ce.worker.verdict import with_output
+from pilotage.ce.output.thread import JobOutput, OutputThread
+from pilotage.ce.verdict import with_output
 from pilotage.core.model.states import Outcome
 from pilotage.core.output import Spool
 from pilotage.core.process.background import Background

@@ -12,8 +12,8 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 
 from pilotage.ce.inner import LaunchError
-from pilotage.ce.worker.processes import tree
-from pilotage.ce.worker.scratch.removal import remove_tree
+from pilotage.ce.processes import tree
+from pilotage.ce.scratch.removal import remove_tree
 
 FOLDER = b"/dev/shm/"
 _RECORD = b"/shared-memory"

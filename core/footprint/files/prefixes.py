@@ -8,10 +8,10 @@ from itertools import islice
 from typing import NamedTuple
 
 from pilotage.core.file_errors import is_passing
-from pilotage.core.footprint.content import describe, is_folder, stamp_of, status_of
-from pilotage.core.footprint.folders import is_common
+from pilotage.core.footprint.command.scripts import SUFFIX
+from pilotage.core.footprint.files.content import describe, is_folder, stamp_of, status_of
+from pilotage.core.footprint.files.folders import is_common
 from pilotage.core.footprint.record import FOLDER, NOT_EMPTY, Seen, Use
-from pilotage.core.footprint.scripts import SUFFIX
 
 # With a number after the prefix, the name is more likely another job's, as `s1_2.bam` is.
 _ENDING = re.compile(rb"(?:[._-][A-Za-z][A-Za-z\d]*)+")

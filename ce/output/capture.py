@@ -7,10 +7,10 @@ from contextlib import suppress
 from functools import partial
 from itertools import count
 
+from pilotage.ce.event_loop import Loop
 from pilotage.ce.job import PlainJob
-from pilotage.ce.worker.loop import Loop
-from pilotage.ce.worker.output.file import OutputFile
-from pilotage.ce.worker.output.thread import HANGS_AFTER, JobOutput, OutputThread, Target
+from pilotage.ce.output.file import OutputFile
+from pilotage.ce.output.thread import HANGS_AFTER, JobOutput, OutputThread, Target
 from pilotage.core.model.redirection import DISCARDED, destinations
 from pilotage.core.output import STDERR, STDOUT, stream_name
 

@@ -11,8 +11,8 @@ from functools import lru_cache
 from itertools import islice, pairwise
 from typing import NamedTuple
 
+from pilotage.core.footprint.command.expansions import edited, output_of
 from pilotage.core.footprint.paths import UNKNOWN, is_within, joined
-from pilotage.core.footprint.values import edited, output_of
 
 VARIABLE = re.compile(rb"\$\{?[!#]?([A-Za-z_]\w*)")
 

@@ -5,7 +5,7 @@ import os
 import re
 from functools import lru_cache
 
-from pilotage.core.footprint.content import bytes_of, stamp_of, status_of
+from pilotage.core.footprint.files.content import bytes_of, stamp_of, status_of
 
 _MAPPING = re.compile(rb"(?m)^MAPPING\b.*")
 _PACKAGE = re.compile(rb"'(\w+)': '(/[^']*)/\1'")

@@ -13,10 +13,10 @@ import time
 from contextlib import suppress
 
 from pilotage.ce.inner import LaunchError
-from pilotage.ce.worker.processes import tree
-from pilotage.ce.worker.scratch import owner as scratch_owner
-from pilotage.ce.worker.scratch import shared_memory
-from pilotage.ce.worker.scratch.removal import remove_tree
+from pilotage.ce.processes import tree
+from pilotage.ce.scratch import owner as scratch_owner
+from pilotage.ce.scratch import shared_memory
+from pilotage.ce.scratch.removal import remove_tree
 from pilotage.core.results import Fault
 from pilotage.core.text import printable
 

@@ -7,12 +7,12 @@ from collections.abc import Mapping
 from functools import lru_cache
 from typing import NamedTuple
 
-from pilotage.core.footprint import scripts, tools
-from pilotage.core.footprint.bash import VARIABLE
-from pilotage.core.footprint.content import bytes_of, describe, is_folder, stamp_of, status_of
-from pilotage.core.footprint.editable import editable_folders
-from pilotage.core.footprint.mentions import Mentions, Named
+from pilotage.core.footprint.command import scripts, tools
+from pilotage.core.footprint.command.bash import VARIABLE
+from pilotage.core.footprint.command.mentions import Mentions, Named
+from pilotage.core.footprint.files.content import bytes_of, describe, is_folder, stamp_of, status_of
 from pilotage.core.footprint.paths import UNKNOWN, absolute, is_within, without_detours
+from pilotage.core.footprint.programs.editable import editable_folders
 from pilotage.core.footprint.record import Seen, Use
 
 # What comes with the machine, and what only sets up a shell. Many sites keep users' files in /share.

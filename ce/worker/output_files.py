@@ -6,9 +6,9 @@ from contextlib import suppress
 
 from pilotage.ce.inner import LaunchError
 from pilotage.ce.job import PlainJob
+from pilotage.ce.output.file import OutputFile
+from pilotage.ce.processes.spawn import describe_error
 from pilotage.ce.worker.file_thread import FileThread
-from pilotage.ce.worker.output.file import OutputFile
-from pilotage.ce.worker.processes.programs import describe_error
 from pilotage.core.model.redirection import DISCARDED, destinations, set_aside_path
 from pilotage.core.text import printable
 

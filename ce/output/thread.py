@@ -10,8 +10,8 @@ from functools import partial
 from queue import SimpleQueue
 
 from pilotage.ce.job import PlainJob
-from pilotage.ce.worker.output.file import OutputFile
-from pilotage.ce.worker.processes.programs import describe_error
+from pilotage.ce.output.file import OutputFile
+from pilotage.ce.processes.spawn import describe_error
 from pilotage.core.output import OutputSink, OutputWriter
 
 Target = str | OutputFile

@@ -5,12 +5,13 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from resource import RUSAGE_SELF, getrusage
 
+from pilotage.ce.event_loop import Loop
 from pilotage.ce.job import PlainJob
-from pilotage.ce.worker.loop import Loop
-from pilotage.ce.worker.processes import programs, tree
-from pilotage.ce.worker.processes.kill_switch import KillSwitch
-from pilotage.ce.worker.processes.limits import in_force
-from pilotage.ce.worker.verdict import Exit, exit_of
+from pilotage.ce.processes import tree
+from pilotage.ce.processes.kill_switch import KillSwitch
+from pilotage.ce.processes.limits import in_force
+from pilotage.ce.processes.spawn import spawn
+from pilotage.ce.verdict import Exit, exit_of
 
 OnExit = Callable[[Exit], object]
 _FIRST_KILL_INTERVAL, _LAST_KILL_INTERVAL = 0.005, 1.0
@@ -42,10 +43,10 @@ class Family:
         on_exit: OnExit,
     ) -> int:
         if self._job.umask is None and not self._job.limits:
-            pid = programs.spawn(program, argv, env, descriptors)
+            pid = spawn(program, argv, env, descriptors)
         else:
             with in_force(self._job.umask, self._job.limits):
-                pid = programs.spawn(program, argv, env, descriptors)
+                pid = spawn(program, argv, env, descriptors)
         self._kill_switch.cover(pid)
         self._on_exit[pid] = on_exit
         self.alive = True

@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-from pilotage.ce.worker.verdict import Exit
+from pilotage.ce.verdict import Exit
 from pilotage.core.bash.quoting import quoted
 from pilotage.core.bash.syntax import (
     BashSyntaxError,

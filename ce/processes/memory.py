@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from itertools import filterfalse
 
-from pilotage.ce.worker.processes.tree import field, own_children, read_proc, with_descendants
+from pilotage.ce.processes.tree import field, own_children, read_proc, with_descendants
 
 
 class MemoryMeter:

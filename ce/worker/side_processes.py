@@ -10,14 +10,14 @@ from msgspec import json
 from pilotage.ce.drivers import shell
 from pilotage.ce.inner import LaunchError
 from pilotage.ce.messages import Ready, RunBeside
-from pilotage.ce.worker.processes.programs import find_program
+from pilotage.ce.processes.spawn import find_program
 from pilotage.core.model.states import Outcome
 from pilotage.core.text import printable
 from pilotage.core.units import format_duration
 
 if TYPE_CHECKING:
     from pilotage.ce.attempt import Attempt
-    from pilotage.ce.worker.verdict import Exit
+    from pilotage.ce.verdict import Exit
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.02, 1.0
 _TAIL_BYTES = 4096

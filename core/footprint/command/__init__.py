@@ -1,0 +1,1 @@
+"""What the text of a command or a script names, found without running it."""

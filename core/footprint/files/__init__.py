@@ -1,0 +1,1 @@
+"""The state of the files and folders that a job names."""
