@@ -20,6 +20,7 @@ from pilotage.core.protocol.messages import (
 from pilotage.matcher.events import types as events
 from pilotage.matcher.events.admission import Admission
 from pilotage.matcher.events.attempts import Endings
+from pilotage.matcher.events.forgetting import Forgetting
 from pilotage.matcher.events.pilots import PilotHandler
 from pilotage.matcher.events.sessions import Sessions
 from pilotage.matcher.events.validation import Uploads
@@ -56,6 +57,7 @@ class Matcher:
         self.sessions = Sessions(jobs, queue, roster, granting, lifecycle, self._endings)
         self._pilots = PilotHandler(jobs, queue, roster, granting, self._endings, self.sessions)
         self._admission = Admission(jobs, queue, granting, lifecycle)
+        self._forgetting = Forgetting(jobs, roster, granting, lifecycle.gates)
         self._uploads = Uploads()
         self._ticked = False
         jobs.changes.counters = jobs.counters
@@ -143,7 +145,7 @@ class Matcher:
                 return self._admission.retry(self.queries.select(request.selector), request)
             case requests.Forget():
                 self._uploads.clear()  # Forgetting drops the blobs that no batch uses yet.
-                return self._admission.forget(request.batch)
+                return self._forgetting.step(request.batch)
             case requests.Drain():
                 return self._pilots.drain(request.name)
             case requests.Execute():

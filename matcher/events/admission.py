@@ -1,4 +1,4 @@
-"""Jobs coming into the queue (publish, resume, retry), and finished ones leaving the folder."""
+"""Jobs coming into the queue by a submission, a resume or a retry."""
 
 from collections.abc import Iterator
 
@@ -17,15 +17,12 @@ from pilotage.core.model.states import (
     State,
 )
 from pilotage.core.protocol.requests import Amendment, NewPart, Publish, Published, Retry
-from pilotage.core.units import plural
 from pilotage.matcher.events.retrying import take_followers, with_skipped_descendants
 from pilotage.matcher.policy.resizing import lasting_sizes, resized
 from pilotage.matcher.scheduling.granting import Granting
 from pilotage.matcher.state.jobs import Jobs
 from pilotage.matcher.state.lifecycle import Lifecycle
 from pilotage.matcher.state.queue import Queue
-
-_FORGET_STEP = 50_000
 
 
 class Admission:
@@ -105,41 +102,6 @@ class Admission:
             self._queue.remove(jobs.having(again, {State.WAITING}))
             self._queue_up(again, self._still_dependent(again), anew=True)
         return len(revived) + len(followers)
-
-    def forget(self, batch_id: int) -> tuple[int, bool]:
-        """One step, so that a huge batch does not stall matching.
-
-        Returns the jobs dropped, and if it is gone.
-        """
-        jobs = self._jobs
-        batch = jobs.archive.listed_batch(batch_id)
-        if batch is None:
-            raise InputError(f"there is no batch {batch_id}")
-        ids = IdSet(batch.ids)
-        neighbours = jobs.archive.batches_across(ids.first(), ids.last())
-        for other, listed in neighbours:
-            if listed and other.id > batch_id:
-                ids -= IdSet(other.ids)
-        ids = jobs.having(ids, PRESENT)
-        unfinished = jobs.having(ids, UNFINISHED) | IdSet.of(job for job in self._granting.open if job in ids)
-        if unfinished:
-            raise InputError(
-                f"batch {batch_id} still has {plural(len(unfinished), 'unfinished job')}: "
-                f"wait for it, or `pilotage cancel --batch {batch_id}` first"
-            )
-        if dependant := self._lifecycle.gates.dependants_of(ids):
-            raise InputError(
-                f"job {dependant} is Blocked and depends on batch {batch_id}: let it start, or cancel it"
-            )
-        step = ids.head(_FORGET_STEP)
-        jobs.move_all(step, State.ABSENT)
-        jobs.changes.forgotten += step.spans()
-        if step == ids:
-            jobs.changes.unlisted.append(batch_id)
-            jobs.changes.emptied += [
-                other.id for other, _ in neighbours if not jobs.having(IdSet(other.ids), PRESENT)
-            ]
-        return len(step), step == ids
 
     def _number(self, parts: list[NewPart], again: IdSet) -> tuple[list[Spans], int]:
         """Each part's IDs by position, and the last ID given out.

@@ -76,6 +76,18 @@ class Jobs:
             self.columns.states.fill(start, stop, state)
             self.columns.reasons.fill(start, stop, number)
 
+    def forget(self, ids: IdSet) -> None:
+        self.move_all(ids, State.ABSENT)
+        self.changes.forgotten += ids.spans()
+        for span in ids.spans():  # A page of zeros is stored as one number.
+            self.columns.parts.fill(*span, 0)
+            self.columns.retired.fill(*span, 0)
+
+    def drop_unused_reasons(self, numbers: list[int]) -> None:
+        if numbers and (unused := self.columns.reasons.lacking(numbers)):
+            self.changes.unused_reasons += sorted(unused)
+            self._reasons.clear()  # A text that comes again gets a new number, and so a new row.
+
     def part(self, part: int) -> IndexedPart:
         return self._new_parts.get(part) or self.archive.part(part)
 

@@ -1,6 +1,7 @@
 """The live pilots: their leases, and the orders that are waiting to go out to them."""
 
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Iterable, Iterator
 
 from pilotage.core.model.rows import PilotRow
 from pilotage.core.model.states import PilotState
@@ -44,6 +45,8 @@ class Roster:
         self.notes: list[str] = []
         """For the log."""
         self._outbox: dict[str, tuple[Pilot, Orders]] = {}
+        self._forgotten: deque[str] = deque(maxlen=10_000)
+        """Pilots that said they were gone, and whose rows were dropped."""
         self._allocations: dict[str, _Allocation] = {}
 
     @property
@@ -53,7 +56,7 @@ class Roster:
     def join(self, hello: Hello, now: float) -> Pilot | None:
         """None for a late hello from a pilot that has said it is gone. One only thought dead may return."""
         earlier = self._jobs.changes.pilots.get(hello.pilot) or self._jobs.archive.pilot(hello.pilot)
-        if earlier and earlier.said_gone:
+        if earlier.said_gone if earlier else hello.pilot in self._forgotten:
             return None
         row = PilotRow(hello.pilot, hello.offer, earlier.joined_at if earlier else now)
         row.drain = bool(earlier and earlier.drain)
@@ -72,6 +75,14 @@ class Roster:
         self.version += 1
         pilot.row.ended_at, pilot.row.said_gone = now, pilot.phase is Phase.GONE
         self._record(pilot, state, reason)
+
+    def forget(self, unused: Iterable[PilotRow]) -> None:
+        changes = self._jobs.changes
+        for row in unused:
+            if row.id not in changes.pilots:  # It may have rejoined since the last commit.
+                changes.unused_pilots.append(row.id)
+                if row.said_gone:
+                    self._forgotten.append(row.id)
 
     def clock_at(self, now: float) -> float:
         """What the clock would show after a tick at `now`."""

@@ -148,8 +148,22 @@ class Archive:
         return decode(found[0], type=PilotRow) if found else None
 
     def pilots(self, skip: int, count: int) -> list[PilotRow]:
-        rows = self._sql("SELECT data FROM pilots WHERE rowid > ? ORDER BY rowid LIMIT ?", [skip, count])
+        rows = self._sql("SELECT data FROM pilots ORDER BY rowid LIMIT ? OFFSET ?", [count, skip])
         return [decode(data, type=PilotRow) for (data,) in rows]
+
+    def pilots_if_unused(self, after: int, count: int, emptied: list[int]) -> dict[int, PilotRow | None]:
+        """The next rows by number: None for a live pilot, or one with jobs of a batch that stays."""
+        rows = self._sql(
+            "SELECT rowid, CASE WHEN NOT live AND NOT EXISTS (SELECT 1 FROM segments WHERE pilot = pilots.id "
+            f"AND batch NOT IN ({','.join(map(str, emptied))})) THEN data END "
+            "FROM pilots WHERE rowid > ? ORDER BY rowid LIMIT ?",
+            [after, count],
+        )
+        return {number: data and decode(data, type=PilotRow) for number, data in rows}
+
+    def reason_numbers(self, after: int, count: int) -> list[int]:
+        rows = self._sql("SELECT id FROM reasons WHERE id > ? ORDER BY id LIMIT ?", [after, count])
+        return [number for (number,) in rows]
 
     def fleets(self) -> list[FleetRow]:
         return [decode(data, type=FleetRow) for (data,) in self._sql("SELECT data FROM fleets ORDER BY id")]

@@ -59,6 +59,8 @@ class Changes(Struct):
     unlisted: list[int] = []
     emptied: list[int] = []
     """Batches with no job left."""
+    unused_reasons: list[int] = []
+    unused_pilots: list[str] = []
     counters: Counters | None = None
 
 

@@ -6,7 +6,7 @@ This is what lets an array of ten million jobs be queued, counted or cancelled w
 import sys
 from array import array
 from collections import Counter
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator, Set
 from itertools import groupby
 
 from pilotage.core.model.ids import IdSet, Span
@@ -82,6 +82,13 @@ class Column:
                         self._counts[number] = Counter(page)
                     counts.update(self._counts[number])
         return counts
+
+    def lacking(self, values: Iterable[int]) -> Set[int]:
+        """Those that no job has."""
+        lacking = set(values)
+        for page in self._pages:
+            lacking.difference_update((page,) if isinstance(page, int) else page)
+        return lacking
 
     def load(self, number: int, stored: int | bytes) -> None:
         self._reach(number)

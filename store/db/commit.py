@@ -28,6 +28,7 @@ def commit(connection: sqlite3.Connection, changes: Changes) -> list[str]:
         if changes.counters is not None:
             _save_additions(connection, changes)
         unused = _drop(connection, changes) if changes.forgotten or changes.unlisted else []
+        _sweep(connection, changes)
         connection.execute("COMMIT")
     except BaseException:
         if connection.in_transaction:
@@ -95,6 +96,12 @@ def _save_additions(connection: sqlite3.Connection, changes: Changes) -> None:
     uses += [(part.batch, digest) for part in changes.parts for digest, _ in part.chunks]
     write("INSERT OR IGNORE INTO blob_uses VALUES (?, ?)", uses)
     write("UPDATE batches SET superseded = 1 WHERE id = ?", [(batch,) for batch in changes.superseded])
+
+
+def _sweep(connection: sqlite3.Connection, changes: Changes) -> None:
+    for table, unused in (("reasons", changes.unused_reasons), ("pilots", changes.unused_pilots)):
+        if unused:
+            connection.executemany(f"DELETE FROM {table} WHERE id = ?", zip(unused))
 
 
 def _drop(connection: sqlite3.Connection, changes: Changes) -> list[str]:

@@ -5,11 +5,13 @@ import json
 import os
 import signal
 import subprocess
+from contextlib import closing
 
 import pytest
 
 from commands import Pilotage
 from pilotage.harness.enclosure import is_running
+from pilotage.store.db import database
 from waiting import wait_until
 
 HELD = ("--", "bash", "-c", "echo before; until test -e go; do sleep 0.05; done; echo after")
@@ -178,3 +180,14 @@ def test_csv_gives_the_run_time_and_parameters_that_parse(pilotage):
     [row] = csv.DictReader(pilotage("jobs", "--csv").stdout.splitlines())
     assert float(row["seconds"]) == pytest.approx(float(row["ended_at"]) - float(row["started_at"]), abs=1e-5)
     assert json.loads(row["params"]) == {"n": "\\xff"}
+
+
+def test_forget_drops_the_reasons_and_pilots_that_only_its_batch_had(pilotage):
+    for code in (3, 4):
+        pilotage("run", "--", "sh", "-c", f"exit {code}", exit_code=1)
+    kept = pilotage.records("pilots")[1:]
+    pilotage("forget", 1)
+    assert pilotage.records("pilots") == kept != []
+    assert [job["reason"] for job in pilotage.jobs()] == ["exit code 4"]
+    with closing(database.open_at_rest(store := pilotage.state / "store.db", store)) as connection:
+        assert connection.execute("SELECT text FROM reasons").fetchall() == [("exit code 4",)]

@@ -1,4 +1,4 @@
-"""Dependencies, and what retry, resume and forget do to them."""
+"""Dependencies, and what retry and resume do to them."""
 
 import sys
 
@@ -6,7 +6,7 @@ import pytest
 
 from matcher_rig import World, stage
 from pilotage.core.errors import InputError
-from pilotage.core.protocol.requests import Forget, ListBatches
+from pilotage.core.protocol.requests import Forget
 
 
 def pipeline(second="simulate"):
@@ -153,42 +153,6 @@ def test_a_trial_with_a_limit_deletes_nothing(world):
     world.run(stage(5))
     assert str(world.run(stage(5), limit=2).ids) == "1-2"
     assert world.counts() == {"Waiting": 5}
-
-
-def test_forget_drops_a_finished_batch_and_never_reuses_its_ids(world):
-    world.pilot("a")
-    world.run(stage(2))
-    with pytest.raises(InputError, match="batch 1 still has 2 unfinished jobs"):
-        world.ask(Forget(1))
-    world.run_out()
-    assert world.ask(Forget(1)) == (2, True)
-    world.reboot()
-    assert (world.counts(), world.attempts(1), world.ask(ListBatches())) == ({}, [], [])
-    assert str(world.run(stage(2)).ids) == "3-4"
-    with pytest.raises(InputError, match="there is no batch 1"):
-        world.ask(Forget(1))
-
-
-def test_forget_keeps_the_jobs_that_a_later_batch_resumed(world):
-    world.pilot("a")
-    world.run(stage(lines=["old", "both"]))
-    world.run_out()
-    world.run(stage(lines=["both", "new"]))
-    world.ask(Forget(1))
-    world.reboot()
-    assert world.states() == ["Absent", "Done", "Matched"]
-    assert world.why(2).startswith("Job 2 is Done")
-
-
-def test_forget_waits_for_a_cancelled_attempt_and_for_blocked_dependants(world):
-    pilot = world.pilot("a", 2)
-    world.add(), world.add(), world.add(after_ids=[(1, 3)])
-    pilot.finish(1)
-    with pytest.raises(InputError, match="job 3 is Blocked and depends on batch 1"):
-        world.ask(Forget(1))
-    world.cancel(2)
-    with pytest.raises(InputError, match="batch 2 still has 1 unfinished job"):
-        world.ask(Forget(2))
 
 
 def test_a_job_that_has_run_can_be_retried_after_what_it_needed_is_forgotten(world):

@@ -1,0 +1,72 @@
+"""`pilotage forget`: a finished batch leaves the store, with the rows that only its jobs referred to."""
+
+from pilotage.core.errors import InputError
+from pilotage.core.model.ids import IdSet
+from pilotage.core.model.states import PRESENT, UNFINISHED
+from pilotage.core.units import plural
+from pilotage.matcher.scheduling.granting import Granting
+from pilotage.matcher.state.dependencies import Gates
+from pilotage.matcher.state.jobs import Jobs
+from pilotage.matcher.state.pilots import Roster
+
+# How many of each one step looks at.
+_JOBS, _REASONS, _PILOTS = 50_000, 50_000, 2000
+
+
+class Forgetting:
+    """Works in steps, which the client asks for one by one, so that a huge store does not stall matching."""
+
+    def __init__(self, jobs: Jobs, roster: Roster, granting: Granting, gates: Gates) -> None:
+        self._jobs, self._roster, self._granting, self._gates = jobs, roster, granting, gates
+        self._swept: dict[int, tuple[int, int]] = {}
+        """By batch: the last row of reasons, and of pilots, that has been looked at."""
+
+    def step(self, batch_id: int) -> tuple[int, bool]:
+        """Returns how many jobs were dropped, and whether the batch is gone."""
+        jobs = self._jobs
+        batch = jobs.archive.listed_batch(batch_id)
+        if batch is None:
+            raise InputError(f"there is no batch {batch_id}")
+        ids = IdSet(batch.ids)
+        neighbours = jobs.archive.batches_across(ids.first(), ids.last())
+        for other, listed in neighbours:
+            if listed and other.id > batch_id:
+                ids -= IdSet(other.ids)
+        ids = jobs.having(ids, PRESENT)
+        self._check_unneeded(batch_id, ids)
+        step = ids.head(_JOBS)
+        jobs.forget(step)
+        if step != ids:
+            return len(step), False
+        emptied = [other.id for other, _ in neighbours if not jobs.having(IdSet(other.ids), PRESENT)]
+        if not self._sweep(batch_id, emptied):
+            return len(step), False
+        jobs.changes.unlisted.append(batch_id)
+        jobs.changes.emptied += emptied
+        return len(step), True
+
+    def _check_unneeded(self, batch_id: int, ids: IdSet) -> None:
+        jobs = self._jobs
+        unfinished = jobs.having(ids, UNFINISHED) | IdSet.of(job for job in self._granting.open if job in ids)
+        if unfinished:
+            raise InputError(
+                f"batch {batch_id} still has {plural(len(unfinished), 'unfinished job')}: "
+                f"wait for it, or `pilotage cancel --batch {batch_id}` first"
+            )
+        if dependant := self._gates.dependants_of(ids):
+            raise InputError(
+                f"job {dependant} is Blocked and depends on batch {batch_id}: let it start, or cancel it"
+            )
+
+    def _sweep(self, batch_id: int, emptied: list[int]) -> bool:
+        """Drops the next reasons and pilots that nothing refers to. Returns whether those were the last."""
+        archive = self._jobs.archive
+        last_reason, last_pilot = self._swept.pop(batch_id, (0, 0))
+        reasons = archive.reason_numbers(last_reason, _REASONS)
+        self._jobs.drop_unused_reasons(reasons)
+        pilots = archive.pilots_if_unused(last_pilot, _PILOTS, emptied)
+        self._roster.forget(filter(None, pilots.values()))
+        if len(reasons) < _REASONS and len(pilots) < _PILOTS:
+            return True
+        self._swept[batch_id] = max(reasons, default=last_reason), max(pilots, default=last_pilot)
+        return False
