@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from pilotage.client import Client
     from pilotage.core.errors import InputError, PilotageError
     from pilotage.executor.executor import Executor
-    from pilotage.executor.program.outcomes import CallError
+    from pilotage.executor.program.calls import CallError
     from pilotage.handles import Batch, Job
     from pilotage.records import JobRecord
 
@@ -17,7 +17,7 @@ __version__ = "0.1.0"
 
 _HOMES = {
     "Batch": "pilotage.handles",
-    "CallError": "pilotage.executor.program.outcomes",
+    "CallError": "pilotage.executor.program.calls",
     "Client": "pilotage.client",
     "Executor": "pilotage.executor.executor",
     "InputError": "pilotage.core.errors",

@@ -52,7 +52,7 @@ class Client(JobControl):
         return self._queue(command_work(command, self._options(options)))[0]
 
     def submit_many(self, commands: Iterable[Command], *, resume: Resume = False, **options: Any) -> Batch:
-        from pilotage.submit.describing import list_work
+        from pilotage.inputs.python_values import list_work
 
         return self._queue(list_work(commands, self._options(options)), resume)
 
@@ -60,8 +60,8 @@ class Client(JobControl):
         self, indices: Iterable[int] | str, command: Command, *, resume: Resume = False, **options: Any
     ) -> Batch:
         """One job for each index, as `{index}`."""
+        from pilotage.inputs.python_values import range_text
         from pilotage.inputs.work import array_work
-        from pilotage.submit.describing import range_text
 
         return self._queue(array_work(range_text(indices), command, self._options(options)), resume)
 
@@ -74,8 +74,8 @@ class Client(JobControl):
         **options: Any,
     ) -> Batch:
         """One job for each row of a CSV or TSV file, or for each mapping; its values are `{column}`."""
+        from pilotage.inputs.python_values import rows_work
         from pilotage.inputs.work import table_work
-        from pilotage.submit.describing import rows_work
 
         if isinstance(table, str | os.PathLike):
             return self._queue(table_work(os.fspath(table), command, self._options(options)), resume)
@@ -85,8 +85,8 @@ class Client(JobControl):
         self, items: FilePath | Iterable[object], command: Command, *, resume: Resume = False, **options: Any
     ) -> Batch:
         """One job for each line of a file, or for each item, as `{}`, `{name}` and `{stem}`."""
+        from pilotage.inputs.python_values import items_work
         from pilotage.inputs.work import each_work
-        from pilotage.submit.describing import items_work
 
         if isinstance(items, str | os.PathLike):
             return self._queue(each_work(os.fspath(items), command, self._options(options)), resume)
@@ -101,7 +101,7 @@ class Client(JobControl):
         **options: Any,
     ) -> Batch:
         """One job for each combination, as `{NAME}`. The last name changes fastest."""
-        from pilotage.submit.describing import grid_work
+        from pilotage.inputs.python_values import grid_work
 
         return self._queue(grid_work(params, command, self._options(options)), resume)
 
@@ -113,7 +113,7 @@ class Client(JobControl):
 
     def submit_workflow(self, jobs: Mapping[str, object], *, resume: Resume = False, **options: Any) -> Batch:
         """`jobs` is what a workflow file has under `jobs:`, and `options` are their defaults."""
-        from pilotage.submit.describing import workflow_work
+        from pilotage.inputs.python_values import workflow_work
 
         return self._queue(workflow_work(jobs, self._options(options)), resume)
 

@@ -24,10 +24,10 @@ from pilotage.core.process.interpreter import python_module
 from pilotage.core.text import printable
 from pilotage.core.units import format_duration
 from pilotage.inputs.options.job_options import job_options
+from pilotage.inputs.python_values import list_work, workflow_work
 from pilotage.progress import Progress
 from pilotage.records import Submission
 from pilotage.run.command import run
-from pilotage.submit.describing import list_work, workflow_work
 
 # It needs only bash. Its words pass through its scratch folder and then the state folder.
 _JOB = 'echo "ran on $PILOTAGE_PILOT" >"$PILOTAGE_SCRATCH/x" && echo "$(<"$PILOTAGE_SCRATCH/x")"'

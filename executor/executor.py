@@ -18,8 +18,8 @@ import cloudpickle
 from pilotage.client import Client
 from pilotage.core.errors import InputError
 from pilotage.embedded import EmbeddedRun
+from pilotage.executor.program.calls import Call
 from pilotage.executor.program.engine import Engine
-from pilotage.executor.program.outcomes import Call
 from pilotage.executor.protocol import checked
 from pilotage.inputs.options.job_options import job_options
 from pilotage.inputs.options.values import unknown

@@ -121,7 +121,7 @@ def run(
 
 
 def _look_back(client: Client, work: Work, terms: Terms, ids: IdSet, observer: Observer) -> None:
-    from pilotage.submit.resume.closing import look_back
+    from pilotage.submit.resume.final_check import look_back
 
     try:
         notes = look_back(client.channel, work, terms, ids)

@@ -11,12 +11,12 @@ from werkzeug.exceptions import HTTPException
 
 from pilotage.core.errors import InputError, PilotageError
 from pilotage.selection import selector
-from pilotage.web.board import Board
+from pilotage.web.data.board import Board
 from pilotage.web.encoding import to_json
-from pilotage.web.jobs import find_jobs, job_story
-from pilotage.web.metrics import metrics
-from pilotage.web.overview import overview
-from pilotage.web.timeline import timeline
+from pilotage.web.views.jobs import find_jobs, job_story
+from pilotage.web.views.metrics import metrics
+from pilotage.web.views.overview import overview
+from pilotage.web.views.timeline import timeline
 
 N = TypeVar("N", int, float)
 _LARGEST_NUMBER = 1e10

@@ -10,11 +10,11 @@ from pilotage.client import Client
 from pilotage.core.model.ids import IdSet
 from pilotage.core.model.states import State
 from pilotage.core.protocol.requests import Selector
-from pilotage.web.board import Board
+from pilotage.web.data.board import Board
 from pilotage.web.encoding import to_json
-from pilotage.web.jobs import find_jobs, job_story
-from pilotage.web.overview import overview
-from pilotage.web.timeline import timeline
+from pilotage.web.views.jobs import find_jobs, job_story
+from pilotage.web.views.overview import overview
+from pilotage.web.views.timeline import timeline
 
 _STATIC = Path(__file__).with_name("static")
 _ASSET = re.compile(r'<link rel="stylesheet" href="static/(.+?)">|<script src="static/(.+?)"></script>')

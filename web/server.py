@@ -14,7 +14,7 @@ from pilotage.client import Client
 from pilotage.core.errors import InputError, PilotageError
 from pilotage.core.text import printable
 from pilotage.web.app import create_app
-from pilotage.web.board import Board
+from pilotage.web.data.board import Board
 
 _REFRESH_SECONDS = 1.5
 _PATIENCE = 10.0

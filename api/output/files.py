@@ -75,7 +75,7 @@ class OutputFiles:
         """The project's folder may have been renamed, with the state folder in it."""
         if os.path.lexists(path):
             return path
-        from pilotage.submit.resume.moves import move_since
+        from pilotage.submit.resume.pairing.moves import move_since
 
         moved = move_since(self._homes(), self._home, batch).apply(path)
         return moved if os.path.lexists(moved) else path

@@ -18,7 +18,7 @@ from pilotage.core.protocol.wire import ProtocolError
 from pilotage.core.text import printable
 from pilotage.records import Submission
 from pilotage.submit.inheritance import inherited, inherited_limits
-from pilotage.submit.resume.matching import Reuse
+from pilotage.submit.resume.pairing.reuse import Reuse
 from pilotage.submit.resume.plan import plan_for
 from pilotage.submit.resume.terms import Terms
 

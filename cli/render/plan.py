@@ -7,7 +7,7 @@ from pilotage.core.model.ids import IdSet
 from pilotage.core.model.spec import Blanks, Role, Stage, Work, index_at
 from pilotage.core.text import printable
 from pilotage.core.units import format_duration, plural
-from pilotage.submit.resume.matching import Reuse
+from pilotage.submit.resume.pairing.reuse import Reuse
 from pilotage.submit.resume.plan import Plan
 
 _JOBS_SHOWN = 20

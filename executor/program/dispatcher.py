@@ -14,8 +14,8 @@ import zmq
 from pilotage.core.protocol.listener import Listener
 from pilotage.core.units import plural
 from pilotage.executor.connection import frames
-from pilotage.executor.program.lanes import Lane, Seat
-from pilotage.executor.program.outcomes import Call, CallError
+from pilotage.executor.program.call_queue import Lane, Seat
+from pilotage.executor.program.calls import Call, CallError
 from pilotage.executor.protocol import Bundle, Dismissal, Hello, Report
 
 _TURN_SECONDS = 5.0

@@ -18,9 +18,9 @@ from pilotage.core.protocol import wire
 from pilotage.core.protocol.listener import LOOPBACK, Listener
 from pilotage.embedded import EmbeddedRun
 from pilotage.executor.connection import Invitation, python_version
+from pilotage.executor.program.call_queue import Lane
+from pilotage.executor.program.calls import Call, CallError
 from pilotage.executor.program.dispatcher import Dispatcher
-from pilotage.executor.program.lanes import Lane
-from pilotage.executor.program.outcomes import Call, CallError
 from pilotage.executor.program.runner_jobs import Staffing
 from pilotage.inputs.options.job_options import JobOptions
 

@@ -17,8 +17,8 @@ from pilotage.core.model.states import UNFINISHED, Outcome, PilotState, State
 from pilotage.core.process.interpreter import python_module
 from pilotage.core.units import format_duration
 from pilotage.executor.connection import INVITATION_VARIABLE, Invitation
+from pilotage.executor.program.call_queue import Lane
 from pilotage.executor.program.dispatcher import Dispatcher, Outlook
-from pilotage.executor.program.lanes import Lane
 from pilotage.inputs.work import array_work
 from pilotage.progress import STALL_SECONDS
 from pilotage.records import PilotRecord

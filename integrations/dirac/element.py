@@ -17,8 +17,8 @@ from pilotage.ce.job import Job, Key
 from pilotage.core.model.states import Outcome
 from pilotage.core.results import Result
 from pilotage.core.units import plural
-from pilotage.integrations.dirac import belongings
-from pilotage.integrations.dirac.tended_pool import TendedPool
+from pilotage.integrations.dirac import job_files as belongings
+from pilotage.integrations.dirac.polled_pool import TendedPool
 
 _HIGHEST_PAYLOAD_CODE = 128
 """Above it are signals, and the wrapper's own failures."""

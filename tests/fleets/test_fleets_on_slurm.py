@@ -9,8 +9,8 @@ import pytest
 
 from commands import pilotage  # noqa: F401
 from pilotage.client import Client
-from pilotage.web.board import Board
-from pilotage.web.timeline import timeline
+from pilotage.web.data.board import Board
+from pilotage.web.views.timeline import timeline
 from waiting import wait_until
 
 CHECKOUT = Path(__file__).resolve().parents[2]

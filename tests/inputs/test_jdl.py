@@ -13,7 +13,7 @@ from pilotage.inputs.jdl.job import ATTRIBUTES
 from pilotage.inputs.jdl.syntax import parse
 from pilotage.inputs.options.job_options import job_options
 from pilotage.inputs.work import file_work
-from pilotage.submit.resume.identity import identities
+from pilotage.submit.resume.pairing.identity import identities
 
 EXAMPLE = Path(__file__).resolve().parents[2] / "configs/examples/job.jdl"
 ECHO = 'Executable = "echo";\n'

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 from pilotage.core.errors import InputError
 from pilotage.core.model.spec import Blanks
+from pilotage.inputs.python_values import items_work
 from pilotage.inputs.work import array_work
-from pilotage.submit.describing import items_work
 from shells import bash_folder
 
 PLACES = [

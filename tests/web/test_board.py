@@ -9,12 +9,12 @@ import pytest
 from pilotage.client import Client
 from pilotage.core.protocol import requests
 from pilotage.selection import selector
-from pilotage.web import jobs as job_list
-from pilotage.web import timeline as timelines
-from pilotage.web.board import Board
+from pilotage.web.data.board import Board
 from pilotage.web.encoding import to_json
-from pilotage.web.metrics import metrics
-from pilotage.web.overview import overview
+from pilotage.web.views import jobs as job_list
+from pilotage.web.views import timeline as timelines
+from pilotage.web.views.metrics import metrics
+from pilotage.web.views.overview import overview
 from waiting import wait_until
 
 HOLD = "until [ -e go ]; do sleep 0.05; done"

@@ -9,13 +9,14 @@ from pilotage.core.model.ids import IdSet
 from pilotage.core.model.spec import Work
 from pilotage.core.text import printable
 from pilotage.core.units import plural
-from pilotage.submit.resume import accepting, report
-from pilotage.submit.resume.causes import Causes, Kind, listed_paths
-from pilotage.submit.resume.history import History
-from pilotage.submit.resume.lineup import Lineup
-from pilotage.submit.resume.matching import Reuse
-from pilotage.submit.resume.review import Review
-from pilotage.submit.resume.succession import Succession, succession_of
+from pilotage.submit.resume import amendments as accepting
+from pilotage.submit.resume import report
+from pilotage.submit.resume.pairing.pairs import Lineup
+from pilotage.submit.resume.pairing.reuse import Reuse
+from pilotage.submit.resume.staleness.causes import Causes, Kind, listed_paths
+from pilotage.submit.resume.staleness.history import History
+from pilotage.submit.resume.staleness.replacements import Succession, succession_of
+from pilotage.submit.resume.staleness.review import Review
 from pilotage.submit.resume.terms import Choice, Terms, Verdict
 
 _WORTH_ASKING_CORE_HOURS = 1.0

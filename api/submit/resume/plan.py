@@ -4,9 +4,9 @@ from msgspec import Struct, field
 
 from pilotage.connection.paging import QuerySource
 from pilotage.core.model.spec import Work
-from pilotage.submit.resume.identity import identities
-from pilotage.submit.resume.lineup import Lineup
-from pilotage.submit.resume.matching import Reuse
+from pilotage.submit.resume.pairing.identity import identities
+from pilotage.submit.resume.pairing.pairs import Lineup
+from pilotage.submit.resume.pairing.reuse import Reuse
 from pilotage.submit.resume.terms import Choice, Terms, Verdict
 
 

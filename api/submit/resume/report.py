@@ -11,8 +11,8 @@ from pilotage.core.model.ids import IdSet
 from pilotage.core.model.spec import Environment
 from pilotage.core.protocol import requests
 from pilotage.core.units import plural
-from pilotage.submit.resume.causes import Kind, listed, listed_paths
-from pilotage.submit.resume.review import Review
+from pilotage.submit.resume.staleness.causes import Kind, listed, listed_paths
+from pilotage.submit.resume.staleness.review import Review
 
 _VARIABLES_SHOWN = 8
 

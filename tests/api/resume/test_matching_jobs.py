@@ -13,7 +13,7 @@ from pilotage.core.model.spec import INDEX, Mpi, Work
 from pilotage.core.protocol import requests
 from pilotage.inputs.options.mpi import as_gangs
 from pilotage.records import job_record
-from pilotage.submit.resume.identity import identities
+from pilotage.submit.resume.pairing.identity import identities
 from pilotage.submit.resume.terms import Choice, Terms
 from pilotage.submit.submission import submit
 

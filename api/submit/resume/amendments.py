@@ -14,9 +14,9 @@ from pilotage.core.footprint.taking import Taking
 from pilotage.core.model.rows import FootprintRow
 from pilotage.core.protocol.requests import Amendment
 from pilotage.core.results import Footprint
-from pilotage.submit.resume.causes import Kind
-from pilotage.submit.resume.history import files_of
-from pilotage.submit.resume.review import Review
+from pilotage.submit.resume.staleness.causes import Kind
+from pilotage.submit.resume.staleness.history import files_of
+from pilotage.submit.resume.staleness.review import Review
 
 
 def accepted(review: Review, batch: int) -> Iterator[Amendment]:

@@ -13,14 +13,14 @@ from pilotage.core.model.ids import IdSet
 from pilotage.core.model.resources import WHOLE
 from pilotage.core.model.rows import FootprintRow
 from pilotage.core.model.spec import Blanks, Stage
-from pilotage.submit.resume.authors import Author, with_parents
-from pilotage.submit.resume.causes import Causes, Kind
-from pilotage.submit.resume.changes import Changes
-from pilotage.submit.resume.descendants import Descendants
-from pilotage.submit.resume.history import History, files_of
-from pilotage.submit.resume.lineup import Lineup
-from pilotage.submit.resume.present import Present
-from pilotage.submit.resume.succession import Job, Succession
+from pilotage.submit.resume.pairing.pairs import Lineup
+from pilotage.submit.resume.staleness.authors import Author, with_parents
+from pilotage.submit.resume.staleness.causes import Causes, Kind
+from pilotage.submit.resume.staleness.changes import Changes
+from pilotage.submit.resume.staleness.current_files import Present
+from pilotage.submit.resume.staleness.descendants import Descendants
+from pilotage.submit.resume.staleness.history import History, files_of
+from pilotage.submit.resume.staleness.replacements import Job, Succession
 from pilotage.submit.resume.terms import Terms
 
 

@@ -9,7 +9,7 @@ from hashlib import blake2b
 from msgspec.msgpack import encode
 
 from pilotage.core.model.spec import Program, Stage, Template
-from pilotage.submit.resume.moves import Move
+from pilotage.submit.resume.pairing.moves import Move
 
 _FROM_FILE_NAME = b"DISBATCH_JOBID"
 

@@ -5,9 +5,9 @@ from collections.abc import Iterator, Mapping
 from itertools import repeat
 
 from pilotage.core.model.ids import IdSet
-from pilotage.submit.resume.causes import Causes, Kind
-from pilotage.submit.resume.history import History
-from pilotage.submit.resume.lineup import Lineup
+from pilotage.submit.resume.pairing.pairs import Lineup
+from pilotage.submit.resume.staleness.causes import Causes, Kind
+from pilotage.submit.resume.staleness.history import History
 
 
 class Descendants:

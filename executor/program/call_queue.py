@@ -3,7 +3,7 @@
 import time
 from collections import deque
 
-from pilotage.executor.program.outcomes import Call
+from pilotage.executor.program.calls import Call
 from pilotage.executor.protocol import Hello
 from pilotage.inputs.options.job_options import JobOptions
 

@@ -16,9 +16,9 @@ from pilotage.core.model.rows import Part
 from pilotage.core.model.spec import Blanks, Row, Stage, index_at
 from pilotage.core.protocol import requests
 from pilotage.core.protocol.requests import EarlierPart
-from pilotage.submit.resume.identity import former_identities, identities
-from pilotage.submit.resume.matching import Reuse, joined_runs, match
-from pilotage.submit.resume.moves import Moves
+from pilotage.submit.resume.pairing.identity import former_identities, identities
+from pilotage.submit.resume.pairing.moves import Moves
+from pilotage.submit.resume.pairing.reuse import Reuse, joined_runs, match
 
 Place = tuple[int, int]
 """A stage, and a position in it."""

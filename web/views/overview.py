@@ -9,8 +9,8 @@ from pilotage.core.model.causes import UnmetDependency, cause_of
 from pilotage.core.model.states import UNFINISHED, UNSUCCESSFUL, State
 from pilotage.core.protocol.requests import BLOCK
 from pilotage.records import BatchRecord, labelled
-from pilotage.web.board import Board, Facts
-from pilotage.web.history import Totals
+from pilotage.web.data.board import Board, Facts
+from pilotage.web.data.history import Totals
 
 ROWS = 200
 _CAUSES, _EXAMPLES = 50, 5

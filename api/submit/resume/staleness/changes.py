@@ -13,12 +13,12 @@ from pilotage.core.footprint.variables import INDEX_VARIABLES
 from pilotage.core.model.ids import IdSet
 from pilotage.core.model.rows import FootprintRow
 from pilotage.core.model.spec import ARRAY_VARIABLES, INDEX, Template, Text
-from pilotage.submit.resume.authors import Author, Authors
-from pilotage.submit.resume.causes import Causes, Kind
-from pilotage.submit.resume.history import History, files_of
-from pilotage.submit.resume.lineup import Lineup
-from pilotage.submit.resume.moves import Move
-from pilotage.submit.resume.present import Present
+from pilotage.submit.resume.pairing.moves import Move
+from pilotage.submit.resume.pairing.pairs import Lineup
+from pilotage.submit.resume.staleness.authors import Author, Authors
+from pilotage.submit.resume.staleness.causes import Causes, Kind
+from pilotage.submit.resume.staleness.current_files import Present
+from pilotage.submit.resume.staleness.history import History, files_of
 
 _STREAMS, _DECLARATIONS = ("stdout", "stderr"), ("input", "output")
 _DISCARDED: Text = (b"/dev/null",)

@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pilotage.web.lanes import lay_out
-from pilotage.web.tracks import Run, Runs, Shape
+from pilotage.web.data.intervals import Run, Runs, Shape
+from pilotage.web.views.lanes import lay_out
 
 EPOCH = 1_800_000_000.0
 SHAPE = Shape(1000, 0)

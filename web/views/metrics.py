@@ -9,8 +9,8 @@ from prometheus_client.registry import Collector
 
 from pilotage.core.model.states import Outcome, PilotState
 from pilotage.records import labelled
-from pilotage.web.board import Board
-from pilotage.web.overview import jobs_per_second
+from pilotage.web.data.board import Board
+from pilotage.web.views.overview import jobs_per_second
 
 
 def metrics(board: Board) -> bytes:

@@ -15,9 +15,9 @@ from pilotage.core.model.spec import Template
 from pilotage.core.model.states import QUEUED, UNFINISHED, UNSUCCESSFUL, Outcome, State
 from pilotage.core.protocol import requests
 from pilotage.core.protocol.requests import BLOCK, BlockSketch, Cause, JobPage, JobRow
-from pilotage.web.search import searchable_text
-from pilotage.web.source import Source, span_of
-from pilotage.web.tracks import FAILING, RESCHEDULING, Run, Shape, Spells, Times, Track
+from pilotage.web.data.intervals import FAILING, RESCHEDULING, Run, Shape, Spells, Times, Track
+from pilotage.web.data.search import searchable_text
+from pilotage.web.data.source import Source, span_of
 
 _RECHECKED_BLOCKS = 64
 """Finished blocks change only by a retry or a forget, so a refresh looks at just this many, in turn."""

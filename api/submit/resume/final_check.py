@@ -2,11 +2,12 @@
 
 from pilotage.core.model.ids import IdSet
 from pilotage.core.model.spec import Work
-from pilotage.submit.resume import accepting, report
-from pilotage.submit.resume.history import History
-from pilotage.submit.resume.lineup import Lineup
-from pilotage.submit.resume.review import Review
-from pilotage.submit.resume.succession import Succession
+from pilotage.submit.resume import amendments as accepting
+from pilotage.submit.resume import report
+from pilotage.submit.resume.pairing.pairs import Lineup
+from pilotage.submit.resume.staleness.history import History
+from pilotage.submit.resume.staleness.replacements import Succession
+from pilotage.submit.resume.staleness.review import Review
 from pilotage.submit.resume.terms import Terms
 from pilotage.submit.submission import RequestTarget, amend
 

@@ -11,9 +11,9 @@ from pilotage.core.model.states import UNFINISHED
 from pilotage.core.protocol import requests
 from pilotage.records import BatchRecord, PilotRecord, batch_record, pilot_record
 from pilotage.store.folder import read_json
-from pilotage.web.allocations import Allocation, Fleet, read_fleets
-from pilotage.web.history import History, Unsettled
-from pilotage.web.source import Source
+from pilotage.web.data.allocations import Allocation, Fleet, read_fleets
+from pilotage.web.data.history import History, Unsettled
+from pilotage.web.data.source import Source
 
 
 @dataclass(frozen=True)

@@ -13,9 +13,9 @@ from pilotage.core.protocol.requests import BLOCK, Selector
 from pilotage.output.logs import LogReader
 from pilotage.records import JobRecord
 from pilotage.selection import selector
-from pilotage.web.board import Board
-from pilotage.web.search import jobs_with, searchable_text
-from pilotage.web.source import span_of
+from pilotage.web.data.board import Board
+from pilotage.web.data.search import jobs_with, searchable_text
+from pilotage.web.data.source import span_of
 
 PAGE = 25
 _SEARCH_SECONDS = 0.5

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from pilotage.core.model.ids import IdSet, Spans
 from pilotage.core.model.resources import WHOLE
 from pilotage.core.units import LARGEST
-from pilotage.web.tracks import Run
+from pilotage.web.data.intervals import Run
 
 Box = tuple[float, float, float, float, int, str, bool]
 """Start, end, lowest and highest lane, job, outcome, and whether the job has GPUs."""

@@ -11,11 +11,11 @@ from typing import Any
 from pilotage.core.model.resources import WHOLE
 from pilotage.core.model.states import Outcome
 from pilotage.records import PilotRecord
-from pilotage.web.allocations import Allocation
-from pilotage.web.board import Board, Facts
-from pilotage.web.history import Totals, Unsettled
-from pilotage.web.lanes import lay_out
-from pilotage.web.tracks import FAILING, RESCHEDULING, Run, Shape, Spells, Times, Track
+from pilotage.web.data.allocations import Allocation
+from pilotage.web.data.board import Board, Facts
+from pilotage.web.data.history import Totals, Unsettled
+from pilotage.web.data.intervals import FAILING, RESCHEDULING, Run, Shape, Spells, Times, Track
+from pilotage.web.views.lanes import lay_out
 
 BINS = 240
 PILOTS_PER_PAGE = 16

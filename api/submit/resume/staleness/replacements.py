@@ -16,9 +16,9 @@ from pilotage.core.model.rows import Part
 from pilotage.core.model.spec import Blanks, Program, Stage, Template, Work, index_at
 from pilotage.core.protocol import requests
 from pilotage.core.text import printable
-from pilotage.submit.resume.causes import Causes, Kind
-from pilotage.submit.resume.history import History
-from pilotage.submit.resume.lineup import Lineup, Place
+from pilotage.submit.resume.pairing.pairs import Lineup, Place
+from pilotage.submit.resume.staleness.causes import Causes, Kind
+from pilotage.submit.resume.staleness.history import History
 
 _VERSIONS_SEARCHED = 4
 

@@ -23,9 +23,9 @@ from pilotage.core.model.ids import IdSet
 from pilotage.core.model.rows import FootprintRow
 from pilotage.core.model.spec import Program
 from pilotage.core.protocol.requests import Period
-from pilotage.submit.resume.history import History, files_of
-from pilotage.submit.resume.lineup import Lineup
-from pilotage.submit.resume.present import Present
+from pilotage.submit.resume.pairing.pairs import Lineup
+from pilotage.submit.resume.staleness.current_files import Present
+from pilotage.submit.resume.staleness.history import History, files_of
 
 # The kernel dates files by a clock that lags by up to one tick.
 _TICK = 0.02

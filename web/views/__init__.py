@@ -1,0 +1,1 @@
+"""The answers that the dashboard gives: to its page, and to Prometheus."""
