@@ -1,6 +1,6 @@
-"""The manual's shell and YAML examples, and those in `--help`.
+"""The examples that no page's test runs, and those in `--help`.
 
-Bash reads each one, and the command line checks every `pilotage` in it. What needs no cluster is also run.
+Bash reads each one, and the command line checks every `pilotage` in it.
 """
 
 import io
@@ -15,11 +15,8 @@ import click
 import pytest
 
 from commands import COMMAND
+from manual import PAGES, ROOT, SHELL, blocks, every_command
 from pilotage.cli import command_table as commands
-
-ROOT = Path(__file__).resolve().parents[2]
-PAGES = {page.name: page.read_text() for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]}
-SHELL = "sh|bash|console"
 
 USERS_FILES = {
     "tasks.txt": "true\n",
@@ -39,8 +36,8 @@ sbatch() {
     while (($#)); do
         case $1 in
             --wrap) eval "${2#exec }"; return ;;
-            bin/pilotage.sbatch | bin/until-done.sbatch) pilotage run "${@:2}"; return ;;
-            bin/matcher.sbatch) pilotage matcher start "${@:2}"; return ;;
+            *bin/pilotage.sbatch | *bin/until-done.sbatch) pilotage run "${@:2}"; return ;;
+            *bin/matcher.sbatch) pilotage matcher start "${@:2}"; return ;;
         esac
         shift
     done
@@ -49,34 +46,19 @@ srun() { while (($#)) && [[ $1 != pilotage ]]; do shift; done; "$@"; }
 """
 
 
-def blocks(page, languages):
-    found = re.findall(rf"^```({languages})\n(.*?)^```", PAGES[page], re.DOTALL | re.MULTILINE)
-    return [
-        "\n".join(re.findall(r"^\$ (.*)", text, re.MULTILINE)) if language == "console" else text
-        for language, text in found
-    ]
-
-
-def every_command(group=commands.pilotage, path="pilotage"):
-    for name in group.list_commands(None):
-        yield f"{path} {name}", (command := group.get_command(None, name))
-        if isinstance(command, click.Group):
-            yield from every_command(command, f"{path} {name}")
-
-
 def help_examples(command):
     """Less the remarks beside them."""
     lines = command.help.partition("Example")[2].splitlines()
     return "\n".join(re.split(r"\s{2,}", line.strip())[0] for line in lines if "pilotage " in line)
 
 
-SCRIPTS = {f"{page}-{at}": text for page in PAGES for at, text in enumerate(blocks(page, SHELL), 1)}
+BLOCKS = [block for page in PAGES for block in blocks(page) if not block.is_followed]
+SCRIPTS = {str(block): block.text for block in BLOCKS if block.language in SHELL}
 SCRIPTS |= {path: help_examples(command) for path, command in every_command()}
 WORKFLOWS = {
-    f"{page}-{at}": text
-    for page in PAGES
-    for at, text in enumerate(blocks(page, "yaml"), 1)
-    if not text.startswith("scrape_configs:")
+    str(block): block.text
+    for block in BLOCKS
+    if block.language == "yaml" and not block.text.startswith("scrape_configs:")
 }
 
 
@@ -143,7 +125,9 @@ def test_commands_in_the_text_exist_and_have_those_flags(page):
 def test_the_page_of_commands_lists_them_all():
     for path, command in every_command():
         if not isinstance(command, click.Group):
-            assert re.search(rf"`{path.removeprefix('pilotage ')}\b", PAGES["commands.md"]), path
+            assert re.search(rf"`{path.removeprefix('pilotage ')}\b", PAGES["docs/reference/commands.md"]), (
+                path
+            )
 
 
 def run_for_real(pilotage, script):
@@ -155,29 +139,16 @@ def run_for_real(pilotage, script):
 
 
 def test_the_readmes_first_command_runs(pilotage):
-    assert "primes up to 1000: 168\n" in run_for_real(pilotage, blocks("README.md", SHELL)[0].splitlines()[0])
-
-
-@pytest.mark.parametrize(
-    ("flag", "file", "expected"),
-    [
-        ("--array", None, "./sim 100\n"),
-        ("--each", "a.count", "2 data/a.fq\n"),
-        ("--table", None, "./align A\n"),
-        ("--param", "fit-4-exact", "./fit 4 exact\n"),
-    ],
-)
-def test_each_form_of_work_runs(pilotage, flag, file, expected):
-    [line] = [line for line in blocks("jobs.md", SHELL)[0].splitlines() if flag in line]
-    printed = run_for_real(pilotage, line)
-    assert expected in (Path(file).read_text() if file else printed)
+    assert "primes up to 1000: 168\n" in run_for_real(pilotage, blocks("README.md")[0].text)
 
 
 def test_the_first_workflow_runs(pilotage):
-    Path("example.yaml").write_text(blocks("workflows.md", "yaml")[0])
+    Path("example.yaml").write_text(blocks("docs/reference/workflows.md")[0].text)
     lines = run_for_real(pilotage, "pilotage run example.yaml").splitlines()
     assert (len(lines), lines[0], lines[-1]) == (202, "./prepare.sh ", "./tidy.sh ")
 
 
 def test_the_example_workflow_runs(pilotage):
-    assert "training with 2 workers\n" in run_for_real(pilotage, blocks("workflows.md", SHELL)[0])
+    assert "training with 2 workers\n" in run_for_real(
+        pilotage, "pilotage run configs/examples/workflow.yaml"
+    )

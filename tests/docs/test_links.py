@@ -1,12 +1,13 @@
-"""Every relative link of the manual leads to a file, and to a heading in it."""
+"""Every relative link leads to a file and a heading, also for a reader in the repository."""
 
 import re
-from pathlib import Path
 
 import pytest
 
-ROOT = Path(__file__).resolve().parents[2]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+from manual import ROOT
+
+MANUAL = sorted(ROOT.glob("docs/**/*.md"))
+PAGES = [*sorted(ROOT.glob("*.md")), *MANUAL]
 
 
 def prose(page):
@@ -30,10 +31,11 @@ def leads_somewhere(page, link):
     return target.exists() and (not anchor or anchor in anchors(target))
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_links_lead_somewhere(page):
     assert [link for link in links(page) if not leads_somewhere(page, link)] == []
 
 
-def test_the_readme_links_to_every_page():
-    assert set(PAGES[1:]) <= {ROOT / link.partition("#")[0] for link in links(PAGES[0])}
+def test_the_index_links_to_every_page():
+    index = ROOT / "docs/index.md"
+    assert set(MANUAL) - {index.parent / link.partition("#")[0] for link in links(index)} == {index}
