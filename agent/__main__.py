@@ -7,18 +7,16 @@ from pathlib import Path
 import msgspec
 
 from pilotage.agent.main import run_pilot
-from pilotage.backends.slurm.allocation import node_share
+from pilotage.backends import find_allocation
 from pilotage.core.errors import PilotageError
 from pilotage.core.protocol.launch import Launch
 
 
 def main() -> int:
     launch = msgspec.json.decode(sys.argv[1], type=Launch)
-    share = node_share(os.environ)
+    settings = launch.settings_on(find_allocation().share().name)
     try:
-        return run_pilot(
-            Path(os.fsdecode(launch.folder)), launch.settings_on(share.name if share else None), launch
-        )
+        return run_pilot(Path(os.fsdecode(launch.folder)), settings, launch)
     except PilotageError as error:
         print(f"pilotage: {error}", file=sys.stderr, flush=True)
         return error.exit_code

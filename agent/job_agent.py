@@ -25,6 +25,7 @@ from pilotage.core.protocol.messages import (
     AllocationFacts,
     AttemptKey,
     Command,
+    Departure,
     FromPilot,
     Grant,
     Hello,
@@ -93,8 +94,7 @@ class JobAgent:
         self._permitted_until, self._is_paused = math.inf, False
         self._is_port_taken = is_port_taken
         self.phase = Phase.STARTING
-        self.reason: str | None = None
-        """Why it is leaving."""
+        self.departure: Departure | None = None
         self.gave_up = False
         self.said_farewell = False
         self.watches_allocation = False
@@ -189,7 +189,7 @@ class JobAgent:
             reporter.seen,
             self._epoch(),
             self.phase,
-            self.reason or self._trouble,
+            self.departure.reason if self.departure else self._trouble,
             None if left == math.inf else left,
             [(task.key, task.started_at) for task in tasks if task.started_at is not None]
             if full
@@ -200,6 +200,7 @@ class JobAgent:
             reporter.probe,
             self._current_facts(now) if full else None,
             [*(reporter.containers if full else reporter.container_news).items()],
+            self.departure.cause if self.departure else None,
         )
         if full:
             self.lease.sent(report.serial, now)
@@ -219,19 +220,19 @@ class JobAgent:
         self.lifetime.learn(facts, now)
         self.reporter.full_due = self._next_check = now
 
-    def stop(self, reason: str, now: float) -> None:
+    def stop(self, departure: Departure, now: float) -> None:
         """Take no more, interrupt what runs, and leave."""
         if self.phase in (Phase.STOPPING, Phase.GONE):
             return
-        self._leave(Phase.STOPPING, reason, now)
-        self.pool.stop(f"its pilot stopped: {reason}")
+        self._leave(Phase.STOPPING, departure, now)
+        self.pool.stop(f"its pilot stopped: {departure.reason}")
         if self.hello.offer.allocation and not self.lifetime.grace_was_given:
             self._hurry_at = now + self.lifetime.grace  # A pod may ask for more than Slurm will give.
         for task in [task for task in self.queue.tasks.values() if not task.in_pool]:
             self._hand_back(task, "its pilot is stopping", now)
 
-    def hurry(self, reason: str, now: float) -> None:
-        self.stop(reason, now)
+    def hurry(self, departure: Departure, now: float) -> None:
+        self.stop(departure, now)
         self._hurry_at = math.inf
         self.pool.hurry()
 
@@ -289,11 +290,11 @@ class JobAgent:
         if command is Command.FAREWELL:
             self.said_farewell = self.phase is Phase.GONE
         elif command is Command.HURRY:
-            self.hurry("its run was stopped", now)
+            self.hurry(Departure("its run was stopped"), now)
         elif command is Command.STOP:
-            self.stop("its run ended", now)
+            self.stop(Departure("its run ended"), now)
         elif self.phase in (Phase.STARTING, Phase.ACCEPTING):
-            self._leave(Phase.DRAINING, DRAINED, now)
+            self._leave(Phase.DRAINING, Departure(DRAINED), now)
 
     def _take(self, grant: Grant, orders: Orders, now: float) -> None:
         if grant.key in self.queue.tasks or grant.key in self.reporter.unacknowledged:
@@ -412,18 +413,18 @@ class JobAgent:
         idle_timeout, matcher_timeout = self._settings.idle_timeout, self._settings.matcher_timeout
         if now - max(self.reporter.heard_at, self._awake_since) > matcher_timeout:
             self.gave_up = True
-            self.stop(f"no matcher answered for {format_duration(matcher_timeout)}", now)
+            self.stop(Departure(f"no matcher answered for {format_duration(matcher_timeout)}"), now)
         elif (
             self.reporter.has_met
             and idle_timeout is not None
             and not has_jobs
             and now - self._busy_at > idle_timeout
         ):
-            self.stop(f"it was idle for {format_duration(idle_timeout)}", now)
+            self.stop(Departure(f"it was idle for {format_duration(idle_timeout)}"), now)
 
-    def _leave(self, phase: Phase, reason: str, now: float) -> None:
-        self.reason = reason
-        self.notes.append(f"{phase}: {reason}")
+    def _leave(self, phase: Phase, departure: Departure, now: float) -> None:
+        self.departure = departure
+        self.notes.append(f"{phase}: {departure.reason}")
         self._enter(phase, now)
 
     def _enter(self, phase: Phase, now: float) -> None:

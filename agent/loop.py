@@ -13,12 +13,13 @@ from pilotage.agent.folder_link import FolderLink
 from pilotage.agent.job_agent import JobAgent
 from pilotage.agent.node.allocation_watch import AllocationWatch
 from pilotage.agent.uplink import Uplink
+from pilotage.backends import find_allocation
 from pilotage.ce.pool import PoolCE
 from pilotage.core.process.background import BackgroundCall
 from pilotage.core.process.signals import SignalInbox
 from pilotage.core.process.titles import set_title
 from pilotage.core.protocol import wire
-from pilotage.core.protocol.messages import Phase
+from pilotage.core.protocol.messages import Departure, Phase, signalled
 from pilotage.core.units import plural
 
 SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2)
@@ -50,7 +51,7 @@ class PilotLoop:
 
     def run(self, pool: PoolCE, signals: SignalInbox) -> None:
         agent, uplink, allocation = self._agent, self._uplink, self._agent.hello.offer.allocation
-        watch = AllocationWatch(allocation) if allocation else None
+        watch = AllocationWatch(find_allocation()) if allocation else None
         pool_fd, signals_fd = pool.fileno(), signals.fileno()
         wake_ups = [(fd, zmq.POLLIN) for fd in (pool_fd, signals_fd, *([watch.wake_up] if watch else []))]
         next_title = 0.0
@@ -65,7 +66,7 @@ class PilotLoop:
                 for number in signals.take():
                     self.take_signal(number, now)
             if watch is not None:
-                self._ask_slurm(watch, watch.wake_up in ready, now)
+                self._ask_batch_system(watch, watch.wake_up in ready, now)
             self.turn(now, has_messages=len(ready) > (pool_fd in ready))
             if now >= next_title:
                 next_title = now + _UPKEEP_SECONDS
@@ -95,8 +96,8 @@ class PilotLoop:
     def take_signal(self, number: signal.Signals, now: float) -> None:
         # Slurm sends SIGTERM twice, so only a second Ctrl-C skips the grace.
         if number == signal.SIGQUIT or number == self.signal == signal.SIGINT:
-            self._agent.hurry(f"it received {number.name}", now)
-        self._agent.stop(f"it received {number.name}", now)
+            self._agent.hurry(signalled(number), now)
+        self._agent.stop(signalled(number), now)
         self.signal = self.signal or number
 
     def _maintain_uplink(self, now: float) -> None:
@@ -105,7 +106,7 @@ class PilotLoop:
         if uplink.access is not None:
             if reporter.has_met and self._store not in (None, uplink.access.store):
                 # Its job IDs would mean other jobs there.
-                self._agent.stop("its state folder was made anew", now)
+                self._agent.stop(Departure("its state folder was made anew"), now)
                 self._agent.reporter.joined, self._agent.gave_up = False, True
                 uplink.close()
                 return
@@ -114,7 +115,7 @@ class PilotLoop:
             self._log.info("connected to the matcher (%s)", uplink.describe())
             reporter.full_due = now
 
-    def _ask_slurm(self, watch: AllocationWatch, woken: bool, now: float) -> None:
+    def _ask_batch_system(self, watch: AllocationWatch, woken: bool, now: float) -> None:
         if woken:
             with suppress(BlockingIOError):
                 os.eventfd_read(watch.wake_up)
@@ -127,7 +128,7 @@ class PilotLoop:
             self._log.info("%s", note)
         self._agent.notes.clear()
         if self._is_run_alive() is False:
-            self._agent.stop("its run is gone", now)
+            self._agent.stop(Departure("its run is gone"), now)
 
     def _set_title(self) -> None:
         agent, link = self._agent, "" if self._uplink.is_up else ", looking for the matcher"

@@ -13,19 +13,20 @@ from pilotage.agent.loop import SIGNALS, PilotLoop
 from pilotage.agent.node.offer import survey
 from pilotage.agent.tasks import JobMaker
 from pilotage.agent.uplink import Uplink
+from pilotage.backends import find_allocation
 from pilotage.backends.commands import abandon_commands
-from pilotage.backends.slurm.allocation import nodes_left_out
 from pilotage.ce.drivers.container.runtime import find_runtime
 from pilotage.ce.inner import InnerCE
 from pilotage.ce.pool import PoolCE
 from pilotage.core.errors import UnreachableError
 from pilotage.core.model.resources import WHOLE
 from pilotage.core.model.settings import Settings
+from pilotage.core.model.states import LeaveCause
 from pilotage.core.process.background import Background
 from pilotage.core.process.identity import ProcessIdentity
 from pilotage.core.process.signals import SignalInbox
 from pilotage.core.protocol.launch import EXIT_OUT_OF_TIME, LONGEST_DEFAULT_GRACE, Launch
-from pilotage.core.protocol.messages import OUT_OF_TIME, Hello, Offer, in_plain_words
+from pilotage.core.protocol.messages import Hello, Offer, in_plain_words
 from pilotage.core.units import format_duration, plural
 from pilotage.gang.members import lay_out_tools
 from pilotage.gang.port import is_taken
@@ -112,21 +113,23 @@ def run_pilot(
             pool.shutdown()
             abandon_commands()
             Background(lease.revoke).is_done(_FOLDER_PATIENCE)
-    log.info("left: %s", agent.reason)
+    assert agent.departure is not None
+    reason, cause = agent.departure
+    log.info("left: %s", reason)
     flush_log(log)
     if agent.gave_up:
         raise UnreachableError(
-            f"pilot {node.name} on {offer.process.host} gave up: {agent.reason} ({uplink.describe()})"
+            f"pilot {node.name} on {offer.process.host} gave up: {reason} ({uplink.describe()})"
         )
     if launch is None:
-        _say(f"pilot {node.name} left: {in_plain_words(agent.reason)}")
-    if launch and launch.run and agent.reason == OUT_OF_TIME:
+        _say(f"pilot {node.name} left: {in_plain_words(reason)}")
+    if launch and launch.run and cause is LeaveCause.OUT_OF_TIME:
         return EXIT_OUT_OF_TIME
     return 128 + loop.signal if loop.signal else 0
 
 
 def _warn_of_mistakes(folder: StateFolder, name: str, settings: Settings) -> None:
-    if others := nodes_left_out(os.environ):
+    if others := find_allocation().nodes_left_out():
         _say(
             f"pilot {name} leaves {plural(others, 'node')} of this allocation unused: "
             "add --every-node to have a pilot on each"

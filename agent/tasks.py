@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from pilotage.agent.node.offer import Node
 from pilotage.agent.node.resources import Assignment
-from pilotage.backends.slurm.environment import job_variables
+from pilotage.backends import find_allocation
 from pilotage.ce.job import Job, Key
 from pilotage.ce.processes.limits import SoftLimits, departures
 from pilotage.core.footprint.command.tools import names_nothing
@@ -72,7 +72,7 @@ class JobMaker:
     """Fills in a task's template to make the `Job` that the pool runs."""
 
     def __init__(self, node: Node, pilot_environ: Mapping[str, str], folder: bytes) -> None:
-        self._node, self._pilot_environ, self._folder = node, pilot_environ, folder
+        self._node, self._allocation, self._folder = node, find_allocation(pilot_environ), folder
         # The pool sends an environment to a worker only when it is another object.
         self._bases: dict[tuple[object, ...], Environment] = {}
         self._limits_by_batch: dict[int, tuple[int | None, SoftLimits]] = {}
@@ -158,8 +158,8 @@ class JobMaker:
         if (base := self._bases.get(key)) is None:
             if len(self._bases) >= _CACHED:
                 self._bases.clear()
-            described = job_variables(
-                self._pilot_environ, cpus=_whole_cpus(need), mem_bytes=need.mem, gpus=-(-need.gpus // WHOLE)
+            described = self._allocation.job_variables(
+                cpus=_whole_cpus(need), mem_bytes=need.mem, gpus=-(-need.gpus // WHOLE)
             )
             base = self._bases[key] = {
                 **task.environment,

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 from msgspec import structs
 
 from pilotage.control import JobControl
-from pilotage.core.errors import InputError, PilotageError, UnreachableError
+from pilotage.core.errors import InputError, PilotageError
 from pilotage.core.model.fleets import FleetRow
 from pilotage.core.model.ids import IdSet
 from pilotage.core.model.spec import Work
@@ -170,14 +170,12 @@ class Client(JobControl):
     @contextmanager
     def running(self, **settings: object) -> Iterator[None]:
         """For the block, the matcher and pilots of `pilotage run`. Its end interrupts what still runs."""
-        from pilotage.embedded import EmbeddedRun
+        from pilotage.embedded import EmbeddedRun, checking
 
         run = EmbeddedRun(self._with(settings).settings, self.dir)
         try:
-            yield
-        except UnreachableError:
-            run.check()  # It knows why the matcher left.
-            raise
+            with checking(run):
+                yield
         finally:
             run.close()
 
@@ -233,16 +231,34 @@ class Client(JobControl):
         remove_fleet(self, _count("fleet", fleet))
 
     def doctor(self, **settings: object) -> "list[Finding]":
+        with self._with(settings) as client:
+            return list(client.findings())
+
+    def findings(self) -> "Iterator[Finding]":
+        """Those of `doctor`, each as soon as it is known."""
         from pilotage.diagnostics.doctor import examine
 
-        with self._with(settings) as client:
-            return list(examine(client))
+        return examine(self.folder, self.settings, self._ask_matcher)
 
     def profile(self, folder: FilePath) -> list[Path]:
         """Write RADICAL profiles there. Returns their paths."""
-        from pilotage.diagnostics.profiles import write_profiles
+        from pilotage.diagnostics.profiles import PilotSpan, write_profiles
 
-        return write_profiles(self, Path(folder))
+        if not (created := {batch.batch: batch.created_at for batch in self.batches()}):
+            raise InputError(f"nothing has been submitted to {self.folder}")
+        pilots = [
+            PilotSpan(p.id, p.name, p.cpus, p.joined_at, p.ended_at, p.state, p.reason) for p in self.pilots()
+        ]
+        status = self.status()
+        now = status.as_of if status.matcher.alive else 0.0
+        return write_profiles(Path(folder), created, pilots, self.pages(requests.Selector()), now)
+
+    def _ask_matcher(self, patience: float) -> requests.StatusAnswer | int:
+        channel = self.channel
+        if not channel.may_have_matcher():
+            return channel.status().last_job if self.folder.has_store() else 0
+        with channel.patience.until(lambda silence: silence > patience):
+            return channel.call(requests.GetStatus(), requests.StatusAnswer)
 
     def _with(self, settings: Mapping[str, object]) -> "Client":
         from pilotage.inputs.settings import load_settings, with_flags

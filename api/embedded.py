@@ -9,24 +9,27 @@ import select
 import shutil
 import subprocess
 import threading
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import msgspec
 from msgspec import Struct, structs
 
-from pilotage.backends.slurm.allocation import find_allocation
-from pilotage.core.errors import UnreachableError, error_named
+from pilotage.backends import find_launcher
+from pilotage.core.errors import PilotageError, UnreachableError, error_named
 from pilotage.core.model.settings import Settings
 from pilotage.core.process.interpreter import python_module
 from pilotage.core.protocol.listener import LOOPBACK
 from pilotage.core.protocol.messages import Refusal
 
 UP = b"up\n"
-_LONGEST_FAREWELL = 180.0
+_TIME_TO_STOP = 180.0
 
 
-class Order(Struct, frozen=True):
+class HostOrder(Struct, frozen=True):
+    """What the host process is told on its command line. `owner` is the program's pid."""
+
     folder: bytes
     temporary: bool
     settings: Settings
@@ -34,16 +37,18 @@ class Order(Struct, frozen=True):
 
 
 class EmbeddedRun:
+    """The program's handle on the host process. What depends on the run goes in a `checking` block."""
+
     def __init__(self, settings: Settings, folder: Path | None = None) -> None:
         """Returns once the matcher answers. With no `folder` there is one only for as long as the run."""
-        in_allocation = find_allocation(os.environ) is not None
+        in_allocation = find_launcher().remote_program is not None
         if settings.host is None and not in_allocation:
             settings = structs.replace(settings, host=LOOPBACK)
         self.settings, self._temporary = settings, folder is None
         self.folder = (folder or _temporary_folder(in_allocation)).absolute()
         self._failure: Refusal | None = None
         self._checking = threading.Lock()
-        order = Order(os.fsencode(self.folder), self._temporary, settings, os.getpid())
+        order = HostOrder(os.fsencode(self.folder), self._temporary, settings, os.getpid())
         # In a session of its own, out of reach of Ctrl-C and of whatever kills the program's group.
         self._process = subprocess.Popen(
             [*python_module("pilotage.run.host"), msgspec.json.encode(order)],
@@ -58,8 +63,7 @@ class EmbeddedRun:
             self.close()
             raise
 
-    def check(self) -> None:
-        """Raises why, if the run has ended."""
+    def raise_if_ended(self) -> None:
         with self._checking:
             if self._failure is None:
                 has_exited = self._process.poll() is not None
@@ -77,7 +81,7 @@ class EmbeddedRun:
         with suppress(OSError, ValueError), process.stdin:
             process.stdin.write(b"\n")  # The end of input would not do: a fork may hold the pipe too.
         with suppress(subprocess.TimeoutExpired):
-            process.wait(_LONGEST_FAREWELL + (self.settings.grace or 0))
+            process.wait(_TIME_TO_STOP + (self.settings.grace or 0))
         process.kill()
         process.wait()
         process.stdout.close()
@@ -102,6 +106,22 @@ class EmbeddedRun:
         status = self._process.poll()
         fate = "did not report" if status is None else f"ended with status {status}"
         return Refusal(f"the process that runs the matcher and the pilots {fate}", UnreachableError.__name__)
+
+
+@contextmanager
+def checking(run: EmbeddedRun | None) -> Iterator[None]:
+    """If the run has ended, raises why: before the block, or in place of an error in it.
+
+    A run that ends takes its matcher and perhaps its folder with it, so such an error is only a symptom.
+    """
+    if run is not None:
+        run.raise_if_ended()
+    try:
+        yield
+    except PilotageError:
+        if run is not None:
+            run.raise_if_ended()
+        raise
 
 
 def _temporary_folder(in_allocation: bool) -> Path:

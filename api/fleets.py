@@ -5,19 +5,15 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-import msgspec
 from msgspec import structs
 
-from pilotage.backends import scheduler_named
-from pilotage.backends.every_node import run_everywhere
+from pilotage.backends import find_launcher, scheduler_named
+from pilotage.backends.every_node import batch_script, run_on_every_node
 from pilotage.backends.interface import BackendError
-from pilotage.backends.slurm import scheduler as batch
-from pilotage.backends.slurm.allocation import find_allocation
 from pilotage.core.errors import InputError, UnreachableError
 from pilotage.core.model.fleets import FAILURES_TO_PAUSE, FleetRow, FleetSpec, NodeShape
 from pilotage.core.model.resources import Resources
 from pilotage.core.model.settings import Settings
-from pilotage.core.process.interpreter import python_module
 from pilotage.core.protocol import requests
 from pilotage.core.protocol.launch import Launch
 from pilotage.reader import Reader
@@ -65,7 +61,7 @@ def describe_fleet(client: Reader, arguments: Sequence[str], max_allocations: in
         idle_timeout=DEFAULT_IDLE_TIMEOUT if settings.idle_timeout is None else settings.idle_timeout,
         arguments=tuple(map(os.fsencode, arguments)),
         estimate=NodeShape(Resources()),
-        script=batch.pilots_script(_pilot_argv(client.dir, structs.replace(settings, idle_timeout=None))),
+        script=batch_script(_pilot_argv(client.dir, structs.replace(settings, idle_timeout=None))),
         log=os.fsencode(client.folder.logs / f"fleet-{token[:12]}.log"),
         cwd=os.getcwdb(),
         environment=inherited(os.environb),
@@ -103,15 +99,14 @@ def remove_fleet(client: Reader, fleet: int) -> None:
 
 def run_pilots_on_every_node(folder: Path, settings: Settings) -> int:
     """Does in this allocation what a fleet does in its own. Returns the highest exit code of the pilots."""
-    allocation = find_allocation(os.environ)
-    if allocation is None:
+    launcher = find_launcher()
+    if not launcher.remote_program:
         raise InputError("--every-node needs a Slurm allocation: use it in a batch script, and without srun")
-    return run_everywhere(allocation, _pilot_argv(folder, settings))
+    return run_on_every_node(launcher, _pilot_argv(folder, settings))
 
 
 def _pilot_argv(folder: Path, settings: Settings) -> list[str]:
-    launch = Launch(os.fsencode(folder), settings, on_nodes=True)
-    return [*python_module("pilotage.agent"), msgspec.json.encode(launch).decode()]
+    return Launch(os.fsencode(folder), settings, on_nodes=True).argv()
 
 
 def _rows(client: Reader) -> list[FleetRow]:

@@ -1,21 +1,60 @@
-"""All knowledge of batch systems. Other folders use only this module and `interface.py`.
+"""All knowledge of batch systems. Other folders never import a backend's own folder.
 
 To add a batch system, implement `interface.Backend` in a new folder and list that folder in NAMES.
 """
 
+import os
+from collections.abc import Mapping
 from functools import cache
 from importlib import import_module
 
-from pilotage.backends.interface import Backend, Scheduler
+from pilotage.backends.interface import Allocation, Backend, Launcher, MpiStarter, Scheduler
 
 NAMES = ("slurm", "local")
+"""In the order in which they are tried. The last one applies everywhere."""
 
 
+@cache
 def backend_named(name: str) -> Backend:
     backend: Backend = import_module(f"{__name__}.{name}.backend").BACKEND
     return backend
 
 
+def all_backends() -> list[Backend]:
+    return list(map(backend_named, NAMES))
+
+
+def find_allocation(environ: Mapping[str, str] = os.environ) -> Allocation:
+    """The allocation that a process with these variables is in."""
+    return next(filter(None, (backend.allocation(environ) for backend in all_backends())))
+
+
+def find_launcher(environ: Mapping[str, str] = os.environ) -> Launcher:
+    """For the nodes that this process may fill. Raises BackendError if its variables are malformed."""
+    return find_allocation(environ).launcher()
+
+
 @cache
 def scheduler_named(name: str) -> Scheduler:
     return backend_named(name).scheduler()
+
+
+def mpi_starter_named(name: str) -> MpiStarter | None:
+    """None if the name is that of an MPI library's own launcher."""
+    return next(filter(None, (backend.mpi_starter(name) for backend in all_backends())), None)
+
+
+def allocation_is_over(allocation_id: str, restarts: int) -> bool:
+    """An ID begins with its backend's name and a hyphen, except for Slurm's, which are bare numbers."""
+    name = allocation_id.partition("-")[0]
+    return backend_named(name if name in NAMES else "slurm").is_over(allocation_id, restarts)
+
+
+def describes_node(variable: str) -> bool:
+    """Whether a job takes this variable from its pilot, and never from its submitter."""
+    return any(backend.describes_node(variable) for backend in all_backends())
+
+
+def propagated_limits(environ: Mapping[str, str]) -> frozenset[str]:
+    """Which of a submitter's resource limits its jobs get at this site."""
+    return frozenset.intersection(*(backend.propagated_limits(environ) for backend in all_backends()))

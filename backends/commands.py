@@ -1,6 +1,5 @@
-"""Running Slurm's client commands, each within a deadline."""
+"""Running a batch system's commands, each within a deadline."""
 
-import os
 from collections.abc import Callable, Mapping, Sequence
 
 from pilotage.backends.interface import BackendError, BackendRefusal
@@ -17,19 +16,11 @@ class CommandFailed(BackendRefusal):
         self.said, self.stdout = said, stdout
 
 
-def run_command(*argv: str, environ: Mapping[str, str] = os.environ) -> str:
-    """The stdout of a Slurm command. Warnings on stderr count only if the command fails."""
-    # A user's default filters would hide the job that we ask about.
-    preferences = ("SQUEUE_", "SCANCEL_", "SCONTROL_", "SINFO_", "SLURM_CLUSTERS")
-    kept = {name: value for name, value in environ.items() if not name.startswith(preferences)}
-    return ask(argv, kept | {"SLURM_TIME_FORMAT": "%s"})[0]
-
-
-def ask(
+def run_with_deadline(
     argv: Sequence[str], environ: Mapping[str, str], stdin: bytes = b"", cwd: bytes | None = None
 ) -> tuple[str, str]:
-    """Its stdout and stderr."""
-    import subprocess  # Slow to import, and most processes never ask Slurm anything.
+    """Returns its stdout and stderr."""
+    import subprocess  # Slow to import, and most processes never run such a command.
 
     pipe = subprocess.PIPE
     try:

@@ -2,15 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from enum import Enum, auto
-from typing import TYPE_CHECKING, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol
 
 from pilotage.core.errors import UnreachableError
 
 if TYPE_CHECKING:  # Every MPI rank imports this module, and needs none of these.
+    from pathlib import Path
+    from subprocess import Popen
+
     from pilotage.core.model.fleets import FleetSpec
     from pilotage.core.model.resources import Resources
+
+LIMITS = frozenset(["AS", "CORE", "CPU", "DATA", "FSIZE", "MEMLOCK", "NOFILE", "NPROC", "RSS", "STACK"])
+"""The resource limits that a job can take from its submitter."""
 
 
 class BackendError(UnreachableError):
@@ -19,6 +25,80 @@ class BackendError(UnreachableError):
 
 class BackendRefusal(BackendError):
     """The batch system has certainly not done what it was asked."""
+
+
+class NodeShare(NamedTuple):
+    """What a process may use of its node. None stands for all that the machine allows."""
+
+    allocation_id: str | None
+    name: str
+    cpus: int | None = None
+    mem_bytes: int | None = None
+    tasks: int = 1
+    """How many processes were started together on this node, and divide it."""
+    threads_per_core: int | None = None
+
+
+class Allocation(Protocol):
+    """What this process holds, and until when. Only `end_time` and `kill_wait` may ask the batch system."""
+
+    id: str | None
+    """None where there is no allocation, only a machine."""
+    restarts: int
+    """How often it was requeued. It keeps its ID, but nothing of its earlier run."""
+    stated_end: float | None
+    """The end that it was given at its start, in epoch seconds."""
+
+    def share(self) -> NodeShare: ...
+
+    def gpu_share(self, visible: int) -> slice:
+        """Which of the GPUs that this process sees are its own."""
+
+    def nodes_left_out(self) -> int:
+        """How many nodes stay unused if this process starts nothing on them."""
+
+    def end_time(self) -> float | None:
+        """Its end as it now stands, in epoch seconds, or None if it has no limit. Raises BackendError."""
+
+    def kill_wait(self) -> float | None:
+        """The seconds between SIGTERM and SIGKILL at its end, if they are known."""
+
+    def job_variables(self, cpus: int, mem_bytes: int | None, gpus: int) -> dict[str, str]:
+        """What a job of this size is told of its node. `cpus` and `gpus` are whole devices."""
+
+    def launcher(self) -> Launcher:
+        """For all its nodes if this process owns the allocation, and otherwise for its own node."""
+
+
+class Step(NamedTuple):
+    """One command that runs once on each of some nodes, and the process on this machine that started it."""
+
+    name: str
+    nodes: tuple[str, ...]
+    process: Popen[bytes]
+
+
+class Launcher(Protocol):
+    """Starts a process on each node, stops it, and knows when it has ended."""
+
+    nodes: dict[str, int]
+    """The CPUs of each node, by the name that `Allocation.share` gives there."""
+    remote_program: str | None
+    """What reaches the nodes, such as srun. With None, a step's process is the command itself."""
+    has_gpus: bool
+    """GPUs were asked for along with the nodes."""
+
+    def groups(self, nodes: Sequence[str]) -> list[tuple[str, ...]]:
+        """Divides the nodes into as few groups as it can, each of which can share a step."""
+
+    def start(self, nodes: Sequence[str], argv: Sequence[str], name: str, piped: bool = False) -> Step:
+        """`nodes` is one of the groups. With `piped`, the stdin of the step's process is a pipe."""
+
+    def terminate(self, steps: Sequence[Step]) -> list[Step]:
+        """Sends SIGTERM to the steps' commands. Returns the steps that it could not reach."""
+
+    def has_ended(self, step: Step) -> bool:
+        """Whether the command is known to have ended on all the step's nodes. False in any doubt."""
 
 
 class ListedState(Enum):
@@ -63,10 +143,55 @@ class Scheduler(Protocol):
         """With no IDs, it cancels all of the fleet's allocations. It never touches another fleet's."""
 
 
+class MpiStarter(Protocol):
+    """A batch system's own way to start the ranks of an MPI job."""
+
+    place_query: str
+    """A shell line whose output, in a rank's place, tells `command` where that is."""
+
+    def command(
+        self, places: Sequence[str], hostfile: Path, family: str | None, environ: Mapping[str, str]
+    ) -> tuple[list[str], dict[str, str]]:
+        """Its words up to the program, and its environment. `family` is the program's MPI, if known."""
+
+    def passes_to_rank(self, variable: bytes) -> bool:
+        """Whether a rank takes this variable from the task that was started for it."""
+
+    def advice_for(self, family: str) -> str:
+        """The end of a message that begins "the program uses this MPI, which"."""
+
+
+class BackendCheck(NamedTuple):
+    """One thing that a backend has checked for `pilotage doctor`."""
+
+    check: str
+    level: Literal["ok", "warning", "failed"]
+    detail: str
+
+
 class Backend(Protocol):
     """One batch system. Its folder has a `backend.py` that defines `BACKEND`."""
 
     title: str
     """What messages call it."""
 
+    def allocation(self, environ: Mapping[str, str]) -> Allocation | None:
+        """None if a process with these variables is in none of its allocations."""
+
     def scheduler(self) -> Scheduler: ...
+
+    def mpi_starter(self, name: str) -> MpiStarter | None:
+        """Its own, if `--mpi NAME` means that one."""
+
+    def is_over(self, allocation_id: str, restarts: int) -> bool:
+        """Whether that run of the allocation is known to be over. A failed node may still have processes."""
+
+    def describes_node(self, variable: str) -> bool: ...
+
+    def propagated_limits(self, environ: Mapping[str, str]) -> frozenset[str]:
+        """Those of LIMITS that the site does not withhold."""
+
+    def has_cluster(self) -> bool:
+        """Whether it is installed here, so that pilots may run on other machines."""
+
+    def examine(self, grace: float | None) -> Iterable[BackendCheck]: ...

@@ -1,6 +1,7 @@
 """Users' text, made safe to show."""
 
 import os
+from collections.abc import Sequence
 
 
 def printable(text: str | bytes, limit: int | None = None) -> str:
@@ -17,3 +18,7 @@ def _escaped(character: str) -> str:
     if "\udc80" <= character <= "\udcff":  # A byte that was not UTF-8.
         return f"\\x{ord(character) - 0xDC00:02x}"
     return character.encode("unicode_escape").decode()
+
+
+def some_nodes(nodes: Sequence[str]) -> str:
+    return ", ".join(nodes[:10]) + (f" and {len(nodes) - 10} more" if len(nodes) > 10 else "")

@@ -6,7 +6,7 @@ import shutil
 import subprocess
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -14,97 +14,62 @@ from typing import Literal
 
 from msgspec import Struct, structs
 
-from pilotage.backends.commands import run_command
-from pilotage.backends.interface import BackendError
-from pilotage.backends.slurm.allocation import find_allocation
-from pilotage.backends.slurm.queries import kill_wait
-from pilotage.client import Client
+from pilotage.backends import all_backends
 from pilotage.core.errors import PilotageError
 from pilotage.core.model.settings import Settings
 from pilotage.core.process.background import Background
-from pilotage.core.protocol import requests
-from pilotage.core.text import printable
+from pilotage.core.protocol.requests import StatusAnswer
+from pilotage.core.text import printable, some_nodes
 from pilotage.core.units import format_duration, format_size, plural
 from pilotage.diagnostics.trial import try_a_job
-from pilotage.run.steps import some_nodes
 from pilotage.store.filesystem import NODE_LOCAL, mount_of
 from pilotage.store.folder import StateFolder
 
 Level = Literal["ok", "warning", "failed"]
-_Verdict = tuple[Level, str]
+_CheckResult = tuple[Level, str]
+MatcherQuery = Callable[[float], StatusAnswer | int]
+"""Given the seconds to wait, it returns the matcher's status or, with no matcher, the last job's ID."""
 
 _LITTLE_ROOM = 1 << 30
-_SHORT_KILL_WAIT = 5
-_TIME_TO_CLEAN_UP = 2
 _PATIENCE = 5.0
 _SPARE_FILES = 64
 
 
 class Finding(Struct, frozen=True):
+    """The result of one check."""
+
     check: str
     level: Level
     detail: str
 
 
-def examine(client: Client) -> Iterator[Finding]:
+def examine(folder: StateFolder, settings: Settings, ask_matcher: MatcherQuery) -> Iterator[Finding]:
     """Each finding as soon as it is known."""
-    settings = client.settings
-    has_slurm = bool(shutil.which("srun") or os.environ.get("SLURM_JOB_ID"))
-    slurm = Finding("slurm", *(_slurm() if has_slurm else ("ok", "not on PATH; runs use this machine only")))
-    yield slurm
-    if has_slurm and slurm.level == "ok":
-        yield Finding("kill-wait", *_kill_wait(settings))
-    for check, folder, step in (
+    for backend in all_backends():
+        yield from (Finding(*check) for check in backend.examine(settings.grace))
+    has_cluster = any(backend.has_cluster() for backend in all_backends())
+    for check, place, step in (
         ("scratch", _scratch_folder(settings), partial(_scratch, settings)),
-        ("state-folder", client.folder, partial(_state_folder, client.folder, has_slurm)),
-        ("locks", client.folder, partial(_locks, client.folder)),
+        ("state-folder", folder, partial(_state_folder, folder, has_cluster)),
+        ("locks", folder, partial(_locks, folder)),
     ):
         call = Background(step)
         if not call.is_done(settings.request_timeout):
             waited = format_duration(settings.request_timeout)
-            yield Finding(check, "failed", f"{folder} hangs: no answer in {waited}, so no more is checked")
+            yield Finding(check, "failed", f"{place} hangs: no answer in {waited}, so no more is checked")
             return
-        yield Finding(check, *(call.value or ("failed", f"cannot use {folder}: {call.error}")))
+        yield Finding(check, *(call.value or ("failed", f"cannot use {place}: {call.error}")))
     yield Finding("limits", *_limits(settings))
     yield Finding("containers", *_containers())
-    yield Finding("matcher", *_matcher(client))
-    yield Finding("job", *_job(client))
-
-
-def _slurm() -> _Verdict:
-    try:
-        version = run_command("srun", "--version").strip()
-        run_command("scontrol", "ping")
-        allocation = find_allocation(os.environ)
-    except BackendError as error:
-        problem = printable("; ".join(str(error).splitlines()), 400)
-        if "SLURM_JOB_ID" in os.environ:
-            return "failed", problem
-        return "warning", f"only runs on this machine will work: {problem}"
-    if allocation is None:
-        return "ok", f"{version} answers; a run from here uses this machine only"
-    size = f"{plural(len(allocation.nodes), 'node')} and {plural(sum(allocation.cpus), 'CPU')}"
-    return "ok", f"{version} answers; a run from here uses the {size} of job {allocation.job_id}"
-
-
-def _kill_wait(settings: Settings) -> _Verdict:
-    seconds = kill_wait()
-    if seconds is None:
-        return "warning", "Slurm does not tell its KillWait; set --grace a few seconds below it"
-    fact = f"KillWait is {format_duration(seconds)}"
-    if settings.grace is not None and settings.grace > seconds - _TIME_TO_CLEAN_UP:
-        grace = format_duration(settings.grace)
-        return "warning", f"{fact}: after scancel, a --grace of {grace} leaves no time to clean up"
-    if seconds < _SHORT_KILL_WAIT:
-        return "warning", f"{fact}: after scancel, there may be no time to clean up"
-    return "ok", fact
+    yield Finding("matcher", *_matcher(folder, settings, ask_matcher))
+    yield Finding("job", *_job(folder, settings))
 
 
 def _scratch_folder(settings: Settings) -> Path:
     return Path(os.path.abspath(os.fsdecode(settings.scratch or os.environ.get("TMPDIR") or "/tmp")))
 
 
-def _scratch(settings: Settings) -> _Verdict:
+def _scratch(settings: Settings) -> _CheckResult:
     path = _scratch_folder(settings)
     level, detail = _room_in(path)
     mount = mount_of(path)
@@ -113,15 +78,15 @@ def _scratch(settings: Settings) -> _Verdict:
     return level, detail + ("" if level == "ok" else "; choose another with --scratch")
 
 
-def _state_folder(folder: StateFolder, has_slurm: bool) -> _Verdict:
+def _state_folder(folder: StateFolder, has_cluster: bool) -> _CheckResult:
     level, detail = _room_in(folder.path)
     mount = mount_of(folder.path)
-    if level == "ok" and has_slurm and mount and mount.kind.startswith(NODE_LOCAL):
+    if level == "ok" and has_cluster and mount and mount.kind.startswith(NODE_LOCAL):
         return "warning", f"{detail}; every node must see it, and this looks like a local disk"
     return level, detail + ("" if level == "ok" else "; choose another with --dir")
 
 
-def _room_in(path: Path) -> _Verdict:
+def _room_in(path: Path) -> _CheckResult:
     existing, name = _nearest_existing(path), printable(str(path))
     try:
         with tempfile.TemporaryFile(dir=existing, buffering=0) as trial:
@@ -139,7 +104,7 @@ def _nearest_existing(path: Path) -> Path:
     return next(each for each in (path, *path.parents) if os.path.lexists(each))
 
 
-def _locks(folder: StateFolder) -> _Verdict:
+def _locks(folder: StateFolder) -> _CheckResult:
     """A matcher owns the folder by a rename that only one can make. File locks are never used."""
     try:
         with tempfile.TemporaryDirectory(prefix=".pilotage-", dir=_nearest_existing(folder.path)) as name:
@@ -158,7 +123,7 @@ def _locks(folder: StateFolder) -> _Verdict:
     return "ok", "renames keep the state folder to one matcher; it needs no file locks"
 
 
-def _limits(settings: Settings) -> _Verdict:
+def _limits(settings: Settings) -> _CheckResult:
     cpus = -(-settings.cpus // 1000) if settings.cpus else len(os.sched_getaffinity(0))
     files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]  # Pilots raise the soft limit by themselves.
     processes = resource.getrlimit(resource.RLIMIT_NPROC)[0]
@@ -176,7 +141,7 @@ def _limits(settings: Settings) -> _Verdict:
     return "ok", f"{files:,} open files, {'unlimited' if processes < 0 else f'{processes:,}'} processes"
 
 
-def _containers() -> _Verdict:
+def _containers() -> _CheckResult:
     runtime = shutil.which("apptainer") or shutil.which("singularity")
     if runtime is None:
         return "ok", "no apptainer or singularity on PATH; only --image and pods need one"
@@ -191,30 +156,25 @@ def _containers() -> _Verdict:
     return "ok", printable(done.stdout.strip(), 200)
 
 
-def _matcher(client: Client) -> _Verdict:
-    channel = client.channel
+def _matcher(folder: StateFolder, settings: Settings, ask: MatcherQuery) -> _CheckResult:
     try:
-        if not channel.may_have_matcher():
-            jobs = channel.status().last_job if client.folder.has_store() else 0
-            return "ok", f"none is running on {client.folder}, which has had {plural(jobs, 'job')}"
-        with channel.patience.until(
-            lambda silence: silence > min(_PATIENCE, client.settings.request_timeout)
-        ):
-            matcher = channel.call(requests.GetStatus(), requests.StatusAnswer)
+        matcher = ask(min(_PATIENCE, settings.request_timeout))
     except PilotageError as error:
         return "failed", str(error)
+    if isinstance(matcher, int):
+        return "ok", f"none is running on {folder}, which has had {plural(matcher, 'job')}"
     where = f"pid {matcher.matcher.pid} on {matcher.matcher.host}" if matcher.matcher else "it"
     if matcher.trouble:
         return "failed", f"{where} answers, but {matcher.trouble}"
     return "ok", f"{where} answers from here"
 
 
-def _job(client: Client) -> _Verdict:
-    settings, began = client.settings, time.monotonic()
+def _job(folder: StateFolder, settings: Settings) -> _CheckResult:
+    began = time.monotonic()
     if settings.scratch:  # A pilot would make it, and leave it.
         settings = structs.replace(settings, scratch=bytes(_nearest_existing(_scratch_folder(settings))))
     try:
-        pilots = try_a_job(settings, _nearest_existing(client.folder.path))
+        pilots = try_a_job(settings, _nearest_existing(folder.path))
     except PilotageError as error:
         return "failed", f"a trial job did not run: {error}"
     return "ok", f"a trial job ran on {some_nodes(pilots)} in {format_duration(time.monotonic() - began)}"

@@ -8,16 +8,14 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from operator import itemgetter
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any, NamedTuple, TextIO
 
 from msgspec import Struct
 
-from pilotage.client import Client
-from pilotage.core.errors import InputError
 from pilotage.core.model.resources import WHOLE
 from pilotage.core.model.rows import GANG, Attempt
 from pilotage.core.model.spec import Template
-from pilotage.core.protocol.requests import JobPage, JobRow, Selector
+from pilotage.core.protocol.requests import JobPage, JobRow
 from pilotage.core.text import printable
 
 PHASES = ("waiting", "launching", "running", "cleaning")
@@ -27,40 +25,56 @@ _EVENTS_AT_ONCE = 100_000
 _UNQUOTABLE = str.maketrans(',"', ";'")
 
 
-class Phase(Struct):
+class PhaseTime(Struct):
+    """The time that all attempts together spent in one of the PHASES."""
+
     count: int = 0
     seconds: float = 0.0
     cpu_seconds: float = 0.0
     """Seconds times the CPUs that were asked for."""
 
 
-class Breakdown(Struct):
-    phases: dict[str, Phase]
+class TimeBreakdown(Struct):
+    """Where the pilots' time went."""
+
+    phases: dict[str, PhaseTime]
     offered: float
     """CPU seconds of all pilots."""
     idle: float
     """Those of them that no attempt held."""
 
 
-def write_profiles(client: Client, folder: Path) -> list[Path]:
-    """Each attempt is an entity of its own, since RADICAL keeps one time for each state."""
-    created = {batch.batch: batch.created_at for batch in client.batches()}
-    if not created:
-        raise InputError(f"nothing has been submitted to {client.folder}")
+class PilotSpan(NamedTuple):
+    """What a profile tells of one pilot."""
+
+    id: str
+    name: str
+    cpus: float
+    joined_at: float
+    ended_at: float | None
+    state: str
+    reason: str | None
+
+
+def write_profiles(
+    folder: Path, created: dict[int, float], pilots: list[PilotSpan], pages: Iterable[JobPage], now: float
+) -> list[Path]:
+    """`created` has the time of each batch. Open pilots last until `now` or the last event, if that is later.
+
+    Each attempt is an entity of its own, since RADICAL keeps one time for each state.
+    """
     folder.mkdir(parents=True, exist_ok=True)
-    pilots = list(client.pilots())
     uids = {pilot.id: f"pilot.{number}" for number, pilot in enumerate(pilots, 1)}
     first = last = min(*created.values(), *(pilot.joined_at for pilot in pilots), float("inf"))
     with _profile(folder / _FILES[0], first) as file:
-        for page in client.pages(Selector()):
+        for page in pages:
             for job in page.jobs:
                 for at, uid, state, note in _job_events(job, page, created, uids):
                     file.write(_line(at, "advance", uid, state, note))
                     last = max(last, at)
-    status = client.status()
     with _profile(folder / _FILES[1], first) as file:
         for pilot in pilots:
-            uid, end = uids[pilot.id], pilot.ended_at or (status.as_of if status.matcher.alive else last)
+            uid, end = uids[pilot.id], pilot.ended_at or max(now, last)
             file.write(
                 _line(pilot.joined_at, "advance", uid, "ACTIVE", f"cpus={pilot.cpus} name={pilot.name}")
             )
@@ -121,10 +135,10 @@ def load_radical() -> Any:
     return radical.utils
 
 
-def break_down(paths: list[Path]) -> Breakdown:
+def break_down(paths: list[Path]) -> TimeBreakdown:
     """`paths` are those of `write_profiles`."""
     radical, (jobs, pilots) = load_radical(), paths
-    phases = {name: Phase() for name in PHASES}
+    phases = {name: PhaseTime() for name in PHASES}
     uses: dict[str, _PilotUse] = defaultdict(_PilotUse)
     for number, part in enumerate(_parts(jobs)):
         events, _ = radical.combine_profiles(radical.read_profiles([str(part), str(pilots)], sid=_SESSION))
@@ -132,7 +146,7 @@ def break_down(paths: list[Path]) -> Breakdown:
         _add_up((event for event in fields if number == 0 or event[1].startswith("job.")), phases, uses)
         del events, fields
     totals = [use.offered_and_idle() for use in uses.values()]
-    return Breakdown(phases, sum(offered for offered, _ in totals), sum(idle for _, idle in totals))
+    return TimeBreakdown(phases, sum(offered for offered, _ in totals), sum(idle for _, idle in totals))
 
 
 def _parts(path: Path) -> Iterator[Path]:
@@ -150,7 +164,7 @@ def _parts(path: Path) -> Iterator[Path]:
 
 
 def _add_up(
-    events: Iterable[tuple[float, str, str, str]], phases: dict[str, Phase], uses: dict[str, "_PilotUse"]
+    events: Iterable[tuple[float, str, str, str]], phases: dict[str, PhaseTime], uses: dict[str, "_PilotUse"]
 ) -> None:
     entered: dict[str, tuple[float, str]] = {}
     cpus: dict[str, float] = {}
@@ -173,6 +187,8 @@ def _add_up(
 
 
 class _PilotUse:
+    """How many CPUs one pilot offered over time, and how many of them attempts held."""
+
     def __init__(self) -> None:
         self._changes = array("d")
 

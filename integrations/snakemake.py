@@ -7,7 +7,7 @@ import shlex
 import time
 from collections.abc import AsyncIterator, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -124,24 +124,27 @@ class Executor(RemoteExecutor):  # type: ignore[misc]
             self._client = Client(flags.dir, settings)
             self._client.channel.require_matcher()
 
+    def _checking_run(self) -> AbstractContextManager[None]:
+        from pilotage.embedded import checking
+
+        return checking(self._run)
+
     def _submit(self, line: str, options: dict[str, object]) -> int:
-        if self._run is not None:
-            self._run.check()
-        job_id = self._client.submit(line, **options).id
+        with self._checking_run():
+            job_id = self._client.submit(line, **options).id
         self._unfinished.add(job_id)
         return job_id
 
     def _ended(self, jobs: list[int]) -> list["JobRecord"]:
         """A matcher that is away gets as long to come back as its pilots give it."""
-        if self._run is not None:
-            self._run.check()
-        try:
-            ended = list(self._client.jobs(jobs, state=("Done", "Failed", "Killed", "Skipped")))
-            self._client.channel.require_matcher()
-        except UnreachableError:
-            if time.monotonic() - self._heard_at > self._client.settings.matcher_timeout:
-                raise
-            return []
+        with self._checking_run():
+            try:
+                ended = list(self._client.jobs(jobs, state=("Done", "Failed", "Killed", "Skipped")))
+                self._client.channel.require_matcher()
+            except UnreachableError:
+                if time.monotonic() - self._heard_at > self._client.settings.matcher_timeout:
+                    raise
+                return []
         self._heard_at = time.monotonic()
         return ended
 

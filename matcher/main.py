@@ -10,7 +10,7 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import TypeVar
 
-from pilotage.backends.slurm.requeue import own_restarts
+from pilotage.backends import find_allocation
 from pilotage.core.errors import PilotageError, StoreError, UnreachableError
 from pilotage.core.model.settings import Settings
 from pilotage.core.process.identity import ProcessIdentity
@@ -46,8 +46,8 @@ def serve(
     on_ready: Callable[[Access], None] | None = None,
 ) -> int:
     """Serve the folder until it is time to stop, and return the exit code."""
-    folder, allocation = StateFolder(Path(os.path.abspath(path))), os.environ.get("SLURM_JOB_ID")
-    owner = Owner(ProcessIdentity.own(), purpose, allocation, own_restarts(os.environ), bytes(folder.path))
+    folder, allocation = StateFolder(Path(os.path.abspath(path))), find_allocation()
+    owner = Owner(ProcessIdentity.own(), purpose, allocation.id, allocation.restarts, bytes(folder.path))
     ownership = Ownership(folder, owner)
     storage = FolderStorage(folder, ownership)
     state = FolderPersistence(storage, settings.pilot_timeout)
@@ -82,7 +82,7 @@ def serve(
                 write_json(folder.matcher_starts, [*earlier[-_STARTS_KEPT:], time.time()])
         if starter is not None:
             state.machine.handle(starter, time.time())
-        log, lifetime = open_log(folder.matcher_log), MatcherLifetime(purpose, allocation, time)
+        log, lifetime = open_log(folder.matcher_log), MatcherLifetime(purpose, allocation.id, time)
         stack.callback(flush_log, log)
         log.info("matcher %d started for a %s, at %s", os.getpid(), purpose, ", ".join(access.addresses))
         set_title(f"matcher: serving {folder}")

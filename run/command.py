@@ -1,17 +1,15 @@
 """`pilotage run`: start a matcher and pilots, see some work through, and stop them."""
 
-import os
 import signal
 import time
 from collections.abc import Mapping
 from contextlib import ExitStack
+from functools import partial
 from typing import Protocol
 
-from msgspec import Struct, structs
+from msgspec import Struct
 
-from pilotage.backends.slurm.allocation import find_allocation
 from pilotage.client import Client
-from pilotage.connection.patience import SilenceError
 from pilotage.core.errors import PilotageError
 from pilotage.core.model.ids import MAX_JOB_ID, IdSet
 from pilotage.core.model.spec import Work
@@ -19,24 +17,19 @@ from pilotage.core.model.states import QUEUED, UNFINISHED, State
 from pilotage.core.process.signals import SignalInbox
 from pilotage.core.protocol import requests
 from pilotage.core.protocol.launch import EXIT_OUT_OF_TIME
-from pilotage.core.protocol.listener import LOOPBACK
-from pilotage.core.protocol.messages import Command
-from pilotage.core.protocol.requests import Impasse, Selector
+from pilotage.core.protocol.requests import Selector
 from pilotage.core.units import plural
 from pilotage.progress import Progress, StallWatch
 from pilotage.records import Submission, labelled
-from pilotage.run.pilots import Crew
 from pilotage.run.printer import OutputPrinter
+from pilotage.run.supervisor import POLL_SECONDS, EarlyEnd, Supervisor
 from pilotage.submit.resume.terms import Choice, Terms
 
-_POLL_SECONDS = 0.1
-_UNUSABLE_SECONDS = 10.0
 _WARNINGS = (signal.SIGUSR1, signal.SIGUSR2)
 _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, *_WARNINGS)
-_GPU_VARIABLES = ("SLURM_GPUS_ON_NODE", "SLURM_JOB_GPUS", "SLURM_GPUS")
 
 
-class Observer(Protocol):
+class RunObserver(Protocol):
     """Hears how a run goes. `output` is called from a thread of its own, the others from the caller's."""
 
     def submitted(self, submission: Submission) -> None: ...
@@ -53,6 +46,8 @@ class Observer(Protocol):
 
 
 class RunResult(Struct, frozen=True):
+    """How a run ended."""
+
     exit_code: int
     ids: IdSet
     """For `Client.summary`."""
@@ -65,29 +60,26 @@ class RunResult(Struct, frozen=True):
 def run(
     client: Client,
     work: Work | None,
-    observer: Observer,
+    observer: RunObserver,
     *,
     quiet: bool = False,
     prints_kept: bool = False,
     choice: Choice = Choice.ASK,
     limit: int | None = None,
     environ: Mapping[bytes, bytes] | None = None,
+    is_trial: bool = False,
 ) -> RunResult:
     """Run `work`, or whatever is queued. Call it from the main thread: it handles Ctrl-C and SIGTERM.
 
-    With `prints_kept`, the stdout of the jobs that a resume keeps is printed too.
+    With `prints_kept`, the stdout of the jobs that a resume keeps is printed too. A trial's state folder is
+    removed afterwards, and its work is not the user's.
     """
-    allocation = find_allocation(os.environ)
-    settings = client.settings
-    if allocation is None and settings.host is None:
-        client.channel.settings = structs.replace(settings, host=LOOPBACK)
-    crew = Crew(client.folder, settings, allocation, observer.notice)
+    supervisor = Supervisor(client.channel, observer.notice, is_temporary=is_trial)
     # The inbox outlasts the session: Slurm's second SIGTERM must not cut the matcher's farewell short.
     with (
         ExitStack() as outer,
-        crew.standing_by(),
         client.channel.patience.through_outages(observer.notice),
-        client.channel.session(create=work is not None, run=crew.run),
+        supervisor.session(create=work is not None),
     ):
         # Before the submit, since other pilots may finish a job at once, and that one is to be printed.
         may_keep = work is not None and work.key is not None and not quiet
@@ -105,22 +97,21 @@ def run(
             ids = submission.ids
             if notice := _awaited_elsewhere(client, work, ids):
                 observer.notice(notice)
-        if allocation and not _uses_gpus(work) and any(map(os.environ.get, _GPU_VARIABLES)):
+        if supervisor.launcher.has_gpus and not is_trial and not _uses_gpus(work):
             observer.notice(
                 "This allocation has GPUs, and no job asks for one, so none will see any: add --gpus 1."
             )
-        supervisor = _Supervisor(client, crew, observer, ids, allocation is not None)
-        signals = outer.enter_context(SignalInbox(_SIGNALS))
-        with client.channel.patience.until(lambda silence: supervisor.gives_up(signals, silence)):
+        owner = _CommandOwner(client, supervisor, observer, ids, outer.enter_context(SignalInbox(_SIGNALS)))
+        with client.channel.patience.until(partial(supervisor.gives_up, owner)):
             to_print = IdSet() if quiet else ids - (IdSet() if prints_kept else done_before)
-            exit_code = supervisor.see_through(signals, to_print, done_before)
-            if work and work.key and submission and submission.kept < len(ids) and not supervisor.stopped:
+            early_end = owner.see_through(to_print, done_before)
+            if work and work.key and submission and submission.kept < len(ids) and not early_end:
                 _look_back(client, work, client.terms(choice, limit, environ), ids, observer)
-    batch = submission.batch if submission else None
-    return RunResult(exit_code, ids, batch, supervisor.progress, supervisor.stopped)
+    exit_code, stopped = early_end or (0 if owner.progress.all_done else 1, None)
+    return RunResult(exit_code, ids, submission.batch if submission else None, owner.progress, stopped)
 
 
-def _look_back(client: Client, work: Work, terms: Terms, ids: IdSet, observer: Observer) -> None:
+def _look_back(client: Client, work: Work, terms: Terms, ids: IdSet, observer: RunObserver) -> None:
     from pilotage.submit.resume.final_check import look_back
 
     try:
@@ -151,83 +142,66 @@ def _uses_gpus(work: Work | None) -> bool:
     )
 
 
-class _Supervisor:
+class _CommandOwner:
+    """The command's side of a run: it follows the jobs, prints their output and takes the user's signals."""
+
     def __init__(
-        self, client: Client, crew: Crew, observer: Observer, ids: IdSet, in_allocation: bool
+        self, client: Client, supervisor: Supervisor, observer: RunObserver, ids: IdSet, signals: SignalInbox
     ) -> None:
-        self._in_allocation = in_allocation
-        self._client, self._crew, self._observer, self._ids = client, crew, observer, ids
+        self._client, self._supervisor, self._observer = client, supervisor, observer
+        self.scope, self._signals = ids, signals
         self._began = time.monotonic()
         self._printer = OutputPrinter(client.folder, observer.output)
+        self._stall = StallWatch(client, for_run=True)
         self._unreported = IdSet()
-        self._has_scope = self._more_to_print = False
-        self._command: Command | None = None
-        self._exit_code: int | None = None
-        self._unusable_since: float | None = None
-        self._trouble: str | None = None
+        self._more_to_print = False
         self.progress = Progress(labelled({}), 0.0)
-        self.stopped: str | None = None
 
-    def see_through(self, signals: SignalInbox, to_print: IdSet, kept: IdSet) -> int:
+    @property
+    def jobs_left(self) -> int:
+        return self.progress.unfinished
+
+    def see_through(self, to_print: IdSet, kept: IdSet) -> EarlyEnd | None:
         self._unreported, self._printer.stdout_only = to_print, kept
         self._watch(0)
-        try:
-            if self.progress.unfinished:
-                self._crew.start()
-                self._work(signals)
-                self._stop_pilots(signals)
-        except BaseException as error:
-            if isinstance(error, SilenceError) and self._exit_code is not None:
-                error.exit_code = self._exit_code
-                error.args = (f"{self.stopped}, with {error}",)
-                self._observer.notice("The matcher does not answer, so the pilots are stopped without it.")
-            self._crew.abandon(lambda: self._obey(signals))
-            raise
-        self._finish_printing(signals)
-        if self._exit_code == EXIT_OUT_OF_TIME and not self.progress.unfinished:
-            self._exit_code = self.stopped = None  # The last jobs ended while the pilots stopped.
-        if self._exit_code is not None:
-            return self._exit_code
-        return 0 if self.progress.all_done else 1
+        if self.jobs_left:
+            self._supervisor.supervise(self)
+        self._finish_printing()
+        early_end = self._supervisor.early_end
+        if early_end and early_end.exit_code == EXIT_OUT_OF_TIME and not self.jobs_left:
+            return None  # The last jobs ended while the pilots stopped.
+        return early_end
 
-    def gives_up(self, signals: SignalInbox, silence: float) -> bool:
-        """Jobs run on while the matcher is silent, so the run waits as long as its pilots would."""
-        insists = self._obey(signals)
-        if self._exit_code is not None:
-            return silence > (2 if insists else 5)
-        settings = self._client.settings
-        is_long = silence > max(settings.matcher_timeout, settings.request_timeout)
-        return is_long and not self._client.channel.patience.obstacle
+    def wait(self) -> bool:
+        self._watch(POLL_SECONDS)
+        if self.jobs_left and (notice := self._stall.check(self.progress, self.scope)):
+            self._observer.notice(notice)
+        return self.jobs_left > 0
 
-    def _work(self, signals: SignalInbox) -> None:
-        stall = StallWatch(self._client, for_run=True)
-        while self.progress.unfinished and self._exit_code is None:
-            answer = self._attach()
-            self._watch(_POLL_SECONDS)
-            self._obey(signals)
-            if self.progress.unfinished and self._exit_code is None:
-                self._judge(answer)
-                if notice := stall.check(self.progress, self._ids):
-                    self._observer.notice(notice)
+    def take_signals(self) -> None:
+        supervisor, error = self._supervisor, self._printer.error
+        for number in self._signals.take():
+            # Slurm sends SIGTERM twice, so only a second Ctrl-C skips the grace.
+            if number == signal.SIGINT and supervisor.early_end is None:
+                self._observer.notice("Stopping. Press Ctrl-C again to skip the jobs' grace time.")
+            elif number == signal.SIGINT and self._exit_code == 128 + signal.SIGINT:
+                supervisor.is_hurried = True
+            if number in _WARNINGS and supervisor.launcher.remote_program:
+                supervisor.end(EXIT_OUT_OF_TIME, f"{number.name} warned of the allocation's end")
+            supervisor.end(128 + number, f"stopped by {number.name}")
+        if isinstance(error, BrokenPipeError):
+            supervisor.end(128 + signal.SIGPIPE, "its output was closed")
+        elif error is not None:
+            supervisor.end(PilotageError.exit_code, f"cannot print the jobs' output: {error}")
 
-    def _attach(self) -> requests.AttachAnswer:
-        answer = self._client.channel.attach(
-            scope=None if self._has_scope else self._ids.spans(),
-            expected=self._crew.size,
-            settled=self._crew.settled and self._command is None,
-            dead_launches=self._crew.dead_launches(),
-            command=self._command,
-        )
-        self._has_scope = answer.has_scope
-        if answer.trouble != self._trouble and answer.trouble:
-            self._observer.notice(answer.trouble)
-        self._trouble = answer.trouble
-        return answer
+    @property
+    def _exit_code(self) -> int:
+        return self._supervisor.early_end.exit_code if self._supervisor.early_end else 0
 
     def _watch(self, wait: float) -> None:
         unreported = [] if self._printer.is_behind else self._unreported.spans()
         answer = self._client.channel.call(
-            requests.Watch(self._ids.spans(), wait, unreported), requests.WatchAnswer
+            requests.Watch(self.scope.spans(), wait, unreported), requests.WatchAnswer
         )
         for start, stop in answer.ended:
             self._unreported.remove(start, stop)
@@ -236,62 +210,18 @@ class _Supervisor:
         self.progress = Progress(labelled(answer.counts), time.monotonic() - self._began)
         self._observer.progress(self.progress)
 
-    def _judge(self, answer: requests.AttachAnswer) -> None:
-        """End the run if its pilots can do no more."""
-        left = plural(self.progress.unfinished, "job")
-        failure = self._crew.tend(answer.pilots)
-        if answer.impasse is not Impasse.UNUSABLE:
-            self._unusable_since = None
-        elif self._unusable_since is None:
-            self._unusable_since = time.monotonic()
-        if answer.impasse is Impasse.OUT_OF_TIME or self._crew.out_of_time:
-            self._end(EXIT_OUT_OF_TIME, f"the pilots' time is up, with {left} left")
-        elif failure:
-            self._end(PilotageError.exit_code, failure)
-        elif self._unusable_since and time.monotonic() - self._unusable_since > _UNUSABLE_SECONDS:
-            why = answer.trouble or "the pilots that could fit them are gone"
-            self._end(PilotageError.exit_code, f"no pilot can run the {left} left: {why}")
-
-    def _end(self, exit_code: int, reason: str) -> None:
-        if self._exit_code is None:
-            self._exit_code, self.stopped = exit_code, reason
-
-    def _obey(self, signals: SignalInbox) -> bool:
-        """Returns whether the user insists, with a second Ctrl-C."""
-        for number in signals.take():
-            # Slurm sends SIGTERM twice, so only Ctrl-C can insist.
-            if number == signal.SIGINT and self._exit_code == 128 + signal.SIGINT:
-                self._command = Command.HURRY
-            elif number == signal.SIGINT and self._exit_code is None:
-                self._observer.notice("Stopping. Press Ctrl-C again to skip the jobs' grace time.")
-            if number in _WARNINGS and self._in_allocation:
-                self._end(EXIT_OUT_OF_TIME, f"{number.name} warned of the allocation's end")
-            self._end(128 + number, f"stopped by {number.name}")
-        if self._printer.error is not None:
-            if isinstance(self._printer.error, BrokenPipeError):
-                self._end(128 + signal.SIGPIPE, "its output was closed")
-            self._end(PilotageError.exit_code, f"cannot print the jobs' output: {self._printer.error}")
-        return self._command is Command.HURRY
-
-    def _stop_pilots(self, signals: SignalInbox) -> None:
-        self._command = self._command or Command.STOP
-        pilots: list[requests.RunPilot] | None = None
-        while not self._crew.stop(pilots, hurry=self._obey(signals)):
-            pilots = self._attach().pilots
-        self._attach()  # Any pilot that left without a word is now known to be dead.
-
-    def _finish_printing(self, signals: SignalInbox) -> None:
+    def _finish_printing(self) -> None:
         # A reader that does not read must not keep an interrupted run from ending.
         give_up = None
         self._watch(0)
         while self._more_to_print or not self._printer.wait(0.05):
-            insists = self._obey(signals)
-            if give_up is None and self._exit_code is not None and self._exit_code > 128:
+            is_hurried = self._supervisor.should_hurry(self)
+            if give_up is None and self._exit_code > 128:
                 give_up = time.monotonic() + 1
-            if insists or self._printer.error or (give_up and time.monotonic() > give_up):
+            if is_hurried or self._printer.error or (give_up and time.monotonic() > give_up):
                 break
             if self._printer.is_behind:
                 self._printer.wait(0.05)
             self._watch(0)
-        self._obey(signals)
+        self.take_signals()
         self._printer.close()

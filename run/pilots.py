@@ -1,36 +1,38 @@
-"""A run's pilots, one here or one on each node of the allocation: which are there, and which to replace."""
+"""A run's pilots, one on each node: which are there, and which to replace."""
 
 import os
 import time
 from collections.abc import Callable
-from contextlib import AbstractContextManager
 
-from pilotage.backends.slurm.allocation import Allocation, node_share
+from msgspec import structs
+
+from pilotage.backends.interface import Launcher
 from pilotage.core.model.settings import Settings
-from pilotage.core.model.states import PilotState
-from pilotage.core.protocol.launch import EXIT_OUT_OF_TIME
-from pilotage.core.protocol.messages import OUT_OF_TIME
+from pilotage.core.model.states import LeaveCause, PilotState
+from pilotage.core.process.identity import ProcessIdentity
+from pilotage.core.protocol.launch import EXIT_OUT_OF_TIME, Launch
+from pilotage.core.protocol.messages import OUT_OF_TIME, Departure
 from pilotage.core.protocol.requests import RunPilot
-from pilotage.core.text import printable
+from pilotage.core.text import printable, some_nodes
 from pilotage.core.units import format_duration
-from pilotage.run.steps import GONE, WAIT_FOR_ABSENT, Step, Steps, some_nodes
+from pilotage.run.steps import GONE, WAIT_FOR_ABSENT, PilotStep, PilotSteps
 from pilotage.store.folder import StateFolder
 
 MAX_RESTARTS = 12
 _RESTART_WINDOW = 3600.0
 
 
-class _Post:
+class _RunNode:
     """A node that should have a pilot."""
 
-    def __init__(self, component: Allocation | None, node: str, step: Step) -> None:
-        self.component, self.node, self.step = component, node, step
+    def __init__(self, name: str, step: PilotStep) -> None:
+        self.name, self.step = name, step
         self.state: str | None = None
         """That of the current step's pilot, once it has joined."""
         self.loss: str | None = None
         """Why it needs a new pilot."""
-        self.vacated: str | None = None
-        """Why it is to have no pilot."""
+        self.dropped: Departure | None = None
+        """Why the run goes on without it."""
         self._restarts: list[float] = []
 
     def may_restart(self) -> bool:
@@ -39,150 +41,140 @@ class _Post:
         return len(self._restarts) <= MAX_RESTARTS
 
 
-class Crew:
+class RunPilots:
+    """Keeps a pilot on each of the launcher's nodes, going by what the matcher says of them."""
+
     def __init__(
         self,
+        launcher: Launcher,
         folder: StateFolder,
         settings: Settings,
-        allocation: Allocation | None,
         notify: Callable[[str], None],
+        keeps_logs: bool,
     ) -> None:
-        self._folder, self._settings, self._allocation, self._notify = folder, settings, allocation, notify
+        self._launcher, self._folder, self._notify, self._keeps_logs = launcher, folder, notify, keeps_logs
         self.run = os.urandom(8).hex()
-        self._steps = Steps(folder, settings, allocation, self.run)
-        self._posts: dict[str, _Post] = {}
-        self._is_stopping = False
+        self._launch = Launch(
+            os.fsencode(folder.path),
+            structs.replace(settings, idle_timeout=None),
+            self.run,
+            owner=ProcessIdentity.own(),
+            on_nodes=launcher.remote_program is not None,
+        )
+        self.steps = PilotSteps(launcher, self._launch)
+        self._nodes: dict[str, _RunNode] = {}
+        """By the name of the node's pilot."""
 
     @property
-    def size(self) -> int:
-        return sum(post.vacated is None for post in self._posts.values())
+    def expected(self) -> int:
+        return sum(node.dropped is None for node in self._nodes.values())
 
     @property
     def settled(self) -> bool:
-        return all(post.state or post.vacated for post in self._posts.values())
+        """No pilot is still to join."""
+        return all(node.state or node.dropped for node in self._nodes.values())
 
     @property
     def out_of_time(self) -> bool:
-        """In an allocation, a signal to all the pilots is Slurm's warning of its end."""
-        reasons = [post.vacated for post in self._posts.values()]
-        warned = self._allocation is not None and any(
-            reason and "received SIG" in reason for reason in reasons
-        )
-        return all(reasons) and (OUT_OF_TIME in reasons or warned)
-
-    def dead_launches(self) -> list[int]:
-        return self._steps.dead
-
-    def standing_by(self) -> AbstractContextManager[None]:
-        return self._steps.standing_by()
+        """In an allocation, a signal to all the pilots is the batch system's warning of its end."""
+        causes = {node.dropped.cause for node in self._nodes.values() if node.dropped}
+        was_warned = self._launch.on_nodes and LeaveCause.SIGNAL in causes
+        return not self.expected and (LeaveCause.OUT_OF_TIME in causes or was_warned)
 
     def start(self) -> None:
-        self._steps.began = time.monotonic()
-        if self._allocation is None:
-            share = node_share(os.environ)  # A run within one task of a step, or within a job of ours.
-            [(node, step)] = self._steps.spawn(None, [share.name if share else os.uname().nodename]).items()
-            self._add_post(node, _Post(None, node, step))
-            return
-        for component in self._allocation.components:
-            for node, step in self._steps.spawn(component, component.nodes).items():
-                name = self._allocation.pilot_name(node, component.het_group)
-                self._add_post(name, _Post(component, node, step))
+        self.steps.began = time.monotonic()
+        for name, step in self.steps.start(list(self._launcher.nodes)).items():
+            self._nodes[printable(self._launch.settings_on(name).name or name)] = _RunNode(name, step)
 
-    def tend(self, pilots: list[RunPilot]) -> str | None:
+    def update(self, pilots: list[RunPilot]) -> str | None:
         """Acts on what the matcher says of the pilots. Returns why the run cannot go on, if it cannot."""
-        by_name = {pilot.name: pilot for pilot in pilots}
-        self._steps.note_deaths(pilots)
-        manned = [post for post in self._posts.values() if post.vacated is None]
-        for name, post in self._posts.items():
+        by_name, nodes = {pilot.name: pilot for pilot in pilots}, list(self._nodes.values())
+        self.steps.note_deaths(pilots)
+        were_expected = [node for node in nodes if node.dropped is None]
+        for name, node in self._nodes.items():
             pilot = by_name.get(name)
-            if pilot is not None and pilot.launch == post.step.number:
-                self._follow(post, pilot)
-            elif post.vacated is None:
-                self._miss(post)
+            if pilot is not None and pilot.launch == node.step.number:
+                self._note_state(node, pilot)
+            elif node.dropped is None:
+                self._note_absence(node)
         self._restart_lost()
-        posts = list(self._posts.values())
-        if all(post.vacated for post in posts) and all(pilot.state in GONE for pilot in pilots):
-            return f"no pilot is left: {self._describe(posts)}"
-        if any(post.vacated is None and post.state != PilotState.DRAINING for post in posts):
-            self._report_absent([post for post in manned if post.vacated])
+        if not self.expected and all(pilot.state in GONE for pilot in pilots):
+            return f"no pilot is left: {self._describe(nodes)}"
+        if any(node.dropped is None and node.state != PilotState.DRAINING for node in nodes):
+            self._report_dropped(were_expected)
         return None
 
-    def stop(self, pilots: list[RunPilot] | None, hurry: bool) -> bool:
-        """Call until it is true. The matcher tells the pilots; signals are for those that it cannot reach."""
-        if not self._is_stopping:
-            self._is_stopping = True
-            unheard = [post for post in self._posts.values() if post.state is None and post.vacated is None]
-            if len(unheard) < len(self._posts) and time.monotonic() - self._steps.began > WAIT_FOR_ABSENT:
-                for post in unheard:
-                    post.vacated = "its pilot had not joined when the run ended"
-                self._report_absent(unheard)
-            for post in self._posts.values():
-                post.step.has_strays |= post.state in (None, PilotState.LOST)
-        return pilots is not None and self._steps.stop(pilots, hurry)
+    def begin_to_stop(self) -> None:
+        unheard = [node for node in self._nodes.values() if node.state is None and node.dropped is None]
+        if len(unheard) < len(self._nodes) and time.monotonic() - self.steps.began > WAIT_FOR_ABSENT:
+            for node in unheard:
+                node.dropped = Departure("its pilot had not joined when the run ended")
+            self._report_dropped(unheard)
+        for node in self._nodes.values():
+            node.step.has_lost_tasks |= node.state in (None, PilotState.LOST)
 
-    def abandon(self, is_hurried: Callable[[], bool] = lambda: False) -> None:
-        """With no matcher to tell them. The pilots spool their results."""
-        self._steps.abandon(is_hurried)
-
-    def _add_post(self, name: str, post: _Post) -> None:
-        self._posts[printable(self._steps.launch.settings_on(name).name or name)] = post
-
-    def _follow(self, post: _Post, pilot: RunPilot) -> None:
-        if pilot.state == post.state:
+    def _note_state(self, node: _RunNode, pilot: RunPilot) -> None:
+        if pilot.state == node.state:
             return
-        post.state, post.vacated = pilot.state, None
+        node.state, node.dropped = pilot.state, None
         if pilot.state == PilotState.ENDED:
-            post.vacated = pilot.reason or "its pilot left"
+            node.dropped = Departure(pilot.reason or "its pilot left", pilot.cause)
         elif pilot.state == PilotState.LOST:
-            post.loss = pilot.reason or "it was lost"
+            node.loss = pilot.reason or "it was lost"
 
-    def _miss(self, post: _Post) -> None:
+    def _note_absence(self, node: _RunNode) -> None:
         """The matcher knows nothing of this node's pilot."""
-        step, starter = post.step, "srun" if self._allocation else "the pilot"
-        is_over, status, timeout = step.is_over, step.process.returncode, self._settings.start_timeout
+        step, program, timeout = node.step, self._launcher.remote_program, self._launch.settings.start_timeout
+        is_over, status = step.is_over, step.process.returncode
         if status == EXIT_OUT_OF_TIME:
-            post.vacated = OUT_OF_TIME
-        elif post.state is not None:
-            post.loss = "it ended while the matcher was away"
+            node.dropped = OUT_OF_TIME
+        elif node.state is not None:
+            node.loss = "it ended while the matcher was away"
         elif is_over and status < 0:
-            post.loss = f"{starter} was killed by signal {-status}"
+            node.loss = f"{program or 'the pilot'} was killed by signal {-status}"
         elif is_over:
-            post.vacated = f"{starter} ended with status {status} before the pilot joined"
+            node.dropped = Departure(
+                f"{program or 'the pilot'} ended with status {status} before the pilot joined"
+            )
         elif time.monotonic() - step.began > timeout:
-            started = "the pilot started by srun" if self._allocation else starter
-            post.vacated = f"{started} did not join within {format_duration(timeout)} (--start-timeout)"
+            pilot = f"the pilot started by {program}" if program else "the pilot"
+            node.dropped = Departure(
+                f"{pilot} did not join within {format_duration(timeout)} (--start-timeout)"
+            )
 
     def _restart_lost(self) -> None:
         """Those that shared a step share the next, so that a dead srun is not replaced by a thousand."""
-        groups: dict[tuple[Step, str], list[_Post]] = {}
-        for post in self._posts.values():
-            if post.loss is not None:
-                why, post.loss, post.step.has_strays = post.loss, None, True
-                if self._allocation is None:
-                    post.step.process.kill()  # It may only be frozen. Its workers clean up.
-                if post.may_restart():
-                    groups.setdefault((post.step, why), []).append(post)
+        groups: dict[tuple[PilotStep, str], list[_RunNode]] = {}
+        for node in self._nodes.values():
+            if node.loss is not None:
+                why, node.loss, node.step.has_lost_tasks = node.loss, None, True
+                if not self._launcher.remote_program:
+                    node.step.process.kill()  # It may only be frozen. Its workers clean up.
+                if node.may_restart():
+                    groups.setdefault((node.step, why), []).append(node)
                 else:
-                    post.vacated = f"its pilot was restarted {MAX_RESTARTS} times within an hour; last: {why}"
-        for (_, why), posts in groups.items():
-            nodes = [post.node for post in posts]
-            self._notify(f"The pilot on {some_nodes(nodes)} is lost ({why}); starting another.")
-            steps = self._steps.spawn(posts[0].component, nodes)
-            for post in posts:
-                post.step, post.state = steps[post.node], None
+                    too_often = f"its pilot was restarted {MAX_RESTARTS} times within an hour"
+                    node.dropped = Departure(f"{too_often}; last: {why}")
+        for (_, why), nodes in groups.items():
+            names = [node.name for node in nodes]
+            self._notify(f"The pilot on {some_nodes(names)} is lost ({why}); starting another.")
+            steps = self.steps.start(names)
+            for node in nodes:
+                node.step, node.state = steps[node.name], None
 
-    def _report_absent(self, posts: list[_Post]) -> None:
-        if posts := [post for post in posts if post.vacated != OUT_OF_TIME]:
-            self._notify(f"Going on without some nodes: {self._describe(posts)}.")
+    def _report_dropped(self, nodes: list[_RunNode]) -> None:
+        if nodes := [
+            each for each in nodes if each.dropped and each.dropped.cause is not LeaveCause.OUT_OF_TIME
+        ]:
+            self._notify(f"Going on without some nodes: {self._describe(nodes)}.")
 
-    def _describe(self, posts: list[_Post]) -> str:
-        nodes: dict[str | None, list[str]] = {}
-        for post in posts:
-            nodes.setdefault(post.vacated, []).append(post.node)
-        text = "; ".join(f"on {some_nodes(names)}, {reason}" for reason, names in nodes.items())
-        if any(post.state is None for post in posts) and (access := self._folder.read_access()):
-            text += (
-                f". The addresses to try were {', '.join(access.addresses)}; "
-                f"pilots' logs are in {self._folder.logs}"
-            )
+    def _describe(self, nodes: list[_RunNode]) -> str:
+        by_reason: dict[str, list[str]] = {}
+        for node in nodes:
+            if node.dropped:
+                by_reason.setdefault(node.dropped.reason, []).append(node.name)
+        text = "; ".join(f"on {some_nodes(names)}, {reason}" for reason, names in by_reason.items())
+        if any(node.state is None for node in nodes) and (access := self._folder.read_access()):
+            text += f". The addresses to try were {', '.join(access.addresses)}"
+            text += f"; pilots' logs are in {self._folder.logs}" * self._keeps_logs
         return text

@@ -1,4 +1,4 @@
-"""Asks Slurm when the allocation ends. One pilot of each allocation does, and the matcher tells the rest."""
+"""Asks when the allocation ends. One pilot of each allocation does, and the matcher tells the rest."""
 
 import math
 import os
@@ -6,20 +6,17 @@ import threading
 import time
 from collections import deque
 
-from pilotage.backends.interface import BackendError
-from pilotage.backends.slurm.queries import end_time, kill_wait
+from pilotage.backends.interface import Allocation, BackendError
 from pilotage.core.protocol.messages import AllocationFacts
 
 _SOONEST, _LATEST = 2.0, 60.0
 
 
 class AllocationWatch:
-    """Slurm can take long to answer, so each question is asked from a thread that only waits for it."""
+    """Asks the batch system from a thread, since the answer can take long."""
 
-    def __init__(self, job_id: str) -> None:
-        self._job_id = job_id
-        stated = os.environ.get("SLURM_JOB_END_TIME", "")
-        self._end = float(stated) if stated.isdecimal() else None
+    def __init__(self, allocation: Allocation) -> None:
+        self._allocation, self._end = allocation, allocation.stated_end
         self._kill_wait: float | None = None
         self._next_question = 0.0
         self._failures = 0
@@ -30,7 +27,7 @@ class AllocationWatch:
         """A new answer, if there is one."""
         if now >= self._next_question:
             self._next_question = math.inf
-            threading.Thread(target=self._ask, name="slurm", daemon=True).start()
+            threading.Thread(target=self._ask, name="allocation", daemon=True).start()
         if not self._answers:
             return None
         facts = self._answers.pop()
@@ -43,9 +40,9 @@ class AllocationWatch:
 
     def _ask(self) -> None:
         if self._kill_wait is None:
-            self._kill_wait = kill_wait()
+            self._kill_wait = self._allocation.kill_wait()
         try:
-            self._end, self._failures = end_time(self._job_id), 0
+            self._end, self._failures = self._allocation.end_time(), 0
         except BackendError:  # What was last known still stands.
             self._failures = min(self._failures + 1, 10)
         self._answers.append(

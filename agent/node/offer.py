@@ -9,7 +9,7 @@ from msgspec import Struct, structs
 
 from pilotage.agent.node.cpus import first_threads, numa_nodes
 from pilotage.agent.node.gpus import Gpus, count_machine_gpus, find_gpus
-from pilotage.backends.slurm.allocation import gpu_share, node_share
+from pilotage.backends import find_allocation
 from pilotage.core.errors import InputError
 from pilotage.core.model.resources import WHOLE, Resources
 from pilotage.core.model.settings import Settings
@@ -17,6 +17,8 @@ from pilotage.core.text import printable
 
 
 class Node(Struct, frozen=True):
+    """The part of a machine that one pilot runs jobs on."""
+
     name: str
     resources: Resources
     gpus: Gpus = Gpus()
@@ -26,36 +28,37 @@ class Node(Struct, frozen=True):
 
 
 def survey(settings: Settings, environ: Mapping[str, str]) -> Node:
-    share, mask = node_share(environ), os.sched_getaffinity(0)
+    allocation = find_allocation(environ)
+    share, mask = allocation.share(), os.sched_getaffinity(0)
     cpus = settings.cpus
-    if share and share.threads_per_core:
+    if share.cpus and share.threads_per_core:
         usable = first_threads(mask, share.threads_per_core)
         if cpus is None and usable != mask:  # Only the step, and not its job, may have asked for this.
             cpus = min(share.cpus, len(usable)) * WHOLE
         if (cpus or 0) <= len(usable) * WHOLE:
             mask = usable
     if cpus is None:
-        cpus = share.cpus * WHOLE if share else min([len(mask), *_cpu_quotas()]) * WHOLE
+        cpus = (share.cpus or min([len(mask), *_cpu_quotas()])) * WHOLE
     mem = settings.mem
     if mem is None:
         physical = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-        mem = (share and share.mem_bytes) or min([physical, *_memory_limits()]) // (
-            share.tasks if share else 1
-        )
+        mem = share.mem_bytes or min([physical, *_memory_limits()]) // share.tasks
     if settings.gpus is not None and settings.gpus % WHOLE:
         raise InputError("a pilot's --gpus must be a whole number")
     wanted = None if settings.gpus is None else settings.gpus // WHOLE
-    gpus = find_gpus(environ, wanted, share is not None, count_machine_gpus())
+    gpus = find_gpus(environ, wanted, share.cpus is not None, count_machine_gpus())
     if wanted is None:
-        gpus = structs.replace(gpus, identifiers=gpus.identifiers[gpu_share(environ, len(gpus.identifiers))])
+        gpus = structs.replace(
+            gpus, identifiers=gpus.identifiers[allocation.gpu_share(len(gpus.identifiers))]
+        )
     counted = tuple(sorted(item for item in dict(settings.resources).items() if item[1]))
     pinned = numa_nodes(mask, cpus // WHOLE) if settings.pin and cpus <= len(mask) * WHOLE else []
     return Node(
-        printable(settings.name or (share.name if share else os.uname().nodename)),
+        printable(settings.name or share.name),
         Resources(cpus, mem, len(gpus.identifiers) * WHOLE, counted),
         gpus,
         pinned,
-        share.job_id if share else None,
+        share.allocation_id,
     )
 
 

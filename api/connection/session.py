@@ -4,6 +4,7 @@ import os
 import time
 from typing import TYPE_CHECKING
 
+from pilotage.backends import find_allocation
 from pilotage.connection.folder_watch import FolderView
 from pilotage.core.errors import StoreError
 from pilotage.core.model.settings import Settings
@@ -25,7 +26,7 @@ class Session:
     def __init__(self, folder: StateFolder, settings: Settings, run: str | None) -> None:
         self._folder, self._settings = folder, settings
         name = run or os.urandom(8).hex()
-        self.attach = Attach(name, ProcessIdentity.own(), os.environ.get("SLURM_JOB_ID"), run is not None)
+        self.attach = Attach(name, ProcessIdentity.own(), find_allocation().id, run is not None)
         self.store: str | None = None
         """The store that the session began with. In any other, its job IDs would mean other jobs."""
         self.started: MatcherProcess | None = None

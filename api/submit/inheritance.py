@@ -3,8 +3,7 @@
 import os
 from collections.abc import Mapping
 
-from pilotage.backends.slurm.environment import describes_node
-from pilotage.backends.slurm.propagation import propagated_limits
+from pilotage.backends import describes_node, propagated_limits
 from pilotage.core.model.limits import Limits, own_limits
 from pilotage.core.model.own_variables import without_own
 from pilotage.core.model.spec import Environment

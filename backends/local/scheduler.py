@@ -9,14 +9,12 @@ from contextlib import suppress
 from pathlib import Path
 
 from pilotage.backends.interface import BackendRefusal, ListedAllocation, ListedState
+from pilotage.backends.local.allocation import END_VARIABLE, ID_VARIABLE, KILL_WAIT, NAME_VARIABLE
 from pilotage.core.errors import InputError
 from pilotage.core.model.fleets import FleetSpec
 from pilotage.core.model.resources import WHOLE, Resources
 from pilotage.core.text import printable
 
-ID_VARIABLE, END_VARIABLE = "PILOTAGE_ALLOCATION", "PILOTAGE_ALLOCATION_END"
-KILL_WAIT = 30.0
-_NAME_VARIABLE = "PILOTAGE_ALLOCATION_NAME"
 _ENDED_KEPT = 100
 
 
@@ -36,7 +34,7 @@ class LocalScheduler:
         if nodes > 1:
             raise BackendRefusal("a local allocation has only one node")
         allocation_id, end = f"local-{os.urandom(4).hex()}", f"{time.time() + spec.walltime:.0f}"
-        marks = {ID_VARIABLE: allocation_id, _NAME_VARIABLE: spec.job_name, END_VARIABLE: end}
+        marks = {ID_VARIABLE: allocation_id, NAME_VARIABLE: spec.job_name, END_VARIABLE: end}
         limit = ["timeout", f"--kill-after={KILL_WAIT}", str(spec.walltime)]
         try:
             with open(spec.log, "ab") as log:
@@ -74,7 +72,7 @@ class LocalScheduler:
         return allocation_id in self._names and allocation_id not in self._running()
 
     def cancel(self, spec: FleetSpec, allocation_ids: Sequence[str], only_pending: bool = False) -> None:
-        for pid, allocation_id, name in () if only_pending else marked_processes():
+        for pid, allocation_id, name in () if only_pending else _marked_processes():
             if name == spec.job_name and (allocation_id in allocation_ids or not allocation_ids):
                 with suppress(ProcessLookupError):
                     os.kill(pid, signal.SIGTERM)
@@ -82,15 +80,15 @@ class LocalScheduler:
     def _running(self) -> dict[str, str]:
         """Names by ID. A child that has only just started may not show its variables yet."""
         self._children = {each: child for each, child in self._children.items() if child.poll() is None}
-        marked = {allocation_id: name for _, allocation_id, name in marked_processes()}
+        marked = {allocation_id: name for _, allocation_id, name in _marked_processes()}
         return marked | {each: self._names[each] for each in self._children}
 
 
-def marked_processes() -> Iterator[tuple[int, str, str]]:
+def _marked_processes() -> Iterator[tuple[int, str, str]]:
     """The pid of each of this user's processes that is in an allocation, and that one's ID and name."""
     for path in Path("/proc").glob("[0-9]*/environ"):
         with suppress(OSError, KeyError):  # It has exited, or is in no allocation.
             if path.stat().st_uid == os.getuid():
                 entries = os.fsdecode(path.read_bytes()).split("\0")
                 environ = dict(entry.partition("=")[::2] for entry in entries)
-                yield int(path.parent.name), environ[ID_VARIABLE], environ[_NAME_VARIABLE]
+                yield int(path.parent.name), environ[ID_VARIABLE], environ[NAME_VARIABLE]

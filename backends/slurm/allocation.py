@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import NamedTuple
 
-from pilotage.backends.interface import BackendError
+from pilotage.backends.interface import BackendError, NodeShare
 from pilotage.backends.slurm.hostlist import expand_counts, expand_hostlist
 
 MEGABYTE = 1 << 20
@@ -13,15 +13,17 @@ HET_GROUP = "PILOTAGE_HET_GROUP"
 _ONE_THREAD_HINTS = ("nomultithread", "compute_bound", "memory_bound")
 
 
-class Allocation(NamedTuple):
+class JobLayout(NamedTuple):
+    """The nodes of a Slurm job, or of one component of a heterogeneous job."""
+
     job_id: str
     nodes: tuple[str, ...]
     cpus: tuple[int, ...]  # For each of `nodes`.
     het_group: int | None = None  # Its number, if it is a component of a heterogeneous job.
-    parts: tuple["Allocation", ...] = ()  # The components, if it is such a job.
+    parts: tuple["JobLayout", ...] = ()  # The components, if it is such a job.
 
     @property
-    def components(self) -> tuple["Allocation", ...]:
+    def components(self) -> tuple["JobLayout", ...]:
         return self.parts or (self,)
 
     def pilot_name(self, node: str, het_group: int | None) -> str:
@@ -30,49 +32,40 @@ class Allocation(NamedTuple):
         return f"{node}+{het_group}" if is_shared else node
 
 
-class NodeShare(NamedTuple):
-    job_id: str
-    name: str
-    cpus: int
-    mem_bytes: int | None  # None: no limit, or all that the node has.
-    tasks: int = 1  # Of the step, on this node.
-    threads_per_core: int | None = None  # How many of each core's threads to use. None: all.
-
-
-def find_allocation(environ: Mapping[str, str]) -> Allocation | None:
-    """The allocation that the caller may fill with pilots. Malformed variables raise BackendError.
+def own_layout(environ: Mapping[str, str]) -> JobLayout | None:
+    """The job that the caller may fill with pilots. Malformed variables raise BackendError.
 
     A Pilotage job, or one task among several, owns only a share of the allocation, and so gets None.
     """
     if (
         not (environ.get("SLURM_JOB_ID") and environ.get("SLURM_JOB_NODELIST"))
         or "PILOTAGE_JOB_ID" in environ
-        or _count(environ, "SLURM_STEP_NUM_TASKS") > 1
+        or number_in(environ, "SLURM_STEP_NUM_TASKS") > 1
     ):
         return None
-    return _read_allocation(environ)
+    return _read_layout(environ)
 
 
 def node_share(environ: Mapping[str, str]) -> NodeShare | None:
     """What Slurm gave the caller's step on this node, divided among the step's tasks here."""
     job_id = environ.get("SLURM_JOB_ID")
     name = environ.get("SLURMD_NODENAME")
-    cpus = _count(environ, "SLURM_CPUS_ON_NODE")
+    cpus = number_in(environ, "SLURM_CPUS_ON_NODE")
     if not (job_id and name and cpus):
         return None
     threads, suffix = threads_per_core(environ, None), ""
     with suppress(BackendError):  # Slurm's lists can disagree in a step, whose own variables then stand.
-        allocation = _read_allocation(environ)
-        if component := _component_of(allocation, name, environ):
+        layout = _read_layout(environ)
+        if component := _component_of(layout, name, environ):
             if threads:  # A step counts every thread of its cores, and the job only those to be used.
                 cpus = min(cpus, component.cpus[component.nodes.index(name)])
             # Steps of every component are told the first one's ID and memory.
             job_id, suffix = component.job_id, _suffix(component.het_group or None)
-            name = allocation.pilot_name(name, component.het_group)
+            name = layout.pilot_name(name, component.het_group)
     megabytes = (
-        _count(environ, f"SLURM_MEM_PER_NODE{suffix}")
-        or _count(environ, f"SLURM_MEM_PER_CPU{suffix}") * cpus
-        or _count(environ, f"SLURM_MEM_PER_GPU{suffix}") * _count(environ, "SLURM_GPUS_ON_NODE")
+        number_in(environ, f"SLURM_MEM_PER_NODE{suffix}")
+        or number_in(environ, f"SLURM_MEM_PER_CPU{suffix}") * cpus
+        or number_in(environ, f"SLURM_MEM_PER_GPU{suffix}") * number_in(environ, "SLURM_GPUS_ON_NODE")
     )
     tasks = _tasks_here(environ)
     mem_bytes = megabytes * MEGABYTE // tasks or None
@@ -81,16 +74,16 @@ def node_share(environ: Mapping[str, str]) -> NodeShare | None:
 
 def threads_per_core(environ: Mapping[str, str], het_group: int | None) -> int | None:
     """As limited by --threads-per-core or --hint. None if all may be used."""
-    stated = _count(environ, f"SLURM_THREADS_PER_CORE{_suffix(het_group)}")
+    stated = number_in(environ, f"SLURM_THREADS_PER_CORE{_suffix(het_group)}")
     return stated or (1 if not het_group and environ.get("SLURM_HINT") in _ONE_THREAD_HINTS else None)
 
 
 def gpu_share(environ: Mapping[str, str], visible: int) -> slice:
     """Which of the visible GPUs are this task's. Unless it binds them, Slurm shows all to every task."""
     is_bound = any(name in environ for name in ("SLURMD_TRES_BIND", "SLURM_GPU_BIND", "SLURM_GPUS_PER_TASK"))
-    if is_bound or visible != _count(environ, "SLURM_GPUS_ON_NODE") or _tasks_here(environ) == 1:
+    if is_bound or visible != number_in(environ, "SLURM_GPUS_ON_NODE") or _tasks_here(environ) == 1:
         return slice(None)
-    return slice(_count(environ, "SLURM_LOCALID"), None, _tasks_here(environ))
+    return slice(number_in(environ, "SLURM_LOCALID"), None, _tasks_here(environ))
 
 
 def nodes_left_out(environ: Mapping[str, str]) -> int:
@@ -98,22 +91,20 @@ def nodes_left_out(environ: Mapping[str, str]) -> int:
     if "SLURM_STEP_ID" in environ or "PILOTAGE_JOB_ID" in environ:
         return 0
     counts = (
-        _count(environ, f"SLURM_JOB_NUM_NODES{_suffix(group)}") for group in _het_groups(environ) or [None]
+        number_in(environ, f"SLURM_JOB_NUM_NODES{_suffix(group)}") for group in _het_groups(environ) or [None]
     )
     return max(sum(counts) - 1, 0)
 
 
-def _read_allocation(environ: Mapping[str, str]) -> Allocation:
+def _read_layout(environ: Mapping[str, str]) -> JobLayout:
     parts = tuple(_read_component(environ, group) for group in _het_groups(environ))
     if not parts:
         return _read_component(environ, None)
     nodes = tuple(node for part in parts for node in part.nodes)
-    return Allocation(
-        parts[0].job_id, nodes, tuple(cpus for part in parts for cpus in part.cpus), None, parts
-    )
+    return JobLayout(parts[0].job_id, nodes, tuple(cpus for part in parts for cpus in part.cpus), None, parts)
 
 
-def _read_component(environ: Mapping[str, str], het_group: int | None) -> Allocation:
+def _read_component(environ: Mapping[str, str], het_group: int | None) -> JobLayout:
     job_id, nodelist, counts = (
         environ.get(f"SLURM_JOB_{name}{_suffix(het_group)}", "")
         for name in ("ID", "NODELIST", "CPUS_PER_NODE")
@@ -121,18 +112,18 @@ def _read_component(environ: Mapping[str, str], het_group: int | None) -> Alloca
     try:
         nodes = expand_hostlist(nodelist)
         # Slurm omits the list of CPUs in some steps. Each pilot reads its own share in any case.
-        cpus = expand_counts(counts or f"{_count(environ, 'SLURM_CPUS_ON_NODE') or 1}(x{len(nodes)})")
+        cpus = expand_counts(counts or f"{number_in(environ, 'SLURM_CPUS_ON_NODE') or 1}(x{len(nodes)})")
     except ValueError as error:
         raise BackendError(f"cannot read the allocation of Slurm job {job_id}: {error}") from None
     if len(cpus) != len(nodes):
         raise BackendError(
             f"SLURM_JOB_NODELIST has {len(nodes)} nodes, but SLURM_JOB_CPUS_PER_NODE has {len(cpus)}"
         )
-    return Allocation(job_id, tuple(nodes), tuple(cpus), het_group)
+    return JobLayout(job_id, tuple(nodes), tuple(cpus), het_group)
 
 
-def _component_of(allocation: Allocation, node: str, environ: Mapping[str, str]) -> Allocation | None:
-    holders = [each for each in allocation.components if node in each.nodes]
+def _component_of(layout: JobLayout, node: str, environ: Mapping[str, str]) -> JobLayout | None:
+    holders = [each for each in layout.components if node in each.nodes]
     told = [each for each in holders if str(each.het_group) == environ.get(HET_GROUP)]
     return next(iter(told or holders), None)
 
@@ -140,7 +131,7 @@ def _component_of(allocation: Allocation, node: str, environ: Mapping[str, str])
 def _het_groups(environ: Mapping[str, str]) -> range:
     # A job that was submitted from within a heterogeneous one inherits its variables.
     is_own = environ.get("SLURM_JOB_ID_HET_GROUP_0") == environ.get("SLURM_JOB_ID")
-    return range(_count(environ, "SLURM_HET_SIZE") if is_own else 0)
+    return range(number_in(environ, "SLURM_HET_SIZE") if is_own else 0)
 
 
 def _suffix(het_group: int | None) -> str:
@@ -151,6 +142,6 @@ def _tasks_here(environ: Mapping[str, str]) -> int:
     return environ.get("SLURM_GTIDS", "").count(",") + 1
 
 
-def _count(environ: Mapping[str, str], name: str) -> int:
+def number_in(environ: Mapping[str, str], name: str) -> int:
     text = environ.get(name, "")
     return int(text) if text.isdecimal() else 0

@@ -108,9 +108,6 @@ def job_variables(
     Programs size their threads and pick their rank from Slurm's variables, so these describe a batch job of
     one task, of the job's size, on this node.
     """
-    if "SLURM_JOB_ID" not in pilot_environ:
-        return {"HOSTNAME": pilot_environ["HOSTNAME"]} if "HOSTNAME" in pilot_environ else {}
-
     variables = {
         name: value
         for name, value in pilot_environ.items()

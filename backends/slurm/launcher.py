@@ -3,14 +3,16 @@
 import re
 import shlex
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property
 
-from pilotage.backends.commands import run_command
-from pilotage.backends.interface import BackendError
-from pilotage.backends.slurm.allocation import HET_GROUP, Allocation, threads_per_core
+from pilotage.backends.interface import BackendError, Step
+from pilotage.backends.slurm.allocation import HET_GROUP, JobLayout, threads_per_core
 from pilotage.backends.slurm.environment import describes_step
-from pilotage.backends.slurm.queries import gpus_by_node, steps_by_name
+from pilotage.backends.slurm.queries import gpus_by_node, run_command, step_has_ended, steps_by_name
+from pilotage.backends.steps import start_step
 
+_GPU_VARIABLES = ("SLURM_GPUS_ON_NODE", "SLURM_JOB_GPUS", "SLURM_GPUS")
 _OPTIONS = (
     # All that the job holds on each node, without keeping a restarted pilot or a job's own srun waiting.
     "--overlap",
@@ -32,16 +34,67 @@ _SIGNALS = "TERM INT HUP QUIT USR1 USR2"
 _TASK = f"set -o pipefail; trap : {_SIGNALS}; %s | (trap '' {_SIGNALS}; exec cat)"
 
 
-class PilotSteps:
-    """For one component of an allocation. Making one asks Slurm for the GPUs of its nodes."""
+class SrunLauncher:
+    remote_program: str | None = "srun"
 
-    def __init__(self, component: Allocation, environ: Mapping[str, str]) -> None:
+    def __init__(self, layout: JobLayout, environ: Mapping[str, str]) -> None:
+        self.has_gpus = any(map(environ.get, _GPU_VARIABLES))
+        self.nodes: dict[str, int] = {}
+        self._places: dict[str, tuple[SrunCommands, str]] = {}
+        """The component of each of `nodes`, and Slurm's name for the node."""
+        for component in layout.components:
+            commands = SrunCommands(component, environ)
+            for node, cpus in zip(component.nodes, component.cpus, strict=True):
+                name = layout.pilot_name(node, component.het_group)
+                self.nodes[name], self._places[name] = cpus, (commands, node)
+
+    def groups(self, nodes: Sequence[str]) -> list[tuple[str, ...]]:
+        names: dict[SrunCommands, dict[str, str]] = {}
+        for name in nodes:
+            commands, node = self._places[name]
+            names.setdefault(commands, {})[node] = name
+        return [
+            tuple(name_of[node] for node in group)
+            for commands, name_of in names.items()
+            for group in commands.groups(list(name_of))
+        ]
+
+    def start(self, nodes: Sequence[str], argv: Sequence[str], name: str, piped: bool = False) -> Step:
+        command, environ = self._places[nodes[0]][0].command(self._slurm_names(nodes), argv, name)
+        return start_step(name, nodes, command, environ, piped)
+
+    def terminate(self, steps: Sequence[Step]) -> list[Step]:
+        reached: set[str] = set()
+        for job_id in set(map(self._job_id, steps)):
+            with suppress(BackendError):
+                numbers = steps_by_name(job_id)
+                names = numbers.keys() & {step.name for step in steps}
+                reached |= {name for name in names if signal_step(job_id, numbers[name], "TERM")}
+        return [step for step in steps if step.name not in reached]
+
+    def has_ended(self, step: Step) -> bool:
+        return step_has_ended(self._job_id(step), step.name, self._slurm_names(step.nodes))
+
+    def _job_id(self, step: Step) -> str:
+        return self._places[step.nodes[0]][0].component.job_id
+
+    def _slurm_names(self, nodes: Sequence[str]) -> list[str]:
+        return [self._places[name][1] for name in nodes]
+
+
+class SrunCommands:
+    """Writes the srun commands for one component of a job."""
+
+    def __init__(self, component: JobLayout, environ: Mapping[str, str]) -> None:
         self.component, self._environ = component, environ
-        # Left to itself a step gets one GPU under --gpus-per-task, and none of those that --exclusive brings.
+
+    @cached_property
+    def _gpus(self) -> dict[str, int]:
+        """Left to itself a step gets one GPU under --gpus-per-task, and none that --exclusive brings."""
         try:
-            self._gpus = gpus_by_node(component.job_id)
+            return gpus_by_node(self.component.job_id)
         except BackendError:
-            self._gpus = {}
+            return {}
 
     def groups(self, nodes: Sequence[str]) -> list[tuple[str, ...]]:
         """Those of `nodes` that can share a step: all, unless they hold different numbers of GPUs."""
@@ -108,12 +161,3 @@ def signal_step(job_id: str, step_id: str, signal_name: str) -> bool:
         # Once any node's task has ended, scancel says that there is no such job, yet signals the rest.
         return "Invalid job id" in str(error)
     return True
-
-
-def terminate_steps(job_id: str, names: set[str]) -> set[str]:
-    """SIGTERM to the tasks of these steps. Returns those for which Slurm took the order."""
-    try:
-        steps = steps_by_name(job_id)
-    except BackendError:
-        return set()
-    return {name for name in names & steps.keys() if signal_step(job_id, steps[name], "TERM")}

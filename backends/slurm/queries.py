@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Mapping, Sequence
 
-from pilotage.backends.commands import CommandFailed, run_command
+from pilotage.backends.commands import CommandFailed, run_with_deadline
 from pilotage.backends.interface import BackendError
 from pilotage.backends.slurm.hostlist import expand_hostlist
 
@@ -23,6 +23,14 @@ FINAL_STATES = frozenset(
 )
 # Slurm has given up on a node, and has not seen the job's processes there end.
 _GIVEN_UP_STATES = frozenset({"BOOT_FAIL", "NODE_FAIL"})
+
+
+def run_command(*argv: str, environ: Mapping[str, str] = os.environ) -> str:
+    """The stdout of a Slurm command. Warnings on stderr count only if the command fails."""
+    # A user's default filters would hide the job that we ask about.
+    preferences = ("SQUEUE_", "SCANCEL_", "SCONTROL_", "SINFO_", "SLURM_CLUSTERS")
+    kept = {name: value for name, value in environ.items() if not name.startswith(preferences)}
+    return run_with_deadline(argv, kept | {"SLURM_TIME_FORMAT": "%s"})[0]
 
 
 def end_time(job_id: str) -> float | None:
@@ -55,6 +63,18 @@ def job_is_alive(job_id: str) -> bool | None:
     except BackendError as error:
         return False if "Invalid job id" in str(error) else None
     return bool(fields) and fields[0] not in FINAL_STATES
+
+
+def was_requeued(job_id: str, restarts: int) -> bool:
+    """Whether the run which followed that many restarts is over. A requeued job keeps its ID."""
+    try:
+        listing = run_command(
+            "squeue", "--noheader", "--all", f"--jobs={job_id}", "--Format=JobID,RestartCnt"
+        )
+    except BackendError:
+        return False
+    rows = (line.split() for line in listing.splitlines())
+    return any(row[0] == job_id and int(row[1]) > restarts for row in rows if row[1:] and row[1].isdecimal())
 
 
 def gpus_by_node(job_id: str) -> dict[str, int]:

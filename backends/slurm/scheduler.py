@@ -3,18 +3,16 @@
 import math
 import os
 import re
-import shlex
 from collections.abc import Hashable, Mapping, Sequence
 from contextlib import suppress
 
-from pilotage.backends.commands import CommandFailed, ask, run_command
+from pilotage.backends.commands import CommandFailed, run_with_deadline
 from pilotage.backends.interface import BackendError, BackendRefusal, ListedAllocation, ListedState
 from pilotage.backends.slurm.allocation import MEGABYTE
-from pilotage.backends.slurm.queries import FINAL_STATES, job_has_stopped
+from pilotage.backends.slurm.queries import FINAL_STATES, job_has_stopped, run_command
 from pilotage.core.errors import InputError
 from pilotage.core.model.fleets import FleetSpec
 from pilotage.core.model.resources import WHOLE, Resources
-from pilotage.core.process.interpreter import python_module
 from pilotage.core.text import printable
 from pilotage.core.units import parse_size
 
@@ -52,18 +50,11 @@ _QUEUED_STATES = (
 _IN_DOUBT = re.compile("timed? ?out|socket|zero bytes|unexpected message|connection re", re.IGNORECASE)
 
 
-def pilots_script(pilot_argv: Sequence[str]) -> bytes:
-    argv = [*python_module("pilotage.backends.every_node"), *pilot_argv]
-    return os.fsencode(f"#!/bin/bash -p\nexec {shlex.join(argv)}\n")
-
-
 class SlurmScheduler:
     def try_out(self, spec: FleetSpec) -> Resources:
         _check_arguments(spec.arguments)
         try:
-            said = "".join(
-                ask(_sbatch(spec, spec.nodes, "--test-only"), _environ(spec), spec.script, spec.cwd)
-            )
+            said = "".join(_sbatch(spec, spec.nodes, "--test-only"))
         except CommandFailed as failure:
             if (
                 not failure.said
@@ -81,7 +72,7 @@ class SlurmScheduler:
         if not os.path.isdir(spec.cwd):
             raise BackendRefusal(f"{printable(os.fsdecode(spec.cwd))}, where the fleet was added, is gone")
         try:
-            stdout, _ = ask(_sbatch(spec, nodes, "--parsable"), _environ(spec), spec.script, spec.cwd)
+            stdout, _ = _sbatch(spec, nodes, "--parsable")
         except CommandFailed as failure:
             if _IN_DOUBT.search(failure.said):
                 raise BackendError(f"sbatch: {_one_line(failure.said)}") from None
@@ -146,7 +137,7 @@ def _memory_per_node(spec: FleetSpec, cpus: int, nodelist: str) -> int:
     return 0
 
 
-def _sbatch(spec: FleetSpec, nodes: int, mode: str) -> list[str]:
+def _sbatch(spec: FleetSpec, nodes: int, mode: str) -> tuple[str, str]:
     # Left to itself, Slurm may give a single CPU of each node.
     whole_nodes = ["--exclusive"] * all(_option(spec, *size) is None for size in _SIZE_OPTIONS)
     log = os.fsdecode(spec.log).replace("%", "%%")
@@ -159,7 +150,10 @@ def _sbatch(spec: FleetSpec, nodes: int, mode: str) -> list[str]:
         mode,
     ]
     # Ours come first as well: after a stray word, sbatch would take them for a script's arguments.
-    return ["sbatch", *ours, *defaults, *map(os.fsdecode, spec.arguments), *ours]
+    argv = ["sbatch", *ours, *defaults, *map(os.fsdecode, spec.arguments), *ours]
+    # A fleet that version 0.1.0 stored names this module by its old name.
+    script = spec.script.replace(b" -m pilotage.slurm.everywhere ", b" -m pilotage.backends.every_node ", 1)
+    return run_with_deadline(argv, _environ(spec), script, spec.cwd)
 
 
 def _environ(spec: FleetSpec) -> Mapping[str, str]:

@@ -25,10 +25,8 @@ def doctor(client: Client, flags: Flags) -> int:
       pilotage doctor
       srun --nodes 1 pilotage doctor --scratch /local
     """
-    from pilotage.diagnostics.doctor import examine
-
     failed = False
-    for finding in examine(client):
+    for finding in client.findings():
         failed |= finding.level == "failed"
         if flags["json"]:
             print_json([msgspec.to_builtins(finding)])

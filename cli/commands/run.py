@@ -1,8 +1,7 @@
-import os
-
 import click
 from msgspec import structs
 
+from pilotage.backends import find_allocation
 from pilotage.cli.flags.common import (
     SETTING_PREFIX,
     Flags,
@@ -77,7 +76,7 @@ def run(client: Client, flags: Flags) -> int:
         raise click.UsageError(f"{given} needs WORK")
     if work and work.key is None and flags["in_rounds"]:
         # Under --fresh it runs whatever ran before, and yet a requeued allocation goes on with it.
-        work = structs.replace(work, key=f"rounds of {os.environ.get('SLURM_JOB_ID')}")
+        work = structs.replace(work, key=f"rounds of {find_allocation().id}")
         flags = {**flags, "fresh": True, "redo": False, "keep_done": False}
     say(*work.notices if work else ())
     return _show_plan(client, work, flags) if work and flags["dry_run"] else _run(client, work, flags)

@@ -5,7 +5,7 @@ from msgspec import Struct
 from pilotage.core.model.ids import Spans
 from pilotage.core.model.limits import Limits
 from pilotage.core.model.spec import Dependencies, Indices, Template
-from pilotage.core.model.states import PilotState
+from pilotage.core.model.states import LeaveCause, PilotState
 from pilotage.core.protocol.messages import Offer
 
 GANG = -1
@@ -151,3 +151,5 @@ class PilotRow(Struct, omit_defaults=True):
     """An upper bound, in seconds, on the lease that this pilot holds."""
     said_gone: bool = False
     """It ended by its own last report, so any later hello is an old one."""
+    cause: LeaveCause | None = None
+    """Of its end."""

@@ -70,3 +70,10 @@ class PilotState(StrEnum):
     QUARANTINED = "quarantined"
     LOST = "lost"
     ENDED = "ended"
+
+
+class LeaveCause(StrEnum):
+    """Those causes of a pilot's end that something depends on."""
+
+    OUT_OF_TIME = "out_of_time"
+    SIGNAL = "signal"

@@ -1,9 +1,10 @@
 """What a `run` or a fleet tells the pilots that it starts, on their command line."""
 
-from msgspec import Struct, structs
+from msgspec import Struct, json, structs
 
 from pilotage.core.model.settings import Settings
 from pilotage.core.process.identity import ProcessIdentity
+from pilotage.core.process.interpreter import python_module
 
 EXIT_OUT_OF_TIME = 5
 LONGEST_DEFAULT_GRACE = 25.0
@@ -16,12 +17,15 @@ class Launch(Struct, frozen=True):
     number: int = 0
     owner: ProcessIdentity | None = None
     on_nodes: bool = False
-    """Started by srun, one on each of some nodes."""
+    """Started by a batch system, one on each of some nodes."""
     stands_by: bool = False
     """Started ahead of need. It joins at a byte on its stdin, and leaves if that is closed instead."""
 
-    def settings_on(self, node: str | None) -> Settings:
+    def argv(self) -> list[str]:
+        return [*python_module("pilotage.agent"), json.encode(self).decode()]
+
+    def settings_on(self, node: str) -> Settings:
         """A run tells its pilots apart by name."""
-        if self.on_nodes and self.settings.name and node:
+        if self.on_nodes and self.settings.name:
             return structs.replace(self.settings, name=f"{self.settings.name}-{node}")
         return self.settings

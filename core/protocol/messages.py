@@ -6,13 +6,15 @@ repairs any loss.
 """
 
 from enum import StrEnum
-from typing import Annotated
+from signal import Signals
+from typing import Annotated, NamedTuple
 
 from msgspec import Meta, Struct
 
 from pilotage.core.model.limits import Limits
 from pilotage.core.model.resources import Resources
 from pilotage.core.model.spec import Environment, Row, Template
+from pilotage.core.model.states import LeaveCause
 from pilotage.core.process.identity import ProcessIdentity
 from pilotage.core.results import ContainerStatus, RandomId, Result
 
@@ -81,6 +83,8 @@ class Report(Struct, frozen=True, tag="report", omit_defaults=True):
     allocation: AllocationFacts | None = None
     containers: list[tuple[AttemptKey, dict[str, ContainerStatus]]] = []
     """Of pods that are still running."""
+    cause: LeaveCause | None = None
+    """Of its leaving."""
 
 
 class Grant(Struct, frozen=True, array_like=True):
@@ -175,9 +179,20 @@ class Pause(Struct, frozen=True, tag="pause"):
     cancels: list[AttemptKey] = []
 
 
-OUT_OF_TIME = "its walltime ran out"
+class Departure(NamedTuple):
+    """Why a pilot leaves. The reason is for people, and only the cause decides anything."""
+
+    reason: str
+    cause: LeaveCause | None = None
+
+
+OUT_OF_TIME = Departure("its walltime ran out", LeaveCause.OUT_OF_TIME)
 DRAINED = "it was drained"
-"""The reason of a pilot that leaves for that."""
+
+
+def signalled(number: Signals) -> Departure:
+    return Departure(f"it received {number.name}", LeaveCause.SIGNAL)
+
 
 FromPilot = Hello | Report
 ToPilot = Orders | Stranger | Pause | Refusal

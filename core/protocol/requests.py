@@ -11,7 +11,7 @@ from pilotage.core.model.limits import Limits
 from pilotage.core.model.resources import Resources
 from pilotage.core.model.rows import Attempt, Batch, Chunks, FootprintRow, Part, PilotRow, Round, Tally
 from pilotage.core.model.spec import Dependencies, Indices, Row, Seconds, Template, Text
-from pilotage.core.model.states import State
+from pilotage.core.model.states import LeaveCause, State
 from pilotage.core.process.identity import ProcessIdentity
 from pilotage.core.protocol.messages import Command
 from pilotage.core.results import Footprint
@@ -376,6 +376,7 @@ class RunPilot(Struct, frozen=True, array_like=True):
     launch: int
     state: str
     reason: str | None
+    cause: LeaveCause | None = None
 
 
 class AttachAnswer(Struct, frozen=True):

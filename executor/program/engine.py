@@ -16,7 +16,7 @@ from pilotage.core.errors import PilotageError
 from pilotage.core.process.identity import ProcessIdentity
 from pilotage.core.protocol import wire
 from pilotage.core.protocol.listener import LOOPBACK, Listener
-from pilotage.embedded import EmbeddedRun
+from pilotage.embedded import EmbeddedRun, checking
 from pilotage.executor.connection import Invitation, python_version
 from pilotage.executor.program.call_queue import Lane
 from pilotage.executor.program.calls import Call, CallError
@@ -178,19 +178,11 @@ class Engine:
         ):
             while not self._dispatched.is_set():
                 self._needs_runners.clear()
-                self._check_run()
-                try:
+                with checking(self._run):
                     self._staffing.round()
-                except PilotageError:
-                    self._check_run()  # A run that ends takes its folder with it, and knows the real cause.
-                    raise
                 self._needs_runners.wait(
                     _SETTLED_SECONDS if self._staffing.is_settled else _UNSETTLED_SECONDS
                 )
-
-    def _check_run(self) -> None:
-        if self._run is not None:
-            self._run.check()
 
 
 def _host(client: Client) -> str | None:

@@ -18,6 +18,7 @@ _FILES_EXAMINED, _SCRIPT_BYTES, _PATIENCE = 40, 65536, 60
 # Intel MPI, MVAPICH and Cray's share MPICH's interface, whose number is 12.
 _LIBRARY = re.compile(r"^\s*lib(mpich\w*|mpi\w*)\.so\.(\d+)\S* => (/.*?|not found)(?: \(0x\w+\))?$", re.M)
 _CRAYS = re.compile(r"/opt/cray/|/libmpi_(cray|gnu|intel|nvidia|amd|aocc)\w*\.so\.12")
+_CRAYS_STARTER = "srun"
 _MPI4PY = "import importlib.util as u; print(u.find_spec('mpi4py.MPI').origin)"
 
 
@@ -34,16 +35,19 @@ class Launcher(NamedTuple):
     """That of Open MPI 5 and later."""
 
 
-class Srun(NamedTuple):
+class BatchStart(NamedTuple):
+    """The ranks are to be started by a batch system's own command, which has this name."""
+
+    name: str
     family: str | None
     """The program's, unless it is unknown or Cray's."""
 
 
-def choose(command: Sequence[str], asked: str | None) -> Launcher | Srun:
+def choose(command: Sequence[str], asked: str | None) -> Launcher | BatchStart:
     linked = next(filter(None, map(_linked, islice(_files(command), _FILES_EXAMINED))), None)
     is_crays = linked is not None and _CRAYS.search(linked.library) is not None
-    if asked == "srun" or (asked is None and is_crays):
-        return Srun(linked.family if linked and not is_crays else None)
+    if asked not in (None, *TITLES) or (asked is None and is_crays):
+        return BatchStart(asked or _CRAYS_STARTER, linked.family if linked and not is_crays else None)
     if linked and asked not in (None, linked.family):
         if linked.program == shutil.which(command[0]):
             raise InputError(

@@ -6,14 +6,12 @@ from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from pilotage.backends.slurm.allocation import HET_GROUP
 from pilotage.core.errors import InputError, UnreachableError
 from pilotage.core.text import printable
 from pilotage.gang.interpreter import own_module
 
 _ASKED_AT_ONCE = 4
 _MACHINE = "cat /proc/sys/kernel/random/boot_id; readlink /proc/self/ns/net"
-_SLURM_NODE = f'echo "$SLURMD_NODENAME" "$SLURM_JOB_ID" "${HET_GROUP}"'
 
 
 class Places:
@@ -39,15 +37,10 @@ class Places:
                 )
         return heads
 
-    def slurm_nodes(self) -> tuple[str, str | None, list[str]]:
-        """The job's ID, the component if the job is heterogeneous, and each rank's node."""
-        answers = {place: said.split() for place, said in self._ask(self.first_rank, _SLURM_NODE).items()}
-        if any(len(words) < 2 for words in answers.values()):
-            raise InputError("the ranks must be started by srun, but a pilot is in no Slurm allocation")
-        (job_id, *het_group), *others = {tuple(words[1:]) for words in answers.values()}
-        if others:
-            raise InputError("srun cannot start ranks in several allocations: add --mpi srun to keep to one")
-        return job_id, next(iter(het_group), None), [answers[place][0] for place in self.by_rank]
+    def ask_each_rank(self, line: str) -> list[str]:
+        """What a shell line prints in each rank's place."""
+        answers = self._ask(self.first_rank, line)
+        return [answers[place] for place in self.by_rank]
 
     def _ask(self, places: Iterable[int], line: str) -> dict[int, str]:
         """What a shell line prints in each place."""

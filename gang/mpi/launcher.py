@@ -3,7 +3,6 @@
 import os
 import resource
 import shlex
-import shutil
 import subprocess
 import sys
 import time
@@ -12,13 +11,13 @@ from pathlib import Path
 
 from msgspec import Struct, json
 
-from pilotage.backends.slurm.mpi_step import mpi_step
-from pilotage.core.errors import InputError, PilotageError
+from pilotage.backends import mpi_starter_named
+from pilotage.core.errors import PilotageError
 from pilotage.core.model import remote_shell
 from pilotage.gang.interpreter import exit_code, own_module
 from pilotage.gang.mpi import detection as mpi_detection
 from pilotage.gang.mpi import rank_proxy as mpi_stand_in
-from pilotage.gang.mpi.detection import Launcher, Srun
+from pilotage.gang.mpi.detection import BatchStart, Launcher
 from pilotage.gang.mpi.hosts import Places
 from pilotage.store.folder import StateFolder
 
@@ -58,11 +57,11 @@ def _prepare(command: list[str], facts: Facts) -> tuple[str, list[str], dict[str
     access = StateFolder(Path(os.environ["PILOTAGE_DIR"])).read_access()
     address = remote_shell.own_address(access.addresses) if access else None
     env = _loopback_defaults(address) | dict(os.environ)
-    if isinstance(launcher, Srun):
-        job_id, het_group, nodes = places.slurm_nodes()
-        if not shutil.which("srun"):
-            raise InputError("srun is not on the job's PATH")
-        return "srun", *mpi_step(job_id, het_group, nodes, scratch / "hosts", launcher.family, env)
+    if isinstance(launcher, BatchStart):
+        starter = mpi_starter_named(launcher.name)
+        assert starter is not None
+        answers = places.ask_each_rank(starter.place_query)
+        return launcher.name, *starter.command(answers, scratch / "hosts", launcher.family, env)
     _write_agent(scratch / _AGENT)
     words = [
         launcher.path,

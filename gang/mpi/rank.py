@@ -14,7 +14,7 @@ from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import NoReturn
 
-from pilotage.backends.slurm.mpi_step import PLUGINS, tells_of_step
+from pilotage.backends import mpi_starter_named
 from pilotage.core.model.own_variables import marked
 from pilotage.gang.child_exit import exit_descriptor
 from pilotage.gang.interpreter import exit_code, given_environment
@@ -161,8 +161,8 @@ def _meet(address: str) -> socket.socket:
 
 def _variables(own: dict[bytes, bytes], given: dict[bytes, bytes], family: str) -> dict[bytes, bytes]:
     env = own | {name: value for name, value in given.items() if name.startswith(_LAUNCHERS_VARIABLES)}
-    if family == "srun":
-        return env | {name: value for name, value in given.items() if tells_of_step(name)}
+    if starter := mpi_starter_named(family):
+        return env | {name: value for name, value in given.items() if starter.passes_to_rank(name)}
     # The launcher knows this node only by an alias, under which peers would not find it.
     if (interface := b"MPIR_CVAR_CH3_INTERFACE_HOSTNAME") not in own:
         env.pop(interface, None)
@@ -170,9 +170,8 @@ def _variables(own: dict[bytes, bytes], given: dict[bytes, bytes], family: str) 
 
 
 def _wrong_launch(family: str, used: str) -> str:
-    if family == "srun":
-        advice = f"--env SLURM_MPI_TYPE={PLUGINS[used]}"
-        return f"the program uses {TITLES[used]}, which srun's MPI plugin does not serve: add {advice}"
+    if starter := mpi_starter_named(family):
+        return f"the program uses {TITLES[used]}, which {starter.advice_for(used)}"
     return f"the program uses {TITLES[used]} but was started for {TITLES[family]}: add --mpi {used}"
 
 

@@ -1,5 +1,6 @@
 """One seed: work and faults for a while, then healing, after which every job that fits must finish."""
 
+import signal
 import traceback
 from collections.abc import Callable
 from contextlib import closing
@@ -8,6 +9,7 @@ from typing import NamedTuple
 
 from pilotage.agent.node.offer import Node
 from pilotage.core.model.states import UNFINISHED, State
+from pilotage.core.protocol.messages import signalled
 from pilotage.core.protocol.requests import Drain
 from pilotage.harness.simulator import workload
 from pilotage.harness.simulator.actors.matcher import PILOT_TIMEOUT, CrashPoint, Server
@@ -116,7 +118,7 @@ class Simulation:
             "is killed": pilot.kill,
             "is frozen": lambda: pilot.freeze(seconds),
             "is cut off": lambda: self._network.cuts.update({(pilot.id, up): now + seconds for up in ways}),
-            "is told to stop": lambda: pilot.agent.stop("it received SIGTERM", now),
+            "is told to stop": lambda: pilot.agent.stop(signalled(signal.SIGTERM), now),
             "is told to stop, and killed": lambda: self._stop_and_kill(pilot),
             "is drained": lambda: server.serve(partial(_drain, pilot.id)),
             "breaks": lambda: setattr(pilot.pool, "damage", random.choice(list(Damage))),
@@ -135,7 +137,7 @@ class Simulation:
         pilot.wake(now)
 
     def _stop_and_kill(self, pilot: SimulatedPilot) -> None:
-        pilot.agent.stop("it received SIGTERM", self.timeline.now)
+        pilot.agent.stop(signalled(signal.SIGTERM), self.timeline.now)
         self.timeline.after(0.05, pilot.kill)
 
     def _heal(self) -> None:

@@ -105,6 +105,7 @@ class PilotHandler:
         self._note_attempts(pilot, report, now)
         if report.phase is Phase.GONE:
             # It lists all that it ever took, and takes no more: the rest never reached it.
+            pilot.row.cause = report.cause
             self._endings.dismiss(pilot, pilot.trouble, Outcome.RETURNED, now)
             pilot.command = Command.FAREWELL
             self._roster.orders(pilot)

@@ -85,7 +85,7 @@ class Sessions:
             if pilot.row.reason and pilot.phase is Phase.ACCEPTING
         )
         pilots = [
-            RunPilot(name, p.offer.launch, p.row.state.value, p.row.reason)
+            RunPilot(name, p.offer.launch, p.row.state.value, p.row.reason, p.row.cause)
             for name, p in session.pilots.items()
         ]
         return AttachAnswer(session.scope is not None, pilots, impasse, stranded or next(troubles, None))

@@ -4,8 +4,7 @@ import socket
 import time
 from urllib.parse import urlsplit
 
-from pilotage.backends.slurm.queries import job_is_alive
-from pilotage.backends.slurm.requeue import was_requeued
+from pilotage.backends import allocation_is_over
 from pilotage.core.errors import FolderOwnedError
 from pilotage.core.protocol.listener import own_addresses
 from pilotage.store.folder import StateFolder
@@ -66,7 +65,12 @@ def _refusal(folder: StateFolder, claim: Claim, own: Owner, take_over: bool) -> 
         return None
     if _beats(folder, claim):
         return is_running
-    if take_over or owner.process.predates_boot() or _job_has_ended(owner, own) or _is_refused(folder, owner):
+    if (
+        take_over
+        or owner.process.predates_boot()
+        or _allocation_is_over(owner, own)
+        or _is_refused(folder, owner)
+    ):
         return None
     return (
         f"{folder} belongs to {owner}, which gives no sign of life but may only be suspended or cut off. "
@@ -83,13 +87,13 @@ def _beats(folder: StateFolder, claim: Claim) -> bool:
     return False
 
 
-def _job_has_ended(owner: Owner, own: Owner) -> bool:
-    """A requeued job keeps its ID, but nothing of its earlier run."""
+def _allocation_is_over(owner: Owner, own: Owner) -> bool:
+    """A requeued allocation keeps its ID, but nothing of its earlier run."""
     if owner.allocation is None:
         return False
     if owner.allocation == own.allocation and owner.restarts < own.restarts:
         return True
-    return job_is_alive(owner.allocation) is False or was_requeued(owner.allocation, owner.restarts)
+    return allocation_is_over(owner.allocation, owner.restarts)
 
 
 def _is_refused(folder: StateFolder, owner: Owner) -> bool:

@@ -1,6 +1,7 @@
 """The JobAgent's decisions, over a pool that does only what a test makes it do."""
 
 import math
+import signal
 
 import pytest
 
@@ -25,6 +26,7 @@ from pilotage.core.protocol.messages import (
     Pause,
     Phase,
     Stranger,
+    signalled,
 )
 from pilotage.core.results import ContainerStatus, Result
 
@@ -311,8 +313,8 @@ def test_a_drained_pilot_finishes_its_job_returns_new_ones_and_leaves():
 def test_a_stopping_pilot_interrupts_what_runs_and_returns_the_rest():
     rig = Rig()
     rig.grant(FIRST, SECOND)
-    rig.agent.stop("it received SIGTERM", rig.now)
-    rig.agent.stop("it received SIGTERM", rig.now)
+    rig.agent.stop(signalled(signal.SIGTERM), rig.now)
+    rig.agent.stop(signalled(signal.SIGTERM), rig.now)
     assert (rig.reported(), rig.pool.calls) == ({SECOND: "returned"}, ["stop"])
     rig.finish(1, Outcome.INTERRUPTED)
     assert (rig.sent[-1].phase, rig.sent[-1].reason) == (Phase.GONE, "it received SIGTERM")
@@ -335,7 +337,7 @@ def test_near_its_walltime_it_warns_once_then_stops_then_kills():
         rig.wait(seconds)
         assert rig.pool.calls == calls
     rig.wait(1)
-    assert ("hurry" in rig.pool.calls, rig.agent.reason) == (True, OUT_OF_TIME)
+    assert ("hurry" in rig.pool.calls, rig.agent.departure) == (True, OUT_OF_TIME)
 
 
 @pytest.mark.parametrize("slurm_answers", [True, False])
@@ -403,7 +405,7 @@ def test_the_idle_timeout_runs_from_the_last_job():
     rig.wait(4)
     assert rig.agent.phase is Phase.ACCEPTING
     rig.wait(2)
-    assert (rig.agent.phase, rig.agent.reason) == (Phase.GONE, "it was idle for 5s")
+    assert (rig.agent.phase, rig.agent.departure.reason) == (Phase.GONE, "it was idle for 5s")
 
 
 def test_one_probe_runs_at_a_time_and_its_result_is_reported():

@@ -3,7 +3,7 @@
 import shlex
 
 from commands import PATIENCE
-from pilotage.backends.slurm.requeue import was_requeued
+from pilotage.backends.slurm.queries import was_requeued
 from pilotage.store.folder import StateFolder
 from pilotage.store.ownership import read_claim
 from sites import GATED

@@ -1,9 +1,11 @@
 """What the submitter asks of a resume, and what it answers."""
 
+import os
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
+from pilotage.backends import find_allocation
 from pilotage.core.model.ids import IdSet
 from pilotage.core.model.rows import Round
 from pilotage.core.protocol.requests import Amendment
@@ -29,14 +31,13 @@ class Terms:
 
     @property
     def round(self) -> Round | None:
-        allocation, restarts = (
-            self.environ.get(b"SLURM_JOB_ID"),
-            self.environ.get(b"SLURM_RESTART_COUNT", b"0"),
+        allocation = find_allocation(
+            {os.fsdecode(name): os.fsdecode(text) for name, text in self.environ.items()}
         )
-        return (allocation, int(restarts)) if allocation and restarts.isdigit() else None
+        return None if allocation.id is None else (os.fsencode(allocation.id), allocation.restarts)
 
     def follows(self, earlier: Round | None) -> bool:
-        """Whether Slurm has requeued the allocation that submitted the work before."""
+        """Whether the batch system has requeued the allocation that submitted the work before."""
         now = self.round
         return now is not None and earlier is not None and earlier[0] == now[0] and earlier[1] < now[1]
 

@@ -1,7 +1,7 @@
 import pytest
 
-from pilotage.backends.interface import BackendError
-from pilotage.backends.slurm.allocation import Allocation, NodeShare, find_allocation, node_share
+from pilotage.backends.interface import BackendError, NodeShare
+from pilotage.backends.slurm.allocation import JobLayout, node_share, own_layout
 
 BATCH = {
     "SLURM_JOB_ID": "7",
@@ -14,7 +14,7 @@ BATCH = {
 
 @pytest.mark.parametrize("extra", [{}, {"SLURM_STEP_NUM_TASKS": "1"}])
 def test_a_batch_script_or_a_lone_task_owns_the_allocation(extra):
-    assert find_allocation(BATCH | extra) == Allocation("7", ("n9", "n10", "n11"), (4, 4, 2))
+    assert own_layout(BATCH | extra) == JobLayout("7", ("n9", "n10", "n11"), (4, 4, 2))
 
 
 @pytest.mark.parametrize(
@@ -22,13 +22,13 @@ def test_a_batch_script_or_a_lone_task_owns_the_allocation(extra):
     [{}, {"SLURM_JOB_ID": "7"}, BATCH | {"PILOTAGE_JOB_ID": "1"}, BATCH | {"SLURM_STEP_NUM_TASKS": "2"}],
 )
 def test_others_own_no_allocation(environ):
-    assert find_allocation(environ) is None
+    assert own_layout(environ) is None
 
 
 @pytest.mark.parametrize("extra", [{"SLURM_JOB_NODELIST": "n[1-"}, {"SLURM_JOB_CPUS_PER_NODE": "4"}])
 def test_malformed_variables_are_an_error(extra):
     with pytest.raises(BackendError):
-        find_allocation(BATCH | extra)
+        own_layout(BATCH | extra)
 
 
 def test_the_shell_of_salloc_is_on_no_node():
@@ -53,7 +53,7 @@ def test_components_that_share_a_node_have_pilots_of_different_names():
     for group, nodes in enumerate(["n9", "n[9-10]"]):
         environ[f"SLURM_JOB_ID_HET_GROUP_{group}"] = str(7 + group)
         environ[f"SLURM_JOB_NODELIST_HET_GROUP_{group}"] = nodes
-    assert [part.nodes for part in find_allocation(environ).components] == [("n9",), ("n9", "n10")]
+    assert [part.nodes for part in own_layout(environ).components] == [("n9",), ("n9", "n10")]
     assert node_share(environ) == NodeShare("7", "n9", 4, 9 << 20)
     assert node_share(environ | {"PILOTAGE_HET_GROUP": "1"}) == NodeShare("8", "n9+1", 4, 5 << 20)
-    assert find_allocation(environ | {"SLURM_JOB_ID": "20"}).parts == ()
+    assert own_layout(environ | {"SLURM_JOB_ID": "20"}).parts == ()

@@ -1,5 +1,6 @@
 import pytest
 
+from pilotage.backends import find_allocation
 from pilotage.backends.slurm.environment import describes_node, job_variables
 
 
@@ -17,10 +18,10 @@ def test_preferences_come_from_the_submitter(name):
 
 
 def test_without_slurm_a_job_learns_only_its_host():
-    assert job_variables({"HOSTNAME": "laptop", "PATH": "/bin"}, cpus=2, mem_bytes=1, gpus=1) == {
-        "HOSTNAME": "laptop"
-    }
-    assert job_variables({}, cpus=2, mem_bytes=None, gpus=0) == {}
+    assert find_allocation({"HOSTNAME": "laptop", "PATH": "/bin"}).job_variables(
+        cpus=2, mem_bytes=1, gpus=1
+    ) == {"HOSTNAME": "laptop"}
+    assert find_allocation({}).job_variables(cpus=2, mem_bytes=None, gpus=0) == {}
 
 
 def test_a_job_looks_like_a_lone_task_of_its_own_size():

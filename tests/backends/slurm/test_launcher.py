@@ -6,9 +6,9 @@ import subprocess
 
 import pytest
 
-from pilotage.backends.slurm.allocation import find_allocation, node_share
+from pilotage.backends.slurm.allocation import node_share, own_layout
 from pilotage.backends.slurm.environment import job_variables
-from pilotage.backends.slurm.launcher import PilotSteps, signal_step
+from pilotage.backends.slurm.launcher import SrunCommands, signal_step
 from pilotage.backends.slurm.queries import step_has_ended
 from waiting import wait_until
 
@@ -27,14 +27,14 @@ class BatchJob:
         self.steps = []
         self.id = slurm.sbatch(f"set -- .; {SAVE_ENVIRON}; exec sleep 600", *options, cwd=folder)
         [self.environ] = saved_environs(folder, 1).values()
-        self.allocation = find_allocation(self.environ)
+        self.allocation = own_layout(self.environ)
 
     def start_pilots(self, nodes, then="exec sleep 600"):
         """Start stand-ins for pilots, and return their environments by node."""
         folder = self.folder / f"step-{len(self.steps)}"
         folder.mkdir()
         argv = ["bash", "-c", f"{SAVE_ENVIRON}; {then}", "bash", str(folder)]
-        command, environ = PilotSteps(self.allocation, self.environ).command(nodes, argv, folder.name)
+        command, environ = SrunCommands(self.allocation, self.environ).command(nodes, argv, folder.name)
         self.steps.append(subprocess.Popen(command, env=environ, start_new_session=True))
         return saved_environs(folder, len(nodes))
 
@@ -96,7 +96,7 @@ def test_no_gpu_is_left_out(batch_job, options, gpus):
     job = batch_job(f"-N2 {options}")
     pilots = [
         job.start_pilots(nodes)
-        for nodes in PilotSteps(job.allocation, job.environ).groups(job.allocation.nodes)
+        for nodes in SrunCommands(job.allocation, job.environ).groups(job.allocation.nodes)
     ]
     assert (
         sum(len(environ["CUDA_VISIBLE_DEVICES"].split(",")) for step in pilots for environ in step.values())
@@ -157,7 +157,7 @@ def test_a_signal_that_cannot_be_sent_is_reported(tmp_path, monkeypatch):
 def test_arguments_reach_the_pilot_as_they_are_and_stdin_does_not(batch_job):
     job = batch_job("-N1")
     argv = ["sh", "-c", 'cat; printf "%s|" "$@"', "sh", ":", "$HOME; 'a'"]
-    command, environ = PilotSteps(job.allocation, job.environ).command(job.allocation.nodes, argv, "a")
+    command, environ = SrunCommands(job.allocation, job.environ).command(job.allocation.nodes, argv, "a")
     assert (
         subprocess.check_output(command, env=environ, input="tasks", text=True, timeout=60) == ":|$HOME; 'a'|"
     )
