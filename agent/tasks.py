@@ -12,10 +12,10 @@ from pilotage.ce.job import Job, Key
 from pilotage.ce.processes.limits import SoftLimits, departures
 from pilotage.core.footprint.command.tools import names_nothing
 from pilotage.core.footprint.subject import Subject, subject_of, watched_programs
-from pilotage.core.model.own_variables import ARRAY_ID, DEFAULTS, marked
-from pilotage.core.model.redirection import given_paths
 from pilotage.core.model.resources import WHOLE, Resources, in_wholes
 from pilotage.core.model.spec import Blanks, Environment, Role, Template
+from pilotage.core.payload.own_variables import ARRAY_ID, DEFAULTS, marked
+from pilotage.core.payload.redirection import given_paths
 from pilotage.core.protocol.messages import AttemptKey, Description, GangPlan, Grant
 from pilotage.gang.members import as_member
 

@@ -161,7 +161,7 @@ class Client(JobControl):
     def terms(
         self, choice: "Choice | None", limit: int | None, environ: Mapping[bytes, bytes] | None = None
     ) -> "Terms":
-        from pilotage.core.model.own_variables import without_own
+        from pilotage.core.payload.own_variables import without_own
         from pilotage.submit.resume.terms import Terms
 
         variables = without_own(os.environb if environ is None else environ)

@@ -8,11 +8,11 @@ import msgspec
 from msgspec import Struct
 
 from pilotage.core.model.ids import IdSet
-from pilotage.core.model.redirection import files_of
 from pilotage.core.model.resources import WHOLE, Resources, in_wholes
-from pilotage.core.model.rows import GANG, Attempt
+from pilotage.core.model.rows import GANG, AttemptRow
 from pilotage.core.model.spec import Blanks, Template
 from pilotage.core.model.states import PRESENT, QUEUED
+from pilotage.core.payload.redirection import files_of
 from pilotage.core.protocol.requests import BatchView, Counts, JobPage, JobRow, PilotView
 from pilotage.core.results import ContainerStatus
 
@@ -185,7 +185,7 @@ def _output_files(template: Template, blanks: Blanks) -> tuple[str | None, str |
     return os.fsdecode(stdout) if stdout else None, os.fsdecode(stderr) if stderr else None
 
 
-def _attempt_record(job: JobRow, rows: list[Attempt], page: JobPage) -> AttemptRecord:
+def _attempt_record(job: JobRow, rows: list[AttemptRow], page: JobPage) -> AttemptRecord:
     names = page.pilot_names
     if rows[0].member != GANG:
         return _member_record(rows[0], names)
@@ -196,7 +196,7 @@ def _attempt_record(job: JobRow, rows: list[Attempt], page: JobPage) -> AttemptR
     return msgspec.structs.replace(_member_record(rows[0], names), members=members)
 
 
-def _member_record(row: Attempt, names: dict[str, str]) -> AttemptRecord:
+def _member_record(row: AttemptRow, names: dict[str, str]) -> AttemptRecord:
     containers = None
     if row.containers is not None:
         containers = msgspec.msgpack.decode(row.containers, type=dict[str, ContainerStatus])

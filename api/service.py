@@ -6,7 +6,7 @@ from pilotage.core.errors import FolderOwnedError, UnreachableError
 from pilotage.core.protocol import requests
 from pilotage.reader import Reader
 from pilotage.records import MatcherRecord
-from pilotage.store.ownership import Owner
+from pilotage.store.ownership import FolderOwner
 
 
 def start_matcher(client: Reader) -> MatcherRecord:
@@ -50,7 +50,7 @@ def stop_matcher(client: Reader) -> bool:
     return True
 
 
-def _owner(client: Reader) -> Owner | None:
+def _owner(client: Reader) -> FolderOwner | None:
     claim = client.channel.look().claim
     return claim.owner if claim else None
 

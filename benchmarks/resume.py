@@ -20,7 +20,7 @@ from pilotage.ce.processes.linux import adopt_orphans
 from pilotage.core.footprint.subject import Subject
 from pilotage.core.footprint.taking import Taking
 from pilotage.core.model.ids import IdSet
-from pilotage.core.model.rows import Attempt
+from pilotage.core.model.rows import AttemptRow
 from pilotage.core.model.states import State
 from pilotage.matcher.server.persistence import Persistence
 from pilotage.store.db import database
@@ -91,7 +91,7 @@ def finish_unrun(line: str, jobs: int) -> None:
         for job in range(1, jobs + 1):
             now = time.time()
             table.save(
-                Attempt(job, 1, 0, "p", 1, now, 0, b"", now, now, "succeeded", None, 0, None, 0.0, part=1)
+                AttemptRow(job, 1, 0, "p", 1, now, 0, b"", now, now, "succeeded", None, 0, None, 0.0, part=1)
             )
             if "./sim" in line:
                 taking = Taking(Subject(line.format(job, job).encode(), os.getcwdb()), environ)

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, TextIO
 from msgspec import Struct
 
 from pilotage.core.model.resources import WHOLE
-from pilotage.core.model.rows import GANG, Attempt
+from pilotage.core.model.rows import GANG, AttemptRow
 from pilotage.core.model.spec import Template
 from pilotage.core.protocol.requests import JobPage, JobRow
 from pilotage.core.text import printable
@@ -115,7 +115,7 @@ def _job_events(
             yield row.freed_at or row.ended_at, uid, (row.outcome or "").upper(), row.reason or ""
 
 
-def _cpus(template: Template, row: Attempt) -> float:
+def _cpus(template: Template, row: AttemptRow) -> float:
     is_member = row.member < sum(role.replicas for role in template.roles)
     return (template.role_of(row.member)[0] if is_member else template.needs).resources.cpus / WHOLE
 

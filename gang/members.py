@@ -8,8 +8,8 @@ from hashlib import blake2b
 from msgspec import json, structs
 
 from pilotage.ce.job import Job, plain_variables
-from pilotage.core.model.remote_shell import TOOLS_IN_CONTAINER
 from pilotage.core.model.spec import Blanks, Mpi, Template
+from pilotage.core.payload.remote_shell import TOOLS_IN_CONTAINER
 from pilotage.core.protocol.messages import GangPlan
 from pilotage.gang.exec import container_proxy
 from pilotage.gang.interpreter import own_module

@@ -19,7 +19,7 @@ from pilotage.core.protocol.messages import (
 )
 from pilotage.matcher.events import types as events
 from pilotage.matcher.events.admission import Admission
-from pilotage.matcher.events.attempts import Endings
+from pilotage.matcher.events.attempts import AttemptHandler
 from pilotage.matcher.events.forgetting import Forgetting
 from pilotage.matcher.events.pilots import PilotHandler
 from pilotage.matcher.events.sessions import Sessions
@@ -30,10 +30,10 @@ from pilotage.matcher.scheduling.granting import Granting
 from pilotage.matcher.scheduling.matching import Matching
 from pilotage.matcher.state.jobs import Jobs
 from pilotage.matcher.state.lifecycle import Lifecycle
-from pilotage.matcher.state.pilots import Roster
+from pilotage.matcher.state.pilots import Pilots
 from pilotage.matcher.state.queue import Queue
 from pilotage.store.db.archive import Archive
-from pilotage.store.db.changes import Changes, Snapshot
+from pilotage.store.db.changes import Snapshot, StoreChanges
 from pilotage.store.queries.answers import Queries
 
 TICK_SECONDS = 0.2
@@ -47,17 +47,17 @@ class Matcher:
         """`snapshot.counters.start` must exceed every earlier matcher's. The first changes store it."""
         self.jobs = jobs = Jobs(snapshot, archive)
         self.queries = Queries(archive, snapshot.columns)
-        self.roster = roster = Roster(jobs, snapshot.pilots, pilot_timeout, now)
+        self.pilots = pilots = Pilots(jobs, snapshot.pilots, pilot_timeout, now)
         self.queue = queue = Queue(jobs)
-        self.granting = granting = Granting(jobs, roster, snapshot.attempts)
-        self.matching = Matching(jobs, queue, roster, granting)
+        self.granting = granting = Granting(jobs, pilots, snapshot.attempts)
+        self.matching = Matching(jobs, queue, pilots, granting)
         self.provisioner = Provisioner(self.matching, archive.fleets(), now)
         lifecycle = Lifecycle(jobs, queue, granting.open)
-        self._endings = Endings(jobs, roster, queue, granting, lifecycle)
-        self.sessions = Sessions(jobs, queue, roster, granting, lifecycle, self._endings)
-        self._pilots = PilotHandler(jobs, queue, roster, granting, self._endings, self.sessions)
+        self._attempts = AttemptHandler(jobs, pilots, queue, granting, lifecycle)
+        self.sessions = Sessions(jobs, queue, pilots, granting, lifecycle, self._attempts)
+        self._pilot_handler = PilotHandler(jobs, queue, pilots, granting, self._attempts, self.sessions)
         self._admission = Admission(jobs, queue, granting, lifecycle)
-        self._forgetting = Forgetting(jobs, roster, granting, lifecycle.gates)
+        self._forgetting = Forgetting(jobs, pilots, granting, lifecycle.gates)
         self._uploads = Uploads()
         self._ticked = False
         jobs.changes.counters = jobs.counters
@@ -71,11 +71,11 @@ class Matcher:
     @overload
     def handle(self, event: events.Provision, now: float) -> list[SchedulerCall]: ...
     @overload
-    def handle(self, event: events.Event | SchedulerReply, now: float) -> object: ...
-    def handle(self, event: events.Event | SchedulerReply, now: float) -> object:
+    def handle(self, event: events.MatcherEvent | SchedulerReply, now: float) -> object: ...
+    def handle(self, event: events.MatcherEvent | SchedulerReply, now: float) -> object:
         """Returns the answer for the event's sender. For a report, False means that it must say hello."""
         if isinstance(event, events.PilotEvent):
-            return self._pilots.handle(event, now)
+            return self._pilot_handler.handle(event, now)
         match event:
             case events.Match():
                 self.matching.match(now, thorough=self._ticked)
@@ -84,15 +84,15 @@ class Matcher:
                 self._ticked = True
                 self.queue.wake(now)
                 self.sessions.tick()
-                self.roster.tick(now)
+                self.pilots.tick(now)
             case events.SpoolUnreadable(error):
-                self.roster.notes.append(f"no pilot is given up until the spool can be read: {error}")
+                self.pilots.notes.append(f"no pilot is given up until the spool can be read: {error}")
             case requests.Attach():
                 return self.sessions.attach(event, now)
             case requests.Detach():
                 self.sessions.detach(event.session)
             case events.SessionAlive(session):
-                self.sessions.attached[session].heard = self.roster.clock
+                self.sessions.attached[session].heard = self.pilots.clock
             case events.Provision():  # Only a matcher that serves fleets gets this.
                 self.sessions.fleet_will_serve = self.provisioner.will_serve
                 return self.provisioner.tick(self.sessions.in_use(), now)
@@ -104,17 +104,17 @@ class Matcher:
                 return self._change(event, now)
         return None
 
-    def take_changes(self) -> Changes | None:
+    def take_changes(self) -> StoreChanges | None:
         """What is to be committed before the next event, if anything."""
         return self.jobs.take_changes()
 
     def take_orders(self, now: float) -> Iterator[tuple[str, Orders]]:
         """What is to be sent after the commit, with the ID of each pilot."""
-        return self.roster.take_orders(now)
+        return self.pilots.take_orders(now)
 
     def take_notes(self) -> list[str]:
         """What is to be logged after the commit."""
-        notes, self.roster.notes = self.roster.notes, []
+        notes, self.pilots.notes = self.pilots.notes, []
         return notes
 
     def _change_once(self, request: events.Change, token: bytes, now: float) -> object:
@@ -140,16 +140,16 @@ class Matcher:
             case requests.Amend():
                 return self._admission.amend(request.amendments)
             case requests.Cancel():
-                return self._endings.cancel(self.queries.select(request.selector))
+                return self._attempts.cancel(self.queries.select(request.selector))
             case requests.Retry():
                 return self._admission.retry(self.queries.select(request.selector), request)
             case requests.Forget():
                 self._uploads.clear()  # Forgetting drops the blobs that no batch uses yet.
                 return self._forgetting.step(request.batch)
             case requests.Drain():
-                return self._pilots.drain(request.name)
+                return self._pilot_handler.drain(request.name)
             case requests.Execute():
-                return self._pilots.execute(request)
+                return self._pilot_handler.execute(request)
             case requests.AddFleet():
                 return self.provisioner.add(request.spec, now)
             case requests.ChangeFleet():
@@ -163,5 +163,5 @@ class Matcher:
             return requests.Published(None)
         published = self._admission.publish(request, self.sessions.in_use(), now)
         if batch := published.batch:
-            self.roster.notes.append(f"batch {batch.id} was queued from {batch.source}")
+            self.pilots.notes.append(f"batch {batch.id} was queued from {batch.source}")
         return published

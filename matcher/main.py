@@ -30,7 +30,7 @@ from pilotage.store.access_copy import offer_access
 from pilotage.store.faults import retrying
 from pilotage.store.folder import Access, StateFolder, encode_json, load_json, write_json
 from pilotage.store.logfile import flush_log, open_log
-from pilotage.store.ownership import Owner, Ownership, OwnershipLostError, Purpose
+from pilotage.store.ownership import FolderOwner, Ownership, OwnershipLostError, Purpose
 from pilotage.store.pilot_files import FolderPilotFiles
 
 T = TypeVar("T")
@@ -47,7 +47,9 @@ def serve(
 ) -> int:
     """Serve the folder until it is time to stop, and return the exit code."""
     folder, allocation = StateFolder(Path(os.path.abspath(path))), find_allocation()
-    owner = Owner(ProcessIdentity.own(), purpose, allocation.id, allocation.restarts, bytes(folder.path))
+    owner = FolderOwner(
+        ProcessIdentity.own(), purpose, allocation.id, allocation.restarts, bytes(folder.path)
+    )
     ownership = Ownership(folder, owner)
     storage = FolderStorage(folder, ownership)
     state = FolderPersistence(storage, settings.pilot_timeout)

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from pilotage.core.errors import PilotageError
 from pilotage.core.model.ids import IdSet
-from pilotage.core.model.rows import Attempt
+from pilotage.core.model.rows import AttemptRow
 from pilotage.core.output import STDERR
 from pilotage.store.folder import StateFolder
 from pilotage.store.output.segment_reader import SegmentReader
@@ -17,7 +17,7 @@ _BACKLOG = 5000
 class OutputPrinter:
     def __init__(self, folder: StateFolder, write: Callable[[bytes, bool], None]) -> None:
         self._folder, self._write = folder, write
-        self._queue: deque[Attempt] = deque()
+        self._queue: deque[AttemptRow] = deque()
         self._changed = threading.Condition()
         self._closed = False
         self.stdout_only = IdSet()
@@ -28,7 +28,7 @@ class OutputPrinter:
     def is_behind(self) -> bool:
         return len(self._queue) > _BACKLOG
 
-    def add(self, attempts: list[Attempt]) -> None:
+    def add(self, attempts: list[AttemptRow]) -> None:
         if attempts:
             with self._changed:
                 self._queue += attempts
@@ -60,7 +60,7 @@ class OutputPrinter:
                     if not self._queue:
                         self._changed.notify_all()
 
-    def _next(self) -> Attempt | None:
+    def _next(self) -> AttemptRow | None:
         with self._changed:
             self._changed.wait_for(lambda: self._queue or self._closed)
             return None if self._closed else self._queue[0]

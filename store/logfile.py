@@ -15,7 +15,7 @@ _MOST_WAITING = 10_000
 _FLUSH_SECONDS = 2.0
 
 
-class _File(logging.handlers.RotatingFileHandler):
+class _RotatingFile(logging.handlers.RotatingFileHandler):
     def _open(self) -> TextIOWrapper:
         return open(self.baseFilename, "a", encoding="utf-8", errors="backslashreplace", opener=open_private)
 
@@ -35,12 +35,12 @@ class _File(logging.handlers.RotatingFileHandler):
     release = acquire
 
 
-class _Handler(logging.Handler):
+class _ThreadedHandler(logging.Handler):
     """Hands the lines to a thread, since the folder can hang."""
 
     def __init__(self, path: Path) -> None:
         super().__init__()
-        self._file = _File(path, maxBytes=MAX_BYTES, backupCount=1, delay=True)
+        self._file = _RotatingFile(path, maxBytes=MAX_BYTES, backupCount=1, delay=True)
         self._waiting: queue.Queue[logging.LogRecord | threading.Event] = queue.Queue(_MOST_WAITING)
         threading.Thread(target=self._write, daemon=True).start()
 
@@ -65,7 +65,7 @@ class _Handler(logging.Handler):
 def open_log(path: Path) -> logging.Logger:
     """Call `flush_log` before the process ends."""
     log = logging.Logger("pilotage")
-    handler = _Handler(path)
+    handler = _ThreadedHandler(path)
     handler.setFormatter(logging.Formatter("%(asctime)s %(message)s"))
     log.addHandler(handler)
     return log

@@ -42,7 +42,7 @@ class OwnershipLostError(FolderOwnedError):
     """The folder may be another matcher's by now: nothing more may be written in it."""
 
 
-class Owner(Struct, frozen=True):
+class FolderOwner(Struct, frozen=True):
     process: ProcessIdentity
     purpose: Purpose
     allocation: str | None = None
@@ -57,7 +57,7 @@ class Owner(Struct, frozen=True):
 
 class Claim(Struct, frozen=True):
     name: str
-    owner: Owner | None
+    owner: FolderOwner | None
     """None if a crash of its host spoiled the record."""
     alive: bool | None
     """None if that cannot be seen from here."""
@@ -67,9 +67,9 @@ class Claim(Struct, frozen=True):
         return self.alive is not False and self.owner is not None and not self.owner.process.predates_boot()
 
 
-def read_owner(folder: StateFolder) -> Owner | None:
+def read_owner(folder: StateFolder) -> FolderOwner | None:
     """The last matcher that came up and has not said that it left."""
-    return read_json(folder.owner, Owner)
+    return read_json(folder.owner, FolderOwner)
 
 
 def read_claim(folder: StateFolder) -> Claim | None:
@@ -77,13 +77,13 @@ def read_claim(folder: StateFolder) -> Claim | None:
         try:
             names = os.listdir(folder.lock)
         except _ABSENT:
-            name, owner = _FIRST_RELEASE, load_json(folder.owner, Owner)
+            name, owner = _FIRST_RELEASE, load_json(folder.owner, FolderOwner)
             if owner is None:
                 return None
         else:
             if not names:
                 return None
-            name, owner = names[0], load_json(folder.lock / names[0] / _RECORD, Owner)
+            name, owner = names[0], load_json(folder.lock / names[0] / _RECORD, FolderOwner)
             if owner is None and name not in _listing(folder.lock):
                 continue  # It left just now.
         return Claim(name, owner, _is_alive(owner, folder) if owner else None)
@@ -121,7 +121,7 @@ def evict(folder: StateFolder, claim: Claim) -> None:
 
 
 class Ownership:
-    def __init__(self, folder: StateFolder, owner: Owner) -> None:
+    def __init__(self, folder: StateFolder, owner: FolderOwner) -> None:
         self._folder, self._owner = folder, owner
         self.name = os.urandom(8).hex()
         self.private = folder.lock / self.name
@@ -210,7 +210,7 @@ class Ownership:
         return OwnershipLostError(news)
 
 
-def _is_alive(owner: Owner, folder: StateFolder) -> bool | None:
+def _is_alive(owner: FolderOwner, folder: StateFolder) -> bool | None:
     alive = owner.process.is_alive()
     with suppress(*_ABSENT):
         if alive and owner.folder not in (b"", bytes(folder.path)):

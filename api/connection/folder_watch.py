@@ -10,7 +10,7 @@ from pilotage.core.errors import FolderUnavailableError
 from pilotage.core.process.background import Background
 from pilotage.store.faults import RETRY_SECONDS, folder_error
 from pilotage.store.folder import Access, StateFolder, load_json
-from pilotage.store.ownership import Claim, Owner, read_claim
+from pilotage.store.ownership import Claim, FolderOwner, read_claim
 
 T = TypeVar("T")
 _HANGS_AFTER = 2.0
@@ -21,7 +21,7 @@ class FolderView(Struct, frozen=True):
 
     claim: Claim | None
     """The claim on the folder, if its matcher may be alive."""
-    owner: Owner | None
+    owner: FolderOwner | None
     """The matcher that has come up."""
     access: Access | None
     has_store: bool
@@ -32,7 +32,7 @@ def look_at(folder: StateFolder) -> FolderView:
     has_store, claim = folder.has_store(), read_claim(folder)
     return FolderView(
         claim if claim and claim.may_be_alive else None,
-        load_json(folder.owner, Owner),
+        load_json(folder.owner, FolderOwner),
         load_json(folder.access, Access),
         has_store,
     )

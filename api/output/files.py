@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterator
 from functools import cache
 
 from pilotage.core.errors import InputError
-from pilotage.core.model.redirection import DISCARDED, files_of, set_aside_path
-from pilotage.core.model.rows import Attempt
+from pilotage.core.model.rows import AttemptRow
 from pilotage.core.model.spec import Blanks
+from pilotage.core.payload.redirection import DISCARDED, files_of, set_aside_path
 from pilotage.core.protocol.requests import Homes, JobPage, JobRow
 from pilotage.core.text import printable
 from pilotage.core.units import plural
@@ -23,12 +23,12 @@ class OutputFiles:
         self._unreadable: dict[int, str] = {}
         self._changed: dict[int, bytes] = {}
 
-    def named(self, job: JobRow, page: JobPage, row: Attempt) -> bytes | None:
+    def named(self, job: JobRow, page: JobPage, row: AttemptRow) -> bytes | None:
         blanks = Blanks(job.row, job.index, job.id, row.number)
         path = files_of(page.template_of(job, row), row.member, blanks)[self._stream]
         return None if path == DISCARDED else path
 
-    def find(self, job: JobRow, page: JobPage, row: Attempt) -> bytes | None:
+    def find(self, job: JobRow, page: JobPage, row: AttemptRow) -> bytes | None:
         """Where the attempt's output is now. The next attempt to run has set it aside, if there was any."""
         if row.started_at is None or (named := self.named(job, page, row)) is None:
             return None
@@ -45,7 +45,7 @@ class OutputFiles:
             return aside
         return path
 
-    def read(self, path: bytes, row: Attempt, start: int = 0) -> Iterator[bytes]:
+    def read(self, path: bytes, row: AttemptRow, start: int = 0) -> Iterator[bytes]:
         """A negative `start` counts from the end."""
         try:
             if not stat.S_ISREG((status := os.stat(path)).st_mode):

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from pilotage.core.errors import InputError, UnreachableError
 from pilotage.core.model.causes import JobCause, cause_of
-from pilotage.core.model.rows import GANG, Attempt
+from pilotage.core.model.rows import GANG, AttemptRow
 from pilotage.core.model.spec import Role, Template
 from pilotage.core.model.states import FINAL
 from pilotage.core.output import STDERR, STDOUT
@@ -137,7 +137,7 @@ class LogReader:
         numbers = (row.number for row in job.attempts if row.outcome != "returned")
         return self._attempt or max(numbers, default=0)
 
-    def _rows(self, job: _Job) -> list[Attempt]:
+    def _rows(self, job: _Job) -> list[AttemptRow]:
         template = job.template
         if self._container is not None and self._container not in (names := _container_names(template)):
             has = f"it has {', '.join(names)}" if names else "it is no pod or gang"
@@ -148,14 +148,14 @@ class LogReader:
             return [row for row in rows if self._container in _names_in(template.role_of(row.member)[0])]
         return rows
 
-    def _kept(self, row: Attempt, template: Template, frames: Iterator[Frame]) -> Iterator[bytes]:
+    def _kept(self, row: AttemptRow, template: Template, frames: Iterator[Frame]) -> Iterator[bytes]:
         role = template.role_of(row.member)[0].name if template.roles else None
         for frame in frames:
             kind, _, container = frame.stream.partition(":")
             if kind == self._kind and self._container in (None, container, role):
                 yield self._segments.data(row, frame)
 
-    def _redirected(self, job: _Job, row: Attempt, start: int = 0) -> Iterator[bytes]:
+    def _redirected(self, job: _Job, row: AttemptRow, start: int = 0) -> Iterator[bytes]:
         if (path := self._files.find(job.row, job.page, row)) is None:
             return iter(())
         role = job.template.role_of(row.member)[0] if job.template.roles else None

@@ -7,8 +7,8 @@ from functools import partial
 
 from msgspec import structs
 
-from pilotage.core.model.image_cache import REMOTE, default_cache, newest_digest
 from pilotage.core.model.spec import Stage, Work
+from pilotage.core.payload.image_cache import REMOTE, default_cache, newest_digest
 from pilotage.core.process.background import Background
 from pilotage.core.text import printable
 from pilotage.core.units import format_duration

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 
 from pilotage.backends import describes_node, propagated_limits
 from pilotage.core.model.limits import Limits, own_limits
-from pilotage.core.model.own_variables import without_own
 from pilotage.core.model.spec import Environment
+from pilotage.core.payload.own_variables import without_own
 
 
 def inherited(environ: Mapping[bytes, bytes]) -> Environment:

@@ -13,7 +13,7 @@ from urllib.error import HTTPError, URLError
 from urllib.parse import urlencode
 from urllib.request import Request, parse_http_list, parse_keqv_list, urlopen
 
-from pilotage.core.model.image_cache import DIGEST
+from pilotage.core.payload.image_cache import DIGEST
 
 _TAGGED = re.compile(
     r"(?:docker|oras)://(?:(localhost|[\w.-]+:\d+|[\w-]+(?:\.[\w-]+)+)/)?([\w./-]+)(?::([\w.-]+))?", re.ASCII

@@ -11,8 +11,8 @@ from pilotage.ce.event_loop import Loop
 from pilotage.ce.job import PlainJob
 from pilotage.ce.output.file import OutputFile
 from pilotage.ce.output.thread import HANGS_AFTER, JobOutput, OutputThread, Target
-from pilotage.core.model.redirection import DISCARDED, destinations
 from pilotage.core.output import STDERR, STDOUT, stream_name
+from pilotage.core.payload.redirection import DISCARDED, destinations
 
 _CHUNK = 64 * 1024
 # Enough for the largest pipe. A process outside the job may hold the other end, and never stop.

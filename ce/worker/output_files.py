@@ -9,7 +9,7 @@ from pilotage.ce.job import PlainJob
 from pilotage.ce.output.file import OutputFile
 from pilotage.ce.processes.spawn import describe_error
 from pilotage.ce.worker.file_thread import FileThread
-from pilotage.core.model.redirection import DISCARDED, destinations, set_aside_path
+from pilotage.core.payload.redirection import DISCARDED, destinations, set_aside_path
 from pilotage.core.text import printable
 
 

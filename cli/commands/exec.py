@@ -4,7 +4,7 @@ import click
 
 from pilotage.cli.flags.common import Flags, command, flag
 from pilotage.client import Client
-from pilotage.core.model.remote_shell import rank_named
+from pilotage.core.payload.remote_shell import rank_named
 from pilotage.core.text import printable
 from pilotage.gang.exec.caller import execute
 from pilotage.inputs.options.values import as_timeout, parsed

@@ -19,7 +19,7 @@ Round = tuple[bytes, int]
 """A Slurm job's ID, and how often it had been requeued."""
 
 
-class Batch(Struct, frozen=True, omit_defaults=True):
+class BatchRow(Struct, frozen=True, omit_defaults=True):
     id: int
     token: str
     source: str
@@ -77,7 +77,7 @@ class Part(Struct, frozen=True, omit_defaults=True):
     """Set if `retry` has changed its template: what the work itself asked for."""
 
 
-class Attempt(Struct, array_like=True, gc=False):
+class AttemptRow(Struct, array_like=True, gc=False):
     """One member's share of one attempt. The fields are the columns of its table."""
 
     job: int

@@ -9,7 +9,7 @@ from pilotage.core.model.fleets import FleetSpec
 from pilotage.core.model.ids import MAX_JOB_ID, Spans
 from pilotage.core.model.limits import Limits
 from pilotage.core.model.resources import Resources
-from pilotage.core.model.rows import Attempt, Batch, Chunks, FootprintRow, Part, PilotRow, Round, Tally
+from pilotage.core.model.rows import AttemptRow, BatchRow, Chunks, FootprintRow, Part, PilotRow, Round, Tally
 from pilotage.core.model.spec import Dependencies, Indices, Row, Seconds, Template, Text
 from pilotage.core.model.states import LeaveCause, State
 from pilotage.core.process.identity import ProcessIdentity
@@ -66,7 +66,7 @@ class JobRow(Struct, frozen=True, array_like=True):
     reason: str | None
     index: int | None
     row: Row
-    attempts: list[Attempt]
+    attempts: list[AttemptRow]
 
 
 class JobPage(Struct, frozen=True):
@@ -76,7 +76,7 @@ class JobPage(Struct, frozen=True):
     pilot_names: dict[str, str]
     next: int | None
 
-    def template_of(self, job: JobRow, attempt: Attempt) -> Template:
+    def template_of(self, job: JobRow, attempt: AttemptRow) -> Template:
         """The one that was in force. A resume or a retry may have given the job another since."""
         return (self.parts.get(attempt.part) or self.parts[job.part])[1]
 
@@ -86,7 +86,7 @@ class ListBatches(Request, frozen=True):
 
 
 class BatchView(Struct, frozen=True):
-    batch: Batch
+    batch: BatchRow
     counts: Counts
 
 
@@ -118,7 +118,7 @@ class Watch(Request, frozen=True):
 class WatchAnswer(Struct, frozen=True):
     counts: Counts
     ended: Spans
-    outputs: list[Attempt]
+    outputs: list[AttemptRow]
 
 
 class Summarize(Request, frozen=True):
@@ -292,7 +292,7 @@ class Publish(Request, frozen=True):
 
 
 class Published(Struct, frozen=True):
-    batch: Batch | None
+    batch: BatchRow | None
     """None if a blob is missing or the basis is out of date: start again."""
     retired: int = 0
 

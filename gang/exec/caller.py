@@ -12,7 +12,7 @@ from msgspec import msgpack
 from pilotage.connection.channel import Channel
 from pilotage.connection.patience import SilenceError
 from pilotage.core.errors import InputError, UnreachableError
-from pilotage.core.model.remote_shell import own_address
+from pilotage.core.payload.remote_shell import own_address
 from pilotage.core.process.signals import SignalInbox
 from pilotage.core.protocol import wire
 from pilotage.core.protocol.listener import Listener

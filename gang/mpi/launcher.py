@@ -13,7 +13,7 @@ from msgspec import Struct, json
 
 from pilotage.backends import mpi_starter_named
 from pilotage.core.errors import PilotageError
-from pilotage.core.model import remote_shell
+from pilotage.core.payload import remote_shell
 from pilotage.gang.interpreter import exit_code, own_module
 from pilotage.gang.mpi import detection as mpi_detection
 from pilotage.gang.mpi import rank_proxy as mpi_stand_in

@@ -15,7 +15,7 @@ from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import NoReturn
 
 from pilotage.backends import mpi_starter_named
-from pilotage.core.model.own_variables import marked
+from pilotage.core.payload.own_variables import marked
 from pilotage.gang.child_exit import exit_descriptor
 from pilotage.gang.interpreter import exit_code, given_environment
 from pilotage.gang.mpi.detection import TITLES

@@ -17,7 +17,7 @@ from pilotage.harness.site import AT_THE_GATE, SHORT_LEASE, Site
 from pilotage.harness.story import Broken, expect
 from pilotage.inputs.work import array_work, task_list_work
 from pilotage.store.folder import write_json
-from pilotage.store.ownership import Owner, read_owner
+from pilotage.store.ownership import FolderOwner, read_owner
 
 T = TypeVar("T")
 
@@ -174,7 +174,7 @@ def second_matcher(site: Site) -> None:
     site.fault("a matcher is started while a silent one on another host holds the folder")
     [record] = site.state.lock.glob("*/owner.json")
     dead = record.read_bytes()
-    write_json(record, Owner(ProcessIdentity("login2", 4242, "another kernel"), "service"))
+    write_json(record, FolderOwner(ProcessIdentity("login2", 4242, "another kernel"), "service"))
     _expect_refusal(site, "pid 4242 on login2")
 
     site.fault("a killed matcher's claim is left in the folder")

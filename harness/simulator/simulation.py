@@ -168,5 +168,5 @@ class Simulation:
 
 
 def _drain(pilot_id: str, office: Office) -> None:
-    if pilot_id in office.machine.roster.pilots:
+    if pilot_id in office.machine.pilots.live:
         office.call(Drain(pilot_id), int)

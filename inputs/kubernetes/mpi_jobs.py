@@ -4,10 +4,10 @@ import re
 
 from msgspec import structs
 
-from pilotage.core.model import remote_shell
 from pilotage.core.model.pod import Container, File, Mount, Pod, Variable, Volume
 from pilotage.core.model.resources import WHOLE, Resources
 from pilotage.core.model.spec import MAX_GANG_MEMBERS, Program, Role, Stage, Template
+from pilotage.core.payload import remote_shell
 from pilotage.inputs.kubernetes.annotations import with_annotations
 from pilotage.inputs.kubernetes.fields import Field
 from pilotage.inputs.kubernetes.pods import pod_name, pod_stage

@@ -11,10 +11,10 @@ from msgspec import Struct, structs
 
 from pilotage.core.errors import InputError
 from pilotage.core.model.ids import Spans
-from pilotage.core.model.image_cache import REMOTE
 from pilotage.core.model.resources import WHOLE, Resources
 from pilotage.core.model.settings import Settings
 from pilotage.core.model.spec import Dependencies, Needs, Policy, Program, Template, Text
+from pilotage.core.payload.image_cache import REMOTE
 from pilotage.core.text import printable
 from pilotage.inputs.options import values as parse
 from pilotage.inputs.options.mpi import Family, as_family, as_ranks, mpi_of

@@ -7,8 +7,8 @@ from contextlib import suppress
 from itertools import chain
 
 from pilotage.core.errors import InputError
-from pilotage.core.model.redirection import DISCARDED, files_of
 from pilotage.core.model.spec import Blanks, Program, Row, Stage
+from pilotage.core.payload.redirection import DISCARDED, files_of
 from pilotage.core.text import printable
 
 _SAMPLE = 1000

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pilotage.core.errors import InputError
 from pilotage.core.model.causes import JobCause, cause_of
 from pilotage.core.model.ids import MAX_JOB_ID, IdSet, Spans
-from pilotage.core.model.rows import Batch, Ledger, Part, Sizes
+from pilotage.core.model.rows import BatchRow, Ledger, Part, Sizes
 from pilotage.core.model.spec import Dependencies, count_jobs
 from pilotage.core.model.states import (
     ACTIVE,
@@ -42,7 +42,7 @@ class Admission:
         kept, moving = jobs.having(old, {State.DONE}), jobs.having(old, QUEUED | UNSUCCESSFUL)
         fresh = ids - old
         jobs.counters.job = last_job
-        batch = Batch(
+        batch = BatchRow(
             id=jobs.counters.batch + 1,
             token=request.token,
             source=request.source,
@@ -171,7 +171,7 @@ class Admission:
         if missing := named - self._jobs.having(named, PRESENT):
             raise InputError(f"--after names job {missing.first()}, which does not exist")
 
-    def _add_parts(self, batch: Batch, parts: list[NewPart], sequences: list[Spans], kept: IdSet) -> IdSet:
+    def _add_parts(self, batch: BatchRow, parts: list[NewPart], sequences: list[Spans], kept: IdSet) -> IdSet:
         """Returns the jobs that have dependencies. Done jobs stay with the parts that they ran under."""
         base, dependent = self._jobs.counters.part + 1, IdSet()
         for place, (new, sequence) in enumerate(zip(parts, sequences, strict=True)):
@@ -212,7 +212,7 @@ class Admission:
         else:
             self._lifecycle.follow(blocked)
 
-    def _retire(self, batch: Batch, ids: IdSet, in_use: IdSet, partial: bool) -> int:
+    def _retire(self, batch: BatchRow, ids: IdSet, in_use: IdSet, partial: bool) -> int:
         """Ends what earlier versions of this work still had to do, and this one lacks."""
         jobs, gone = self._jobs, IdSet()
         for earlier in jobs.archive.versions_of(batch.key or ""):

@@ -8,7 +8,7 @@ from msgspec.msgpack import encode
 from pilotage.core.model.causes import JobCause
 from pilotage.core.model.ids import IdSet
 from pilotage.core.model.resources import WHOLE
-from pilotage.core.model.rows import Attempt, Ledger
+from pilotage.core.model.rows import AttemptRow, Ledger
 from pilotage.core.model.states import UNFINISHED, Outcome, PilotState, State
 from pilotage.core.results import ContainerStatus, Fault, Result
 from pilotage.core.text import printable
@@ -18,7 +18,7 @@ from pilotage.matcher.state.jobs import Jobs
 from pilotage.matcher.state.lifecycle import Lifecycle
 from pilotage.matcher.state.open_attempt import Member, OpenAttempt
 from pilotage.matcher.state.pilot import Pilot
-from pilotage.matcher.state.pilots import Roster
+from pilotage.matcher.state.pilots import Pilots
 from pilotage.matcher.state.queue import Queue
 
 _REASON_LENGTH = 1000
@@ -27,11 +27,11 @@ _CANCELLED = "the job was cancelled"
 _BELIEVED_SKEW = 1.0
 
 
-class Endings:
+class AttemptHandler:
     def __init__(
-        self, jobs: Jobs, roster: Roster, queue: Queue, granting: Granting, lifecycle: Lifecycle
+        self, jobs: Jobs, pilots: Pilots, queue: Queue, granting: Granting, lifecycle: Lifecycle
     ) -> None:
-        self._jobs, self._roster, self._queue = jobs, roster, queue
+        self._jobs, self._pilots, self._queue = jobs, pilots, queue
         self._granting, self._lifecycle = granting, lifecycle
 
     def started(self, member: Member, pilot: Pilot, at: float, now: float) -> None:
@@ -66,8 +66,8 @@ class Endings:
         self._write(member, pilot, result, now)
         if is_first_word:
             self._note_start(member, pilot, now)
-        self._granting.unseat(member, pilot)
-        self._roster.stirred[pilot.id] = pilot
+        self._granting.end_member(member, pilot)
+        self._pilots.freed[pilot.id] = pilot
         if result.outcome is not Outcome.SUCCEEDED and not attempt.abandoned:
             self._learn_from(member, pilot, result, now)
         if attempt.summary is None:
@@ -112,7 +112,7 @@ class Endings:
     ) -> None:
         for member in list(pilot.members.values()):
             self.finished(member, pilot, result, now)
-        self._roster.leave(pilot, state, why, now)
+        self._pilots.leave(pilot, state, why, now)
         self._queue.grew = True  # Jobs that were waiting for it may now go elsewhere.
 
     def _write(self, member: Member, pilot: Pilot, result: Result, now: float) -> None:
@@ -122,7 +122,7 @@ class Endings:
             seconds = max((result.ended_at or result.started_at) - result.started_at, 0.0)
             row.started_at = _on_our_clock(result.started_at, pilot, row.matched_at, now - seconds)
             row.ended_at = row.started_at + seconds
-            pilot.pace.note(seconds, now)
+            pilot.rate.note(seconds, now)
             self._tally(member, result, seconds)
         row.freed_at = max(now, row.ended_at)
         row.outcome, row.reason = result.outcome.value, result.reason
@@ -152,28 +152,28 @@ class Endings:
         """A start clears this pilot, and is evidence against those where the same job failed to launch."""
         pilot.health.note_start(member.row.batch, member.container)
         if member.container:
-            self._roster.refresh(pilot)
+            self._pilots.refresh(pilot)
         ledger = self._jobs.ledgers.get(member.row.job)
         if ledger is None or not ledger.tried:
             return
         if any(other.row.started_at is None for other in member.attempt.members):
             return  # The member that failed there may be about to fail here too.
-        for other in filter(None, map(self._roster.pilots.get, ledger.tried)):
-            bar = other.health.bar_for(member.container)
+        for other in filter(None, map(self._pilots.live.get, ledger.tried)):
+            bar = other.health.quarantine_for(member.container)
             if other is not pilot and bar.strike(member.row.job):
                 bar.impose(other.health.last_failure, now, by_strikes=True)
-                self._roster.refresh(other)
+                self._pilots.refresh(other)
 
     def _learn_from(self, member: Member, pilot: Pilot, result: Result, now: float) -> None:
         job, reason = member.row.job, result.reason or "no reason given"
         if result.outcome is Outcome.RETURNED:
             pilot.environments.clear()  # It may have missed the message that carried one.
         elif result.outcome is Outcome.LAUNCH_FAILED and result.fault is not None:
-            pilot.health.bar_for(result.fault is Fault.RUNTIME).impose(reason, now)
-            self._roster.refresh(pilot)
+            pilot.health.quarantine_for(result.fault is Fault.RUNTIME).impose(reason, now)
+            self._pilots.refresh(pilot)
         elif result.outcome is Outcome.LAUNCH_FAILED:
             pilot.health.note_failure(job, member.row.batch, member.container, reason, now)
-            self._roster.refresh(pilot)
+            self._pilots.refresh(pilot)
             ledger = self._ledger(job)
             ledger.tried = (*(other for other in ledger.tried if other != pilot.id), pilot.id)
             self._queue.grew = True
@@ -181,7 +181,7 @@ class Endings:
             self._ledger(job).barred = pilot.id
 
     def _gang_member_ended(
-        self, attempt: OpenAttempt, summary: Attempt, member: Member, result: Result, now: float
+        self, attempt: OpenAttempt, summary: AttemptRow, member: Member, result: Result, now: float
     ) -> None:
         if gangs.decides(attempt, member, result):
             if result.reason and member.role:
@@ -210,9 +210,9 @@ class Endings:
         for member in attempt.members:
             if member.pilot is not None and not member.cancelled:
                 member.cancelled = True
-                self._roster.orders(member.pilot).cancels.append(member.key)
+                self._pilots.orders(member.pilot).cancels.append(member.key)
 
-    def _close(self, attempt: OpenAttempt, row: Attempt, result: Result, now: float) -> None:
+    def _close(self, attempt: OpenAttempt, row: AttemptRow, result: Result, now: float) -> None:
         job = attempt.job
         if self._jobs.batch(attempt.batch).max_running is not None:
             self._queue.grew = True
@@ -226,7 +226,7 @@ class Endings:
             self._try_again(attempt, row, result, now)
         attempt.members.clear()  # They point back to it, and would wait for the garbage collector.
 
-    def _try_again(self, attempt: OpenAttempt, row: Attempt, result: Result, now: float) -> None:
+    def _try_again(self, attempt: OpenAttempt, row: AttemptRow, result: Result, now: float) -> None:
         job, ledger = attempt.job, self._ledger(attempt.job)
         ledger.attempts = attempt.number
         if result.checkpointed or result.outcome is Outcome.FAILED:  # Its pilot outlived it.
@@ -241,7 +241,7 @@ class Endings:
         if state is State.WAITING and (why_not := self._lifecycle.must_not_restart(job)):
             state, reason = State.KILLED, why_not
         if result.outcome is not Outcome.RETURNED and (state is State.WAITING or seconds is None):
-            self._roster.notes.append(
+            self._pilots.notes.append(
                 f"job {job} attempt {attempt.number} {result.outcome}, now {state.label}: {reason}"
             )
         if state is not State.WAITING:

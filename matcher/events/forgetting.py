@@ -7,7 +7,7 @@ from pilotage.core.units import plural
 from pilotage.matcher.scheduling.granting import Granting
 from pilotage.matcher.state.dependencies import Gates
 from pilotage.matcher.state.jobs import Jobs
-from pilotage.matcher.state.pilots import Roster
+from pilotage.matcher.state.pilots import Pilots
 
 # How many of each one step looks at.
 _JOBS, _REASONS, _PILOTS = 50_000, 50_000, 2000
@@ -16,8 +16,8 @@ _JOBS, _REASONS, _PILOTS = 50_000, 50_000, 2000
 class Forgetting:
     """Works in steps, which the client asks for one by one, so that a huge store does not stall matching."""
 
-    def __init__(self, jobs: Jobs, roster: Roster, granting: Granting, gates: Gates) -> None:
-        self._jobs, self._roster, self._granting, self._gates = jobs, roster, granting, gates
+    def __init__(self, jobs: Jobs, pilots: Pilots, granting: Granting, gates: Gates) -> None:
+        self._jobs, self._pilots, self._granting, self._gates = jobs, pilots, granting, gates
         self._swept: dict[int, tuple[int, int]] = {}
         """By batch: the last row of reasons, and of pilots, that has been looked at."""
 
@@ -65,7 +65,7 @@ class Forgetting:
         reasons = archive.reason_numbers(last_reason, _REASONS)
         self._jobs.drop_unused_reasons(reasons)
         pilots = archive.pilots_if_unused(last_pilot, _PILOTS, emptied)
-        self._roster.forget(filter(None, pilots.values()))
+        self._pilots.forget(filter(None, pilots.values()))
         if len(reasons) < _REASONS and len(pilots) < _PILOTS:
             return True
         self._swept[batch_id] = max(reasons, default=last_reason), max(pilots, default=last_pilot)

@@ -10,13 +10,13 @@ from pilotage.core.protocol.requests import Execute
 from pilotage.core.results import KeyedResult, Result
 from pilotage.core.text import printable
 from pilotage.core.units import format_duration
-from pilotage.matcher.events.attempts import Endings
+from pilotage.matcher.events.attempts import AttemptHandler
 from pilotage.matcher.events.sessions import Sessions
 from pilotage.matcher.events.types import GiveUp, LeaseRevoked, PilotDied, PilotEvent, ReportInPause
 from pilotage.matcher.scheduling.granting import Granting
 from pilotage.matcher.state.jobs import Jobs
 from pilotage.matcher.state.pilot import Pilot
-from pilotage.matcher.state.pilots import KILLED_WHILE_STOPPING, Roster
+from pilotage.matcher.state.pilots import KILLED_WHILE_STOPPING, Pilots
 from pilotage.matcher.state.queue import Queue
 from pilotage.store.result_spool import SpooledResults
 
@@ -30,13 +30,13 @@ class PilotHandler:
         self,
         jobs: Jobs,
         queue: Queue,
-        roster: Roster,
+        pilots: Pilots,
         granting: Granting,
-        endings: Endings,
+        attempts: AttemptHandler,
         sessions: Sessions,
     ) -> None:
-        self._jobs, self._queue, self._roster = jobs, queue, roster
-        self._granting, self._endings, self._sessions = granting, endings, sessions
+        self._jobs, self._queue, self._pilots = jobs, queue, pilots
+        self._granting, self._attempts, self._sessions = granting, attempts, sessions
 
     def handle(self, event: PilotEvent, now: float) -> object:
         if isinstance(event, ReportInPause):
@@ -44,7 +44,7 @@ class PilotHandler:
         if isinstance(event, Hello):
             self._hello(event, now)
             return True
-        if (pilot := self._roster.pilots.get(event.pilot)) is None:
+        if (pilot := self._pilots.live.get(event.pilot)) is None:
             return False
         match event:
             case Report():
@@ -52,19 +52,19 @@ class PilotHandler:
             case SpooledResults():  # They do not show that the pilot lives.
                 self._note_results(pilot, event.results, now)
             case LeaseRevoked():
-                pilot.lease.revoked_at = self._roster.clock_at(now)
+                pilot.lease.revoked_at = self._pilots.clock_at(now)
             case PilotDied():
-                self._roster.note_death(pilot, "its process died", event.payloads_end_within)
+                self._pilots.note_death(pilot, "its process died", event.payloads_end_within)
             case GiveUp():
                 self._give_up(pilot, now)
         return True
 
     def drain(self, name: str) -> int:
-        pilots = [pilot for pilot in self._roster.pilots.values() if name in (pilot.name, pilot.id)]
+        pilots = [pilot for pilot in self._pilots.live.values() if name in (pilot.name, pilot.id)]
         if not pilots:
             raise InputError(f"no live pilot is named {printable(name, 100)}: `pilotage pilots` lists them")
         for pilot in pilots:
-            self._roster.command(pilot, Command.DRAIN)
+            self._pilots.command(pilot, Command.DRAIN)
         return len(pilots)
 
     def execute(self, request: Execute) -> bool:
@@ -82,20 +82,20 @@ class PilotHandler:
         if member.pilot is None:
             raise InputError(f"{request.role} {request.rank} of job {request.job} has ended")
         if member.row.started_at is not None:
-            self._roster.orders(member.pilot).executions.append(Execution(member.key, request.ticket))
+            self._pilots.orders(member.pilot).executions.append(Execution(member.key, request.ticket))
         return member.row.started_at is not None
 
     def _hello(self, hello: Hello, now: float) -> None:
-        pilot = self._roster.pilots.get(hello.pilot)
+        pilot = self._pilots.live.get(hello.pilot)
         if pilot is None:
-            if (pilot := self._roster.join(hello, now)) is None:
+            if (pilot := self._pilots.join(hello, now)) is None:
                 return
             self._sessions.adopt(pilot)
-        pilot.lease.renew(self._roster.clock_at(now))
-        self._roster.orders(pilot)
+        pilot.lease.renew(self._pilots.clock_at(now))
+        self._pilots.orders(pilot)
 
     def _report(self, pilot: Pilot, report: Report, now: float) -> None:
-        pilot.lease.renew(self._roster.clock_at(now))
+        pilot.lease.renew(self._pilots.clock_at(now))
         pilot.is_quiet = False
         if report.serial <= pilot.last_report:
             return
@@ -106,18 +106,18 @@ class PilotHandler:
         if report.phase is Phase.GONE:
             # It lists all that it ever took, and takes no more: the rest never reached it.
             pilot.row.cause = report.cause
-            self._endings.dismiss(pilot, pilot.trouble, Outcome.RETURNED, now)
+            self._attempts.dismiss(pilot, pilot.trouble, Outcome.RETURNED, now)
             pilot.command = Command.FAREWELL
-            self._roster.orders(pilot)
+            self._pilots.orders(pilot)
         elif report.held is not None:
             self._reconcile(pilot, set(report.held), report.seen, now)
-            self._roster.offer_lease(pilot, now)
+            self._pilots.offer_lease(pilot, now)
             if report.seen > pilot.first_serial:  # An older report may not list all that must be cancelled.
-                self._roster.orders(pilot).heard = report.serial
+                self._pilots.orders(pilot).heard = report.serial
 
     def _answer_in_pause(self, event: ReportInPause) -> Pause:
         """Reads only memory and changes only the lease, since it may run in the standby thread."""
-        report, pilot = event.report, self._roster.pilots.get(event.report.pilot)
+        report, pilot = event.report, self._pilots.live.get(event.report.pilot)
         if pilot is None or report.held is None:
             return Pause(event.reason)
         members = list(filter(None, map(pilot.members.get, report.held)))
@@ -131,19 +131,19 @@ class PilotHandler:
                 and selector.batch in (None, member.attempt.batch)
                 and (not selector.states or self._jobs.state(member.attempt.job) in selector.states)
             )
-        if pilot.death or pilot.lease.is_overdue(self._roster.clock):
+        if pilot.death or pilot.lease.is_overdue(self._pilots.clock):
             return Pause(event.reason, None, sorted(cancels))
-        pilot.lease.renew(self._roster.clock_at(math.inf))
+        pilot.lease.renew(self._pilots.clock_at(math.inf))
         heard = report.serial if len(members) == len(report.held) else None
         return Pause(event.reason, heard, sorted(cancels))
 
     def _give_up(self, pilot: Pilot, now: float) -> None:
         if pilot.phase is Phase.STOPPING:
-            self._endings.dismiss(pilot, KILLED_WHILE_STOPPING, Outcome.INTERRUPTED, now)
+            self._attempts.dismiss(pilot, KILLED_WHILE_STOPPING, Outcome.INTERRUPTED, now)
         elif pilot.death:
-            self._endings.lose(pilot, pilot.death.why, now)
+            self._attempts.lose(pilot, pilot.death.why, now)
         else:
-            self._endings.lose(pilot, f"not heard from for {format_duration(pilot.lease.seconds)}", now)
+            self._attempts.lose(pilot, f"not heard from for {format_duration(pilot.lease.seconds)}", now)
 
     def _note_condition(self, pilot: Pilot, report: Report, now: float) -> None:
         # Delay only ever adds to the difference, so the least one seen is the truest.
@@ -153,7 +153,7 @@ class PilotHandler:
             self._jobs.changes.pilots[pilot.id] = pilot.row
         pilot.ends_at = None if report.seconds_left is None else now + report.seconds_left
         if report.allocation is not None:
-            self._roster.learn(pilot, report.allocation, now)
+            self._pilots.learn(pilot, report.allocation, now)
         quarantine = pilot.health.quarantine
         if report.probe is not None and quarantine.reason is not None:
             if report.probe.outcome is Outcome.SUCCEEDED:
@@ -166,7 +166,7 @@ class PilotHandler:
         trouble = report.reason and printable(report.reason, 1000)
         if (phase, trouble) != (pilot.phase, pilot.trouble) or report.probe is not None:
             pilot.phase, pilot.trouble = phase, trouble
-            self._roster.refresh(pilot)
+            self._pilots.refresh(pilot)
             self._sessions.consider_opening(self._sessions.attached.get(pilot.offer.run or ""), now)
             self._queue.grew = True
 
@@ -174,26 +174,26 @@ class PilotHandler:
         members = pilot.members
         for key, at in report.started:
             if key in members:
-                self._endings.started(members[key], pilot, at, now)
+                self._attempts.started(members[key], pilot, at, now)
         for key in report.ready:
             if key in members and not members[key].ready:
                 members[key].ready = True
                 self._granting.release(members[key].attempt)
         for key, statuses in report.containers:
             if key in members:
-                self._endings.note_containers(members[key], statuses)
+                self._attempts.note_containers(members[key], statuses)
         if report.results:
             # A result for an attempt that is not open is late or doubled: acknowledged, and refused.
-            self._roster.orders(pilot).acks += [key for key, _ in report.results]
+            self._pilots.orders(pilot).acks += [key for key, _ in report.results]
             self._note_results(pilot, report.results, now)
 
     def _note_results(self, pilot: Pilot, results: list[KeyedResult], now: float) -> None:
         for key, result in results:
             if member := pilot.members.get(key):
-                self._endings.finished(member, pilot, result, now)
+                self._attempts.finished(member, pilot, result, now)
 
     def _reconcile(self, pilot: Pilot, held: set[AttemptKey], seen: int, now: float) -> None:
-        orders = self._roster.orders(pilot)
+        orders = self._pilots.orders(pilot)
         orders.cancels += sorted(held - pilot.members.keys())
         for key, member in list(pilot.members.items()):
             if member.role and key in held:
@@ -201,7 +201,7 @@ class PilotHandler:
             if key not in held:
                 # Having obeyed later orders, the pilot will never take this grant, so it is safe to repeat.
                 if member.granted_in <= seen:
-                    self._endings.finished(member, pilot, _NEVER_ARRIVED, now)
+                    self._attempts.finished(member, pilot, _NEVER_ARRIVED, now)
             elif member.cancelled:
                 orders.cancels.append(key)
             elif member.released and member.role and member.row.started_at is None:

@@ -6,7 +6,7 @@ from pilotage.core.model.ids import IdSet
 from pilotage.core.model.states import QUEUED, UNFINISHED, Outcome, State
 from pilotage.core.protocol.messages import Command, Phase
 from pilotage.core.protocol.requests import Attach, AttachAnswer, Impasse, RunPilot
-from pilotage.matcher.events.attempts import Endings
+from pilotage.matcher.events.attempts import AttemptHandler
 from pilotage.matcher.scheduling.fit import Misfit, Obstacle, fit, lasting_misfit
 from pilotage.matcher.scheduling.granting import Granting
 from pilotage.matcher.scheduling.misfit import describe_misfit
@@ -14,8 +14,8 @@ from pilotage.matcher.state.demand import Demand
 from pilotage.matcher.state.jobs import Jobs
 from pilotage.matcher.state.lifecycle import Lifecycle
 from pilotage.matcher.state.pilot import Pilot
-from pilotage.matcher.state.pilots import KILLED_WHILE_STOPPING, Roster
-from pilotage.matcher.state.queue import Lane, Queue
+from pilotage.matcher.state.pilots import KILLED_WHILE_STOPPING, Pilots
+from pilotage.matcher.state.queue import Bucket, Queue
 
 _WAIT_FOR_STRAGGLERS = 5.0
 _LEAST_PATIENCE, _USUAL_PATIENCE = 10.0, 30.0
@@ -28,7 +28,7 @@ _IMPASSES = {
 }
 
 
-class Session:
+class AttachedSession:
     def __init__(self, attach: Attach, heard: float) -> None:
         self.attach, self.heard = attach, heard
         self.scope: IdSet | None = None
@@ -47,14 +47,14 @@ class Sessions:
         self,
         jobs: Jobs,
         queue: Queue,
-        roster: Roster,
+        pilots: Pilots,
         granting: Granting,
         lifecycle: Lifecycle,
-        endings: Endings,
+        attempts: AttemptHandler,
     ) -> None:
-        self._jobs, self._queue, self._roster = jobs, queue, roster
-        self._granting, self._lifecycle, self._endings = granting, lifecycle, endings
-        self.attached: dict[str, Session] = {}
+        self._jobs, self._queue, self._pilots = jobs, queue, pilots
+        self._granting, self._lifecycle, self._attempts = granting, lifecycle, attempts
+        self.attached: dict[str, AttachedSession] = {}
         self.fleet_will_serve: Callable[[Demand], bool] = lambda _: False
         """Replaced in a matcher that serves fleets."""
         self._orphaned: dict[str, float] = {}
@@ -63,10 +63,10 @@ class Sessions:
     def attach(self, attach: Attach, now: float) -> AttachAnswer:
         session = self.attached.get(attach.session)
         if session is None:
-            session = self.attached[attach.session] = Session(attach, self._roster.clock)
-            for pilot in list(self._roster.pilots.values()):
+            session = self.attached[attach.session] = AttachedSession(attach, self._pilots.clock)
+            for pilot in list(self._pilots.live.values()):
                 self.adopt(pilot)
-        session.attach, session.heard = attach, self._roster.clock
+        session.attach, session.heard = attach, self._pilots.clock
         if attach.scope is not None:
             session.scope, session.is_open = IdSet(attach.scope), False
         if attach.dead_launches or attach.command:
@@ -92,9 +92,9 @@ class Sessions:
 
     def detach(self, session_id: str) -> None:
         self.attached.pop(session_id, None)
-        for pilot in self._roster.pilots.values():
+        for pilot in self._pilots.live.values():
             if pilot.offer.run == session_id:
-                self._roster.command(pilot, Command.STOP)
+                self._pilots.command(pilot, Command.STOP)
 
     def adopt(self, pilot: Pilot) -> None:
         """A pilot that was given up and replaced must not come back beside its replacement."""
@@ -105,13 +105,13 @@ class Sessions:
         newest = session.pilots[pilot.name] = max(rivals, key=lambda rival: rival.offer.launch)
         for rival in rivals:
             if rival is not newest and rival.row.ended_at is None:
-                self._roster.command(rival, Command.STOP)
+                self._pilots.command(rival, Command.STOP)
         if session.is_open:
             pilot.scope = session.scope
         if session.attach.command:
-            self._roster.command(pilot, session.attach.command)
+            self._pilots.command(pilot, session.attach.command)
 
-    def consider_opening(self, session: Session | None, now: float) -> None:
+    def consider_opening(self, session: AttachedSession | None, now: float) -> None:
         if session is None or session.is_open or session.scope is None:
             return
         ready = [pilot for pilot in session.live_pilots() if pilot.phase is not Phase.STARTING]
@@ -130,29 +130,29 @@ class Sessions:
         )
 
     def tick(self) -> None:
-        roster = self._roster
-        patience = max(roster.timeout, _LEAST_PATIENCE) if roster.is_exact else _USUAL_PATIENCE
+        pilots = self._pilots
+        patience = max(pilots.timeout, _LEAST_PATIENCE) if pilots.is_exact else _USUAL_PATIENCE
         for session_id, session in list(self.attached.items()):
-            if roster.clock - session.heard > patience:
-                roster.notes.append(f"the command with pid {session.attach.process.pid} has gone silent")
+            if pilots.clock - session.heard > patience:
+                pilots.notes.append(f"the command with pid {session.attach.process.pid} has gone silent")
                 self.detach(session_id)
-        orphans = [p for p in roster.pilots.values() if p.offer.run and p.offer.run not in self.attached]
-        self._orphaned = {pilot.id: self._orphaned.get(pilot.id, roster.clock) for pilot in orphans}
+        orphans = [p for p in pilots.live.values() if p.offer.run and p.offer.run not in self.attached]
+        self._orphaned = {pilot.id: self._orphaned.get(pilot.id, pilots.clock) for pilot in orphans}
         for pilot in orphans:
-            if roster.clock - self._orphaned[pilot.id] > patience:
-                roster.command(pilot, Command.STOP)
+            if pilots.clock - self._orphaned[pilot.id] > patience:
+                pilots.command(pilot, Command.STOP)
 
     def _end_pilots(self, attach: Attach, now: float) -> None:
-        for pilot in [pilot for pilot in self._roster.pilots.values() if pilot.offer.run == attach.session]:
+        for pilot in [pilot for pilot in self._pilots.live.values() if pilot.offer.run == attach.session]:
             if pilot.offer.launch not in attach.dead_launches:
                 if attach.command:
-                    self._roster.command(pilot, attach.command)
+                    self._pilots.command(pilot, attach.command)
             elif attach.command or pilot.phase is Phase.STOPPING:
-                self._endings.dismiss(pilot, KILLED_WHILE_STOPPING, Outcome.INTERRUPTED, now)
+                self._attempts.dismiss(pilot, KILLED_WHILE_STOPPING, Outcome.INTERRUPTED, now)
             else:
-                self._endings.lose(pilot, "its process died", now)
+                self._attempts.lose(pilot, "its process died", now)
 
-    def _is_complete(self, session: Session, scope: IdSet) -> bool:
+    def _is_complete(self, session: AttachedSession, scope: IdSet) -> bool:
         """Whether every pilot that could take this run's work is here."""
         attach = session.attach
         if not (attach.settled and session.is_open and 0 < attach.expected <= len(session.live_pilots())):
@@ -164,15 +164,15 @@ class Sessions:
 
     def _able(self, job: int) -> list[Pilot]:
         """Live pilots whose work the job is, or is about to be."""
-        pilots = self._roster.pilots.values()
+        pilots = self._pilots.live.values()
         runs = {
             run for run, session in self.attached.items() if session.scope is None or job in session.scope
         }
         return [pilot for pilot in pilots if pilot.offer.run is None or pilot.offer.run in runs]
 
-    def _fail_misfits(self, session: Session, scope: IdSet) -> None:
+    def _fail_misfits(self, session: AttachedSession, scope: IdSet) -> None:
         jobs = self._jobs
-        version = (self._roster.version, jobs.admissions)
+        version = (self._pilots.version, jobs.admissions)
         if session.settled_for == version:
             return
         session.settled_for = version
@@ -198,7 +198,7 @@ class Sessions:
         waiting = jobs.having(awaited, {State.WAITING})
         if not waiting or jobs.having(awaited, {State.MATCHED, State.RUNNING}) or waiting & self.in_use():
             return None
-        free = [pilot for pilot in self._roster.pilots.values() if pilot.offer.run is None]
+        free = [pilot for pilot in self._pilots.live.values() if pilot.offer.run is None]
         demands = (self._queue.demand(indexed.part.id) for indexed, _ in jobs.by_part(waiting))
         if any(not lasting_misfit(demand, free) or self.fleet_will_serve(demand) for demand in demands):
             return None
@@ -222,17 +222,17 @@ class Sessions:
         return awaited
 
     def _impasse(self, scope: IdSet, now: float) -> Impasse | None:
-        if any(job in scope for job in (*self._granting.open, *self._queue.resting)):
+        if any(job in scope for job in (*self._granting.open, *self._queue.delayed)):
             return None
         found = {
-            self._obstacle(lane, job, now)
-            for lane in self._queue.lanes.values()
-            if (job := lane.first_in(scope))
+            self._obstacle(bucket, job, now)
+            for bucket in self._queue.buckets.values()
+            if (job := bucket.first_in(scope))
         }
         if not found or None in found:
             return None
         return Impasse.UNUSABLE if Impasse.UNUSABLE in found else Impasse.OUT_OF_TIME
 
-    def _obstacle(self, lane: Lane, job: int, now: float) -> Impasse | None:
-        found = fit(lane.demand, self._able(job), now, lane.caution.barred)
+    def _obstacle(self, bucket: Bucket, job: int, now: float) -> Impasse | None:
+        found = fit(bucket.demand, self._able(job), now, bucket.restrictions.barred)
         return _IMPASSES.get(found.obstacle) if isinstance(found, Misfit) else None

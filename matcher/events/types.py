@@ -80,4 +80,4 @@ class SpoolUnreadable(Struct, frozen=True):
 
 PilotEvent = Hello | Report | ReportInPause | SpooledResults | LeaseRevoked | PilotDied | GiveUp
 SessionEvent = requests.Attach | requests.Detach | SessionAlive
-Event = PilotEvent | SessionEvent | Change | ChangeOnce | Tick | Match | Provision | SpoolUnreadable
+MatcherEvent = PilotEvent | SessionEvent | Change | ChangeOnce | Tick | Match | Provision | SpoolUnreadable

@@ -88,7 +88,7 @@ class Provisioner:
                     tracker.take_listing(own, pilots, now)
             for job in reply.stopped:
                 for pilot in pilots.get(job.id, []):
-                    self._matching.roster.note_death(pilot, f"its allocation {job.id} ended ({job.reason})")
+                    self._matching.pilots.note_death(pilot, f"its allocation {job.id} ended ({job.reason})")
         elif owner := self._trackers.get(call.fleet):
             owner.is_busy, owner.changed_at = False, now
             if isinstance(call, SubmitAllocation):
@@ -126,11 +126,11 @@ class Provisioner:
         else:
             outcome = f"allocation {reply.submitted} of {plural(call.nodes, 'node')} was submitted"
             tracker.add(reply.submitted, call.nodes, now)
-        self._matching.roster.notes.append(f"fleet {call.fleet}: {outcome}")
+        self._matching.pilots.notes.append(f"fleet {call.fleet}: {outcome}")
 
     def _pilots_by_allocation(self) -> dict[str, list[Pilot]]:
         found: dict[str, list[Pilot]] = {}
-        for pilot in self._matching.roster.pilots.values():
+        for pilot in self._matching.pilots.live.values():
             if pilot.offer.allocation is not None:
                 found.setdefault(pilot.offer.allocation, []).append(pilot)
         return found
@@ -159,7 +159,7 @@ class Provisioner:
             elif allocation.state is RUNNING and not own and idle > JOIN_SECONDS:
                 allocation.dismissed = allocation.dismissed or f"no pilot for {format_duration(JOIN_SECONDS)}"
             for pilot in own if allocation.dismissed else ():
-                self._matching.roster.command(pilot, Command.DRAIN)
+                self._matching.pilots.command(pilot, Command.DRAIN)
             # One whose pilots have just left ends by itself, and is then COMPLETED in the site's accounts.
             is_due = now - self._cancelled_at.get(allocation.id, -math.inf) > _CANCEL_AGAIN
             if allocation.dismissed and not own and is_due:
@@ -171,12 +171,12 @@ class Provisioner:
     def _listing_due(self, pilots: dict[str, list[Pilot]], now: float) -> list[SchedulerCall]:
         """Lists often while things change and seldom otherwise, since all users share the scheduler."""
         call = ListAllocations({}, {})
-        roster, calm = self._matching.roster, math.inf
+        clock, heartbeat, calm = self._matching.pilots.clock, self._matching.pilots.heartbeat, math.inf
         for tracker in self._trackers.values():
             fleet = tracker.fleet
             with_pilots = {each.id: each.nodes for each in fleet.allocations if each.id in pilots}
             for pilot in (pilot for job in with_pilots for pilot in pilots[job]):
-                if (silence := roster.clock - pilot.lease.heard_at) > _SILENT_HEARTBEATS * roster.heartbeat:
+                if (silence := clock - pilot.lease.heard_at) > _SILENT_HEARTBEATS * heartbeat:
                     calm = min(calm, silence)
             if with_pilots or fleet.live() or fleet.unsure_until or not tracker.was_listed:
                 calm = min(calm, now - tracker.changed_at)

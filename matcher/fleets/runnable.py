@@ -16,10 +16,10 @@ def runnable(
     matching: Matching, taken: IdSet, fleets: list[FleetRow], pilots: dict[str, list[Pilot]], now: float
 ) -> Iterator[tuple[Demand, int]]:
     """Waiting jobs that no `run` sees to, and running ones that will outlast their allocation."""
-    for lane in matching.queue.in_order():
-        theirs = len(lane.ids & taken) if taken else 0
-        if (count := min(matching.allowance(lane), lane.count - theirs)) > 0:
-            yield lane.demand, count
+    for bucket in matching.queue.in_order():
+        theirs = len(bucket.ids & taken) if taken else 0
+        if (count := min(matching.allowance(bucket), bucket.count - theirs)) > 0:
+            yield bucket.demand, count
     outlasting: set[int] = set()
     for fleet in fleets:
         for pilot in (pilot for allocation in fleet.live() for pilot in pilots.get(allocation.id, ())):

@@ -85,9 +85,9 @@ class FleetTracker:
         if not pilots and allocation.joined and now - self.busy_at.get(allocation.id, now) < JOIN_SECONDS:
             self.changed_at = now  # It is probably ending.
         is_busy = len(ready) < len(pilots) or any(pilot.members for pilot in pilots)
-        last_job = now if is_busy else max((pilot.pace.last_at for pilot in pilots), default=0.0)
+        last_job = now if is_busy else max((pilot.rate.last_at for pilot in pilots), default=0.0)
         if any(
-            pilot.pace.last_at or any(m.row.started_at for m in pilot.members.values()) for pilot in pilots
+            pilot.rate.last_at or any(m.row.started_at for m in pilot.members.values()) for pilot in pilots
         ):
             if not allocation.worked:
                 fleet.failures, fleet.failure, fleet.next_try = 0, None, 0.0

@@ -16,7 +16,7 @@ from pilotage.core.units import format_duration
 from pilotage.matcher.scheduling.fit import Misfit, Obstacle, fit
 from pilotage.matcher.scheduling.misfit import describe_misfit
 from pilotage.matcher.state.demand import Demand
-from pilotage.matcher.state.lease import Lease
+from pilotage.matcher.state.lease import PilotLease
 from pilotage.matcher.state.pilot import Pilot
 
 # What a pilot spends on starting, and keeps back to leave cleanly.
@@ -115,7 +115,7 @@ def _footprint(shape: NodeShape, most_nodes: int, seconds: float, demand: Demand
 def _fit_on(shape: NodeShape, nodes: int, seconds: float, demand: Demand) -> list[Pilot] | Misfit:
     """On the pilots that a new allocation would bring."""
     offer = Offer("", shape.resources, ProcessIdentity("", 0), shape.tags, shape.containers, allocation="new")
-    pilots = [Pilot(PilotRow(str(number), offer, 0.0), 0, Lease(0.0, 0.0)) for number in range(nodes)]
+    pilots = [Pilot(PilotRow(str(number), offer, 0.0), 0, PilotLease(0.0, 0.0)) for number in range(nodes)]
     for pilot in pilots:
         pilot.phase, pilot.ends_at = Phase.ACCEPTING, seconds
     return fit(demand, pilots)

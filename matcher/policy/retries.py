@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from msgspec import structs
 
-from pilotage.core.model.rows import Attempt, Ledger
+from pilotage.core.model.rows import AttemptRow, Ledger
 from pilotage.core.model.spec import Policy
 from pilotage.core.model.states import Outcome, State
 from pilotage.core.results import Result
@@ -17,7 +17,7 @@ _QUICK = 1.0
 _REST_PER_REQUEUE = 0.05
 
 
-class Verdict(NamedTuple):
+class RetryDecision(NamedTuple):
     state: State
     reason: str | None
     rest: float = 0.0
@@ -32,46 +32,48 @@ def as_asked(result: Result, policy: Policy) -> Result:
     return result
 
 
-def may_have_run(row: Attempt) -> bool:
+def may_have_run(row: AttemptRow) -> bool:
     """A pilot that is killed while stopping leaves an interruption, and may never have told of the start."""
     return row.started_at is not None or row.outcome in (Outcome.LOST, Outcome.INTERRUPTED)
 
 
 def judge(
     result: Result, policy: Policy, ledger: Ledger, *, seconds: float | None, charged: bool, maybe_ran: bool
-) -> Verdict:
+) -> RetryDecision:
     """For an attempt that did not succeed and ran for `seconds`, if at all. Writes its cost in `ledger`."""
     outcome, reason = result.outcome, result.reason or result.outcome.replace("_", " ")
     if outcome in (Outcome.FAILED, Outcome.TIMED_OUT, Outcome.OUT_OF_MEMORY):
         ledger.retries += 1
-        return Verdict(State.WAITING if ledger.retries <= policy.retries else State.FAILED, reason)
+        return RetryDecision(State.WAITING if ledger.retries <= policy.retries else State.FAILED, reason)
     chose_to_go = result.checkpointed and result.exit_code in policy.requeue_on_exit
     if policy.at_most_once and maybe_ran and not chose_to_go:
-        return Verdict(State.FAILED, f"{reason}; it may have run, and is --at-most-once")
+        return RetryDecision(State.FAILED, f"{reason}; it may have run, and is --at-most-once")
     asked = chose_to_go and result.exit_code == policy.reschedule_exit
     if outcome is Outcome.INTERRUPTED and seconds is not None and not asked:
         return _interrupted(result, reason, ledger, seconds)
     if asked or (outcome in (Outcome.LAUNCH_FAILED, Outcome.LOST) and charged and result.fault is None):
         ledger.reschedules += 1
         if ledger.reschedules > policy.max_reschedules:
-            return Verdict(
+            return RetryDecision(
                 State.FAILED, f"{reason} (gave up after {plural(policy.max_reschedules, 'reschedule')})"
             )
-    return Verdict(State.WAITING, reason)
+    return RetryDecision(State.WAITING, reason)
 
 
-def _interrupted(result: Result, reason: str, ledger: Ledger, seconds: float) -> Verdict:
+def _interrupted(result: Result, reason: str, ledger: Ledger, seconds: float) -> RetryDecision:
     if not result.checkpointed:
         ledger.interruptions += 1
         if ledger.interruptions >= MAX_INTERRUPTIONS:
-            return Verdict(
+            return RetryDecision(
                 State.FAILED, f"interrupted {MAX_INTERRUPTIONS} times without a checkpoint: {reason}"
             )
-        return Verdict(State.WAITING, reason)
+        return RetryDecision(State.WAITING, reason)
     ledger.quick_requeues = ledger.quick_requeues + 1 if seconds < _QUICK else 0
     if ledger.quick_requeues >= MAX_QUICK_REQUEUES:
-        return Verdict(State.FAILED, f"{reason}, {MAX_QUICK_REQUEUES} times in a row as soon as it started")
-    return Verdict(State.WAITING, reason, max(ledger.quick_requeues - 1, 0) * _REST_PER_REQUEUE)
+        return RetryDecision(
+            State.FAILED, f"{reason}, {MAX_QUICK_REQUEUES} times in a row as soon as it started"
+        )
+    return RetryDecision(State.WAITING, reason, max(ledger.quick_requeues - 1, 0) * _REST_PER_REQUEUE)
 
 
 def suspect(ledger: Ledger, policy: Policy, *, among: int, is_sole: bool, was_alone: bool) -> bool:

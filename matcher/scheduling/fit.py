@@ -8,7 +8,7 @@ from enum import IntEnum
 from typing import NamedTuple
 
 from pilotage.matcher.scheduling.layout import lay_out
-from pilotage.matcher.state.demand import Demand, Shape
+from pilotage.matcher.state.demand import Demand, MemberShape
 from pilotage.matcher.state.pilot import Pilot
 
 
@@ -39,7 +39,7 @@ class Misfit(NamedTuple):
 
 
 def obstacle_on(
-    pilot: Pilot, demand: Demand, shape: Shape, now: float | None = None, barred: str | None = None
+    pilot: Pilot, demand: Demand, shape: MemberShape, now: float | None = None, barred: str | None = None
 ) -> Obstacle:
     """For a job, or one member of a gang. With no `now`, the pilot is taken as it was when it joined."""
     if not (
@@ -64,7 +64,7 @@ def fit(
     """A pilot for each member, or else the most lasting obstacle that no layout avoids."""
     empty, unavoidable = [(pilot, pilot.total) for pilot in pilots], Obstacle.NONE
 
-    def admits(pilot: Pilot, shape: Shape) -> bool:
+    def admits(pilot: Pilot, shape: MemberShape) -> bool:
         return obstacle_on(pilot, demand, shape, now, barred) >= unavoidable
 
     while not (layout := lay_out(demand, empty, admits)):

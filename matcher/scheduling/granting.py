@@ -7,7 +7,7 @@ from zlib import crc32
 from msgspec.msgpack import decode, encode
 
 from pilotage.core.model.ids import IdSet
-from pilotage.core.model.rows import GANG, Attempt, Part
+from pilotage.core.model.rows import GANG, AttemptRow, Part
 from pilotage.core.model.spec import Role, Template
 from pilotage.core.model.states import ACTIVE, Outcome, State
 from pilotage.core.protocol.messages import Description, GangPlan, Grant
@@ -16,15 +16,15 @@ from pilotage.matcher.policy import gangs
 from pilotage.matcher.state.jobs import Jobs
 from pilotage.matcher.state.open_attempt import Member, OpenAttempt
 from pilotage.matcher.state.pilot import Pilot
-from pilotage.matcher.state.pilots import Roster
+from pilotage.matcher.state.pilots import Pilots
 
 _CACHED_ENVIRONMENTS = 32
 _SLURMS_IDS = 2**26
 
 
 class Granting:
-    def __init__(self, jobs: Jobs, roster: Roster, rows: list[Attempt]) -> None:
-        self._jobs, self._roster = jobs, roster
+    def __init__(self, jobs: Jobs, pilots: Pilots, rows: list[AttemptRow]) -> None:
+        self._jobs, self._pilots = jobs, pilots
         self.open: dict[int, OpenAttempt] = {}
         self.running: Counter[int] = Counter()
         """Open attempts by batch."""
@@ -45,15 +45,15 @@ class Granting:
         jobs.move(job, State.MATCHED)
         attempt = self._open(job, ledger.attempts + 1 if ledger else 1, part.batch, part.template)
         for number, (pilot, role) in enumerate(zip(pilots, _roles(part.template), strict=True)):
-            row = Attempt(
+            row = AttemptRow(
                 job, attempt.number, number, pilot.id, part.batch, now, self._output_from(pilot, part.batch)
             )
             row.part = part.id
-            member = self._seat(attempt, row, pilot, role, None)
+            member = self._add_member(attempt, row, pilot, role, None)
             if member.devices:
                 row.devices = encode(member.devices)
             jobs.save(row)
-            orders = self._roster.orders(pilot)
+            orders = self._pilots.orders(pilot)
             member.granted_in = orders.serial
             orders.grants.append(
                 Grant(member.key, part.id, index, values, member.devices, prefetched, untried)
@@ -68,14 +68,14 @@ class Granting:
         for member in gangs.startable(attempt):
             member.released = True
             if member.pilot is not None:
-                self._roster.orders(member.pilot).releases.append(member.key)
+                self._pilots.orders(member.pilot).releases.append(member.key)
 
     def confirm(self, attempt: OpenAttempt, pilot: Pilot) -> None:
         if attempt.unconfirmed and pilot.id in attempt.unconfirmed:
             attempt.unconfirmed.remove(pilot.id)
             self.release(attempt)
 
-    def unseat(self, member: Member, pilot: Pilot) -> None:
+    def end_member(self, member: Member, pilot: Pilot) -> None:
         member.pilot = None
         member.attempt.remaining -= 1
         if member.attempt.unconfirmed:
@@ -103,10 +103,10 @@ class Granting:
         self.running[batch] += 1
         return attempt
 
-    def _seat(
+    def _add_member(
         self,
         attempt: OpenAttempt,
-        row: Attempt,
+        row: AttemptRow,
         pilot: Pilot | None,
         role: Role | None,
         devices: tuple[int, ...] | None,
@@ -136,7 +136,7 @@ class Granting:
         return pilot.output_ends[batch]
 
     def _describe(self, pilot: Pilot, part: Part) -> None:
-        orders, batch = self._roster.orders(pilot), self._jobs.batch(part.batch)
+        orders, batch = self._pilots.orders(pilot), self._jobs.batch(part.batch)
         digest = batch.environment
         if len(pilot.environments) > _CACHED_ENVIRONMENTS and not orders.parts:
             pilot.environments.clear()
@@ -155,14 +155,14 @@ class Granting:
         return _SLURMS_IDS + crc32(self._jobs.counters.store.encode()) % 2**30 + part.ids[0][0]
 
     def _open_gang(self, attempt: OpenAttempt, pilots: list[Pilot], now: float) -> None:
-        attempt.summary = Attempt(attempt.job, attempt.number, GANG, pilots[0].id, attempt.batch, now)
+        attempt.summary = AttemptRow(attempt.job, attempt.number, GANG, pilots[0].id, attempt.batch, now)
         self._jobs.save(attempt.summary)
         self._take_port(attempt)
         places = {pilot: place for place, pilot in enumerate(dict.fromkeys(pilots))}
         hosts = [pilot.offer.process.host for pilot in pilots]
         plan = GangPlan(hosts, attempt.port, [places[pilot] for pilot in pilots])
         for pilot in pilots:
-            self._roster.orders(pilot).gangs[attempt.job] = plan
+            self._pilots.orders(pilot).gangs[attempt.job] = plan
         self._begin(attempt)
 
     def _begin(self, attempt: OpenAttempt) -> None:
@@ -177,7 +177,7 @@ class Granting:
         attempt.port = gangs.port_for(salt, attempt.job, attempt.number, self.ports)
         self.ports.add(attempt.port)
 
-    def _restore(self, rows: list[Attempt]) -> None:
+    def _restore(self, rows: list[AttemptRow]) -> None:
         first = rows[0]
         batch, granted = self._jobs.part_of(first.job).part.batch, self._jobs.part(rows[-1].part).part
         attempt = self._open(first.job, first.number, batch, granted.template)
@@ -192,8 +192,8 @@ class Granting:
                 )
                 attempt.charged = False
         for row, role in zip(rows, _roles(attempt.template), strict=True):
-            pilot = self._roster.pilots[row.pilot] if row.ended_at is None else None
-            member = self._seat(
+            pilot = self._pilots.live[row.pilot] if row.ended_at is None else None
+            member = self._add_member(
                 attempt, row, pilot, role, decode(row.devices, type=tuple[int, ...]) if row.devices else ()
             )
             member.granted_in = pilot.first_serial if pilot else 0

@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Sequence
 
-from pilotage.matcher.state.demand import Demand, Shape
+from pilotage.matcher.state.demand import Demand, MemberShape
 from pilotage.matcher.state.pilot import Pilot, Space
 
-Admits = Callable[[Pilot, Shape], bool]
+Admits = Callable[[Pilot, MemberShape], bool]
 
 
 def lay_out(demand: Demand, spaces: Sequence[tuple[Pilot, Space]], admits: Admits) -> list[Pilot] | None:
@@ -38,13 +38,13 @@ def _lay_out_on(demand: Demand, spaces: Sequence[tuple[Pilot, Space]], admits: A
     return None
 
 
-def _difficulty(shape: Shape) -> tuple[int, ...]:
+def _difficulty(shape: MemberShape) -> tuple[int, ...]:
     need, together = shape.resources, shape.per_pilot or 1
     return need.gpus * together, len(need.counted), shape.container, need.cpus * together, need.mem * together
 
 
 def _first_fit(
-    shapes: Sequence[Shape], order: list[int], spaces: Sequence[tuple[Pilot, Space]], admits: Admits
+    shapes: Sequence[MemberShape], order: list[int], spaces: Sequence[tuple[Pilot, Space]], admits: Admits
 ) -> list[Pilot] | None:
     used: dict[Pilot, Space] = {}
     placed: dict[int, list[Pilot]] = {}
@@ -65,7 +65,7 @@ def _first_fit(
     return [pilot for at in sorted(placed) for pilot in placed[at]]
 
 
-def member_shapes(demand: Demand) -> list[Shape]:
+def member_shapes(demand: Demand) -> list[MemberShape]:
     return [shape for shape in demand.shapes for _ in range(shape.count)]
 
 

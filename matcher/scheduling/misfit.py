@@ -6,7 +6,7 @@ from pilotage.core.model.resources import Resources, describe_amount
 from pilotage.core.model.states import PilotState
 from pilotage.core.units import format_duration, plural
 from pilotage.matcher.scheduling.fit import Misfit, Obstacle, obstacle_on
-from pilotage.matcher.state.demand import Demand, Shape
+from pilotage.matcher.state.demand import Demand, MemberShape
 from pilotage.matcher.state.pilot import Pilot
 
 
@@ -20,7 +20,7 @@ def describe_misfit(misfit: Misfit) -> str:
     return "no pilot that fits it can take it now: " + "; ".join(map(_why_aside, aside[:3]))
 
 
-def _large_enough(demand: Demand, shapes: Sequence[Shape], pilots: Sequence[Pilot]) -> list[Pilot]:
+def _large_enough(demand: Demand, shapes: Sequence[MemberShape], pilots: Sequence[Pilot]) -> list[Pilot]:
     """Those that are for at least one of the shapes."""
     return [p for p in pilots if any(obstacle_on(p, demand, shape) > Obstacle.SIZE for shape in shapes)]
 
@@ -58,7 +58,7 @@ def _time_problem(demand: Demand, left: list[float]) -> str:
     return f"it needs a pilot with {wanted}, and those that fit it have at most {most}"
 
 
-def _shape_problem(demand: Demand, shape: Shape, pilots: Sequence[Pilot]) -> str | None:
+def _shape_problem(demand: Demand, shape: MemberShape, pilots: Sequence[Pilot]) -> str | None:
     if _large_enough(demand, [shape], pilots):
         return None
     if shape.container and not any(pilot.offer.containers for pilot in pilots):

@@ -12,7 +12,7 @@ from pilotage.matcher.scheduling.misfit import describe_misfit
 from pilotage.matcher.state.demand import ALONE, Demand
 from pilotage.matcher.state.open_attempt import OpenAttempt
 from pilotage.matcher.state.pilot import Pilot
-from pilotage.matcher.state.queue import Lane
+from pilotage.matcher.state.queue import Bucket
 
 _START_PILOT = "Start one with `pilotage pilot` (in an allocation, `pilotage pilot --every-node`)"
 
@@ -25,26 +25,25 @@ def explain_live(
         return _active(matching, matching.granting.open[job], state)
     if state is not State.WAITING:
         return ""
-    if job in matching.queue.resting:
+    if job in matching.queue.delayed:
         return (
             "it keeps asking to be requeued, "
-            f"so it rests for {format_duration(matching.queue.resting[job] - now)}"
+            f"so it rests for {format_duration(matching.queue.delayed[job] - now)}"
         )
-    lane = matching.queue.lane_of(job)
-    if lane is None:
+    bucket = matching.queue.bucket_of(job)
+    if bucket is None:
         return "it starts once its cancelled attempt is confirmed gone"
-    fleets = of_fleets(lane.demand)
-    if fleets and not matching.roster.pilots:
+    fleets = of_fleets(bucket.demand)
+    if fleets and not matching.pilots.live:
         return f"no pilot is connected, and {fleets}"
-    waits = _no_pilot(matching, lane, job, now) or _its_turn(matching, lane, job, now)
+    waits = _no_pilot(matching, bucket, job, now) or _its_turn(matching, bucket, job, now)
     return f"{waits}. Meanwhile {fleets}" if fleets else waits
 
 
 def _active(matching: Matching, attempt: OpenAttempt, state: State) -> str:
-    roster = matching.roster
     members = [member for member in attempt.members if member.pilot is not None]
     for pilot in filter(None, (member.pilot for member in members)):
-        silence = roster.clock - pilot.lease.heard_at
+        silence = matching.pilots.clock - pilot.lease.heard_at
         if pilot.is_quiet:
             left = format_duration(max(pilot.lease.seconds - silence, 0))
             return (
@@ -71,36 +70,36 @@ def _active(matching: Matching, attempt: OpenAttempt, state: State) -> str:
     return f"{ending}; `pilotage logs {attempt.job} --follow` shows its output."
 
 
-def _no_pilot(matching: Matching, lane: Lane, job: int, now: float) -> str | None:
-    demand, live = lane.demand, list(matching.roster.pilots.values())
+def _no_pilot(matching: Matching, bucket: Bucket, job: int, now: float) -> str | None:
+    demand, live = bucket.demand, list(matching.pilots.live.values())
     if not live:
         return f"no pilot is connected. {_START_PILOT}"
     able = [pilot for pilot in live if pilot.scope is None or job in pilot.scope]
     if not able:
         return f"the only pilots belong to a `run` that is starting, or has other work. {_START_PILOT}"
-    found = fit(demand, able, now, lane.caution.barred)
+    found = fit(demand, able, now, bucket.restrictions.barred)
     if not isinstance(found, Misfit):
         return None
     advice = ". Start a pilot that fits it, or cancel it and ask for less" if found.is_lasting else ""
     return describe_misfit(found) + advice
 
 
-def _its_turn(matching: Matching, lane: Lane, job: int, now: float) -> str:
-    demand = lane.demand
-    if matching.allowance(lane) <= 0:
+def _its_turn(matching: Matching, bucket: Bucket, job: int, now: float) -> str:
+    demand = bucket.demand
+    if matching.allowance(bucket) <= 0:
         return (
             f"its batch already has {plural(demand.max_running or 0, 'job')} running, "
             "the most that --max-running allows"
         )
-    own = matching.reservations.get(lane)
-    if lane.caution.company == ALONE:
+    own = matching.reservations.get(bucket)
+    if bucket.restrictions.company == ALONE:
         return "pilots were lost while it ran, so it waits to have one to itself"
     if own is not None and own.job == job:
         names = ", ".join(sorted(pilot.name for pilot in own.shares)[:8])
         return f"it is next, with a reservation on {names}, and starts when the jobs there have made room"
-    admits = matching.admits(lane, now)
+    admits = matching.admits(bucket, now)
     pilots = [
-        pilot for pilot in matching.roster.accepting() if any(admits(pilot, shape) for shape in demand.shapes)
+        pilot for pilot in matching.pilots.accepting() if any(admits(pilot, shape) for shape in demand.shapes)
     ]
     for other in matching.reservations.values():
         if other is not own and (kept := [p for p in other.shares if p in pilots and p.space.free.cpus > 0]):
@@ -108,14 +107,16 @@ def _its_turn(matching: Matching, lane: Lane, job: int, now: float) -> str:
                 f"what is free on pilot {kept[0].name} is reserved for job {other.job}; "
                 "a job with a short --time may go first"
             )
-    return _caution(matching, lane, job, pilots, now) or _its_place(matching, lane, job)
+    return _restrictions(matching, bucket, job, pilots, now) or _its_place(matching, bucket, job)
 
 
-def _caution(matching: Matching, lane: Lane, job: int, pilots: list[Pilot], now: float) -> str | None:
-    if lane.caution.tried and lane.caution.tried.isdisjoint(pilot.id for pilot in pilots):
+def _restrictions(
+    matching: Matching, bucket: Bucket, job: int, pilots: list[Pilot], now: float
+) -> str | None:
+    if bucket.restrictions.tried and bucket.restrictions.tried.isdisjoint(pilot.id for pilot in pilots):
         names = ", ".join(pilot.name for pilot in pilots[:3])
         return f"it failed to launch, and waits for room on another pilot ({names})"
-    if lane.caution.company is not None:
+    if bucket.restrictions.company is not None:
         return "pilots were lost while it ran, so it waits for one with room and few other such jobs"
     batch = matching.jobs.part_of(job).part.batch
     for pilot in pilots:
@@ -131,11 +132,11 @@ def _caution(matching: Matching, lane: Lane, job: int, pilots: list[Pilot], now:
     return None
 
 
-def _its_place(matching: Matching, lane: Lane, job: int) -> str:
-    demand = lane.demand
+def _its_place(matching: Matching, bucket: Bucket, job: int) -> str:
+    demand = bucket.demand
     ahead = sum(
         other.count if other.demand.priority > demand.priority else len(other.ids & IdSet([(0, job)]))
-        for other in matching.queue.lanes.values()
+        for other in matching.queue.buckets.values()
         if other.demand.priority >= demand.priority
     )
     place = f"has {plural(ahead, 'job')} ahead of it" if ahead else "is next"

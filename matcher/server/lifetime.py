@@ -54,7 +54,7 @@ class MatcherLifetime:
     def is_over(self, machine: Matcher) -> bool:
         if self._stopped:
             return True
-        pilots, sessions = machine.roster.pilots.values(), machine.sessions.attached.values()
+        pilots, sessions = machine.pilots.live.values(), machine.sessions.attached.values()
         if self._signalled_at is not None:
             waited = self._clock.monotonic() - self._signalled_at
             leaving = any(pilot.phase is Phase.STOPPING and not pilot.is_quiet for pilot in pilots)

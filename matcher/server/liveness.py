@@ -44,7 +44,7 @@ class Liveness:
 
     def tick(self, machine: Matcher) -> None:
         machine.handle(Tick(), self._clock.time())
-        expired = machine.roster.expired()
+        expired = machine.pilots.expired()
         self._revoke_overdue(machine)
         if expired:
             self._give_up(machine, expired)
@@ -84,7 +84,7 @@ class Liveness:
 
     def _read_spool(self, machine: Matcher) -> list[Pilot]:
         """Returns the pilots whose death it announces."""
-        dead, spool, pilots = [], self._files.read_spool(), machine.roster.pilots
+        dead, spool, pilots = [], self._files.read_spool(), machine.pilots.live
         if spool.error and not self._error:
             machine.handle(SpoolUnreadable(spool.error), self._clock.time())
         self._error = spool.error
@@ -104,14 +104,14 @@ class Liveness:
     def _look_for_dead(self, machine: Matcher) -> list[Pilot]:
         """Only the pilots on this host can be seen."""
         is_alive = cache(self._is_alive)
-        dead = [pilot for pilot in machine.roster.pilots.values() if is_alive(pilot.offer.process) is False]
+        dead = [pilot for pilot in machine.pilots.live.values() if is_alive(pilot.offer.process) is False]
         for pilot in dead:
             machine.handle(PilotDied(pilot.id, _PAYLOADS_END_WITHIN), self._clock.time())
         return dead
 
     def _revoke_overdue(self, machine: Matcher) -> None:
         enough = self._clock.monotonic() + _REVOKING_SECONDS
-        for pilot in machine.roster.overdue():
+        for pilot in machine.pilots.overdue():
             if self._remove_lease(pilot.id):
                 machine.handle(LeaseRevoked(pilot.id), self._clock.time())
             if self._clock.monotonic() > enough:

@@ -209,7 +209,7 @@ class MatcherLoop:
     def _wind_up(self) -> None:
         self._liveness.take_spool(self._state.machine)
         self._flush()
-        for pilot in self._state.machine.roster.pilots.values():  # The last orders may not have arrived.
+        for pilot in self._state.machine.pilots.live.values():  # The last orders may not have arrived.
             self._liveness.leave_cancels(pilot)
 
     def _read_group(self) -> None:
@@ -233,7 +233,7 @@ class MatcherLoop:
 
     def _tick(self) -> None:
         machine, now = self._state.machine, self._clock.monotonic()
-        self._next_tick = now + min(TICK_SECONDS, machine.roster.timeout / 8)
+        self._next_tick = now + min(TICK_SECONDS, machine.pilots.timeout / 8)
         upkeep_is_due = now >= self._next_upkeep
         if upkeep_is_due:
             self._next_upkeep = now + _UPKEEP_SECONDS
@@ -249,7 +249,7 @@ class MatcherLoop:
             self._liveness.tick(machine)
         if upkeep_is_due:
             self._routes = {
-                pilot: route for pilot, route in self._routes.items() if pilot in machine.roster.pilots
+                pilot: route for pilot, route in self._routes.items() if pilot in machine.pilots.live
             }
         if upkeep_is_due and machine.provisioner and self._lifetime.runs_fleets:
             self._provision()
@@ -275,8 +275,8 @@ class MatcherLoop:
         for pilot, orders in machine.take_orders(now):
             if pilot in self._routes:
                 self.inbox.send(self._routes[pilot], orders)
-            elif orders.cancels and pilot in machine.roster.pilots:
-                self._liveness.leave_cancels(machine.roster.pilots[pilot])
+            elif orders.cancels and pilot in machine.pilots.live:
+                self._liveness.leave_cancels(machine.pilots.live[pilot])
         self._liveness.delete_spooled()
         for note in machine.take_notes():
             self._log.info("%s", note)
@@ -339,7 +339,7 @@ class MatcherLoop:
             return msgspec.structs.replace(answer, trouble=self._trouble)
         if any(
             p.offer.run == request.session and p.offer.launch in request.dead_launches
-            for p in machine.roster.pilots.values()
+            for p in machine.pilots.live.values()
         ) and not self._liveness.take_spool(machine):
             request = msgspec.structs.replace(request, dead_launches=[])  # The run names them again.
         return machine.handle(request, now)

@@ -15,7 +15,7 @@ from pilotage.matcher.machine import Matcher
 from pilotage.matcher.server.storage import Storage
 from pilotage.store.db import database
 from pilotage.store.db.archive import Archive
-from pilotage.store.db.changes import Changes
+from pilotage.store.db.changes import StoreChanges
 from pilotage.store.db.commit import commit
 from pilotage.store.faults import StoreUnwritableError
 from pilotage.store.ownership import OwnershipLostError
@@ -42,7 +42,7 @@ class Persistence:
                 Attach(session.session, session.process, session.allocation, session.is_run), now
             )
 
-    def commit(self) -> Changes | None:
+    def commit(self) -> StoreChanges | None:
         """Returns what was stored, if anything."""
         if changes := self.machine.take_changes():
             self._after_commit(commit(self.connection, changes))

@@ -28,13 +28,13 @@ def look_up(machine: Matcher, query: requests.Query, trouble: str | None, now: f
 
 
 def status(machine: Matcher, trouble: str | None) -> requests.StatusAnswer:
-    pilots = Counter(pilot.row.state.value for pilot in machine.roster.pilots.values())
+    pilots = Counter(pilot.row.state.value for pilot in machine.pilots.live.values())
     stored = machine.queries.status()
     return structs.replace(stored, matcher=_own_identity(), pilots=dict(pilots), trouble=trouble)
 
 
 def _live_view(machine: Matcher, stored: PilotView, now: float) -> PilotView:
-    pilot = machine.roster.pilots.get(stored.row.id)
+    pilot = machine.pilots.live.get(stored.row.id)
     if pilot is None:
         return stored
     return PilotView(

@@ -11,7 +11,7 @@ from pilotage.store.folder import StateFolder
 from pilotage.store.ownership import (
     BEAT_SECONDS,
     Claim,
-    Owner,
+    FolderOwner,
     Ownership,
     evict,
     last_beat,
@@ -26,7 +26,9 @@ _ADVICE = {
 }
 
 
-def acquire(folder: StateFolder, ownership: Ownership, own: Owner, patience: float, take_over: bool) -> None:
+def acquire(
+    folder: StateFolder, ownership: Ownership, own: FolderOwner, patience: float, take_over: bool
+) -> None:
     """`patience` is for a command's matcher, which leaves in a moment."""
     deadline = time.monotonic() + patience
     while True:
@@ -53,7 +55,7 @@ def acquire(folder: StateFolder, ownership: Ownership, own: Owner, patience: flo
         time.sleep(0.01)
 
 
-def _refusal(folder: StateFolder, claim: Claim, own: Owner, take_over: bool) -> str | None:
+def _refusal(folder: StateFolder, claim: Claim, own: FolderOwner, take_over: bool) -> str | None:
     """None if the claim may be evicted."""
     owner = claim.owner
     if owner is None or claim.alive is False:
@@ -87,7 +89,7 @@ def _beats(folder: StateFolder, claim: Claim) -> bool:
     return False
 
 
-def _allocation_is_over(owner: Owner, own: Owner) -> bool:
+def _allocation_is_over(owner: FolderOwner, own: FolderOwner) -> bool:
     """A requeued allocation keeps its ID, but nothing of its earlier run."""
     if owner.allocation is None:
         return False
@@ -96,7 +98,7 @@ def _allocation_is_over(owner: Owner, own: Owner) -> bool:
     return allocation_is_over(owner.allocation, owner.restarts)
 
 
-def _is_refused(folder: StateFolder, owner: Owner) -> bool:
+def _is_refused(folder: StateFolder, owner: FolderOwner) -> bool:
     """Whether its host says that nothing listens on its port. For a suspended process, the kernel accepts."""
     access = folder.read_access()
     if access is None or read_owner(folder) != owner:  # The addresses may be an earlier matcher's.

@@ -1,16 +1,16 @@
-"""What a waiting job asks of a pilot. Jobs that ask the same wait in one lane."""
+"""What a waiting job asks of a pilot. Jobs that ask the same wait in one bucket."""
 
 from msgspec import Struct
 
 from pilotage.core.model.resources import WHOLE, Resources
-from pilotage.core.model.rows import Batch, Ledger
+from pilotage.core.model.rows import BatchRow, Ledger
 from pilotage.core.model.spec import Template
 
 # A job must have this long to set its handler before its checkpoint signal is due.
 _BEFORE_CHECKPOINT = 0.5
 
 
-class Shape(Struct, frozen=True, cache_hash=True):
+class MemberShape(Struct, frozen=True, cache_hash=True):
     """A job, or the members of one role of a gang."""
 
     resources: Resources
@@ -20,7 +20,7 @@ class Shape(Struct, frozen=True, cache_hash=True):
 
 
 class Demand(Struct, frozen=True, cache_hash=True):
-    shapes: tuple[Shape, ...]
+    shapes: tuple[MemberShape, ...]
     gang: bool
     tags: frozenset[str]
     priority: int
@@ -46,7 +46,7 @@ class Demand(Struct, frozen=True, cache_hash=True):
         return self.gang or need.cpus > WHOLE or bool(need.mem or need.gpus or need.counted)
 
 
-class Caution(Struct, frozen=True, cache_hash=True):
+class Restrictions(Struct, frozen=True, cache_hash=True):
     """Where a job's past says that it should not go."""
 
     tried: frozenset[str] = frozenset()
@@ -54,15 +54,15 @@ class Caution(Struct, frozen=True, cache_hash=True):
     company: int | None = None
 
 
-NO_CAUTION = Caution()
+UNRESTRICTED = Restrictions()
 ALONE = 0
 """The company of a suspect that is about to fail: no job at all may share its pilot."""
 
 
-def demand_of(template: Template, batch: Batch) -> Demand:
+def demand_of(template: Template, batch: BatchRow) -> Demand:
     needs, policy = template.needs, template.policy
     shapes = tuple(
-        Shape(role.resources, role.program.needs_container, role.replicas, role.per_pilot)
+        MemberShape(role.resources, role.program.needs_container, role.replicas, role.per_pilot)
         for role in template.roles
     )
     seconds = min((each for each in (needs.time, needs.min_time) if each is not None), default=0.0)
@@ -70,7 +70,7 @@ def demand_of(template: Template, batch: Batch) -> Demand:
         seconds = max(seconds, policy.checkpoint_lead + _BEFORE_CHECKPOINT)
     limited = batch.max_running is not None or batch.max_failures is not None
     return Demand(
-        shapes=shapes or (Shape(needs.resources, template.needs_container),),
+        shapes=shapes or (MemberShape(needs.resources, template.needs_container),),
         gang=bool(shapes),
         tags=frozenset(needs.tags),
         priority=needs.priority,
@@ -86,7 +86,7 @@ def demand_of(template: Template, batch: Batch) -> Demand:
     )
 
 
-def caution_of(ledger: Ledger | None) -> Caution:
+def restrictions_of(ledger: Ledger | None) -> Restrictions:
     if ledger is None or not (ledger.tried or ledger.barred or ledger.company is not None):
-        return NO_CAUTION
-    return Caution(frozenset(ledger.tried), ledger.barred, ledger.company)
+        return UNRESTRICTED
+    return Restrictions(frozenset(ledger.tried), ledger.barred, ledger.company)

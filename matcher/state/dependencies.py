@@ -17,7 +17,7 @@ _BLOCKED = {State.BLOCKED}
 _BAD = UNSUCCESSFUL | {State.ABSENT}
 
 
-class Move(NamedTuple):
+class Unblocking(NamedTuple):
     """Blocked jobs to release or, given the job that let them down, to skip."""
 
     ids: IdSet
@@ -52,7 +52,7 @@ class Gates:
         self._of_part.clear()
         self._by_owner.clear()
 
-    def watch(self, part: IndexedPart, blocked: IdSet) -> list[Move]:
+    def watch(self, part: IndexedPart, blocked: IdSet) -> list[Unblocking]:
         """Begin to follow a part's Blocked jobs. Returns what is decided already."""
         needs = part.part.dependencies
         waiter = _Waiter(part, blocked, [self._jobs.part(source) for source in needs.after_each])
@@ -62,7 +62,7 @@ class Gates:
             gates.append((self._new_gate(needs.after_ids), True))
         for gate, needs_success in gates:
             if needs_success and gate.culprit is not None:
-                return [Move(blocked, gate.culprit)]
+                return [Unblocking(blocked, gate.culprit)]
         for gate, needs_success in gates:
             if gate.remaining:
                 gate.waiters.append((waiter, needs_success))
@@ -74,8 +74,8 @@ class Gates:
             untouched &= len(gate.remaining) == len(source.ids)
         return [] if waiter.each and untouched else list(self._review(waiter))
 
-    def finished(self, ids: IdSet, succeeded: bool) -> list[Move]:
-        moves: list[Move] = []
+    def finished(self, ids: IdSet, succeeded: bool) -> list[Unblocking]:
+        moves: list[Unblocking] = []
         for start, stop, owner in self._jobs.columns.parts.runs(ids.spans()):
             gates = self._by_owner.get(owner, [])
             for gate in gates:
@@ -125,10 +125,12 @@ class Gates:
             self._by_owner[owner].append(gate)
         return gate
 
-    def _passed(self, gate: _Gate, jobs: range, succeeded: bool) -> Iterator[Move]:
+    def _passed(self, gate: _Gate, jobs: range, succeeded: bool) -> Iterator[Unblocking]:
         if not succeeded and gate.culprit is None:
             gate.culprit = jobs[0]
-            yield from (Move(waiter.ids, jobs[0]) for waiter, needs_success in gate.waiters if needs_success)
+            yield from (
+                Unblocking(waiter.ids, jobs[0]) for waiter, needs_success in gate.waiters if needs_success
+            )
             gate.waiters = [(waiter, False) for waiter, needs_success in gate.waiters if not needs_success]
         for waiter, source in gate.pairs:
             positions = map(source.ids.position_of, jobs)
@@ -139,22 +141,22 @@ class Gates:
                 if not waiter.closed_gates:
                     yield from self._review(waiter)
 
-    def _review(self, waiter: _Waiter) -> Iterator[Move]:
+    def _review(self, waiter: _Waiter) -> Iterator[Unblocking]:
         if waiter.each:
             blocked = self._jobs.having(waiter.ids, _BLOCKED)
             yield from self._review_each(waiter, map(waiter.part.ids.position_of, blocked))
         elif not waiter.closed_gates:
-            yield Move(waiter.ids)
+            yield Unblocking(waiter.ids)
 
-    def _review_each(self, waiter: _Waiter, positions: Iterator[int]) -> Iterator[Move]:
+    def _review_each(self, waiter: _Waiter, positions: Iterator[int]) -> Iterator[Unblocking]:
         state, ready = self._jobs.state, IdSet()
         for position in positions:
             job = waiter.part.ids.id_at(position)
             if job in waiter.ids:
                 sources = [source.ids.id_at(position) for source in waiter.each]
                 if bad := [source for source in sources if state(source) in _BAD]:
-                    yield Move(IdSet.of([job]), bad[0])
+                    yield Unblocking(IdSet.of([job]), bad[0])
                 elif not waiter.closed_gates and all(state(source) is State.DONE for source in sources):
                     ready.add(job, job + 1)
         if ready:
-            yield Move(ready)
+            yield Unblocking(ready)

@@ -9,7 +9,7 @@ def _pause(times: int) -> float:
     return min(_FIRST_PAUSE * 2.0 ** min(times, 10), _LONGEST_PAUSE)
 
 
-class Bar:
+class Quarantine:
     """Keeps a pilot from some or all work, until a trial succeeds. Trials grow rarer while it relapses."""
 
     def __init__(self) -> None:
@@ -55,24 +55,24 @@ class Bar:
 
 class Health:
     def __init__(self) -> None:
-        self.quarantine = Bar()
+        self.quarantine = Quarantine()
         """Its trial is a probe."""
-        self.runtime = Bar()
+        self.runtime = Quarantine()
         """For container jobs only. Its trial is one such job."""
         self.last_failure = ""
         self._streaks: dict[int, tuple[int, float]] = {}
 
-    def bar_for(self, container: bool) -> Bar:
+    def quarantine_for(self, container: bool) -> Quarantine:
         return self.runtime if container else self.quarantine
 
     def is_failing(self, container: bool) -> bool:
-        return len(self.bar_for(container).failed) >= STREAK
+        return len(self.quarantine_for(container).failed) >= STREAK
 
     def note_failure(self, job: int, batch: int, container: bool, reason: str, now: float) -> None:
         """For a failure that is not known to be the pilot's fault."""
         if container and self.runtime.reason is not None and len(self.runtime.strikes) < STREAK:
             self.runtime.lift()  # The runtime starts again, or it would have been named as the fault.
-        failed = self.bar_for(container).failed
+        failed = self.quarantine_for(container).failed
         if len(failed) < _REMEMBERED:
             failed.add(job)
         self.last_failure = reason

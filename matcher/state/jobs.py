@@ -4,12 +4,12 @@ from collections.abc import Iterator
 from hashlib import blake2b
 
 from pilotage.core.model.ids import IdSet
-from pilotage.core.model.rows import Attempt, Batch, FootprintRow, Ledger, Part, Tally
+from pilotage.core.model.rows import AttemptRow, BatchRow, FootprintRow, Ledger, Part, Tally
 from pilotage.core.model.states import TRANSITIONS, State
 from pilotage.core.protocol.messages import AttemptKey
 from pilotage.core.results import Footprint
 from pilotage.store.db.archive import Archive, IndexedPart
-from pilotage.store.db.changes import NO_CHANGES, Changes, Snapshot
+from pilotage.store.db.changes import NO_CHANGES, Snapshot, StoreChanges
 
 _REMEMBERED_REASONS = 10_000
 _STATES = tuple(State)
@@ -25,20 +25,20 @@ class Jobs:
         self.counters = snapshot.counters
         self.columns = snapshot.columns
         self.ledgers = snapshot.ledgers
-        self.changes = Changes()
+        self.changes = StoreChanges()
         self.admissions = 0
         """Changes whenever jobs are queued or revived."""
         self._reasons: dict[str, int] = {}
         self._tallies: dict[int, Tally] = {}
         # Not committed yet, so not in the archive.
         self._new_parts: dict[int, IndexedPart] = {}
-        self._new_batches: dict[int, Batch] = {}
+        self._new_batches: dict[int, BatchRow] = {}
 
-    def take_changes(self) -> Changes | None:
+    def take_changes(self) -> StoreChanges | None:
         self.changes.pages = self.columns.take_changed()
         if self.changes == NO_CHANGES:
             return None
-        changes, self.changes = self.changes, Changes()
+        changes, self.changes = self.changes, StoreChanges()
         self._new_parts.clear()
         self._new_batches.clear()
         if len(self._tallies) > 1000:
@@ -101,10 +101,10 @@ class Jobs:
             groups.setdefault(part, IdSet()).add(start, stop)
         return ((self.part(part), groups[part]) for part in sorted(groups))
 
-    def batch(self, batch: int) -> Batch:
+    def batch(self, batch: int) -> BatchRow:
         return self._new_batches.get(batch) or self.archive.batch(batch)
 
-    def add_batch(self, batch: Batch, home: bytes) -> None:
+    def add_batch(self, batch: BatchRow, home: bytes) -> None:
         homes = self.counters.homes
         if home and not (homes and homes[-1][1] == home):
             homes.append((batch.id, home))
@@ -121,7 +121,7 @@ class Jobs:
         for start, stop in owned.spans():
             self.columns.parts.fill(start, stop, part.id)
 
-    def save(self, row: Attempt) -> None:
+    def save(self, row: AttemptRow) -> None:
         self.changes.attempts[row.job, row.number, row.member] = row
 
     def save_footprint(self, key: AttemptKey, batch: int, footprint: Footprint) -> None:

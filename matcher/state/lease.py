@@ -4,7 +4,7 @@ A pilot runs payloads only while it has recent proof that it was not given up: a
 a renewal in the state folder. So the matcher revokes the folder's lease early in a silence, and gives the
 pilot up only when both kinds of proof have run out. `agent/lease.py` is the other side.
 
-All times here are on the roster's clock.
+All times here are on the clock of `Pilots`.
 """
 
 from pilotage.core.model.rows import PilotRow
@@ -20,7 +20,7 @@ def lease_for(oldest_job_seconds: float) -> float:
     return min(SHORTEST + _SHARE_OF_RUN_TIME * max(oldest_job_seconds, 0.0), LONGEST)
 
 
-class Lease:
+class PilotLease:
     def __init__(self, seconds: float, heard: float) -> None:
         self.offered = seconds
         """What its orders announce."""

@@ -7,7 +7,7 @@ from pilotage.core.model.causes import JobCause, UnmetDependency
 from pilotage.core.model.ids import IdSet
 from pilotage.core.model.states import QUEUED, State
 from pilotage.core.units import plural
-from pilotage.matcher.state.dependencies import Gates, Move
+from pilotage.matcher.state.dependencies import Gates, Unblocking
 from pilotage.matcher.state.jobs import Jobs
 from pilotage.matcher.state.queue import Queue
 
@@ -67,13 +67,13 @@ class Lifecycle:
             own = (ids for indexed, ids in queued if indexed.part.batch == batch_id)
             self.end_all(IdSet(span for ids in own for span in ids.spans()), State.KILLED, reason)
 
-    def _close(self, ids: IdSet, state: State, reason: str) -> list[Move]:
+    def _close(self, ids: IdSet, state: State, reason: str) -> list[Unblocking]:
         self._jobs.move_all(ids, state, reason)
         for job in self._jobs.with_ledgers(ids):
             self._jobs.drop_ledger(job)
         return self.gates.finished(ids, succeeded=False)
 
-    def _apply(self, decided: list[Move]) -> None:
+    def _apply(self, decided: list[Unblocking]) -> None:
         moves = deque(decided)
         while moves:
             ids, culprit = moves.popleft()

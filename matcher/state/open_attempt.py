@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 from pilotage.core.model.resources import Resources
-from pilotage.core.model.rows import Attempt
+from pilotage.core.model.rows import AttemptRow
 from pilotage.core.model.spec import Role, Template
 from pilotage.core.protocol.messages import AttemptKey
 from pilotage.core.results import Result
@@ -19,7 +19,7 @@ class OpenAttempt(Struct, eq=False):
     members: "list[Member]"
     remaining: int = 0
     """Members that have yet to end."""
-    summary: Attempt | None = None
+    summary: AttemptRow | None = None
     """A gang's own row."""
     verdict: Result | None = None
     """What decided a gang's outcome. It ends once its other members are gone too."""
@@ -37,7 +37,7 @@ class Member(Struct, eq=False):
     attempt: OpenAttempt
     pilot: Pilot | None
     """None once it has ended."""
-    row: Attempt
+    row: AttemptRow
     resources: Resources
     container: bool
     devices: tuple[int, ...] = ()

@@ -10,7 +10,7 @@ from pilotage.core.model.rows import PilotRow
 from pilotage.core.protocol.messages import AttemptKey, Command, Phase
 from pilotage.matcher.state.demand import ALONE
 from pilotage.matcher.state.health import Health
-from pilotage.matcher.state.lease import Lease
+from pilotage.matcher.state.lease import PilotLease
 
 if TYPE_CHECKING:
     from pilotage.matcher.state.open_attempt import Member
@@ -53,7 +53,7 @@ class Space:
             self.gpus.release(devices, need.gpus)
 
 
-class Pace:
+class JobRate:
     """How quickly a pilot's jobs have been ending: enough of them to bridge a round trip are prefetched."""
 
     def __init__(self) -> None:
@@ -80,11 +80,11 @@ class Pace:
 class Death(NamedTuple):
     why: str
     certain_at: float
-    """When its payloads are sure to be gone too, on the roster's clock."""
+    """When its payloads are sure to be gone too, on the clock of `Pilots`."""
 
 
 class Pilot:
-    def __init__(self, row: PilotRow, serial: int, lease: Lease) -> None:
+    def __init__(self, row: PilotRow, serial: int, lease: PilotLease) -> None:
         self.row, self.id, self.offer, self.name = row, row.id, row.offer, row.offer.name
         self.tags = frozenset(row.offer.tags)
         self.total = Space(row.offer.resources, row.offer.slots)
@@ -92,7 +92,7 @@ class Pilot:
         self.members: dict[AttemptKey, Member] = {}
         self.suspects: dict[AttemptKey, int] = {}
         """Attempts of repeated suspects, with the company that each allows."""
-        self.health, self.pace = Health(), Pace()
+        self.health, self.rate = Health(), JobRate()
 
         self.phase = Phase.STARTING
         self.lease = lease

@@ -7,7 +7,7 @@ from pilotage.core.model.rows import PilotRow
 from pilotage.core.model.states import PilotState
 from pilotage.core.protocol.messages import AllocationFacts, Command, Hello, Orders, Phase
 from pilotage.matcher.state.jobs import Jobs
-from pilotage.matcher.state.lease import SHORTEST, Lease, lease_for
+from pilotage.matcher.state.lease import SHORTEST, PilotLease, lease_for
 from pilotage.matcher.state.pilot import Death, Pilot
 
 KILLED_WHILE_STOPPING = "it was killed while stopping"
@@ -15,7 +15,7 @@ _SERIAL_BITS = 40
 _HEARTBEATS_PER_SECOND = 250
 
 
-class _Allocation:
+class _AllocationTime:
     def __init__(self) -> None:
         self.watcher: str | None = None
         self.known = False
@@ -23,7 +23,7 @@ class _Allocation:
         self.kill_wait: float | None = None
 
 
-class Roster:
+class Pilots:
     def __init__(self, jobs: Jobs, rows: list[PilotRow], timeout: float | None, now: float) -> None:
         self._jobs = jobs
         self.timeout, self.is_exact = timeout or SHORTEST, timeout is not None
@@ -32,26 +32,26 @@ class Roster:
         self._serial = jobs.counters.start << _SERIAL_BITS
         self.clock, self._ticked = 0.0, now
         """Leases run on this clock, which stands still while the matcher does."""
-        self.pilots = {
-            row.id: Pilot(row, self._serial, Lease(row.lease or self.timeout, 0.0)) for row in rows
+        self.live = {
+            row.id: Pilot(row, self._serial, PilotLease(row.lease or self.timeout, 0.0)) for row in rows
         }
-        for pilot in self.pilots.values():
+        for pilot in self.live.values():
             if pilot.row.state is PilotState.QUARANTINED:
                 pilot.health.quarantine.impose(pilot.row.reason or "", now)
         self.version = 0
         """Changes when a pilot comes or goes."""
-        self.stirred: dict[str, Pilot] = {}
+        self.freed: dict[str, Pilot] = {}
         """Pilots that may have room for more."""
         self.notes: list[str] = []
         """For the log."""
         self._outbox: dict[str, tuple[Pilot, Orders]] = {}
         self._forgotten: deque[str] = deque(maxlen=10_000)
         """Pilots that said they were gone, and whose rows were dropped."""
-        self._allocations: dict[str, _Allocation] = {}
+        self._allocations: dict[str, _AllocationTime] = {}
 
     @property
     def heartbeat(self) -> float:
-        return min(self.timeout / 6, max(1.0, len(self.pilots) / _HEARTBEATS_PER_SECOND))
+        return min(self.timeout / 6, max(1.0, len(self.live) / _HEARTBEATS_PER_SECOND))
 
     def join(self, hello: Hello, now: float) -> Pilot | None:
         """None for a late hello from a pilot that has said it is gone. One only thought dead may return."""
@@ -61,7 +61,7 @@ class Roster:
         row = PilotRow(hello.pilot, hello.offer, earlier.joined_at if earlier else now)
         row.drain = bool(earlier and earlier.drain)
         self._serial += 1
-        pilot = self.pilots[row.id] = Pilot(row, self._serial, Lease(self.timeout, self.clock))
+        pilot = self.live[row.id] = Pilot(row, self._serial, PilotLease(self.timeout, self.clock))
         pilot.lease.record_in(row, self.is_exact)
         self._jobs.changes.pilots[row.id] = row
         self.version += 1
@@ -70,8 +70,8 @@ class Roster:
         return pilot
 
     def leave(self, pilot: Pilot, state: PilotState, reason: str | None, now: float) -> None:
-        del self.pilots[pilot.id]
-        self.stirred.pop(pilot.id, None)
+        del self.live[pilot.id]
+        self.freed.pop(pilot.id, None)
         self.version += 1
         pilot.row.ended_at, pilot.row.said_gone = now, pilot.phase is Phase.GONE
         self._record(pilot, state, reason)
@@ -101,7 +101,7 @@ class Roster:
     def overdue(self) -> list[Pilot]:
         """The pilots whose leases in the state folder are to be revoked."""
         return [
-            p for p in self.pilots.values() if p.lease.revoked_at is None and p.lease.is_overdue(self.clock)
+            p for p in self.live.values() if p.lease.revoked_at is None and p.lease.is_overdue(self.clock)
         ]
 
     def note_death(self, pilot: Pilot, why: str, payloads_end_within: float = 0.0) -> None:
@@ -111,7 +111,7 @@ class Roster:
             pilot.death = death
 
     def accepting(self) -> list[Pilot]:
-        return [pilot for pilot in self.pilots.values() if pilot.is_accepting]
+        return [pilot for pilot in self.live.values() if pilot.is_accepting]
 
     def command(self, pilot: Pilot, command: Command) -> None:
         """A milder command never replaces a harder one."""
@@ -139,20 +139,20 @@ class Roster:
     def tick(self, now: float) -> None:
         self.clock, self._ticked = self.clock_at(now), now
         quiet_after = min(self.timeout / 2, 5 * self.heartbeat)
-        for pilot in self.pilots.values():
+        for pilot in self.live.values():
             pilot.is_quiet = self.clock - pilot.lease.heard_at > quiet_after
             quarantine = pilot.health.quarantine
             if quarantine.reason is not None and now >= quarantine.next_trial:
                 quarantine.put_off(now)
                 self.orders(pilot).probe = True
-        for gone in self._allocations.keys() - {pilot.offer.allocation for pilot in self.pilots.values()}:
+        for gone in self._allocations.keys() - {pilot.offer.allocation for pilot in self.live.values()}:
             del self._allocations[gone]
 
     def expired(self) -> list[Pilot]:
         """The pilots whose payloads are sure to have stopped."""
         return [
             pilot
-            for pilot in self.pilots.values()
+            for pilot in self.live.values()
             if pilot.lease.has_run_out(self.clock) or (pilot.death and self.clock >= pilot.death.certain_at)
         ]
 
@@ -164,7 +164,7 @@ class Roster:
         allocation.ends_at = None if facts.seconds_left is None else now + facts.seconds_left
         allocation.kill_wait = facts.kill_wait
         if is_news:  # Later changes go out with the heartbeats.
-            for other in self.pilots.values():
+            for other in self.live.values():
                 if other.offer.allocation == pilot.offer.allocation:
                     self.orders(other)
 
@@ -181,14 +181,17 @@ class Roster:
         outbox, self._outbox = self._outbox, {}
         for pilot, orders in outbox.values():
             orders.command, orders.lease = pilot.command, pilot.lease.offered
-            if pilot.offer.allocation is not None and pilot.id in self.pilots:
+            if pilot.offer.allocation is not None and pilot.id in self.live:
                 self._tell_time(
-                    pilot, self._allocations.setdefault(pilot.offer.allocation, _Allocation()), orders, now
+                    pilot,
+                    self._allocations.setdefault(pilot.offer.allocation, _AllocationTime()),
+                    orders,
+                    now,
                 )
             yield pilot.id, orders
 
-    def _tell_time(self, pilot: Pilot, allocation: _Allocation, orders: Orders, now: float) -> None:
-        watcher = self.pilots.get(allocation.watcher or "")
+    def _tell_time(self, pilot: Pilot, allocation: _AllocationTime, orders: Orders, now: float) -> None:
+        watcher = self.live.get(allocation.watcher or "")
         if watcher is None or watcher.is_quiet:
             allocation.watcher = pilot.id
         orders.watch_allocation = allocation.watcher == pilot.id

@@ -11,12 +11,12 @@ from msgspec.msgpack import Decoder, decode
 
 from pilotage.core.model.fleets import FleetRow
 from pilotage.core.model.ids import IdSequence, Span
-from pilotage.core.model.rows import Attempt, Batch, FootprintRow, Ledger, Part, PilotRow, Tally
+from pilotage.core.model.rows import AttemptRow, BatchRow, FootprintRow, Ledger, Part, PilotRow, Tally
 from pilotage.core.model.spec import Environment, Row, index_at
 from pilotage.store.db.changes import Counters, Snapshot
 from pilotage.store.db.columns import JobColumns
 
-_PART, _BATCH, _ROWS = Decoder(Part), Decoder(Batch), Decoder(list[Row])
+_PART, _BATCH, _ROWS = Decoder(Part), Decoder(BatchRow), Decoder(list[Row])
 
 
 def format_of(connection: sqlite3.Connection) -> int:
@@ -69,7 +69,7 @@ class Archive:
             self.counters(),
             self.columns(),
             {job: decode(data, type=Ledger) for job, data in ledgers},
-            [Attempt(*row) for row in attempts],
+            [AttemptRow(*row) for row in attempts],
             [decode(data, type=PilotRow) for (data,) in self._sql("SELECT data FROM pilots WHERE live")],
         )
 
@@ -90,12 +90,12 @@ class Archive:
         found = self._sql("SELECT data FROM tallies WHERE batch = ?", [batch]).fetchone()
         return decode(found[0], type=Tally) if found else Tally()
 
-    def attempts(self, spans: Iterable[Span]) -> Iterator[Attempt]:
+    def attempts(self, spans: Iterable[Span]) -> Iterator[AttemptRow]:
         for span in spans:
             for row in self._sql("SELECT * FROM attempts WHERE job >= ? AND job < ?", span):
-                yield Attempt(*row)
+                yield AttemptRow(*row)
 
-    def last_outputs(self, spans: Iterable[Span]) -> Iterator[Attempt]:
+    def last_outputs(self, spans: Iterable[Span]) -> Iterator[AttemptRow]:
         """The rows of these jobs' last attempts that have output, or may have."""
         for span in spans:
             for row in self._sql(
@@ -105,7 +105,7 @@ class Archive:
                 "AND number = (SELECT max(number) FROM attempts WHERE job = this.job)",
                 span,
             ):
-                yield Attempt(*row)
+                yield AttemptRow(*row)
 
     def attempt_counts(self, spans: Iterable[Span]) -> Iterator[tuple[int, int]]:
         for span in spans:
@@ -168,20 +168,20 @@ class Archive:
     def fleets(self) -> list[FleetRow]:
         return [decode(data, type=FleetRow) for (data,) in self._sql("SELECT data FROM fleets ORDER BY id")]
 
-    def listed_batch(self, batch: int) -> Batch | None:
+    def listed_batch(self, batch: int) -> BatchRow | None:
         return next(self._batches("id = ? AND listed", batch), None)
 
-    def batches_from(self, start: int) -> Iterator[Batch]:
+    def batches_from(self, start: int) -> Iterator[BatchRow]:
         return self._batches("id >= ? AND listed", start)
 
-    def batch_with_token(self, token: str) -> Batch | None:
+    def batch_with_token(self, token: str) -> BatchRow | None:
         return next(self._batches("token = ?", token), None)
 
-    def versions_of(self, key: str) -> list[Batch]:
+    def versions_of(self, key: str) -> list[BatchRow]:
         """Earlier batches of the same work, but for those that a later one holds whole."""
         return list(self._batches("key = ? AND NOT superseded", key))
 
-    def last_version(self, source: str, before: int) -> Batch | None:
+    def last_version(self, source: str, before: int) -> BatchRow | None:
         rows = self._sql(
             "SELECT data FROM batches WHERE id < ? AND key IS NOT NULL AND listed AND NOT superseded "
             "AND instr(data, ?) ORDER BY id DESC",
@@ -189,7 +189,7 @@ class Archive:
         )
         return next((batch for (data,) in rows if (batch := _BATCH.decode(data)).source == source), None)
 
-    def batches_across(self, low: int, high: int) -> list[tuple[Batch, bool]]:
+    def batches_across(self, low: int, high: int) -> list[tuple[BatchRow, bool]]:
         """Those whose IDs lie around or between these, and whether each is listed."""
         rows = self._sql("SELECT data, listed FROM batches WHERE high >= ? AND low <= ?", [low, high])
         return [(_BATCH.decode(data), bool(listed)) for data, listed in rows]
@@ -209,7 +209,7 @@ class Archive:
             ):
                 yield _PART.decode(data)
 
-    def _batches(self, condition: str, value: object) -> Iterator[Batch]:
+    def _batches(self, condition: str, value: object) -> Iterator[BatchRow]:
         for (data,) in self._sql(f"SELECT data FROM batches WHERE {condition} ORDER BY id", [value]):
             yield _BATCH.decode(data)
 
@@ -224,7 +224,7 @@ class Archive:
     def _part(self, part: int) -> IndexedPart:
         return IndexedPart(_PART.decode(self._one("SELECT data FROM parts WHERE id = ?", part)))
 
-    def _batch(self, batch: int) -> Batch:
+    def _batch(self, batch: int) -> BatchRow:
         return _BATCH.decode(self._one("SELECT data FROM batches WHERE id = ?", batch))
 
     def _environment(self, digest: bytes) -> Environment:

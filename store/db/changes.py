@@ -4,7 +4,7 @@ from msgspec import Struct
 
 from pilotage.core.model.fleets import FleetRow
 from pilotage.core.model.ids import Spans
-from pilotage.core.model.rows import Attempt, Batch, FootprintRow, Ledger, Part, PilotRow, Tally
+from pilotage.core.model.rows import AttemptRow, BatchRow, FootprintRow, Ledger, Part, PilotRow, Tally
 from pilotage.core.protocol.messages import AttemptKey
 from pilotage.store.db.columns import JobColumns
 
@@ -31,16 +31,16 @@ class Snapshot(Struct):
     counters: Counters
     columns: JobColumns
     ledgers: dict[int, Ledger]
-    attempts: list[Attempt]
+    attempts: list[AttemptRow]
     """Every row of each attempt that is still open, in order."""
     pilots: list[PilotRow]
 
 
-class Changes(Struct):
+class StoreChanges(Struct):
     """Committed together, before anyone is told."""
 
     pages: list[tuple[int, int | bytes]] = []
-    attempts: dict[AttemptKey, Attempt] = {}
+    attempts: dict[AttemptKey, AttemptRow] = {}
     footprints: list[FootprintRow] = []
     codes: dict[bytes, bytes] = {}
     ledgers: dict[int, Ledger | None] = {}
@@ -50,7 +50,7 @@ class Changes(Struct):
     reasons: dict[int, str] = {}
     segments: list[tuple[int, str]] = []
     """A batch, and a pilot that may have written output for it."""
-    batches: list[Batch] = []
+    batches: list[BatchRow] = []
     parts: list[Part] = []
     blobs: dict[bytes, bytes] = {}
     superseded: list[int] = []
@@ -64,4 +64,4 @@ class Changes(Struct):
     counters: Counters | None = None
 
 
-NO_CHANGES = Changes()
+NO_CHANGES = StoreChanges()

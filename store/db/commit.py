@@ -8,11 +8,11 @@ from msgspec.msgpack import encode
 from msgspec.structs import astuple
 
 from pilotage.core.model.ids import IdSet
-from pilotage.core.model.rows import Attempt
-from pilotage.store.db.changes import Changes
+from pilotage.core.model.rows import AttemptRow
+from pilotage.store.db.changes import StoreChanges
 from pilotage.store.output.segments import segment_name
 
-_SAVE_ATTEMPT = f"REPLACE INTO attempts VALUES ({', '.join('?' * len(Attempt.__struct_fields__))})"
+_SAVE_ATTEMPT = f"REPLACE INTO attempts VALUES ({', '.join('?' * len(AttemptRow.__struct_fields__))})"
 # Binding None is slow, and most fields of an attempt that has only been granted are None.
 _GRANT_FIELDS = ("job", "number", "member", "pilot", "batch", "matched_at", "output_from", "devices", "part")
 _SAVE_GRANT = (
@@ -20,7 +20,7 @@ _SAVE_GRANT = (
 )
 
 
-def commit(connection: sqlite3.Connection, changes: Changes) -> list[str]:
+def commit(connection: sqlite3.Connection, changes: StoreChanges) -> list[str]:
     """Returns the names of the output segments that no job needs any more."""
     connection.execute("BEGIN")
     try:
@@ -37,11 +37,11 @@ def commit(connection: sqlite3.Connection, changes: Changes) -> list[str]:
     return unused
 
 
-def _save_progress(connection: sqlite3.Connection, changes: Changes) -> None:
+def _save_progress(connection: sqlite3.Connection, changes: StoreChanges) -> None:
     write = connection.executemany
     write("REPLACE INTO pages VALUES (?, ?)", changes.pages)
-    granted: list[Attempt] = []
-    others: list[Attempt] = []
+    granted: list[AttemptRow] = []
+    others: list[AttemptRow] = []
     for row in changes.attempts.values():
         is_grant = row.outcome is None and row.started_at is None and row.containers is None
         (granted if is_grant else others).append(row)
@@ -77,7 +77,7 @@ def _save_or_delete(connection: sqlite3.Connection, table: str, rows: Mapping[in
     connection.executemany(f"DELETE FROM {table} WHERE rowid = ?", gone)
 
 
-def _save_additions(connection: sqlite3.Connection, changes: Changes) -> None:
+def _save_additions(connection: sqlite3.Connection, changes: StoreChanges) -> None:
     """What took a new number."""
     write = connection.executemany
     connection.execute("UPDATE counters SET data = ?", [encode(changes.counters)])
@@ -98,13 +98,13 @@ def _save_additions(connection: sqlite3.Connection, changes: Changes) -> None:
     write("UPDATE batches SET superseded = 1 WHERE id = ?", [(batch,) for batch in changes.superseded])
 
 
-def _sweep(connection: sqlite3.Connection, changes: Changes) -> None:
+def _sweep(connection: sqlite3.Connection, changes: StoreChanges) -> None:
     for table, unused in (("reasons", changes.unused_reasons), ("pilots", changes.unused_pilots)):
         if unused:
             connection.executemany(f"DELETE FROM {table} WHERE id = ?", zip(unused))
 
 
-def _drop(connection: sqlite3.Connection, changes: Changes) -> list[str]:
+def _drop(connection: sqlite3.Connection, changes: StoreChanges) -> list[str]:
     sql = connection.execute
     for table in ("attempts", "footprints"):
         connection.executemany(f"DELETE FROM {table} WHERE job >= ? AND job < ?", changes.forgotten)

@@ -10,7 +10,7 @@ from typing import NamedTuple, Self
 from zlib import crc32
 
 from pilotage.core.errors import StoreError
-from pilotage.core.model.rows import Attempt
+from pilotage.core.model.rows import AttemptRow
 from pilotage.core.text import printable
 from pilotage.store.output.segments import CHECK, FIELDS, MAGIC, segment_name
 
@@ -37,7 +37,7 @@ class Frame(NamedTuple):
 class Cursor:
     """How far an attempt's output has been read."""
 
-    def __init__(self, attempt: Attempt) -> None:
+    def __init__(self, attempt: AttemptRow) -> None:
         self.place = attempt.output_from
         self.given = 0
         """How many frames have been returned."""
@@ -61,7 +61,7 @@ class SegmentReader:
         while self._open:
             os.close(self._open.popitem()[1])
 
-    def frames(self, attempt: Attempt) -> Iterator[Frame]:
+    def frames(self, attempt: AttemptRow) -> Iterator[Frame]:
         """All that an attempt has written so far, in order."""
         if attempt.output is not None:
             return self._chained(attempt)
@@ -70,7 +70,7 @@ class SegmentReader:
             return self._searched(attempt, Cursor(attempt))
         return iter(())
 
-    def new_frames(self, attempt: Attempt, cursor: Cursor) -> Iterator[Frame]:
+    def new_frames(self, attempt: AttemptRow, cursor: Cursor) -> Iterator[Frame]:
         """What an attempt has written since the cursor was last used."""
         if attempt.output is None:
             if attempt.ended_at is None or attempt.cpu_seconds is None:
@@ -80,7 +80,7 @@ class SegmentReader:
             cursor.given += 1
             yield frame
 
-    def backwards(self, attempt: Attempt) -> Iterator[Frame]:
+    def backwards(self, attempt: AttemptRow) -> Iterator[Frame]:
         if attempt.output is None:
             yield from reversed(list(self.frames(attempt)))
             return
@@ -90,10 +90,10 @@ class SegmentReader:
             yield frame
             place = frame.previous
 
-    def data(self, attempt: Attempt, frame: Frame) -> bytes:
+    def data(self, attempt: AttemptRow, frame: Frame) -> bytes:
         return self._read(attempt, frame.start, frame.size)
 
-    def _searched(self, attempt: Attempt, cursor: Cursor) -> Iterator[Frame]:
+    def _searched(self, attempt: AttemptRow, cursor: Cursor) -> Iterator[Frame]:
         """After a failed sync frames are written again, so a frame is known by how many lead up to it."""
         for frame in self._scan(attempt, cursor.place):
             cursor.place = frame.end
@@ -107,7 +107,7 @@ class SegmentReader:
                 cursor.given = cursor.depth
                 yield frame
 
-    def _depth(self, attempt: Attempt, place: int) -> int | None:
+    def _depth(self, attempt: AttemptRow, place: int) -> int | None:
         """None if a frame on the way is missing."""
         depth = 0
         while place >= 0:
@@ -116,7 +116,7 @@ class SegmentReader:
             place, depth = frame.previous, depth + 1
         return depth
 
-    def _scan(self, attempt: Attempt, place: int) -> Iterator[Frame]:
+    def _scan(self, attempt: AttemptRow, place: int) -> Iterator[Frame]:
         """Every whole frame in the attempt's segment from `place` on, whoever wrote it."""
         while place >= 0:
             if frame := self._frame(attempt, place):
@@ -125,7 +125,7 @@ class SegmentReader:
             else:
                 place = self._next_magic(attempt, place + 1)
 
-    def _chained(self, attempt: Attempt) -> Iterator[Frame]:
+    def _chained(self, attempt: AttemptRow) -> Iterator[Frame]:
         newest: list[Frame] = []
         places = array("q")
         for frame in self.backwards(attempt):
@@ -136,7 +136,7 @@ class SegmentReader:
         yield from (self._await_frame(attempt, place) for place in reversed(places))
         yield from reversed(newest)
 
-    def _await_frame(self, attempt: Attempt, place: int) -> Frame:
+    def _await_frame(self, attempt: AttemptRow, place: int) -> Frame:
         deadline = time.monotonic() + _VISIBLE_WITHIN
         while (frame := self._frame(attempt, place)) is None or frame.key != key_of(attempt):
             if time.monotonic() > deadline:
@@ -146,7 +146,7 @@ class SegmentReader:
             time.sleep(0.05)
         return frame
 
-    def _frame(self, attempt: Attempt, place: int) -> Frame | None:
+    def _frame(self, attempt: AttemptRow, place: int) -> Frame | None:
         head = self._read(attempt, place, _HEADER + _NAME_LIMIT)
         check = head[FIELDS.size : _HEADER]
         if not head.startswith(MAGIC) or check != CHECK.pack(crc32(head[: FIELDS.size])):
@@ -158,14 +158,14 @@ class SegmentReader:
         stream = head[_HEADER : _HEADER + name_size].decode(errors="replace")
         return Frame((job, number, member), place, previous, stream, start, size)
 
-    def _next_magic(self, attempt: Attempt, place: int) -> int:
+    def _next_magic(self, attempt: AttemptRow, place: int) -> int:
         while len(block := self._read(attempt, place, 2**16)) >= len(MAGIC):
             if (found := block.find(MAGIC)) >= 0:
                 return place + found
             place += len(block) - len(MAGIC) + 1
         return -1
 
-    def _read(self, attempt: Attempt, place: int, size: int) -> bytes:
+    def _read(self, attempt: AttemptRow, place: int, size: int) -> bytes:
         name = segment_name(attempt.pilot, attempt.batch)
         try:
             if name not in self._open:
@@ -179,5 +179,5 @@ class SegmentReader:
             raise StoreError(f"cannot read {printable(str(self._folder / name))}: {error.strerror}") from None
 
 
-def key_of(attempt: Attempt) -> tuple[int, int, int]:
+def key_of(attempt: AttemptRow) -> tuple[int, int, int]:
     return attempt.job, attempt.number, attempt.member

@@ -7,7 +7,7 @@ from itertools import islice
 
 from pilotage.core.errors import InputError
 from pilotage.core.model.ids import MAX_JOB_ID, IdSet, Span, Spans
-from pilotage.core.model.rows import Attempt, Tally
+from pilotage.core.model.rows import AttemptRow, Tally
 from pilotage.core.model.spec import Template
 from pilotage.core.model.states import FINAL, PRESENT, UNSUCCESSFUL, State
 from pilotage.core.protocol import requests
@@ -115,7 +115,7 @@ class Queries:
         archive, columns = self._archive, self._columns
         for low, high in self._matching(selector, start):
             high = min(high, low + _PAGE_ROWS)  # The page is full by then.
-            attempts: dict[int, list[Attempt]] = defaultdict(list)
+            attempts: dict[int, list[AttemptRow]] = defaultdict(list)
             for attempt in archive.attempts([(low, high)]):
                 attempts[attempt.job].append(attempt)
             for job in range(low, high):

@@ -50,7 +50,7 @@ def test_a_run_may_count_on_a_fleet_for_the_jobs_that_fit_it(world):
     world.add(1)
     world.add(1, cpus=5)
     world.wait(1)
-    demands = [world.machine.queue.lane_of(job).demand for job in (1, 2)]
+    demands = [world.machine.queue.bucket_of(job).demand for job in (1, 2)]
     assert list(map(world.machine.sessions.fleet_will_serve, demands)) == [True, False]
     assert "add it again with --cpus" in world.machine.provisioner.explain(demands[1])
 

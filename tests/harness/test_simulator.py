@@ -25,7 +25,7 @@ from pilotage.matcher.scheduling.matching import Matching
 from pilotage.matcher.state.jobs import Jobs
 from pilotage.matcher.state.lifecycle import Lifecycle
 from pilotage.matcher.state.pilot import Space
-from pilotage.matcher.state.pilots import Roster
+from pilotage.matcher.state.pilots import Pilots
 from pilotage.matcher.state.queue import Queue
 
 
@@ -75,7 +75,7 @@ def obeys_doubled_orders(real, reporter, *arguments):
 
 def acknowledges_early(real, handler, pilot, report, now):
     real(handler, pilot, report, now)
-    handler._roster.orders(pilot).acks += [key for key, _ in report.started]
+    handler._pilots.orders(pilot).acks += [key for key, _ in report.started]
 
 
 def reports_success(real, agent, task, result, now):
@@ -99,7 +99,7 @@ def keeps_deleted_lines(real, lifecycle, ids, state, reason):
 
 def omits_a_member(real, granting, attempt, pilots, now):
     real(granting, attempt, pilots, now)
-    granting._roster.orders(pilots[-1]).grants.pop()
+    granting._pilots.orders(pilots[-1]).grants.pop()
 
 
 def assigns_anything(real, resources, *wanted):
@@ -111,20 +111,20 @@ def charges_retries(real, result, *arguments, **facts):
     return real(Result(Outcome.FAILED) if result.outcome is Outcome.LOST else result, *arguments, **facts)
 
 
-def counts_its_stall(real, roster, now):
-    roster.clock += max(now - roster._ticked - 1, 0)
-    real(roster, now)
-    silent = [p for p in roster.pilots.values() if roster.clock - p.lease.heard_at > roster.timeout]
-    roster.expired = lambda: silent
+def counts_its_stall(real, pilots, now):
+    pilots.clock += max(now - pilots._ticked - 1, 0)
+    real(pilots, now)
+    silent = [p for p in pilots.live.values() if pilots.clock - p.lease.heard_at > pilots.timeout]
+    pilots.expired = lambda: silent
 
 
 def never_pauses(real, agent, now):
     agent.pool.permit(math.inf)
 
 
-def revokes_nothing(real, roster):
-    for pilot in real(roster):
-        pilot.lease.revoked_at = roster.clock
+def revokes_nothing(real, pilots):
+    for pilot in real(pilots):
+        pilot.lease.revoked_at = pilots.clock
     return []
 
 
@@ -151,9 +151,9 @@ SABOTAGE = {
     "losses spend retries": (retries, "judge", charges_retries, "retries"),
     "every suspect charged": (retries, "suspect", lambda *_, **__: True, "never blamed for the node"),
     "node clocks believed": (attempts, "_on_our_clock", lambda _, at, *__: at, "no negative duration"),
-    "own stall counted": (Roster, "tick", counts_its_stall, "no false loss"),
+    "own stall counted": (Pilots, "tick", counts_its_stall, "no false loss"),
     "payloads never paused": (JobAgent, "_pass_on_lease", never_pauses, "attempts never overlap"),
-    "lease never revoked": (Roster, "overdue", revokes_nothing, "attempts never overlap"),
+    "lease never revoked": (Pilots, "overdue", revokes_nothing, "attempts never overlap"),
     "ledgers not stored": (
         Jobs,
         "drop_ledger",
@@ -161,7 +161,7 @@ SABOTAGE = {
         "memory equals store",
     ),
     "requeue forgotten": (Queue, "add_one", does_nothing, "every job has an owner"),
-    "no limit on a batch": (Matching, "allowance", lambda _, __, lane: lane.count, "max running"),
+    "no limit on a batch": (Matching, "allowance", lambda _, __, bucket: bucket.count, "max running"),
     "deleted lines kept": (Lifecycle, "end_all", keeps_deleted_lines, "deleted lines never run"),
 }
 

@@ -56,7 +56,7 @@ def fit_and_match(world, job):
     job_id = world.add(**job)
     machine = world.machine
     demand = machine.queue.demand(machine.jobs.part_of(job_id).part.id)
-    return fit(demand, list(machine.roster.pilots.values()), world.now), world.state(job_id)
+    return fit(demand, list(machine.pilots.live.values()), world.now), world.state(job_id)
 
 
 @settings(max_examples=300, deadline=None)

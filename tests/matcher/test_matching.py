@@ -82,10 +82,10 @@ def test_max_running_counts_what_ran_before_a_resume(world):
     assert pilot.jobs == [1, 2]
 
 
-def test_ten_million_jobs_are_one_lane_and_one_range(world):
+def test_ten_million_jobs_are_one_bucket_and_one_range(world):
     world.add(10_000_000)
     assert world.pilot("a", 2).jobs == [1, 2]
-    assert [lane.ids.spans() for lane in world.machine.queue.lanes.values()] == [[(3, 10_000_001)]]
+    assert [bucket.ids.spans() for bucket in world.machine.queue.buckets.values()] == [[(3, 10_000_001)]]
     assert (world.cancel(), world.counts()) == (10_000_000, {"Killed": 10_000_000})
 
 

@@ -17,12 +17,12 @@ from pilotage.core.process.identity import ProcessIdentity
 from pilotage.matcher.server import takeover
 from pilotage.store.filesystem import mount_of
 from pilotage.store.folder import StateFolder, write_json
-from pilotage.store.ownership import Owner, Ownership, OwnershipLostError, evict, read_claim
+from pilotage.store.ownership import FolderOwner, Ownership, OwnershipLostError, evict, read_claim
 from slow_fs import SlowFs
 from waiting import wait_until
 
-HERE = Owner(ProcessIdentity.own(), "service")
-ELSEWHERE = Owner(ProcessIdentity("login2", 4242, "another kernel"), "service")
+HERE = FolderOwner(ProcessIdentity.own(), "service")
+ELSEWHERE = FolderOwner(ProcessIdentity("login2", 4242, "another kernel"), "service")
 IN_A_JOB = replace(ELSEWHERE, allocation="77")
 
 
@@ -86,8 +86,8 @@ def test_an_owner_that_may_live_on_another_host_needs_take_over(folder, monkeypa
     ("owner", "may_write_on"),
     [
         (IN_A_JOB, True),
-        (Owner(ProcessIdentity(os.uname().nodename, 1, "before a reboot"), "service"), True),
-        (Owner(replace(HERE.process, started=-1), "service"), False),
+        (FolderOwner(ProcessIdentity(os.uname().nodename, 1, "before a reboot"), "service"), True),
+        (FolderOwner(replace(HERE.process, started=-1), "service"), False),
     ],
     ids=["its Slurm job ended", "this host rebooted", "its pid was reused"],
 )

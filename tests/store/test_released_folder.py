@@ -11,7 +11,7 @@ import pytest
 from pilotage.core.process.identity import ProcessIdentity
 from pilotage.store.db.database import FORMAT
 from pilotage.store.folder import write_json
-from pilotage.store.ownership import Owner
+from pilotage.store.ownership import FolderOwner
 
 ARCHIVE = Path(__file__).parent / "released/folders.tar.gz"
 
@@ -81,7 +81,7 @@ def test_its_done_jobs_are_kept_and_only_a_change_upgrades_it(pilotage):
 def test_a_live_matcher_of_that_release_keeps_its_folder_and_none_can_take_ours(pilotage):
     unpack(pilotage, "stopped")
     lock, record = pilotage.state / "owner.lock", pilotage.state / "owner.json"
-    write_json(record, Owner(ProcessIdentity.own(), "service"))
+    write_json(record, FolderOwner(ProcessIdentity.own(), "service"))
     assert "already belongs to" in pilotage("matcher", "start", exit_code=3).stderr
     assert lock.is_file()
     record.unlink()

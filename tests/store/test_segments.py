@@ -9,13 +9,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pilotage.core.errors import StoreError
-from pilotage.core.model.rows import Attempt
+from pilotage.core.model.rows import AttemptRow
 from pilotage.store.output.segment_reader import SegmentReader
 from pilotage.store.output.segments import MAGIC, SegmentSink, segment_name
 
 
 def read(folder, job, **fields):
-    attempt = Attempt(job, 1, 0, "p", 1, 0.0, **fields)
+    attempt = AttemptRow(job, 1, 0, "p", 1, 0.0, **fields)
     with SegmentReader(folder) as reader:
         return [reader.data(attempt, frame) for frame in reader.frames(attempt)]
 

@@ -159,9 +159,9 @@ class World(Office):
     def tick(self, seconds):
         self.now += seconds
         self.machine.handle(Tick(), self.now)
-        for pilot in self.machine.roster.expired():
+        for pilot in self.machine.pilots.expired():
             self.machine.handle(GiveUp(pilot.id), self.now)
-        for pilot in self.machine.roster.overdue():
+        for pilot in self.machine.pilots.overdue():
             self.machine.handle(LeaseRevoked(pilot.id), self.now)
         self.flush()
 

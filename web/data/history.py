@@ -10,7 +10,7 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from pilotage.core.model.rows import GANG, Attempt
+from pilotage.core.model.rows import GANG, AttemptRow
 from pilotage.core.model.spec import Template
 from pilotage.core.model.states import QUEUED, UNFINISHED, UNSUCCESSFUL, Outcome, State
 from pilotage.core.protocol import requests
@@ -26,7 +26,7 @@ _RECHECKED_BLOCKS = 64
 class Unsettled(NamedTuple):
     """One member's share of an attempt that is still open."""
 
-    row: Attempt
+    row: AttemptRow
     shape: Shape
     is_matched: bool
 
@@ -139,7 +139,7 @@ class History:
                 block.requeued.add((job.id, row.number))
                 self.totals.reschedules[row.outcome] += 1
 
-    def _add_row(self, row: Attempt, shape: Shape, is_whole: bool) -> None:
+    def _add_row(self, row: AttemptRow, shape: Shape, is_whole: bool) -> None:
         totals, end, outcome = self.totals, row.ended_at or row.matched_at, row.outcome or Outcome.LOST.value
         if is_whole:
             totals.endings[outcome].add(end)
@@ -158,7 +158,7 @@ class History:
             track.failures.add(end)
 
 
-def _shape(template: Template, row: Attempt) -> Shape:
+def _shape(template: Template, row: AttemptRow) -> Shape:
     resources = template.needs.resources
     if 0 <= row.member < sum(role.replicas for role in template.roles):
         resources = template.role_of(row.member)[0].resources

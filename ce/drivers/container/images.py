@@ -13,7 +13,7 @@ from pilotage.ce.messages import Setup
 from pilotage.ce.processes.spawn import describe_error
 from pilotage.ce.scratch.removal import remove_tree
 from pilotage.ce.verdict import Exit
-from pilotage.core.model.image_cache import (
+from pilotage.core.payload.image_cache import (
     REMOTE,
     cached_path,
     default_cache,

@@ -21,7 +21,7 @@ from pilotage.ce.processes import tree
 from pilotage.ce.processes.job_processes import OnExit
 from pilotage.ce.verdict import Exit
 from pilotage.core.bash.quoting import quoted
-from pilotage.core.model.remote_shell import TOOLS_IN_CONTAINER
+from pilotage.core.payload.remote_shell import TOOLS_IN_CONTAINER
 from pilotage.core.results import Fault
 from pilotage.core.text import printable
 

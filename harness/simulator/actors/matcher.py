@@ -100,8 +100,8 @@ class Server:
         machine, now = self._office.machine, EPOCH + self._timeline.now
         self._audit.ticked()
         machine.handle(Tick(), now)
-        expired = machine.roster.expired()
-        for pilot in machine.roster.overdue():
+        expired = machine.pilots.expired()
+        for pilot in machine.pilots.overdue():
             self.leases.discard(pilot.id)
             machine.handle(LeaseRevoked(pilot.id), now)
         spooled = self._take_spool()

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 
 from msgspec.structs import replace
 
-from pilotage.core.model.rows import GANG, Attempt, Ledger
+from pilotage.core.model.rows import GANG, AttemptRow, Ledger
 from pilotage.core.model.spec import Template
 from pilotage.core.model.states import ACTIVE, FINAL, TRANSITIONS, UNSUCCESSFUL, Outcome, State
 from pilotage.core.protocol.messages import AttemptKey, Grant, Orders
@@ -13,7 +13,7 @@ from pilotage.harness.simulator.checks.nodes import Granted, Truth, check_bookin
 from pilotage.harness.simulator.office import Office
 from pilotage.harness.simulator.timeline import Timeline
 from pilotage.matcher.policy.retries import MAX_INTERRUPTIONS
-from pilotage.store.db.changes import Changes
+from pilotage.store.db.changes import StoreChanges
 
 _PAYLOADS_FAULT = (Outcome.FAILED, Outcome.TIMED_OUT)
 # One step can hold several moves, but those between two unfinished states all pass through Waiting.
@@ -27,9 +27,9 @@ class Audit:
         self._timeline, self._office, self._truth = timeline, office, truth
         self.states: list[State] = [State.ABSENT]
         """As last stored, by job."""
-        self.rows: dict[AttemptKey, Attempt] = {}
-        self.open: dict[AttemptKey, Attempt] = {}
-        self._verdicts: dict[int, list[Attempt]] = defaultdict(list)
+        self.rows: dict[AttemptKey, AttemptRow] = {}
+        self.open: dict[AttemptKey, AttemptRow] = {}
+        self._verdicts: dict[int, list[AttemptRow]] = defaultdict(list)
         """The rows that hold a whole attempt's outcome, by job."""
         self._lives: Counter[int] = Counter()
         self._withdrawn: Counter[int] = Counter()
@@ -62,7 +62,7 @@ class Audit:
         self._check_moves(commanded=True)
         self._check_memory()
 
-    def check_step(self, changes: Changes | None, outgoing: list[tuple[str, Orders]]) -> None:
+    def check_step(self, changes: StoreChanges | None, outgoing: list[tuple[str, Orders]]) -> None:
         if changes is not None:
             for key, row in changes.attempts.items():
                 self._note_row(key, replace(row))
@@ -77,13 +77,13 @@ class Audit:
 
     def _check_memory(self) -> None:
         check_memory(self._office.machine)
-        for pilot in self._office.machine.roster.pilots.values():
+        for pilot in self._office.machine.pilots.live.values():
             total = pilot.space.free
             for key in pilot.members:
                 total = total.plus(self._truth.grants[key].need)
             require(total == pilot.offer.resources, "no overbooking", f"the sums for {pilot.id} are off")
 
-    def _note_row(self, key: AttemptKey, row: Attempt) -> None:
+    def _note_row(self, key: AttemptKey, row: AttemptRow) -> None:
         before = self.rows.get(key)
         require(before is None or before.ended_at is None or before == row, "one accepted result", key)
         times = [at for at in (row.matched_at, row.started_at, row.ended_at) if at is not None]
@@ -100,7 +100,7 @@ class Audit:
             if row.outcome in _PAYLOADS_FAULT:
                 self._truth.failed.add(key[:2])
 
-    def _granted(self, row: Attempt) -> Granted:
+    def _granted(self, row: AttemptRow) -> Granted:
         return self._truth.grants[row.job, row.number, max(row.member, 0)]
 
     def _check_grants(self, outgoing: list[tuple[str, Orders]]) -> None:

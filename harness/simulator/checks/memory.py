@@ -24,7 +24,7 @@ def _check_stored(machine: Matcher) -> None:
         "attempts": (sorted(stored.attempts, key=lambda row: (row.job, row.member)), rows),
         "pilots": (
             {row.id: row for row in stored.pilots},
-            {p.id: p.row for p in machine.roster.pilots.values()},
+            {p.id: p.row for p in machine.pilots.live.values()},
         ),
     }
     for name, (kept, believed) in pairs.items():
@@ -37,11 +37,15 @@ def _check_stored(machine: Matcher) -> None:
 def _check_indexes(machine: Matcher) -> None:
     jobs, attempts = machine.jobs, machine.granting.open
     states = {job: jobs.state(job) for job in range(1, jobs.counters.job + 1)}
-    lanes = machine.queue.lanes.values()
-    queued = sorted([*machine.queue.resting, *(job for lane in lanes for job in lane.ids)])
+    buckets = machine.queue.buckets.values()
+    queued = sorted([*machine.queue.delayed, *(job for bucket in buckets for job in bucket.ids)])
     waiting = [job for job, state in states.items() if state is State.WAITING and job not in attempts]
     require(queued == waiting, "every job has an owner", (queued, waiting))
-    require(all(lane.count == len(lane.ids) for lane in lanes), "every job has an owner", "a lane's count")
+    require(
+        all(bucket.count == len(bucket.ids) for bucket in buckets),
+        "every job has an owner",
+        "a bucket's count",
+    )
     active = [job for job, state in states.items() if state in ACTIVE]
     owned = sorted(job for job, attempt in attempts.items() if not attempt.abandoned)
     require(active == owned, "every job has an owner", (active, owned))

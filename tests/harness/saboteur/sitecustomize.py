@@ -102,7 +102,7 @@ def no_sweep(module):
 
 @breaks("matcher.events.attempts")
 def failed_launch_forgotten(module):
-    disable(module.Endings, "_learn_from")
+    disable(module.AttemptHandler, "_learn_from")
 
 
 @breaks("matcher.events.attempts")
@@ -112,7 +112,7 @@ def node_clock_believed(module):
 
 @breaks("matcher.state.health")
 def no_quarantine(module):
-    disable(module.Bar, "impose")
+    disable(module.Quarantine, "impose")
 
 
 @breaks("matcher.policy.retries")
@@ -132,7 +132,7 @@ def leases_never_end(module):
 
 @breaks("matcher.events.pilots")
 def no_reconciliation(module):
-    wrap(module.PilotHandler, "_reconcile", lambda _, self, pilot, *__: self._roster.orders(pilot))
+    wrap(module.PilotHandler, "_reconcile", lambda _, self, pilot, *__: self._pilots.orders(pilot))
 
 
 @breaks("matcher.events.pilots")
@@ -155,10 +155,10 @@ def leases_on_the_wall_clock(module):
         original(self, now)
 
     def expired(_, self):
-        return [pilot for pilot in self.pilots.values() if self.clock - pilot.lease.heard_at > self.timeout]
+        return [pilot for pilot in self.live.values() if self.clock - pilot.lease.heard_at > self.timeout]
 
-    wrap(module.Roster, "tick", tick)
-    wrap(module.Roster, "expired", expired)
+    wrap(module.Pilots, "tick", tick)
+    wrap(module.Pilots, "expired", expired)
 
 
 @breaks("matcher.machine")

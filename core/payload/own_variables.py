@@ -4,8 +4,8 @@ import re
 from collections.abc import Mapping
 from zlib import crc32
 
-from pilotage.core.model.remote_shell import TOOLS_IN_CONTAINER
 from pilotage.core.model.spec import Environment
+from pilotage.core.payload.remote_shell import TOOLS_IN_CONTAINER
 
 DEFAULTS = b"PILOTAGE_DEFAULTS"
 """Lists variables that a user could have set too, each with a checksum of the value that Pilotage gave it."""

@@ -1,0 +1,1 @@
+"""What a payload runs with, as its submitter and its worker must both see it."""
