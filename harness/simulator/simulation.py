@@ -1,172 +1,228 @@
 """One seed: work and faults for a while, then healing, after which every job that fits must finish."""
 
-import signal
 import traceback
+from collections import Counter
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
-from pilotage.agent.node.offer import Node
-from pilotage.core.model.states import UNFINISHED, State
-from pilotage.core.protocol.messages import signalled
-from pilotage.core.protocol.requests import Drain
+from msgspec.structs import replace
+
+from pilotage.core.model.fleets import FleetSpec
+from pilotage.core.model.states import ACTIVE, State
+from pilotage.core.protocol.requests import AddFleet
 from pilotage.harness.simulator import workload
-from pilotage.harness.simulator.actors.matcher import PILOT_TIMEOUT, CrashPoint, Server
+from pilotage.harness.simulator.actors.client import RefusedError
+from pilotage.harness.simulator.actors.matcher import CrashPoint, SimulatedMatcher
 from pilotage.harness.simulator.actors.pilot import SimulatedPilot
-from pilotage.harness.simulator.actors.user import User
-from pilotage.harness.simulator.checks.matcher import Audit
-from pilotage.harness.simulator.checks.nodes import Truth, Violation, require
-from pilotage.harness.simulator.office import Office
-from pilotage.harness.simulator.stand_ins.network import Network
+from pilotage.harness.simulator.actors.run import SimulatedRun
+from pilotage.harness.simulator.actors.user import SimulatedUser
+from pilotage.harness.simulator.checks.matcher import PILOT_TIMEOUT
+from pilotage.harness.simulator.cluster import Cluster
 from pilotage.harness.simulator.stand_ins.pool import Damage
-from pilotage.harness.simulator.timeline import EPOCH, Timeline
+from pilotage.harness.simulator.stand_ins.scheduler import FakeScheduler
+from pilotage.harness.simulator.timeline import EPOCH, Violation, require
 from pilotage.matcher.scheduling.why import explain_live
 
-_STORM_SECONDS = 4.0
-_PATIENCE = 240.0
+_FAULTY_SECONDS = 4.0
+_PATIENCE = 300.0
+_STEP = 0.25
 
 
-class Verdict(NamedTuple):
+class SeedResult(NamedTuple):
+    """What came of one seed. `reached` counts its faults and rare situations."""
+
     seed: int
     problem: str | None
     story: list[str]
     jobs: int
     attempts: int
-    faults: int
+    reached: Counter[str]
 
 
-def simulate(seed: int) -> Verdict:
-    simulation = Simulation(seed)
-    problem = None
-    with closing(simulation.office.connection):
-        try:
-            simulation.run()
-        except Violation as violation:
-            problem = str(violation)
-        except Exception:
-            problem = f"no crash: {traceback.format_exc()}"
-    audit = simulation.audit
-    attempts = len({key[:2] for key in audit.rows})
-    return Verdict(
-        seed, problem, simulation.timeline.story(), len(audit.states) - 1, attempts, simulation.faults
-    )
+def simulate(seed: int) -> SeedResult:
+    cluster, problem = Cluster(seed), None
+    try:
+        Simulation(cluster).run()
+    except Violation as violation:
+        problem = str(violation)
+    except Exception:
+        problem = f"no crash: {traceback.format_exc()}"
+    timeline, checks = cluster.timeline, cluster.checks
+    attempts = len({key[:2] for key in checks.rows})
+    return SeedResult(seed, problem, timeline.story(), checks.last_job, attempts, timeline.reached)
 
 
 class Simulation:
-    def __init__(self, seed: int) -> None:
-        self.timeline = timeline = Timeline(seed)
-        self._random = timeline.random
-        self._network, self._truth = Network(timeline), Truth(timeline)
-        self.office = Office(PILOT_TIMEOUT, EPOCH)
-        self.audit = Audit(timeline, self.office, self._truth)
-        self._server = Server(timeline, self._network, self.office, self.audit)
-        self._nodes = workload.draw_nodes(self._random)
-        self._user = User(timeline, self._nodes)
+    """Draws the nodes, the commands and the faults, and runs them. Pilots come from a fleet, or stand by."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster, self._timeline, self._checks = cluster, cluster.timeline, cluster.checks
+        self._random = cluster.timeline.random
+        self._has_fleet = self._timeline.chance(0.12)
+        self._nodes = workload.draw_nodes(self._random, alike=self._has_fleet)
+        self._scheduler = FakeScheduler(self._timeline, self._start_allocation)
+        self._matcher = SimulatedMatcher(cluster, self._scheduler)
+        self._user = SimulatedUser(cluster, self._nodes)
+        self._run: SimulatedRun | None = None
         self._pilots: dict[str, SimulatedPilot] = {}
-        """The newest on each node."""
-        self._is_healed = False
-        self.faults = 0
+        """The newest on each node, apart from the run's."""
 
     def run(self) -> None:
-        self._plan_storm()
-        while not (self._is_healed and self._is_settled()):
-            if self.timeline.now > _PATIENCE:
-                require(False, "every job that fits finishes", self._describe_stuck())
-            for node in self._nodes:
-                if node.name not in self._pilots or not self._pilots[node.name].is_alive:
-                    self._start_pilot(node)
-            self.timeline.run_until(self.timeline.now + 0.25)
-        self.office.restart()
-        self.audit.check_restarted()
+        timeline = self._timeline
+        try:
+            if self._has_fleet:
+                self._user.client.call(AddFleet(workload.draw_fleet(self._random, self._nodes)), int)
+            else:
+                self._replace_pilots()
+            self._user.submit()
+            self._plan_faults()
+            for at, command in self._draw_commands():
+                timeline.run_until(at)
+                with suppress(RefusedError):
+                    command()
+            timeline.run_until(_FAULTY_SECONDS + _STEP)
+            while unsettled := self._find_unsettled():
+                if timeline.now > _PATIENCE:
+                    require(False, unsettled, self._explain_waits()[:3])
+                timeline.run_until(timeline.now + _STEP)
+            self._matcher.check(partial(self._matcher.state.load, EPOCH + timeline.now, []))
+        finally:
+            self._matcher.storage.discard()
 
-    def _plan_storm(self) -> None:
-        random, network, user = self._random, self._network, self._user
+    def _draw_commands(self) -> list[tuple[float, Callable[[], object]]]:
+        user, random = self._user, self._random
+        usual = (user.submit, user.resume, user.cancel, user.retry, self._explain_waits)
+        commands = [user.submit, *random.choices(usual, k=random.randint(0, 4))]
+        commands += [
+            each for each in (user.submit_oddity, user.drain, self._start_run) if random.random() < 0.2
+        ]
+        random.shuffle(commands)
+        return list(zip(sorted(self._moment() for _ in commands), commands, strict=True))
+
+    def _plan_faults(self) -> None:
+        random, network, folder = self._random, self._cluster.network, self._cluster.folder
         network.drops, network.doubles, network.delays = (random.choice((0, 0.05, 0.25)) for _ in range(3))
         network.longest_delay = random.choice((0.1, 1.0, 2 * PILOT_TIMEOUT))
-        self._server.serve(user.submit)
-        commands = (user.submit, user.resume, user.cancel, user.retry, user.ask_why)
-        rare = [user.submit_oddity] * self.timeline.chance(0.2)
-        for command in [user.submit, *rare, *random.choices(commands, k=random.randint(0, 5))]:
-            self.timeline.after(self._moment(), partial(self._server.serve, command))
+        folder.hangs, folder.failures = random.choice((0, 0, 0, 0.02)), random.choice((0, 0, 0.02, 0.08))
+        folder.spool_failures = random.choice((0, 0, 0, 0, 0.5, 1))
+        self._scheduler.failures = random.choice((0, 0.3))
         for _ in range(random.randint(1, 6)):
-            self.timeline.after(self._moment(), self._strike)
-        self.timeline.after(_STORM_SECONDS, self._heal)
+            self._timeline.after(self._moment(), self._inject_fault)
+        self._timeline.after(_FAULTY_SECONDS, self._heal)
+        # The folder and the scheduler matter most when a pilot is given up, a timeout after its fault.
+        for each in (folder, self._scheduler):
+            self._timeline.after(_FAULTY_SECONDS + PILOT_TIMEOUT, each.heal)
 
     def _moment(self) -> float:
         """Early rather than late, while there is work to disturb."""
-        return self._random.triangular(0, _STORM_SECONDS, 0)
+        return self._random.triangular(0, _FAULTY_SECONDS, 0)
 
-    def _start_pilot(self, node: Node) -> None:
-        random, is_rough = self._random, not self._is_healed
-        walltime = random.uniform(1.5, 5) if is_rough and self.timeline.chance(0.2) else None
-        pilot_id = f"{node.name}{len(self._truth.nodes)}"
-        pilot = self._pilots[node.name] = SimulatedPilot(
-            pilot_id, node, walltime, self.timeline, self._network, self._server, self._truth
-        )
-        pilot.skew = random.choice((0, 0, 0.3, 3600, -3600))
-        if is_rough and self.timeline.chance(0.15):
-            pilot.pool.damage = random.choice(list(Damage))
-        self.timeline.tell(f"{pilot_id} starts: {walltime=}, skew={pilot.skew}, damage={pilot.pool.damage}")
+    def _replace_pilots(self) -> None:
+        self._timeline.after(_STEP, self._replace_pilots)
+        for node in self._nodes:
+            if node.name not in self._pilots or not self._pilots[node.name].is_alive:
+                is_brief = not self._cluster.is_healed and self._timeline.chance(0.2)
+                walltime = self._random.uniform(1.5, 5) if is_brief else None
+                self._pilots[node.name] = SimulatedPilot(self._cluster, node, walltime)
 
-    def _strike(self) -> None:
-        random, server, now = self._random, self._server, self.timeline.now
-        pilot = random.choice(list(self._pilots.values()))
+    def _start_allocation(self, spec: FleetSpec, allocation: str, nodes: int) -> list[SimulatedPilot]:
+        names = [f"{allocation}{node.name}" for node in self._nodes[:nodes]]
+        for name in names:
+            node = replace(self._nodes[0], name=name, allocation=allocation)
+            self._pilots[name] = SimulatedPilot(self._cluster, node, spec.walltime)
+        return [self._pilots[name] for name in names]
+
+    def _start_run(self) -> None:
+        self._run = SimulatedRun(self._cluster, nodes := self._nodes[:2])
+        self._run.start(workload.draw_run_work(self._random, nodes))
+
+    def _live_pilots(self) -> list[SimulatedPilot]:
+        return [
+            each
+            for each in (*self._pilots.values(), *(self._run.pilots if self._run else ()))
+            if each.is_alive
+        ]
+
+    def _inject_fault(self) -> None:
+        random, matcher = self._random, self._matcher
         seconds = random.choice((0.1, 0.5, 1.2, 1.5 * PILOT_TIMEOUT, 3 * PILOT_TIMEOUT))
-        ways = random.choice(((True,), (False,), (True, False)))
+        until = self._timeline.now + seconds
         faults: dict[str, Callable[[], object]] = {
-            "is killed": pilot.kill,
-            "is frozen": lambda: pilot.freeze(seconds),
-            "is cut off": lambda: self._network.cuts.update({(pilot.id, up): now + seconds for up in ways}),
-            "is told to stop": lambda: pilot.agent.stop(signalled(signal.SIGTERM), now),
-            "is told to stop, and killed": lambda: self._stop_and_kill(pilot),
-            "is drained": lambda: server.serve(partial(_drain, pilot.id)),
-            "breaks": lambda: setattr(pilot.pool, "damage", random.choice(list(Damage))),
-            "loses a worker": pilot.pool.kill_a_worker,
-            "has its clock set": lambda: setattr(pilot, "skew", random.uniform(-3600, 3600)),
-            "sees the matcher stall": lambda: server.stall(seconds),
-            "sees the matcher die": lambda: server.crash(seconds),
-            "sees the matcher doomed": lambda: setattr(
-                server, "doom", (random.choice(list(CrashPoint)), seconds)
+            "the matcher is suspended": lambda: matcher.suspend(seconds),
+            "the matcher is killed": lambda: matcher.kill(seconds),
+            "the matcher is stopped": matcher.terminate,
+            "the matcher is doomed": lambda: setattr(
+                matcher, "doom", (random.choice(list(CrashPoint)), seconds)
             ),
+            "the matcher loses the folder": lambda: setattr(matcher.files, "fails_until", until),
+            "the disk fills": lambda: setattr(self._cluster.folder, "full_until", until),
         }
+        pilot = random.choice(pilots) if (pilots := self._live_pilots()) else None
+        if pilot is not None and random.random() < 0.65:
+            faults = self._faults_of(pilot, seconds)
+            pilot.wake()
         name = random.choice(list(faults))
-        self.timeline.tell(f"FAULT: {pilot.id} {name} ({seconds}s where it lasts)")
-        self.faults += 1
+        self._timeline.reach(name, f"{seconds}s where it lasts, {pilot and pilot.id} where it needs a pilot")
         faults[name]()
-        pilot.wake(now)
 
-    def _stop_and_kill(self, pilot: SimulatedPilot) -> None:
-        pilot.agent.stop(signalled(signal.SIGTERM), self.timeline.now)
-        self.timeline.after(0.05, pilot.kill)
+    def _faults_of(self, pilot: SimulatedPilot, seconds: float) -> dict[str, Callable[[], object]]:
+        random, until = self._random, self._timeline.now + seconds
+
+        def cut_off(from_folder: bool) -> None:
+            for upward in random.choice(((True,), (False,), (True, False))):
+                self._cluster.network.cuts[pilot.id, upward] = until
+            pilot.files.fails_until = until * from_folder
+
+        def stop_and_kill() -> None:
+            pilot.terminate()
+            self._timeline.after(0.05, pilot.kill)
+
+        faults: dict[str, Callable[[], object]] = {
+            "a pilot is killed": pilot.kill,
+            "a pilot is frozen": lambda: pilot.freeze(seconds),
+            "a pilot is cut off": lambda: cut_off(False),
+            "a pilot is cut off, also from the folder": lambda: cut_off(True),
+            "a pilot is stopped": pilot.terminate,
+            "a pilot is stopped, then killed": stop_and_kill,
+            "a pilot cannot launch": lambda: setattr(pilot.pool, "damage", random.choice(list(Damage))),
+            "a pilot loses a worker": pilot.pool.kill_a_worker,
+            "a pilot's clock is set": lambda: setattr(pilot, "skew", random.uniform(-3600, 3600)),
+        }
+        if allocation := pilot.agent.hello.offer.allocation:
+            faults["an allocation is preempted"] = lambda: self._scheduler.end(allocation)
+        return faults
 
     def _heal(self) -> None:
-        self.timeline.tell("HEALED: no new faults from here on")
-        self._is_healed, self._server.doom = True, None
-        self._network.heal()
-        for pilot in self._pilots.values():
+        self._timeline.tell("HEALED: only the folder and the scheduler have new faults, and not for long")
+        self._cluster.is_healed, self._matcher.doom = True, None
+        self._cluster.network.heal()
+        for pilot in self._live_pilots():
             pilot.pool.damage = None
 
-    def _is_settled(self) -> bool:
-        is_idle = not any(pilot.is_alive and pilot.agent.queue.tasks for pilot in self._pilots.values())
-        return is_idle and self._server.is_serving and not self.audit.open and not self._unfinished()
+    def _find_unsettled(self) -> str | None:
+        """Returns the rule that would be broken if things stayed as they are."""
+        checks = self._checks
+        is_busy = (
+            checks.open or not self._matcher.is_up or any(p.agent.queue.tasks for p in self._live_pilots())
+        )
+        if is_busy or checks.find_unfinished():
+            return "every job that fits finishes"
+        if self._run and (not self._run.is_over or self._matcher.state.machine.sessions.attached):
+            return "a run leaves nothing behind"
+        return "a fleet gives its nodes back" if self._scheduler.live() else None
 
-    def _unfinished(self) -> list[int]:
-        """Leaving out the jobs that fit nowhere, and what is Blocked while one of those waits."""
-        jobs, states = self.office.machine.jobs, self.audit.states
-        unfinished = [job for job, state in enumerate(states) if state in UNFINISHED]
-        fitting = [job for job in unfinished if not jobs.part_of(job).part.template.needs.tags]
-        return [job for job in fitting if fitting == unfinished or states[job] is not State.BLOCKED]
+    def _explain_waits(self) -> list[str]:
+        """What `why` says of each job that waits or runs. It must say something."""
+        machine, now, reasons = self._matcher.state.machine, EPOCH + self._timeline.now, []
 
-    def _describe_stuck(self) -> str:
-        machine, now = self.office.machine, EPOCH + self.timeline.now
-        stuck = [
-            f"job {job} is {self.audit.states[job].label} ({explain_live(machine.matching, job, now)})"
-            for job in self._unfinished()[:3]
-        ]
-        return "; ".join(stuck) or f"attempts are still held: {list(self.audit.open)}"
+        def explain() -> None:
+            for job in machine.jobs.having(machine.jobs.everything(), ACTIVE | {State.WAITING}):
+                reason = explain_live(machine.matching, job, now, machine.provisioner.explain)
+                require(reason, "every wait has a reason", job)
+                reasons.append(f"job {job}: {reason}")
 
-
-def _drain(pilot_id: str, office: Office) -> None:
-    if pilot_id in office.machine.pilots.live:
-        office.call(Drain(pilot_id), int)
+        if self._matcher.is_up:
+            self._matcher.check(explain)
+        return reasons

@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from pilotage.agent.node.gpus import CUDA, Gpus
 from pilotage.agent.node.offer import Node
+from pilotage.core.model.fleets import FleetSpec, NodeShape
 from pilotage.core.model.resources import WHOLE, Resources
 from pilotage.core.model.spec import Dependencies, Needs, Policy, Program, Role, Stage, Template, Work
 from pilotage.harness.simulator.stand_ins.pool import REQUEUE_CODE, Payload
@@ -34,10 +35,12 @@ _PAYLOADS = (
 )
 
 
-def draw_nodes(random: Random) -> list[Node]:
+def draw_nodes(random: Random, alike: bool) -> list[Node]:
     """The first can hold any one job."""
     gpus = Gpus(("0", "1"), named_in=(CUDA,))
     nodes = [Node("a", Resources(4 * WHOLE, 8 * _GIB, 2 * WHOLE, (("licence", 2),)), gpus)]
+    if alike:
+        return [replace(nodes[0], name=name) for name in random.choice(("a", "ab"))]
     for name in "bc"[: random.choice((0, 1, 1, 2))]:
         cpus = random.choice((2, 3, 4)) * WHOLE
         has_gpus = random.random() < 0.3
@@ -62,6 +65,30 @@ def draw_work(random: Random, name: str, nodes: list[Node], last_job: int) -> Wo
         key=name,
         max_running=random.choice((None, None, None, 2)),
         max_failures=random.choice((*[None] * 7, 2)),
+    )
+
+
+def draw_run_work(random: Random, nodes: list[Node]) -> Work:
+    """A job that fits nowhere must fail in a run, since the run would wait for it for ever."""
+    work = draw_work(random, "r", nodes, 0)
+    return replace(work, stages=[*work.stages, *misfit_work(random).stages[: random.randint(0, 1)]])
+
+
+def draw_fleet(random: Random, nodes: list[Node]) -> FleetSpec:
+    """It can have all of `nodes` at once."""
+    each = random.randint(1, len(nodes))
+    return FleetSpec(
+        token="simulated",
+        walltime=random.choice((15.0, 3600.0)),
+        max_allocations=len(nodes) // each,
+        nodes=each,
+        idle_timeout=1.0,
+        arguments=(),
+        estimate=NodeShape(nodes[0].resources),
+        script=b"",
+        log=b"/state/fleet.log",
+        cwd=b"/",
+        environment={},
     )
 
 

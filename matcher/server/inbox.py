@@ -34,10 +34,14 @@ class Inbox:
         self._calls: dict[bytes, dict[int, Call]] = {}
         self._kept: dict[bytes, deque[Hello | Report]] = {}
 
+    @property
+    def has_kept(self) -> bool:
+        return bool(self._kept)
+
     def wait(self, seconds: float, descriptor: int) -> bool:
         """Wait for a message. Returns whether `descriptor` became readable."""
         with self.lock:
-            is_readable = self.transport.wait(0 if self._kept else seconds, descriptor)
+            is_readable = self.transport.wait(seconds, descriptor)
             self.visits += 1
         return is_readable
 

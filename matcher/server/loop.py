@@ -91,7 +91,9 @@ class MatcherLoop:
         return self._lifetime.is_over(self._state.machine)
 
     def next_deadline(self) -> float:
-        return 0.0 if self._servable_calls() else min(self._next_tick, self._watchers.next_deadline())
+        if self.inbox.has_kept or self._servable_calls():
+            return 0.0
+        return min(self._next_tick, self._watchers.next_deadline())
 
     def take_signals(self) -> None:
         for number in self._signals():

@@ -45,11 +45,11 @@ class Persistence:
     def commit(self) -> StoreChanges | None:
         """Returns what was stored, if anything."""
         if changes := self.machine.take_changes():
-            self._after_commit(commit(self.connection, changes))
+            self._write(changes)
         return changes
 
-    def _after_commit(self, unused_segments: list[str]) -> None:
-        """Only a store in a folder has an owner, and output beside it."""
+    def _write(self, changes: StoreChanges) -> None:
+        commit(self.connection, changes)
 
 
 class FolderPersistence(Persistence):
@@ -94,7 +94,8 @@ class FolderPersistence(Persistence):
             self.is_open = False
             self.connection.close()
 
-    def _after_commit(self, unused_segments: list[str]) -> None:
+    def _write(self, changes: StoreChanges) -> None:
+        unused_segments = commit(self.connection, changes)
         # A successor copies the store after it has evicted this matcher, so it has all that came before this.
         self.storage.confirm()
         for name in unused_segments:

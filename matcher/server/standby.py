@@ -66,7 +66,7 @@ class Standby:
             self._visits, self._missed = visits, self._missed + 1 if self._visits == visits else 0
             if self._missed == _MISSED_LOOKS:
                 self._began = self._remind_at = now
-                self._cpu_used = time.clock_gettime(self._cpu_clock)
+                self._cpu_used = self._clock.clock_gettime(self._cpu_clock)
             elif self._missed > _MISSED_LOOKS:
                 self._stand_in(now)
             elif self._is_logged:
@@ -96,7 +96,7 @@ class Standby:
     def _stand_in(self, now: float) -> None:
         inbox = self._inbox
         if now >= self._remind_at:
-            self._cpu_used, before = time.clock_gettime(self._cpu_clock), self._cpu_used
+            self._cpu_used, before = self._clock.clock_gettime(self._cpu_clock), self._cpu_used
             hangs = f"the state folder {self._state.storage.folder} hangs"
             self._reason = self.outage or (hangs if self._cpu_used - before < 0.05 else _BUSY)
             self._remind_at = now + _REMINDER_SECONDS

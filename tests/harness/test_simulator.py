@@ -1,9 +1,11 @@
-"""Five hundred seeds pass, a seed replays exactly, and each check fails on a sabotaged component."""
+"""Five hundred new seeds pass, a seed replays exactly, and each check fails on a sabotaged component."""
 
 import math
 import os
+import sqlite3
 import subprocess
 import sys
+from contextlib import suppress
 
 import pytest
 from msgspec.structs import replace
@@ -15,13 +17,20 @@ from pilotage.core.model.causes import JobCause
 from pilotage.core.model.states import Outcome, State
 from pilotage.core.results import Result
 from pilotage.harness.simulator import __main__ as command
+from pilotage.harness.simulator.actors.matcher import CrashPoint
 from pilotage.harness.simulator.simulation import simulate
 from pilotage.matcher.events import attempts
 from pilotage.matcher.events.admission import Admission
 from pilotage.matcher.events.pilots import PilotHandler
+from pilotage.matcher.events.sessions import Sessions
+from pilotage.matcher.fleets import sizing
+from pilotage.matcher.fleets.provisioner import Provisioner
 from pilotage.matcher.policy import gangs, retries
 from pilotage.matcher.scheduling.granting import Granting
 from pilotage.matcher.scheduling.matching import Matching
+from pilotage.matcher.server.liveness import Liveness
+from pilotage.matcher.server.loop import MatcherLoop
+from pilotage.matcher.server.persistence import FolderPersistence
 from pilotage.matcher.state.jobs import Jobs
 from pilotage.matcher.state.lifecycle import Lifecycle
 from pilotage.matcher.state.pilot import Space
@@ -29,10 +38,43 @@ from pilotage.matcher.state.pilots import Pilots
 from pilotage.matcher.state.queue import Queue
 
 
-@pytest.mark.parametrize("first", range(1, 501, 50))
-def test_fifty_seeds(first):
-    problems = {seed: simulate(seed).problem for seed in range(first, first + 50)}
-    assert {seed: problem for seed, problem in problems.items() if problem} == {}
+@pytest.mark.parametrize("offset", range(0, 500, 50))
+def test_fifty_new_seeds(seed, offset):
+    results = map(simulate, range(seed + offset, seed + offset + 50))
+    assert {result.seed: result.problem for result in results if result.problem} == {}
+
+
+SITUATIONS = {
+    "a commit meets a full disk",
+    "a commit that failed is stored",
+    "a call is refused",
+    "a change is repeated",
+    "a run sees its work end",
+    "a run is interrupted",
+    "a run is killed",
+    "a run detaches",
+    "an allocation is submitted",
+    "the scheduler refuses an allocation",
+    "the scheduler does not answer a submit",
+    "the standby thread answers",
+    "a pilot spools",
+    "a pilot's call on the folder hangs",
+    "a pilot's lease renewal fails",
+    "a pilot's write to the spool fails",
+    *(f"the matcher dies {point}" for point in CrashPoint),
+    *(
+        f"the matcher's {call} {fault}"
+        for call in ("commit", "read of the store", "read of the spool", "lease revocation")
+        for fault in ("fails", "hangs")
+    ),
+}
+
+
+def test_seeds_reach_each_kind_of_fault():
+    missing, seeds = set(SITUATIONS), iter(range(1, 501))
+    while missing and (seed := next(seeds, None)):
+        missing -= simulate(seed).reached.keys()
+    assert missing == set()
 
 
 def test_seeds_replay_exactly_in_processes_that_hash_differently():
@@ -128,7 +170,60 @@ def revokes_nothing(real, pilots):
     return []
 
 
+def blocks_running_jobs(real, queue, now):
+    for job in queue._jobs.having(queue._jobs.everything(), {State.RUNNING}):
+        queue._jobs.columns.states.set(job, State.BLOCKED)
+    return real(queue, now)
+
+
+def ignores_failed_commits(real, state, changes):
+    with suppress(sqlite3.OperationalError):
+        real(state, changes)
+
+
+def doubts_nothing(real, loop, *arguments):
+    try:
+        return real(loop, *arguments)
+    finally:
+        loop._in_doubt.clear()
+
+
+def doubts_for_ever(real, loop):
+    loop._trouble = None
+
+
+def opens_to_all_jobs(real, sessions, session, now):
+    real(sessions, session, now)
+    for pilot in session.live_pilots() if session else ():
+        pilot.scope = sessions._jobs.everything()
+
+
+def always_succeeds(real, *arguments):
+    real(*arguments)
+    return True
+
+
 SABOTAGE = {
+    "failed commits ignored": (
+        FolderPersistence,
+        "_write",
+        ignores_failed_commits,
+        "nothing acknowledged lost",
+    ),
+    "failed sync means not stored": (
+        MatcherLoop,
+        "_change",
+        doubts_nothing,
+        "a refused change is not stored",
+    ),
+    "doubt never ends": (MatcherLoop, "_writes_again", doubts_for_ever, "every call is answered"),
+    "internal errors only logged": (MatcherLoop, "_provision", lambda *_: 1 / 0, "no crash"),
+    "unread spool taken for empty": (Liveness, "take_spool", always_succeeds, "spooled results count"),
+    "failed revocation believed": (Liveness, "_remove_lease", always_succeeds, "attempts never overlap"),
+    "a run's pilots take all": (Sessions, "consider_opening", opens_to_all_jobs, "a run's pilots take only"),
+    "dead runs stay attached": (Sessions, "tick", does_nothing, "a run leaves nothing behind"),
+    "fleet has no limit": (sizing, "_budget", lambda *_: 9, "fleet limit"),
+    "idle nodes kept": (Provisioner, "_give_back", lambda *_: [], "a fleet gives its nodes back"),
     "results left unread": (JobAgent, "collect_results", does_nothing, "every job that fits finishes"),
     "no reconciliation": (PilotHandler, "_reconcile", does_nothing, "every job that fits finishes"),
     "leases never expire": (PilotHandler, "_give_up", does_nothing, "every job that fits finishes"),
@@ -141,7 +236,8 @@ SABOTAGE = {
     ),
     "submit means success": (JobAgent, "_finish", reports_success, "no false success"),
     "done with no result": (Lifecycle, "conclude", concludes_done, "one accepted result"),
-    "failed jobs come back": (Queue, "wake", revives_unasked, "legal moves"),
+    "failed jobs come back": (Queue, "wake", revives_unasked, "one change for each command"),
+    "running jobs blocked": (Queue, "wake", blocks_running_jobs, "legal moves"),
     "lost means unrun": (retries, "may_have_run", does_nothing, "at most once"),
     "matcher overbooks": (Space, "holds", lambda real, *given: real(*given) or 1, "no overbooking"),
     "pilot overbooks": (NodeResources, "assign", assigns_anything, "no overbooking"),

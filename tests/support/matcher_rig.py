@@ -10,9 +10,13 @@ from pilotage.core.process.identity import ProcessIdentity
 from pilotage.core.protocol import requests
 from pilotage.core.protocol.messages import Hello, Offer, Phase, Report
 from pilotage.core.results import Result
-from pilotage.harness.simulator.checks.memory import check_memory
-from pilotage.harness.simulator.office import Office
-from pilotage.matcher.events.types import GiveUp, LeaseRevoked, Match, Tick
+from pilotage.harness.simulator.checks.memory import check_indexes, check_stored
+from pilotage.matcher.events.types import Change, GiveUp, LeaseRevoked, Match, Tick
+from pilotage.matcher.server.persistence import Persistence
+from pilotage.matcher.server.queries import look_up
+from pilotage.store.db import database
+from pilotage.submit.resume.terms import Choice, Terms
+from pilotage.submit.submission import submit
 
 TIMEOUT = 30.0
 
@@ -113,10 +117,29 @@ class ScriptedPilot:
         self.world.wait(TIMEOUT + 1)
 
 
-class World(Office):
+class World(Persistence):
     def __init__(self, timeout=TIMEOUT):
-        self.pilots = {}
-        super().__init__(timeout, 1000.0)
+        self.pilots, self.now = {}, 1000.0
+        super().__init__(database.in_memory("simulated"), timeout, self.now)
+
+    def restart(self):
+        """Whatever was not committed is forgotten."""
+        self.load(self.now, [])
+        self.commit()
+
+    def call(self, request, kind):
+        if not isinstance(request, Change):
+            return look_up(self.machine, request, None, self.now)
+        answer = self.machine.handle(request, self.now)
+        self.commit()
+        return answer
+
+    read = call
+
+    def submit(self, work, resume=False, limit=None):
+        return submit(
+            self, work, Terms({b"PATH": b"/bin"}, b"/state", Choice.REDO if resume else None, limit)
+        )
 
     def pilot(self, name, cpus=1, *, walltime=None, tags=(), containers=False, allocation=None, **amounts):
         pilot = self.pilots[name] = ScriptedPilot(self, name, walltime and self.now + walltime)
@@ -146,7 +169,8 @@ class World(Office):
         self.machine.handle(Match(), self.now)
         self.commit()
         if self.machine.jobs.counters.job < 100:
-            check_memory(self.machine)
+            check_stored(self.machine)
+            check_indexes(self.machine)
         granted = []
         for name, orders in self.machine.take_orders(self.now):
             self.pilots[name].obey(orders)

@@ -1,116 +1,130 @@
-"""The pilot's loop on the fake clock: the shipped agent over a fake pool. It can freeze or be killed."""
+"""The shipped pilot loop as a simulated process, which can be frozen, stopped and killed."""
 
 import math
+import signal
+from collections.abc import Callable
+from functools import partial
+from typing import TypeVar
 
+from pilotage.agent.folder_link import FolderLink
 from pilotage.agent.job_agent import JobAgent
+from pilotage.agent.loop import PilotLoop
 from pilotage.agent.node.offer import Node
 from pilotage.agent.tasks import JobMaker
+from pilotage.agent.uplink import Uplink
 from pilotage.core.model.settings import Settings
 from pilotage.core.process.identity import ProcessIdentity
-from pilotage.core.protocol import wire
-from pilotage.core.protocol.messages import Hello, Offer, Orders, Phase, Stranger
-from pilotage.harness.simulator.actors.matcher import Server
-from pilotage.harness.simulator.checks.nodes import Truth
-from pilotage.harness.simulator.stand_ins.network import Network
-from pilotage.harness.simulator.stand_ins.pool import FakePool
-from pilotage.harness.simulator.timeline import EPOCH, Timeline
+from pilotage.core.protocol.messages import AllocationFacts, Hello, Offer
+from pilotage.harness.simulator.cluster import Cluster
+from pilotage.harness.simulator.stand_ins.folder import FakeBackground, FakePilotFiles
+from pilotage.harness.simulator.stand_ins.network import FakeLink
+from pilotage.harness.simulator.stand_ins.pool import Damage, FakePool
+from pilotage.harness.simulator.timeline import EPOCH, StoryLog
+from pilotage.store.result_spool import SpooledResults
 
-_TO_PILOT = wire.Decoder[Orders | Stranger](Orders | Stranger)
+T = TypeVar("T")
 _SLOTS = 8
-_FAREWELL_SECONDS = 0.4
-# An agent's routine checks are left for its next waking, so long as that is no later than this.
-_DOZE = 0.5
+# A pilot is woken this late for its routine checks, as on a busy node, since most would find nothing to do.
+_IDLE_SECONDS = 0.5
 
 
 class SimulatedPilot:
+    """Gives the loop its link, pool and files. `run` is the process of the run that started it, if any."""
+
     def __init__(
-        self,
-        pilot_id: str,
-        node: Node,
-        walltime: float | None,
-        timeline: Timeline,
-        network: Network,
-        server: Server,
-        truth: Truth,
+        self, cluster: Cluster, node: Node, walltime: float | None = None, run: ProcessIdentity | None = None
     ) -> None:
-        self.id, self.node = pilot_id, node
-        self._timeline, self._network, self._server = timeline, network, server
-        self._truth = truth
-        self.skew = 0.0
+        self._cluster, self._timeline = cluster, cluster.timeline
+        timeline, self.launch = cluster.timeline, len(cluster.node_checks.nodes)
+        self.id = f"{node.name}{self.launch}"
+        self.skew = timeline.random.choice((0, 0, 0.3, 3600, -3600))
         self.is_alive = True
-        self.pool = FakePool(pilot_id, _SLOTS, timeline, truth, self._epoch)
-        offer = Offer(node.name, node.resources, ProcessIdentity(node.name, 1), containers=True, slots=_SLOTS)
-        self.agent = JobAgent(
-            Hello(pilot_id, offer),
-            node,
-            self.pool,
-            JobMaker(node, {}, b"/state"),
-            Settings(walltime=walltime, grace=0.5),
-            self._epoch,
-            timeline.now,
+        self.pool = FakePool(self.id, _SLOTS, timeline, cluster.node_checks, self._epoch)
+        if not cluster.is_healed and timeline.chance(0.15):
+            self.pool.damage = timeline.random.choice(list(Damage))
+        self._process = ProcessIdentity(self.id, 1)
+        if timeline.chance(0.2):
+            cluster.visible[self._process] = True
+        offer = Offer(
+            node.name,
+            node.resources,
+            self._process,
+            containers=True,
+            slots=_SLOTS,
+            allocation=node.allocation,
+            run=run.host if run else None,
+            launch=self.launch,
         )
-        self._inbox: list[bytes] = []
-        self._frozen_until = 0.0
-        self._wakes_at = self._leaves_at = math.inf
-        truth.nodes[pilot_id] = node
-        server.routes[pilot_id] = self._receive
-        server.leases.add(pilot_id)
-        self.wake(timeline.now)
+        settings, maker = Settings(walltime=walltime, grace=0.5), JobMaker(node, {}, b"/state")
+        self.agent = JobAgent(
+            Hello(self.id, offer), node, self.pool, maker, settings, self._epoch, timeline.now
+        )
+        if node.allocation:
+            self.agent.learn(AllocationFacts(walltime), timeline.now)
+        self.files = FakePilotFiles(cluster.folder)
+        link = partial(FakeLink, cluster.network, self.id, True, self.wake)
+        self._uplink = Uplink(cluster.folder, lambda _: link(), self._in_background)
+        self._loop = PilotLoop(
+            self.agent,
+            self._uplink,
+            FolderLink(self.agent, self.files, self._in_background),
+            lambda: cluster.visible.get(run) if run and self._process in cluster.visible else None,
+            StoryLog(self.id, timeline),
+        )
+        self._signals: list[signal.Signals] = []
+        self._frozen_until, self._wakes_at = 0.0, math.inf
+        cluster.node_checks.nodes[self.id] = node
+        cluster.folder.cancels[self.id] = []
+        timeline.tell(f"{self.id} starts: {walltime=}, skew={self.skew}, damage={self.pool.damage}")
+        self.wake()
 
     def freeze(self, seconds: float) -> None:
         self._frozen_until = max(self._frozen_until, self._timeline.now + seconds)
 
-    def kill(self) -> None:
-        self.is_alive = False
-        self._truth.killed(self.id)
+    def terminate(self) -> None:
+        self._signals.append(signal.SIGTERM)
+        self.wake()
 
-    def wake(self, at: float) -> None:
-        if at < self._wakes_at:
+    def kill(self) -> None:
+        """Unless the whole node has died, the process that outlives the agent says so in the spool."""
+        if self.is_alive:
+            self._exit("is killed")
+            if self._timeline.chance(0.3):
+                self._cluster.folder.add_to_spool(SpooledResults(self.id, is_dead=True))
+
+    def wake(self, at: float = 0.0) -> None:
+        if (at := max(at, self._timeline.now, self._frozen_until)) < self._wakes_at:
             self._wakes_at = at
-            self._timeline.after(at - self._timeline.now, lambda: self._cycle(at))
+            self._timeline.after(at - self._timeline.now + 1e-6, partial(self._turn, at))
 
     def _epoch(self) -> float:
         return EPOCH + self._timeline.now + self.skew
 
-    def _receive(self, frame: bytes) -> None:
-        self._inbox.append(frame)
-        self.wake(self._timeline.now)
-
-    def _cycle(self, planned: float) -> None:
-        if planned != self._wakes_at or not self.is_alive:
-            return
-        agent, now, self._wakes_at = self.agent, self._timeline.now, math.inf
-        if now < self._frozen_until:
-            self.wake(self._frozen_until + 1e-6)
-            return
-        frames, self._inbox = self._inbox, []
-        for frame in frames:
-            agent.receive(_TO_PILOT.decode(frame), now)
-        self.pool.poll()
-        if self.pool.is_destroyed:
-            self.kill()
-            self._timeline.tell(f"{self.id} is killed by its job")
-            return
-        if agent.lease.begin_renewal(agent.reporter.heartbeat, now):
-            agent.lease.end_renewal(self.id in self._server.leases, now)
-            self._server.leases.add(self.id)
-        agent.cycle(now)
-        if message := agent.outgoing(now):
-            self._network.send(self.id, True, message, self._server.receive)
-        agent.notes.clear()
-        if agent.phase is Phase.GONE:
-            self._leave(now)
-        checks = max(agent.next_deadline(), now + _DOZE)
-        self.wake(
-            max(min(checks, agent.reporter.due, self.pool.next_deadline(), self._leaves_at), now) + 1e-6
+    def _in_background(self, call: Callable[[], T]) -> FakeBackground[T]:
+        return FakeBackground(
+            call, self._timeline, self.files.draw_hang("call on the folder", 3), self.freeze
         )
 
-    def _leave(self, now: float) -> None:
-        self._leaves_at = min(self._leaves_at, now + _FAREWELL_SECONDS)
-        if self.agent.said_farewell:
-            self.is_alive = False
-            self._timeline.tell(f"{self.id} leaves")
-        elif now >= self._leaves_at:
-            self.is_alive = False
-            self._server.spool.append(wire.encode(self.agent.report(now, full=True)))
-            self._timeline.tell(f"{self.id} spools its last report and leaves")
+    def _turn(self, planned: float) -> None:
+        if planned != self._wakes_at or not self.is_alive:
+            return
+        loop, now, self._wakes_at = self._loop, self._timeline.now, math.inf
+        if now >= self._frozen_until:
+            while self._signals:
+                loop.take_signal(self._signals.pop(), now)
+            loop.turn(now, has_messages=True)
+            if self.pool.is_destroyed:
+                self.kill()
+            elif loop.has_left(now):
+                self._exit("leaves")
+                self._cluster.folder.cancels.pop(self.id, None)
+        routine = max(loop.next_deadline(), now + _IDLE_SECONDS)
+        self.wake(min(routine, self.agent.reporter.due, self.pool.next_deadline()))
+
+    def _exit(self, how: str) -> None:
+        self._timeline.tell(f"{self.id} {how}")
+        self.is_alive = False
+        self._uplink.close()
+        self._cluster.node_checks.gone(self.id)
+        if self._process in self._cluster.visible:
+            self._cluster.visible[self._process] = False

@@ -1,87 +1,157 @@
-"""The rules that the matcher must keep, checked against what it has stored after each of its steps."""
+"""The rules that the matcher must keep, checked against what it commits and what it sends."""
 
+import math
 from collections import Counter, defaultdict
 
 from msgspec.structs import replace
 
+from pilotage.core.model.ids import IdSet
+from pilotage.core.model.resources import Resources
 from pilotage.core.model.rows import GANG, AttemptRow, Ledger
 from pilotage.core.model.spec import Template
-from pilotage.core.model.states import ACTIVE, FINAL, TRANSITIONS, UNSUCCESSFUL, Outcome, State
+from pilotage.core.model.states import (
+    ACTIVE,
+    FINAL,
+    TRANSITIONS,
+    UNFINISHED,
+    UNSUCCESSFUL,
+    Outcome,
+    PilotState,
+    State,
+)
 from pilotage.core.protocol.messages import AttemptKey, Grant, Orders
-from pilotage.harness.simulator.checks.memory import check_memory
-from pilotage.harness.simulator.checks.nodes import Granted, Truth, check_booking, require
-from pilotage.harness.simulator.office import Office
-from pilotage.harness.simulator.timeline import Timeline
+from pilotage.core.protocol.requests import Published
+from pilotage.harness.simulator.checks.memory import check_indexes, check_stored
+from pilotage.harness.simulator.checks.nodes import Granted, NodeChecks, check_booking
+from pilotage.harness.simulator.timeline import Timeline, require
+from pilotage.matcher.machine import Matcher
 from pilotage.matcher.policy.retries import MAX_INTERRUPTIONS
 from pilotage.store.db.changes import StoreChanges
 
 _PAYLOADS_FAULT = (Outcome.FAILED, Outcome.TIMED_OUT)
 # One step can hold several moves, but those between two unfinished states all pass through Waiting.
 _BY_WAITING = TRANSITIONS[State.WAITING] - {State.BLOCKED}
-# The simulated matcher ticks eight times in a pilot timeout, and counts at most two ticks' time in one.
-_TICKS_TO_LOSE = 4
+PILOT_TIMEOUT = 3.0
+# Comparing all of memory with the store is slow, and a difference lasts.
+_COMMITS_PER_COMPARISON = 8
 
 
-class Audit:
-    def __init__(self, timeline: Timeline, office: Office, truth: Truth) -> None:
-        self._timeline, self._office, self._truth = timeline, office, truth
+class MatcherChecks:
+    """Follows the store commit by commit, and checks each commit and each message against it."""
+
+    def __init__(self, timeline: Timeline, nodes: NodeChecks, spooled_at: dict[AttemptKey, float]) -> None:
+        self._timeline, self._nodes, self._spooled_at = timeline, nodes, spooled_at
         self.states: list[State] = [State.ABSENT]
         """As last stored, by job."""
         self.rows: dict[AttemptKey, AttemptRow] = {}
         self.open: dict[AttemptKey, AttemptRow] = {}
+        self.run_scope = IdSet()
+        self.run_pilots: set[str] = set()
+        self._misfits: set[int] = set()
         self._verdicts: dict[int, list[AttemptRow]] = defaultdict(list)
         """The rows that hold a whole attempt's outcome, by job."""
         self._lives: Counter[int] = Counter()
+        self._life_of: dict[tuple[int, int], int] = {}
         self._withdrawn: Counter[int] = Counter()
         """Results that were set aside because a predecessor was retried."""
-        self._ticks = self._restarted = 0
-        self._heard: dict[str, int] = {}
-        self._lost_in_company: dict[tuple[int, int], bool] = {}
+        self._sent_members: dict[tuple[int, int], list[int]] = defaultdict(list)
+        """What has been granted in this turn, by attempt."""
+        self._heard: dict[str, float] = {}
+        self._commits = 0
+        self._commands = self._stragglers = 0
+        """How many commits may still add or revive jobs, and how many repeats of refused calls may yet."""
+        self._turn_began = self._loaded_at = self._held_up = 0.0
+
+    @property
+    def last_job(self) -> int:
+        return len(self.states) - 1
+
+    def find_unfinished(self) -> list[int]:
+        """Leaves out the jobs that fit nowhere, and what is Blocked while one of those waits."""
+        unfinished = [job for job, state in enumerate(self.states) if state in UNFINISHED]
+        fitting = [job for job in unfinished if job not in self._misfits]
+        return [job for job in fitting if fitting == unfinished or self.states[job] is not State.BLOCKED]
 
     def heard(self, pilot: str) -> None:
-        self._heard[pilot] = self._ticks
+        self._heard[pilot] = self._running_time()
 
-    def ticked(self) -> None:
-        self._ticks += 1
+    def held_up(self, seconds: float) -> None:
+        """The matcher may count a quarter of the timeout for a stall, however long that is."""
+        self._held_up += max(seconds - PILOT_TIMEOUT / 4, 0)
 
-    def expiring(self, pilot: str) -> None:
-        silence = self._ticks - max(self._heard.get(pilot, 0), self._restarted)
-        require(silence >= _TICKS_TO_LOSE, "no false loss", f"{pilot} expired after {silence} ticks")
-        held = {key[:2] for key, row in self.open.items() if row.pilot == pilot and row.member != GANG}
-        self._lost_in_company.update(dict.fromkeys(held, len(held) > 1))
+    def begin_command(self) -> None:
+        self._commands = 1 + self._stragglers
 
-    def check_restarted(self) -> None:
-        self._restarted = self._ticks
-        stored = self._office.machine.jobs.archive.attempts([(1, len(self.states))])
+    def check_answered(self, answer: object) -> None:
+        acts = answer.batch and IdSet(answer.batch.ids).last() if isinstance(answer, Published) else None
+        require((acts or 0) <= self.last_job, "nothing acknowledged lost", f"job {acts} is not stored")
+        self._commands = self._stragglers
+
+    def check_refused(self, was_repeated: bool) -> None:
+        require(was_repeated or self._commands, "a refused change is not stored", "it has taken effect")
+        self._commands = self._stragglers = self._stragglers + was_repeated
+
+    def begin_turn(self) -> None:
+        self._turn_began = self._timeline.now
+        self._sent_members.clear()
+
+    def end_turn(self) -> None:
+        for (job, number), members in self._sent_members.items():
+            roles = self._nodes.grants[job, number, members[0]].template.roles
+            size = sum(role.replicas for role in roles) or 1
+            require(sorted(members) == [*range(size)], "no partial gang", (job, members))
+
+    def check_loaded(self, machine: Matcher) -> None:
+        self._machine, self._loaded_at = machine, self._running_time()
+        stored = machine.jobs.archive.attempts([(1, len(self.states))])
         rows = {(row.job, row.number, row.member): row for row in stored}
         require(rows == self.rows, "nothing acknowledged lost", "the attempts differ after a restart")
         require(self._read_states() == self.states, "nothing acknowledged lost", "so do the states")
-        self._check_memory()
 
-    def check_commanded(self) -> None:
-        self._check_moves(commanded=True)
-        self._check_memory()
+    def check_commit(self, changes: StoreChanges) -> None:
+        machine, new = self._machine, [key for key in changes.attempts if key not in self.rows]
+        for key, row in changes.attempts.items():
+            self._life_of.setdefault(key[:2], self._lives[row.job])
+            self._note_row(key, replace(row))
+        for job, number in dict.fromkeys(key[:2] for key in new):
+            self._check_new_attempt(job, number)
+        for pilot in changes.pilots.values():
+            if pilot.state is PilotState.LOST and pilot.id not in self._nodes.dead:
+                silence = self._running_time() - max(self._heard.get(pilot.id, 0), self._loaded_at)
+                require(silence >= PILOT_TIMEOUT / 2, "no false loss", f"{pilot.id} after {silence:.1f}s")
+        self._check_moves(changes)
+        for job, ledger in changes.ledgers.items():
+            self._check_ledger(job, ledger or Ledger())
+        for live in machine.pilots.live.values():
+            total = live.space.free
+            for key in live.members:
+                total = total.plus(self._need_of(self.rows[key]))
+            require(total == live.offer.resources, "no overbooking", f"the sums for {live.id} are off")
+        check_indexes(machine)
+        self._commits += 1
+        if self._commits % _COMMITS_PER_COMPARISON == 0:
+            check_stored(machine)
 
-    def check_step(self, changes: StoreChanges | None, outgoing: list[tuple[str, Orders]]) -> None:
-        if changes is not None:
-            for key, row in changes.attempts.items():
-                self._note_row(key, replace(row))
-            self._check_grants(outgoing)
-            self._check_moves(commanded=False)
-            for job, ledger in changes.ledgers.items():
-                self._check_ledger(job, ledger or Ledger())
-            self._check_memory()
-        for _, orders in outgoing:
-            for key in orders.acks:
-                require(key in self.rows and key not in self.open, "nothing acknowledged lost", key)
+    def check_orders(self, pilot: str, orders: Orders) -> None:
+        grants = self._nodes.grants
+        for key in orders.acks:
+            require(key in self.rows and key not in self.open, "nothing acknowledged lost", key)
+        for grant in orders.grants:
+            self._note_grant(pilot, grant, orders.parts[grant.part].template)
+        if orders.grants:
+            held = [grants[key] for key, row in self.open.items() if row.pilot == pilot and key in grants]
+            firm = ((each.need, each.devices) for each in held if not each.prefetched)
+            check_booking("the matcher", self._nodes.nodes[pilot], firm)
 
-    def _check_memory(self) -> None:
-        check_memory(self._office.machine)
-        for pilot in self._office.machine.pilots.live.values():
-            total = pilot.space.free
-            for key in pilot.members:
-                total = total.plus(self._truth.grants[key].need)
-            require(total == pilot.offer.resources, "no overbooking", f"the sums for {pilot.id} are off")
+    def _running_time(self) -> float:
+        return self._timeline.now - self._held_up
+
+    def _template_of(self, row: AttemptRow) -> Template:
+        return self._machine.jobs.part(self.rows[row.job, row.number, max(row.member, 0)].part).part.template
+
+    def _need_of(self, row: AttemptRow) -> Resources:
+        template = self._template_of(row)
+        return template.role_of(row.member)[0].resources if template.roles else template.needs.resources
 
     def _note_row(self, key: AttemptKey, row: AttemptRow) -> None:
         before = self.rows.get(key)
@@ -92,76 +162,73 @@ class Audit:
         if row.ended_at is None:
             self.open[key] = row
             return
-        self.open.pop(key, None)
+        if self.open.pop(key, None) and self._went_with_pilot(key, row):
+            is_spooled = self._spooled_at.get(key, math.inf) < self._turn_began
+            require(not is_spooled, "spooled results count", f"{key} is lost although it had a result")
         if row.member != GANG and row.outcome == Outcome.SUCCEEDED:
-            require(self._truth.outcomes.get(key) is Outcome.SUCCEEDED, "no false success", key)
-        if before != row and (row.member == GANG or not self._granted(row).template.roles):
+            require(self._nodes.outcomes.get(key) is Outcome.SUCCEEDED, "no false success", key)
+        if before != row and (row.member == GANG or not self._template_of(row).roles):
             self._verdicts[row.job].append(row)
             if row.outcome in _PAYLOADS_FAULT:
-                self._truth.failed.add(key[:2])
+                self._nodes.failed.add(key[:2])
 
-    def _granted(self, row: AttemptRow) -> Granted:
-        return self._truth.grants[row.job, row.number, max(row.member, 0)]
-
-    def _check_grants(self, outgoing: list[tuple[str, Orders]]) -> None:
-        members: dict[tuple[int, int], list[int]] = defaultdict(list)
-        for pilot, orders in outgoing:
-            for grant in orders.grants:
-                self._note_grant(pilot, grant, orders.parts[grant.part].template)
-                members[grant.key[:2]].append(grant.key[2])
-        grants, jobs = self._truth.grants, self._office.machine.jobs
-        for (job, number), granted in members.items():
-            size = sum(role.replicas for role in grants[job, number, granted[0]].template.roles) or 1
-            require(sorted(granted) == [*range(size)], "no partial gang", (job, granted))
-            require(all(key[1] == number for key in self.open if key[0] == job), "one attempt at a time", job)
-            require(not jobs.columns.retired.get(job), "deleted lines never run", job)
-            batch = jobs.batch(jobs.part_of(job).part.batch)
-            if batch.max_running is not None:
-                running = {key[0] for key in self.open if jobs.part_of(key[0]).part.batch == batch.id}
-                require(len(running) <= batch.max_running, "max running", sorted(running))
-        for pilot in (pilot for pilot, orders in outgoing if orders.grants):
-            held = [grants[key] for key, row in self.open.items() if row.pilot == pilot and key[2] != GANG]
-            firm = ((each.need, each.devices) for each in held if not each.prefetched)
-            check_booking("the matcher", self._truth.nodes[pilot], firm)
+    def _check_new_attempt(self, job: int, number: int) -> None:
+        jobs = self._machine.jobs
+        require(all(key[1] == number for key in self.open if key[0] == job), "one attempt at a time", job)
+        require(not jobs.columns.retired.get(job), "deleted lines never run", job)
+        batch = jobs.batch(jobs.part_of(job).part.batch)
+        if batch.max_running is not None:
+            running = {key[0] for key in self.open if jobs.part_of(key[0]).part.batch == batch.id}
+            require(len(running) <= batch.max_running, "max running", sorted(running))
 
     def _note_grant(self, pilot: str, grant: Grant, template: Template) -> None:
         key = grant.key
         require(key in self.open, "stored before sent", key)
-        require(key not in self._truth.grants, "nothing granted twice", key)
+        require(key not in self._nodes.grants, "nothing granted twice", key)
         cautious = template.roles or template.policy.at_most_once
         require(not (grant.prefetched and cautious), "no prefetch of gangs or at-most-once jobs", key)
         need = template.role_of(key[2])[0].resources if template.roles else template.needs.resources
+        is_allowed = pilot not in self.run_pilots or key[0] in self.run_scope
+        require(is_allowed, "a run's pilots take only its work", key)
+        self._sent_members[key[:2]].append(key[2])
         life = self._lives[key[0]]
-        self._truth.grants[key] = Granted(pilot, template, need, grant.devices, grant.prefetched, life)
+        self._nodes.grants[key] = Granted(pilot, template, need, grant.devices, grant.prefetched, life)
         self._timeline.tell(f"matcher: grants {key} to {pilot}{' ahead' * grant.prefetched}")
 
     def _read_states(self) -> list[State]:
-        jobs = self._office.machine.jobs
+        jobs = self._machine.jobs
         return list(map(jobs.state, range(jobs.counters.job + 1)))
 
-    def _check_moves(self, commanded: bool) -> None:
-        before, self.states = self.states, self._read_states()
+    def _check_moves(self, changes: StoreChanges) -> None:
+        before, self.states, jobs = self.states, self._read_states(), self._machine.jobs
         before += [State.ABSENT] * (len(self.states) - len(before))
-        for job, (old, new) in enumerate(zip(before, self.states, strict=True)):
-            if old is not new:
-                self._timeline.tell(f"matcher: job {job} is {new.label}")
-                self._check_move(job, old, new, commanded)
+        moves = [
+            (job, old, self.states[job]) for job, old in enumerate(before) if old is not self.states[job]
+        ]
+        if commanded := any(old not in UNFINISHED for _, old, _ in moves):
+            self._commands -= 1
+            require(self._commands >= 0, "one change for each command", "jobs were added or revived")
+        for job, old, new in moves:
+            self._timeline.tell(f"matcher: job {job} is {new.label}")
+            if jobs.part_of(job).part.template.needs.tags:
+                self._misfits.add(job)
+            self._check_move(job, old, new, commanded)
+            if new is State.FAILED and not (job in self._misfits and job in self.run_scope):
+                self._check_failure(job, changes)
 
     def _check_move(self, job: int, old: State, new: State, commanded: bool) -> None:
         onward = TRANSITIONS[old]
         legal = new in onward or (State.WAITING in onward and new in _BY_WAITING)
         legal |= commanded and State.BLOCKED in onward and new is State.SKIPPED
-        require(legal and (commanded or old not in FINAL), "legal moves", (job, old.label, new.label))
+        require(legal, "legal moves", (job, old.label, new.label))
         if old in FINAL:
             self._lives[job] += 1
         if old is State.DONE:
-            require(bool(self._office.machine.jobs.part_of(job).part.dependencies), "legal moves", job)
+            require(bool(self._machine.jobs.part_of(job).part.dependencies), "legal moves", job)
             self._withdrawn[job] += 1
         wins = sum(row.outcome == Outcome.SUCCEEDED for row in self._verdicts[job]) - self._withdrawn[job]
         require(wins == (new is State.DONE), "one accepted result", f"job {job} is {new.label} with {wins}")
-        if new is State.FAILED:
-            self._check_failure(job)
-        elif new is State.SKIPPED:
+        if new is State.SKIPPED:
             needed, _ = self._sources(job)
             require(UNSUCCESSFUL.intersection(needed), "dependencies", f"job {job} was skipped for nothing")
         elif new in (State.WAITING, State.MATCHED) and old not in ACTIVE and old is not State.WAITING:
@@ -171,7 +238,7 @@ class Audit:
 
     def _sources(self, job: int) -> tuple[list[State], list[State]]:
         """The states of the jobs that must succeed before it, and of those that must only end."""
-        jobs = self._office.machine.jobs
+        jobs = self._machine.jobs
         indexed = jobs.part_of(job)
         needs, position = indexed.part.dependencies, indexed.ids.position_of(job)
         spans = [*needs.after_ids, *(span for part in needs.after for span in jobs.part(part).part.ids)]
@@ -182,9 +249,10 @@ class Audit:
         ]
         return [self.states[source] for source in needed], [self.states[source] for source in awaited]
 
-    def _check_failure(self, job: int) -> None:
-        rows = [row for row in self._verdicts[job] if self._granted(row).life == self._lives[job]]
-        policy, outcomes = self._granted(rows[-1]).template.policy, Counter(row.outcome for row in rows)
+    def _check_failure(self, job: int, changes: StoreChanges) -> None:
+        rows = [row for row in self._verdicts[job] if self._life_of[job, row.number] == self._lives[job]]
+        require(rows, "retries", f"job {job} is Failed with no attempt")
+        policy, outcomes = self._template_of(rows[-1]).policy, Counter(row.outcome for row in rows)
         failures = sum(outcomes[outcome] for outcome in _PAYLOADS_FAULT)
         require(failures <= policy.retries + 1, "retries", f"job {job} failed {failures} times")
         deserved = (
@@ -194,10 +262,17 @@ class Audit:
             or policy.at_most_once
         )
         require(deserved, "retries", f"job {job} is Failed after only {dict(outcomes)}")
-        shared = rows[-1].outcome == Outcome.LOST and self._lost_in_company.get((job, rows[-1].number))
+        lost = [key for key, row in changes.attempts.items() if self._went_with_pilot(key, row)]
+        pilots = {self.rows[key].pilot for key in lost if key[0] == job}
+        shared = pilots and all(any(self.rows[k].pilot == p and k[0] != job for k in lost) for p in pilots)
         require(policy.at_most_once or not shared, "never blamed for the node", f"job {job} only shared it")
 
+    def _went_with_pilot(self, key: AttemptKey, row: AttemptRow) -> bool:
+        """Whether the matcher calls it lost although its pool did not."""
+        is_lost = row.member != GANG and row.outcome == Outcome.LOST
+        return is_lost and self._nodes.outcomes.get(key) is not Outcome.LOST
+
     def _check_ledger(self, job: int, ledger: Ledger) -> None:
-        ran = self._truth.ran[job, self._lives[job]]
+        ran = self._nodes.ran[job, self._lives[job]]
         failures = sum(row.number in ran and row.outcome in _PAYLOADS_FAULT for row in self._verdicts[job])
         require(ledger.retries <= failures, "retries", f"job {job} spent {ledger.retries} on {failures}")

@@ -1,16 +1,11 @@
 """Checks that the matcher's memory agrees with its store, and its indexes with the jobs' states."""
 
 from pilotage.core.model.states import ACTIVE, State
-from pilotage.harness.simulator.checks.nodes import require
+from pilotage.harness.simulator.timeline import require
 from pilotage.matcher.machine import Matcher
 
 
-def check_memory(machine: Matcher) -> None:
-    _check_stored(machine)
-    _check_indexes(machine)
-
-
-def _check_stored(machine: Matcher) -> None:
+def check_stored(machine: Matcher) -> None:
     stored, jobs = machine.jobs.archive.snapshot(), machine.jobs
     rows = [
         row
@@ -34,7 +29,7 @@ def _check_stored(machine: Matcher) -> None:
         require([*map(column.get, ids)] == [*map(mine.get, ids)], "memory equals store", "columns")
 
 
-def _check_indexes(machine: Matcher) -> None:
+def check_indexes(machine: Matcher) -> None:
     jobs, attempts = machine.jobs, machine.granting.open
     states = {job: jobs.state(job) for job in range(1, jobs.counters.job + 1)}
     buckets = machine.queue.buckets.values()

@@ -12,26 +12,19 @@ from pilotage.core.model.resources import WHOLE, Resources
 from pilotage.core.model.spec import Template
 from pilotage.core.model.states import Outcome
 from pilotage.core.protocol.messages import AttemptKey
-from pilotage.harness.simulator.timeline import Timeline
-
-
-class Violation(BaseException):
-    """A broken invariant. It is no Exception, so that the code under test cannot catch it."""
-
-
-def require(holds: object, rule: str, detail: object) -> None:
-    if not holds:
-        raise Violation(f"{rule}: {detail}")
+from pilotage.harness.simulator.timeline import Timeline, require
 
 
 class Granted(NamedTuple):
+    """A grant that has been sent."""
+
     pilot: str
     template: Template
     need: Resources
     devices: tuple[int, ...]
     prefetched: bool
     life: int
-    """How often the user had revived the job before."""
+    """How often the user had retried the job before."""
 
 
 def check_booking(who: str, node: Node, held: Iterable[tuple[Resources, Iterable[int]]]) -> None:
@@ -45,13 +38,15 @@ def check_booking(who: str, node: Node, held: Iterable[tuple[Resources, Iterable
     require(fits, "no overbooking", fits or f"{who} booked {total} and GPUs {dict(shares)} on {node.name}")
 
 
-class Truth:
+class NodeChecks:
+    """Hears from the pools of each launch, start and end."""
+
     def __init__(self, timeline: Timeline) -> None:
         self._timeline = timeline
         self.nodes: dict[str, Node] = {}
         """By pilot."""
         self.grants: dict[AttemptKey, Granted] = {}
-        """Those that were committed."""
+        self.dead: set[str] = set()
         self.ready: set[AttemptKey] = set()
         self.outcomes: dict[AttemptKey, Outcome] = {}
         self.ran: dict[tuple[int, int], set[int]] = defaultdict(set)
@@ -100,7 +95,8 @@ class Truth:
         for key in going_on:
             self._check_alone(key)
 
-    def killed(self, pilot: str) -> None:
+    def gone(self, pilot: str) -> None:
+        self.dead.add(pilot)
         self._permits[pilot] = -math.inf
 
     def _check_alone(self, key: AttemptKey) -> None:

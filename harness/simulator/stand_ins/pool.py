@@ -11,7 +11,7 @@ from pilotage.ce.job import Job, Key
 from pilotage.core.model.states import Outcome
 from pilotage.core.protocol.messages import AttemptKey
 from pilotage.core.results import ContainerStatus, Fault, Result
-from pilotage.harness.simulator.checks.nodes import Truth
+from pilotage.harness.simulator.checks.nodes import NodeChecks
 from pilotage.harness.simulator.timeline import Timeline
 
 REQUEUE_CODE = 75
@@ -19,6 +19,8 @@ _LAUNCH, _SHORT, _READY, _TO_END = 0.01, 0.02, 0.1, 0.1
 
 
 class Payload(StrEnum):
+    """What a simulated payload does."""
+
     SUCCEEDS = "succeeds"
     FLAKY = "flaky"
     FAILS = "fails"
@@ -28,6 +30,8 @@ class Payload(StrEnum):
 
 
 class Damage(StrEnum):
+    """Why a node cannot launch jobs."""
+
     SCRATCH = "its scratch folder is not writable"
     RUNTIME = "its container runtime does not start"
     OBSCURE = "the job's folder is missing"
@@ -37,7 +41,7 @@ class Damage(StrEnum):
 _FAULTS = {Damage.SCRATCH: Fault.PILOT, Damage.RUNTIME: Fault.RUNTIME}
 
 
-class _Run(Struct, eq=False):
+class _RunningJob(Struct, eq=False):
     job: Job
     key: AttemptKey
     due: float
@@ -55,10 +59,12 @@ def _does(job: Job, payload: Payload) -> bool:
 
 
 class FakePool:
+    """Does what the agent uses of PoolCE, and tells the checks."""
+
     def __init__(
-        self, name: str, slots: int, timeline: Timeline, truth: Truth, epoch: Callable[[], float]
+        self, name: str, slots: int, timeline: Timeline, checks: NodeChecks, epoch: Callable[[], float]
     ) -> None:
-        self._name, self._timeline, self._truth, self._epoch = name, timeline, truth, epoch
+        self._name, self._timeline, self._checks, self._epoch = name, timeline, checks, epoch
         self.slots = slots
         self.task_results: dict[Key, Result] = {}
         self.container_news: dict[Key, dict[str, ContainerStatus]] = {}
@@ -66,15 +72,15 @@ class FakePool:
         self.damage: Damage | None = None
         self.is_destroyed = False
         self.permitted_until = math.inf
-        self.runs: dict[Key, _Run] = {}
+        self.runs: dict[Key, _RunningJob] = {}
         self._started: list[tuple[Key, float]] = []
         self._ready: list[Key] = []
 
     def submit(self, job: Job) -> None:
         key = (job.id, job.attempt, job.member or 0)
         if job.id:
-            self._truth.launched(self._name, key, job, [run.job for run in self.runs.values() if run.job.id])
-        run = self.runs[job.key] = _Run(job, key, self._timeline.now + _LAUNCH)
+            self._checks.launched(self._name, key, job, [run.job for run in self.runs.values() if run.job.id])
+        run = self.runs[job.key] = _RunningJob(job, key, self._timeline.now + _LAUNCH)
         if self.damage is Damage.HANG:
             run.due += min(job.launch_timeout, 1.0)
         if self.damage and (self.damage is not Damage.RUNTIME or job.image):
@@ -97,13 +103,15 @@ class FakePool:
         for key, run in list(self.runs.items()):
             if run.ready_at <= min(now, run.due):
                 run.ready_at = math.inf
-                self._truth.ready.add(run.key)
+                self._checks.ready.add(run.key)
                 self._ready.append(key)
             if run.due <= now and run.result is None:
                 self._start(run)
             elif run.due <= now and run.result is not None:
                 self.is_destroyed |= _does(run.job, Payload.DEADLY) and not run.is_ending
-                self._finish(run, Result(Outcome.LOST) if self.is_destroyed else run.result)
+                if self.is_destroyed:
+                    return
+                self._finish(run, run.result)
 
     def take_started(self) -> list[tuple[Key, float]]:
         started, self._started = self._started, []
@@ -118,7 +126,9 @@ class FakePool:
 
     def permit(self, until: float) -> None:
         self.permitted_until = until
-        self._truth.permitted(self._name, until, [run.key for run in self.runs.values() if not run.is_ending])
+        self._checks.permitted(
+            self._name, until, [run.key for run in self.runs.values() if not run.is_ending]
+        )
 
     def end(self, key: Key, outcome: Outcome, reason: str) -> None:
         if leading := self._leading(key):
@@ -153,7 +163,7 @@ class FakePool:
         if self.runs:
             self._finish(next(iter(self.runs.values())), Result(Outcome.LOST, "its worker died"))
 
-    def _leading(self, key: Key) -> _Run | None:
+    def _leading(self, key: Key) -> _RunningJob | None:
         """The run of this job, or the one that it is in line behind."""
         in_line = (run for run in self.runs.values() if any(job.key == key for job in run.line))
         return self.runs.get(key) or next(in_line, None)
@@ -161,12 +171,12 @@ class FakePool:
     def _hand_back(self, jobs: Sequence[Job]) -> None:
         self.task_results.update((job.key, Result(Outcome.RETURNED, "it left its line")) for job in jobs)
 
-    def _cut_short(self, run: _Run | None, result: Result) -> None:
+    def _cut_short(self, run: _RunningJob | None, result: Result) -> None:
         if run is not None and not run.is_ending:
             run.is_ending, run.result, run.ready_at = True, result, math.inf
             run.due = self._timeline.now + self._timeline.random.choice((0, _TO_END, 5 * _TO_END))
 
-    def _start(self, run: _Run) -> None:
+    def _start(self, run: _RunningJob) -> None:
         job, now = run.job, self._timeline.now
         if now > self.permitted_until:
             self._finish(run, Result(Outcome.RETURNED, "its pilot's lease had run out"))
@@ -182,7 +192,7 @@ class FakePool:
         if job.ready:
             run.ready_at = now + _READY
         if job.id:
-            self._truth.started(self._name, run.key)
+            self._checks.started(self._name, run.key)
         if seconds > _LAUNCH:  # As in the real pool, a short job's start shows only in its result.
             self._started.append((job.key, run.started_at))
 
@@ -196,11 +206,11 @@ class FakePool:
             return seconds, Result(Outcome.FAILED, "exit code 1", 1)
         return seconds, Result(Outcome.SUCCEEDED, exit_code=0)
 
-    def _finish(self, run: _Run, result: Result) -> None:
+    def _finish(self, run: _RunningJob, result: Result) -> None:
         del self.runs[run.job.key]
         self.task_results[run.job.key] = replace(result, started_at=run.started_at, ended_at=self._epoch())
         if run.job.id:
-            self._truth.ended(self._name, run.key, result.outcome)
+            self._checks.ended(self._name, run.key, result.outcome)
         if result.outcome is Outcome.LOST:
             self._hand_back(run.line)
         elif run.line:
