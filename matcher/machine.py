@@ -49,15 +49,14 @@ class Matcher:
         self.queries = Queries(archive, snapshot.columns)
         self.pilots = pilots = Pilots(jobs, snapshot.pilots, pilot_timeout, now)
         self.queue = queue = Queue(jobs)
-        self.granting = granting = Granting(jobs, pilots, snapshot.attempts)
-        self.matching = Matching(jobs, queue, pilots, granting)
-        self.provisioner = Provisioner(self.matching, archive.fleets(), now)
-        lifecycle = Lifecycle(jobs, queue, granting.open)
-        self._attempts = AttemptHandler(jobs, pilots, queue, granting, lifecycle)
-        self.sessions = Sessions(jobs, queue, pilots, granting, lifecycle, self._attempts)
-        self._pilot_handler = PilotHandler(jobs, queue, pilots, granting, self._attempts, self.sessions)
-        self._admission = Admission(jobs, queue, granting, lifecycle)
-        self._forgetting = Forgetting(jobs, pilots, granting, lifecycle.gates)
+        self.granting = Granting(jobs, pilots, snapshot.attempts)
+        self.matching = matching = Matching(jobs, queue, pilots, self.granting)
+        self.provisioner = Provisioner(matching, archive.fleets(), now)
+        lifecycle = Lifecycle(jobs, queue, self.granting.open)
+        self._attempts = AttemptHandler(matching, lifecycle)
+        self.sessions = Sessions(matching, lifecycle, self._attempts)
+        self._pilot_handler = PilotHandler(matching, lifecycle, self._attempts, self.sessions)
+        self._admission, self._forgetting = Admission(matching, lifecycle), Forgetting(matching, lifecycle)
         self._uploads = Uploads()
         self._ticked = False
         jobs.changes.counters = jobs.counters
@@ -82,7 +81,7 @@ class Matcher:
                 self._ticked = False
             case events.Tick():
                 self._ticked = True
-                self.queue.wake(now)
+                self.queue.end_delays(now)
                 self.sessions.tick()
                 self.pilots.tick(now)
             case events.SpoolUnreadable(error):

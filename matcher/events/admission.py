@@ -17,17 +17,13 @@ from pilotage.core.model.states import (
     State,
 )
 from pilotage.core.protocol.requests import Amendment, NewPart, Publish, Published, Retry
+from pilotage.matcher.events.handler import Handler
 from pilotage.matcher.events.retrying import take_followers, with_skipped_descendants
 from pilotage.matcher.policy.resizing import lasting_sizes, resized
-from pilotage.matcher.scheduling.granting import Granting
-from pilotage.matcher.state.jobs import Jobs
-from pilotage.matcher.state.lifecycle import Lifecycle
-from pilotage.matcher.state.queue import Queue
 
 
-class Admission:
-    def __init__(self, jobs: Jobs, queue: Queue, granting: Granting, lifecycle: Lifecycle) -> None:
-        self._jobs, self._queue, self._granting, self._lifecycle = jobs, queue, granting, lifecycle
+class Admission(Handler):
+    """Gives new jobs their IDs and parts, and queues them or revives them."""
 
     def publish(self, request: Publish, in_use: IdSet, now: float) -> Published:
         """`in_use` is the work of live runs, which another's edits must not retire."""
@@ -91,7 +87,7 @@ class Admission:
         if not chosen:
             return 0
         for indexed, owned in jobs.by_part(chosen):
-            jobs.tally(indexed.part.batch).failures = 0
+            jobs.edit_tally(indexed.part.batch).failures = 0
             self._resize(indexed.part, Sizes(request.cpus, request.mem, request.time), owned)
         revived = with_skipped_descendants(jobs, self._lifecycle.gates, chosen)
         self._queue_up(revived, self._still_dependent(revived), anew=True)

@@ -1,6 +1,4 @@
-"""What pilots say of their attempts: starts and results, and the end of a pilot with its attempts."""
-
-import math
+"""An attempt's start and end: by a result, a cancel, or the end of its pilot. `policy/` judges failures."""
 
 from msgspec import structs
 from msgspec.msgpack import encode
@@ -8,18 +6,14 @@ from msgspec.msgpack import encode
 from pilotage.core.model.causes import JobCause
 from pilotage.core.model.ids import IdSet
 from pilotage.core.model.resources import WHOLE
-from pilotage.core.model.rows import AttemptRow, Ledger
+from pilotage.core.model.rows import AttemptRow
 from pilotage.core.model.states import UNFINISHED, Outcome, PilotState, State
-from pilotage.core.results import ContainerStatus, Fault, Result
+from pilotage.core.results import ContainerStatus, Result
 from pilotage.core.text import printable
-from pilotage.matcher.policy import gangs, retries
-from pilotage.matcher.scheduling.granting import Granting
-from pilotage.matcher.state.jobs import Jobs
-from pilotage.matcher.state.lifecycle import Lifecycle
+from pilotage.matcher.events.handler import Handler
+from pilotage.matcher.policy import blame, gangs, retries
 from pilotage.matcher.state.open_attempt import Member, OpenAttempt
 from pilotage.matcher.state.pilot import Pilot
-from pilotage.matcher.state.pilots import Pilots
-from pilotage.matcher.state.queue import Queue
 
 _REASON_LENGTH = 1000
 _CANCELLED = "the job was cancelled"
@@ -27,20 +21,14 @@ _CANCELLED = "the job was cancelled"
 _BELIEVED_SKEW = 1.0
 
 
-class AttemptHandler:
-    def __init__(
-        self, jobs: Jobs, pilots: Pilots, queue: Queue, granting: Granting, lifecycle: Lifecycle
-    ) -> None:
-        self._jobs, self._pilots, self._queue = jobs, pilots, queue
-        self._granting, self._lifecycle = granting, lifecycle
-
+class AttemptHandler(Handler):
     def started(self, member: Member, pilot: Pilot, at: float, now: float) -> None:
         attempt, row = member.attempt, member.row
         if row.started_at is not None:
             return
         row.started_at = _on_our_clock(at, pilot, row.matched_at, now)
         self._jobs.save(row)
-        self._note_start(member, pilot, now)
+        blame.note_start(self._jobs, self._pilots, member, pilot, now)
         if not attempt.abandoned and self._jobs.state(attempt.job) is State.MATCHED:
             self._jobs.move(attempt.job, State.RUNNING)
         if attempt.summary is not None:
@@ -62,10 +50,10 @@ class AttemptHandler:
             result = structs.replace(result, reason="stopped because its gang ended")
         elif result.reason is not None:
             result = structs.replace(result, reason=printable(result.reason, _REASON_LENGTH))
-        is_first_word = result.started_at is not None and member.row.started_at is None
+        start_is_news = result.started_at is not None and member.row.started_at is None
         self._write(member, pilot, result, now)
-        if is_first_word:
-            self._note_start(member, pilot, now)
+        if start_is_news:
+            blame.note_start(self._jobs, self._pilots, member, pilot, now)
         self._granting.end_member(member, pilot)
         self._pilots.freed[pilot.id] = pilot
         if result.outcome is not Outcome.SUCCEEDED and not attempt.abandoned:
@@ -86,25 +74,12 @@ class AttemptHandler:
         return len(ids)
 
     def lose(self, pilot: Pilot, why: str, now: float) -> None:
-        """Every job on it is a suspect, and only a sole suspect is charged."""
-        attempts = {member.attempt.job: member.attempt for member in pilot.members.values()}
-        repeated = {job for job, _, _ in pilot.suspects}
-        suspects = repeated or set(attempts)
-        for job, attempt in attempts.items():
-            if not attempt.abandoned:
-                attempt.charged = retries.suspect(
-                    self._ledger(job),
-                    self._jobs.part_of(job).part.template.policy,
-                    among=len(suspects if job in suspects else attempts),
-                    is_sole=suspects == {job},
-                    was_alone=len(attempts) == 1,
-                )
-        self._end_pilot(
-            pilot, PilotState.LOST, why, Result(Outcome.LOST, f"pilot {pilot.name} was lost: {why}"), now
-        )
+        blame.note_loss(self._jobs, pilot)
+        result = Result(Outcome.LOST, f"pilot {pilot.name} was lost: {why}")
+        self._end_pilot(pilot, PilotState.LOST, why, result, now)
 
     def dismiss(self, pilot: Pilot, why: str | None, outcome: Outcome, now: float) -> None:
-        """It was told to stop, or chose to. `outcome` is for the attempts that it did not account for."""
+        """For a pilot that was told to stop, or chose to. Attempts with no result get `outcome`."""
         self._end_pilot(pilot, PilotState.ENDED, why, Result(outcome, f"pilot {pilot.name} stopped"), now)
 
     def _end_pilot(
@@ -140,7 +115,7 @@ class AttemptHandler:
 
     def _tally(self, member: Member, result: Result, seconds: float) -> None:
         if result.cpu_seconds is not None:
-            tally = self._jobs.tally(member.row.batch)
+            tally = self._jobs.edit_tally(member.row.batch)
             tally.measured += 1
             tally.seconds += seconds
             tally.cpu_seconds += result.cpu_seconds
@@ -148,37 +123,15 @@ class AttemptHandler:
             tally.peak_rss_bytes = max(tally.peak_rss_bytes, result.max_rss_bytes or 0)
             tally.mem_asked = max(tally.mem_asked, member.resources.mem)
 
-    def _note_start(self, member: Member, pilot: Pilot, now: float) -> None:
-        """A start clears this pilot, and is evidence against those where the same job failed to launch."""
-        pilot.health.note_start(member.row.batch, member.container)
-        if member.container:
-            self._pilots.refresh(pilot)
-        ledger = self._jobs.ledgers.get(member.row.job)
-        if ledger is None or not ledger.tried:
-            return
-        if any(other.row.started_at is None for other in member.attempt.members):
-            return  # The member that failed there may be about to fail here too.
-        for other in filter(None, map(self._pilots.live.get, ledger.tried)):
-            bar = other.health.quarantine_for(member.container)
-            if other is not pilot and bar.strike(member.row.job):
-                bar.impose(other.health.last_failure, now, by_strikes=True)
-                self._pilots.refresh(other)
-
     def _learn_from(self, member: Member, pilot: Pilot, result: Result, now: float) -> None:
-        job, reason = member.row.job, result.reason or "no reason given"
         if result.outcome is Outcome.RETURNED:
             pilot.environments.clear()  # It may have missed the message that carried one.
-        elif result.outcome is Outcome.LAUNCH_FAILED and result.fault is not None:
-            pilot.health.quarantine_for(result.fault is Fault.RUNTIME).impose(reason, now)
-            self._pilots.refresh(pilot)
         elif result.outcome is Outcome.LAUNCH_FAILED:
-            pilot.health.note_failure(job, member.row.batch, member.container, reason, now)
+            blame.note_failed_launch(self._jobs, member, pilot, result, now)
             self._pilots.refresh(pilot)
-            ledger = self._ledger(job)
-            ledger.tried = (*(other for other in ledger.tried if other != pilot.id), pilot.id)
             self._queue.grew = True
-        elif result.checkpointed and (pilot.ends_at or math.inf) - now < now - (member.row.started_at or now):
-            self._ledger(job).barred = pilot.id
+        elif result.checkpointed and pilot.seconds_left(now) < now - (member.row.started_at or now):
+            self._jobs.edit_ledger(member.row.job).barred = pilot.id
 
     def _gang_member_ended(
         self, attempt: OpenAttempt, summary: AttemptRow, member: Member, result: Result, now: float
@@ -207,10 +160,10 @@ class AttemptHandler:
             self._close(attempt, summary, attempt.verdict, now)
 
     def _stop_members(self, attempt: OpenAttempt) -> None:
-        for member in attempt.members:
-            if member.pilot is not None and not member.cancelled:
+        for member in attempt.unended():
+            if not member.cancelled:
                 member.cancelled = True
-                self._pilots.orders(member.pilot).cancels.append(member.key)
+                self._pilots.orders_about(member).cancels.append(member.key)
 
     def _close(self, attempt: OpenAttempt, row: AttemptRow, result: Result, now: float) -> None:
         job = attempt.job
@@ -227,37 +180,23 @@ class AttemptHandler:
         attempt.members.clear()  # They point back to it, and would wait for the garbage collector.
 
     def _try_again(self, attempt: OpenAttempt, row: AttemptRow, result: Result, now: float) -> None:
-        job, ledger = attempt.job, self._ledger(attempt.job)
-        ledger.attempts = attempt.number
-        if result.checkpointed or result.outcome is Outcome.FAILED:  # Its pilot outlived it.
-            ledger.losses, ledger.company = 0, None
-        seconds = None if row.started_at is None else (row.ended_at or now) - row.started_at
-        policy = self._jobs.part_of(job).part.template.policy  # A resume may have changed it.
-        maybe_ran = any(retries.may_have_run(member.row) for member in attempt.members)
-        ledger.returned += result.outcome is Outcome.RETURNED and not maybe_ran
-        state, reason, rest = retries.judge(
-            result, policy, ledger, seconds=seconds, charged=attempt.charged, maybe_ran=maybe_ran
-        )
+        job, jobs = attempt.job, self._jobs
+        policy = jobs.part_of(job).part.template.policy  # A resume may have changed it since the grant.
+        state, reason, delay = retries.decide(attempt, row, result, policy, jobs.edit_ledger(job))
         if state is State.WAITING and (why_not := self._lifecycle.must_not_restart(job)):
             state, reason = State.KILLED, why_not
-        if result.outcome is not Outcome.RETURNED and (state is State.WAITING or seconds is None):
+        if result.outcome is not Outcome.RETURNED and (state is State.WAITING or row.started_at is None):
             self._pilots.notes.append(
                 f"job {job} attempt {attempt.number} {result.outcome}, now {state.label}: {reason}"
             )
         if state is not State.WAITING:
             self._lifecycle.conclude(job, state, reason)
             return
-        self._jobs.move(job, state, reason)
-        if rest:
-            self._queue.rest(job, now + rest)
+        jobs.move(job, state, reason)
+        if delay:
+            self._queue.delay(job, now + delay)
         else:
             self._queue.add_one(job)
-
-    def _ledger(self, job: int) -> Ledger:
-        """To be changed by the caller."""
-        ledger = self._jobs.ledgers.get(job) or Ledger()
-        self._jobs.set_ledger(job, ledger)
-        return ledger
 
 
 def _on_our_clock(at: float, pilot: Pilot, earliest: float, latest: float) -> float:

@@ -4,20 +4,19 @@ from pilotage.core.errors import InputError
 from pilotage.core.model.ids import IdSet
 from pilotage.core.model.states import PRESENT, UNFINISHED
 from pilotage.core.units import plural
-from pilotage.matcher.scheduling.granting import Granting
-from pilotage.matcher.state.dependencies import Gates
-from pilotage.matcher.state.jobs import Jobs
-from pilotage.matcher.state.pilots import Pilots
+from pilotage.matcher.events.handler import Handler
+from pilotage.matcher.scheduling.matching import Matching
+from pilotage.matcher.state.lifecycle import Lifecycle
 
 # How many of each one step looks at.
 _JOBS, _REASONS, _PILOTS = 50_000, 50_000, 2000
 
 
-class Forgetting:
+class Forgetting(Handler):
     """Works in steps, which the client asks for one by one, so that a huge store does not stall matching."""
 
-    def __init__(self, jobs: Jobs, pilots: Pilots, granting: Granting, gates: Gates) -> None:
-        self._jobs, self._pilots, self._granting, self._gates = jobs, pilots, granting, gates
+    def __init__(self, matching: Matching, lifecycle: Lifecycle) -> None:
+        super().__init__(matching, lifecycle)
         self._swept: dict[int, tuple[int, int]] = {}
         """By batch: the last row of reasons, and of pilots, that has been looked at."""
 
@@ -53,7 +52,7 @@ class Forgetting:
                 f"batch {batch_id} still has {plural(len(unfinished), 'unfinished job')}: "
                 f"wait for it, or `pilotage cancel --batch {batch_id}` first"
             )
-        if dependant := self._gates.dependants_of(ids):
+        if dependant := self._lifecycle.gates.dependants_of(ids):
             raise InputError(
                 f"job {dependant} is Blocked and depends on batch {batch_id}: let it start, or cancel it"
             )

@@ -1,4 +1,4 @@
-"""What pilots say, and what the server finds out about them."""
+"""What pilots say, what the server finds out about them, and what clients ask of them."""
 
 import math
 
@@ -11,34 +11,29 @@ from pilotage.core.results import KeyedResult, Result
 from pilotage.core.text import printable
 from pilotage.core.units import format_duration
 from pilotage.matcher.events.attempts import AttemptHandler
+from pilotage.matcher.events.handler import Handler
 from pilotage.matcher.events.sessions import Sessions
 from pilotage.matcher.events.types import GiveUp, LeaseRevoked, PilotDied, PilotEvent, ReportInPause
-from pilotage.matcher.scheduling.granting import Granting
-from pilotage.matcher.state.jobs import Jobs
+from pilotage.matcher.scheduling.matching import Matching
+from pilotage.matcher.state.lifecycle import Lifecycle
 from pilotage.matcher.state.pilot import Pilot
-from pilotage.matcher.state.pilots import KILLED_WHILE_STOPPING, Pilots
-from pilotage.matcher.state.queue import Queue
+from pilotage.matcher.state.pilots import KILLED_WHILE_STOPPING
 from pilotage.store.result_spool import SpooledResults
 
 _NEVER_ARRIVED = Result(Outcome.RETURNED, "its grant never reached the pilot")
 
 
-class PilotHandler:
+class PilotHandler(Handler):
     """Keeps each pilot's lease, condition and attempts in step with its reports."""
 
     def __init__(
-        self,
-        jobs: Jobs,
-        queue: Queue,
-        pilots: Pilots,
-        granting: Granting,
-        attempts: AttemptHandler,
-        sessions: Sessions,
+        self, matching: Matching, lifecycle: Lifecycle, attempts: AttemptHandler, sessions: Sessions
     ) -> None:
-        self._jobs, self._queue, self._pilots = jobs, queue, pilots
-        self._granting, self._attempts, self._sessions = granting, attempts, sessions
+        super().__init__(matching, lifecycle)
+        self._attempts, self._sessions = attempts, sessions
 
     def handle(self, event: PilotEvent, now: float) -> object:
+        """Returns False if the pilot is not known: nothing that it says counts until it has said hello."""
         if isinstance(event, ReportInPause):
             return self._answer_in_pause(event)
         if isinstance(event, Hello):
@@ -79,10 +74,10 @@ class PilotHandler:
                 + (f"it has {roles}" if roles else "it is no gang")
             )
         member = members[request.rank]
-        if member.pilot is None:
+        if member.row.ended_at is not None:
             raise InputError(f"{request.role} {request.rank} of job {request.job} has ended")
         if member.row.started_at is not None:
-            self._pilots.orders(member.pilot).executions.append(Execution(member.key, request.ticket))
+            self._pilots.orders_about(member).executions.append(Execution(member.key, request.ticket))
         return member.row.started_at is not None
 
     def _hello(self, hello: Hello, now: float) -> None:

@@ -1,34 +1,28 @@
-"""The commands that are attached, and for each `run`: its pilots, and whether they can finish its work."""
+"""The commands that are attached to the matcher, and the pilots of those that are a `run`."""
 
 from collections.abc import Callable
 
 from pilotage.core.model.ids import IdSet
-from pilotage.core.model.states import QUEUED, UNFINISHED, Outcome, State
+from pilotage.core.model.states import Outcome
 from pilotage.core.protocol.messages import Command, Phase
 from pilotage.core.protocol.requests import Attach, AttachAnswer, Impasse, RunPilot
 from pilotage.matcher.events.attempts import AttemptHandler
-from pilotage.matcher.scheduling.fit import Misfit, Obstacle, fit, lasting_misfit
-from pilotage.matcher.scheduling.granting import Granting
-from pilotage.matcher.scheduling.misfit import describe_misfit
+from pilotage.matcher.events.handler import Handler
+from pilotage.matcher.events.impasse import ImpasseFinder
+from pilotage.matcher.scheduling.matching import Matching
 from pilotage.matcher.state.demand import Demand
-from pilotage.matcher.state.jobs import Jobs
 from pilotage.matcher.state.lifecycle import Lifecycle
 from pilotage.matcher.state.pilot import Pilot
-from pilotage.matcher.state.pilots import KILLED_WHILE_STOPPING, Pilots
-from pilotage.matcher.state.queue import Bucket, Queue
+from pilotage.matcher.state.pilots import KILLED_WHILE_STOPPING
 
 _WAIT_FOR_STRAGGLERS = 5.0
 _LEAST_PATIENCE, _USUAL_PATIENCE = 10.0, 30.0
 """How long a silent command keeps its session."""
-_IMPASSES = {
-    Obstacle.SIZE: Impasse.UNUSABLE,
-    Obstacle.TIME: Impasse.OUT_OF_TIME,
-    Obstacle.BARRED: Impasse.OUT_OF_TIME,
-    Obstacle.HEALTH: Impasse.UNUSABLE,
-}
 
 
 class AttachedSession:
+    """One command. Its pilots get jobs once it is open: when all have come, or after a short wait."""
+
     def __init__(self, attach: Attach, heard: float) -> None:
         self.attach, self.heard = attach, heard
         self.scope: IdSet | None = None
@@ -36,24 +30,18 @@ class AttachedSession:
         """The newest of each name, live or not."""
         self.opens_at: float | None = None
         self.is_open = False
-        self.settled_for: tuple[int, int] | None = None
+        self.checked_version: tuple[int, int] | None = None
 
     def live_pilots(self) -> list[Pilot]:
         return [pilot for pilot in self.pilots.values() if pilot.row.ended_at is None]
 
 
-class Sessions:
-    def __init__(
-        self,
-        jobs: Jobs,
-        queue: Queue,
-        pilots: Pilots,
-        granting: Granting,
-        lifecycle: Lifecycle,
-        attempts: AttemptHandler,
-    ) -> None:
-        self._jobs, self._queue, self._pilots = jobs, queue, pilots
-        self._granting, self._lifecycle, self._attempts = granting, lifecycle, attempts
+class Sessions(Handler):
+    """Ties each run's pilots to its work, and stops them when the run has gone."""
+
+    def __init__(self, matching: Matching, lifecycle: Lifecycle, attempts: AttemptHandler) -> None:
+        super().__init__(matching, lifecycle)
+        self._attempts, self._impasses = attempts, ImpasseFinder(matching, lifecycle)
         self.attached: dict[str, AttachedSession] = {}
         self.fleet_will_serve: Callable[[Demand], bool] = lambda _: False
         """Replaced in a matcher that serves fleets."""
@@ -77,8 +65,10 @@ class Sessions:
         if session.scope and self._is_complete(session, session.scope):
             self._fail_misfits(session, session.scope)
             if not any(pilot.members for pilot in live):
-                stranded = self._stranded(session.scope)
-                impasse = Impasse.UNUSABLE if stranded else self._impasse(session.scope, now)
+                stranded = self._impasses.stranded(session.scope, self.in_use(), self.fleet_will_serve)
+                impasse = (
+                    Impasse.UNUSABLE if stranded else self._impasses.find(session.scope, self._able, now)
+                )
         troubles = (
             f"pilot {pilot.name}: {pilot.row.reason}"
             for pilot in live
@@ -101,11 +91,11 @@ class Sessions:
         session = self.attached.get(pilot.offer.run or "")
         if session is None:
             return
-        rivals = [pilot, *filter(None, [session.pilots.get(pilot.name)])]
-        newest = session.pilots[pilot.name] = max(rivals, key=lambda rival: rival.offer.launch)
-        for rival in rivals:
-            if rival is not newest and rival.row.ended_at is None:
-                self._pilots.command(rival, Command.STOP)
+        namesakes = [pilot, *filter(None, [session.pilots.get(pilot.name)])]
+        newest = session.pilots[pilot.name] = max(namesakes, key=lambda namesake: namesake.offer.launch)
+        for namesake in namesakes:
+            if namesake is not newest and namesake.row.ended_at is None:
+                self._pilots.command(namesake, Command.STOP)
         if session.is_open:
             pilot.scope = session.scope
         if session.attach.command:
@@ -171,68 +161,8 @@ class Sessions:
         return [pilot for pilot in pilots if pilot.offer.run is None or pilot.offer.run in runs]
 
     def _fail_misfits(self, session: AttachedSession, scope: IdSet) -> None:
-        jobs = self._jobs
-        version = (self._pilots.version, jobs.admissions)
-        if session.settled_for == version:
-            return
-        session.settled_for = version
-        misfits: dict[Demand, str | None] = {}
-        for indexed, ids in list(jobs.by_part(jobs.having(scope, QUEUED))):
-            demand = self._queue.demand(indexed.part.id)
-            if demand not in misfits:
-                # A job is not to blame if the pilot that it fitted has left.
-                gone = [pilot for pilot in session.pilots.values() if pilot.row.ended_at is not None]
-                misfit = lasting_misfit(demand, self._able(ids.first()) + gone)
-                misfits[demand] = describe_misfit(misfit) if misfit else None
-            if problem := misfits[demand]:
-                self._lifecycle.end_all(
-                    jobs.having(ids, QUEUED), State.FAILED, f"no pilot of this run can fit it: {problem}"
-                )
-
-    def _stranded(self, scope: IdSet) -> str | None:
-        """Says so if all that is left of `scope` waits for other jobs, which nobody is going to run."""
-        jobs = self._jobs
-        if jobs.having(scope, UNFINISHED - {State.BLOCKED}):
-            return None
-        awaited = self._awaited(scope)
-        waiting = jobs.having(awaited, {State.WAITING})
-        if not waiting or jobs.having(awaited, {State.MATCHED, State.RUNNING}) or waiting & self.in_use():
-            return None
-        free = [pilot for pilot in self._pilots.live.values() if pilot.offer.run is None]
-        demands = (self._queue.demand(indexed.part.id) for indexed, _ in jobs.by_part(waiting))
-        if any(not lasting_misfit(demand, free) or self.fleet_will_serve(demand) for demand in demands):
-            return None
-        return (
-            f"job {waiting.first()} must run first, but it is not part of this run and no other pilot can "
-            "take it; `pilotage run` with no WORK runs all that is queued"
-        )
-
-    def _awaited(self, ids: IdSet) -> IdSet:
-        """All that the Blocked among `ids` wait for, however indirectly."""
-        jobs, awaited = self._jobs, IdSet()
-        while blocked := jobs.having(ids, {State.BLOCKED}):
-            ids = IdSet()
-            for indexed, _ in jobs.by_part(blocked):
-                needs = indexed.part.dependencies
-                ids |= IdSet(needs.after_ids)
-                for source in (*needs.after, *needs.after_each, *needs.after_any):
-                    ids |= IdSet(jobs.part(source).part.ids)
-            ids -= awaited
-            awaited |= ids
-        return awaited
-
-    def _impasse(self, scope: IdSet, now: float) -> Impasse | None:
-        if any(job in scope for job in (*self._granting.open, *self._queue.delayed)):
-            return None
-        found = {
-            self._obstacle(bucket, job, now)
-            for bucket in self._queue.buckets.values()
-            if (job := bucket.first_in(scope))
-        }
-        if not found or None in found:
-            return None
-        return Impasse.UNUSABLE if Impasse.UNUSABLE in found else Impasse.OUT_OF_TIME
-
-    def _obstacle(self, bucket: Bucket, job: int, now: float) -> Impasse | None:
-        found = fit(bucket.demand, self._able(job), now, bucket.restrictions.barred)
-        return _IMPASSES.get(found.obstacle) if isinstance(found, Misfit) else None
+        version = (self._pilots.version, self._jobs.admissions)
+        if session.checked_version != version:
+            session.checked_version = version
+            gone = [pilot for pilot in session.pilots.values() if pilot.row.ended_at is not None]
+            self._impasses.fail_misfits(scope, self._able, gone)

@@ -47,7 +47,7 @@ def decides(attempt: OpenAttempt, member: Member, result: Result) -> bool:
         return True
     if not (member.role and member.role.leader):
         return False
-    return all(other.pilot is None for other in attempt.members if other.role is member.role)
+    return all(other.role is not member.role for other in attempt.unended())
 
 
 def _explains(result: Result, verdict: Result) -> bool:

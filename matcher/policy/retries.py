@@ -1,4 +1,7 @@
-"""What an attempt's outcome means for its job. Only a payload that really ran spends the user's retries."""
+"""Whether a job whose attempt did not succeed waits again or fails.
+
+Only a payload that really ran spends the user's retries.
+"""
 
 from typing import NamedTuple
 
@@ -9,18 +12,18 @@ from pilotage.core.model.spec import Policy
 from pilotage.core.model.states import Outcome, State
 from pilotage.core.results import Result
 from pilotage.core.units import plural
-from pilotage.matcher.state.demand import ALONE
+from pilotage.matcher.state.open_attempt import OpenAttempt
 
 MAX_INTERRUPTIONS = 10
 MAX_QUICK_REQUEUES = 100
 _QUICK = 1.0
-_REST_PER_REQUEUE = 0.05
+_DELAY_PER_REQUEUE = 0.05
 
 
 class RetryDecision(NamedTuple):
     state: State
     reason: str | None
-    rest: float = 0.0
+    delay: float = 0.0
     """Seconds before it may be matched again."""
 
 
@@ -37,10 +40,23 @@ def may_have_run(row: AttemptRow) -> bool:
     return row.started_at is not None or row.outcome in (Outcome.LOST, Outcome.INTERRUPTED)
 
 
+def decide(
+    attempt: OpenAttempt, row: AttemptRow, result: Result, policy: Policy, ledger: Ledger
+) -> RetryDecision:
+    """For an attempt that did not succeed. Writes its cost in `ledger`."""
+    ledger.attempts = attempt.number
+    if result.checkpointed or result.outcome is Outcome.FAILED:  # Its pilot outlived it, so it is no suspect.
+        ledger.losses, ledger.company = 0, None
+    seconds = None if row.started_at is None else (row.ended_at or row.started_at) - row.started_at
+    maybe_ran = any(may_have_run(member.row) for member in attempt.members)
+    ledger.returned += result.outcome is Outcome.RETURNED and not maybe_ran
+    return judge(result, policy, ledger, seconds=seconds, charged=attempt.charged, maybe_ran=maybe_ran)
+
+
 def judge(
     result: Result, policy: Policy, ledger: Ledger, *, seconds: float | None, charged: bool, maybe_ran: bool
 ) -> RetryDecision:
-    """For an attempt that did not succeed and ran for `seconds`, if at all. Writes its cost in `ledger`."""
+    """`seconds` is how long the payload ran, or None if it is not known to have started."""
     outcome, reason = result.outcome, result.reason or result.outcome.replace("_", " ")
     if outcome in (Outcome.FAILED, Outcome.TIMED_OUT, Outcome.OUT_OF_MEMORY):
         ledger.retries += 1
@@ -73,19 +89,4 @@ def _interrupted(result: Result, reason: str, ledger: Ledger, seconds: float) ->
         return RetryDecision(
             State.FAILED, f"{reason}, {MAX_QUICK_REQUEUES} times in a row as soon as it started"
         )
-    return RetryDecision(State.WAITING, reason, max(ledger.quick_requeues - 1, 0) * _REST_PER_REQUEUE)
-
-
-def suspect(ledger: Ledger, policy: Policy, *, among: int, is_sole: bool, was_alone: bool) -> bool:
-    """Its pilot was lost with `among` suspects on it. Returns whether that costs it a reschedule.
-
-    From the second time, the company allowed shrinks; placing every repeated suspect alone at once would
-    leave whole nodes to single innocent jobs. But no job fails until it has lost a pilot of its own.
-    """
-    ledger.losses += 1
-    if ledger.losses >= 2:
-        ledger.company = min(max(among // 4, 1), among if ledger.company is None else ledger.company)
-    spare = policy.max_reschedules - ledger.reschedules
-    if is_sole and spare <= 1:
-        ledger.company = ALONE
-    return is_sole and (was_alone or spare > 0)
+    return RetryDecision(State.WAITING, reason, max(ledger.quick_requeues - 1, 0) * _DELAY_PER_REQUEUE)

@@ -67,8 +67,8 @@ class Granting:
     def release(self, attempt: OpenAttempt) -> None:
         for member in gangs.startable(attempt):
             member.released = True
-            if member.pilot is not None:
-                self._pilots.orders(member.pilot).releases.append(member.key)
+            if member.row.ended_at is None:
+                self._pilots.orders_about(member).releases.append(member.key)
 
     def confirm(self, attempt: OpenAttempt, pilot: Pilot) -> None:
         if attempt.unconfirmed and pilot.id in attempt.unconfirmed:
@@ -76,7 +76,6 @@ class Granting:
             self.release(attempt)
 
     def end_member(self, member: Member, pilot: Pilot) -> None:
-        member.pilot = None
         member.attempt.remaining -= 1
         if member.attempt.unconfirmed:
             member.attempt.unconfirmed.discard(pilot.id)
@@ -116,7 +115,7 @@ class Granting:
             (role.resources, role.program) if role else (template.needs.resources, template.program)
         )
         member = Member(
-            (row.job, row.number, row.member), attempt, pilot, row, need, program.needs_container, role=role
+            (row.job, row.number, row.member), attempt, row, need, program.needs_container, role=role
         )
         attempt.members.append(member)
         if pilot is not None:
@@ -167,7 +166,7 @@ class Granting:
 
     def _begin(self, attempt: OpenAttempt) -> None:
         """A lone pilot tries the port before it starts anything. Several must all have tried it first."""
-        pilots = {member.pilot.id for member in attempt.members if member.pilot is not None}
+        pilots = {member.row.pilot for member in attempt.unended()}
         if len(pilots) > 1 and not any(member.released for member in attempt.members):
             attempt.unconfirmed = pilots
         self.release(attempt)

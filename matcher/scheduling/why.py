@@ -41,8 +41,8 @@ def explain_live(
 
 
 def _active(matching: Matching, attempt: OpenAttempt, state: State) -> str:
-    members = [member for member in attempt.members if member.pilot is not None]
-    for pilot in filter(None, (member.pilot for member in members)):
+    members = attempt.unended()
+    for pilot in (matching.pilots.live[member.row.pilot] for member in members):
         silence = matching.pilots.clock - pilot.lease.heard_at
         if pilot.is_quiet:
             left = format_duration(max(pilot.lease.seconds - silence, 0))

@@ -129,8 +129,8 @@ class Jobs:
         self.changes.codes[digest] = footprint.code
         self.changes.footprints.append(FootprintRow(*key, batch, digest, footprint.files))
 
-    def tally(self, batch: int) -> Tally:
-        """To be changed by the caller."""
+    def edit_tally(self, batch: int) -> Tally:
+        """Returns the batch's tally, whose changes the next commit stores."""
         tally = self._tallies.get(batch)
         if tally is None:
             tally = self._tallies[batch] = self.archive.tally(batch)
@@ -139,6 +139,11 @@ class Jobs:
 
     def set_ledger(self, job: int, ledger: Ledger) -> None:
         self.ledgers[job] = self.changes.ledgers[job] = ledger
+
+    def edit_ledger(self, job: int) -> Ledger:
+        """Returns the job's ledger, whose changes the next commit stores."""
+        self.set_ledger(job, self.ledgers.get(job) or Ledger())
+        return self.ledgers[job]
 
     def drop_ledger(self, job: int) -> None:
         if self.ledgers.pop(job, None) is not None:

@@ -55,12 +55,12 @@ class Lifecycle:
 
     def _exhausted(self, batch_id: int) -> str | None:
         most = self._jobs.batch(batch_id).max_failures
-        if most is None or self._jobs.tally(batch_id).failures < most:
+        if most is None or self._jobs.edit_tally(batch_id).failures < most:
             return None
         return f"batch {batch_id} stopped after {plural(most, 'failure')} (--max-failures)"
 
     def _count_failure(self, batch_id: int) -> None:
-        self._jobs.tally(batch_id).failures += 1
+        self._jobs.edit_tally(batch_id).failures += 1
         if reason := self._exhausted(batch_id):
             queued = self._jobs.by_part(self._jobs.having(IdSet(self._jobs.batch(batch_id).ids), QUEUED))
             # What a resume has taken over answers to the later batch.

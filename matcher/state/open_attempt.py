@@ -7,14 +7,13 @@ from pilotage.core.model.rows import AttemptRow
 from pilotage.core.model.spec import Role, Template
 from pilotage.core.protocol.messages import AttemptKey
 from pilotage.core.results import Result
-from pilotage.matcher.state.pilot import Pilot
 
 
 class OpenAttempt(Struct, eq=False):
     job: int
     number: int
     batch: int
-    """Whose `--max-running` it counts against."""
+    """The batch against whose `--max-running` it counts."""
     template: Template
     members: "list[Member]"
     remaining: int = 0
@@ -31,12 +30,15 @@ class OpenAttempt(Struct, eq=False):
     unconfirmed: set[str] | None = None
     """The pilots of a gang that have yet to say that they hold their members, having tried its port."""
 
+    def unended(self) -> "list[Member]":
+        return [member for member in self.members if member.row.ended_at is None]
+
 
 class Member(Struct, eq=False):
+    """The part of an attempt that one pilot runs: the whole job, or one process of a gang."""
+
     key: AttemptKey
     attempt: OpenAttempt
-    pilot: Pilot | None
-    """None once it has ended."""
     row: AttemptRow
     resources: Resources
     container: bool

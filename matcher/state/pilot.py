@@ -1,7 +1,7 @@
 """A live pilot, as the matcher sees it."""
 
 import math
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from pilotage.core.model.gpus import GpuShares
 from pilotage.core.model.ids import IdSet
@@ -11,9 +11,7 @@ from pilotage.core.protocol.messages import AttemptKey, Command, Phase
 from pilotage.matcher.state.demand import ALONE
 from pilotage.matcher.state.health import Health
 from pilotage.matcher.state.lease import PilotLease
-
-if TYPE_CHECKING:
-    from pilotage.matcher.state.open_attempt import Member
+from pilotage.matcher.state.open_attempt import Member
 
 _SHORT_JOB = 0.25
 _PREFETCH_SECONDS, _ROUND_TRIP = 0.1, 0.03

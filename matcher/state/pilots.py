@@ -8,6 +8,7 @@ from pilotage.core.model.states import PilotState
 from pilotage.core.protocol.messages import AllocationFacts, Command, Hello, Orders, Phase
 from pilotage.matcher.state.jobs import Jobs
 from pilotage.matcher.state.lease import SHORTEST, PilotLease, lease_for
+from pilotage.matcher.state.open_attempt import Member
 from pilotage.matcher.state.pilot import Death, Pilot
 
 KILLED_WHILE_STOPPING = "it was killed while stopping"
@@ -177,20 +178,19 @@ class Pilots:
             entry = self._outbox[pilot.id] = pilot, Orders(pilot.serial, self.heartbeat)
         return entry[1]
 
+    def orders_about(self, member: Member) -> Orders:
+        return self.orders(self.live[member.row.pilot])
+
     def take_orders(self, now: float) -> Iterator[tuple[str, Orders]]:
         outbox, self._outbox = self._outbox, {}
         for pilot, orders in outbox.values():
             orders.command, orders.lease = pilot.command, pilot.lease.offered
             if pilot.offer.allocation is not None and pilot.id in self.live:
-                self._tell_time(
-                    pilot,
-                    self._allocations.setdefault(pilot.offer.allocation, _AllocationTime()),
-                    orders,
-                    now,
-                )
+                self._tell_time(pilot, pilot.offer.allocation, orders, now)
             yield pilot.id, orders
 
-    def _tell_time(self, pilot: Pilot, allocation: _AllocationTime, orders: Orders, now: float) -> None:
+    def _tell_time(self, pilot: Pilot, allocation_id: str, orders: Orders, now: float) -> None:
+        allocation = self._allocations.setdefault(allocation_id, _AllocationTime())
         watcher = self.live.get(allocation.watcher or "")
         if watcher is None or watcher.is_quiet:
             allocation.watcher = pilot.id

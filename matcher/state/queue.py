@@ -50,11 +50,11 @@ class Queue:
     def add_one(self, job: int) -> None:
         self._join(*self._key(job), job, job + 1)
 
-    def rest(self, job: int, until: float) -> None:
+    def delay(self, job: int, until: float) -> None:
         self.delayed[job] = until
         heapq.heappush(self._delays, (until, job))
 
-    def wake(self, now: float) -> None:
+    def end_delays(self, now: float) -> None:
         while self._delays and self._delays[0][0] <= now:
             until, job = heapq.heappop(self._delays)
             if self.delayed.get(job) == until:

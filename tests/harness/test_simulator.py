@@ -25,7 +25,7 @@ from pilotage.matcher.events.pilots import PilotHandler
 from pilotage.matcher.events.sessions import Sessions
 from pilotage.matcher.fleets import sizing
 from pilotage.matcher.fleets.provisioner import Provisioner
-from pilotage.matcher.policy import gangs, retries
+from pilotage.matcher.policy import blame, gangs, retries
 from pilotage.matcher.scheduling.granting import Granting
 from pilotage.matcher.scheduling.matching import Matching
 from pilotage.matcher.server.liveness import Liveness
@@ -236,8 +236,8 @@ SABOTAGE = {
     ),
     "submit means success": (JobAgent, "_finish", reports_success, "no false success"),
     "done with no result": (Lifecycle, "conclude", concludes_done, "one accepted result"),
-    "failed jobs come back": (Queue, "wake", revives_unasked, "one change for each command"),
-    "running jobs blocked": (Queue, "wake", blocks_running_jobs, "legal moves"),
+    "failed jobs come back": (Queue, "end_delays", revives_unasked, "one change for each command"),
+    "running jobs blocked": (Queue, "end_delays", blocks_running_jobs, "legal moves"),
     "lost means unrun": (retries, "may_have_run", does_nothing, "at most once"),
     "matcher overbooks": (Space, "holds", lambda real, *given: real(*given) or 1, "no overbooking"),
     "pilot overbooks": (NodeResources, "assign", assigns_anything, "no overbooking"),
@@ -245,7 +245,7 @@ SABOTAGE = {
     "roles start together": (gangs, "pending_roles", lambda *_: set(), "start order"),
     "retry jumps the order": (Admission, "_still_dependent", lambda _, __, ids: ids - ids, "dependencies"),
     "losses spend retries": (retries, "judge", charges_retries, "retries"),
-    "every suspect charged": (retries, "suspect", lambda *_, **__: True, "never blamed for the node"),
+    "every suspect charged": (blame, "suspect", lambda *_, **__: True, "never blamed for the node"),
     "node clocks believed": (attempts, "_on_our_clock", lambda _, at, *__: at, "no negative duration"),
     "own stall counted": (Pilots, "tick", counts_its_stall, "no false loss"),
     "payloads never paused": (JobAgent, "_pass_on_lease", never_pauses, "attempts never overlap"),

@@ -191,17 +191,17 @@ class _Uncommitted:
         return None if statement in ("BEGIN", "COMMIT") else self._connection.execute(statement, *values)
 
 
-@breaks("matcher.pilot")
+@breaks("matcher.state.pilot")
 def walltime_ignored(module):
     disable(module.Pilot, "seconds_left", float("inf"))
 
 
-@breaks("matcher.gangs")
+@breaks("matcher.policy.gangs")
 def launcher_waits_for_the_end(module):
     wrap(module, "startable", lambda find, *args: [each for each in find(*args) if not each.role.after])
 
 
-@breaks("matcher.matching")
+@breaks("matcher.scheduling.matching")
 def gangs_placed_without_room(module):
     disable(module, "fits_now", True)
 
