@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from pilotage.diagnostics.doctor import Finding
     from pilotage.fleets import FleetRecord
     from pilotage.inputs.options.job_options import JobOptions
-    from pilotage.submit.resume.plan import Plan
+    from pilotage.submit.resume.plan import ResumePlan
     from pilotage.submit.resume.terms import Choice, Terms
 
 Command: TypeAlias = str | Sequence[object]
@@ -138,7 +138,7 @@ class Client(JobControl):
             submission = submit(channel, work, self.terms(choice, limit, environ))
         return structs.replace(submission, notes=notes + submission.notes)
 
-    def plan(self, work: Work, choice: "Choice", limit: int | None) -> tuple["Plan", tuple[str, ...]]:
+    def plan(self, work: Work, choice: "Choice", limit: int | None) -> tuple["ResumePlan", tuple[str, ...]]:
         """What `submit_work` would do, and what the user should hear of the work's images."""
         from pilotage.submit.resume.plan import plan_for
 

@@ -18,6 +18,8 @@ from pilotage.core.results import ContainerStatus
 
 
 class Record(Struct, frozen=True):
+    """The base of the records that a client returns."""
+
     def as_json(self) -> dict[str, Any]:
         """Ready for `json.dumps`. Bytes that were not UTF-8 are lone surrogates, as in `os.fsdecode`."""
         fields: dict[str, Any] = msgspec.to_builtins(self)
@@ -25,6 +27,8 @@ class Record(Struct, frozen=True):
 
 
 class AttemptRecord(Record, frozen=True, omit_defaults=True):
+    """One attempt to run a job, or one member's part in a gang's attempt."""
+
     number: int
     pilot: str
     outcome: str | None
@@ -43,6 +47,8 @@ class AttemptRecord(Record, frozen=True, omit_defaults=True):
 
 
 class JobRecord(Record, frozen=True):
+    """A job as it was when it was read."""
+
     id: int
     batch: int
     name: str | None
@@ -66,6 +72,8 @@ class JobRecord(Record, frozen=True):
 
 
 class BatchRecord(Record, frozen=True):
+    """The jobs of one submission, counted by state."""
+
     batch: int
     source: str
     created_at: float
@@ -76,6 +84,8 @@ class BatchRecord(Record, frozen=True):
 
 
 class PilotRecord(Record, frozen=True):
+    """A pilot, with what it offers and uses."""
+
     name: str
     state: str
     reason: str | None
@@ -98,6 +108,8 @@ class PilotRecord(Record, frozen=True):
 
 
 class MatcherRecord(Record, frozen=True):
+    """The state folder's matcher, or its last one."""
+
     alive: bool
     """It answered. If not, Matched and Running may be stale."""
     host: str | None
@@ -105,6 +117,8 @@ class MatcherRecord(Record, frozen=True):
 
 
 class Status(Record, frozen=True):
+    """What `pilotage status` shows."""
+
     jobs: dict[str, int]
     matcher: MatcherRecord
     pilots: dict[str, int]
@@ -113,6 +127,8 @@ class Status(Record, frozen=True):
 
 
 class Submission(Struct, frozen=True):
+    """What came of submitting some work."""
+
     batch: int
     ids: IdSet
     kept: int = 0

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Iterable, Mapping
 from datetime import timedelta
-from hashlib import blake2b
 from itertools import groupby, product
 from math import prod
 
@@ -12,15 +11,13 @@ from msgspec import structs
 from pilotage.core.errors import InputError
 from pilotage.core.model.spec import Row, Stage, Work
 from pilotage.inputs.options.job_options import JobOptions
-from pilotage.inputs.options.mpi import as_gangs
-from pilotage.inputs.options.shared_files import refuse_shared_files
-from pilotage.inputs.options.values import as_bytes, as_duration, as_items
+from pilotage.inputs.options.values import as_bytes, as_duration
 from pilotage.inputs.placeholders.finding import Placeholders
-from pilotage.inputs.sweeps import MAX_GRID_ROWS, Command, item_stages, row_stages
+from pilotage.inputs.sweeps import MAX_GRID_ROWS, item_stages, row_stages
 from pilotage.inputs.task_list.background import run_to_its_end
 from pilotage.inputs.task_list.reader import line_template
-from pilotage.inputs.text.reading import error_at
-from pilotage.inputs.text.yaml_text import Node
+from pilotage.inputs.text.yaml_text import YamlNode
+from pilotage.inputs.work import as_command, checked_work
 from pilotage.inputs.workflow import read_workflow
 
 _SOURCE = "Python"
@@ -32,7 +29,7 @@ def list_work(commands: Iterable[object], options: JobOptions) -> Work:
         raise InputError("expected a list of commands: for one use submit, and for a file submit_file")
     stages, done = [], 0
     # A stage has one template, so a new one starts where a command has another number of words.
-    for words, group in groupby(map(_command, commands), lambda c: 0 if isinstance(c, bytes) else len(c)):
+    for words, group in groupby(map(as_command, commands), lambda c: 0 if isinstance(c, bytes) else len(c)):
         rows: list[Row] = [
             (run_to_its_end(command),) if isinstance(command, bytes) else command for command in group
         ]
@@ -46,7 +43,7 @@ def list_work(commands: Iterable[object], options: JobOptions) -> Work:
 
 
 def items_work(items: Iterable[object], command: object, options: JobOptions) -> Work:
-    words, given = _command(command), list(map(as_bytes, items))
+    words, given = as_command(command), list(map(as_bytes, items))
     return _work("a list of items", item_stages(words, options, given, "the list"), options, (words, given))
 
 
@@ -72,10 +69,7 @@ def rows_work(table: Iterable[Mapping[str, object]], command: object, options: J
 
 
 def workflow_work(jobs: Mapping[str, object], options: JobOptions) -> Work:
-    try:
-        workflow = read_workflow(_node({"jobs": jobs}), options)
-    except InputError as error:
-        raise InputError(str(error).removeprefix(str(error_at(_SOURCE, 0, "")))) from None
+    workflow = read_workflow(_node({"jobs": jobs}), options)
     return structs.replace(_work("a workflow", workflow.stages, options, jobs), **workflow.limits)
 
 
@@ -94,42 +88,30 @@ def range_text(indices: Iterable[int] | str) -> str:
 def _rows_work(
     what: str, names: Iterable[object], rows: list[Row], command: object, options: JobOptions
 ) -> Work:
-    words, columns = _command(command), tuple(map(str, names))
+    words, columns = as_command(command), tuple(map(str, names))
     return _work(what, row_stages(words, options, columns, rows, what), options, (words, columns, rows))
 
 
-def _work(what: str, stages: list[Stage], options: JobOptions, content: object = None) -> Work:
+def _work(what: str, stages: list[Stage], options: JobOptions, content: object) -> Work:
     """Values have no file's name to be known by, so only the same `content` resumes them."""
-    key = None
-    if content is not None:
-        key = blake2b(ascii((what, content, options.identity)).encode(), digest_size=16).hexdigest()
-    stages = as_gangs(stages, options.mpi)
-    refuse_shared_files(stages)
-    return Work(f"{_SOURCE}: {what}", stages, key, options.max_running, options.max_failures)
+    return checked_work(f"{_SOURCE}: {what}", (what, content), stages, options)
 
 
 def _several(values: object) -> Iterable[object]:
     return values if isinstance(values, Iterable) and not isinstance(values, str | bytes) else [values]
 
 
-def _command(command: object) -> Command:
-    words = tuple(map(as_bytes, as_items(command)))
-    if not words or not words[0].strip():
-        raise InputError("a command is empty")
-    return words[0] if isinstance(command, str | bytes) else words
-
-
-def _node(value: object, key: str = "") -> Node:
+def _node(value: object, key: str = "") -> YamlNode:
     """As the same value would be read from YAML."""
     if isinstance(value, Mapping):
         entries = {str(name): _node(item, name) for name, item in value.items() if item is not None}
-        return Node(entries, _SOURCE, 0)
+        return YamlNode(entries, _SOURCE, 0)
     if isinstance(value, list | tuple):
-        return Node([_node(item) for item in value], _SOURCE, 0)
+        return YamlNode([_node(item) for item in value], _SOURCE, 0)
     if isinstance(value, range):
         value = range_text(value)
     elif isinstance(value, bool):
         value = str(value)
     elif key in _DURATIONS and isinstance(value, int | float | timedelta):
         value = f"{as_duration(value):f}s"
-    return Node(os.fsdecode(as_bytes(value)), _SOURCE, 0, quoted=True)
+    return YamlNode(os.fsdecode(as_bytes(value)), _SOURCE, 0, quoted=True)

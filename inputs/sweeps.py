@@ -31,7 +31,7 @@ from pilotage.inputs.placeholders.finding import Placeholders, canonical, path_p
 from pilotage.inputs.placeholders.scripts import Rule, quoting_of, rules_of
 from pilotage.inputs.text.reading import decode, encode, error_at
 
-Command = bytes | tuple[bytes, ...]
+UserCommand = bytes | tuple[bytes, ...]
 """A bash line, or an argv."""
 MAX_GRID_ROWS = 10_000_000
 ITEM_VARIABLE = b"PILOTAGE_ITEM"
@@ -43,12 +43,16 @@ _RESERVED = re.compile(
 )
 
 
+def refuse_too_many(count: int) -> None:
+    if count > MAX_JOBS_PER_BATCH:
+        raise InputError(f"{count:,} jobs are more than the {MAX_JOBS_PER_BATCH:,} that one batch may hold")
+
+
 def parse_indices(value: object) -> Indices:
     ranges = parse_ranges(text := as_text(value))
     if number := re.search(r"(?<![0-9])[1-9][0-9]{0,2}(?:,[0-9]{3})*,0[0-9]{2}(?![0-9])", text[:1000]):
         raise InputError(f"a comma separates indices, so write {number[0]} as {number[0].replace(',', '')}")
-    if (count := sum(map(len, ranges))) > MAX_JOBS_PER_BATCH:
-        raise InputError(f"{count:,} jobs are more than the {MAX_JOBS_PER_BATCH:,} that one batch may hold")
+    refuse_too_many(sum(map(len, ranges)))
     if (doubled := _doubled_index(ranges)) is not None:
         raise InputError(f"the index {doubled} is given twice")
     return tuple((indices.start, indices[-1] + 1, indices.step) for indices in ranges)
@@ -67,7 +71,7 @@ def _doubled_index(ranges: list[range]) -> int | None:
     return None
 
 
-def command_program(command: Command, options: JobOptions, placeholders: Placeholders) -> Program:
+def command_program(command: UserCommand, options: JobOptions, placeholders: Placeholders) -> Program:
     if isinstance(command, bytes):
         program = options.program(placeholders, line=placeholders.compile(command))
     else:
@@ -75,24 +79,24 @@ def command_program(command: Command, options: JobOptions, placeholders: Placeho
     return structs.replace(program, quoting=quoting_of(program))
 
 
-def command_template(command: Command, options: JobOptions, placeholders: Placeholders) -> Template:
+def command_template(command: UserCommand, options: JobOptions, placeholders: Placeholders) -> Template:
     return options.template(command_program(command, options, placeholders), placeholders)
 
 
-def array_stage(command: Command, options: JobOptions, indices: Indices) -> Stage:
+def array_stage(command: UserCommand, options: JobOptions, indices: Indices) -> Stage:
     template = command_template(command, options, Placeholders())
     template = structs.replace(template, kind="array", array=Array.of(indices))
     return Stage(template, indices, dependencies=options.dependencies)
 
 
-def item_stages(command: Command, options: JobOptions, items: list[bytes], name: str) -> list[Stage]:
+def item_stages(command: UserCommand, options: JobOptions, items: list[bytes], name: str) -> list[Stage]:
     """For `--each`. Every row has all three parts, so that using one more does not make other jobs."""
     names = [os.path.basename(item.rstrip(b"/")) for item in items]
     rows: list[Row] = [
         (item, os.path.splitext(last)[0], last) for item, last in zip(items, names, strict=True)
     ]
     placeholders = Placeholders({"": 0, "stem": 1, "name": 2})
-    sweep = _Sweep(command, options, placeholders, ("item", "", ""), {ITEM_VARIABLE: (0,)})
+    sweep = _RowSweep(command, options, placeholders, ("item", "", ""), {ITEM_VARIABLE: (0,)})
     stages = list(sweep.stages(rows, name, None))
     if stages:
         _refuse_unused_items(stages[0], options)
@@ -116,7 +120,7 @@ def _refuse_unused_items(stage: Stage, options: JobOptions) -> None:
 
 
 def row_stages(
-    command: Command,
+    command: UserCommand,
     options: JobOptions,
     columns: tuple[str, ...],
     rows: list[Row],
@@ -131,7 +135,7 @@ def row_stages(
         if len(owners) == 1
     }
     placeholders = Placeholders(numbers, strict=True)
-    sweep = _Sweep(command, options, placeholders, tuple(map(printable, columns)), variables)
+    sweep = _RowSweep(command, options, placeholders, tuple(map(printable, columns)), variables)
     return list(sweep.stages(rows, name, lines))
 
 
@@ -173,12 +177,12 @@ def _variable_owners(columns: tuple[str, ...]) -> dict[str, list[str]]:
     return {variable: [variable] if variable in found else found for variable, found in owners.items()}
 
 
-class _Sweep:
-    """Rows to stages. A stage has one template, so a new one starts where a row needs another."""
+class _RowSweep:
+    """Turns rows into stages. A stage has one template, so a new one starts where a row needs another."""
 
     def __init__(
         self,
-        command: Command,
+        command: UserCommand,
         options: JobOptions,
         placeholders: Placeholders,
         columns: tuple[str, ...],
@@ -186,7 +190,7 @@ class _Sweep:
     ) -> None:
         self._options = structs.replace(options, per_row=())
         if "ranks" in dict(options.per_row):
-            self._options = structs.replace(self._options, ranks=1)  # Until a row says.
+            self._options = structs.replace(self._options, ranks=1)  # Each row gives the real number.
         self._per_row = [(key, placeholders.compile(text)) for key, text in options.per_row]
         for key, text in self._per_row:
             if ATTEMPT in text or JOB_ID in text:

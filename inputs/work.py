@@ -9,7 +9,7 @@ from hashlib import blake2b
 from msgspec import structs
 
 from pilotage.core.errors import InputError
-from pilotage.core.model.spec import MAX_JOBS_PER_BATCH, Stage, Work
+from pilotage.core.model.spec import Stage, Work
 from pilotage.core.text import printable
 from pilotage.inputs.options.job_options import JobOptions
 from pilotage.inputs.options.mpi import as_gangs
@@ -17,18 +17,19 @@ from pilotage.inputs.options.shared_files import refuse_shared_files
 from pilotage.inputs.options.values import OptionError, absolute, as_bytes, as_items
 from pilotage.inputs.placeholders.finding import BUILT_IN, Placeholders, canonical
 from pilotage.inputs.sweeps import (
-    Command,
+    UserCommand,
     array_stage,
     grid,
     item_stages,
     parse_indices,
+    refuse_too_many,
     refuse_unusable_variables,
     row_stages,
 )
 from pilotage.inputs.task_list.lookalikes import MAX_JDL_BYTES, is_jdl, refuse_lookalikes
 from pilotage.inputs.task_list.reader import task_list_stages
 from pilotage.inputs.text.invisible import invisible_notices, without_invisible_margins
-from pilotage.inputs.text.reading import STDIN, Source, decode, error_at, read_text, source_name
+from pilotage.inputs.text.reading import STDIN, InputFile, decode, error_at, read_text, source_name
 
 TypedCommand = str | bytes | Sequence[object]
 """A string is a bash line, and a list is an argv."""
@@ -36,7 +37,7 @@ TypedCommand = str | bytes | Sequence[object]
 _STREAM = re.compile(rb"-|/dev/stdin|/(?:dev|proc/\w+)/fd/\d+")
 
 
-def file_work(source: Source, options: JobOptions) -> Work:
+def file_work(source: InputFile, options: JobOptions) -> Work:
     """A file, or stdin for "-". Its name tells its form, but JDL is known by its text too."""
     suffix = os.path.splitext(source)[1].lower()
     if suffix in (".csv", ".tsv"):
@@ -46,14 +47,14 @@ def file_work(source: Source, options: JobOptions) -> Work:
     return yaml_work(source, options) if suffix in (".yaml", ".yml") else task_list_work(source, options)
 
 
-def _jdl_work(source: Source, text: bytes, options: JobOptions) -> Work:
+def _jdl_work(source: InputFile, text: bytes, options: JobOptions) -> Work:
     from pilotage.inputs.jdl import read_jdl
 
     jdl, origin = read_jdl(source, text, options), _origin(source, options)
     return _work(printable(origin), (origin,), jdl.stages, options, jdl.notices)
 
 
-def task_list_work(source: Source, options: JobOptions) -> Work:
+def task_list_work(source: InputFile, options: JobOptions) -> Work:
     if is_jdl(text := read_text(source)):
         return _jdl_work(source, text, options)
     name, origin = source_name(source), _origin(source, options)
@@ -74,7 +75,7 @@ def task_list_work(source: Source, options: JobOptions) -> Work:
     return structs.replace(work, max_running=in_force.max_running)
 
 
-def yaml_work(source: Source, options: JobOptions) -> Work:
+def yaml_work(source: InputFile, options: JobOptions) -> Work:
     from pilotage.inputs.text.yaml_text import MAX_YAML_BYTES, parse_documents
     from pilotage.inputs.workflow import read_workflow
 
@@ -94,7 +95,7 @@ def yaml_work(source: Source, options: JobOptions) -> Work:
 
 def command_work(command: TypedCommand, options: JobOptions) -> Work:
     """One job. It has no placeholders in its command, and it runs whatever ran before."""
-    words, placeholders = _command(command), Placeholders()
+    words, placeholders = as_command(command), Placeholders()
     if isinstance(words, bytes):
         program = options.program(placeholders, line=(words,))
     else:
@@ -104,7 +105,7 @@ def command_work(command: TypedCommand, options: JobOptions) -> Work:
 
 
 def array_work(array: object, command: TypedCommand, options: JobOptions) -> Work:
-    words = _command(command)
+    words = as_command(command)
     try:
         indices = parse_indices(array)
     except InputError as error:
@@ -113,8 +114,8 @@ def array_work(array: object, command: TypedCommand, options: JobOptions) -> Wor
     return _work(source, ("array", indices, words), [array_stage(words, options, indices)], options)
 
 
-def each_work(source: Source, command: TypedCommand, options: JobOptions) -> Work:
-    words, name, origin = _command(command), source_name(source), _origin(source, options)
+def each_work(source: InputFile, command: TypedCommand, options: JobOptions) -> Work:
+    words, name, origin = as_command(command), source_name(source), _origin(source, options)
     text = without_invisible_margins(read_text(source))
     lines = [line.strip() for line in text.split(b"\n")]
     if comment := re.search(rb"(?m)^[ \t]*#[^\s#]", text):
@@ -133,10 +134,10 @@ def each_work(source: Source, command: TypedCommand, options: JobOptions) -> Wor
     return _work(shown, ("each", origin, words), stages, options, invisible_notices(text, name))
 
 
-def table_work(source: Source, command: TypedCommand, options: JobOptions) -> Work:
+def table_work(source: InputFile, command: TypedCommand, options: JobOptions) -> Work:
     from pilotage.inputs.tables import read_table
 
-    words, origin = _command(command), _origin(source, options)
+    words, origin = as_command(command), _origin(source, options)
     table = read_table(source, _names_used(words, options))
     refuse_unusable_variables(table.columns, _shown(words))
     stages = row_stages(words, options, table.columns, table.rows, table.name, table.lines)
@@ -145,7 +146,7 @@ def table_work(source: Source, command: TypedCommand, options: JobOptions) -> Wo
 
 
 def param_work(params: Sequence[str], command: TypedCommand, options: JobOptions) -> Work:
-    words, typed = _command(command), [as_bytes(param) for param in params]
+    words, typed = as_command(command), [as_bytes(param) for param in params]
     try:
         columns, rows = grid(typed)
     except InputError as error:
@@ -163,33 +164,43 @@ def _work(
     options: JobOptions,
     notices: tuple[str, ...] = (),
 ) -> Work:
-    if (count := sum(map(len, stages))) > MAX_JOBS_PER_BATCH:
-        raise InputError(f"{count:,} jobs are more than the {MAX_JOBS_PER_BATCH:,} that one batch may hold")
     if origin and any(isinstance(part, bytes) and _STREAM.fullmatch(part) for part in origin):
         # The next list that comes down a pipe is no new version of this one, and must not replace it.
         origin = (*origin, [stage.rows for stage in stages])
-    key = origin and blake2b(ascii((origin, options.identity)).encode(), digest_size=16).hexdigest()
+    return checked_work(source, origin and (origin,), stages, options, notices)
+
+
+def checked_work(
+    source: str,
+    known_by: tuple[object, ...] | None,
+    stages: Sequence[Stage],
+    options: JobOptions,
+    notices: tuple[str, ...] = (),
+) -> Work:
+    """The last step for every format. Work with the same `known_by` resumes it; with None, no work does."""
+    refuse_too_many(sum(map(len, stages)))
+    key = known_by and blake2b(ascii((*known_by, options.identity)).encode(), digest_size=16).hexdigest()
     stages = as_gangs(stages, options.mpi)
     refuse_shared_files(stages)
     return Work(source, stages, key or None, options.max_running, options.max_failures, notices)
 
 
-def _origin(source: Source, options: JobOptions) -> bytes:
+def _origin(source: InputFile, options: JobOptions) -> bytes:
     return b"-" if source == STDIN else absolute(as_bytes(source), options.folder)
 
 
-def _command(command: TypedCommand) -> Command:
+def as_command(command: object) -> UserCommand:
     words = tuple(map(as_bytes, as_items(command)))
     if not words or not words[0].strip():
         raise InputError("the command is empty")
     return words[0] if isinstance(command, str | bytes) else words
 
 
-def _shown(command: Command) -> str:
+def _shown(command: UserCommand) -> str:
     return printable(command if isinstance(command, bytes) else shlex.join(map(os.fsdecode, command)), 1000)
 
 
-def _names_used(command: Command, options: JobOptions) -> frozenset[str]:
+def _names_used(command: UserCommand, options: JobOptions) -> frozenset[str]:
     """Whatever looks like {name} in the command and the options; failing that, like $name."""
     texts = [command] if isinstance(command, bytes) else list(command)
     texts += [options.name or b"", options.cwd, options.stdout or b"", options.stderr or b""]

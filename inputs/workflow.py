@@ -27,14 +27,14 @@ from pilotage.inputs.options import values as parse
 from pilotage.inputs.options.job_options import OPTION_KEYS, JobOptions
 from pilotage.inputs.ordering import CycleError, dependency_order
 from pilotage.inputs.placeholders.finding import Placeholders
-from pilotage.inputs.sweeps import Command, command_program, parse_indices
+from pilotage.inputs.sweeps import UserCommand, command_program, parse_indices
 from pilotage.inputs.task_list.background import run_to_its_end
 from pilotage.inputs.text.folding import refuse_folded_commands
 from pilotage.inputs.text.invisible import pasted_character
-from pilotage.inputs.text.yaml_text import Node
+from pilotage.inputs.text.yaml_text import YamlNode
 
 _T = TypeVar("_T")
-_Entries = Mapping[str, Node]
+_Entries = Mapping[str, YamlNode]
 
 _BATCH_KEYS = ("max_running", "max_failures")
 _ORDER_KEYS = ("after", "after_each", "after_any")
@@ -53,15 +53,17 @@ _PLACEHOLDERS = Placeholders()
 
 
 class Workflow(NamedTuple):
+    """What a workflow file describes."""
+
     stages: list[Stage]
     limits: dict[str, int]
     """The file's `max_running` and `max_failures`."""
     notices: tuple[str, ...]
 
 
-def read_workflow(document: Node, options: JobOptions) -> Workflow:
+def read_workflow(document: YamlNode, options: JobOptions) -> Workflow:
     """`options` are the defaults of the file's jobs."""
-    holders = [key for key in document.mapping("a workflow") if key.startswith(("x-", "."))]  # Of anchors.
+    holders = [key for key in document.mapping("a workflow") if key.startswith(("x-", "."))]  # For anchors.
     top = document.mapping("a workflow", ["jobs", "defaults", *_BATCH_KEYS, *holders])
     defaults = top["defaults"].mapping("defaults", _OPTION_KEYS) if "defaults" in top else {}
     options = _with_options(options, defaults, _OPTION_KEYS, "defaults")
@@ -87,7 +89,7 @@ def _refuse_stray_keys(nodes: _Entries, kind: str, keys: Collection[str]) -> Non
             raise node.error(f"{problem}; for a {kind} of that name, write `{name}: {{run: ...}}`")
 
 
-def _entries(node: Node, title: str, keys: Collection[str]) -> _Entries:
+def _entries(node: YamlNode, title: str, keys: Collection[str]) -> _Entries:
     """With keys spelt with _, and none that is null. A command by itself stands for `run`."""
     if isinstance(node.value, str) and (key := node.value.partition(":"))[1] and key[0] in keys:
         raise node.error(f"{title}: a plain space must follow `{key[0]}:`")
@@ -107,7 +109,7 @@ def _entries(node: Node, title: str, keys: Collection[str]) -> _Entries:
     }
 
 
-def _value(node: Node, parser: Callable[[object], _T], title: str, key: str) -> _T:
+def _value(node: YamlNode, parser: Callable[[object], _T], title: str, key: str) -> _T:
     if key in ("run", "ready"):
         refuse_folded_commands(node, title, key)
     try:
@@ -117,8 +119,8 @@ def _value(node: Node, parser: Callable[[object], _T], title: str, key: str) -> 
         raise node.error(f"{title}: {key}: {problem}") from None
 
 
-def _plain(node: Node) -> object:
-    """As `Node.plain`, but `{index}` with no quotes, which YAML takes for a mapping, is text."""
+def _plain(node: YamlNode) -> object:
+    """As strings, lists and dicts. YAML takes `{index}` with no quotes for a mapping, but here it is text."""
     if isinstance(node.value, list):
         return [_plain(item) for item in node.value]
     if isinstance(node.value, str):
@@ -139,7 +141,7 @@ def _with_options(options: JobOptions, entries: _Entries, keys: Collection[str],
         raise entries[error.key].error(f"{title}: {error}") from None
 
 
-def _refuse_split_values(env: Node, title: str) -> None:
+def _refuse_split_values(env: YamlNode, title: str) -> None:
     """To YAML, `{DEVICES: 0,1}` is `DEVICES: 0` and a variable named `1`."""
     for (name, before), (other, after) in pairwise(env.value.items() if isinstance(env.value, dict) else ()):
         if (after.value, after.quoted, after.line) == ("", False, before.line) and not other.isupper():
@@ -149,7 +151,7 @@ def _refuse_split_values(env: Node, title: str) -> None:
             )
 
 
-def _refuse_self_reference(env: Node, title: str) -> None:
+def _refuse_self_reference(env: YamlNode, title: str) -> None:
     """No shell reads these values, so `PATH: bin:$PATH` would lose the PATH."""
     for name, node in env.value.items() if isinstance(env.value, dict) else ():
         if isinstance(node.value, str) and re.search(rf"\$\{{?{re.escape(name)}\b", node.value):
@@ -159,7 +161,7 @@ def _refuse_self_reference(env: Node, title: str) -> None:
             )
 
 
-def _as_command(value: object) -> Command:
+def _as_command(value: object) -> UserCommand:
     if isinstance(value, dict):
         raise InputError("it must be a bash line or a list of words; quote a line that begins with {")
     if not isinstance(value, list):
@@ -180,7 +182,7 @@ def _as_indices(value: object) -> Indices:
     return parse_indices(",".join(parse.as_words(value)))
 
 
-def _stage(name: str, node: Node, job: _Entries, defaults: JobOptions) -> Stage:
+def _stage(name: str, node: YamlNode, job: _Entries, defaults: JobOptions) -> Stage:
     title = _title("job", name)
     if ("run" in job) == ("gang" in job):
         raise node.error(f"{title} needs either `run` or `gang`")
@@ -200,7 +202,7 @@ def _stage(name: str, node: Node, job: _Entries, defaults: JobOptions) -> Stage:
 
 
 def _template(
-    node: Node, title: str, program: Program | None, options: JobOptions, roles: tuple[Role, ...]
+    node: YamlNode, title: str, program: Program | None, options: JobOptions, roles: tuple[Role, ...]
 ) -> Template:
     try:
         program = program or Program(cwd=options.program(_PLACEHOLDERS).cwd)
@@ -209,7 +211,7 @@ def _template(
         raise node.error(f"{title}: {error}") from None
 
 
-def _program(run: Node, options: JobOptions, title: str, has_index: bool) -> Program:
+def _program(run: YamlNode, options: JobOptions, title: str, has_index: bool) -> Program:
     command = _value(run, _as_command, title, "run")
     if isinstance(command, tuple) and re.fullmatch(rb"\S*\s[^/]*", command[0]):
         problem = f"a list is the words of one command, so '{printable(command[0], 60)}' would be a program"
@@ -227,7 +229,7 @@ def _program(run: Node, options: JobOptions, title: str, has_index: bool) -> Pro
     return program
 
 
-def _roles(gang: Node, options: JobOptions, job_title: str, has_index: bool) -> tuple[Role, ...]:
+def _roles(gang: YamlNode, options: JobOptions, job_title: str, has_index: bool) -> tuple[Role, ...]:
     nodes = gang.mapping(f"{job_title}: gang")
     if not nodes:
         raise gang.error(f"{job_title}: the gang has no roles")
@@ -249,7 +251,7 @@ def _roles(gang: Node, options: JobOptions, job_title: str, has_index: bool) -> 
 
 
 def _role(
-    name: str, node: Node, entries: _Entries, defaults: JobOptions, title: str, has_index: bool
+    name: str, node: YamlNode, entries: _Entries, defaults: JobOptions, title: str, has_index: bool
 ) -> Role:
     if "run" not in entries:
         raise node.error(f"{title} needs `run`")
@@ -310,7 +312,7 @@ def _linked(stages: list[Stage], jobs: _Entries, entries: list[_Entries], option
     return linked
 
 
-def _check_lined_up(stage: Stage, other: Stage, place: Node) -> None:
+def _check_lined_up(stage: Stage, other: Stage, place: YamlNode) -> None:
     problem = f"job '{stage.label}' is after_each '{other.label}', but"
     for each in (stage, other):
         if not each.indices:

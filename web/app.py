@@ -13,7 +13,7 @@ from pilotage.core.errors import InputError, PilotageError
 from pilotage.selection import selector
 from pilotage.web.data.board import Board
 from pilotage.web.encoding import to_json
-from pilotage.web.views.jobs import find_jobs, job_story
+from pilotage.web.views.jobs import find_jobs, job_details
 from pilotage.web.views.metrics import metrics
 from pilotage.web.views.overview import overview
 from pilotage.web.views.timeline import timeline
@@ -58,7 +58,7 @@ def create_app(board: Board, token: str, hosts: Collection[str]) -> Flask:
 
     @app.get("/api/jobs/<int:job>")
     def get_job(job: int) -> Response:
-        return _json(job_story(board.client, job, _number("attempt", int)))
+        return _json(job_details(board.client, job, _number("attempt", int)))
 
     @app.get("/metrics")
     def get_metrics() -> Response:

@@ -6,8 +6,6 @@ import msgspec
 
 
 def to_json(value: object) -> str:
-    """In ASCII, so that names that were not UTF-8 survive, and with nothing that could end a script
-    element.
-    """
+    """In ASCII, so that names that were not UTF-8 survive. Nothing in it can end a script element."""
     text = json.dumps(value, default=msgspec.structs.asdict, separators=(",", ":"))
     return text.replace("<", "\\u003c")

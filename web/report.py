@@ -12,7 +12,7 @@ from pilotage.core.model.states import State
 from pilotage.core.protocol.requests import Selector
 from pilotage.web.data.board import Board
 from pilotage.web.encoding import to_json
-from pilotage.web.views.jobs import find_jobs, job_story
+from pilotage.web.views.jobs import find_jobs, job_details
 from pilotage.web.views.overview import overview
 from pilotage.web.views.timeline import timeline
 
@@ -30,13 +30,13 @@ def report(client: Client) -> str:
     pages = min(first["pages"], _TIMELINE_PAGES)
     failed = _failed_jobs(board)
     examples = (job for cause in summary["causes"] for job in cause["examples"])
-    told = IdSet.of([*examples, *(job["id"] for job in failed)])
+    detailed = IdSet.of([*examples, *(job["id"] for job in failed)])
     return _page(
         {
             "overview": summary,
             "timelines": [first, *(timeline(board, page=page) for page in range(1, pages))],
             "jobs": failed,
-            "stories": {job: job_story(client, job, log_bytes=_LOG_BYTES) for job in told},
+            "details": {job: job_details(client, job, log_bytes=_LOG_BYTES) for job in detailed},
         }
     )
 

@@ -30,7 +30,7 @@ def serve(client: Client, host: str, port: int, token: str, on_ready: Callable[[
         hosts |= {host.lower(), socket.getfqdn().lower()}
     client.folder.has_store()  # Refuses what is no folder.
     _refresh(board, 0.5)
-    logging.getLogger("waitress.queue").setLevel(logging.ERROR)  # A queue of requests is no news.
+    logging.getLogger("waitress.queue").setLevel(logging.ERROR)  # A queue of requests needs no warning.
     server = create_server(create_app(board, token, hosts), sockets=[listener], max_request_body_size=1)
     threading.Thread(target=server.run, daemon=True).start()
     on_ready(f"http://{f'[{host}]' if ':' in host else host}:{port}/?token={token}")

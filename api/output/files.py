@@ -18,6 +18,8 @@ _CLOCKS_DIFFER = 2.0
 
 
 class OutputFiles:
+    """Finds and reads one stream's files, and remembers what was amiss with them."""
+
     def __init__(self, home: bytes, homes: Callable[[], Homes], *, stderr: bool) -> None:
         self._home, self._homes, self._stream = home, cache(homes), int(stderr)
         self._unreadable: dict[int, str] = {}

@@ -22,7 +22,9 @@ _FOLLOW_SECONDS = 0.1
 _MATCHER_PATIENCE = 10.0
 
 
-class _Job(NamedTuple):
+class _LoggedJob(NamedTuple):
+    """A job whose output is to be read."""
+
     row: JobRow
     page: JobPage
     template: Template
@@ -30,6 +32,8 @@ class _Job(NamedTuple):
 
 
 class LogReader:
+    """Reads one stream of jobs' output, wherever it went."""
+
     def __init__(
         self,
         client: Reader,
@@ -52,8 +56,8 @@ class LogReader:
             for job in self._jobs(jobs):
                 for row in self._rows(job):
                     found = True
-                    yield from self._kept(row, job.template, self._segments.frames(row))
-                    yield from self._redirected(job, row)
+                    yield from self._from_segments(row, job.template, self._segments.frames(row))
+                    yield from self._from_file(job, row)
             if self._attempt is not None and not found:
                 raise InputError(f"there is no attempt {self._attempt}")
         self._files.conclude(self._on_notice)
@@ -64,8 +68,8 @@ class LogReader:
             for job in self._jobs(jobs):
                 # The member that failed has more to say than those that were stopped for it.
                 for row in sorted(self._rows(job), key=lambda row: row.outcome in ("cancelled", "succeeded")):
-                    tail = b"".join(self._redirected(job, row, -size))
-                    for data in self._kept(row, job.template, self._segments.backwards(row)):
+                    tail = b"".join(self._from_file(job, row, -size))
+                    for data in self._from_segments(row, job.template, self._segments.backwards(row)):
                         tail = data + tail
                         if len(tail) >= size:
                             break
@@ -80,7 +84,7 @@ class LogReader:
                 yield from self._follow(job)
         self._files.conclude(self._on_notice)
 
-    def _follow(self, job: _Job) -> Iterator[bytes]:
+    def _follow(self, job: _LoggedJob) -> Iterator[bytes]:
         cursors: dict[tuple[int, int, int], Cursor] = {}
         places: Counter[tuple[int, int, int]] = Counter()
         number, rows, heard = job.row.id, self._rows(job), time.monotonic()
@@ -88,8 +92,8 @@ class LogReader:
             self._segments.refresh()
             for row in rows:
                 cursor = cursors.setdefault(key_of(row), Cursor(row))
-                yield from self._kept(row, job.template, self._segments.new_frames(row, cursor))
-                for piece in self._redirected(job, row, places[key_of(row)]):
+                yield from self._from_segments(row, job.template, self._segments.new_frames(row, cursor))
+                for piece in self._from_file(job, row, places[key_of(row)]):
                     places[key_of(row)] += len(piece)
                     yield piece
             over = all(row.ended_at is not None for row in rows)
@@ -110,7 +114,7 @@ class LogReader:
             rows = self._rows(job)
             rows = [row for row in ended_meanwhile if key_of(row) in cursors and row not in rows] + rows
 
-    def _jobs(self, jobs: Selector, patient: bool = False) -> Iterator[_Job]:
+    def _jobs(self, jobs: Selector, patient: bool = False) -> Iterator[_LoggedJob]:
         """A replaced job counts only if it is named."""
         is_named = jobs.ids is not None or jobs.batch is not None
         for page in self._patient_pages(jobs) if patient else self._client.pages(jobs):
@@ -119,7 +123,9 @@ class LogReader:
                     continue
                 number = self._number(job)
                 shown = [row for row in job.attempts if row.number == number]
-                yield _Job(job, page, page.template_of(job, shown[-1]) if shown else page.parts[job.part][1])
+                yield _LoggedJob(
+                    job, page, page.template_of(job, shown[-1]) if shown else page.parts[job.part][1]
+                )
 
     def _patient_pages(self, jobs: Selector) -> Iterator[JobPage]:
         """Like a wait, following outlasts a matcher that is only suspended."""
@@ -137,7 +143,7 @@ class LogReader:
         numbers = (row.number for row in job.attempts if row.outcome != "returned")
         return self._attempt or max(numbers, default=0)
 
-    def _rows(self, job: _Job) -> list[AttemptRow]:
+    def _rows(self, job: _LoggedJob) -> list[AttemptRow]:
         template = job.template
         if self._container is not None and self._container not in (names := _container_names(template)):
             has = f"it has {', '.join(names)}" if names else "it is no pod or gang"
@@ -148,14 +154,14 @@ class LogReader:
             return [row for row in rows if self._container in _names_in(template.role_of(row.member)[0])]
         return rows
 
-    def _kept(self, row: AttemptRow, template: Template, frames: Iterator[Frame]) -> Iterator[bytes]:
+    def _from_segments(self, row: AttemptRow, template: Template, frames: Iterator[Frame]) -> Iterator[bytes]:
         role = template.role_of(row.member)[0].name if template.roles else None
         for frame in frames:
             kind, _, container = frame.stream.partition(":")
             if kind == self._kind and self._container in (None, container, role):
                 yield self._segments.data(row, frame)
 
-    def _redirected(self, job: _Job, row: AttemptRow, start: int = 0) -> Iterator[bytes]:
+    def _from_file(self, job: _LoggedJob, row: AttemptRow, start: int = 0) -> Iterator[bytes]:
         if (path := self._files.find(job.row, job.page, row)) is None:
             return iter(())
         role = job.template.role_of(row.member)[0] if job.template.roles else None

@@ -50,6 +50,8 @@ def digest_of_tag(image: bytes, environ: Mapping[str, str], timeout: float) -> b
 
 
 class _Registry:
+    """One registry, with the user's login for it."""
+
     def __init__(self, host: str, environ: Mapping[str, str], timeout: float) -> None:
         self._host, self._environ, self._timeout = host, environ, timeout
         is_local = host.partition(":")[0] in ("localhost", "127.0.0.1")
@@ -62,7 +64,7 @@ class _Registry:
         except HTTPError as error:
             if error.code != 401:
                 raise
-            authorization = self._meet(error.headers.get("WWW-Authenticate", ""))
+            authorization = self._answer_challenge(error.headers.get("WWW-Authenticate", ""))
             answer = self._ask("HEAD", url, authorization)
         with answer:
             if DIGEST.fullmatch(digest := answer.headers.get("Docker-Content-Digest", "").encode()):
@@ -70,7 +72,7 @@ class _Registry:
         with self._ask("GET", url, authorization) as answer:
             return b"sha256:" + sha256(answer.read(_LONGEST_ANSWER)).hexdigest().encode()
 
-    def _meet(self, challenge: str) -> str | None:
+    def _answer_challenge(self, challenge: str) -> str | None:
         scheme, _, rest = challenge.partition(" ")
         if scheme.lower() != "bearer":
             return self._login()

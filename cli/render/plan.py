@@ -4,16 +4,17 @@ from collections.abc import Iterator
 
 from pilotage.cli.render.summary import kept_line
 from pilotage.core.model.ids import IdSet
-from pilotage.core.model.spec import Blanks, Role, Stage, Work, index_at
+from pilotage.core.model.spec import Blanks, Role, Stage, Work
 from pilotage.core.text import printable
 from pilotage.core.units import format_duration, plural
+from pilotage.submit.resume.pairing.pairs import blanks_at
 from pilotage.submit.resume.pairing.reuse import Reuse
-from pilotage.submit.resume.plan import Plan
+from pilotage.submit.resume.plan import ResumePlan
 
 _JOBS_SHOWN = 20
 
 
-def plan_lines(work: Work, limit: int | None, plan: Plan) -> Iterator[str]:
+def plan_lines(work: Work, limit: int | None, plan: ResumePlan) -> Iterator[str]:
     """Jobs are numbered as in an empty state folder. Those that would be kept are left out."""
     total = sum(map(len, work.stages))
     planned = min(total, limit or total)
@@ -30,8 +31,7 @@ def plan_lines(work: Work, limit: int | None, plan: Plan) -> Iterator[str]:
         title = f"{_title(work, at)}: " if stage.label or len(work.stages) > 1 else ""
         yield f"\n{title}{', '.join([jobs, *_conditions(work, stage)])}"
         for position in due.head(_JOBS_SHOWN):
-            row = stage.rows[position] if stage.rows else ()
-            yield from _job_lines(stage, Blanks(row, index_at(stage.indices, position), first + position, 1))
+            yield from _job_lines(stage, blanks_at(stage, position, first + position))
         if len(due) > _JOBS_SHOWN:
             yield f"  ... and {len(due) - _JOBS_SHOWN:,} more"
         first += count

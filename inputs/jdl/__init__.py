@@ -19,13 +19,13 @@ from pilotage.inputs.jdl.syntax import Attribute, parse
 from pilotage.inputs.options.job_options import JobOptions
 from pilotage.inputs.options.values import absolute, as_bytes, nearest
 from pilotage.inputs.placeholders.finding import Placeholders
-from pilotage.inputs.text.reading import STDIN, Source, decode, encode, source_name
+from pilotage.inputs.text.reading import STDIN, InputFile, decode, encode, source_name
 
 RESCHEDULE_EXIT = 222
 _SERIES = ("Parameters", "ParameterStart", "ParameterStep", "ParameterFactor")
 
 
-def read_jdl(source: Source, text: bytes, options: JobOptions) -> Work:
+def read_jdl(source: InputFile, text: bytes, options: JobOptions) -> Work:
     """`options` are the defaults, for what the file does not say."""
     name, path = source_name(source), absolute(as_bytes(source), options.folder)
     attributes = parse(decode(text), name)

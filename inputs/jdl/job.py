@@ -28,6 +28,8 @@ _SHELL_VARIABLE = re.compile(r"(\$[A-Za-z_]\w*|\$\{[A-Za-z_]\w*\})", re.ASCII)
 
 
 class JdlJob(NamedTuple):
+    """One job of a JDL file, as a bash line with its variables and needs."""
+
     line: str
     name: str
     env: dict[str, str]
@@ -35,6 +37,8 @@ class JdlJob(NamedTuple):
 
 
 class JobReader:
+    """Turns one job's attributes after another into a `JdlJob`."""
+
     def __init__(self, options: JobOptions, folders: tuple[bytes, ...], results: str) -> None:
         self._options, self._folders, self._results = options, folders, results
         self._needs = options.needs
@@ -81,9 +85,8 @@ class JobReader:
         ):
             node = self._options.cpus if "cpus" in self._options.given else _node_cpus(self._options)
             cpus = max(cpus, node)
-            self.remarks[f"WholeNode (read as {describe_amount('cpus', cpus / WHOLE)}; --cpus sets it)"] = (
-                None
-            )
+            amount = describe_amount("cpus", cpus / WHOLE)
+            self.remarks[f"WholeNode (read as {amount}; --cpus sets it)"] = None
         elif most and not exact and most * WHOLE > cpus:
             self.remarks["MaxNumberOfProcessors (a job gets its minimum)"] = None
         return cpus

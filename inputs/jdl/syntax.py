@@ -20,6 +20,8 @@ _LINE_BREAK = re.compile(r"\n(?:[^\S\n]*#[^\n]*(?=\n))?")
 
 
 class Attribute(NamedTuple):
+    """One `Name = value;`, with the file and line where it stands."""
+
     name: str
     value: Value
     source: str
@@ -31,7 +33,7 @@ class Attribute(NamedTuple):
 
 def parse(text: str, source: str) -> dict[str, Attribute]:
     """The outer brackets and the last semicolon are optional. Of two equal names the last counts."""
-    reader = _Reader(text, source)
+    reader = _JdlParser(text, source)
     attributes = reader.section(0) if reader.peek() == "[" else reader.attributes("", 0)
     while reader.peek() == ";":
         reader.at += 1
@@ -40,7 +42,9 @@ def parse(text: str, source: str) -> dict[str, Attribute]:
     return attributes
 
 
-class _Reader:
+class _JdlParser:
+    """Reads JDL by recursive descent. `at` is its position in the text."""
+
     def __init__(self, text: str, source: str) -> None:
         self._text, self._source = text, source
         self.at = 0

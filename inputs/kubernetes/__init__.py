@@ -9,11 +9,11 @@ from pilotage.core.text import printable
 from pilotage.inputs.kubernetes.fields import Field
 from pilotage.inputs.kubernetes.mpi_jobs import mpi_job_stage
 from pilotage.inputs.kubernetes.pods import pod_stage
-from pilotage.inputs.kubernetes.sources import Data, read_data
+from pilotage.inputs.kubernetes.sources import KeyValues, read_data
 from pilotage.inputs.options.job_options import JobOptions
 from pilotage.inputs.options.values import absolute, as_bytes
-from pilotage.inputs.text.reading import Source, source_name
-from pilotage.inputs.text.yaml_text import Node
+from pilotage.inputs.text.reading import InputFile, source_name
+from pilotage.inputs.text.yaml_text import YamlNode
 
 _MEANINGLESS_KINDS = (
     *("Namespace", "ServiceAccount", "Role", "RoleBinding", "ClusterRole", "ClusterRoleBinding", "Service"),
@@ -21,7 +21,7 @@ _MEANINGLESS_KINDS = (
 )
 
 
-def read_pods(documents: Sequence[Node], path: Source, options: JobOptions) -> Work:
+def read_pods(documents: Sequence[YamlNode], path: InputFile, options: JobOptions) -> Work:
     """One job for each Pod. `options` are their defaults, but an image among them replaces theirs."""
     left_out: dict[str, None] = {}
     pods, data = _sort([*_flattened([Field(document, "", left_out) for document in documents])])
@@ -46,9 +46,9 @@ def _flattened(documents: list[Field]) -> Iterator[Field]:
             yield document
 
 
-def _sort(documents: list[Field]) -> tuple[list[Field], dict[tuple[str, str], Data]]:
+def _sort(documents: list[Field]) -> tuple[list[Field], dict[tuple[str, str], KeyValues]]:
     pods = []
-    data: dict[tuple[str, str], Data] = {}
+    data: dict[tuple[str, str], KeyValues] = {}
     for document in documents:
         kind = document["kind"].text()
         if kind in ("Pod", "MPIJob"):

@@ -9,7 +9,7 @@ from pilotage.core.model.pod import Container, Variable
 from pilotage.core.text import printable
 from pilotage.inputs.kubernetes.fields import Field
 from pilotage.inputs.kubernetes.sources import Sources
-from pilotage.inputs.kubernetes.volumes import Volumes, read_mounts
+from pilotage.inputs.kubernetes.volumes import DeclaredVolumes, read_mounts
 from pilotage.inputs.options.values import absolute
 
 _HONOURED = (
@@ -40,7 +40,7 @@ def is_sidecar(field: Field) -> bool:
 
 
 def read_container(
-    field: Field, image: bytes, is_init: bool, volumes: Volumes, sources: Sources
+    field: Field, image: bytes, is_init: bool, volumes: DeclaredVolumes, sources: Sources
 ) -> Container:
     sidecar = is_sidecar(field) and is_init
     gates = {"startupProbe": "later containers start as soon as a sidecar has; let them wait for it"}

@@ -11,23 +11,23 @@ from pilotage.core.errors import InputError
 from pilotage.core.model.pod import NAME_PATTERN
 from pilotage.core.text import printable
 from pilotage.inputs.options import values as parse
-from pilotage.inputs.text.yaml_text import Node
+from pilotage.inputs.text.yaml_text import YamlNode
 
 
 @dataclass(frozen=True, slots=True)
 class Field:
-    """One that the document lacks is null, and false."""
+    """A value in a document. One that the document lacks is null, and counts as false."""
 
-    node: Node
+    node: YamlNode
     path: str
     left_out: dict[str, None]
-    """The names, in order, of all that has no meaning here. One for the whole file."""
+    """The names of all that has no meaning here, in order. The file's fields share this."""
 
     def __bool__(self) -> bool:
         return not self.node.is_null and self.node.value not in ([], {})
 
     def __getitem__(self, key: str) -> Field:
-        node = self._entries().get(key) or Node("", self.node.file, self.node.line)
+        node = self._entries().get(key) or YamlNode("", self.node.file, self.node.line)
         return Field(node, f"{self.path}.{printable(key, 80)}".removeprefix("."), self.left_out)
 
     def __contains__(self, key: str) -> bool:
@@ -39,7 +39,7 @@ class Field:
     def check(
         self, honoured: Collection[str], meaningless: Collection[str] = (), refused: Mapping[str, str] = {}
     ) -> None:
-        """Sort this mapping's keys. `refused` says why of each that would change the result."""
+        """Check this mapping's keys. `refused` gives the reason for each that would change the result."""
         for key, field in self.entries().items():
             if key in honoured:
                 continue
@@ -109,7 +109,7 @@ class Field:
     def inner_path(self) -> bytes:
         return inner_path(self.word(), self)
 
-    def _entries(self) -> dict[str, Node]:
+    def _entries(self) -> dict[str, YamlNode]:
         return self.node.mapping(self.path or "a document")
 
 

@@ -11,7 +11,7 @@ from pilotage.core.payload import remote_shell
 from pilotage.inputs.kubernetes.annotations import with_annotations
 from pilotage.inputs.kubernetes.fields import Field
 from pilotage.inputs.kubernetes.pods import pod_name, pod_stage
-from pilotage.inputs.kubernetes.sources import Data
+from pilotage.inputs.kubernetes.sources import KeyValues
 from pilotage.inputs.options.job_options import JobOptions
 
 _POLICY = ("activeDeadlineSeconds", "backoffLimit", "suspend")
@@ -31,7 +31,7 @@ _ONLY_WAITS = re.compile(rb"\s*(((\S*/)?(ba)?sh -\w*c )?\s*(\S*/)?(sleep|tail -f
 
 
 def mpi_job_stage(
-    document: Field, data: dict[tuple[str, str], Data], folder: bytes, options: JobOptions
+    document: Field, data: dict[tuple[str, str], KeyValues], folder: bytes, options: JobOptions
 ) -> Stage:
     document.check(("apiVersion", "kind", "metadata", "spec"), ("status",))
     spec, name = document["spec"].required(), pod_name(document["metadata"])

@@ -14,7 +14,7 @@ from pilotage.inputs.kubernetes.annotations import with_annotations
 from pilotage.inputs.kubernetes.containers import is_sidecar, read_container, read_image
 from pilotage.inputs.kubernetes.fields import Field, named
 from pilotage.inputs.kubernetes.quantities import Amounts
-from pilotage.inputs.kubernetes.sources import Data, Sources
+from pilotage.inputs.kubernetes.sources import KeyValues, Sources
 from pilotage.inputs.kubernetes.volumes import read_volumes
 from pilotage.inputs.options.job_options import JobOptions
 from pilotage.inputs.placeholders.finding import Placeholders
@@ -40,7 +40,7 @@ _GPUS = ("nvidia.com/gpu", "amd.com/gpu")
 
 
 def pod_stage(
-    document: Field, data: dict[tuple[str, str], Data], folder: bytes, options: JobOptions
+    document: Field, data: dict[tuple[str, str], KeyValues], folder: bytes, options: JobOptions
 ) -> Stage:
     document.check(("apiVersion", "kind", "metadata", "spec"), ("status",))
     spec = document["spec"].required()

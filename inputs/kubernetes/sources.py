@@ -10,10 +10,10 @@ from pilotage.core.text import printable
 from pilotage.inputs.kubernetes import quantities
 from pilotage.inputs.kubernetes.fields import Field
 
-Data = dict[str, bytes]
+KeyValues = dict[str, bytes]
 
 
-def read_data(document: Field) -> Data:
+def read_data(document: Field) -> KeyValues:
     """A ConfigMap's or a Secret's values."""
     is_secret = document["kind"].text() == "Secret"
     encoded, plain = ("data", "stringData") if is_secret else ("binaryData", "data")
@@ -31,9 +31,9 @@ def _decoded(field: Field) -> bytes:
 
 @dataclass(frozen=True)
 class Sources:
-    """Of one pod."""
+    """What one pod's variables and files can refer to."""
 
-    data: dict[tuple[str, str], Data]
+    data: dict[tuple[str, str], KeyValues]
     """By kind and name."""
     document: Field
     name: str
@@ -41,7 +41,7 @@ class Sources:
     def __repr__(self) -> str:
         return f"Sources({self.name!r})"
 
-    def whole(self, kind: str, reference: Field, name_key: str = "name") -> Data:
+    def whole(self, kind: str, reference: Field, name_key: str = "name") -> KeyValues:
         name = reference[name_key].required().text()
         if (kind, name) not in self.data and not reference["optional"].flag():
             raise reference.error(f"the file has no {kind} '{printable(name, 80)}': add it after a line ---")

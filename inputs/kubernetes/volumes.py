@@ -24,15 +24,17 @@ _HOST_TYPES = (
 _TOKEN_FOLDER = b"/var/run/secrets/kubernetes.io/serviceaccount"
 
 
-class Volumes(NamedTuple):
+class DeclaredVolumes(NamedTuple):
+    """A pod's volumes, by name."""
+
     kept: dict[str, Volume]
     read_only: set[str]
     tokens: set[str]
     """Those of a service account, which are left out with their mounts."""
 
 
-def read_volumes(spec: Field, sources: Sources) -> Volumes:
-    volumes = Volumes({}, set(), set())
+def read_volumes(spec: Field, sources: Sources) -> DeclaredVolumes:
+    volumes = DeclaredVolumes({}, set(), set())
     for name, field in named(spec["volumes"].items()).items():
         kinds = [key for key in field.entries() if key != "name"] or ["emptyDir"]
         if len(kinds) > 1:
@@ -125,7 +127,7 @@ def _mode(field: Field, default: int) -> int:
     raise field.error("is not a file mode: write it like 0755")
 
 
-def read_mounts(container: Field, volumes: Volumes) -> tuple[Mount, ...]:
+def read_mounts(container: Field, volumes: DeclaredVolumes) -> tuple[Mount, ...]:
     mounts: dict[bytes, Mount] = {}
     for field in container["volumeMounts"].items():
         field.check(

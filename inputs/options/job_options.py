@@ -14,10 +14,11 @@ from pilotage.core.model.ids import Spans
 from pilotage.core.model.resources import WHOLE, Resources
 from pilotage.core.model.settings import Settings
 from pilotage.core.model.spec import Dependencies, Needs, Policy, Program, Template, Text
+from pilotage.core.payload.binds import BIND_SYNTAX
 from pilotage.core.payload.image_cache import REMOTE
 from pilotage.core.text import printable
 from pilotage.inputs.options import values as parse
-from pilotage.inputs.options.mpi import Family, as_family, as_ranks, mpi_of
+from pilotage.inputs.options.mpi import MpiFamily, as_family, as_ranks, mpi_of
 from pilotage.inputs.options.values import OptionError
 from pilotage.inputs.placeholders.finding import Placeholders
 
@@ -58,7 +59,7 @@ class JobOptions(Struct, frozen=True):
     tag: tuple[str, ...] = ()
     ranks: int | None = None
     ranks_per_node: int | None = None
-    mpi: Family | None = None
+    mpi: MpiFamily | None = None
 
     time: float | None = None
     min_time: float | None = None
@@ -227,7 +228,7 @@ def _as_binds(value: object) -> list[bytes]:
     """Apptainer's SOURCE[:DESTINATION[:ro|rw]], several with commas between."""
     binds = [bind for item in parse.as_items(value) for bind in parse.as_filled_bytes(item).split(b",")]
     for bind in binds:
-        if not re.fullmatch(rb"[^:]+(?::/[^:]*(?::r[ow])?)?", bind):
+        if not BIND_SYNTAX.fullmatch(bind):
             raise InputError(f"'{printable(bind, 80)}' is not SOURCE, SOURCE:/PLACE or SOURCE:/PLACE:ro")
     return binds
 

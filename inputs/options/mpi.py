@@ -13,10 +13,10 @@ from pilotage.core.model.spec import MAX_GANG_MEMBERS, Mpi, Role, Stage
 from pilotage.core.text import printable
 from pilotage.inputs.options.values import OptionError, as_integer, as_text, unknown
 
-Family = Literal["mpich", "openmpi", "srun"]
+MpiFamily = Literal["mpich", "openmpi", "srun"]
 
-# With those that share MPICH's launcher, and the names that `srun --mpi` needs for each.
-_FAMILIES: dict[str, Family | None] = {
+# The other names are of MPIs with the same launcher, and of the plugins of `srun --mpi`.
+_FAMILIES: dict[str, MpiFamily | None] = {
     "auto": None,
     **dict.fromkeys(("mpich", "hydra", "intel", "mvapich", "pmi2"), "mpich"),
     **dict.fromkeys(("openmpi", "ompi", "pmix"), "openmpi"),
@@ -29,7 +29,7 @@ def as_ranks(value: object) -> int:
     return as_integer(value, least=1, most=MAX_GANG_MEMBERS - 1)
 
 
-def as_family(value: object) -> Family | None:
+def as_family(value: object) -> MpiFamily | None:
     word = as_text(value)
     name = word.lower().replace("-", "").replace(" ", "")
     if name not in _FAMILIES:
@@ -37,13 +37,13 @@ def as_family(value: object) -> Family | None:
     return _FAMILIES[name]
 
 
-def mpi_of(ranks: int | None, per_node: int | None, family: Family | None) -> Mpi | None:
+def mpi_of(ranks: int | None, per_node: int | None, family: MpiFamily | None) -> Mpi | None:
     if ranks is None and per_node is not None:
         raise OptionError("ranks_per_node", "it needs `ranks`, the number in all")
     return None if ranks is None else Mpi(ranks, per_node, family)
 
 
-def as_gangs(stages: Sequence[Stage], family: Family | None) -> list[Stage]:
+def as_gangs(stages: Sequence[Stage], family: MpiFamily | None) -> list[Stage]:
     if family is not None and not any(stage.template.mpi for stage in stages):
         raise OptionError("mpi", "it needs `ranks`, or each job would run as one lone rank")
     return [*map(_named_in_errors, stages)]
@@ -79,6 +79,6 @@ def _as_gang(stage: Stage) -> Stage:
         template.mpi.ranks,
         per_pilot=template.mpi.per_node,
     )
-    # With no command of its own, it is spared the checkpoint signal.
+    # The launcher has no command of its own, so it gets no checkpoint signal.
     launcher = Role("launcher", structs.replace(program, argv=(), line=None), Resources(), leader=True)
     return structs.replace(stage, template=structs.replace(template, roles=(ranks, launcher)))

@@ -22,6 +22,8 @@ _STEPS: dict[Context, tuple[Step, ...]] = {
 
 
 class Rule(NamedTuple):
+    """A test of a value, and the complaint about one that fails it."""
+
     allows: Callable[[bytes], object]
     otherwise: str
 
@@ -32,7 +34,9 @@ _NUMBER = Rule(
 _PLAIN = Rule(is_plain, "cannot be kept as text at this place in the script; set a variable to it first")
 
 
-class _Place(NamedTuple):
+class _QuotingPlace(NamedTuple):
+    """How a value is quoted at one place in a script, and the rules that it must meet there."""
+
     steps: tuple[Step, ...] = ()
     rules: tuple[Rule, ...] = ()
 
@@ -47,7 +51,7 @@ def quoting_of(program: Program) -> tuple[Quoting, ...]:
 
 
 def rules_of(program: Program) -> list[tuple[int, Rule]]:
-    """With the column that each is for."""
+    """The rules that values must meet, each with its column."""
     return [
         (column, rule)
         for _, _, column, place in _placeholders(program)
@@ -56,7 +60,7 @@ def rules_of(program: Program) -> list[tuple[int, Rule]]:
     ]
 
 
-def _placeholders(program: Program) -> Iterator[tuple[int, int, int, _Place]]:
+def _placeholders(program: Program) -> Iterator[tuple[int, int, int, _QuotingPlace]]:
     texts = program.argv if program.line is None else (program.line,)
     if not any(isinstance(piece, int) for text in texts for piece in text):
         return
@@ -76,14 +80,14 @@ def _script_positions(words: list[bytes]) -> list[int]:
     return sorted({at for shell in range(len(words)) if (at := script_position(words, shell)) is not None})
 
 
-def _places(text: bytes) -> list[_Place]:
+def _places(text: bytes) -> list[_QuotingPlace]:
     blanks = [blank.start() for blank in re.finditer(_BLANK, text)]
     if not blanks or text.strip() == _BLANK:  # The value is the script.
-        return [_Place()] * len(blanks)
+        return [_QuotingPlace()] * len(blanks)
     try:
         script = Script(text)
     except BashSyntaxError:
-        return [_Place(rules=(_PLAIN,))] * len(blanks)
+        return [_QuotingPlace(rules=(_PLAIN,))] * len(blanks)
     places = {at: _place(script, at) for at in blanks}
     for command in script.commands:
         words = script.words(command)
@@ -93,7 +97,7 @@ def _places(text: bytes) -> list[_Place]:
             # What the outer shell substitutes, the inner one reads as its script in any case.
             for at, inner in zip(inside, _places(words[position]), strict=False):
                 if _in_own_command(script, at, word.start):
-                    places[at] = _Place(inner.steps + places[at].steps, inner.rules + places[at].rules)
+                    places[at] = _QuotingPlace(inner.steps + places[at].steps, inner.rules + places[at].rules)
     return list(places.values())
 
 
@@ -103,7 +107,7 @@ def _in_own_command(script: Script, at: int, start: int) -> bool:
     return not any(start <= span.start <= at < span.end for span, kind in script.contexts if kind in nesting)
 
 
-def _place(script: Script, at: int) -> _Place:
+def _place(script: Script, at: int) -> _QuotingPlace:
     around = [context for span, context in script.contexts if span.start <= at < span.end]
     nearest = []
     for context in around:
@@ -113,19 +117,16 @@ def _place(script: Script, at: int) -> _Place:
     before = script.text[:at]
     if Context.ARITHMETIC in nearest or _is_number(script, at):
         is_part = before[-1:].isalnum() or before.endswith((b"_", _BLANK))
-        return _Place(rules=(_PLAIN,)) if is_part else _Place(("number",), (_NUMBER,))
+        return _QuotingPlace(rules=(_PLAIN,)) if is_part else _QuotingPlace(("number",), (_NUMBER,))
     in_document = Context.DOCUMENT in around or Context.QUOTED_DOCUMENT in around
     # Bash 4 looks for the end of a substitution in its here-documents too.
     if Context.PARAMETER in nearest or Context.UNREAD in around or (in_document and nearest != around):
-        return _Place(rules=(_PLAIN,))
+        return _QuotingPlace(rules=(_PLAIN,))
     follows_name = re.search(rb"\$[A-Za-z_]\w*\Z", before) is not None
-    steps = (
-        _STEPS[nearest[0]]
-        if nearest
-        else ("quoted",)
-        if follows_name or _is_syntax(script, at)
-        else ("word",)
-    )
+    if nearest:
+        steps = _STEPS[nearest[0]]
+    else:
+        steps = ("quoted",) if follows_name or _is_syntax(script, at) else ("word",)
     if follows_name and steps == ("double",):
         steps += ("apart",)
     rules: tuple[Rule, ...] = ()
@@ -133,7 +134,7 @@ def _place(script: Script, at: int) -> _Place:
         rules = (Rule(lambda value: not _ends_document(value, script), "could end the here-document"),)
     if Context.BACKTICKS in around:
         steps += ("expanded",)
-    return _Place(steps, rules)
+    return _QuotingPlace(steps, rules)
 
 
 def _ends_document(value: bytes, script: Script) -> bool:

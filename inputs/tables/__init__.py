@@ -11,15 +11,17 @@ from pilotage.core.units import plural
 from pilotage.inputs.placeholders.finding import canonical
 from pilotage.inputs.tables.figures import begins_with_units, find_totals, is_error, is_figure
 from pilotage.inputs.tables.layout import Layout, find_layout, names_in
-from pilotage.inputs.tables.records import Record, read_records
+from pilotage.inputs.tables.records import FileRow, read_records
 from pilotage.inputs.tables.sections import refuse_further_jobs, refuse_second_table
 from pilotage.inputs.text.invisible import invisible_notices
-from pilotage.inputs.text.reading import Source, decode, encode, error_at, read_text, source_name
+from pilotage.inputs.text.reading import InputFile, decode, encode, error_at, read_text, source_name
 
 DELIMITERS = "\t,;|"
 
 
 class Table(NamedTuple):
+    """A table's columns and rows, with what the user should hear of how it was read."""
+
     name: str
     columns: tuple[str, ...]
     """"" for a column with no header."""
@@ -29,7 +31,7 @@ class Table(NamedTuple):
     notices: tuple[str, ...] = ()
 
 
-def read_table(source: Source, wanted: frozenset[str] = frozenset()) -> Table:
+def read_table(source: InputFile, wanted: frozenset[str] = frozenset()) -> Table:
     """`wanted` holds the canonical names in the command's braces, which help to tell title from header."""
     name, data = source_name(source), read_text(source)
     text, delimiters = decode(data), DELIMITERS
@@ -82,7 +84,7 @@ def _empty_cells(table: Table, used: dict[str, int]) -> Iterator[tuple[int, str]
             break
 
 
-def _refuse_doubtful_comment(name: str, comment: Record, columns: tuple[str, ...]) -> None:
+def _refuse_doubtful_comment(name: str, comment: FileRow, columns: tuple[str, ...]) -> None:
     if (
         len(comment.cells) >= len(columns)
         and not any(comment.cells[len(columns) :])
@@ -92,7 +94,7 @@ def _refuse_doubtful_comment(name: str, comment: Record, columns: tuple[str, ...
         raise error_at(name, comment.line, f"this row could be a comment or data; {fix}")
 
 
-def _refuse_misreading(table: Table, header: Record, used: dict[str, int]) -> None:
+def _refuse_misreading(table: Table, header: FileRow, used: dict[str, int]) -> None:
     if not used and any(map(is_figure, table.columns)):
         problem = "this row has a number, and no column that the command names, so it seems to be data"
         raise error_at(table.name, header.line, f"{problem}; put a header above it, or name a column")
@@ -111,7 +113,7 @@ def _refuse_misreading(table: Table, header: Record, used: dict[str, int]) -> No
                 raise error_at(table.name, line, f"{problem}; mend the cell, or write a value such as NA")
 
 
-def _column_names(name: str, header: Record) -> tuple[str, ...]:
+def _column_names(name: str, header: FileRow) -> tuple[str, ...]:
     columns = [cell.strip() for cell in header.cells]
     seen = set()
     for column in filter(None, columns):
@@ -123,7 +125,7 @@ def _column_names(name: str, header: Record) -> tuple[str, ...]:
     return tuple(columns)
 
 
-def _row(name: str, record: Record, columns: tuple[str, ...], header: Record) -> Row:
+def _row(name: str, record: FileRow, columns: tuple[str, ...], header: FileRow) -> Row:
     cells = record.cells
     if cells == header.cells:
         raise error_at(name, record.line, "the header is repeated here; remove the line")

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from pilotage.core.errors import InputError
 from pilotage.inputs.placeholders.finding import BUILT_IN, canonical
-from pilotage.inputs.tables.records import Record, read_records
+from pilotage.inputs.tables.records import FileRow, read_records
 
 _HEADER_WITHIN = 100
 """The header is one of this many first rows, not counting empty ones and comments."""
@@ -13,18 +13,21 @@ _ROWS_COMPARED = 20
 
 
 class Layout(NamedTuple):
+    """One way to read a table: with this delimiter, this header, and these rows above it."""
+
     delimiter: str
-    header: Record
-    titles: list[Record]
+    header: FileRow
+    titles: list[FileRow]
     evidence: tuple[int, bool, bool, int]
-    """Columns that the command names; it has several; the rows agree with it; it comes early."""
+    """How many of the command's columns it has, whether it has several, whether the rows agree with it,
+    and how early it comes."""
 
 
 def find_layout(name: str, text: str, delimiters: str, wanted: frozenset[str]) -> Layout:
     layouts: list[Layout] = []
     errors: list[InputError] = []
     for delimiter in delimiters:
-        records: list[Record] = []
+        records: list[FileRow] = []
         comment = None
         try:
             for record in read_records(name, text, delimiter):
@@ -44,7 +47,7 @@ def find_layout(name: str, text: str, delimiters: str, wanted: frozenset[str]) -
     return max(layouts, key=lambda layout: layout.evidence)
 
 
-def _layouts(delimiter: str, records: list[Record], wanted: frozenset[str]) -> Iterator[Layout]:
+def _layouts(delimiter: str, records: list[FileRow], wanted: frozenset[str]) -> Iterator[Layout]:
     """A title is narrower than the header below it, unless the command names that header's columns."""
     for at, header in enumerate(records[:_HEADER_WITHIN]):
         named = names_in(header, wanted)
@@ -61,11 +64,11 @@ def _layouts(delimiter: str, records: list[Record], wanted: frozenset[str]) -> I
             yield Layout(delimiter, header, titles, (len(named), header.filled > 1, regular, -at))
 
 
-def names_in(record: Record, wanted: frozenset[str]) -> frozenset[str]:
+def names_in(record: FileRow, wanted: frozenset[str]) -> frozenset[str]:
     return wanted.intersection(map(canonical, record.cells))
 
 
-def _is_data(row: Record, above: list[Record], wanted: frozenset[str]) -> bool:
+def _is_data(row: FileRow, above: list[FileRow], wanted: frozenset[str]) -> bool:
     """Whether a row that has some of the command's names merely goes on from the rows above it."""
     named = names_in(row, wanted).difference(BUILT_IN)
     if not named:  # The command needs no column for {index}.
@@ -80,10 +83,10 @@ def _is_data(row: Record, above: list[Record], wanted: frozenset[str]) -> bool:
 
 
 def _commented_layout(
-    delimiter: str, comment: Record, records: list[Record], wanted: frozenset[str]
+    delimiter: str, comment: FileRow, records: list[FileRow], wanted: frozenset[str]
 ) -> Iterator[Layout]:
     """A header like `#chrom,start`. It loses to any other that has as many of the command's names."""
-    header = Record(comment.line, [comment.cells[0].lstrip("# "), *comment.cells[1:]])
+    header = FileRow(comment.line, [comment.cells[0].lstrip("# "), *comment.cells[1:]])
     named = len(names_in(header, wanted))
     if named and len(header.cells) == len(records[0].cells):
         yield Layout(delimiter, header, [], (named, False, False, -_HEADER_WITHIN))

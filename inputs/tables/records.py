@@ -11,7 +11,9 @@ from pilotage.inputs.text.reading import error_at
 _MARKDOWN_RULE = re.compile(r"(?=.*\|)(?=.*--)[-|: ]+\n?")
 
 
-class Record(NamedTuple):
+class FileRow(NamedTuple):
+    """One row of the file, whether it is a header, data or a comment."""
+
     line: int
     cells: list[str]
     is_comment: bool = False
@@ -29,12 +31,12 @@ class Record(NamedTuple):
         return first.startswith("[") and self.filled == 1 and bool(re.fullmatch(r"\[[^\W\d][\w -]*\]", first))
 
 
-def read_records(name: str, text: str, delimiter: str, after: int = 0) -> Iterator[Record]:
+def read_records(name: str, text: str, delimiter: str, after: int = 0) -> Iterator[FileRow]:
     """Rows and comments that start below line `after`, but for empty rows and Markdown's rules."""
     start: int | None = None
     gap = False
     typed: list[str] = []
-    comments: list[Record] = []
+    comments: list[FileRow] = []
 
     def lines() -> Iterator[str]:
         nonlocal start
@@ -42,7 +44,7 @@ def read_records(name: str, text: str, delimiter: str, after: int = 0) -> Iterat
             if start is None:  # Inside a quoted cell, # is text.
                 if line.lstrip(" ").startswith("#"):
                     cells = [cell.strip() for cell in line.lstrip(" ").split(delimiter)]
-                    comments.extend([Record(number, cells, is_comment=True)] * (number > after))
+                    comments.extend([FileRow(number, cells, is_comment=True)] * (number > after))
                     continue
                 start = number
             typed.append(line)
@@ -50,7 +52,7 @@ def read_records(name: str, text: str, delimiter: str, after: int = 0) -> Iterat
 
     try:
         for cells in csv.reader(lines(), delimiter=delimiter, skipinitialspace=True, strict=True):
-            record, start = Record(start or 0, _trimmed(cells, line := "".join(typed)), False, gap), None
+            record, start = FileRow(start or 0, _trimmed(cells, line := "".join(typed)), False, gap), None
             yield from comments
             comments.clear()
             typed.clear()
@@ -66,7 +68,7 @@ def read_records(name: str, text: str, delimiter: str, after: int = 0) -> Iterat
 
 
 def _trimmed(cells: list[str], line: str) -> list[str]:
-    """Less the spaces around them, unless those are inside quotes."""
+    """The cells without the spaces around them, unless those are inside quotes."""
     if '"' not in line:
         return [cell.strip(" \xa0") for cell in cells]
     return [cell if '"{}"'.format(cell.replace('"', '""')) in line else cell.strip(" \xa0") for cell in cells]

@@ -6,13 +6,13 @@ from pilotage.core.model.spec import Row
 from pilotage.core.text import printable
 from pilotage.inputs.placeholders.finding import canonical
 from pilotage.inputs.tables.figures import is_figure
-from pilotage.inputs.tables.records import Record
+from pilotage.inputs.tables.records import FileRow
 from pilotage.inputs.text.reading import decode, encode, error_at
 
 _ROWS_COMPARED = 20
 
 
-def refuse_second_table(name: str, record: Record, header: Record, rows: Sequence[Row]) -> None:
+def refuse_second_table(name: str, record: FileRow, header: FileRow, rows: Sequence[Row]) -> None:
     """For a row that follows an empty one, and is unlike those above it."""
     above = [list(map(decode, row)) for row in rows[-_ROWS_COMPARED:]]
     cells = record.cells
@@ -30,7 +30,7 @@ def refuse_second_table(name: str, record: Record, header: Record, rows: Sequenc
 
 
 def refuse_further_jobs(
-    name: str, heading: Record, rest: Iterable[Record], used: dict[str, int], rows: Sequence[Row]
+    name: str, heading: FileRow, rest: Iterable[FileRow], used: dict[str, int], rows: Sequence[Row]
 ) -> None:
     """Later sections may be left out, unless they have other values for the `used` columns."""
     known = {tuple(row[at] for at in used.values()) for row in rows}

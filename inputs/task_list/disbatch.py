@@ -43,6 +43,8 @@ def disbatch_stages(text: bytes, name: str, origin: bytes, options: JobOptions) 
 
 
 class _Tasks:
+    """Collects the stages of a disBatch file, line by line."""
+
     def __init__(self, text: bytes, origin: bytes, options: JobOptions) -> None:
         self.stages: list[Stage] = []
         self.commands: list[Line] = []

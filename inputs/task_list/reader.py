@@ -23,6 +23,8 @@ NUMBERING_VARIABLES = (b"LAUNCHER_JID", b"SWARM_COMM_ID")
 
 
 class Line(NamedTuple):
+    """A logical line, with the number of the line on which it begins."""
+
     number: int
     text: bytes
     """A command with its continuations joined, or a comment."""

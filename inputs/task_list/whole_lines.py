@@ -100,7 +100,7 @@ def _lines_with(pattern: bytes, text: bytes) -> Iterator[tuple[int, int]]:
 
 
 def _unfinished(text: bytes) -> Iterator[tuple[int, str]]:
-    """The first that each pattern finds. The body of a loop or a quote must not run by itself."""
+    """Each pattern's first unfinished line. The body of a loop or a quote must not run by itself."""
     for signs, pattern in _MAY_GO_ON:
         for start, end in _lines_with(pattern, text) if any(sign in text for sign in signs) else ():
             try:
@@ -138,7 +138,5 @@ def _unset_task_ids(text: bytes, options: JobOptions) -> Iterator[tuple[int, str
             if name + b"=" not in line and any(
                 not any(s.start <= at < s.end for s in inert) for at in places
             ):
-                yield (
-                    start,
-                    "$SLURM_ARRAY_TASK_ID is not set for these jobs; $PILOTAGE_INDEX numbers them from 1",
-                )
+                problem = "$SLURM_ARRAY_TASK_ID is not set for these jobs"
+                yield start, f"{problem}; $PILOTAGE_INDEX numbers them from 1"

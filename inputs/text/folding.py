@@ -4,7 +4,7 @@ import re
 import shutil
 from itertools import pairwise
 
-from pilotage.inputs.text.yaml_text import Node
+from pilotage.inputs.text.yaml_text import YamlNode
 
 _WRAP_COLUMN = 80
 _LEADS_ON = re.compile(r".*[|&;({]|do|then|else")
@@ -12,7 +12,7 @@ _FOLLOWS_ON = tuple("-|&;<>")
 _COMMAND = re.compile(r"\./.*|cd|export|source|module|conda|exit|if|for|while")
 
 
-def refuse_folded_commands(node: Node, title: str, key: str) -> None:
+def refuse_folded_commands(node: YamlNode, title: str, key: str) -> None:
     """Joined, `rm -r tmp` and `./sim data` would remove all three."""
     for item in node.items():
         for before, after in pairwise(item.typed_lines):
@@ -33,7 +33,7 @@ def refuse_folded_commands(node: Node, title: str, key: str) -> None:
                 raise item.error(f"{title}: {key}: YAML joins these lines into one command; {fix}")
 
 
-def _is_one(item: Node, before: str, first: str) -> bool:
+def _is_one(item: YamlNode, before: str, first: str) -> bool:
     """Whether a line that begins with the word `first` goes on from the line `before`."""
     if first == item.text("a command").split()[0]:
         return False
@@ -44,7 +44,7 @@ def _is_one(item: Node, before: str, first: str) -> bool:
     return bool(item.style) or _is_wrapped(item, before)
 
 
-def _is_wrapped(item: Node, line: str) -> bool:
+def _is_wrapped(item: YamlNode, line: str) -> bool:
     """As libyaml writes a long value: from its key's line, and up to the first space beyond the margin."""
     starts_at_key = re.match(r"\s*(?:- |\S.*?: )", item.typed_lines[0])
     return bool(starts_at_key) and line.rfind(" ") <= _WRAP_COLUMN < len(line)

@@ -15,7 +15,7 @@ from pilotage.core.model.spec import MAX_JOBS_PER_BATCH
 from pilotage.core.text import printable
 from pilotage.core.units import format_size
 
-Source = str | os.PathLike[str]
+InputFile = str | os.PathLike[str]
 STDIN = "-"
 MAX_FILE_BYTES = 2 * 1024**3
 
@@ -36,7 +36,7 @@ _NOT_TEXT = {
 }
 
 
-def source_name(source: Source) -> str:
+def source_name(source: InputFile) -> str:
     """What messages call a file."""
     return "standard input" if source == STDIN else printable(os.fspath(source))
 
@@ -45,7 +45,7 @@ def error_at(name: str, line: int, problem: object) -> InputError:
     return InputError(f"{name}, line {line}: {problem}")
 
 
-def read_text(source: Source, limit: int = MAX_FILE_BYTES, *, may_be_empty: bool = False) -> bytes:
+def read_text(source: InputFile, limit: int = MAX_FILE_BYTES, *, may_be_empty: bool = False) -> bytes:
     """A file, or stdin for "-", with no byte-order mark, no NUL, and every line break as LF."""
     name = source_name(source)
     try:

@@ -33,11 +33,13 @@ _RESTORE = {hidden: surrogate for surrogate, hidden in _HIDE.items()}
 _HARMLESS_TAGS = {f"tag:yaml.org,2002:{kind}" for kind in ("str", "int", "float", "bool", "seq", "map")}
 
 
-class Node(Struct, frozen=True, gc=False):
-    value: str | list[Node] | dict[str, Node]
+class YamlNode(Struct, frozen=True, gc=False):
+    """A YAML value, with the file and line where it stands."""
+
+    value: str | list[YamlNode] | dict[str, YamlNode]
     file: str
     line: int
-    """For a mapping's value, that of its key."""
+    """For a mapping's value, that of its key. It is 0 for a value that comes from Python."""
     quoted: bool = False
     typed_lines: tuple[str, ...] = ()
     """The file's lines, for a scalar that is folded from several."""
@@ -49,20 +51,20 @@ class Node(Struct, frozen=True, gc=False):
         return not self.quoted and self.value in ("", "~", "null", "Null", "NULL")
 
     def error(self, problem: object) -> InputError:
-        return error_at(self.file, self.line, problem)
+        return error_at(self.file, self.line, problem) if self.line else InputError(str(problem))
 
     def text(self, what: str) -> str:
         if not isinstance(self.value, str):
             raise self.error(f"{what} must be text; quote it if it begins with [ or {{")
         return self.value
 
-    def items(self) -> list[Node]:
+    def items(self) -> list[YamlNode]:
         """A list's items. Any other value is a list of one, and null of none."""
         if isinstance(self.value, list):
             return self.value
         return [] if self.is_null else [self]
 
-    def mapping(self, what: str, keys: Collection[str] | None = None) -> dict[str, Node]:
+    def mapping(self, what: str, keys: Collection[str] | None = None) -> dict[str, YamlNode]:
         """Null is an empty mapping. If `keys` are given, any other is refused."""
         if self.is_null:
             return {}
@@ -73,14 +75,8 @@ class Node(Struct, frozen=True, gc=False):
                 raise node.error(f"{what}: {unknown('key', key, keys)}")
         return self.value
 
-    def plain(self) -> object:
-        """As strings, lists and dicts."""
-        if isinstance(self.value, dict):
-            return {key: node.plain() for key, node in self.value.items()}
-        return [node.plain() for node in self.value] if isinstance(self.value, list) else self.value
 
-
-def parse_documents(data: bytes, name: str) -> list[Node]:
+def parse_documents(data: bytes, name: str) -> list[YamlNode]:
     """A file's documents, but for empty ones. There is at least one."""
     text = data.decode() if data.isascii() else decode(data).translate(_HIDE)
     builder = _Builder(name, text)
@@ -120,16 +116,18 @@ class _Open:
 
     start: Any
     values_before: int
-    children: list[Node] = field(default_factory=list)
+    children: list[YamlNode] = field(default_factory=list)
     height: int = 1
 
 
 class _Builder:
+    """Builds documents from the parser's events, within the limits on size and depth."""
+
     def __init__(self, name: str, text: str) -> None:
-        self.documents: list[Node] = []
+        self.documents: list[YamlNode] = []
         self._name, self._text = name, text
         self._open: list[_Open] = []
-        self._anchors: dict[str, tuple[Node, int, int]] = {}
+        self._anchors: dict[str, tuple[YamlNode, int, int]] = {}
         self._values = 0
 
     def take(self, event: Any) -> None:
@@ -138,7 +136,7 @@ class _Builder:
             text = (
                 event.value if event.value.isascii() else os.fsdecode(encode(event.value.translate(_RESTORE)))
             )
-            node = Node(
+            node = YamlNode(
                 text, self._name, line, bool(event.style or event.tag), self._folded(event), event.style or ""
             )
             size = 1 + len(text) // 100
@@ -151,7 +149,7 @@ class _Builder:
             done = self._open.pop()
             is_mapping = isinstance(event, yaml.MappingEndEvent)
             value = _as_mapping(done.children) if is_mapping else done.children
-            node = Node(value, self._name, done.start.start_mark.line + 1)
+            node = YamlNode(value, self._name, done.start.start_mark.line + 1)
             self._finish(done.start, node, self._values - done.values_before, done.height)
         elif isinstance(event, yaml.AliasEvent):
             if event.anchor not in self._anchors:
@@ -182,14 +180,14 @@ class _Builder:
         if len(self._open) + height > MAX_DEPTH:
             raise self._error(event, f"values are nested more than {MAX_DEPTH} deep")
 
-    def _finish(self, event: Any, node: Node, size: int, height: int) -> None:
+    def _finish(self, event: Any, node: YamlNode, size: int, height: int) -> None:
         if event.tag is not None and event.tag not in _HARMLESS_TAGS:
             raise self._error(event, f"YAML takes {printable(event.tag)} for a tag; quote it if it is text")
         if event.anchor is not None:
             self._anchors[event.anchor] = node, size, height
         self._attach(node, height)
 
-    def _attach(self, node: Node, height: int) -> None:
+    def _attach(self, node: YamlNode, height: int) -> None:
         if self._open:
             parent = self._open[-1]
             parent.children.append(node)
@@ -201,9 +199,9 @@ class _Builder:
         return error_at(self._name, event.start_mark.line + 1, problem)
 
 
-def _as_mapping(children: list[Node]) -> dict[str, Node]:
-    entries: dict[str, Node] = {}
-    merged: dict[str, Node] = {}
+def _as_mapping(children: list[YamlNode]) -> dict[str, YamlNode]:
+    entries: dict[str, YamlNode] = {}
+    merged: dict[str, YamlNode] = {}
     for key, node in zip(children[::2], children[1::2], strict=True):
         name = key.text("a key")
         if name == "<<" and not key.quoted:

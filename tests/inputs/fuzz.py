@@ -35,7 +35,7 @@ def check(reader, content):
     from pilotage.cli.render.plan import plan_lines
     from pilotage.core.errors import InputError
     from pilotage.core.model.spec import Stage
-    from pilotage.submit.resume.plan import Plan
+    from pilotage.submit.resume.plan import ResumePlan
 
     Path(reader).write_bytes(content)
     try:
@@ -44,7 +44,7 @@ def check(reader, content):
         assert str(error)
         return
     if work is not None:
-        plan = Plan([], [[] for _ in work.stages])
+        plan = ResumePlan([], [[] for _ in work.stages])
         assert all(line.lstrip("\n").isprintable() for line in plan_lines(work, None, plan))
         assert sum(map(len, msgpack.decode(msgpack.encode(work.stages), type=list[Stage])))
 

@@ -175,9 +175,7 @@ TREES = st.recursive(
 
 @given(st.lists(st.lists(TREES, max_size=2), min_size=1, max_size=2))
 def test_the_loader_reads_back_what_pyyaml_writes(documents):
-    assert [
-        node.plain() for node in parse_documents(yaml.safe_dump_all(documents).encode(), "f")
-    ] == documents
+    assert [plain(node) for node in parse_documents(yaml.safe_dump_all(documents).encode(), "f")] == documents
 
 
 KEYS = st.sampled_from(
@@ -209,3 +207,9 @@ def test_an_order_respects_every_dependency_or_shows_a_cycle(waits_for):
         )
     else:
         assert all(order.index(b) < order.index(a) for a in range(5) for b in waits_for[a])
+
+
+def plain(node):
+    if isinstance(node.value, dict):
+        return {key: plain(each) for key, each in node.value.items()}
+    return list(map(plain, node.value)) if isinstance(node.value, list) else node.value

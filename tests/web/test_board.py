@@ -144,15 +144,15 @@ def test_time_left_and_the_oldest_matched_job(pilotage, client, board):
     client.submit_many(["true", "true", HOLD], cpus=1)
     wait_until(lambda: [job.state for job in client.jobs()] == ["Done", "Done", "Running"])
     board.refresh()
-    facts, began = overview(board), client.job(1).attempts[0].matched_at
-    assert facts["batches"]["rows"][0]["seconds_left"] == pytest.approx((facts["as_of"] - began) / 2)
+    snapshot, began = overview(board), client.job(1).attempts[0].matched_at
+    assert snapshot["batches"]["rows"][0]["seconds_left"] == pytest.approx((snapshot["as_of"] - began) / 2)
     assert b"pilotage_oldest_matched_age_seconds 0.0\n" in metrics(board)
 
     pilot.send_signal(signal.SIGSTOP)  # Stopped, it starts nothing that it is granted.
     client.submit("true")
     wait_until(lambda: client.job(4).state == "Matched")
     board.refresh()
-    age = board.facts.status.as_of - client.job(4).attempts[0].matched_at
+    age = board.snapshot.status.as_of - client.job(4).attempts[0].matched_at
     assert age > 0 and f"pilotage_oldest_matched_age_seconds {age}\n".encode() in metrics(board)
     pilotage.write("go", "")
 
@@ -164,5 +164,5 @@ def test_the_starts_of_lasting_matchers_are_known_and_those_for_a_moment_are_not
         client.start_matcher()
         client.stop_matcher()
     board.refresh()
-    first, second = board.facts.matcher_starts
+    first, second = board.snapshot.matcher_starts
     assert began < first < second < time.time()

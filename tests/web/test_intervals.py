@@ -6,24 +6,24 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pilotage.web.data.intervals import Run, Runs, Shape
+from pilotage.web.data.intervals import HeldResources, JobInterval, JobIntervals
 from pilotage.web.views.lanes import lay_out
 
 EPOCH = 1_800_000_000.0
-SHAPE = Shape(1000, 0)
-spells = st.lists(st.tuples(st.integers(0, 100), st.integers(0, 30), st.sampled_from([250, 1000, 3000])))
+SHAPE = HeldResources(1000, 0)
+intervals = st.lists(st.tuples(st.integers(0, 100), st.integers(0, 30), st.sampled_from([250, 1000, 3000])))
 
 
 def as_runs(drawn):
     return [
-        Run(EPOCH + start, EPOCH + start + length, job, "succeeded", Shape(cpus, 0))
+        JobInterval(EPOCH + start, EPOCH + start + length, job, "succeeded", HeldResources(cpus, 0))
         for job, (start, length, cpus) in enumerate(drawn)
     ]
 
 
-@given(spells, st.integers(0, 100), st.integers(1, 9))
+@given(intervals, st.integers(0, 100), st.integers(1, 9))
 def test_a_window_has_the_runs_and_the_load_that_overlap_it(drawn, start, step):
-    runs, kept = [run._replace(shape=SHAPE) for run in as_runs(drawn)], Runs()
+    runs, kept = [run._replace(shape=SHAPE) for run in as_runs(drawn)], JobIntervals()
     for run in runs:
         kept.add_run(run)
     edges = [EPOCH + start + step * at for at in range(5)]
@@ -36,7 +36,7 @@ def test_a_window_has_the_runs_and_the_load_that_overlap_it(drawn, start, step):
     assert kept.load(edges) == pytest.approx([seconds / step for seconds in overlaps], abs=1e-4)
 
 
-@given(spells)
+@given(intervals)
 def test_each_job_gets_its_cpus_and_no_two_share_a_lane(drawn):
     runs = [run for run in as_runs(drawn) if run.end > run.start]
     boxes = list(lay_out(runs, "cpus"))

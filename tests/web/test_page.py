@@ -80,10 +80,10 @@ def tells_the_past(page):
 
     box = page.run("return charts.pen.targets.find(target => target.job === 61)")
     page.point_at(box["left"] + box["width"] // 2, box["top"] + box["height"] // 2).click().perform()
-    page.shows("#story-title", f"Job 61: {MARKUP}")
-    page.shows("#story-body", "Why", "exit code 4", f"stdout\n{MARKUP}")
-    assert page.text("#story-body table").count("failed") == 2
-    page.find("#story-close").click()
+    page.shows("#details-title", f"Job 61: {MARKUP}")
+    page.shows("#details-body", "Why", "exit code 4", f"stdout\n{MARKUP}")
+    assert page.text("#details-body table").count("failed") == 2
+    page.find("#details-close").click()
 
     span = "const {min, max} = charts.plots.lanes.scales.x; return max - min"
     whole = page.run(span)
@@ -119,7 +119,7 @@ def test_the_dashboard_of_a_folder_at_rest(page, past):
     page.find("[name=ids]").send_keys("30-70")
     page.lists([40])
     page.find("#jobs .link").click()
-    page.shows("#story-body", "stdout\nsaid 40", "stderr\nbroke")
+    page.shows("#details-body", "stdout\nsaid 40", "stderr\nbroke")
 
     fetched = page.run("return performance.getEntriesByType('resource').map(entry => entry.name)")
     assert fetched and all(url.startswith(f"{dashboard.base}/") for url in fetched)

@@ -1,4 +1,4 @@
-"""Allocations: those that fleets asked for, and those that only their pilots tell of."""
+"""Allocations: those that fleets asked for, and those that are known only from their pilots."""
 
 import shlex
 from collections import defaultdict
@@ -11,14 +11,18 @@ from pilotage.fleets import list_fleets
 from pilotage.records import PilotRecord
 
 
-class Fleet(Struct, frozen=True):
+class FleetEntry(Struct, frozen=True):
+    """A row of the table of fleets."""
+
     id: int
     state: str
     reason: str
     arguments: str
 
 
-class Allocation(Struct, frozen=True):
+class AllocationEntry(Struct, frozen=True):
+    """A row of the table of allocations. `fleet` is None if no fleet asked for it."""
+
     id: str
     fleet: int | None
     nodes: int
@@ -29,40 +33,43 @@ class Allocation(Struct, frozen=True):
     ended_at: float | None
 
 
-def read_fleets(client: Client, pilots: list[PilotRecord]) -> tuple[list[Fleet], list[Allocation]]:
-    fleets, asked_for = _as_fleets_tell(client)
-    by_id = {each.id: each for each in (*_as_pilots_tell(pilots), *asked_for)}
+def read_fleets(client: Client, pilots: list[PilotRecord]) -> tuple[list[FleetEntry], list[AllocationEntry]]:
+    fleets, asked_for = _from_fleets(client)
+    by_id = {each.id: each for each in (*_from_pilots(pilots), *asked_for)}
     return fleets, sorted(by_id.values(), key=lambda each: each.submitted_at or each.started_at or 0)
 
 
-def _as_fleets_tell(client: Client) -> tuple[list[Fleet], list[Allocation]]:
+def _from_fleets(client: Client) -> tuple[list[FleetEntry], list[AllocationEntry]]:
     records = list_fleets(client)
     fleets = [
-        Fleet(each.id, each.state, each.reason, printable(shlex.join(each.sbatch_args))) for each in records
+        FleetEntry(each.id, each.state, each.reason, printable(shlex.join(each.sbatch_args)))
+        for each in records
     ]
     return fleets, [
-        Allocation(fleet=fleet.id, **structs.asdict(each)) for fleet in records for each in fleet.allocations
+        AllocationEntry(fleet=fleet.id, **structs.asdict(each))
+        for fleet in records
+        for each in fleet.allocations
     ]
 
 
-def _as_pilots_tell(pilots: list[PilotRecord]) -> list[Allocation]:
-    crews = defaultdict(list)
+def _from_pilots(pilots: list[PilotRecord]) -> list[AllocationEntry]:
+    by_allocation = defaultdict(list)
     for pilot in pilots:
         if pilot.allocation is not None:
-            crews[pilot.allocation].append(pilot)
+            by_allocation[pilot.allocation].append(pilot)
     found = []
-    for job, crew in crews.items():
-        ends = [pilot.ended_at for pilot in crew if pilot.ended_at is not None]
-        is_over = len(ends) == len(crew)
+    for job, members in by_allocation.items():
+        ends = [pilot.ended_at for pilot in members if pilot.ended_at is not None]
+        is_over = len(ends) == len(members)
         found.append(
-            Allocation(
+            AllocationEntry(
                 id=job,
                 fleet=None,
-                nodes=len({pilot.name for pilot in crew}),
+                nodes=len({pilot.name for pilot in members}),
                 state="ended" if is_over else "running",
-                reason=crew[-1].reason if is_over else None,
+                reason=members[-1].reason if is_over else None,
                 submitted_at=None,
-                started_at=min(pilot.joined_at for pilot in crew),
+                started_at=min(pilot.joined_at for pilot in members),
                 ended_at=max(ends) if is_over else None,
             )
         )

@@ -5,25 +5,30 @@ import time
 from collections import defaultdict
 from dataclasses import dataclass, field
 
+from msgspec import structs
+
 from pilotage.client import Client
 from pilotage.connection.paging import batch_views, pilot_views
 from pilotage.core.model.states import UNFINISHED
 from pilotage.core.protocol import requests
+from pilotage.core.protocol.messages import in_plain_words
 from pilotage.records import BatchRecord, PilotRecord, batch_record, pilot_record
 from pilotage.store.folder import read_json
-from pilotage.web.data.allocations import Allocation, Fleet, read_fleets
-from pilotage.web.data.history import History, Unsettled
-from pilotage.web.data.source import Source
+from pilotage.web.data.allocations import AllocationEntry, FleetEntry, read_fleets
+from pilotage.web.data.history import AttemptHistory, UnfinishedAttempt
+from pilotage.web.data.source import ThrottledSource
 
 
 @dataclass(frozen=True)
-class Facts:
+class Snapshot:
+    """The state folder at one refresh, without the history of its attempts."""
+
     status: requests.StatusAnswer
     is_live: bool = False
     batches: list[BatchRecord] = field(default_factory=list)
     pilots: list[PilotRecord] = field(default_factory=list)
-    fleets: list[Fleet] = field(default_factory=list)
-    allocations: list[Allocation] = field(default_factory=list)
+    fleets: list[FleetEntry] = field(default_factory=list)
+    allocations: list[AllocationEntry] = field(default_factory=list)
     matcher_starts: list[float] = field(default_factory=list)
 
     @property
@@ -32,11 +37,13 @@ class Facts:
 
 
 class Board:
+    """The dashboard's data. One thread refreshes it, and others read it."""
+
     def __init__(self, client: Client) -> None:
         self.client = client
-        self.source = Source(client)
-        self.history = History(self.source)
-        self.facts = Facts(requests.StatusAnswer({}, time.time()))
+        self.source = ThrottledSource(client)
+        self.history = AttemptHistory(self.source)
+        self.snapshot = Snapshot(requests.StatusAnswer({}, time.time()))
         self.problem: str | None = None
         """Why the last refresh failed."""
         self.has_caught_up = False
@@ -45,20 +52,21 @@ class Board:
     def refresh(self, seconds: float = math.inf) -> None:
         """What cannot be read of the history in about `seconds` is left for the next time."""
         status = self.source.read(requests.GetStatus(), requests.StatusAnswer)
-        is_live, pilots = not self.client.stale, list(map(pilot_record, pilot_views(self.source)))
+        is_live, records = not self.client.stale, map(pilot_record, pilot_views(self.source))
+        pilots = [structs.replace(pilot, reason=in_plain_words(pilot.reason)) for pilot in records]
         fleets, allocations = read_fleets(self.client, pilots)
         batches = list(map(batch_record, batch_views(self.source)))
         starts = read_json(self.client.folder.matcher_starts, list[float]) or []
-        facts = Facts(status, is_live, batches, pilots, fleets, allocations, starts)
-        self.source.matcher_is_busy = bool(facts.unfinished and status.pilots)
+        snapshot = Snapshot(status, is_live, batches, pilots, fleets, allocations, starts)
+        self.source.matcher_is_busy = bool(snapshot.unfinished and status.pilots)
         self.history.refresh(status.last_job, seconds)
-        self.facts, self.problem = facts, None
+        self.snapshot, self.problem = snapshot, None
         self.has_caught_up |= not self.history.behind
 
-    def unsettled(self) -> dict[str, list[Unsettled]]:
+    def open_attempts(self) -> dict[str, list[UnfinishedAttempt]]:
         """By pilot. The caller holds the history's lock."""
         found = defaultdict(list)
         for block in self.history.totals.blocks.values():
-            for each in block.unsettled:
+            for each in block.open_attempts:
                 found[each.row.pilot].append(each)
         return found

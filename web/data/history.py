@@ -15,27 +15,37 @@ from pilotage.core.model.spec import Template
 from pilotage.core.model.states import QUEUED, UNFINISHED, UNSUCCESSFUL, Outcome, State
 from pilotage.core.protocol import requests
 from pilotage.core.protocol.requests import BLOCK, BlockSketch, Cause, JobPage, JobRow
-from pilotage.web.data.intervals import FAILING, RESCHEDULING, Run, Shape, Spells, Times, Track
+from pilotage.web.data.intervals import (
+    FAILING,
+    RESCHEDULING,
+    HeldResources,
+    Intervals,
+    JobInterval,
+    PilotHistory,
+    Times,
+)
 from pilotage.web.data.search import searchable_text
-from pilotage.web.data.source import Source, span_of
+from pilotage.web.data.source import ThrottledSource, span_of
 
 _RECHECKED_BLOCKS = 64
 """Finished blocks change only by a retry or a forget, so a refresh looks at just this many, in turn."""
 
 
-class Unsettled(NamedTuple):
+class UnfinishedAttempt(NamedTuple):
     """One member's share of an attempt that is still open."""
 
     row: AttemptRow
-    shape: Shape
+    shape: HeldResources
     is_matched: bool
 
 
 @dataclass
 class Block:
+    """What is known of one block of consecutive job IDs."""
+
     sketch: BlockSketch | None = None
     causes: list[Cause] = field(default_factory=list)
-    unsettled: list[Unsettled] = field(default_factory=list)
+    open_attempts: list[UnfinishedAttempt] = field(default_factory=list)
     text: str | None = None
     """For searches. A block with no attempts is not read until one needs it."""
     added: "array[int] | None" = None
@@ -50,9 +60,11 @@ class Block:
 
 @dataclass
 class Totals:
+    """The sums over all attempts that have been read."""
+
     blocks: dict[int, Block] = field(default_factory=dict)
-    tracks: dict[str, Track] = field(default_factory=lambda: defaultdict(Track))
-    spells: dict[Shape, Spells] = field(default_factory=lambda: defaultdict(Spells))
+    tracks: dict[str, PilotHistory] = field(default_factory=lambda: defaultdict(PilotHistory))
+    intervals: dict[HeldResources, Intervals] = field(default_factory=lambda: defaultdict(Intervals))
     endings: dict[str, Times] = field(default_factory=lambda: defaultdict(Times))
     """By outcome."""
     results: dict[int, Times] = field(default_factory=lambda: defaultdict(Times))
@@ -63,8 +75,10 @@ class Totals:
     """By the outcome after which the job was queued again."""
 
 
-class History:
-    def __init__(self, source: Source) -> None:
+class AttemptHistory:
+    """Keeps `totals` up to date by reading the blocks that have changed."""
+
+    def __init__(self, source: ThrottledSource) -> None:
         self.lock = threading.Lock()
         """For whoever reads `totals` in another thread."""
         self.totals = Totals()
@@ -115,7 +129,7 @@ class History:
         text = searchable_text(pages) if pages else None
         with self.lock:
             block = self.totals.blocks.setdefault(number, Block())
-            block.sketch, block.causes, block.text, block.unsettled = sketch, causes, text, []
+            block.sketch, block.causes, block.text, block.open_attempts = sketch, causes, text, []
             for page in pages:
                 for job in page.jobs:
                     if job.attempts:
@@ -133,13 +147,13 @@ class History:
                     self._add_row(row, shape, row is whole)
                     added[job.id % BLOCK] = row.number
                 elif row.member != GANG:
-                    block.unsettled.append(Unsettled(row, shape, job.state is State.MATCHED))
+                    block.open_attempts.append(UnfinishedAttempt(row, shape, job.state is State.MATCHED))
             again = row.number < job.attempts[-1].number or job.state in QUEUED
             if again and row is whole and row.outcome and (job.id, row.number) not in block.requeued:
                 block.requeued.add((job.id, row.number))
                 self.totals.reschedules[row.outcome] += 1
 
-    def _add_row(self, row: AttemptRow, shape: Shape, is_whole: bool) -> None:
+    def _add_row(self, row: AttemptRow, shape: HeldResources, is_whole: bool) -> None:
         totals, end, outcome = self.totals, row.ended_at or row.matched_at, row.outcome or Outcome.LOST.value
         if is_whole:
             totals.endings[outcome].add(end)
@@ -150,16 +164,16 @@ class History:
             return
         track = totals.tracks[row.pilot]
         if row.started_at is not None:
-            track.runs[shape].add_run(Run(row.started_at, end, row.job, outcome, shape))
-            totals.spells[shape].add(row.started_at, end)
+            track.runs[shape].add_run(JobInterval(row.started_at, end, row.job, outcome, shape))
+            totals.intervals[shape].add(row.started_at, end)
         if outcome in RESCHEDULING:
             track.reschedules.add(end)
         elif outcome in FAILING:
             track.failures.add(end)
 
 
-def _shape(template: Template, row: AttemptRow) -> Shape:
+def _shape(template: Template, row: AttemptRow) -> HeldResources:
     resources = template.needs.resources
     if 0 <= row.member < sum(role.replicas for role in template.roles):
         resources = template.role_of(row.member)[0].resources
-    return Shape(resources.cpus, resources.gpus)
+    return HeldResources(resources.cpus, resources.gpus)

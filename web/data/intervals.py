@@ -15,22 +15,26 @@ FAILING = (Outcome.FAILED, Outcome.TIMED_OUT, Outcome.OUT_OF_MEMORY)
 _CODES = {outcome: code for code, outcome in enumerate(OUTCOMES)}
 
 
-class Shape(NamedTuple):
-    """In thousandths."""
+class HeldResources(NamedTuple):
+    """The CPUs and GPUs that a job holds, in thousandths."""
 
     cpus: int
     gpus: int
 
 
-class Run(NamedTuple):
+class JobInterval(NamedTuple):
+    """The time during which one job held some CPUs and GPUs."""
+
     start: float
     end: float
     job: int
     outcome: str
-    shape: Shape
+    shape: HeldResources
 
 
 class Times:
+    """Points in time, kept in order."""
+
     def __init__(self) -> None:
         self.sorted = array("d")
 
@@ -52,7 +56,7 @@ class Times:
         return means
 
 
-class Spells:
+class Intervals:
     """Stretches of time that may overlap."""
 
     def __init__(self) -> None:
@@ -71,30 +75,30 @@ class Spells:
         return [max(up - down, 0.0) for up, down in zip(started, ended, strict=True)]
 
 
-class Runs(Spells):
-    """Spells that can also be listed. The further arrays are in the order of the ends."""
+class JobIntervals(Intervals):
+    """Intervals that can also be listed. The further arrays are in the order of the ends."""
 
     def __init__(self) -> None:
         super().__init__()
         self._own_starts, self._jobs, self._codes = array("d"), array("I"), array("B")
 
-    def add_run(self, run: Run) -> None:
+    def add_run(self, run: JobInterval) -> None:
         place = bisect_right(self.ends.sorted, run.end)
         self.add(run.start, run.end)
         self._own_starts.insert(place, run.start)
         self._jobs.insert(place, run.job)
         self._codes.insert(place, _CODES[run.outcome])
 
-    def between(self, start: float, end: float, shape: Shape) -> Iterator[Run]:
+    def between(self, start: float, end: float, shape: HeldResources) -> Iterator[JobInterval]:
         ends, starts = self.ends.sorted, self._own_starts
         places = (at for at in range(bisect_left(ends, start), len(ends)) if starts[at] <= end)
         for at in islice(places, self.count(start, end)):
-            yield Run(starts[at], ends[at], self._jobs[at], OUTCOMES[self._codes[at]], shape)
+            yield JobInterval(starts[at], ends[at], self._jobs[at], OUTCOMES[self._codes[at]], shape)
 
 
-class Track:
+class PilotHistory:
     """The attempts on one pilot that are over."""
 
     def __init__(self) -> None:
-        self.runs: dict[Shape, Runs] = defaultdict(Runs)
+        self.runs: dict[HeldResources, JobIntervals] = defaultdict(JobIntervals)
         self.reschedules, self.failures = Times(), Times()

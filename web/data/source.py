@@ -1,4 +1,4 @@
-"""Reading a state folder gently: the matcher has one loop, and matching waits while it answers."""
+"""Reading a state folder at a pace that leaves the matcher time: it cannot match while it answers."""
 
 import time
 from collections.abc import Iterator
@@ -21,7 +21,9 @@ def span_of(block: int) -> Span:
     return block * BLOCK, (block + 1) * BLOCK
 
 
-class Source:
+class ThrottledSource:
+    """Answers queries, with a pause after each that went to a busy matcher."""
+
     def __init__(self, client: Client) -> None:
         self.client = client
         self.matcher_is_busy = True

@@ -110,14 +110,14 @@ function followPointer(plot, describe) {
   plot.over.onmousemove = (event) => {
     const found = target(event);
     tip.hidden = !found;
-    plot.over.style.cursor = hasStory(found?.job) ? "pointer" : "";
+    plot.over.style.cursor = hasDetails(found?.job) ? "pointer" : "";
     if (!found) return;
     tip.textContent = found.text;
     tip.style.left = `${Math.max(Math.min(event.clientX + 12, innerWidth - tip.offsetWidth - 24), 0)}px`;
     tip.style.top = `${event.clientY + 16}px`;
   };
   plot.over.onmouseleave = () => (tip.hidden = true);
-  plot.over.onclick = (event) => hasStory(target(event)?.job) && openStory(target(event).job);
+  plot.over.onclick = (event) => hasDetails(target(event)?.job) && openDetails(target(event).job);
 }
 
 function drawRestarts(pen, withWords) {

@@ -1,14 +1,14 @@
-// The job list, and one job's story.
+// The job list, and one job's details.
 "use strict";
 
 const JOBS_PER_PAGE = 25;
 const list = { starts: [0], next: null, asked: 0, isSearching: false, tookLong: false };
-const story = { job: null, attempt: null };
+const details = { job: null, attempt: null };
 
-const hasStory = (job) => Boolean(job && (!REPORT || REPORT.stories[job]));
+const hasDetails = (job) => Boolean(job && (!REPORT || REPORT.details[job]));
 
 const JOB_COLUMNS = [
-  ["ID", (job) => link(job.id, () => openStory(job.id))],
+  ["ID", (job) => link(job.id, () => openDetails(job.id))],
   ["State", (job) => badge(job.state)],
   ["Batch", (job) => job.batch],
   ["Name or command", (job) => job.name ?? element("code", "", job.command), "clip"],
@@ -66,41 +66,41 @@ function searchFor({ batch }) {
   turnTo([0]);
 }
 
-function openStory(job, attempt = null) {
-  Object.assign(story, { job, attempt });
-  fill("story-title", `Job ${job}`);
-  fill("story-body");
+function openDetails(job, attempt = null) {
+  Object.assign(details, { job, attempt });
+  fill("details-title", `Job ${job}`);
+  fill("details-body");
   byId("tip").hidden = true;
-  byId("story").showModal();
-  refreshStory();
+  byId("details").showModal();
+  refreshDetails();
 }
 
-async function refreshStory() {
-  const { job, attempt } = story;
-  if (!byId("story").open) return;
-  const isWanted = () => job === story.job && attempt === story.attempt;
+async function refreshDetails() {
+  const { job, attempt } = details;
+  if (!byId("details").open) return;
+  const isWanted = () => job === details.job && attempt === details.attempt;
   try {
-    const told = REPORT ? REPORT.stories[job] : await ask(`jobs/${job}`, { attempt });
-    if (isWanted()) showStory(told);
+    const told = REPORT ? REPORT.details[job] : await ask(`jobs/${job}`, { attempt });
+    if (isWanted()) showDetails(told);
   } catch (error) {
-    if (isWanted()) fill("story-body", error.message);
+    if (isWanted()) fill("details-body", error.message);
   }
 }
 
-function showStory({ job, why, logs }) {
+function showDetails({ job, why, logs }) {
   const part = (title, content) => [element("h3", "", title), content];
   const text = (words) => element("pre", "", words);
   const needs = Object.entries(job.resources).map(([name, n]) => `${name} ${name === "mem" ? size(n) : n}`);
   const params = Object.entries(job.params).map(([name, value]) => `${name}=${value}`);
   const rows = job.attempts.flatMap((each) => [each, ...(each.members ?? [])]);
   const output = Object.entries(logs).filter(([, log]) => log.text).flatMap(([stream, log]) =>
-    part(`${log.cut ? "The end of " : ""}${stream}${story.attempt ? ` of attempt ${story.attempt}` : ""}`, element("pre", "log", log.text)));
-  const places = () => [...byId("story-body").querySelectorAll("pre")];
+    part(`${log.cut ? "The end of " : ""}${stream}${details.attempt ? ` of attempt ${details.attempt}` : ""}`, element("pre", "log", log.text)));
+  const places = () => [...byId("details-body").querySelectorAll("pre")];
   // Output shows its end, and follows it, until the reader scrolls up.
   const scrolled = places().map((place) => (place.scrollHeight - place.scrollTop > place.clientHeight + 1 ? place.scrollTop : null));
-  fill("story-title", `Job ${job.id}${job.name ? `: ${job.name}` : ""}`);
+  fill("details-title", `Job ${job.id}${job.name ? `: ${job.name}` : ""}`);
   fill(
-    "story-body",
+    "details-body",
     element("p", "", badge(job.state), ` · batch ${job.batch} · ${needs.join(", ")} · in `, element("code", "", job.cwd)),
     text(job.command),
     params.length ? part("Parameters", text(params.join("\n"))) : null,
@@ -112,7 +112,7 @@ function showStory({ job, why, logs }) {
 }
 
 const attemptColumns = (job) => [
-  ["Attempt", ({ role, rank, number }) => (role ? `${role} ${rank}` : REPORT ? number : link(number, () => openStory(job, number)))],
+  ["Attempt", ({ role, rank, number }) => (role ? `${role} ${rank}` : REPORT ? number : link(number, () => openDetails(job, number)))],
   ["Outcome", (each) => badge(each.outcome ?? (each.started_at ? "running" : "Matched"))],
   ["Pilot", (each) => each.pilot],
   ["Matched", (each) => clock(each.matched_at)],
@@ -132,5 +132,5 @@ function wireJobs() {
   };
   byId("jobs-on").onclick = () => turnTo([...list.starts, list.next]);
   byId("jobs-back").onclick = () => turnTo(list.starts.slice(0, Math.max(list.starts.length - 1, 1)));
-  byId("story-close").onclick = () => byId("story").close();
+  byId("details-close").onclick = () => byId("details").close();
 }

@@ -16,7 +16,7 @@ async function refresh() {
     await attempt(async () => {
       showOverview(await ask("overview"));
       refreshJobs(true);
-      await Promise.all([refreshTimeline(), refreshStory()]);
+      await Promise.all([refreshTimeline(), refreshDetails()]);
     });
   }
   setTimeout(refresh, REFRESH_MILLISECONDS);

@@ -86,7 +86,7 @@ const CAUSE_COLUMNS = [
   ["Jobs", (cause) => count(cause.count), "number"],
   ["State", (cause) => badge(cause.state)],
   ["Cause", (cause) => cause.reason, "prose"],
-  ["Examples", (cause) => cause.examples.map((job) => link(job, () => openStory(job)))],
+  ["Examples", (cause) => cause.examples.map((job) => link(job, () => openDetails(job)))],
 ];
 const FLEET_COLUMNS = [
   ["Fleet", (fleet) => fleet.id],

@@ -25,12 +25,12 @@ _MEMBERS = 64
 def find_jobs(board: Board, chosen: Selector, text: str, start: int) -> dict[str, Any]:
     """A search that takes long returns early: `next` is where to go on, also if the page is not full."""
     words, enough = text.casefold().split(), time.monotonic() + _SEARCH_SECONDS
-    scope = IdSet([(start, board.facts.status.last_job + 1)])
+    scope = IdSet([(start, board.snapshot.status.last_job + 1)])
     if chosen.ids is not None:
         scope &= IdSet(chosen.ids)
     if chosen.batch is not None:
         scope &= IdSet(
-            (each.first, each.last + 1) for each in board.facts.batches if each.batch == chosen.batch
+            (each.first, each.last + 1) for each in board.snapshot.batches if each.batch == chosen.batch
         )
     found, span = IdSet(), scope.span_from(0)
     while span and len(found) <= PAGE:
@@ -84,7 +84,9 @@ def as_on_a_terminal(output: bytes) -> str:
     return "\n".join(line.rstrip("\r").rpartition("\r")[2] for line in text.split("\n"))
 
 
-def job_story(client: Client, job: int, attempt: int | None = None, log_bytes: int = 2**16) -> dict[str, Any]:
+def job_details(
+    client: Client, job: int, attempt: int | None = None, log_bytes: int = 2**16
+) -> dict[str, Any]:
     why, record = client.why(job), client.job(job).as_json()
     for each in record["attempts"]:
         del each.get("members", [])[_MEMBERS:]

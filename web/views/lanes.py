@@ -6,13 +6,13 @@ from collections.abc import Iterable, Iterator
 from pilotage.core.model.ids import IdSet, Spans
 from pilotage.core.model.resources import WHOLE
 from pilotage.core.units import LARGEST
-from pilotage.web.data.intervals import Run
+from pilotage.web.data.intervals import JobInterval
 
 Box = tuple[float, float, float, float, int, str, bool]
 """Start, end, lowest and highest lane, job, outcome, and whether the job has GPUs."""
 
 
-def lay_out(runs: Iterable[Run], resource: str) -> Iterator[Box]:
+def lay_out(runs: Iterable[JobInterval], resource: str) -> Iterator[Box]:
     """Each takes the lowest lanes that are free when it starts, in several pieces if need be."""
     free = IdSet([(0, LARGEST)])
     held: list[tuple[float, Spans]] = []

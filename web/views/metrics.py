@@ -21,15 +21,17 @@ def metrics(board: Board) -> bytes:
 
 
 class _Collector(Collector):
+    """Gives Prometheus the dashboard's numbers."""
+
     def __init__(self, board: Board) -> None:
         self._board = board
 
     def collect(self) -> Iterator[Metric]:
-        board, facts = self._board, self._board.facts
-        pilots = Counter(pilot.state for pilot in facts.pilots)
-        live = [pilot for pilot in facts.pilots if pilot.ended_at is None]
-        yield _gauge("matcher_up", "1 if a matcher answered.", facts.is_live and not board.problem)
-        yield _by_state("jobs", labelled(facts.status.counts))
+        board, snapshot = self._board, self._board.snapshot
+        pilots = Counter(pilot.state for pilot in snapshot.pilots)
+        live = [pilot for pilot in snapshot.pilots if pilot.ended_at is None]
+        yield _gauge("matcher_up", "1 if a matcher answered.", snapshot.is_live and not board.problem)
+        yield _by_state("jobs", labelled(snapshot.status.counts))
         yield _by_state("pilots", {s.value: pilots[s] for s in PilotState})
         yield _gauge("cpus_offered", "CPUs of live pilots.", sum(pilot.cpus for pilot in live))
         yield _gauge("cpus_used", "CPUs that jobs hold.", sum(pilot.cpus_used for pilot in live))
@@ -37,18 +39,18 @@ class _Collector(Collector):
             yield from self._from_history()
 
     def _from_history(self) -> Iterator[Metric]:
-        facts, totals = self._board.facts, self._board.history.totals
-        rows = (each for rows in self._board.unsettled().values() for each in rows)
-        oldest = min((each.row.matched_at for each in rows if each.is_matched), default=facts.status.as_of)
+        snapshot, totals = self._board.snapshot, self._board.history.totals
+        rows = (each for rows in self._board.open_attempts().values() for each in rows)
+        oldest = min((each.row.matched_at for each in rows if each.is_matched), default=snapshot.status.as_of)
         yield _gauge(
             "oldest_matched_age_seconds",
             "How long the oldest Matched job has waited to start.",
-            max(facts.status.as_of - oldest, 0),
+            max(snapshot.status.as_of - oldest, 0),
         )
         yield _gauge(
             "jobs_per_second",
             "Attempts that ran to their end, over the last minute.",
-            jobs_per_second(totals, facts),
+            jobs_per_second(totals, snapshot),
         )
         yield _filled(
             CounterMetricFamily("pilotage_attempts", "Attempts that have ended.", labels=["outcome"]),

@@ -5,11 +5,13 @@ from bisect import bisect_right
 from collections import Counter
 from typing import Any
 
+from msgspec import structs
+
 from pilotage.core.model.causes import UnmetDependency, cause_of
 from pilotage.core.model.states import UNFINISHED, UNSUCCESSFUL, State
 from pilotage.core.protocol.requests import BLOCK
 from pilotage.records import BatchRecord, labelled
-from pilotage.web.data.board import Board, Facts
+from pilotage.web.data.board import Board, Snapshot
 from pilotage.web.data.history import Totals
 
 ROWS = 200
@@ -20,11 +22,11 @@ _PILOT_ORDER = ("quarantined", "draining", "active", "lost", "ended")
 
 
 def overview(board: Board) -> dict[str, Any]:
-    facts, history = board.facts, board.history
-    status = facts.status
-    batches = sorted(facts.batches, key=lambda batch: (not _left(batch), -batch.batch))
-    pilots = sorted(facts.pilots, key=lambda pilot: (_PILOT_ORDER.index(pilot.state), -pilot.joined_at))
-    live = [pilot for pilot in facts.pilots if pilot.ended_at is None]
+    snapshot, history = board.snapshot, board.history
+    status = snapshot.status
+    batches = sorted(snapshot.batches, key=lambda batch: (not _left(batch), -batch.batch))
+    pilots = sorted(snapshot.pilots, key=lambda pilot: (_PILOT_ORDER.index(pilot.state), -pilot.joined_at))
+    live = [pilot for pilot in snapshot.pilots if pilot.ended_at is None]
     with history.lock:
         return {
             "dir": os.fsdecode(board.client.dir),
@@ -33,24 +35,26 @@ def overview(board: Board) -> dict[str, Any]:
             "trouble": board.problem or status.trouble,
             "unread": len(history.behind) * BLOCK,
             "jobs": labelled(status.counts),
-            "rate": jobs_per_second(history.totals, facts),
+            "rate": jobs_per_second(history.totals, snapshot),
             "reschedules": dict(history.totals.reschedules),
             "cpus": {
                 "used": sum(each.cpus_used for each in live),
                 "offered": sum(each.cpus for each in live),
             },
-            "batches": _table([_batch(each, history.totals, facts) for each in batches[:ROWS]], len(batches)),
+            "batches": _table(
+                [_batch(each, history.totals, snapshot) for each in batches[:ROWS]], len(batches)
+            ),
             "pilots": _table(pilots[:ROWS], len(pilots)),
             "pilot_states": Counter(pilot.state for pilot in pilots),
-            "fleets": facts.fleets,
-            "allocations": _table(facts.allocations[: -ROWS - 1 : -1], len(facts.allocations)),
+            "fleets": snapshot.fleets,
+            "allocations": _table(snapshot.allocations[: -ROWS - 1 : -1], len(snapshot.allocations)),
             "causes": _causes(history.totals),
         }
 
 
-def jobs_per_second(totals: Totals, facts: Facts) -> float:
+def jobs_per_second(totals: Totals, snapshot: Snapshot) -> float:
     """Over the last minute."""
-    edges = facts.status.as_of - _RATE_SECONDS, facts.status.as_of
+    edges = snapshot.status.as_of - _RATE_SECONDS, snapshot.status.as_of
     return sum(times.counts(edges)[0] for times in totals.results.values()) / _RATE_SECONDS
 
 
@@ -62,26 +66,24 @@ def _left(batch: BatchRecord) -> int:
     return sum(batch.jobs[state.label] for state in UNFINISHED)
 
 
-def _batch(batch: BatchRecord, totals: Totals, facts: Facts) -> dict[str, Any]:
+def _batch(batch: BatchRecord, totals: Totals, snapshot: Snapshot) -> dict[str, Any]:
     ends = totals.results[batch.batch].sorted if batch.batch in totals.results else ()
     seconds_left = took = None
     if ends and not _left(batch):
         took = ends[-1] - batch.created_at
-    elif ends and facts.is_live and batch.jobs["Running"] + batch.jobs["Matched"]:
+    elif ends and snapshot.is_live and batch.jobs["Running"] + batch.jobs["Matched"]:
         # The pace of the last quarter of the results, which follows pilots that come and go.
-        seen = bisect_right(ends, facts.status.as_of)
+        seen = bisect_right(ends, snapshot.status.as_of)
         recent = min(max(seen // 4, _FEWEST_FOR_A_PACE), seen)
         since = ends[seen - recent - 1] if recent < seen else totals.began[batch.batch]
-        seconds_left = _left(batch) * (facts.status.as_of - since) / recent if recent else None
+        seconds_left = _left(batch) * (snapshot.status.as_of - since) / recent if recent else None
     return batch.as_json() | {"source": batch.source[:300], "seconds_left": seconds_left, "took": took}
 
 
 def _generalized(reason: str | None) -> str | None:
     """Otherwise every element of an array that fails is a cause of its own."""
     cause = cause_of(reason)
-    return (
-        str(UnmetDependency(None, cause.label, cause.state)) if isinstance(cause, UnmetDependency) else reason
-    )
+    return str(structs.replace(cause, job=None)) if isinstance(cause, UnmetDependency) else reason
 
 
 def _causes(totals: Totals) -> list[dict[str, Any]]:

@@ -11,10 +11,18 @@ from typing import Any
 from pilotage.core.model.resources import WHOLE
 from pilotage.core.model.states import Outcome
 from pilotage.records import PilotRecord
-from pilotage.web.data.allocations import Allocation
-from pilotage.web.data.board import Board, Facts
-from pilotage.web.data.history import Totals, Unsettled
-from pilotage.web.data.intervals import FAILING, RESCHEDULING, Run, Shape, Spells, Times, Track
+from pilotage.web.data.allocations import AllocationEntry
+from pilotage.web.data.board import Board, Snapshot
+from pilotage.web.data.history import Totals, UnfinishedAttempt
+from pilotage.web.data.intervals import (
+    FAILING,
+    RESCHEDULING,
+    HeldResources,
+    Intervals,
+    JobInterval,
+    PilotHistory,
+    Times,
+)
 from pilotage.web.views.lanes import lay_out
 
 BINS = 240
@@ -26,122 +34,123 @@ _SHORTEST_WINDOW = 0.05
 _RESOURCES = ("cpus", "gpus")
 _ENDINGS = {"succeeded": (Outcome.SUCCEEDED,), "failed": FAILING, "rescheduled": RESCHEDULING}
 
-Row = dict[str, Any]
+JsonObject = dict[str, Any]
+_Entry = tuple[AllocationEntry | None, PilotRecord | None]
 
 
-def timeline(board: Board, start: float | None = None, end: float | None = None, page: int = 0) -> Row:
+def timeline(board: Board, start: float | None = None, end: float | None = None, page: int = 0) -> JsonObject:
     """With no end: up to the present. A negative start counts back from the end."""
-    facts = board.facts
+    snapshot = board.snapshot
     with board.history.lock:
-        totals, unsettled = board.history.totals, board.unsettled()
-        first, present = _extent(facts, totals, unsettled)
+        totals, open_attempts = board.history.totals, board.open_attempts()
+        first, present = _extent(snapshot, totals, open_attempts)
         end = present if end is None else end
         start = first if start is None else max(end + start, first) if start < 0 else start
-        window = _Window(start, max(end, start + _SHORTEST_WINDOW), present, totals, unsettled)
-        return window.describe(facts, page)
+        window = _Window(start, max(end, start + _SHORTEST_WINDOW), present, totals, open_attempts)
+        return window.describe(snapshot, page)
 
 
-def _extent(facts: Facts, totals: Totals, unsettled: Mapping[str, list[Unsettled]]) -> tuple[float, float]:
+def _extent(
+    snapshot: Snapshot, totals: Totals, open_attempts: Mapping[str, list[UnfinishedAttempt]]
+) -> tuple[float, float]:
     """From the first event to now, or to the last event if nothing more can happen."""
-    times: list[float | None] = [batch.created_at for batch in facts.batches]
-    times += [at for pilot in facts.pilots for at in (pilot.joined_at, pilot.ended_at)]
-    times += [at for each in facts.allocations for at in (each.submitted_at, each.ended_at)]
+    times: list[float | None] = [batch.created_at for batch in snapshot.batches]
+    times += [at for pilot in snapshot.pilots for at in (pilot.joined_at, pilot.ended_at)]
+    times += [at for each in snapshot.allocations for at in (each.submitted_at, each.ended_at)]
     times += [endings.sorted[-1] for endings in totals.endings.values() if endings.sorted]
-    times += [each.row.started_at for rows in unsettled.values() for each in rows]
-    if not facts.batches or (facts.is_live and (facts.unfinished or facts.status.pilots)):
-        times.append(facts.status.as_of)
+    times += [each.row.started_at for rows in open_attempts.values() for each in rows]
+    if not snapshot.batches or (snapshot.is_live and (snapshot.unfinished or snapshot.status.pilots)):
+        times.append(snapshot.status.as_of)
     known = [at for at in times if at is not None]
     return min(known), max(known)
 
 
 class _Window:
+    """The charts' data for the time from `start` to `end`."""
+
     def __init__(
-        self, start: float, end: float, present: float, totals: Totals, unsettled: dict[str, list[Unsettled]]
+        self,
+        start: float,
+        end: float,
+        present: float,
+        totals: Totals,
+        open_attempts: dict[str, list[UnfinishedAttempt]],
     ) -> None:
         self._start, self._end, self._present, self._totals = start, end, present, totals
         self._edges = [start + (end - start) * at / BINS for at in range(BINS + 1)]
         self._open = {
             pilot: [
-                Run(row.started_at, row.ended_at or present, row.job, row.outcome or "running", shape)
+                JobInterval(row.started_at, row.ended_at or present, row.job, row.outcome or "running", shape)
                 for row, shape, _ in rows
                 if row.started_at is not None and self._shows(row.started_at, row.ended_at)
             ]
-            for pilot, rows in unsettled.items()
+            for pilot, rows in open_attempts.items()
         }
 
-    def describe(self, facts: Facts, page: int) -> Row:
-        pilots = [pilot for pilot in facts.pilots if self._shows(pilot.joined_at, pilot.ended_at)]
-        entries = self._in_order(pilots, facts.allocations)
+    def describe(self, snapshot: Snapshot, page: int) -> JsonObject:
+        pilots = [pilot for pilot in snapshot.pilots if self._shows(pilot.joined_at, pilot.ended_at)]
+        entries = self._in_order(pilots, snapshot.allocations)
         pages = max(-(-len(entries) // PILOTS_PER_PAGE), 1)
         page = min(max(page, 0), pages - 1)
         everything_open = [run for runs in self._open.values() for run in runs]
-        bars = self._edges[::_BINS_PER_BAR]
         return {
             "start": self._start,
             "end": self._end,
             "present": self._present,
-            "used": self._loads([*self._totals.spells.items(), *_as_spells(everything_open)]),
-            "offered": self._loads(_as_spells(map(self._as_run, pilots))),
-            "endings": {
-                kind: list(
-                    map(
-                        sum, zip(*(self._totals.endings[each].counts(bars) for each in outcomes), strict=True)
-                    )
-                )
-                for kind, outcomes in _ENDINGS.items()
-            },
-            "restarts": [at for at in facts.matcher_starts[1:] if self._start < at <= self._end][-100:],
+            "used": self._loads([*self._totals.intervals.items(), *_as_intervals(everything_open)]),
+            "offered": self._loads(_as_intervals(map(self._as_run, pilots))),
+            "endings": {kind: self._endings(outcomes) for kind, outcomes in _ENDINGS.items()},
+            "restarts": [at for at in snapshot.matcher_starts[1:] if self._start < at <= self._end][-100:],
             "rows": self._rows(entries[page * PILOTS_PER_PAGE :][:PILOTS_PER_PAGE]),
             "page": page,
             "pages": pages,
         }
 
+    def _endings(self, outcomes: Iterable[Outcome]) -> list[int]:
+        counts = (self._totals.endings[each].counts(self._edges[::_BINS_PER_BAR]) for each in outcomes)
+        return [sum(bar) for bar in zip(*counts, strict=True)]
+
     def _shows(self, start: float, end: float | None) -> bool:
         return start <= self._end and (end is None or end >= self._start)
 
-    def _as_run(self, pilot: PilotRecord) -> Run:
-        shape = Shape(round(pilot.cpus * WHOLE), round(pilot.gpus * WHOLE))
-        return Run(pilot.joined_at, pilot.ended_at or self._present, 0, "running", shape)
+    def _as_run(self, pilot: PilotRecord) -> JobInterval:
+        shape = HeldResources(round(pilot.cpus * WHOLE), round(pilot.gpus * WHOLE))
+        return JobInterval(pilot.joined_at, pilot.ended_at or self._present, 0, "running", shape)
 
-    def _in_order(
-        self, pilots: list[PilotRecord], allocations: list[Allocation]
-    ) -> list[tuple[Allocation | None, PilotRecord | None]]:
+    def _in_order(self, pilots: list[PilotRecord], allocations: list[AllocationEntry]) -> list[_Entry]:
         """The oldest first, and each allocation's pilots together. One that has none yet stands alone."""
-        by_id, staffed = {each.id: each for each in allocations}, {pilot.allocation for pilot in pilots}
-        entries: list[tuple[Allocation | None, PilotRecord | None]] = [
+        by_id, with_pilots = {each.id: each for each in allocations}, {pilot.allocation for pilot in pilots}
+        entries: list[_Entry] = [
             (each, None)
             for each in allocations
-            if each.id not in staffed and self._shows(_since(each), each.ended_at)
+            if each.id not in with_pilots and self._shows(_since(each), each.ended_at)
         ]
         entries += [(by_id.get(pilot.allocation or ""), pilot) for pilot in pilots]
 
-        def place(entry: tuple[Allocation | None, PilotRecord | None]) -> tuple[float, str]:
+        def place(entry: _Entry) -> tuple[float, str]:
             allocation, pilot = entry
-            return (
-                (_since(allocation), allocation.id) if allocation else (pilot.joined_at if pilot else 0, "")
-            )
+            joined_at = pilot.joined_at if pilot else 0
+            return (_since(allocation), allocation.id) if allocation else (joined_at, "")
 
         return sorted(entries, key=place)
 
-    def _rows(self, entries: Sequence[tuple[Allocation | None, PilotRecord | None]]) -> list[Row]:
-        rows: list[Row] = []
-        for allocation, crew in groupby(entries, lambda entry: entry[0]):
+    def _rows(self, entries: Sequence[_Entry]) -> list[JsonObject]:
+        rows: list[JsonObject] = []
+        for allocation, members in groupby(entries, lambda entry: entry[0]):
             rows += [{"allocation": allocation}] if allocation else []
-            rows += [self._pilot_row(pilot) for _, pilot in crew if pilot]
+            rows += [self._pilot_row(pilot) for _, pilot in members if pilot]
         return rows
 
-    def _pilot_row(self, pilot: PilotRecord) -> Row:
-        track, still_open = self._totals.tracks.get(pilot.id) or Track(), self._open.get(pilot.id, [])
-        row: Row = {
+    def _pilot_row(self, pilot: PilotRecord) -> JsonObject:
+        track, still_open = self._totals.tracks.get(pilot.id) or PilotHistory(), self._open.get(pilot.id, [])
+        row: JsonObject = {
             "pilot": pilot,
             "reschedules": self._marks(track.reschedules),
             "failures": self._marks(track.failures),
         }
-        if (
-            len(still_open) + sum(each.count(self._start, self._end) for each in track.runs.values())
-            > _MOST_BOXES
-        ):
-            return row | {"load": self._loads([*track.runs.items(), *_as_spells(still_open)])}
+        ended = sum(each.count(self._start, self._end) for each in track.runs.values())
+        if len(still_open) + ended > _MOST_BOXES:
+            return row | {"load": self._loads([*track.runs.items(), *_as_intervals(still_open)])}
         runs = [
             run for shape, each in track.runs.items() for run in each.between(self._start, self._end, shape)
         ]
@@ -151,21 +160,21 @@ class _Window:
         counts = times.counts([self._start - 1e-3, *self._edges[1:]])
         return [((self._edges[at] + self._edges[at + 1]) / 2, n) for at, n in enumerate(counts) if n]
 
-    def _loads(self, by_shape: Iterable[tuple[Shape, Spells]]) -> dict[str, list[float]]:
+    def _loads(self, by_shape: Iterable[tuple[HeldResources, Intervals]]) -> dict[str, list[float]]:
         cpus, gpus = [0.0] * BINS, [0.0] * BINS
-        for shape, spells in by_shape:
-            for at, load in enumerate(spells.load(self._edges)):
+        for shape, intervals in by_shape:
+            for at, load in enumerate(intervals.load(self._edges)):
                 cpus[at] += load * shape.cpus / WHOLE
                 gpus[at] += load * shape.gpus / WHOLE
         return {"cpus": [round(each, 2) for each in cpus], "gpus": [round(each, 2) for each in gpus]}
 
 
-def _since(allocation: Allocation) -> float:
+def _since(allocation: AllocationEntry) -> float:
     return allocation.submitted_at or allocation.started_at or 0
 
 
-def _as_spells(runs: Iterable[Run]) -> list[tuple[Shape, Spells]]:
-    by_shape: dict[Shape, Spells] = defaultdict(Spells)
+def _as_intervals(runs: Iterable[JobInterval]) -> list[tuple[HeldResources, Intervals]]:
+    by_shape: dict[HeldResources, Intervals] = defaultdict(Intervals)
     for run in sorted(runs):
         by_shape[run.shape].add(run.start, max(run.start, run.end))
     return list(by_shape.items())

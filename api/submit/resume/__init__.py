@@ -1,9 +1,8 @@
 """What becomes of the jobs that a state folder already has, when the same work is submitted again.
 
-Which earlier job is which of this work's?    identity, moves, matching -> lineup
-Which does a changed one take the place of?   succession
-Is a Done one out of date?                    history against present   -> changes, authors, descendants
-So what runs, and what is the user told?      decision, causes, report, accepting -> plan
+`plan` is the way in. `pairing/` finds the earlier job for each job of this work, `staleness/` finds which of
+the Done ones are out of date, and `decision` says what runs. `report` words the notes for the user, and
+`amendments` makes a decision last. `final_check` looks again when a run ends.
 
 All of it happens in the submitting process, so that the matcher never touches a user's file.
 """

@@ -14,8 +14,8 @@ from pilotage.core.footprint.taking import Taking
 from pilotage.core.model.rows import FootprintRow
 from pilotage.core.protocol.requests import Amendment
 from pilotage.core.results import Footprint
-from pilotage.submit.resume.staleness.causes import Kind
-from pilotage.submit.resume.staleness.history import files_of
+from pilotage.submit.resume.pairing.pairs import files_of
+from pilotage.submit.resume.staleness.causes import CauseKind
 from pilotage.submit.resume.staleness.review import Review
 
 
@@ -26,7 +26,7 @@ def accepted(review: Review, batch: int) -> Iterator[Amendment]:
     for row in review.history.results(ids):
         results[row.job].append(row)
     for job in ids:
-        stage, blanks = review.lineup.locate(job)
+        stage, blanks = review.pairing.locate(job)
         carried = {each.path: each for row in results[job] for each in _carried_over(review, row)}
         number = max((row.number for row in results[job]), default=1)
         for member, program in watched_programs(stage.template).items():
@@ -43,31 +43,29 @@ def accepted(review: Review, batch: int) -> Iterator[Amendment]:
 
 def _carried_over(review: Review, row: FootprintRow) -> Iterator[Seen]:
     """What a look at the present cannot tell: which files the job wrote, and which inputs it once had."""
-    move = review.lineup.moves.since(row.batch)
-    for seen in files_of(row.files).seen:
-        path = move.apply(seen.path)
-        status = review.present.status(path)
-        if status and path in review.stale.names[Kind.OVERWRITTEN]:
+    for path, seen in review.pairing.seen_by(row):
+        status = review.current.status(path)
+        if status and path in review.stale.names[CauseKind.OVERWRITTEN]:
             yield describe(path, status, seen.use)
         elif status and seen.use is Use.CONSUMED:
             yield as_consumed(path, status)
         elif seen.size == FOLDER and seen.use not in INPUTS and (status or seen.use is Use.FILLED):
-            is_full = status and review.present.listing(path) != {}
+            is_full = status and review.current.listing(path) != {}
             yield Seen(path, seen.use, FOLDER, digest=seen.digest if is_full else b"")
         elif seen.use not in (INPUTS if status else OUTPUTS) or (
-            review.present.has_lost_files(path, seen) and not review.present.newer_files(path, seen)
+            review.current.has_lost_files(path, seen) and not review.current.newer_files(path, seen)
         ):
             yield structs.replace(seen, path=path)
 
 
 def removals(review: Review) -> Iterator[Amendment]:
-    """That a job removed a file unseen shows only until something else happens in the file's folder."""
+    """Records the files that jobs removed unseen. The only sign of that is a folder's time, which changes."""
     tidied = review.changes.tidied
-    for row in review.history.results(tidied.ids(Kind.GONE)):
-        move, files = review.lineup.moves.since(row.batch), files_of(row.files)
+    for row in review.history.results(tidied.ids(CauseKind.GONE)):
+        move, files = review.pairing.moves.since(row.batch), files_of(row.files)
         seen = tuple(
             Seen(each.path, Use.REMOVED)
-            if each.use not in INPUTS and move.apply(each.path) in tidied.names[Kind.GONE]
+            if each.use not in INPUTS and move.apply(each.path) in tidied.names[CauseKind.GONE]
             else each
             for each in files.seen
         )

@@ -5,31 +5,33 @@ from msgspec import Struct, field
 from pilotage.connection.paging import QuerySource
 from pilotage.core.model.spec import Work
 from pilotage.submit.resume.pairing.identity import identities
-from pilotage.submit.resume.pairing.pairs import Lineup
+from pilotage.submit.resume.pairing.pairs import Pairing
 from pilotage.submit.resume.pairing.reuse import Reuse
-from pilotage.submit.resume.terms import Choice, Terms, Verdict
+from pilotage.submit.resume.terms import Choice, ResumeVerdict, Terms
 
 
-class Plan(Struct, frozen=True):
+class ResumePlan(Struct, frozen=True):
+    """For each stage its identity and the earlier jobs that it takes over, and what becomes of those."""
+
     identities: list[bytes]
     reuses: list[Reuse]
     basis: int | None = None
     """The last batch that it knows of."""
-    verdict: Verdict = field(default_factory=Verdict)
+    verdict: ResumeVerdict = field(default_factory=ResumeVerdict)
 
 
-def plan_for(source: QuerySource, work: Work, terms: Terms) -> Plan:
+def plan_for(source: QuerySource, work: Work, terms: Terms) -> ResumePlan:
     nothing: list[Reuse] = [[] for _ in work.stages]
     if work.key is None:
-        return Plan([b""] * len(nothing), nothing)
+        return ResumePlan([b""] * len(nothing), nothing)
     if terms.choice is None:
-        return Plan(identities(work.stages), nothing)
-    lineup = Lineup(source, work.stages, terms.home)
-    if terms.choice is Choice.FRESH and not terms.follows(lineup.earlier.round):
-        return Plan(lineup.identities, nothing)
-    if not lineup.earlier.last_batch:
-        return Plan(lineup.identities, nothing, 0)
+        return ResumePlan(identities(work.stages), nothing)
+    pairing = Pairing(source, work.stages, terms.home)
+    if terms.choice is Choice.FRESH and not terms.follows(pairing.earlier.round):
+        return ResumePlan(pairing.identities, nothing)
+    if not pairing.earlier.last_batch:
+        return ResumePlan(pairing.identities, nothing, 0)
     from pilotage.submit.resume.decision import decide  # A first run is spared this import.
 
-    reuses, verdict = decide(source, work, lineup, terms)
-    return Plan(lineup.identities, reuses, lineup.earlier.last_batch, verdict)
+    reuses, verdict = decide(source, work, pairing, terms)
+    return ResumePlan(pairing.identities, reuses, pairing.earlier.last_batch, verdict)

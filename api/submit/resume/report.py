@@ -7,14 +7,15 @@ from msgspec.msgpack import decode
 from pilotage.connection.paging import QuerySource
 from pilotage.core.footprint.taking import is_there
 from pilotage.core.footprint.variables import is_of_session
-from pilotage.core.model.ids import IdSet
 from pilotage.core.model.spec import Environment
 from pilotage.core.protocol import requests
 from pilotage.core.units import plural
-from pilotage.submit.resume.staleness.causes import Kind, listed, listed_paths
+from pilotage.submit.resume.staleness.causes import CauseKind, listed, listed_paths
+from pilotage.submit.resume.staleness.rerun import Rerun
 from pilotage.submit.resume.staleness.review import Review
 
 _VARIABLES_SHOWN = 8
+_PUT_DOWN_TO_JOBS = "changed while jobs ran, which is taken for their doing."
 
 
 def comparison(review: Review) -> Iterator[str]:
@@ -30,18 +31,15 @@ def comparison(review: Review) -> Iterator[str]:
         yield f"System programs that have changed: {listed_paths(changes.system_changed)}."
 
 
-def leftovers(review: Review, again: IdSet) -> Iterator[str]:
+def leftovers(rerun: Rerun) -> Iterator[str]:
     """Only the user knows whether such a file is a log or a result."""
-    if again and (paths := review.appended_outputs(again)):
+    if rerun.again and (paths := rerun.appended_outputs()):
         yield f"Their old lines stay in {listed_paths(paths)}. Delete such a file to have it made anew."
 
 
 def doubts(review: Review) -> Iterator[str]:
     if paths := {path for paths in review.changes.doubtful.names.values() for path in paths}:
-        yield (
-            f"{listed_paths(paths)} changed while jobs ran, which is taken for their doing. "
-            "If it was yours, use --redo."
-        )
+        yield f"{listed_paths(paths)} {_PUT_DOWN_TO_JOBS} If it was yours, use --redo."
 
 
 def absences(review: Review) -> Iterator[str]:
@@ -53,16 +51,13 @@ def edits_in_place(review: Review) -> Iterator[str]:
     """Said once, at the end of the run. `--redo` does not count them, since it would edit them twice."""
     changes, authors = review.changes, review.changes.authors
     paths = {path for path, _ in changes.rewritten if authors.is_users(path)}
-    if paths := paths - changes.doubtful.names[Kind.INPUT]:
-        yield (
-            f"{listed_paths(paths)} changed while jobs ran, which is taken for their doing. "
-            "If it was yours, name it with --input."
-        )
+    if paths := paths - changes.doubtful.names[CauseKind.INPUT]:
+        yield f"{listed_paths(paths)} {_PUT_DOWN_TO_JOBS} If it was yours, name it with --input."
 
 
 def other_variables(source: QuerySource, review: Review) -> Iterator[str]:
     """A compiled program may read any variable."""
-    digest = review.lineup.earlier.environment
+    digest = review.pairing.earlier.environment
     if stored := digest and source.read(requests.GetBlob(digest), bytes):
         differing = decode(stored, type=Environment).items() ^ review.environ.items()
         names = {b"$" + name for name, _ in differing if not is_of_session(name)}

@@ -14,7 +14,7 @@ from pilotage.core.protocol.requests import Amendment
 class Choice(Enum):
     """What becomes of Done jobs."""
 
-    ASK = auto()  # Those that are out of date run again, unless that is dear or destroys something.
+    ASK = auto()  # Those that are out of date run again, unless that is costly or destroys something.
     REDO = auto()
     KEEP_DONE = auto()
     FRESH = auto()  # All run again.
@@ -22,6 +22,8 @@ class Choice(Enum):
 
 @dataclass(frozen=True)
 class Terms:
+    """Where and how work is submitted, as far as a resume needs to know."""
+
     environ: Mapping[bytes, bytes]
     home: bytes = b""
     """The state folder."""
@@ -43,8 +45,8 @@ class Terms:
 
 
 @dataclass(frozen=True)
-class Verdict:
-    """On the jobs that are Done."""
+class ResumeVerdict:
+    """What a resume has decided about the jobs that are Done."""
 
     kept: IdSet = field(default_factory=IdSet)
     again: IdSet = field(default_factory=IdSet)

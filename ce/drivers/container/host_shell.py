@@ -11,20 +11,9 @@ from typing import NamedTuple
 
 from pilotage.ce.drivers.shell import find_bash
 from pilotage.ce.processes.spawn import spawn
+from pilotage.core.payload.binds import Bind
 
 FOLDER = b"/.pilotage"
-
-
-class Bind(NamedTuple):
-    source: bytes
-    place: bytes
-    read_only: bool = False
-
-    def flag(self) -> bytes:
-        if not re.search(rb'[,:"\\\n]|^\s|\s$', self.source + self.place):
-            return b"--bind=%s:%s%s" % (self.source, self.place, b":ro" * self.read_only)
-        source, place = (path.replace(b'"', b'""') for path in (self.source, self.place))
-        return b'--mount=type=bind,"src=%s","dst=%s"%s' % (source, place, b",ro" * self.read_only)
 
 
 class LentShell(NamedTuple):

@@ -2,9 +2,9 @@
 
 from pilotage.ce.attempt import Attempt
 from pilotage.ce.drivers import shell
-from pilotage.ce.drivers.container.host_shell import Bind
 from pilotage.ce.drivers.container.images import with_images
 from pilotage.ce.drivers.container.launch import ContainerRun, Plan, gpu_flags, job_variables
+from pilotage.core.payload.binds import Bind
 
 # Bound over the image's own, these would replace the software that the image was chosen for.
 _SYSTEM_FOLDERS = frozenset(b"/ /bin /dev /etc /lib /lib64 /opt /proc /sbin /sys /usr /usr/bin /var".split())

@@ -15,12 +15,13 @@ from msgspec.structs import replace
 
 from pilotage.ce.attempt import Attempt
 from pilotage.ce.drivers.container import runtime
-from pilotage.ce.drivers.container.host_shell import FOLDER, Bind, lent_shell
+from pilotage.ce.drivers.container.host_shell import FOLDER, lent_shell
 from pilotage.ce.inner import LaunchError, launch_timed_out
 from pilotage.ce.processes import tree
 from pilotage.ce.processes.job_processes import OnExit
 from pilotage.ce.verdict import Exit
 from pilotage.core.bash.quoting import quoted
+from pilotage.core.payload.binds import Bind
 from pilotage.core.payload.remote_shell import TOOLS_IN_CONTAINER
 from pilotage.core.results import Fault
 from pilotage.core.text import printable

@@ -5,10 +5,10 @@ import stat
 from collections.abc import Callable, Sequence
 from pathlib import PurePosixPath
 
-from pilotage.ce.drivers.container.host_shell import Bind
 from pilotage.ce.inner import LaunchError
 from pilotage.ce.processes.spawn import describe_error
 from pilotage.core.model.pod import Container, Mount, Pod, Volume
+from pilotage.core.payload.binds import Bind
 from pilotage.core.text import printable
 
 _HOST_TYPES: dict[str, Callable[[int], bool]] = {
@@ -36,7 +36,7 @@ class Volumes:
             places[b"/dev/shm"] = Bind(self._shared_memory, b"/dev/shm")
         places |= {path: Bind(path, path) for path in shared}
         places |= {mount.path: self._bind(mount) for mount in container.mounts}
-        places |= {bind.place: bind for text in given for bind in map(_as_bind, text.split(b","))}
+        places |= {bind.place: bind for text in given for bind in map(Bind.parse, text.split(b","))}
         binds = [places[place] for place in sorted(places)]
         for at, bind in enumerate(binds):
             outer = [other for other in binds[:at] if _is_within(bind.place, other.place)]
@@ -74,11 +74,6 @@ class Volumes:
             if not os.path.exists(source):
                 os.makedirs(source)
         return Bind(source, mount.path, mount.read_only)
-
-
-def _as_bind(given: bytes) -> Bind:
-    source, *rest = given.split(b":")
-    return Bind(source, os.path.normpath(rest[0] if rest else source), rest[1:] == [b"ro"])
 
 
 def _host_path(volume: Volume, path: bytes) -> bytes:

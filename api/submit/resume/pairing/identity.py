@@ -9,12 +9,15 @@ from hashlib import blake2b
 from msgspec.msgpack import encode
 
 from pilotage.core.model.spec import Program, Stage, Template
-from pilotage.submit.resume.pairing.moves import Move
+from pilotage.submit.resume.pairing.moves import FolderMove
 
 _FROM_FILE_NAME = b"DISBATCH_JOBID"
+_NO_MOVE = FolderMove()
 
 
-def identities(stages: Sequence[Stage], move: Move = Move(), *, format_1: bool = False) -> list[bytes]:  # noqa: B008
+def identities(
+    stages: Sequence[Stage], move: FolderMove = _NO_MOVE, *, format_1: bool = False
+) -> list[bytes]:
     """As they were before `move`. Each includes its predecessors', so an edit renews its descendants too."""
     found: list[bytes] = []
     wholes: dict[int, bytes] = {}
@@ -30,15 +33,15 @@ def identities(stages: Sequence[Stage], move: Move = Move(), *, format_1: bool =
         sources = sorted(map(whole, needs.after + needs.after_any))
         sources += sorted(found[each] for each in needs.after_each)
         found.append(
-            _digest(_essence(move.back.apply_to_template(stage.template), format_1), stage.label, sources)
+            _digest(_identifying(move.back.apply_to_template(stage.template), format_1), stage.label, sources)
         )
     return found
 
 
-def former_identities(stages: Sequence[Stage], moves: list[Move]) -> Iterator[list[bytes]]:
-    """The others under which a folder may hold these stages."""
+def former_identities(stages: Sequence[Stage], moves: list[FolderMove]) -> Iterator[list[bytes]]:
+    """The other digests under which a state folder may hold these stages."""
     differs_in_format_1 = any(
-        _essence(stage.template, True) != _essence(stage.template, False) for stage in stages
+        _identifying(stage.template, True) != _identifying(stage.template, False) for stage in stages
     )
     for move in moves:
         if move.source:
@@ -47,8 +50,8 @@ def former_identities(stages: Sequence[Stage], moves: list[Move]) -> Iterator[li
             yield identities(stages, move, format_1=True)
 
 
-def _essence(template: Template, format_1: bool) -> object:
-    """Format 1 also counted the number of ranks, which is a size, and a digest of the file's path."""
+def _identifying(template: Template, format_1: bool) -> object:
+    """What counts for the digest. A store of format 1 also counted the ranks, and the file's path."""
     roles = [
         (role.name, role.replicas if format_1 or not template.mpi else 0, _setting(role.program, format_1))
         for role in template.roles

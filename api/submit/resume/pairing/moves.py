@@ -12,15 +12,15 @@ from pilotage.core.model.spec import Program, Row, Template, Text
 from pilotage.core.protocol.requests import Homes
 
 
-class Move(NamedTuple):
+class FolderMove(NamedTuple):
     """From one folder to another. The empty move changes nothing."""
 
     source: bytes = b""
     target: bytes = b""
 
     @property
-    def back(self) -> "Move":
-        return Move(self.target, self.source)
+    def back(self) -> "FolderMove":
+        return FolderMove(self.target, self.source)
 
     def apply(self, text: bytes) -> bytes:
         """To every path in `text`."""
@@ -52,36 +52,38 @@ class Move(NamedTuple):
         )
 
 
-class Moves:
+class FolderMoves:
+    """The move that the project has made since each earlier batch."""
+
     def __init__(self, homes: Homes, home: bytes, template: Template) -> None:
         """A move counts only if `template` went along, since a state folder can also be moved by itself."""
         self._first_batches = [batch for batch, _ in homes]
         moves = (_between(earlier, home) for _, earlier in homes)
         self._moves = [
-            Move(),
-            *(m if m.back.apply_to_template(template) != template else Move() for m in moves),
+            FolderMove(),
+            *(m if m.back.apply_to_template(template) != template else FolderMove() for m in moves),
         ]
 
-    def all(self) -> list[Move]:
+    def all(self) -> list[FolderMove]:
         return list(dict.fromkeys(self._moves))
 
     def is_format_1(self, batch: int) -> bool:
-        """Such a store noted neither its place nor any footprint."""
+        """Whether the batch is from a store of format 1, which noted neither its place nor footprints."""
         return bisect_right(self._first_batches, batch) == 0
 
-    def since(self, batch: int) -> Move:
+    def since(self, batch: int) -> FolderMove:
         return self._moves[bisect_right(self._first_batches, batch)]
 
 
-def move_since(homes: Homes, home: bytes, batch: int) -> Move:
+def move_since(homes: Homes, home: bytes, batch: int) -> FolderMove:
     earlier = [path for first, path in homes if first <= batch]
-    return _between(earlier[-1], home) if earlier else Move()
+    return _between(earlier[-1], home) if earlier else FolderMove()
 
 
-def _between(earlier: bytes, home: bytes) -> Move:
+def _between(earlier: bytes, home: bytes) -> FolderMove:
     while earlier != home and os.path.basename(earlier) == os.path.basename(home) != b"":
         earlier, home = os.path.dirname(earlier), os.path.dirname(home)
-    return Move(earlier, home) if earlier != home and min(len(earlier), len(home)) > 1 else Move()
+    return FolderMove(earlier, home) if earlier != home and min(len(earlier), len(home)) > 1 else FolderMove()
 
 
 @lru_cache(16)

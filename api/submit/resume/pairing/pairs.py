@@ -8,23 +8,25 @@ from functools import cached_property
 from itertools import repeat
 from typing import NamedTuple
 
-from msgspec.msgpack import decode
+from msgspec.msgpack import Decoder, decode
 
 from pilotage.connection.paging import QuerySource
+from pilotage.core.footprint.record import Files, Seen
 from pilotage.core.model.ids import IdSet
-from pilotage.core.model.rows import Part
+from pilotage.core.model.rows import FootprintRow, Part
 from pilotage.core.model.spec import Blanks, Row, Stage, index_at
 from pilotage.core.protocol import requests
 from pilotage.core.protocol.requests import EarlierPart
 from pilotage.submit.resume.pairing.identity import former_identities, identities
-from pilotage.submit.resume.pairing.moves import Moves
+from pilotage.submit.resume.pairing.moves import FolderMoves
 from pilotage.submit.resume.pairing.reuse import Reuse, joined_runs, match
 
-Place = tuple[int, int]
+JobSlot = tuple[int, int]
 """A stage, and a position in it."""
+files_of = Decoder(Files).decode
 
 
-class Run(NamedTuple):
+class IdRun(NamedTuple):
     """Earlier jobs whose IDs and positions rise together."""
 
     first: int
@@ -33,11 +35,13 @@ class Run(NamedTuple):
     position: int
 
 
-class Lineup:
+class Pairing:
+    """Pairs each job of the work with the earlier job that is the same, if there is one."""
+
     def __init__(self, source: QuerySource, stages: Sequence[Stage], home: bytes) -> None:
         self.stages, self._source = stages, source
         self.identities = identities(stages)
-        self.moves = Moves(source.read(requests.GetHomes(), requests.Homes), home, stages[0].template)
+        self.moves = FolderMoves(source.read(requests.GetHomes(), requests.Homes), home, stages[0].template)
         aliases = {
             alias: identity
             for variant in (*former_identities(stages, self.moves.all()), self.identities)
@@ -59,7 +63,7 @@ class Lineup:
             self._match(places[identity], olds)
         self.ids = IdSet((run.first, run.first + run.size) for run in self._runs)
 
-    def including(self, places: Mapping[int, Place]) -> "Lineup":
+    def including(self, places: Mapping[int, JobSlot]) -> "Pairing":
         """A copy in which these earlier jobs stand where new ones did."""
         if not places:
             return self
@@ -72,11 +76,11 @@ class Lineup:
         other.ids = self.ids | IdSet.of(places)
         return other
 
-    def runs_of(self, stage: int) -> Iterator[Run]:
+    def runs_of(self, stage: int) -> Iterator[IdRun]:
         position = 0
         for first, count in self.reuses[stage]:
             if first:
-                yield Run(first, count, stage, position)
+                yield IdRun(first, count, stage, position)
             position += count
 
     def ids_of(self, stage: int) -> IdSet:
@@ -95,7 +99,7 @@ class Lineup:
     def locate(self, job: int) -> tuple[Stage, Blanks]:
         run = self._runs[bisect_right(self._runs, job, key=lambda run: run.first) - 1]
         stage = self.stages[run.stage]
-        return stage, _blanks(stage, run.position + job - run.first, job)
+        return stage, blanks_at(stage, run.position + job - run.first, job)
 
     def jobs_of(self, stage: int) -> Iterator[int]:
         """By position, with 0 for a new job."""
@@ -107,10 +111,10 @@ class Lineup:
         for place, stage in enumerate(self.stages):
             for position, job in enumerate(self.jobs_of(place)):
                 if job not in ids:
-                    yield stage, _blanks(stage, position, job)
+                    yield stage, blanks_at(stage, position, job)
 
     @cached_property
-    def _runs(self) -> list[Run]:
+    def _runs(self) -> list[IdRun]:
         return sorted(run for stage in range(len(self.stages)) for run in self.runs_of(stage))
 
     def _match(self, places: list[int], olds: list[EarlierPart]) -> None:
@@ -127,11 +131,16 @@ class Lineup:
                 for span in taken.spans():
                     left.remove(*span)
 
+    def seen_by(self, row: FootprintRow) -> list[tuple[bytes, Seen]]:
+        """The files of a footprint, each with the path that it has now."""
+        move = self.moves.since(row.batch)
+        return [(move.apply(seen.path), seen) for seen in files_of(row.files).seen]
+
     def rows_of(self, old: EarlierPart | Part) -> list[Row]:
         blobs = (self._source.read(requests.GetBlob(digest), bytes) for digest, _ in old.chunks)
         rows = [row for blob in blobs if blob for row in decode(blob, type=list[Row])]
         return self.moves.since(old.batch).apply_to_rows(rows)
 
 
-def _blanks(stage: Stage, position: int, job: int) -> Blanks:
+def blanks_at(stage: Stage, position: int, job: int) -> Blanks:
     return Blanks(stage.rows[position] if stage.rows else (), index_at(stage.indices, position), job, 1)

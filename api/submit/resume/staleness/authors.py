@@ -23,15 +23,17 @@ from pilotage.core.model.ids import IdSet
 from pilotage.core.model.rows import FootprintRow
 from pilotage.core.model.spec import Program
 from pilotage.core.protocol.requests import Period
-from pilotage.submit.resume.pairing.pairs import Lineup
-from pilotage.submit.resume.staleness.current_files import Present
-from pilotage.submit.resume.staleness.history import History, files_of
+from pilotage.submit.resume.pairing.pairs import Pairing
+from pilotage.submit.resume.staleness.current_files import CurrentFiles
+from pilotage.submit.resume.staleness.history import JobHistory
 
 # The kernel dates files by a clock that lags by up to one tick.
 _TICK = 0.02
 
 
 class Author(Enum):
+    """Who changed a file."""
+
     WORK = auto()
     LIKELY_WORK = auto()  # It happened while a job ran that could have done it.
     TIDYING_JOB = auto()  # It was removed by the time that another program of the work had run.
@@ -40,6 +42,8 @@ class Author(Enum):
 
 
 class Write(NamedTuple):
+    """A job's change to a file, and how it left the file."""
+
     job: int
     batch: int
     left: Seen
@@ -47,8 +51,10 @@ class Write(NamedTuple):
 
 
 class Authors:
-    def __init__(self, lineup: Lineup, history: History, present: Present) -> None:
-        self._lineup, self._history, self._present = lineup, history, present
+    """Works out who changed each file, from the jobs' footprints and from when they ran."""
+
+    def __init__(self, pairing: Pairing, history: JobHistory, current: CurrentFiles) -> None:
+        self._pairing, self._history, self._current = pairing, history, current
         self.of_output = cache(self._of_output)
         self._programs = cache(self._programs_of)
         self._programs_at = cache(self._programs_running_at)
@@ -64,21 +70,21 @@ class Authors:
         self._sharers = cache(self._programs_that_share)
 
     def of_input(self, path: bytes, row: FootprintRow, seen: Seen | None) -> Author:
-        """For a file that is not as the job saw it. With no `seen`, it was not there."""
+        """Who changed an input since the job saw it. With no `seen`, it was not there."""
         if self._is_own(path):
             if seen and self._was_made_anew(path, row.batch, seen):
                 return Author.OTHER_JOB
-            return Author.LIKELY_WORK if self._changed_only_under_likes_of(path, row.job) else Author.WORK
+            return Author.LIKELY_WORK if self._written_only_by_programs_of(path, row.job) else Author.WORK
         harmless = self._programs(row.job) - {UNKNOWN} if seen else frozenset()
         fed = path if seen and seen.use is Use.FED else None
-        suspects = (self._programs_at(time, fed) - harmless for time in self._present.change_times(path))
+        suspects = (self._programs_at(time, fed) - harmless for time in self._current.change_times(path))
         return Author.LIKELY_WORK if any(suspects) else Author.USER
 
     def of_removal(self, path: bytes, job: int) -> Author:
-        """For a file that the job made, and that is gone."""
+        """Who removed a file that the job made."""
         if any(self._was_removed(each, job) for each in with_parents(path)):
             return Author.WORK
-        removed_by = self._present.change_times(path)[0]
+        removed_by = self._current.change_times(path)[0]
         if not self._running_at(removed_by):
             return Author.USER
         made_at, mine = self._last_periods[job].started_at, self._programs(job)
@@ -89,14 +95,11 @@ class Authors:
         }
         if any(programs - (mine - {UNKNOWN}) for programs in suspects):
             return Author.TIDYING_JOB
-        return (
-            Author.LIKELY_WORK
-            if any(programs and self._wipes(programs) for programs in suspects)
-            else Author.USER
-        )
+        is_wiped = any(programs and self._wipes(programs) for programs in suspects)
+        return Author.LIKELY_WORK if is_wiped else Author.USER
 
     def of_emptying(self, folder: bytes) -> Author:
-        is_timely = self._running_at(self._present.change_times(folder)[0])
+        is_timely = self._running_at(self._current.change_times(folder)[0])
         return Author.WORK if is_timely else Author.USER
 
     def has_made(self, folder: bytes) -> bool:
@@ -105,7 +108,7 @@ class Authors:
         return any(write.left.use is Use.MADE for write in writes)
 
     def has_built(self, path: bytes, batch: int, seen: Seen) -> bool:
-        """For a program that is not as a job saw it. Only a footprint can excuse that, and never the time."""
+        """Whether the work's own jobs changed this program. Only a footprint shows that, never the time."""
         return (
             path in self._writes
             and bool(self._last_write(path))
@@ -114,7 +117,7 @@ class Authors:
 
     def bystanders(self, path: bytes, reader: int) -> list[int]:
         """The jobs that may merely have been running when someone saved the file."""
-        is_odd = path in self._writes and self._changed_only_under_likes_of(path, reader)
+        is_odd = path in self._writes and self._written_only_by_programs_of(path, reader)
         return [write.job for write in self._writes[path]] if is_odd else []
 
     def is_edited_in_place(self, path: bytes, row: FootprintRow) -> bool:
@@ -132,11 +135,14 @@ class Authors:
         return not self._makers(path)
 
     def _is_shared_input(self, path: bytes) -> bool:
-        """For a file that jobs CHANGED: their likes only read it, or they all saw the same one change."""
+        """Whether a file that jobs seem to have CHANGED is really an input that the user saved meanwhile.
+
+        It is if other jobs with the same programs only read it, or if all saw one and the same change.
+        """
         writes, readers = self._writes[path], self._readers.get(path, ())
         is_one_change = len({write.job for write in writes}) > 1 == len({each.left.digest for each in writes})
         witnesses = [writes[0].job] if is_one_change else readers
-        return any(self._changed_only_under_likes_of(path, job) for job in witnesses) and self.is_users(path)
+        return any(self._written_only_by_programs_of(path, job) for job in witnesses) and self.is_users(path)
 
     def _programs_that_made(self, path: bytes) -> set[frozenset[bytes]]:
         writes = (*self._writes.get(path, ()), *self._foreign_writes.get(path, ()))
@@ -147,54 +153,53 @@ class Authors:
         return {program for program, count in Counter(by_job.values()).items() if count > 1}
 
     def _main_program_of(self, digest: bytes, batch: int) -> frozenset[bytes]:
-        code, move = self._history.codes[digest], self._lineup.moves.since(batch)
+        code, move = self._history.codes[digest], self._pairing.moves.since(batch)
         return frozenset(move.apply(seen.path) for seen in code.files[:1] or code.system)
 
     @cached_property
     def _readers(self) -> dict[bytes, list[int]]:
-        """Of the files that jobs have also written."""
+        """The jobs that read each file which jobs have also written."""
         readers = defaultdict(list)
         for row in self._history.footprints:
-            move = self._lineup.moves.since(row.batch)
-            for seen in files_of(row.files).seen:
-                if seen.use in INPUTS and (path := move.apply(seen.path)) in self._writes:
+            for path, seen in self._pairing.seen_by(row):
+                if seen.use in INPUTS and path in self._writes:
                     readers[path].append(row.job)
         return readers
 
     def _of_output(self, path: bytes) -> Author:
-        """For a file that is not as one of its writers left it."""
+        """Who changed a file since one of its writers left it."""
         if self._is_own(path):
             return Author.WORK
-        present = self._present
-        if not any(present.is_as_seen(path, write.left) for write in self._foreign_writes.get(path, ())):
+        current = self._current
+        if not any(current.is_as_seen(path, write.left) for write in self._foreign_writes.get(path, ())):
             return Author.USER
         longest = max((write.left for write in self._writes[path]), key=lambda left: left.size)
-        return Author.WORK if present.begins_as_seen(path, longest) else Author.OTHER_JOB
+        return Author.WORK if current.begins_as_seen(path, longest) else Author.OTHER_JOB
 
     def _is_own(self, path: bytes) -> bool:
-        """An attempt that was lost has left no footprint, so the time counts too."""
+        """Whether the work's jobs left it as it is. A lost attempt has no footprint, so times count too."""
         if path not in self._writes:
             return False
-        return bool(self._last_write(path) or self._running_at(self._present.change_times(path)[0]))
+        return bool(self._last_write(path) or self._running_at(self._current.change_times(path)[0]))
 
-    def _changed_only_under_likes_of(self, path: bytes, reader: int) -> bool:
-        """Its seeming writers run the very programs that, in another job, only read it."""
+    def _written_only_by_programs_of(self, path: bytes, reader: int) -> bool:
+        """Whether all jobs that seem to write it run the same programs as `reader`, which only read it."""
         programs = self._programs(reader)
         return bool(programs) and self._writers(path) == {programs}
 
     def _write_that_left(self, path: bytes) -> Write | None:
         writes = reversed(self._writes[path])
-        return next((write for write in writes if self._present.is_as_seen(path, write.left)), None)
+        return next((write for write in writes if self._current.is_as_seen(path, write.left)), None)
 
     def _was_made_anew(self, path: bytes, batch: int, seen: Seen) -> bool:
-        """The job read the result of one that has run again since, and has come out differently."""
+        """Whether the file is the result of a job that has run again since, and has come out differently."""
         write = self._last_write(path)
         if write is None or write.left.use is Use.APPENDED or write.batch <= batch:
             return False
         return any(old.left.digest == seen.digest for old in self._foreign_writes.get(path, ()))
 
     def _was_removed(self, path: bytes, maker: int) -> bool:
-        """One that cleared the way before the maker started does not count."""
+        """Whether a job removed it. A removal before its `maker` started does not count."""
         removers = [write.job for write in self._writes.get(path, ()) if write.left.use in REMOVALS]
         periods = self._last_periods if removers else {}
         return any(periods[job].ended_at >= periods[maker].started_at for job in removers)
@@ -210,10 +215,9 @@ class Authors:
     def _by_path(self, rows: Iterable[FootprintRow]) -> dict[bytes, list[Write]]:
         writes = defaultdict(list)
         for row in rows:
-            move = self._lineup.moves.since(row.batch)
-            for seen in files_of(row.files).seen:
+            for path, seen in self._pairing.seen_by(row):
                 if seen.use in OUTPUTS or seen.use in REMOVALS:
-                    writes[move.apply(seen.path)].append(Write(row.job, row.batch, seen, row.code))
+                    writes[path].append(Write(row.job, row.batch, seen, row.code))
         return dict(writes)
 
     @cached_property
@@ -239,18 +243,17 @@ class Authors:
         return groups
 
     def _wipes_earlier_outputs(self, programs: frozenset[bytes]) -> bool:
-        """A program that clears up after its like does so after all of them. A user picks a few."""
+        """Whether every earlier job with these programs lacks an output. A user would delete only a few."""
         periods = self._by_programs[programs]
         earlier = IdSet.of(period.job for period in periods if period.ended_at < periods[-1].started_at)
         for row in self._history.results(earlier):
-            move = self._lineup.moves.since(row.batch)
-            outputs = [move.apply(seen.path) for seen in files_of(row.files).seen if seen.use in OUTPUTS]
-            if outputs and all(map(self._present.status, outputs)):
+            outputs = [path for path, seen in self._pairing.seen_by(row) if seen.use in OUTPUTS]
+            if outputs and all(map(self._current.status, outputs)):
                 return False
         return True
 
     def _programs_running_at(self, time: float, fed: bytes | None) -> frozenset[bytes]:
-        """Less those that have the file `fed` as their stdin."""
+        """Leaves out the programs that have the file `fed` as their stdin."""
         found: set[bytes] = set()
         for job in self._running_at(time):
             is_fed = fed and any(mentions.files.get(fed) is Use.FED for _, mentions in self._mentions(job))
@@ -260,11 +263,11 @@ class Authors:
     def _programs_of_writers(self, path: bytes) -> set[frozenset[bytes]]:
         """Empty if any command says that it writes the file."""
         writes = self._writes[path]
-        is_unsaid = all(write.left.use is Use.CHANGED for write in writes)
-        return {self._programs(write.job) for write in writes} if is_unsaid else set()
+        is_undeclared = all(write.left.use is Use.CHANGED for write in writes)
+        return {self._programs(write.job) for write in writes} if is_undeclared else set()
 
     def _programs_of(self, job: int) -> frozenset[bytes]:
-        """Those that might write a file which it does not name. `UNKNOWN` stands for bash itself."""
+        """The job's programs that might write a file it does not name. `UNKNOWN` stands for bash itself."""
         found = set()
         for program, mentions in self._mentions(job):
             found |= {named.text for named in (*mentions.scripts, *mentions.sources)}
@@ -274,7 +277,7 @@ class Authors:
         return frozenset(found)
 
     def _mentions(self, job: int) -> Iterable[tuple[Program, Mentions]]:
-        stage, blanks = self._lineup.locate(job)
+        stage, blanks = self._pairing.locate(job)
         for program in watched_programs(stage.template).values():
             env = {name: blanks.fill(value) for name, value in program.env}
             yield program, mentions_of(subject_of(stage.template, program, blanks), env)

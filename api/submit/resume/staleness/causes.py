@@ -12,7 +12,9 @@ from pilotage.core.units import plural
 _NAMES_SHOWN = 3
 
 
-class Kind(Enum):
+class CauseKind(Enum):
+    """A reason for which a Done job can be out of date."""
+
     COMMAND = auto()
     FORM = auto()
     CODE = auto()
@@ -29,35 +31,37 @@ class Kind(Enum):
     PREDECESSOR = auto()
 
 
-_WORDING = {
-    Kind.COMMAND: "{names} changed",
-    Kind.FORM: "{names} changed",
-    Kind.CODE: "{names} changed",
-    Kind.INPUT: "{names} changed",
-    Kind.NEW_INPUT: "{names} {are} new",
-    Kind.IMAGE: "{names} changed",
-    Kind.VARIABLE: "{names} changed",
-    Kind.GONE: "{names} {are} gone",
-    Kind.EMPTIED: "{names} {are} empty",
-    Kind.OVERWRITTEN: "other jobs have overwritten {names}",
-    Kind.INDEX: "the index changed",
-    Kind.OPTION: "{names} changed",
-    Kind.PREDECESSOR: "after a new run of {names}",
+_WORDING = {  # The other kinds read "{names} changed".
+    CauseKind.NEW_INPUT: "{names} {are} new",
+    CauseKind.GONE: "{names} {are} gone",
+    CauseKind.EMPTIED: "{names} {are} empty",
+    CauseKind.OVERWRITTEN: "other jobs have overwritten {names}",
+    CauseKind.INDEX: "the index changed",
+    CauseKind.PREDECESSOR: "after a new run of {names}",
 }
-_OF_PATHS = frozenset({Kind.CODE, Kind.INPUT, Kind.NEW_INPUT, Kind.GONE, Kind.EMPTIED, Kind.OVERWRITTEN})
+_OF_PATHS = frozenset(
+    {
+        CauseKind.CODE,
+        CauseKind.INPUT,
+        CauseKind.NEW_INPUT,
+        CauseKind.GONE,
+        CauseKind.EMPTIED,
+        CauseKind.OVERWRITTEN,
+    }
+)
 
 
 class Causes:
     """Jobs, by what has happened to them. One job may have several causes."""
 
     def __init__(self) -> None:
-        self._jobs: dict[Kind, list[tuple[int, int]]] = defaultdict(list)
-        self.names: dict[Kind, set[bytes]] = defaultdict(set)
+        self._jobs: dict[CauseKind, list[tuple[int, int]]] = defaultdict(list)
+        self.names: dict[CauseKind, set[bytes]] = defaultdict(set)
 
     def __bool__(self) -> bool:
         return bool(self._jobs)
 
-    def add(self, kind: Kind, name: bytes, jobs: int | IdSet) -> None:
+    def add(self, kind: CauseKind, name: bytes, jobs: int | IdSet) -> None:
         if jobs:
             self._jobs[kind] += [(jobs, jobs + 1)] if isinstance(jobs, int) else jobs.spans()
             self.names[kind].add(name)
@@ -69,21 +73,23 @@ class Causes:
                 self._jobs[kind] += jobs.spans()
                 self.names[kind] |= other.names[kind]
 
-    def ids(self, *kinds: Kind) -> IdSet:
+    def ids(self, *kinds: CauseKind) -> IdSet:
         return IdSet(span for kind in kinds or self._jobs for span in self._jobs.get(kind, ()))
 
     def under(self, heading: str) -> Iterator[str]:
         """A line for each kind of cause. Nothing if there is none."""
         if self._jobs:
             yield heading
-        for kind in filter(self._jobs.__contains__, Kind):
+        for kind in filter(self._jobs.__contains__, CauseKind):
             names = self.names[kind]
-            if (
-                kind is Kind.INPUT and names <= self.names[Kind.CODE]
-            ):  # A script is also a word of its command.
+            # A script is also a word of its command, and should be named once.
+            if kind is CauseKind.INPUT and names <= self.names[CauseKind.CODE]:
                 continue
-            shown = listed_paths(names, is_code=kind is Kind.CODE) if kind in _OF_PATHS else listed(names)
-            cause = _WORDING[kind].format(names=shown, are="is" if len(names) == 1 else "are")
+            shown = (
+                listed_paths(names, is_code=kind is CauseKind.CODE) if kind in _OF_PATHS else listed(names)
+            )
+            wording = _WORDING.get(kind, "{names} changed")
+            cause = wording.format(names=shown, are="is" if len(names) == 1 else "are")
             yield f"  {plural(len(self.ids(kind)), 'job')}: {cause}"
 
 

@@ -14,8 +14,8 @@ from pilotage.store.filesystem import NODE_LOCAL, mount_of
 _REMEMBERED, _FOLDERS_REMEMBERED = 4096, 64
 
 
-class Present:
-    """Many jobs name the same files, so recent answers are remembered."""
+class CurrentFiles:
+    """Looks at files. Many jobs name the same ones, so recent answers are remembered."""
 
     def __init__(self, home: bytes) -> None:
         self._home, self._host = home, os.uname().nodename
@@ -35,7 +35,7 @@ class Present:
         return status.st_size == seen.size and self.begins_as_seen(path, seen, whole=whole)
 
     def begins_as_seen(self, path: bytes, seen: Seen, *, whole: bool = False) -> bool:
-        """At most, something was appended."""
+        """Whether the file is as it was, except that something may have been appended."""
         return bool(seen.digest) and self._digest(path, seen.size, whole) == seen.digest
 
     def has_lost_files(self, folder: bytes, seen: Seen) -> bool:
@@ -53,7 +53,7 @@ class Present:
         return host == self._host or not self._is_local(os.path.dirname(path))
 
     def _newer_files(self, folder: bytes, seen: Seen) -> list[bytes]:
-        """Those written since, or else the folder. None if its content is as it was, less some files."""
+        """The files written since, or else the folder itself. Empty if files were at most removed."""
         if seen.digest == NOT_EMPTY:
             return []
         listing = self.listing(folder)

@@ -6,19 +6,20 @@ from functools import cached_property
 from msgspec.msgpack import Decoder
 
 from pilotage.connection.paging import QuerySource
-from pilotage.core.footprint.record import Code, Files
+from pilotage.core.footprint.record import Code
 from pilotage.core.model.ids import MAX_JOB_ID, IdSet, Spans
 from pilotage.core.model.rows import FootprintRow
 from pilotage.core.model.states import State
 from pilotage.core.protocol import requests
 from pilotage.core.protocol.requests import Period
 
-files_of = Decoder(Files).decode
 _decode_code = Decoder(Code).decode
 _SPANS_AT_ONCE = 10_000
 
 
-class History:
+class JobHistory:
+    """The states, footprints and run times of the jobs `ids`."""
+
     def __init__(self, source: QuerySource, ids: IdSet) -> None:
         self._source, self.ids = source, ids
         self.codes: dict[bytes, Code] = {}
@@ -38,7 +39,7 @@ class History:
 
     @cached_property
     def footprints(self) -> list[FootprintRow]:
-        """Of every attempt, in order. One that failed has written files too."""
+        """The footprints of all attempts, in order. One that failed has written files too."""
         return list(self._fetch_footprints(self.ids))
 
     def results(self, ids: IdSet) -> Iterator[FootprintRow]:
@@ -51,12 +52,12 @@ class History:
                 yield row
 
     def foreign_footprints(self) -> Iterator[FootprintRow]:
-        """Of other work, and of the jobs that this work's own have replaced."""
+        """The footprints of other work, and of the jobs that this work's own have replaced."""
         return self._fetch_footprints(IdSet([(1, MAX_JOB_ID)]) - self.ids)
 
     @cached_property
     def periods(self) -> list[Period]:
-        """Of every attempt."""
+        """When each attempt ran."""
         return list(self._fetch_periods(self.ids))
 
     def last_periods(self, ids: IdSet) -> dict[int, Period]:

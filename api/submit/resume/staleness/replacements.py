@@ -13,17 +13,19 @@ from typing import NamedTuple
 from pilotage.connection.paging import QuerySource
 from pilotage.core.model.ids import MAX_JOB_ID, IdSet
 from pilotage.core.model.rows import Part
-from pilotage.core.model.spec import Blanks, Program, Stage, Template, Work, index_at
+from pilotage.core.model.spec import Blanks, Program, Stage, Template, Work
 from pilotage.core.protocol import requests
 from pilotage.core.text import printable
-from pilotage.submit.resume.pairing.pairs import Lineup, Place
-from pilotage.submit.resume.staleness.causes import Causes, Kind
-from pilotage.submit.resume.staleness.history import History
+from pilotage.submit.resume.pairing.pairs import JobSlot, Pairing, blanks_at
+from pilotage.submit.resume.staleness.causes import CauseKind, Causes
+from pilotage.submit.resume.staleness.history import JobHistory
 
 _VERSIONS_SEARCHED = 4
 
 
-class Job(NamedTuple):
+class JobVersion(NamedTuple):
+    """A job as one version of the work describes it."""
+
     stage: Stage
     blanks: Blanks
     identity: bytes
@@ -38,9 +40,11 @@ class Job(NamedTuple):
 
 
 @dataclass
-class Succession:
-    places: dict[int, Place] = field(default_factory=dict)
-    former: dict[int, Job] = field(default_factory=dict)
+class Replacements:
+    """The earlier jobs that changed ones replace, with their places and what changed."""
+
+    places: dict[int, JobSlot] = field(default_factory=dict)
+    former: dict[int, JobVersion] = field(default_factory=dict)
     causes: Causes = field(default_factory=Causes)
     has_additions: bool = False
     """Whether any new job has no predecessor."""
@@ -52,28 +56,28 @@ class Succession:
     @property
     def edited(self) -> IdSet:
         """Those whose own command the user has changed, and so expects to run."""
-        return self.causes.ids(Kind.COMMAND)
+        return self.causes.ids(CauseKind.COMMAND)
 
 
-def succession_of(source: QuerySource, work: Work, lineup: Lineup) -> Succession:
-    found, before = Succession(), MAX_JOB_ID
-    if len(lineup.ids) == sum(map(len, lineup.stages)):
+def find_replacements(source: QuerySource, work: Work, pairing: Pairing) -> Replacements:
+    found, before = Replacements(), MAX_JOB_ID
+    if len(pairing.ids) == sum(map(len, pairing.stages)):
         return found
-    vacant: dict[Place, Job] | None = None
+    vacant: dict[JobSlot, JobVersion] | None = None
     for age in range(_VERSIONS_SEARCHED):
         version = source.read(requests.FindVersion(printable(work.source, 1000), before), requests.Version)
         if not version.parts:
             break
         before = version.parts[0].batch
-        dropped = IdSet(span for part in version.parts for span in part.ids) - lineup.ids - found.ids
-        if not dropped or not (done := History(source, dropped).done):
+        dropped = IdSet(span for part in version.parts for span in part.ids) - pairing.ids - found.ids
+        if not dropped or not (done := JobHistory(source, dropped).done):
             continue
-        vacant = dict(_new_jobs(lineup)) if vacant is None else vacant
+        vacant = dict(_new_jobs(pairing)) if vacant is None else vacant
         if not vacant:  # A newer version has filled every place.
             break
-        earlier = dict(_earlier_jobs(lineup, version.parts, done))
+        earlier = dict(_earlier_jobs(pairing, version.parts, done))
         columns = {name for part in version.parts for name in part.template.columns}
-        columns &= {name for stage in lineup.stages for name in stage.template.columns}
+        columns &= {name for stage in pairing.stages for name in stage.template.columns}
         _pair(found, vacant, earlier, partial(_by_command, columns=columns))
         if age == 0 and version.key == work.key:
             _pair(found, vacant, earlier, _by_index, is_edit=True)
@@ -82,10 +86,10 @@ def succession_of(source: QuerySource, work: Work, lineup: Lineup) -> Succession
 
 
 def _pair(
-    found: Succession,
-    vacant: dict[Place, Job],
-    earlier: dict[int, Job],
-    key: Callable[[Job], Hashable],
+    found: Replacements,
+    vacant: dict[JobSlot, JobVersion],
+    earlier: dict[int, JobVersion],
+    key: Callable[[JobVersion], Hashable],
     is_edit: bool = False,
 ) -> None:
     """Takes the pairs out of `vacant` and `earlier`."""
@@ -101,7 +105,7 @@ def _pair(
                 del vacant[place]
 
 
-def _by_command(job: Job, columns: set[str]) -> Hashable:
+def _by_command(job: JobVersion, columns: set[str]) -> Hashable:
     """Jobs with one command are told apart by their index, or by the columns that both versions have."""
     template = job.stage.template
     texts = (text for each in _programs(template) for text in (*each.argv, each.line or ()))
@@ -113,32 +117,30 @@ def _by_command(job: Job, columns: set[str]) -> Hashable:
     return job.where, job.command, frozenset(pair for pair in values if pair[0] in columns)
 
 
-def _by_index(job: Job) -> Hashable:
+def _by_index(job: JobVersion) -> Hashable:
     return job.where, job.blanks.index
 
 
-def _difference(old: Job, new: Job, is_edit: bool) -> tuple[Kind, bytes] | None:
+def _difference(old: JobVersion, new: JobVersion, is_edit: bool) -> tuple[CauseKind, bytes] | None:
     before, now = old.stage.template, new.stage.template
     if is_edit:
-        return Kind.COMMAND, b"the row" if old.command == new.command else b"the command"
+        return CauseKind.COMMAND, b"the row" if old.command == new.command else b"the command"
     if old.identity == new.identity:
-        return None if old.blanks.row == new.blanks.row else (Kind.FORM, b"the row")
+        return None if old.blanks.row == new.blanks.row else (CauseKind.FORM, b"the row")
     for one, other in zip(_programs(before), _programs(now), strict=True):
         for (name, was), (_, value) in zip(_setting(one), _setting(other), strict=True):
             if was != value:
-                return Kind.COMMAND, name
+                return CauseKind.COMMAND, name
     if before.columns != now.columns:
-        return Kind.FORM, b"the columns"
+        return CauseKind.FORM, b"the columns"
     if before.name != now.name:
-        return Kind.FORM, b"--name"
-    return (
-        Kind.FORM,
-        b"a job that comes before" if old.stage.dependencies or new.stage.dependencies else b"the work",
-    )
+        return CauseKind.FORM, b"--name"
+    has_predecessors = old.stage.dependencies or new.stage.dependencies
+    return CauseKind.FORM, b"a job that comes before" if has_predecessors else b"the work"
 
 
 def _setting(program: Program) -> list[tuple[bytes, object]]:
-    """Less the variables that hold a row's values."""
+    """What a command runs with, by its name in messages. Variables that hold a row's values are left out."""
     env = {pair for pair in program.env if not all(isinstance(piece, int) for piece in pair[1] or [b""])}
     return [
         (b"--env", env),
@@ -152,22 +154,17 @@ def _programs(template: Template) -> list[Program]:
     return [template.program, *(role.program for role in template.roles if not template.mpi)]
 
 
-def _new_jobs(lineup: Lineup) -> Iterator[tuple[Place, Job]]:
-    for at, stage in enumerate(lineup.stages):
-        for position, job in enumerate(lineup.jobs_of(at)):
+def _new_jobs(pairing: Pairing) -> Iterator[tuple[JobSlot, JobVersion]]:
+    for at, stage in enumerate(pairing.stages):
+        for position, job in enumerate(pairing.jobs_of(at)):
             if not job:
-                yield (at, position), _job(stage, position, lineup.identities[at])
+                yield (at, position), JobVersion(stage, blanks_at(stage, position, 0), pairing.identities[at])
 
 
-def _earlier_jobs(lineup: Lineup, parts: list[Part], wanted: IdSet) -> Iterator[tuple[int, Job]]:
+def _earlier_jobs(pairing: Pairing, parts: list[Part], wanted: IdSet) -> Iterator[tuple[int, JobVersion]]:
     for part in parts:
         if IdSet(part.ids) & wanted:
-            stage = Stage(part.template, part.indices, lineup.rows_of(part), part.dependencies, part.label)
+            stage = Stage(part.template, part.indices, pairing.rows_of(part), part.dependencies, part.label)
             for position, job in enumerate(job for span in part.ids for job in range(*span)):
                 if job in wanted:
-                    yield job, _job(stage, position, part.identity)
-
-
-def _job(stage: Stage, position: int, identity: bytes) -> Job:
-    row = stage.rows[position] if stage.rows else ()
-    return Job(stage, Blanks(row, index_at(stage.indices, position), 0, 1), identity)
+                    yield job, JobVersion(stage, blanks_at(stage, position, 0), part.identity)
