@@ -178,7 +178,9 @@ class Provisioner:
             for pilot in (pilot for job in with_pilots for pilot in pilots[job]):
                 if (silence := clock - pilot.lease.heard_at) > _SILENT_HEARTBEATS * heartbeat:
                     calm = min(calm, silence)
-            if with_pilots or fleet.live() or fleet.unsure_until or not tracker.was_listed:
+            # After a failed listing the fleet asks for nothing until one succeeds.
+            is_unsure = fleet.unsure_until or tracker.scheduler_error is not None or not tracker.was_listed
+            if with_pilots or fleet.live() or is_unsure:
                 calm = min(calm, now - tracker.changed_at)
                 call.specs[fleet.id] = fleet.spec
                 call.with_pilots.update(with_pilots)

@@ -6,6 +6,7 @@ import pytest
 
 from fleet_rig import FleetWorld
 from matcher_rig import role
+from pilotage.backends.interface import BackendError
 from pilotage.core.model.spec import Mpi
 from pilotage.core.protocol import requests
 from pilotage.core.protocol.messages import Command
@@ -192,3 +193,18 @@ def test_one_seldom_query_serves_all_fleets(world):
     world.add(gpus=1)
     world.wait(400)
     assert len([at for at in world.times_of(ListAllocations) if at > world.now - 120]) == 4
+
+
+def test_a_fleet_with_no_allocation_goes_on_after_a_listing_that_failed(world, monkeypatch):
+    def no_answer(specs):
+        raise BackendError("no answer")
+
+    world.add_fleet()
+    world.add()
+    with monkeypatch.context() as outage:
+        outage.setattr(world.slurm, "list_allocations", no_answer)
+        world.slurm.refusal = "the submit limit is reached"
+        world.wait(2)
+    world.slurm.refusal = None
+    world.wait(60)
+    assert world.slurm.queue() == {"1": 1}
