@@ -107,7 +107,7 @@ class Simulation:
         network.longest_delay = random.choice((0.1, 1.0, 2 * PILOT_TIMEOUT))
         folder.hangs, folder.failures = random.choice((0, 0, 0, 0.02)), random.choice((0, 0, 0.02, 0.08))
         folder.spool_failures = random.choice((0, 0, 0, 0, 0.5, 1))
-        self._scheduler.failures = random.choice((0, 0.3))
+        self._scheduler.refusals = self._scheduler.failures = random.choice((0, 0.3))
         for _ in range(random.randint(1, 6)):
             self._timeline.after(self._moment(), self._inject_fault)
         self._timeline.after(_FAULTY_SECONDS, self._heal)

@@ -91,7 +91,8 @@ def _list(call: ListAllocations, lookup: SchedulerLookup) -> SchedulerReply:
 class SchedulerThread:
     """Makes the calls one at a time and in order. They can hang, and the matcher's loop must not wait."""
 
-    def __init__(self) -> None:
+    def __init__(self, lookup: SchedulerLookup = scheduler_named) -> None:
+        self._lookup = lookup
         self._calls: SimpleQueue[SchedulerCall] = SimpleQueue()
         self._replies: deque[SchedulerReply] = deque()
         self._thread = threading.Thread(target=self._serve, name="scheduler", daemon=True)
@@ -107,4 +108,4 @@ class SchedulerThread:
 
     def _serve(self) -> None:
         while True:
-            self._replies.append(carry_out(self._calls.get()))
+            self._replies.append(carry_out(self._calls.get(), self._lookup))

@@ -70,13 +70,16 @@ class FakePool:
         self.container_news: dict[Key, dict[str, ContainerStatus]] = {}
         self.trouble: str | None = None
         self.damage: Damage | None = None
-        self.is_destroyed = False
+        self.is_destroyed = self._is_stopped = False
         self.permitted_until = math.inf
         self.runs: dict[Key, _RunningJob] = {}
         self._started: list[tuple[Key, float]] = []
         self._ready: list[Key] = []
 
     def submit(self, job: Job) -> None:
+        if self._is_stopped:
+            self._hand_back([job])
+            return
         key = (job.id, job.attempt, job.member or 0)
         if job.id:
             self._checks.launched(self._name, key, job, [run.job for run in self.runs.values() if run.job.id])
@@ -151,6 +154,7 @@ class FakePool:
         """Such a process has no bearing on the job's result."""
 
     def stop(self, reason: str) -> None:
+        self._is_stopped = True
         for key in self.runs:
             self.end(key, Outcome.INTERRUPTED, reason)
 
@@ -184,7 +188,7 @@ class FakePool:
         run.started_at = self._epoch()
         seconds, run.result = self._course_of(job)
         if job.time_limit is not None and seconds > job.time_limit:
-            seconds, run.result = job.time_limit, Result(Outcome.TIMED_OUT, "it ran out of time")
+            seconds, run.result = job.time_limit, Result(Outcome.TIMED_OUT, "it ran out of time", 143)
         run.due = now + seconds
         if seconds > _SHORT:
             self._hand_back(run.line)

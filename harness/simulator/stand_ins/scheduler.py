@@ -30,8 +30,8 @@ class FakeScheduler:
         self, timeline: Timeline, start: Callable[[FleetSpec, str, int], Sequence[BatchProcess]]
     ) -> None:
         self._timeline, self._start = timeline, start
-        self.failures = 0.0
-        """The chance of one, for every call."""
+        self.refusals = self.failures = 0.0
+        """The chance that a submit is refused, and that any call is slow or goes unanswered."""
         self._listed: dict[str, ListedAllocation] = {}
         self._processes: dict[str, Sequence[BatchProcess]] = {}
 
@@ -40,7 +40,7 @@ class FakeScheduler:
 
     def submit(self, spec: FleetSpec, nodes: int) -> str:
         timeline = self._timeline
-        if timeline.chance(self.failures):
+        if timeline.chance(self.refusals):
             timeline.reach("the scheduler refuses an allocation")
             raise BackendRefusal("the submit limit is reached")
         # An allocation that was widened for a gang counts as several.
@@ -81,7 +81,7 @@ class FakeScheduler:
                 self._timeline.after(_KILL_WAIT, process.kill)
 
     def heal(self) -> None:
-        self.failures = 0.0
+        self.refusals = self.failures = 0.0
 
     def _run(self, spec: FleetSpec, number: str) -> None:
         if self._listed[number].state is ListedState.PENDING:
