@@ -17,6 +17,7 @@ import pytest
 from commands import COMMAND
 from manual import PAGES, ROOT, SHELL, blocks, every_command
 from pilotage.cli import command_table as commands
+from pilotage.core.model.settings import Settings
 
 USERS_FILES = {
     "tasks.txt": "true\n",
@@ -128,6 +129,16 @@ def test_the_page_of_commands_lists_them_all():
             assert re.search(rf"`{path.removeprefix('pilotage ')}\b", PAGES["docs/reference/commands.md"]), (
                 path
             )
+
+
+def test_a_reader_of_the_repository_finds_every_flag_and_setting():
+    """The page of options is generated, so only the built manual has it."""
+    words = {word for page in PAGES if "/reference/" in page for word in re.findall(r"[\w-]+", PAGES[page])}
+    for path, command in every_command():
+        shown = [option for option in command.params if not getattr(option, "hidden", True)]
+        assert [option.opts for option in shown if words.isdisjoint(option.opts)] == [], path
+    settings = PAGES["docs/reference/settings.md"]
+    assert [name for name in Settings.__annotations__ if f"`{name}`" not in settings] == []
 
 
 def run_for_real(pilotage, script):

@@ -6,6 +6,7 @@ With UPDATE_MANUAL=1, what they print replaces what a page shows wrongly.
 import os
 import shlex
 import shutil
+import sys
 from contextlib import closing
 
 import pytest
@@ -26,13 +27,15 @@ def home(tmp_path):
     (home / "pilotage/bin").mkdir()
     for script in ROOT.glob("bin/*.sbatch"):
         shutil.copy(script, home / "pilotage/bin")
-    save(home / "pilotage/bin/pilotage", f'#!/bin/sh\nexec {shlex.join(COMMAND)} "$@"\n')
+    add_command(home, "pilotage", *COMMAND)
+    add_command(home, "python", sys.executable)
     return home
 
 
-def save(path, text):
-    path.write_text(text)
-    path.chmod(0o755 if text.startswith("#!") else 0o644)
+def add_command(home, name, *words):
+    path = home / "pilotage/bin" / name
+    path.write_text(f'#!/bin/sh\nexec {shlex.join(words)} "$@"\n')
+    path.chmod(0o755)
 
 
 def open_shell(needs, home, request):
@@ -49,7 +52,7 @@ def open_shell(needs, home, request):
     if "mpi" in needs:
         if not (compiler := shutil.which("mpicc.mpich")):
             pytest.skip("needs MPICH: run tests/testbed/install as root")
-        save(home / "pilotage/bin/mpicc", f'#!/bin/sh\nexec {compiler} "$@"\n')
+        add_command(home, "mpicc", compiler)
         env |= {"UCX_NET_DEVICES": "lo", "FI_TCP_IFACE": "lo"}
     env.pop("CUDA_VISIBLE_DEVICES", None)
     return Shell(home / "study", env | {"HOME": str(home), "LC_ALL": "C.UTF-8"}, host)
@@ -61,7 +64,7 @@ def follow(page, shell, folder):
         if "first" in block.marks:
             assert shell.run(block.marks["first"])[0] == 0, block
         if "file" in block.marks:
-            save(folder / block.marks["file"], block.text)
+            (folder / block.marks["file"]).write_text(block.text)
             continue
         for command in block.commands:
             exit_code, printed = shell.run(command.line)

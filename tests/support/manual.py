@@ -27,6 +27,7 @@ PYTHON = {"python", "py", "pycon"}
 _BLOCK = re.compile(r"^((?:<!-- .* -->\n)*)( *)```(\w*).*\n((?:.*\n)*?)\2```$", re.MULTILINE)
 _COMMAND = re.compile(r"^\$ ((?:.*\\\n)*.*)\n((?:(?!\$ ).*\n)*)", re.MULTILINE)
 _VARYING = {
+    r".*consider a lower --cpus\.\n": "",  # A busy machine stretches a short job until this is said.
     r"\d{4}-\d\d-\d\d[ T]\d\d:\d\d(:\d\d)?": "DATE",
     r"\b\d+(\.\d+)?(ms|[smhd])(\d+[smh])*\b": "DURATION",
     r"\b(pid|batch job|Slurm job) \d+": r"\1 ID",
