@@ -37,8 +37,8 @@ sbatch() {
     while (($#)); do
         case $1 in
             --wrap) eval "${2#exec }"; return ;;
-            *bin/pilotage.sbatch | *bin/until-done.sbatch) pilotage run "${@:2}"; return ;;
-            *bin/matcher.sbatch) pilotage matcher start "${@:2}"; return ;;
+            bin/pilotage.sbatch) pilotage run "${@:2}"; return ;;
+            matcher.sbatch) pilotage matcher start "${@:2}"; return ;;
         esac
         shift
     done
