@@ -11,7 +11,7 @@ Callback = Callable[[], object]
 _LONGEST_WAIT = 86400.0  # poll() takes milliseconds in 32 bits.
 
 
-class Loop:
+class EventLoop:
     def __init__(self) -> None:
         self._poll = select.poll()
         self._readers: dict[int, Callback] = {}

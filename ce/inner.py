@@ -1,27 +1,12 @@
 """The inner computing element: what a worker calls to start a job's payload."""
 
-from __future__ import annotations
+from typing import Protocol
 
-from typing import TYPE_CHECKING, Protocol
+from pilotage.ce.attempt import Attempt
+from pilotage.ce.errors import LaunchError
+from pilotage.core.results import Result
 
-from pilotage.core.results import Fault, Result
-from pilotage.core.units import format_duration
-
-if TYPE_CHECKING:
-    from pilotage.ce.attempt import Attempt
-
-
-class LaunchError(Exception):
-    """The payload could not be started. `fault` is given only when it is known not to be the job's."""
-
-    def __init__(self, reason: str, fault: Fault | None = None) -> None:
-        super().__init__(reason)
-        self.reason = reason
-        self.fault = fault
-
-
-def launch_timed_out(seconds: float) -> str:
-    return f"did not start within the launch timeout of {format_duration(seconds)}"
+__all__ = ["InnerCE", "LaunchError"]
 
 
 class InnerCE(Protocol):

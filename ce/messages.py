@@ -1,5 +1,6 @@
 """What the pool, its template and its workers say to each other, over private socket pairs."""
 
+from msgpack import Unpacker
 from msgspec import Raw, Struct
 from msgspec.msgpack import Encoder
 
@@ -7,116 +8,116 @@ from pilotage.core.model.states import Outcome
 from pilotage.core.results import ContainerStatus, Result
 
 
-class Message(Struct, frozen=True, array_like=True, tag=True, gc=False):
+class PoolMessage(Struct, frozen=True, array_like=True, tag=True, gc=False):
     pass
 
 
 # From the pool to a worker.
 
 
-class Run(Message, frozen=True):
+class RunJob(PoolMessage, frozen=True):
     job: Raw
     """Decoded apart, so that an ill-typed job fails and its worker does not."""
     base_env: dict[bytes, bytes] | None
     """None keeps the last one."""
 
 
-class End(Message, frozen=True):
+class End(PoolMessage, frozen=True):
     outcome: Outcome
     reason: str
     key: int | tuple[int, int]
     """The worker may have moved on to the next job in its line."""
 
 
-class Warn(Message, frozen=True):
+class Warn(PoolMessage, frozen=True):
     signal: int
 
 
-class Hurry(Message, frozen=True):
+class Hurry(PoolMessage, frozen=True):
     pass
 
 
-class RunBeside(Message, frozen=True):
+class RunBeside(PoolMessage, frozen=True):
     argv: tuple[bytes, ...]
     env: dict[bytes, bytes]
 
 
-class Permit(Message, frozen=True):
+class Permit(PoolMessage, frozen=True):
     until: float
     """On `time.monotonic`. From then on no payload may run."""
 
 
-class Abandon(Message, frozen=True):
+class Abandon(PoolMessage, frozen=True):
     """Nobody waits any longer for this `Saved`."""
 
     number: int
 
 
-class Dismiss(Message, frozen=True):
+class Dismiss(PoolMessage, frozen=True):
     """To a worker or the template: the end of the orders that follows is not the pool's death."""
 
 
-Order = Run | End | Warn | Hurry | RunBeside | Permit | Abandon | Dismiss
+ToWorker = RunJob | End | Warn | Hurry | RunBeside | Permit | Abandon | Dismiss
 
 
 # From a worker to the pool.
 
 
-class Hello(Message, frozen=True):
+class WorkerUp(PoolMessage, frozen=True):
     pid: int
 
 
-class Launching(Message, frozen=True):
+class Launching(PoolMessage, frozen=True):
     """The payload has not started yet, but the worker is responsive. It is repeated until the start."""
 
     patience: float
     """The seconds for which its present step may keep the worker silent."""
 
 
-class Started(Message, frozen=True):
+class Started(PoolMessage, frozen=True):
     at: float
 
 
-class Ready(Message, frozen=True):
+class Ready(PoolMessage, frozen=True):
     pass
 
 
-class Containers(Message, frozen=True):
+class Containers(PoolMessage, frozen=True):
     """One of a pod's containers has started or ended."""
 
     statuses: dict[str, ContainerStatus]
 
 
-class Trouble(Message, frozen=True):
+class Trouble(PoolMessage, frozen=True):
     text: str | None
 
 
-class Finished(Message, frozen=True):
+class Finished(PoolMessage, frozen=True):
     result: Result
     unsaved: int | None = None
     """The number of the `Saved` that the result must wait for."""
 
 
-class Saved(Message, frozen=True):
+class Saved(PoolMessage, frozen=True):
     number: int
     receipt: int | None
     lost: str | None
     """Why some of the output was given up."""
 
 
-class HandedBack(Message, frozen=True):
+class HandedBack(PoolMessage, frozen=True):
     """The jobs that were in line will not start here."""
 
     count: int
 
 
-Report = Hello | Launching | Started | Ready | Containers | Trouble | Finished | Saved | HandedBack
+FromWorker = WorkerUp | Launching | Started | Ready | Containers | Trouble | Finished | Saved | HandedBack
 
 
 # From the pool to the template.
 
 
-class Setup(Message, frozen=True):
+class Setup(PoolMessage, frozen=True):
     name: str
     scratch: bytes
     grace: float
@@ -131,25 +132,25 @@ class Setup(Message, frozen=True):
     """The pickled sink, inner CE and spool."""
 
 
-class Fork(Message, frozen=True):
+class Fork(PoolMessage, frozen=True):
     """Comes with the new worker's socket."""
 
     worker: str
 
 
-class Sweep(Message, frozen=True):
+class CleanUpAfter(PoolMessage, frozen=True):
     """Clean up after a dead worker that an earlier template had forked."""
 
     worker: str
 
 
-Request = Setup | Fork | Sweep | Dismiss
+ToTemplate = Setup | Fork | CleanUpAfter | Dismiss
 
 
 # From the template to the pool.
 
 
-class Gone(Message, frozen=True):
+class Gone(PoolMessage, frozen=True):
     """The worker, its job's processes and its scratch folder no longer exist."""
 
     worker: str
@@ -161,24 +162,11 @@ class Gone(Message, frozen=True):
 encode = Encoder().encode
 
 
-def framed(message: Message) -> bytes:
-    body = encode(message)
-    return len(body).to_bytes(4, "big") + body
+def framed(message: PoolMessage) -> bytes:
+    """The message as one byte string of MessagePack, which carries its own length."""
+    return encode(encode(message))
 
 
-class Unframer:
-    """Cuts a stream of bytes back into the bodies of its messages."""
-
-    def __init__(self) -> None:
-        self._partial = bytearray()
-
-    def feed(self, data: bytes) -> list[bytes]:
-        partial = self._partial
-        if not partial and int.from_bytes(data[:4], "big") + 4 == len(data):
-            return [data[4:]]
-        partial += data
-        bodies = []
-        while len(partial) >= (end := int.from_bytes(partial[:4], "big") + 4):
-            bodies.append(bytes(partial[4:end]))
-            del partial[:end]
-        return bodies
+def frame_reader() -> Unpacker:
+    """It is fed a stream in any pieces, and yields each message's bytes once they are complete."""
+    return Unpacker(read_size=16384, max_buffer_size=0)

@@ -38,7 +38,7 @@ _Edit = tuple[int, int, bytes]
 """Text in place of what lies between two positions."""
 
 
-class _Stage(NamedTuple):
+class _PipelineStage(NamedTuple):
     name: bytes
     answer: int | None
     """An exit code that is no failure."""
@@ -48,7 +48,7 @@ class PipelineWatch:
     def __init__(self, notes: Callable[[], bytes]) -> None:
         """`notes` gives the private file's path. It is called only for a script that has a pipeline."""
         self._notes = notes
-        self._stages: list[_Stage] = []
+        self._stages: list[_PipelineStage] = []
 
     def line(self, line: bytes, pipefail: bool | None) -> bytes:
         """A line gets `pipefail` where its shell is started."""
@@ -158,18 +158,18 @@ def _is_bash(words: Sequence[bytes]) -> bool:
     return b"bash" in map(os.path.basename, words)
 
 
-def _stage(script: Script, command: Command) -> _Stage:
+def _stage(script: Script, command: Command) -> _PipelineStage:
     words = [os.path.basename(word) for word in script.words(command)]
     if not words:
         lasts = [_stage(script, pipeline.stages[-1]) for pipeline in command.last_pipelines]
         answer = next((last.answer for last in lasts if last.answer), None)
-        return _Stage(lasts[-1].name if lasts else b"a command", answer)
+        return _PipelineStage(lasts[-1].name if lasts else b"a command", answer)
     if words[0] not in _RUN_ANOTHER:
-        return _Stage(words[0], 1 if _ANSWERS.fullmatch(words[0]) else None)
+        return _PipelineStage(words[0], 1 if _ANSWERS.fullmatch(words[0]) else None)
     # The program is the first word that is neither an option, a number nor a variable.
     program = next(
         (word for word in words if word not in _RUN_ANOTHER and not re.match(rb"[-0-9{]|\w+=", word)),
         words[0],
     )
     answer = _XARGS_FAILURE if b"xargs" in words else 1
-    return _Stage(program, answer if _ANSWERS.fullmatch(program) else None)
+    return _PipelineStage(program, answer if _ANSWERS.fullmatch(program) else None)

@@ -9,25 +9,27 @@ import sys
 from collections import deque
 from collections.abc import Mapping, Sequence
 from time import monotonic
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 from msgspec import Raw, structs
 
 from pilotage.ce import messages
-from pilotage.ce.inner import InnerCE
+from pilotage.ce.errors import describe_error
 from pilotage.ce.job import Job, Key, Variables, made_plain, plain_variables
-from pilotage.ce.messages import End, Gone, Report, encode
-from pilotage.ce.open_files import count_slots, original_open_files
-from pilotage.ce.processes.spawn import describe_error
+from pilotage.ce.messages import End, FromWorker, Gone, encode
+from pilotage.ce.processes.limits import count_slots, original_open_files
 from pilotage.ce.supervision.links import NEVER, WorkerLink
 from pilotage.ce.supervision.unreported import no_worker, result_without_worker, unstarted
-from pilotage.ce.supervision.unsaved import Unsaved
-from pilotage.ce.supervision.worker_set import Crew
+from pilotage.ce.supervision.unsaved import UnsavedResults
+from pilotage.ce.supervision.worker_set import WorkerSet
 from pilotage.core.model.resources import WHOLE, describe_amount
 from pilotage.core.model.states import Outcome
 from pilotage.core.output import OutputSink, Spool
 from pilotage.core.results import ContainerStatus, Result
 from pilotage.core.units import format_duration
+
+if TYPE_CHECKING:  # Only the workers need what an inner CE imports.
+    from pilotage.ce.inner import InnerCE
 
 _LONGEST_WAIT = 86400.0
 _MOST_UNSAVED = 512
@@ -36,7 +38,7 @@ _TIME_TO_ANSWER = 1.0
 """What a worker gets beyond a deadline that it should have kept itself."""
 
 
-class Accepted:
+class AcceptedJob:
     """A job as it was when submitted."""
 
     __slots__ = ("base_env", "cpus", "encoded", "ending", "job", "orders", "worker")
@@ -46,7 +48,7 @@ class Accepted:
         self.cpus = round(job.cpus * WHOLE)
         self.encoded = Raw(encode(made_plain(job)))
         self.base_env = base_env
-        self.orders: tuple[messages.Order, ...] = ()
+        self.orders: tuple[messages.ToWorker, ...] = ()
         """Given while it was queued."""
         self.ending: End | None = None
         """Ordered while it was in a worker's line."""
@@ -67,7 +69,7 @@ class PoolCE:
         image_cache: str | bytes | os.PathLike[str] | None = None,
         spare_image_cache: str | bytes | os.PathLike[str] | None = None,
         fetch_timeout: float = 1800,
-        inner: InnerCE | None = None,
+        inner: "InnerCE | None" = None,
         spool: Spool | None = None,
     ) -> None:
         self.task_results: dict[Key, Result] = {}
@@ -78,13 +80,13 @@ class PoolCE:
         self._capacity = self._free = round(cpus * WHOLE)
         self._grace = grace
         self._start_timeout = start_timeout
-        self._accepted: dict[Key, Accepted] = {}
-        self._queue: deque[Accepted] = deque()
+        self._accepted: dict[Key, AcceptedJob] = {}
+        self._queue: deque[AcceptedJob] = deque()
         self._running: dict[Key, WorkerLink] = {}
         self._started: list[tuple[Key, float]] = []
         self._ready: list[Key] = []
         self._containers: dict[Key, dict[str, ContainerStatus]] = {}
-        self._unsaved = Unsaved(self.task_results)
+        self._unsaved = UnsavedResults(self.task_results)
         self._next_check = self._permitted_until = NEVER
         self._own_env: dict[bytes, bytes] = {}
         self._stop_reason: str | None = None
@@ -103,7 +105,7 @@ class PoolCE:
         )
         self.slots = count_slots()
         """How many jobs can run at once under the limit on open files."""
-        self._crew = Crew(setup, sink is None, self._take_report, self._account_for)
+        self._workers = WorkerSet(setup, sink is None, self._take_report, self._account_for)
 
     def __enter__(self) -> Self:
         return self
@@ -118,7 +120,7 @@ class PoolCE:
         if self._is_shut_down:
             raise RuntimeError("the pool is shut down")
         try:
-            accepted = Accepted(job, self._callers_env() if job.base_env is None else job.base_env)
+            accepted = AcceptedJob(job, self._callers_env() if job.base_env is None else job.base_env)
         except OSError as error:
             reason = f"cannot find the current folder: {describe_error(error)}"
             self.task_results[key] = unstarted(Outcome.LAUNCH_FAILED, reason)
@@ -153,21 +155,21 @@ class PoolCE:
             ):
                 self.task_results[key] = unstarted(Outcome.RETURNED, _LEFT_THE_LINE)
                 continue
-            accepted = self._accepted[key] = Accepted(job, job.base_env)
+            accepted = self._accepted[key] = AcceptedJob(job, job.base_env)
             accepted.worker = worker
             worker.line.append(job)
-            orders.append(messages.Run(accepted.encoded, None))
+            orders.append(messages.RunJob(accepted.encoded, None))
         if worker and orders:
             worker.send(*orders)
 
     def fileno(self) -> int:
         """Readable when `poll` has something to do."""
-        return self._crew.epoll.fileno()
+        return self._workers.epoll.fileno()
 
     def next_deadline(self) -> float | None:
         """When to call `poll` at the latest, on the clock of `time.monotonic`."""
         check = self._next_check if self._running else NEVER
-        deadline = min(check, self._crew.next_retirement, self._unsaved.next_deadline)
+        deadline = min(check, self._workers.next_retirement, self._unsaved.next_deadline)
         return None if deadline == NEVER else deadline
 
     def poll(self, timeout: float | None = 0) -> None:
@@ -177,15 +179,15 @@ class PoolCE:
         if timeout != 0:
             until_check = (self.next_deadline() or NEVER) - monotonic()
             timeout = max(min(NEVER if timeout is None else timeout, until_check, _LONGEST_WAIT), 0)
-        self._crew.poll(timeout)
+        self._workers.poll(timeout)
         now = monotonic()
         if now >= self._next_check:
             self._check_deadlines()
         if now >= self._unsaved.next_deadline:
-            self._crew.poll(0)
+            self._workers.poll(0)
             self._unsaved.check_deadlines()
-        if now >= self._crew.next_retirement:
-            self._crew.retire_idle()
+        if now >= self._workers.next_retirement:
+            self._workers.retire_idle()
         if self._queue:
             self._dispatch()
 
@@ -216,7 +218,7 @@ class PoolCE:
     def permit(self, until: float) -> None:
         """From this time of `time.monotonic` on, the workers pause their payloads and start no others."""
         self._permitted_until = until
-        for worker in self._crew.workers():
+        for worker in self._workers.workers():
             self._tell_permit(worker)
 
     @property
@@ -281,7 +283,7 @@ class PoolCE:
             self.stop("the pool was shut down")
             self.wait()
             self._is_shut_down = True
-            self._crew.disband(self._grace + self._start_timeout)
+            self._workers.close(self._grace + self._start_timeout)
 
     def _check_unused(self, key: Key) -> None:
         if key in self._accepted or key in self.task_results or key in self._unsaved.held:
@@ -299,21 +301,23 @@ class PoolCE:
         while queue and queue[0].cpus <= self._free and len(self._running) < self.slots:
             accepted = queue.popleft()
             try:
-                worker = self._crew.hire(accepted.job.cpu_set)
+                worker = self._workers.acquire(accepted.job.cpu_set)
             except OSError as error:
                 del self._accepted[accepted.job.key]
                 self.task_results[accepted.job.key] = no_worker(describe_error(error))
             else:
                 self._hand_over(accepted, worker)
 
-    def _hand_over(self, accepted: Accepted, worker: WorkerLink) -> None:
+    def _hand_over(self, accepted: AcceptedJob, worker: WorkerLink) -> None:
         job = worker.job = accepted.job
         self._running[job.key] = accepted.worker = worker
         self._free -= accepted.cpus
         self._tell_permit(worker)
         is_known = worker.base_env is accepted.base_env
         worker.base_env = accepted.base_env
-        worker.send(messages.Run(accepted.encoded, None if is_known else plain_variables(accepted.base_env)))
+        worker.send(
+            messages.RunJob(accepted.encoded, None if is_known else plain_variables(accepted.base_env))
+        )
         for order in accepted.orders:
             worker.send(order)
         self._set_deadline(worker, self._start_timeout if worker.pid is None else job.launch_timeout)
@@ -338,9 +342,9 @@ class PoolCE:
         allowed = grace + (self._start_timeout if worker.is_attentive else _TIME_TO_ANSWER)
         self._set_deadline(worker, min(allowed, worker.deadline - monotonic()))
 
-    def _take_report(self, worker: WorkerLink, report: Report) -> None:
+    def _take_report(self, worker: WorkerLink, report: FromWorker) -> None:
         match report:
-            case messages.Hello():
+            case messages.WorkerUp():
                 worker.pid = report.pid
             case messages.Saved():
                 self._unsaved.note_saved(worker, report)
@@ -351,7 +355,7 @@ class PoolCE:
         if worker.job is not None:
             self._take_news(worker, worker.job, report)
 
-    def _take_news(self, worker: WorkerLink, job: Job, report: Report) -> None:
+    def _take_news(self, worker: WorkerLink, job: Job, report: FromWorker) -> None:
         match report:
             case messages.Finished():
                 self._vacate(worker, job, report.result, report.unsaved)
@@ -364,7 +368,7 @@ class PoolCE:
                 self._trust(worker, NEVER)
             case messages.Launching() if not (worker.is_attentive and worker.ending):
                 self._trust(worker, report.patience + _TIME_TO_ANSWER)
-            case messages.Hello() if worker.ending is None:
+            case messages.WorkerUp() if worker.ending is None:
                 self._set_deadline(worker, job.launch_timeout)
             case messages.Ready():
                 self._ready.append(job.key)
@@ -373,7 +377,7 @@ class PoolCE:
 
     def _move_on(self, worker: WorkerLink) -> None:
         if not worker.line:
-            self._crew.release(worker)
+            self._workers.release(worker)
             return
         job = worker.job = worker.line.popleft()
         key = job.key
@@ -432,7 +436,7 @@ class PoolCE:
             self._vacate(worker, worker.job, result_without_worker(worker, worker.job, gone))
 
     def _check_deadlines(self) -> None:
-        self._crew.poll(0)  # If we were the slow one, the answers are waiting.
+        self._workers.poll(0)  # If we were the slow one, the answers are waiting.
         now = monotonic()
         for worker in [worker for worker in self._running.values() if worker.deadline <= now]:
             if worker.job is not None:
@@ -442,11 +446,13 @@ class PoolCE:
     def _give_up_on(self, worker: WorkerLink) -> None:
         if worker.pid is None:
             template_is_stuck = worker.ending is None and worker.template is not None
-            self._crew.write_off(worker, f"it did not come up within {format_duration(self._start_timeout)}")
+            self._workers.write_off(
+                worker, f"it did not come up within {format_duration(self._start_timeout)}"
+            )
             if template_is_stuck:
-                self._crew.replace_template()
+                self._workers.replace_template()
         elif worker.overdue:
-            self._crew.write_off(worker, "it could not be cleaned up after")
+            self._workers.write_off(worker, "it could not be cleaned up after")
         else:
             worker.overdue = True
             worker.kill()

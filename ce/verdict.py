@@ -52,8 +52,10 @@ def may_be_slurms_doing(exit: Exit, since_sigcont: float) -> bool:
     return exit.code - 128 in _SLURMS_SIGNALS or since_sigcont < _SIGCONT_IS_RECENT
 
 
-def precaution(ran_for: float) -> float:
-    """How long to hold any other result. `scancel --signal` sends no SIGCONT, and 1% costs little."""
+def hold_seconds(may_be_interrupted: bool, ran_for: float) -> float:
+    """How long a result waits for a SIGTERM. `scancel --signal` shows no sign, and 1% costs little."""
+    if may_be_interrupted:
+        return HOLD_SECONDS
     return min(ran_for / 100, HOLD_SECONDS / 2) if ran_for > 1 else 0.0
 
 

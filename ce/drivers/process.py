@@ -4,7 +4,7 @@ from contextlib import suppress
 
 from pilotage.ce.attempt import Attempt
 from pilotage.ce.drivers import shell
-from pilotage.ce.inner import LaunchError
+from pilotage.ce.errors import LaunchError
 from pilotage.ce.processes.spawn import find_program
 
 

@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 from functools import cache
 
-from pilotage.ce.inner import LaunchError
+from pilotage.ce.errors import LaunchError
 from pilotage.ce.job import PlainJob
 from pilotage.ce.processes.spawn import DEFAULT_PATH, search_path
 from pilotage.ce.scratch.folders import Scratch

@@ -7,7 +7,7 @@ from contextlib import suppress
 from functools import partial
 from itertools import count
 
-from pilotage.ce.event_loop import Loop
+from pilotage.ce.event_loop import EventLoop
 from pilotage.ce.job import PlainJob
 from pilotage.ce.output.file import OutputFile
 from pilotage.ce.output.thread import HANGS_AFTER, JobOutput, OutputThread, Target
@@ -38,7 +38,7 @@ class ConsoleSink:
 class Capture:
     """The pipes of one worker's jobs. While the thread is behind they are not read, so the payload waits."""
 
-    def __init__(self, thread: OutputThread, loop: Loop) -> None:
+    def __init__(self, thread: OutputThread, loop: EventLoop) -> None:
         self._thread = thread
         self._loop = loop
         self._inlets: dict[Target | bytes, int] = {}

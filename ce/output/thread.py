@@ -9,9 +9,9 @@ from contextlib import suppress
 from functools import partial
 from queue import SimpleQueue
 
+from pilotage.ce.errors import describe_error
 from pilotage.ce.job import PlainJob
 from pilotage.ce.output.file import OutputFile
-from pilotage.ce.processes.spawn import describe_error
 from pilotage.core.output import OutputSink, OutputWriter
 
 Target = str | OutputFile

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from resource import RUSAGE_SELF, getrusage
 
-from pilotage.ce.event_loop import Loop
+from pilotage.ce.event_loop import EventLoop
 from pilotage.ce.job import PlainJob
 from pilotage.ce.processes import tree
 from pilotage.ce.processes.kill_switch import KillSwitch
@@ -17,9 +17,9 @@ OnExit = Callable[[Exit], object]
 _FIRST_KILL_INTERVAL, _LAST_KILL_INTERVAL = 0.005, 1.0
 
 
-class Family:
+class JobProcesses:
     def __init__(
-        self, job: PlainJob, loop: Loop, kill_switch: KillSwitch, before_ending: Callable[[], None]
+        self, job: PlainJob, loop: EventLoop, kill_switch: KillSwitch, before_ending: Callable[[], None]
     ) -> None:
         self._job = job
         self._kill_switch = kill_switch

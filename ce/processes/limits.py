@@ -4,12 +4,28 @@ import os
 import resource
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from functools import cache
 
-from pilotage.ce.open_files import original_open_files
 from pilotage.core.model.limits import Limits, number_of, own_umask
+
+_SPARE_DESCRIPTORS, _MOST_DESCRIPTORS = 32, 65536
 
 SoftLimits = tuple[tuple[int, int], ...]
 """Each as `resource.setrlimit` numbers it, with its value."""
+
+
+@cache
+def original_open_files() -> int:
+    """The limit on open files that the pool found, which its jobs get too."""
+    return resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+
+
+def count_slots() -> int:
+    """Raises the limit on open files, and returns how many workers it allows. Each needs one."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    soft = max(soft, min(hard, _MOST_DESCRIPTORS))
+    resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))
+    return max(soft - len(os.listdir("/proc/self/fd")) - _SPARE_DESCRIPTORS, 1)
 
 
 def departures(limits: Limits | None) -> tuple[int | None, SoftLimits]:

@@ -1,11 +1,11 @@
-"""Finding and starting programs."""
+"""Finding a program and starting it. Every process of every job starts in `spawn`."""
 
 import errno
 import os
 import signal
 from collections.abc import Mapping, Sequence
 
-from pilotage.ce.inner import LaunchError
+from pilotage.ce.errors import LaunchError, describe_error
 from pilotage.core.results import Fault
 from pilotage.core.text import printable
 
@@ -73,9 +73,3 @@ def _why_not(program: bytes, error: OSError) -> str:
 
 def _cannot_run(program: bytes, why: str) -> str:
     return f"cannot run {printable(program, 200)}: {why}"
-
-
-def describe_error(error: BaseException) -> str:
-    if isinstance(error, OSError) and error.strerror:
-        return printable(error.strerror[0].lower() + error.strerror[1:], 200)
-    return printable(f"{type(error).__name__}: {error}".removesuffix(": "), 200)

@@ -147,6 +147,6 @@ def _is_shell(pid: int) -> bool:
     except OSError:
         program = b""
     words = read_proc(pid, "cmdline").split(b"\0")
-    if program.startswith(b"ld") and len(words) > 3:  # The host's bash, lent to a container.
+    if program.startswith(b"ld") and len(words) > 3:  # The host's bash, shell to a container.
         program = os.path.basename(words[3])
     return program in _SHELLS or (program == b"busybox" and os.path.basename(words[0]) in _SHELLS)

@@ -12,7 +12,7 @@ import stat
 import time
 from contextlib import suppress
 
-from pilotage.ce.inner import LaunchError
+from pilotage.ce.errors import LaunchError
 from pilotage.ce.processes import tree
 from pilotage.ce.scratch import owner as scratch_owner
 from pilotage.ce.scratch import shared_memory

@@ -11,7 +11,7 @@ import stat
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 
-from pilotage.ce.inner import LaunchError
+from pilotage.ce.errors import LaunchError
 from pilotage.ce.processes import tree
 from pilotage.ce.scratch.removal import remove_tree
 

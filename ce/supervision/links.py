@@ -12,14 +12,25 @@ from contextlib import suppress
 from msgspec.msgpack import Decoder
 
 from pilotage.ce.job import Job
-from pilotage.ce.messages import Dismiss, End, Gone, Order, Report, Request, Setup, Unframer, encode, framed
+from pilotage.ce.messages import (
+    Dismiss,
+    End,
+    FromWorker,
+    Gone,
+    Setup,
+    ToTemplate,
+    ToWorker,
+    encode,
+    frame_reader,
+    framed,
+)
 from pilotage.core.process.interpreter import python_module
 
 NEVER = float("inf")
 _READ, _READ_OR_WRITE = select.EPOLLIN, select.EPOLLIN | select.EPOLLOUT
 _ROOM_FOR_A_TITLE = " " * 80
 
-_decode_report = Decoder[Report](Report).decode
+_decode_report = Decoder[FromWorker](FromWorker).decode
 _decode_gone = Decoder(Gone).decode
 
 
@@ -38,7 +49,7 @@ class TemplateLink:
                 raise
         epoll.register(self.socket, _READ)
 
-    def send(self, request: Request, attachment: socket.socket | None = None) -> None:
+    def send(self, request: ToTemplate, attachment: socket.socket | None = None) -> None:
         self._outbox.append((encode(request), attachment))
         self.flush()
 
@@ -123,11 +134,11 @@ class WorkerLink:
         """It missed a deadline and was killed."""
         self._epoll = epoll
         self._outbox = bytearray()
-        self._unframer = Unframer()
+        self._frames = frame_reader()
         ours.setblocking(False)
         epoll.register(ours, _READ)
 
-    def send(self, *orders: Order) -> None:
+    def send(self, *orders: ToWorker) -> None:
         if not self.is_connected:
             return
         data = b"".join(map(framed, orders))
@@ -143,7 +154,7 @@ class WorkerLink:
         if not self._outbox:
             self._epoll.modify(self.socket, _READ)
 
-    def receive(self) -> list[Report] | None:
+    def receive(self) -> list[FromWorker] | None:
         """None once the worker has ended."""
         try:
             data = self.socket.recv(16384)
@@ -151,7 +162,8 @@ class WorkerLink:
             return []
         except ConnectionError:
             return None
-        return [*map(_decode_report, self._unframer.feed(data))] if data else None
+        self._frames.feed(data)
+        return [*map(_decode_report, self._frames)] if data else None
 
     def kill(self) -> None:
         # Its socket is still open, so this pid is still the worker's.

@@ -2,7 +2,7 @@
 
 import time
 
-from pilotage.ce.inner import launch_timed_out
+from pilotage.ce.errors import launch_timed_out
 from pilotage.ce.job import Job
 from pilotage.ce.messages import Gone
 from pilotage.ce.supervision.links import WorkerLink

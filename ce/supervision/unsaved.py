@@ -12,7 +12,7 @@ from pilotage.core.results import Result
 _SHORTEST_WAIT = 1.0
 
 
-class _Held:
+class _HeldResult:
     __slots__ = ("give_up_at", "instead", "number", "result", "worker")
 
     def __init__(self, result: Result, worker: WorkerLink, number: int) -> None:
@@ -20,10 +20,10 @@ class _Held:
         self.instead, self.give_up_at = Outcome.LOST, NEVER
 
 
-class Unsaved:
+class UnsavedResults:
     def __init__(self, results: dict[Key, Result]) -> None:
         self._results = results
-        self.held: dict[Key, _Held] = {}
+        self.held: dict[Key, _HeldResult] = {}
         self._keys: dict[tuple[str, int], Key] = {}
         self.new: dict[Key, None] = {}
         """Those among them that the caller has not been told of."""
@@ -31,7 +31,7 @@ class Unsaved:
         self.next_deadline = NEVER
 
     def hold(self, key: Key, result: Result, worker: WorkerLink, number: int) -> None:
-        self.held[key] = _Held(result, worker, number)
+        self.held[key] = _HeldResult(result, worker, number)
         self._keys[worker.name, number], self.new[key] = key, None
         worker.unsaved += 1
 

@@ -8,7 +8,7 @@ from contextlib import suppress
 from itertools import count
 from time import monotonic
 
-from pilotage.ce.messages import Dismiss, Fork, Gone, Report, Setup, Sweep
+from pilotage.ce.messages import CleanUpAfter, Dismiss, Fork, FromWorker, Gone, Setup
 from pilotage.ce.supervision.links import NEVER, TemplateLink, WorkerLink
 
 _TEMPLATE_ENDED = "the template process ended"
@@ -16,12 +16,12 @@ _TEMPLATE_ENDED = "the template process ended"
 _KEPT_IDLE, _IDLE_SECONDS = 16, 3.0
 
 
-class Crew:
+class WorkerSet:
     def __init__(
         self,
         setup: Setup,
         shares_stdout: bool,
-        on_report: Callable[[WorkerLink, Report], None],
+        on_report: Callable[[WorkerLink, FromWorker], None],
         on_gone: Callable[[WorkerLink, Gone], None],
     ) -> None:
         self.epoll = select.epoll()
@@ -39,7 +39,7 @@ class Crew:
         with suppress(OSError):  # The first job tries again, and reports it.
             self._live_template()
 
-    def hire(self, cpu_set: tuple[int, ...]) -> WorkerLink:
+    def acquire(self, cpu_set: tuple[int, ...]) -> WorkerLink:
         """An idle worker, if possible one that is on those CPUs already, or a new one. May raise OSError."""
         for worker in reversed(self._idle):
             if worker.cpu_set == cpu_set:
@@ -89,7 +89,7 @@ class Crew:
             elif self._template and descriptor == self._template.socket.fileno():
                 self._serve_template(self._template)
 
-    def disband(self, timeout: float) -> None:
+    def close(self, timeout: float) -> None:
         """Wait until the workers, which must be idle, and the template have cleaned up and left."""
         for worker in list(self._by_descriptor.values()):
             self._dismiss(worker)
@@ -188,4 +188,4 @@ class Crew:
         except OSError:
             self._bury(Gone(worker.name, _TEMPLATE_ENDED))
         else:
-            worker.template.send(Sweep(worker.name))
+            worker.template.send(CleanUpAfter(worker.name))

@@ -2,27 +2,24 @@
 
 import os
 import threading
-from collections.abc import Callable
 from contextlib import suppress
 from queue import SimpleQueue
 
-from pilotage.ce.event_loop import Loop
-
-Step = Callable[[], None]
+from pilotage.ce.event_loop import Callback, EventLoop
 
 
 class FileThread:
     """Runs one worker's steps in turn, and has its loop call back after each."""
 
-    def __init__(self, loop: Loop, on_step: Step) -> None:
+    def __init__(self, loop: EventLoop, on_step: Callback) -> None:
         self._on_step, self._cpus = on_step, os.sched_getaffinity(0)
-        self._steps: SimpleQueue[Step | None] | None = None
+        self._steps: SimpleQueue[Callback | None] | None = None
         self._wake_up, self._waker = os.pipe()
         loop.watch(self._wake_up, self._call_back)
 
-    def run(self, step: Step) -> None:
+    def run(self, step: Callback) -> None:
         if self._steps is None:
-            steps: SimpleQueue[Step | None] = SimpleQueue()
+            steps: SimpleQueue[Callback | None] = SimpleQueue()
             threading.Thread(target=self._work, args=(steps,), daemon=True).start()
             self._steps = steps
         self._steps.put(step)
@@ -33,7 +30,7 @@ class FileThread:
             self._steps.put(None)
             self._steps = None
 
-    def _work(self, steps: "SimpleQueue[Step | None]") -> None:
+    def _work(self, steps: "SimpleQueue[Callback | None]") -> None:
         with suppress(OSError):
             os.sched_setaffinity(0, self._cpus)  # It would otherwise stay on the CPUs of the first job.
         for step in iter(steps.get, None):

@@ -2,10 +2,10 @@
 
 import threading
 import time
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import TYPE_CHECKING
 
-from pilotage.ce.worker.file_thread import FileThread, Step
+from pilotage.ce.worker.file_thread import FileThread
 from pilotage.core.file_errors import is_passing
 from pilotage.core.footprint.subject import Subject
 from pilotage.core.results import Footprint
@@ -16,8 +16,8 @@ if TYPE_CHECKING:
 _RETRY_SECONDS = 0.25
 
 
-class Looks:
-    """The two looks at one job's files. Making one starts the first."""
+class FootprintWatch:
+    """Examines a job's files before it starts, which begins at once, and again after it has ended."""
 
     def __init__(
         self, thread: FileThread, subject: Subject, env: Mapping[bytes, bytes], own: Collection[bytes]
@@ -30,7 +30,7 @@ class Looks:
         self._start(lambda: self._begin(subject, env, own))
 
     def finish(self, written: threading.Event | None) -> None:
-        """Start the second, once the job's redirected output has been `written`."""
+        """Examine them again, once the job's redirected output has been `written`."""
         self.is_finishing = True
         self._start(lambda: self._end(written))
 
@@ -41,14 +41,14 @@ class Looks:
             self.is_busy = False
 
     @property
-    def footprint(self) -> Footprint | None:
+    def record(self) -> Footprint | None:
         return self._footprint or (self._taking.unfinished() if self._taking else None)
 
     @property
     def unmade(self) -> list[bytes]:
         return self._taking.unmade if self._taking else []
 
-    def _start(self, look: Step) -> None:
+    def _start(self, look: Callable[[], None]) -> None:
         def step() -> None:
             while self.is_busy:
                 try:

@@ -1,13 +1,12 @@
-"""Opening the files of a job's `stdout` and `stderr`, in the worker's file thread."""
+"""FileOpener the files of a job's `stdout` and `stderr`, in the worker's file thread."""
 
 import os
 from collections.abc import Callable
 from contextlib import suppress
 
-from pilotage.ce.inner import LaunchError
+from pilotage.ce.errors import LaunchError, describe_error
 from pilotage.ce.job import PlainJob
 from pilotage.ce.output.file import OutputFile
-from pilotage.ce.processes.spawn import describe_error
 from pilotage.ce.worker.file_thread import FileThread
 from pilotage.core.payload.redirection import DISCARDED, destinations, set_aside_path
 from pilotage.core.text import printable
@@ -18,7 +17,7 @@ def named_files(job: PlainJob) -> list[bytes]:
     return [place for place in places if isinstance(place, bytes) and place != DISCARDED]
 
 
-class Opening:
+class FileOpener:
     """One try. Making it starts it, and `end` must follow."""
 
     def __init__(self, thread: FileThread, job: PlainJob, is_permitted: Callable[[], bool]) -> None:

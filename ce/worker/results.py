@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import partial
 
 from pilotage.ce.job import PlainJob
-from pilotage.ce.messages import Finished, Report, Saved, Trouble
+from pilotage.ce.messages import Finished, FromWorker, Saved, Trouble
 from pilotage.ce.output.thread import JobOutput, OutputThread
 from pilotage.ce.verdict import with_output
 from pilotage.core.model.states import Outcome
@@ -18,8 +18,10 @@ from pilotage.core.results import KeyedResult, Result
 _REMEMBERED = 320
 
 
-class Delivery:
-    def __init__(self, thread: OutputThread, spool: Spool | None, tell: Callable[[Report], object]) -> None:
+class ResultSender:
+    def __init__(
+        self, thread: OutputThread, spool: Spool | None, tell: Callable[[FromWorker], object]
+    ) -> None:
         self._thread, self._spool, self._tell = thread, spool, tell
         self.unsaved: dict[int, tuple[JobOutput, Result]] = {}
         self.recent: deque[KeyedResult] = deque(maxlen=_REMEMBERED if spool else 0)

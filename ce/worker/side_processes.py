@@ -1,23 +1,18 @@
 """Processes that run with a gang's member and are not its payload."""
 
-from __future__ import annotations
-
 import os
-from typing import TYPE_CHECKING
 
 from msgspec import json
 
+from pilotage.ce.attempt import Attempt
 from pilotage.ce.drivers import shell
-from pilotage.ce.inner import LaunchError
+from pilotage.ce.errors import LaunchError
 from pilotage.ce.messages import Ready, RunBeside
 from pilotage.ce.processes.spawn import find_program
+from pilotage.ce.verdict import Exit
 from pilotage.core.model.states import Outcome
 from pilotage.core.text import printable
 from pilotage.core.units import format_duration
-
-if TYPE_CHECKING:
-    from pilotage.ce.attempt import Attempt
-    from pilotage.ce.verdict import Exit
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.02, 1.0
 _TAIL_BYTES = 4096
@@ -42,7 +37,9 @@ class ReadyCheck:
         words = [*attempt.enter, *shell.bash_words(self._script, attempt.job.pipefail, attempt.scratch)]
         program = words[0] if attempt.enter else shell.find_bash()
         with open(self._output, "wb") as file:
-            attempt.family.spawn(program, words, attempt.env, dict.fromkeys((1, 2), file.fileno()), self._ran)
+            attempt.processes.spawn(
+                program, words, attempt.env, dict.fromkeys((1, 2), file.fileno()), self._ran
+            )
 
     def _ran(self, exit: Exit) -> None:
         if exit.code:
@@ -66,6 +63,10 @@ class ReadyCheck:
 
 
 def run_beside(attempt: Attempt, order: RunBeside) -> None:
+    if attempt.started_at is None:
+        attempt.on_start.append(lambda: run_beside(attempt, order))
+    if attempt.started_at is None or attempt.is_over:
+        return
     env = {**attempt.env, **order.env}
     if attempt.enter:
         env[b"PILOTAGE_ENTER"] = json.encode([word.decode(errors="replace") for word in attempt.enter])

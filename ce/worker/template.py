@@ -20,11 +20,11 @@ from functools import partial
 
 from msgspec.msgpack import Decoder
 
-from pilotage.ce.event_loop import Loop
-from pilotage.ce.messages import Dismiss, Fork, Gone, Request, Setup, Sweep, encode
+from pilotage.ce.errors import describe_error
+from pilotage.ce.event_loop import EventLoop
+from pilotage.ce.messages import CleanUpAfter, Dismiss, Fork, Gone, Setup, ToTemplate, encode
 from pilotage.ce.output.capture import ConsoleSink
 from pilotage.ce.processes import linux, tree
-from pilotage.ce.processes.spawn import describe_error
 from pilotage.ce.scratch import folders as scratch
 from pilotage.ce.scratch.removal import remove_tree
 from pilotage.ce.scratch.shared_memory import remove_recorded
@@ -38,17 +38,17 @@ _LARGEST_REQUEST = 256 * 1024
 _KILL_INTERVAL = 0.01
 _LONGEST_STOP = 0.25
 
-_decode_request = Decoder[Request](Request).decode
+_decode_request = Decoder[ToTemplate](ToTemplate).decode
 
 
-class Template:
+class TemplateProcess:
     def __init__(self, control: socket.socket, setup: Setup) -> None:
         self._control = control
         self._setup = setup
         sink, inner, self._spool = pickle.loads(setup.plugins)
         self._sink = ConsoleSink() if sink is None else sink
         self._inner = StandardCE() if inner is None else inner
-        self._loop = Loop()
+        self._loop = EventLoop()
         self._signals = linux.open_signals([signal.SIGCHLD])
         self._workers: dict[int, tuple[str, memoryview[float]]] = {}
         self._janitors: dict[int, Gone | None] = {}
@@ -83,7 +83,7 @@ class Template:
         request = _decode_request(body)
         if isinstance(request, Fork):
             self._start_worker(request.worker, descriptors[0])
-        elif isinstance(request, Sweep):
+        elif isinstance(request, CleanUpAfter):
             self._clean_up(Gone(request.worker, "killed"), strays_escaped=True)
         elif isinstance(request, Dismiss):
             self._is_dismissed = True
@@ -213,7 +213,7 @@ def main() -> None:
     set_title(f"template {setup.name}".rstrip())
     sys.path += [entry for entry in map(os.fsdecode, setup.import_path) if entry not in sys.path]
     os.chdir("/")
-    template = Template(control, setup)
+    template = TemplateProcess(control, setup)
     _, hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(setup.open_files, hard_limit), hard_limit))
     linux.adopt_orphans()

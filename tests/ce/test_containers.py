@@ -162,11 +162,11 @@ def test_what_the_runtime_leaves_after_sigkill_goes_with_the_job(make_rig, image
     rig = make_rig(grace=0.2)
     key = rig.submit("setsid sleep 1000 & echo $$ > up; wait", image=image, base_env={setting.encode(): b"1"})
     runtime = parent_of(int(rig.until_file("up")))
-    family = tree.with_descendants([runtime])
-    assert trace in str([*rig.scratch.glob("*/*/*/*"), *(read_proc(pid, "cmdline") for pid in family)])
+    processes = tree.with_descendants([runtime])
+    assert trace in str([*rig.scratch.glob("*/*/*/*"), *(read_proc(pid, "cmdline") for pid in processes)])
     os.kill(runtime, signal.SIGKILL)
     assert rig.result(key).reason == "killed by SIGKILL"
-    assert [pid for pid in family if os.path.exists(f"/proc/{pid}")] == []
+    assert [pid for pid in processes if os.path.exists(f"/proc/{pid}")] == []
     assert rig.job_files() == []
 
 

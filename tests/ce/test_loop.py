@@ -2,11 +2,11 @@
 
 import os
 
-from pilotage.ce.event_loop import Loop
+from pilotage.ce.event_loop import EventLoop
 
 
 def test_an_event_is_not_passed_to_a_later_owner_of_its_descriptor():
-    loop, called = Loop(), []
+    loop, called = EventLoop(), []
     with open(os.devnull) as first, open(os.devnull) as second:
 
         def hand_over():

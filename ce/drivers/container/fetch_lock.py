@@ -8,7 +8,7 @@ from pilotage.ce.processes import tree
 from pilotage.ce.scratch.removal import remove_tree
 
 
-class FetchTurn:
+class FetchLock:
     """Taken by a file lock or, where those fail, by a link that names a living process of this host."""
 
     def __init__(self, image_path: bytes) -> None:

@@ -1,4 +1,4 @@
-"""The node's own bash, lent to a container with its loader and libraries.
+"""The node's own bash, shell to a container with its loader and libraries.
 
 It is the first thing to run in there, and tells the worker so. That needs nothing of the image, not even
 a shell, and nothing installed on the node.
@@ -16,14 +16,14 @@ from pilotage.core.payload.binds import Bind
 FOLDER = b"/.pilotage"
 
 
-class LentShell(NamedTuple):
+class HostShell(NamedTuple):
     binds: tuple[Bind, ...]
     words: tuple[bytes, ...]
     """Run it, inside the container."""
 
 
 @cache
-def lent_shell() -> LentShell:
+def host_shell() -> HostShell:
     bash = find_bash()
     binds = [Bind(bash, FOLDER + b"/bash", read_only=True)]
     words = [FOLDER + b"/bash"]
@@ -32,7 +32,7 @@ def lent_shell() -> LentShell:
         binds.append(Bind(os.path.realpath(path), place, read_only=True))
         if not soname or soname.startswith(b"/"):
             words[:0] = [place, b"--library-path", FOLDER]
-    return LentShell(tuple(binds), tuple(words))
+    return HostShell(tuple(binds), tuple(words))
 
 
 def _list_libraries(program: bytes) -> bytes:

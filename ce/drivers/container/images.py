@@ -7,10 +7,9 @@ from tempfile import mkdtemp
 
 from pilotage.ce.attempt import Attempt
 from pilotage.ce.drivers.container import runtime
-from pilotage.ce.drivers.container.fetch_lock import FetchTurn
-from pilotage.ce.inner import LaunchError
+from pilotage.ce.drivers.container.fetch_lock import FetchLock
+from pilotage.ce.errors import LaunchError, describe_error
 from pilotage.ce.messages import Setup
-from pilotage.ce.processes.spawn import describe_error
 from pilotage.ce.scratch.removal import remove_tree
 from pilotage.ce.verdict import Exit
 from pilotage.core.payload.image_cache import (
@@ -43,7 +42,7 @@ def with_images(
     def proceed() -> None:
         for image, path in paths.items():
             if REMOTE.match(image) and not os.path.exists(path):
-                Fetch(attempt, image, digests.get(image), path, proceed).start()
+                ImageFetch(attempt, image, digests.get(image), path, proceed).start()
                 return
         attempt.expect_start(attempt.job.launch_timeout)
         then(paths)
@@ -71,7 +70,7 @@ def _can_write(folder: bytes) -> bool:
     return False
 
 
-class Fetch:
+class ImageFetch:
     def __init__(
         self, attempt: Attempt, image: bytes, digest: bytes | None, path: bytes, then: Callable[[], None]
     ) -> None:
@@ -80,7 +79,7 @@ class Fetch:
         self._path = path
         self._then = then
         self._runtime = runtime.require_runtime()
-        self._turn: FetchTurn | None = None
+        self._turn: FetchLock | None = None
         self._earlier_failure = self._last_failure()
 
     def start(self) -> None:
@@ -89,7 +88,7 @@ class Fetch:
         attempt.expect_start(seconds, self._cannot(f"not done within {format_duration(seconds)}"))
         try:
             os.makedirs(os.path.dirname(self._path), exist_ok=True)
-            self._turn = FetchTurn(self._path)
+            self._turn = FetchLock(self._path)
         except OSError as error:
             raise LaunchError(self._cannot_write(error)) from None
         attempt.cleanups.append(self._release)
@@ -124,7 +123,7 @@ class Fetch:
         )
         with open(draft + b".log", "wb") as log:
             output = dict.fromkeys((1, 2), log.fileno())
-            runtime.spawn(attempt.family, words, env, output, lambda exit: self._pulled(draft, exit))
+            runtime.spawn(attempt.processes, words, env, output, lambda exit: self._pulled(draft, exit))
 
     def _pulled(self, draft: bytes, exit: Exit) -> None:
         attempt = self._attempt

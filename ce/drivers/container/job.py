@@ -3,7 +3,7 @@
 from pilotage.ce.attempt import Attempt
 from pilotage.ce.drivers import shell
 from pilotage.ce.drivers.container.images import with_images
-from pilotage.ce.drivers.container.launch import ContainerRun, Plan, gpu_flags, job_variables
+from pilotage.ce.drivers.container.launch import ContainerPlan, ContainerRun, gpu_flags, job_variables
 from pilotage.core.payload.binds import Bind
 
 # Bound over the image's own, these would replace the software that the image was chosen for.
@@ -25,7 +25,7 @@ def _start(attempt: Attempt, image: bytes) -> None:
     run.start()
 
 
-def _plan(attempt: Attempt, image: bytes) -> Plan:
+def _plan(attempt: Attempt, image: bytes) -> ContainerPlan:
     job, scratch = attempt.job, attempt.scratch
     needs_bash = isinstance(job.command, bytes) or job.setup is not None or not job.command
     argv: tuple[bytes, ...]
@@ -41,7 +41,7 @@ def _plan(attempt: Attempt, image: bytes) -> Plan:
         folders.append(scratch.private_folder())
     # The runtime carries variables as JSON, which mangles all but UTF-8.
     fragile = {name: value for name, value in attempt.env.items() if not _is_utf8(value) and name != b"PATH"}
-    return Plan(
+    return ContainerPlan(
         image,
         argv,
         job.cwd,
@@ -50,7 +50,7 @@ def _plan(attempt: Attempt, image: bytes) -> Plan:
         binds=tuple(Bind(folder, folder) for folder in folders),
         flags=(*gpu_flags(attempt), *(b"--bind=" + bind for bind in attempt.job.binds)),
         program_name=argv[0],
-        may_borrow_bash=needs_bash,
+        may_use_host_bash=needs_bash,
     )
 
 

@@ -15,8 +15,8 @@ from msgspec.structs import replace
 
 from pilotage.ce.attempt import Attempt
 from pilotage.ce.drivers.container import runtime
-from pilotage.ce.drivers.container.host_shell import FOLDER, lent_shell
-from pilotage.ce.inner import LaunchError, launch_timed_out
+from pilotage.ce.drivers.container.host_shell import FOLDER, host_shell
+from pilotage.ce.errors import LaunchError, launch_timed_out
 from pilotage.ce.processes import tree
 from pilotage.ce.processes.job_processes import OnExit
 from pilotage.ce.verdict import Exit
@@ -38,7 +38,7 @@ _GPU_FLAGS = {None: (), "nvidia": (b"--nv",), "amd": (b"--rocm",), "intel": (b"-
 _BOUND_LIBRARIES = b"/.singularity.d/libs"
 
 
-class Plan(Struct, frozen=True):
+class ContainerPlan(Struct, frozen=True):
     image: bytes
     """A file or a folder on this node."""
     argv: tuple[bytes, ...]
@@ -54,17 +54,19 @@ class Plan(Struct, frozen=True):
     program_name: bytes = b""
     """What a reason calls the program, since `argv` may hold a secret."""
     uses_entry_point: bool = False
-    may_borrow_bash: bool = False
+    may_use_host_bash: bool = False
     may_make_cwd: bool = False
 
     def __repr__(self) -> str:
-        return f"Plan({self.image!r})"
+        return f"ContainerPlan({self.image!r})"
 
 
 class ContainerRun:
     """Calls `on_start` and later `on_exit`, or else fails the attempt's launch."""
 
-    def __init__(self, attempt: Attempt, plan: Plan, on_start: Callable[[], object], on_exit: OnExit) -> None:
+    def __init__(
+        self, attempt: Attempt, plan: ContainerPlan, on_start: Callable[[], object], on_exit: OnExit
+    ) -> None:
         self._attempt = attempt
         self._plan = plan
         self._on_start = on_start
@@ -87,14 +89,14 @@ class ContainerRun:
         """They run the command that follows them in another container just like this one."""
         return [*runtime.words_that_prepare(self._plan.inherited, self._folder), *self._command(self._plan)]
 
-    def _command(self, plan: Plan) -> list[bytes]:
-        lent = lent_shell()
-        binds = [*plan.binds, *lent.binds, Bind(self._folder + b"/start", _SCRIPT, read_only=True)]
+    def _command(self, plan: ContainerPlan) -> list[bytes]:
+        shell = host_shell()
+        binds = [*plan.binds, *shell.binds, Bind(self._folder + b"/start", _SCRIPT, read_only=True)]
         flags = [b"--pwd=/", *plan.flags, *(bind.flag() for bind in binds)]
         # With -p, bash reads no start-up file and leaves exported functions as they are.
-        return [self._runtime, b"--quiet", b"exec", *flags, plan.image, *lent.words, b"-p", _SCRIPT]
+        return [self._runtime, b"--quiet", b"exec", *flags, plan.image, *shell.words, b"-p", _SCRIPT]
 
-    def _spawn(self, plan: Plan, on_exit: OnExit) -> None:
+    def _spawn(self, plan: ContainerPlan, on_exit: OnExit) -> None:
         attempt = self._attempt
         output = attempt.capture.inlets(plan.name)
         unexportable = {name: value for name, value in plan.env.items() if not _EXPORTABLE.fullmatch(name)}
@@ -106,7 +108,7 @@ class ContainerRun:
                 script = _script(plan, self._folder, free, free + 1)
                 attempt.scratch.write_private(self._folder + b"/start", script)
                 descriptors = {1: output[1], 2: log.fileno(), free: inlet, free + 1: output[2]}
-                self.pid = runtime.spawn(attempt.family, self._command(plan), env, descriptors, on_exit)
+                self.pid = runtime.spawn(attempt.processes, self._command(plan), env, descriptors, on_exit)
         except BaseException:
             self._close_evidence()
             raise
@@ -163,7 +165,7 @@ class ContainerRun:
             self._attempt.capture.add_to_stderr(log, plan.name)
             self._probe(self._complaint(exit))
 
-    def _try_again(self, plan: Plan) -> None:
+    def _try_again(self, plan: ContainerPlan) -> None:
         self._plan, self._said = plan, b""
         self._spawn(plan, self._exited)
 
@@ -176,7 +178,9 @@ class ContainerRun:
             self._fail(f"{what}: {complaint}", Fault.RUNTIME if is_broken else None)
 
         image = mkdtemp(b"", b"empty-", self._folder)
-        self._spawn(Plan(image, (b"bash", b"-c", b""), b"/", os.environb, may_borrow_bash=True), probed)
+        self._spawn(
+            ContainerPlan(image, (b"bash", b"-c", b""), b"/", os.environb, may_use_host_bash=True), probed
+        )
 
     def _log(self) -> bytes:
         with suppress(OSError), open(self._folder + b"/log", "rb") as log:
@@ -211,15 +215,15 @@ def _words(words: Iterable[bytes]) -> bytes:
     return b" ".join(map(quoted, words))
 
 
-def _script(plan: Plan, runtime_tmp: bytes, evidence: int, stderr: int) -> bytes:
+def _script(plan: ContainerPlan, runtime_tmp: bytes, evidence: int, stderr: int) -> bytes:
     """With arguments it runs those, for `entering_words`. All users' text in it is quoted."""
     variables = {name: value for name, value in plan.env.items() if _EXPORTABLE.fullmatch(name)}
     if b"LD_LIBRARY_PATH" in variables:  # As after the runtime's own --env. It binds a GPU's driver there.
         variables[b"LD_LIBRARY_PATH"] = b":".join(
             filter(None, (variables[b"LD_LIBRARY_PATH"], _BOUND_LIBRARIES))
         )
-    lent_bash = _words(lent_shell().words)
-    borrow = b'[[ $1 != bash ]] || type -P bash >/dev/null || set -- %s "${@:2}"' % lent_bash
+    host_bash = _words(host_shell().words)
+    use_host_bash = b'[[ $1 != bash ]] || type -P bash >/dev/null || set -- %s "${@:2}"' % host_bash
     lines = [
         b"cd -- %s || { (($#)) || printf %s >&%d; exit 1; }" % (quoted(plan.cwd), _NO_FOLDER, evidence),
         b"[[ $TMPDIR != %s ]] || unset TMPDIR" % quoted(runtime_tmp),
@@ -228,15 +232,15 @@ def _script(plan: Plan, runtime_tmp: bytes, evidence: int, stderr: int) -> bytes
         b"unset -v " + b" ".join(variables),
         *(b"export " + quoted(b"%s=%s" % item) for item in variables.items()),
         b"[[ ! -d %s ]] || export PATH+=:%s" % (TOOLS_IN_CONTAINER, TOOLS_IN_CONTAINER),
-        b'if (($#)); then %s; exec -- "$@"; fi' % borrow,
+        b'if (($#)); then %s; exec -- "$@"; fi' % use_host_bash,
         b"set -- " + _words(plan.argv),
     ]
-    if plan.may_borrow_bash:
-        lines.append(borrow)
+    if plan.may_use_host_bash:
+        lines.append(use_host_bash)
     if plan.uses_entry_point:
         lines += [
             b'export SINGULARITY_NO_EVAL=1; set -- %s "$@"' % _ENTRY_POINT,
-            b'[[ -x /bin/sh || ! -f $1 ]] || set -- %s "$@"' % lent_bash,
+            b'[[ -x /bin/sh || ! -f $1 ]] || set -- %s "$@"' % host_bash,
         ]
     lines += [
         b"[[ $1 != */* || ! -e $1 || -f $1 && -x $1 ]] || { printf %s >&%d; exit 1; }"

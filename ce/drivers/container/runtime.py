@@ -5,9 +5,9 @@ import os
 import re
 from collections.abc import Mapping, Sequence
 
-from pilotage.ce.inner import LaunchError
+from pilotage.ce.errors import LaunchError
 from pilotage.ce.processes import tree
-from pilotage.ce.processes.job_processes import Family, OnExit
+from pilotage.ce.processes.job_processes import JobProcesses, OnExit
 from pilotage.ce.processes.spawn import search_path
 from pilotage.core.results import Fault
 from pilotage.core.text import printable
@@ -83,14 +83,14 @@ def _binds_of_a_contained_submitter(env: Mapping[bytes, bytes]) -> dict[bytes, b
 
 
 def spawn(
-    family: Family,
+    processes: JobProcesses,
     words: Sequence[bytes],
     env: Mapping[bytes, bytes],
     descriptors: Mapping[int, int],
     on_exit: OnExit,
 ) -> int:
     try:
-        return family.spawn(words[0], words, env, descriptors, on_exit)
+        return processes.spawn(words[0], words, env, descriptors, on_exit)
     except LaunchError as error:
         # Too long a command line or environment is the only one of these errors that a job can cause.
         if isinstance(error.__cause__, OSError) and error.__cause__.errno != errno.E2BIG:

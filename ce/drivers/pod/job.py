@@ -14,9 +14,9 @@ from msgspec.structs import replace
 from pilotage.ce.attempt import Attempt
 from pilotage.ce.drivers.container import sif
 from pilotage.ce.drivers.container.images import with_images
-from pilotage.ce.drivers.container.launch import ContainerRun, Plan, gpu_flags, job_variables
+from pilotage.ce.drivers.container.launch import ContainerPlan, ContainerRun, gpu_flags, job_variables
 from pilotage.ce.drivers.pod.setup import run_setup
-from pilotage.ce.drivers.pod.volumes import Volumes
+from pilotage.ce.drivers.pod.volumes import PodVolumes
 from pilotage.ce.messages import Containers
 from pilotage.ce.scratch import shared_memory
 from pilotage.ce.verdict import Exit
@@ -45,7 +45,7 @@ class PodRun:
         private = attempt.scratch.private_folder()
         wants_nodes = any(b"/dev/shm" in bind for bind in attempt.job.binds)
         memory = None if wants_nodes else shared_memory.make_folder(private)
-        self._volumes = Volumes(pod, private + b"/pod", memory)
+        self._volumes = PodVolumes(pod, private + b"/pod", memory)
 
     def launch(self) -> None:
         with_images(self._attempt, [container.image for container in self._pod.all_containers], self._begin)
@@ -112,12 +112,12 @@ class PodRun:
             exits = [self._main_exits[container.name] for container in self._pod.containers]
             self._attempt.conclude(max(exits, key=lambda exit: exit.code))
 
-    def _plan(self, container: Container) -> Plan:
+    def _plan(self, container: Container) -> ContainerPlan:
         attempt = self._attempt
         variables = _variables(container, attempt.env)
         env = {name: value for name, value in job_variables(attempt).items() if name not in _HOST_PATHS}
         shared = [attempt.scratch.path, *(attempt.own_env[name] for name in attempt.job.files)]
-        return Plan(
+        return ContainerPlan(
             self._images[container.image],
             tuple(expand(word, variables) for word in container.command + container.args),
             container.working_dir or sif.working_dir(self._images[container.image]),

@@ -5,8 +5,7 @@ import stat
 from collections.abc import Callable, Sequence
 from pathlib import PurePosixPath
 
-from pilotage.ce.inner import LaunchError
-from pilotage.ce.processes.spawn import describe_error
+from pilotage.ce.errors import LaunchError, describe_error
 from pilotage.core.model.pod import Container, Mount, Pod, Volume
 from pilotage.core.payload.binds import Bind
 from pilotage.core.text import printable
@@ -20,7 +19,7 @@ _HOST_TYPES: dict[str, Callable[[int], bool]] = {
 }
 
 
-class Volumes:
+class PodVolumes:
     def __init__(self, pod: Pod, folder: bytes, shared_memory: bytes | None) -> None:
         """`shared_memory` is a folder that the containers are to see as /dev/shm."""
         self._folder, self._shared_memory = os.path.realpath(folder), shared_memory

@@ -63,13 +63,13 @@ def exception_leaves_no_result(module):
     disable(module.Attempt, "crash")
 
 
-@breaks("ce.attempt")
+@breaks("ce.worker.runner")
 def warning_loses_the_result(module):
-    def tidy(original, self, result):
-        result = original(self, result)
+    def tidy(original, *args):
+        result = original(*args)
         return module.replace(result, outcome=module.Outcome.LOST) if result.reason else result
 
-    wrap(module.Attempt, "_tidy", tidy)
+    wrap(module.AttemptRunner, "_tidy", tidy)
 
 
 @breaks("ce.attempt")
@@ -77,12 +77,12 @@ def no_time_limit(module):
     disable(module.Attempt, "_time_out")
 
 
-@breaks("ce.attempt")
+@breaks("ce.worker.runner")
 def daemons_overlooked(module):
     def settle(original, self):
-        return original(self) if self._exit is None else self._tidy(self._result())
+        return original(self) if self.attempt.exit is None else self._tidy(self._result(None), None)
 
-    wrap(module.Attempt, "settle", settle)
+    wrap(module.AttemptRunner, "settle", settle)
 
 
 @breaks("ce.processes.memory")
@@ -244,7 +244,7 @@ def no_kill_switch(module):
 
 @breaks("ce.processes.job_processes")
 def never_paused(module):
-    disable(module.Family, "pause")
+    disable(module.JobProcesses, "pause")
 
 
 @breaks("matcher.takeover")
