@@ -1,12 +1,18 @@
 import os
+from collections.abc import Callable
+from contextlib import closing
+from functools import partial
 
 import click
 
 from pilotage.cli.flags.common import Flags, command, flag
 from pilotage.client import Client
-from pilotage.core.payload.remote_shell import rank_named
+from pilotage.connection.channel import Channel
+from pilotage.connection.patience import SilenceError
+from pilotage.core.payload.remote_shell import own_address, rank_named
+from pilotage.core.protocol.requests import Execute
 from pilotage.core.text import printable
-from pilotage.gang.exec.caller import execute
+from pilotage.gang.exec.caller import ExecCaller
 from pilotage.inputs.options.values import as_timeout, parsed
 
 
@@ -35,4 +41,17 @@ def exec(client: Client, flags: Flags) -> int:
     if flags["shell"]:
         argv = [b"/bin/sh", b"-c", b" ".join(argv)]
     timeout = parsed("timeout", as_timeout, flags["timeout"]) or 600.0
-    return execute(client.channel, flags["role"], number, argv, timeout)
+    channel, access = client.channel, client.channel.folder.read_access()
+    host = own_address(access.addresses) if access else channel.settings.host
+    with closing(ExecCaller(flags["role"], number, host)) as caller:
+        caller.reach(partial(_ask, channel), timeout)
+        channel.close()
+        return caller.run(argv)
+
+
+def _ask(channel: Channel, request: Execute, gives_up: Callable[[float], bool]) -> bool | SilenceError:
+    try:
+        with channel.patience.until(gives_up):
+            return channel.call(request, bool)
+    except SilenceError as error:
+        return error

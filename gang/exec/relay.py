@@ -1,4 +1,4 @@
-"""`pilotage exec`: what the caller and the far end say to each other, and how they carry three streams.
+"""`pilotage exec`: what the caller and the remote side say to each other, and how they carry three streams.
 
 Each side sends a few pieces of a stream and then waits until they are written, so a slow reader slows the
 writer and nothing piles up. A connection that breaks is not resumed, since bytes may be lost with it.
@@ -22,30 +22,34 @@ _PIECE, _WINDOW = 65536, 4
 
 
 class Ticket(Struct, frozen=True):
+    """What the remote process needs to connect to its caller."""
+
     addresses: list[str]
     server: str
     client: wire.Keys
 
 
 class Arrived(Struct, tag=True):
-    """Several far ends may, as the request is repeated. Only the first is told to start."""
+    """A remote process has connected. A repeated request may bring several, and only the first is used."""
 
 
 class Start(Struct, tag=True):
     argv: list[bytes]
 
 
-class Dismiss(Struct, tag=True):
-    pass
+class HangUp(Struct, tag="Dismiss"):
+    """The caller needs this connection no longer."""
 
 
-class Data(Struct, tag=True):
+class Chunk(Struct, tag="Data"):
     stream: int
     data: bytes
     """Empty at the end of the stream."""
 
 
 class Written(Struct, tag=True):
+    """One chunk has been written, so another may be sent."""
+
     stream: int
 
 
@@ -65,16 +69,16 @@ class Exited(Struct, tag=True):
     code: int
 
 
-class Beat(Struct, tag=True):
+class Heartbeat(Struct, tag="Beat"):
     pass
 
 
-Message = Arrived | Start | Dismiss | Data | Written | Unwanted | Signal | Exited | Beat
-MESSAGES = wire.Decoder[Message](Message)
+ExecMessage = Arrived | Start | HangUp | Chunk | Written | Unwanted | Signal | Exited | Heartbeat
+MESSAGES = wire.Decoder[ExecMessage](ExecMessage)
 
 
-class Relay:
-    """`sources` and `sinks` are descriptors by stream. `close` is called with each when it is done with."""
+class StreamRelay:
+    """Carries streams from `sources` to the other side, and from there to `sinks`. Both are descriptors."""
 
     def __init__(
         self,
@@ -94,14 +98,14 @@ class Relay:
         """The sources have ended, and the other side has written all of them."""
         return not self._sources and not any(self._unwritten.values())
 
-    def send(self, message: Message) -> None:
+    def send(self, message: ExecMessage) -> None:
         if not self._send(wire.encode(message)):
             raise UnreachableError("the connection was lost")
 
-    def take(self, message: Message) -> None:
+    def take(self, message: ExecMessage) -> None:
         self._silent_beats = 0
         match message:
-            case Data(stream, data) if stream in self._sinks:
+            case Chunk(stream, data) if stream in self._sinks:
                 self._backlog[stream].append(memoryview(data))
             case Written(stream) if self._unwritten.get(stream):
                 self._unwritten[stream] -= 1
@@ -122,7 +126,7 @@ class Relay:
         for stream, fd in writable.items():
             if fd in ready:
                 self._write(stream, fd)
-        self._beat()
+        self._send_heartbeat()
 
     def _read(self, stream: int, fd: int) -> None:
         try:
@@ -132,7 +136,7 @@ class Relay:
         except OSError:
             data = b""
         self._unwritten[stream] += 1
-        self.send(Data(stream, data))
+        self.send(Chunk(stream, data))
         if not data:
             self._close(self._sources.pop(stream))
 
@@ -140,7 +144,7 @@ class Relay:
         backlog = self._backlog[stream]
         if backlog[0]:
             try:
-                # No more is sure not to block, and a descriptor that others share must stay blocking.
+                # A larger write might block, and a descriptor that others share must stay blocking.
                 backlog[0] = backlog[0][os.write(fd, backlog[0][: select.PIPE_BUF]) :]
             except BlockingIOError:
                 return
@@ -154,11 +158,11 @@ class Relay:
             backlog.popleft()
             self.send(Written(stream))
 
-    def _beat(self) -> None:
-        # Beats are counted, not seconds, so that our own suspension is not the other side's silence.
+    def _send_heartbeat(self) -> None:
+        # Heartbeats are counted, not seconds, so that our own suspension is not the other side's silence.
         if time.monotonic() >= self._beat_at:
             self._beat_at = time.monotonic() + BEAT_SECONDS
             self._silent_beats += 1
             if self._silent_beats * BEAT_SECONDS > SILENCE_SECONDS:
                 raise UnreachableError(f"nothing was heard for {SILENCE_SECONDS:g}s")
-            self.send(Beat())
+            self.send(Heartbeat())

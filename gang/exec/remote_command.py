@@ -1,4 +1,4 @@
-"""The far end of `pilotage exec`: started in a member's place, it calls back and runs the command."""
+"""The remote side of `pilotage exec`: started beside a member, it calls back and runs the command."""
 
 import os
 import signal
@@ -12,7 +12,7 @@ from pilotage.core.protocol import wire
 from pilotage.core.text import printable
 from pilotage.gang.child_exit import exit_descriptor
 from pilotage.gang.exec import relay
-from pilotage.gang.exec.relay import MESSAGES, Relay, Ticket
+from pilotage.gang.exec.relay import MESSAGES, StreamRelay, Ticket
 from pilotage.gang.interpreter import exit_code, given_environment
 
 _CALL_BACK_SECONDS = 30.0
@@ -25,11 +25,11 @@ def main() -> None:
     ticket = msgpack.decode(bytes.fromhex(env.pop(b"PILOTAGE_TICKET").decode()), type=Ticket)
     link = wire.Link(ticket.addresses, ticket.server, ticket.client)
     if not link.is_connected(_CALL_BACK_SECONDS) or not link.send(wire.encode(relay.Arrived())):
-        return  # Most likely an earlier far end has served the caller already.
+        return  # Most likely an earlier process has served the caller already.
     frame = link.receive(_CALL_BACK_SECONDS)
     if frame is None or not isinstance(start := MESSAGES.decode(frame), relay.Start):
         return
-    # When the member is ended the command gets its own signal, and its last words should still arrive.
+    # When the member is ended the command gets its own signal, and its last output should still arrive.
     signal.signal(signal.SIGTERM, lambda *_: None)
     with suppress(UnreachableError):
         _serve(link, start.argv, env)
@@ -40,7 +40,7 @@ def _serve(link: wire.Link, argv: list[bytes], env: dict[bytes, bytes]) -> None:
     if b"PILOTAGE_POD" in env:  # A pod sees none of the submitter's variables.
         env = {name: value for name, value in env.items() if name.startswith(_FOR_THE_RUNTIME)}
     (stdin, feed), (output, stdout), (errors, stderr) = os.pipe(), os.pipe(), os.pipe()
-    streams = Relay(link.send, {1: output, 2: errors}, {0: feed}, os.close)
+    streams = StreamRelay(link.send, {1: output, 2: errors}, {0: feed}, os.close)
     process, code = None, None
     try:
         process = subprocess.Popen(
@@ -52,18 +52,16 @@ def _serve(link: wire.Link, argv: list[bytes], env: dict[bytes, bytes]) -> None:
     for fd in (stdin, stdout, stderr):
         os.close(fd)
     if process is not None:
-        code = _attend(link, streams, process)
+        code = _relay_until_exit(link, streams, process)
     while not streams.is_drained:
         _turn(link, streams, [], None)
     streams.send(relay.Exited(code or 0))
-    while link.is_connected() and link.receive(_CALL_BACK_SECONDS) not in (
-        None,
-        wire.encode(relay.Dismiss()),
-    ):
+    hang_up = wire.encode(relay.HangUp())
+    while link.is_connected() and link.receive(_CALL_BACK_SECONDS) not in (None, hang_up):
         pass
 
 
-def _attend(link: wire.Link, streams: Relay, process: subprocess.Popen[bytes]) -> int:
+def _relay_until_exit(link: wire.Link, streams: StreamRelay, process: subprocess.Popen[bytes]) -> int:
     exited = exit_descriptor(process.pid)
     try:
         # It is reaped last, so that its number cannot be reused while signals are still sent to its group.
@@ -79,11 +77,13 @@ def _attend(link: wire.Link, streams: Relay, process: subprocess.Popen[bytes]) -
     return exit_code(process.wait())
 
 
-def _turn(link: wire.Link, streams: Relay, fds: list[int], process: subprocess.Popen[bytes] | None) -> None:
+def _turn(
+    link: wire.Link, streams: StreamRelay, fds: list[int], process: subprocess.Popen[bytes] | None
+) -> None:
     streams.turn([*link.sockets, *fds])
     while (frame := link.receive()) is not None:
         streams.take(message := MESSAGES.decode(frame))
-        if isinstance(message, relay.Dismiss):
+        if isinstance(message, relay.HangUp):
             raise UnreachableError("the caller has given this connection up")
         if isinstance(message, relay.Signal) and process is not None:
             _signal(process, message.number)
