@@ -9,7 +9,7 @@ from pilotage.agent.node.offer import Node
 from pilotage.agent.node.resources import Assignment
 from pilotage.backends import find_allocation
 from pilotage.ce.job import Job, Key
-from pilotage.ce.processes.limits import SoftLimits, departures
+from pilotage.ce.processes.limits import SoftLimits, differing_limits
 from pilotage.core.footprint.command.tools import names_nothing
 from pilotage.core.footprint.subject import Subject, subject_of, watched_programs
 from pilotage.core.model.resources import WHOLE, Resources, in_wholes
@@ -140,7 +140,7 @@ class JobMaker:
     def _learn_limits(self, description: Description) -> tuple[int | None, SoftLimits]:
         if len(self._limits_by_batch) >= _CACHED:
             self._limits_by_batch.clear()
-        return self._limits_by_batch.setdefault(description.batch, departures(description.limits))
+        return self._limits_by_batch.setdefault(description.batch, differing_limits(description.limits))
 
     def _defaults(self, task: Task, without: bytes = b"") -> Environment:
         """What Pilotage sets under names that the submitter could have set too."""

@@ -12,6 +12,8 @@ _LONGEST_WAIT = 86400.0  # poll() takes milliseconds in 32 bits.
 
 
 class EventLoop:
+    """Calls back when a descriptor is readable or a timer is due."""
+
     def __init__(self) -> None:
         self._poll = select.poll()
         self._readers: dict[int, Callback] = {}

@@ -17,6 +17,8 @@ Variables = Mapping[bytes, bytes] | Mapping[str, str]
 
 
 class Job(Struct, frozen=True, array_like=True, gc=False):
+    """A command, with the resources, folder, variables and limits that it runs with."""
+
     id: int
     command: Sequence[str | bytes] | str | bytes
     """An argv, looked up on the job's PATH, or a bash line. Empty and with no pod, it idles until ended."""

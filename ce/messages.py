@@ -16,8 +16,10 @@ class PoolMessage(Struct, frozen=True, array_like=True, tag=True, gc=False):
 
 
 class RunJob(PoolMessage, frozen=True):
+    """A worker that has a job already runs this one next, or hands it back."""
+
     job: Raw
-    """Decoded apart, so that an ill-typed job fails and its worker does not."""
+    """It is decoded apart, so that an ill-typed job fails and its worker does not."""
     base_env: dict[bytes, bytes] | None
     """None keeps the last one."""
 
@@ -30,11 +32,13 @@ class End(PoolMessage, frozen=True):
 
 
 class Warn(PoolMessage, frozen=True):
+    """Send the job its checkpoint signal."""
+
     signal: int
 
 
 class Hurry(PoolMessage, frozen=True):
-    pass
+    """Skip the job's grace."""
 
 
 class RunBeside(PoolMessage, frozen=True):
@@ -43,8 +47,9 @@ class RunBeside(PoolMessage, frozen=True):
 
 
 class Permit(PoolMessage, frozen=True):
+    """Payloads may run until this time of `time.monotonic`, and are paused from then on."""
+
     until: float
-    """On `time.monotonic`. From then on no payload may run."""
 
 
 class Abandon(PoolMessage, frozen=True):
@@ -54,7 +59,7 @@ class Abandon(PoolMessage, frozen=True):
 
 
 class Dismiss(PoolMessage, frozen=True):
-    """To a worker or the template: the end of the orders that follows is not the pool's death."""
+    """The pool is about to close the socket of a worker or the template, and has not died."""
 
 
 ToWorker = RunJob | End | Warn | Hurry | RunBeside | Permit | Abandon | Dismiss
@@ -79,7 +84,7 @@ class Started(PoolMessage, frozen=True):
 
 
 class Ready(PoolMessage, frozen=True):
-    pass
+    """The job's `ready` check has passed."""
 
 
 class Containers(PoolMessage, frozen=True):
@@ -89,16 +94,22 @@ class Containers(PoolMessage, frozen=True):
 
 
 class Trouble(PoolMessage, frozen=True):
+    """The fault of a file system that the worker waits for, or None once it has passed."""
+
     text: str | None
 
 
 class Finished(PoolMessage, frozen=True):
+    """The job's processes and scratch folder are gone."""
+
     result: Result
     unsaved: int | None = None
     """The number of the `Saved` that the result must wait for."""
 
 
 class Saved(PoolMessage, frozen=True):
+    """The output of a finished job is safe, or has been given up."""
+
     number: int
     receipt: int | None
     lost: str | None
@@ -118,6 +129,8 @@ FromWorker = WorkerUp | Launching | Started | Ready | Containers | Trouble | Fin
 
 
 class Setup(PoolMessage, frozen=True):
+    """The pool's settings, which all its workers share."""
+
     name: str
     scratch: bytes
     grace: float
@@ -133,7 +146,7 @@ class Setup(PoolMessage, frozen=True):
 
 
 class Fork(PoolMessage, frozen=True):
-    """Comes with the new worker's socket."""
+    """Start a worker. Its socket comes with the message."""
 
     worker: str
 

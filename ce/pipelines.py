@@ -17,10 +17,10 @@ from pilotage.ce.verdict import Exit
 from pilotage.core.bash.quoting import quoted
 from pilotage.core.bash.syntax import (
     BashSyntaxError,
-    Command,
     Context,
     Pipeline,
     Script,
+    ShellCommand,
     is_literal,
     script_position,
 )
@@ -45,13 +45,15 @@ class _PipelineStage(NamedTuple):
 
 
 class PipelineWatch:
+    """Adds checks to a job's pipelines, and reads what they noted."""
+
     def __init__(self, notes: Callable[[], bytes]) -> None:
         """`notes` gives the private file's path. It is called only for a script that has a pipeline."""
         self._notes = notes
         self._stages: list[_PipelineStage] = []
 
     def line(self, line: bytes, pipefail: bool | None) -> bytes:
-        """A line gets `pipefail` where its shell is started."""
+        """If `pipefail` is set either way, the line stays as it is, and its shell gets the option."""
         return self._script(line, is_bash=True) if pipefail is None else line
 
     def argv(self, argv: Sequence[bytes], pipefail: bool | None) -> Sequence[bytes]:
@@ -62,7 +64,7 @@ class PipelineWatch:
         return (*argv[:at], script, *argv[at + 1 :])
 
     def failure(self) -> Exit | None:
-        """The first that was hidden."""
+        """The first failure that a pipeline hid, if any."""
         if not self._stages:
             return None
         with suppress(OSError), open(self._notes(), "rb") as notes:
@@ -95,7 +97,7 @@ class PipelineWatch:
         return b"".join([*pieces, text[done:]])
 
     def _inner_scripts(self, script: Script, is_bash: bool) -> Iterator[_Edit]:
-        """Those of `bash -c '...'` and `eval '...'`."""
+        """The edits for the scripts inside `bash -c '...'` and `eval '...'`."""
         for command in script.commands:
             words = script.words(command)
             is_eval = len(words) == 2 and words[0] == b"eval"
@@ -120,7 +122,7 @@ class PipelineWatch:
         return [(pipeline.start, pipeline.start, b"{ "), (end, end, b"; %s 2>/dev/null; }" % check)]
 
     def _check_each(self, pipeline: Pipeline, first: int) -> list[_Edit]:
-        """Where there is no PIPESTATUS to read: in `sh`, and in the background."""
+        """Checks each stage by itself, since `sh` and the background have no PIPESTATUS to read."""
         edits = []
         for number, stage in enumerate(pipeline.stages[:-1], first):
             note = b'{ set -- $?; echo "%d $1" >>%s; exit "$1"; } 2>/dev/null' % (
@@ -158,7 +160,7 @@ def _is_bash(words: Sequence[bytes]) -> bool:
     return b"bash" in map(os.path.basename, words)
 
 
-def _stage(script: Script, command: Command) -> _PipelineStage:
+def _stage(script: Script, command: ShellCommand) -> _PipelineStage:
     words = [os.path.basename(word) for word in script.words(command)]
     if not words:
         lasts = [_stage(script, pipeline.stages[-1]) for pipeline in command.last_pipelines]

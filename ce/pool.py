@@ -1,6 +1,6 @@
 """PoolCE: runs jobs in worker processes, and gives exactly one result for each, whatever happens.
 
-It has no thread. It acts only within its methods, and `poll` is the one that takes in news.
+It has no thread. It acts only within its methods, and `poll` is the one that reads what the workers report.
 """
 
 import os
@@ -11,7 +11,7 @@ from collections.abc import Mapping, Sequence
 from time import monotonic
 from typing import TYPE_CHECKING, Self
 
-from msgspec import Raw, structs
+from msgspec import Raw, Struct, structs
 
 from pilotage.ce import messages
 from pilotage.ce.errors import describe_error
@@ -38,25 +38,28 @@ _TIME_TO_ANSWER = 1.0
 """What a worker gets beyond a deadline that it should have kept itself."""
 
 
-class AcceptedJob:
-    """A job as it was when submitted."""
+class AcceptedJob(Struct, eq=False):
+    """A job that has no result yet, as it was when submitted."""
 
-    __slots__ = ("base_env", "cpus", "encoded", "ending", "job", "orders", "worker")
+    job: Job
+    cpus: int
+    encoded: Raw
+    base_env: Mapping[bytes, bytes]
+    orders: tuple[messages.ToWorker, ...] = ()
+    """These were given while it was queued."""
+    ending: End | None = None
+    """This was ordered while it was in a worker's line."""
+    worker: WorkerLink | None = None
+    """The worker that runs it, or in whose line it is."""
 
-    def __init__(self, job: Job, base_env: Mapping[bytes, bytes]) -> None:
-        self.job = job
-        self.cpus = round(job.cpus * WHOLE)
-        self.encoded = Raw(encode(made_plain(job)))
-        self.base_env = base_env
-        self.orders: tuple[messages.ToWorker, ...] = ()
-        """Given while it was queued."""
-        self.ending: End | None = None
-        """Ordered while it was in a worker's line."""
-        self.worker: WorkerLink | None = None
-        """The one that runs it, or in whose line it is."""
+
+def _accept(job: Job, base_env: Mapping[bytes, bytes]) -> AcceptedJob:
+    return AcceptedJob(job, round(job.cpus * WHOLE), Raw(encode(made_plain(job))), base_env)
 
 
 class PoolCE:
+    """Runs jobs on this machine's CPUs, in the order given. Their results appear in `task_results`."""
+
     def __init__(
         self,
         cpus: float,
@@ -120,7 +123,7 @@ class PoolCE:
         if self._is_shut_down:
             raise RuntimeError("the pool is shut down")
         try:
-            accepted = AcceptedJob(job, self._callers_env() if job.base_env is None else job.base_env)
+            accepted = _accept(job, self._callers_env() if job.base_env is None else job.base_env)
         except OSError as error:
             reason = f"cannot find the current folder: {describe_error(error)}"
             self.task_results[key] = unstarted(Outcome.LAUNCH_FAILED, reason)
@@ -155,7 +158,7 @@ class PoolCE:
             ):
                 self.task_results[key] = unstarted(Outcome.RETURNED, _LEFT_THE_LINE)
                 continue
-            accepted = self._accepted[key] = AcceptedJob(job, job.base_env)
+            accepted = self._accepted[key] = _accept(job, job.base_env)
             accepted.worker = worker
             worker.line.append(job)
             orders.append(messages.RunJob(accepted.encoded, None))
@@ -192,7 +195,7 @@ class PoolCE:
             self._dispatch()
 
     def wait(self, timeout: float | None = None) -> bool:
-        """Until every accepted job has its result. False if `timeout` passed first."""
+        """Polls until every accepted job has its result. Returns False if `timeout` passed first."""
         give_up_at = monotonic() + (NEVER if timeout is None else timeout)
         while self._accepted or self._unsaved.held:
             self.poll(max(give_up_at - monotonic(), 0))
@@ -227,7 +230,7 @@ class PoolCE:
         return next(iter(self._unsaved.troubles.values()), None)
 
     def end(self, key: Key, outcome: Outcome, reason: str) -> None:
-        """SIGTERM, the grace, SIGKILL. A job that has exited by itself keeps its own result."""
+        """Send SIGTERM, and SIGKILL after the grace. A job that has exited by itself keeps its result."""
         order = End(outcome, reason, key)
         if worker := self._running.get(key):
             worker.ending = worker.ending or order
@@ -306,9 +309,9 @@ class PoolCE:
                 del self._accepted[accepted.job.key]
                 self.task_results[accepted.job.key] = no_worker(describe_error(error))
             else:
-                self._hand_over(accepted, worker)
+                self._send_job(accepted, worker)
 
-    def _hand_over(self, accepted: AcceptedJob, worker: WorkerLink) -> None:
+    def _send_job(self, accepted: AcceptedJob, worker: WorkerLink) -> None:
         job = worker.job = accepted.job
         self._running[job.key] = accepted.worker = worker
         self._free -= accepted.cpus
@@ -339,7 +342,7 @@ class PoolCE:
 
     def _expect_end(self, worker: WorkerLink, grace: float) -> None:
         # A worker that is stuck in a launch has nothing to save. One that is removing files needs time.
-        allowed = grace + (self._start_timeout if worker.is_attentive else _TIME_TO_ANSWER)
+        allowed = grace + (self._start_timeout if worker.has_answered else _TIME_TO_ANSWER)
         self._set_deadline(worker, min(allowed, worker.deadline - monotonic()))
 
     def _take_report(self, worker: WorkerLink, report: FromWorker) -> None:
@@ -353,21 +356,21 @@ class PoolCE:
             case messages.Trouble(text=str(text)):
                 self._unsaved.troubles[worker] = text
         if worker.job is not None:
-            self._take_news(worker, worker.job, report)
+            self._take_job_report(worker, worker.job, report)
 
-    def _take_news(self, worker: WorkerLink, job: Job, report: FromWorker) -> None:
+    def _take_job_report(self, worker: WorkerLink, job: Job, report: FromWorker) -> None:
         match report:
             case messages.Finished():
-                self._vacate(worker, job, report.result, report.unsaved)
-                self._move_on(worker)
+                self._free_worker(worker, job, report.result, report.unsaved)
+                self._start_next_in_line(worker)
             case messages.HandedBack():
                 self._return_line(worker, report.count)
             case messages.Started():
                 worker.started_at = report.at
                 self._started.append((job.key, report.at))
-                self._trust(worker, NEVER)
-            case messages.Launching() if not (worker.is_attentive and worker.ending):
-                self._trust(worker, report.patience + _TIME_TO_ANSWER)
+                self._note_answer(worker, NEVER)
+            case messages.Launching() if not (worker.has_answered and worker.ending):
+                self._note_answer(worker, report.patience + _TIME_TO_ANSWER)
             case messages.WorkerUp() if worker.ending is None:
                 self._set_deadline(worker, job.launch_timeout)
             case messages.Ready():
@@ -375,7 +378,7 @@ class PoolCE:
             case messages.Containers():
                 self._containers[job.key] = self.container_news[job.key] = report.statuses
 
-    def _move_on(self, worker: WorkerLink) -> None:
+    def _start_next_in_line(self, worker: WorkerLink) -> None:
         if not worker.line:
             self._workers.release(worker)
             return
@@ -394,15 +397,15 @@ class PoolCE:
             ending = self._accepted.pop(key).ending or End(Outcome.RETURNED, _LEFT_THE_LINE, key)
             self.task_results[key] = unstarted(ending.outcome, ending.reason)
 
-    def _trust(self, worker: WorkerLink, seconds: float) -> None:
+    def _note_answer(self, worker: WorkerLink, seconds: float) -> None:
         """The worker has answered, so for this long it keeps its job's deadlines itself."""
         if not worker.overdue:
-            worker.is_attentive = True
+            worker.has_answered = True
             self._set_deadline(worker, seconds)
             if worker.ending:
                 self._expect_end(worker, self._grace_of(worker))
 
-    def _vacate(
+    def _free_worker(
         self, worker: WorkerLink, job: Job, result: Result | None, unsaved: int | None = None
     ) -> None:
         """Free the job's place. With no result, it goes back to the head of the queue."""
@@ -412,7 +415,7 @@ class PoolCE:
         self._free += accepted.cpus
         ending = worker.ending
         worker.job = worker.ending = worker.started_at = None
-        worker.is_attentive = False
+        worker.has_answered = False
         if job.pod is not None and result is not None:  # What is known of it outlives its worker.
             self.container_news.pop(key, None)
             known = self._containers.pop(key, None)
@@ -433,7 +436,7 @@ class PoolCE:
         self._unsaved.lose_worker(worker, gone.cause)
         self._return_line(worker, len(worker.line))
         if worker.job is not None:
-            self._vacate(worker, worker.job, result_without_worker(worker, worker.job, gone))
+            self._free_worker(worker, worker.job, result_without_worker(worker, worker.job, gone))
 
     def _check_deadlines(self) -> None:
         self._workers.poll(0)  # If we were the slow one, the answers are waiting.
@@ -446,13 +449,11 @@ class PoolCE:
     def _give_up_on(self, worker: WorkerLink) -> None:
         if worker.pid is None:
             template_is_stuck = worker.ending is None and worker.template is not None
-            self._workers.write_off(
-                worker, f"it did not come up within {format_duration(self._start_timeout)}"
-            )
+            self._workers.abandon(worker, f"it did not come up within {format_duration(self._start_timeout)}")
             if template_is_stuck:
                 self._workers.replace_template()
         elif worker.overdue:
-            self._workers.write_off(worker, "it could not be cleaned up after")
+            self._workers.abandon(worker, "it could not be cleaned up after")
         else:
             worker.overdue = True
             worker.kill()

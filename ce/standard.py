@@ -6,6 +6,8 @@ from pilotage.core.results import Result
 
 
 class StandardCE:
+    """Starts each job with the driver that it calls for."""
+
     def launch(self, attempt: Attempt) -> None:
         job = attempt.job
         # Imported when first needed, so that a pool of plain jobs starts sooner and stays smaller.

@@ -16,6 +16,8 @@ _SIGCONT_IS_RECENT = 5.0
 
 
 class Exit(Struct, frozen=True, gc=False):
+    """How a process ended."""
+
     code: int
     """128 + N after signal N."""
     signal: int | None = None
@@ -71,7 +73,7 @@ def judge(exit: Exit | None, ending: Ending | None, started: bool, warning: int 
 
 
 def has_checkpointed(exit: Exit | None, warning: int | None) -> bool:
-    """Of an interrupted payload: whether it ended by itself when told to."""
+    """Whether an interrupted payload ended by itself when it was told to."""
     if exit is None:
         return False
     if warning is None:

@@ -1,1 +1,1 @@
-"""What runs with a gang's members: the far end of `pilotage exec`, and the parts of an MPI job."""
+"""How a gang runs on its pilots: what each member is given, MPI's start-up, and `pilotage exec`."""

@@ -7,9 +7,9 @@ from functools import cache
 
 from pilotage.ce.errors import LaunchError
 from pilotage.ce.job import PlainJob
-from pilotage.ce.processes.spawn import DEFAULT_PATH, search_path
+from pilotage.ce.processes.spawn import DEFAULT_PATH, find_on_own_path, search_path
 from pilotage.ce.scratch.folders import Scratch
-from pilotage.core.bash.quoting import quoted
+from pilotage.core.bash.quoting import joined, quoted
 from pilotage.core.results import Fault
 
 _LONGEST_ARGUMENT = 128 * 1024 - 1
@@ -35,9 +35,8 @@ _BASH_VARIABLES = frozenset(
 
 @cache
 def find_bash() -> bytes:
-    """The pilot's, since a job's PATH may hold none."""
-    folders = [folder for folder in os.environb.get(b"PATH", b"").split(b":") if folder.startswith(b"/")]
-    if bash := search_path(b"bash", b":".join([*folders, DEFAULT_PATH])):
+    """The pilot's bash is used, since a job's PATH may hold none."""
+    if bash := find_on_own_path(b"bash", DEFAULT_PATH):
         return bash
     raise LaunchError("bash is not installed on this node", Fault.PILOT)
 
@@ -46,11 +45,7 @@ def script_of(job: PlainJob) -> bytes:
     """The job's setup and command as one script."""
     # An argv is not passed as "$@", which the setup could change and the files that it sources would see.
     command = job.command
-    return after_setup(job.setup, command if isinstance(command, bytes) else exec_line(command))
-
-
-def exec_line(argv: tuple[bytes, ...]) -> bytes:
-    return b"exec -- " + b" ".join(map(quoted, argv))
+    return after_setup(job.setup, command if isinstance(command, bytes) else b"exec -- " + joined(command))
 
 
 def after_setup(setup: bytes | None, line: bytes) -> bytes:

@@ -87,14 +87,14 @@ class Capture:
             self._thread.write(self._job_output(), self._targets[outlet], data)
 
     def go_on(self) -> None:
-        """The thread may have caught up."""
+        """Read the pipes again, if the thread has caught up."""
         if self._is_stalled and not self._thread.is_full:
             if self.is_held_up:
                 self._held_up_for += time.monotonic() - self._stalled_at
             self._watch()
 
     def finish(self) -> JobOutput | None:
-        """Once the processes are gone. Returns what the thread has yet to make safe, if anything."""
+        """To be called once the processes are gone. Returns the output that is not safe yet, if any."""
         if self._is_stalled:
             self._watch()
         chunks = _LAST_CHUNKS * len(self._targets)
@@ -127,7 +127,7 @@ class Capture:
                 self._inlets[key] = os.open(key, os.O_WRONLY)
                 self._opened.append(self._inlets[key])
             else:
-                # Through a pipe even to a file, which `echo x >/dev/stderr` would truncate.
+                # Even a file gets a pipe, or else `echo x >/dev/stderr` would truncate it.
                 self._inlets[key] = self._open_pipe(key)
         return self._inlets[key]
 
@@ -142,7 +142,7 @@ class Capture:
         return inlet
 
     def _read(self, outlet: int) -> None:
-        if self._job is None:  # The last job handed its pipe to an outsider.
+        if self._job is None:  # The last job passed its pipe to a process outside it.
             self._close()
             return
         self._pass_on(outlet)

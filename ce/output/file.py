@@ -10,7 +10,7 @@ from pilotage.core.output import UNSYNCED_BYTES
 
 
 class OutputGone(Exception):
-    """Waiting would not help."""
+    """The output cannot be written, and waiting would not help."""
 
 
 class OutputFile:
@@ -34,7 +34,7 @@ class OutputFile:
             self.drop()
             raise
         self._unsynced: list[tuple[int, bytes]] = []
-        """Each piece with its place."""
+        """Each piece, with its offset in the file."""
         self._unsynced_bytes = 0
 
     def write(self, data: bytes) -> int:

@@ -23,11 +23,13 @@ HANGS_AFTER = 5.0
 
 
 class JobOutput:
+    """One job's output on its way through the output thread."""
+
     def __init__(self, job: PlainJob, number: int) -> None:
         self.job, self.number = job, number
         self.files: list[OutputFile] = []
         self.written: threading.Event | None = None
-        """If it has files: set once all is in them, although perhaps not yet safe."""
+        """This is set once all is in its files, although they may not be synced yet."""
         self.writer: OutputWriter | None = None
         self.receipt: int | None = None
         self.lost: str | None = None
@@ -38,13 +40,13 @@ class JobOutput:
 
 
 class OutputThread:
-    """All that is waiting is written before anything is closed, so that one sync serves many jobs."""
+    """Writes all that is waiting before it closes anything, so that one sync serves many jobs."""
 
     def __init__(self, sink: OutputSink) -> None:
         self._sink = sink
         self._waiting: SimpleQueue[tuple[JobOutput, Target | None, bytes]] = SimpleQueue()
-        self._given = self._written = 0
-        """Bytes, each counted by one thread."""
+        self._queued = self._written = 0
+        """Counts of bytes. Each is changed by one thread only, so they need no lock."""
         self._closed: deque[JobOutput] = deque()
         self._failure: str | None = None
         self._progress_at: float | None = None
@@ -60,7 +62,7 @@ class OutputThread:
             self._thread = thread
 
     def write(self, output: JobOutput, target: Target, data: bytes) -> None:
-        self._given += len(data)
+        self._queued += len(data)
         self._waiting.put((output, target, data))
 
     def close(self, output: JobOutput) -> None:
@@ -76,7 +78,7 @@ class OutputThread:
 
     @property
     def is_full(self) -> bool:
-        return self._given - self._written > _MOST_WAITING
+        return self._queued - self._written > _MOST_WAITING
 
     @property
     def is_busy(self) -> bool:
@@ -110,7 +112,7 @@ class OutputThread:
 
     def _write(self, output: JobOutput, target: Target, data: bytes) -> None:
         while data and output.lost is None:
-            data = data[self._insist(output, partial(self._write_some, output, target, data)) :]
+            data = data[self._retry(output, partial(self._write_some, output, target, data)) :]
 
     def _write_some(self, output: JobOutput, target: Target, data: bytes) -> int:
         if isinstance(target, OutputFile):
@@ -123,13 +125,13 @@ class OutputThread:
 
     def _close(self, output: JobOutput) -> None:
         for file in output.files:
-            self._insist(output, file.close)
+            self._retry(output, file.close)
             file.drop()
         if output.writer is not None:
-            output.receipt = self._insist(output, output.writer.close)
+            output.receipt = self._retry(output, output.writer.close)
         self._closed.append(output)
 
-    def _insist(self, output: JobOutput, step: Callable[[], int | None]) -> int | None:
+    def _retry(self, output: JobOutput, step: Callable[[], int | None]) -> int | None:
         """Repeat the step until it succeeds, or the output is given up."""
         pause = _FIRST_PAUSE
         while True:

@@ -18,6 +18,8 @@ _FIRST_KILL_INTERVAL, _LAST_KILL_INTERVAL = 0.005, 1.0
 
 
 class JobProcesses:
+    """Starts, reaps, pauses and kills the processes of one attempt."""
+
     def __init__(
         self, job: PlainJob, loop: EventLoop, kill_switch: KillSwitch, before_ending: Callable[[], None]
     ) -> None:
@@ -59,7 +61,7 @@ class JobProcesses:
         self._kill_switch.cover_only(tree.groups_of(tree.with_descendants(tree.own_children())))
 
     def clock(self) -> float:
-        """Stands still while the processes are paused."""
+        """A time that stands still while the processes are paused."""
         return (self._paused_at or time.monotonic()) - self._paused_for
 
     def pause(self) -> None:

@@ -12,6 +12,8 @@ _MOST_GROUPS = 256
 
 
 class KillSwitch:
+    """Keeps one such pipe for each process group of the present job."""
+
     def __init__(self) -> None:
         self._pipes: list[tuple[int, int]] = []
         self._in_use: dict[int, tuple[int, int]] = {}
@@ -25,7 +27,7 @@ class KillSwitch:
                 fcntl.fcntl(end, fcntl.F_SETOWN, -group)
 
     def cover_only(self, groups: set[int]) -> None:
-        """The others have ended. The kernel does not confuse them with later groups of the same number."""
+        """All other groups have ended. The kernel tells them from later ones of the same number."""
         for group in self._in_use.keys() - groups:
             self._pipes.append(self._in_use.pop(group))
         for group in groups:

@@ -28,8 +28,8 @@ def count_slots() -> int:
     return max(soft - len(os.listdir("/proc/self/fd")) - _SPARE_DESCRIPTORS, 1)
 
 
-def departures(limits: Limits | None) -> tuple[int | None, SoftLimits]:
-    """What a payload of this process's pool would not get anyway. Mostly that is nothing."""
+def differing_limits(limits: Limits | None) -> tuple[int | None, SoftLimits]:
+    """The umask and limits that differ from those which payloads get anyway. Mostly there are none."""
     if limits is None:
         return None, ()
     wanted = [(number, soft) for name, soft in limits.soft.items() if (number := number_of(name)) is not None]

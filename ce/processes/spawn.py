@@ -14,7 +14,7 @@ _EXHAUSTED = (errno.EAGAIN, errno.ENOMEM, errno.EMFILE, errno.ENFILE)
 
 
 def _signals_to_name() -> tuple[int, ...]:
-    """All have their defaults already, but glibc before 2.38 asks the kernel about each that is not named."""
+    """Naming all signals spares glibc before 2.38 a system call for each. They have their defaults."""
     try:
         version = (os.confstr("CS_GNU_LIBC_VERSION") or "").removeprefix("glibc ").split(".")
         is_old = (int(version[0]), int(version[1])) < (2, 38)
@@ -34,8 +34,14 @@ def search_path(name: bytes, path: bytes) -> bytes | None:
     return None
 
 
+def find_on_own_path(name: bytes, *last_resort: bytes) -> bytes | None:
+    """Searches the pilot's PATH, on which a job has no say. Relative entries are left out."""
+    folders = [folder for folder in os.environb.get(b"PATH", b"").split(b":") if folder.startswith(b"/")]
+    return search_path(name, path) if (path := b":".join([*folders, *last_resort])) else None
+
+
 def find_program(name: bytes, env: Mapping[bytes, bytes]) -> bytes:
-    """On the job's PATH, where `posix_spawnp` would search the worker's."""
+    """Searches the job's PATH. `posix_spawnp` would search the worker's."""
     if b"/" in name:
         return name
     path = env.get(b"PATH", DEFAULT_PATH)

@@ -78,7 +78,7 @@ def terminate(pids: list[int]) -> None:
 
 
 def groups_of(pids: Iterable[int]) -> set[int]:
-    """Never our own, nor 0 and 1, which `kill` would take for our own and for every process."""
+    """Leaves out our own group, and 0 and 1, which `kill` would take for ours and for every process."""
     groups = set()
     for pid in pids:
         with suppress(ProcessLookupError):
@@ -109,7 +109,7 @@ def kill_trees(children: list[int]) -> None:
 
 
 def listeners(root: int, number: int, skip: Callable[[int], bool]) -> list[int]:
-    """The processes that a warning is meant for: the uppermost programs that handle it.
+    """The processes that a checkpoint signal is meant for: the uppermost programs that handle it.
 
     A shell around such a program would die of the signal, and so would helpers like `tee`.
     """
@@ -147,6 +147,6 @@ def _is_shell(pid: int) -> bool:
     except OSError:
         program = b""
     words = read_proc(pid, "cmdline").split(b"\0")
-    if program.startswith(b"ld") and len(words) > 3:  # The host's bash, shell to a container.
+    if program.startswith(b"ld") and len(words) > 3:  # This is the host's bash, run through its loader.
         program = os.path.basename(words[3])
     return program in _SHELLS or (program == b"busybox" and os.path.basename(words[0]) in _SHELLS)

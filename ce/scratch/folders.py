@@ -33,6 +33,8 @@ def worker_folder(base: bytes, worker: str) -> bytes:
 
 
 class Scratch:
+    """One worker's folder, in which each of its jobs gets an empty one."""
+
     def __init__(self, base: bytes, worker: str) -> None:
         self._base = base
         self._home = worker_folder(base, worker)
@@ -45,7 +47,7 @@ class Scratch:
 
     def prepare(self) -> bytes:
         """An empty private folder for the next job."""
-        self._as_given = self._look()
+        self._as_given = self._status()
         if self._as_given[:-1] != self._untouched:
             try:
                 self._make()
@@ -73,8 +75,8 @@ class Scratch:
         return path
 
     def recycle(self) -> bool:
-        """Keep an untouched folder under a new name, far cheaper than a new one. True if that is all."""
-        if self._untouched is not None and self._look() == self._as_given:
+        """Renames an untouched folder for the next job, which is cheap. True if nothing is left to remove."""
+        if self._untouched is not None and self._status() == self._as_given:
             renamed = self._next_path()
             with suppress(OSError):
                 os.rename(self.path, renamed)
@@ -100,7 +102,7 @@ class Scratch:
         if self._owner_file:
             remove_tree(self._home)
 
-    def _look(self) -> tuple[int, ...]:
+    def _status(self) -> tuple[int, ...]:
         """The change time is last, since our own renaming moves it."""
         try:
             info = os.lstat(self.path)
@@ -122,7 +124,7 @@ class Scratch:
         # Dated back, so that a change shows even within one tick of the file system's clock.
         earlier = os.lstat(self.path).st_mtime - 2
         os.utime(self.path, (earlier, earlier))
-        self._as_given = self._look()
+        self._as_given = self._status()
         self._untouched = self._as_given[:-1]
 
     def _has_home(self) -> bool:
@@ -171,9 +173,14 @@ def _sweep_if_abandoned(folder: bytes) -> None:
     owners = [os.path.join(folder, name) for name in names if scratch_owner.is_owner_file(name)]
     # With no owner, either a removal was cut short or a job has deleted the file.
     if all(map(scratch_owner.is_dead, owners)) if owners else not _users_of(folder):
-        kill_strays(folder)
-        shared_memory.remove_recorded(folder + b"/private")
-        remove_tree(folder)
+        remove_worker_folder(folder, may_have_strays=True)
+
+
+def remove_worker_folder(folder: bytes, may_have_strays: bool) -> None:
+    if may_have_strays:
+        _kill_strays(folder)
+    shared_memory.remove_recorded(folder + b"/private")
+    remove_tree(folder)
 
 
 def _users_of(folder: bytes) -> list[int]:
@@ -181,7 +188,7 @@ def _users_of(folder: bytes) -> list[int]:
     return [pid for pid in tree.all_pids() if mark in b"\0" + tree.read_proc(pid, "environ")]
 
 
-def kill_strays(folder: bytes) -> None:
+def _kill_strays(folder: bytes) -> None:
     """Kill what is left of a job that has lost its worker and its template, and so its ancestry.
 
     Its processes are known by the scratch folder in their environment, or by descent from such a one.

@@ -1,4 +1,4 @@
-"""Removing a folder that a job has had its way with."""
+"""Removing a job's folder, whatever modes, depth, links or mounts the job has left in it."""
 
 import errno
 import os

@@ -56,7 +56,7 @@ def _written_by(pid: int) -> Iterator[bytes]:
 
 
 def make_folder(private_folder: bytes) -> bytes | None:
-    """A link to one that goes with the job. None if /dev/shm cannot be written."""
+    """Makes a folder in /dev/shm that is removed with the job. Returns a link to it, or None if it cannot."""
     with suppress(OSError):
         os.mkdir(FOLDER + (name := b"pilotage-pod-" + os.urandom(8).hex().encode()), 0o700)
         record(private_folder, name)
@@ -67,7 +67,7 @@ def make_folder(private_folder: bytes) -> bytes | None:
 
 
 def record(private_folder: bytes, name: bytes) -> None:
-    """With its inode, since another job may come to use the same name."""
+    """The inode is recorded too, since another job may come to use the same name."""
     with suppress(OSError), open(private_folder + _RECORD, "ab") as file:
         file.write(b"%d %s\n" % (os.lstat(FOLDER + name).st_ino, name))
 

@@ -35,6 +35,8 @@ _decode_gone = Decoder(Gone).decode
 
 
 class TemplateLink:
+    """Starts the template process, and holds the pool's socket to it."""
+
     def __init__(self, setup: Setup, epoll: select.epoll, shares_stdout: bool) -> None:
         self._epoll = epoll
         self._outbox: deque[tuple[bytes, socket.socket | None]] = deque()
@@ -65,7 +67,7 @@ class TemplateLink:
         self._epoll.modify(self.socket, _READ_OR_WRITE if self._outbox else _READ)
 
     def receive(self) -> list[Gone] | None:
-        """None once the template has ended."""
+        """Returns None once the template has ended."""
         try:
             body = self.socket.recv(4096)
         except BlockingIOError:
@@ -108,7 +110,7 @@ class WorkerLink:
     def __init__(self, name: str, template: TemplateLink, ours: socket.socket, epoll: select.epoll) -> None:
         self.name = name
         self.template: TemplateLink | None = template
-        """Who will report its death. None while nobody would."""
+        """The template that will report its death, if there is one."""
         self.outlived_template = False
         self.dismissed = False
         self.socket = ours
@@ -126,8 +128,8 @@ class WorkerLink:
         self.deadline = NEVER
         self.started_at: float | None = None
         self.ending: End | None = None
-        self.is_attentive = False
-        """It has spoken since the launch began."""
+        self.has_answered = False
+        """It has sent a report since the launch began."""
         self.has_worked = False
         self.idle_since = 0.0
         self.overdue = False
@@ -155,7 +157,7 @@ class WorkerLink:
             self._epoll.modify(self.socket, _READ)
 
     def receive(self) -> list[FromWorker] | None:
-        """None once the worker has ended."""
+        """Returns None once the worker has ended."""
         try:
             data = self.socket.recv(16384)
         except BlockingIOError:

@@ -2,6 +2,8 @@
 
 from time import monotonic
 
+from msgspec import Struct
+
 from pilotage.ce.job import Key
 from pilotage.ce.messages import Abandon, Saved
 from pilotage.ce.supervision.links import NEVER, WorkerLink
@@ -12,21 +14,24 @@ from pilotage.core.results import Result
 _SHORTEST_WAIT = 1.0
 
 
-class _HeldResult:
-    __slots__ = ("give_up_at", "instead", "number", "result", "worker")
-
-    def __init__(self, result: Result, worker: WorkerLink, number: int) -> None:
-        self.result, self.worker, self.number = result, worker, number
-        self.instead, self.give_up_at = Outcome.LOST, NEVER
+class _HeldResult(Struct):
+    result: Result
+    worker: WorkerLink
+    number: int
+    instead: Outcome = Outcome.LOST
+    """The outcome in place of a success, if the output is given up."""
+    give_up_at: float = NEVER
 
 
 class UnsavedResults:
+    """Holds each result until its worker says that the output is safe, and then adds it to `results`."""
+
     def __init__(self, results: dict[Key, Result]) -> None:
         self._results = results
         self.held: dict[Key, _HeldResult] = {}
         self._keys: dict[tuple[str, int], Key] = {}
         self.new: dict[Key, None] = {}
-        """Those among them that the caller has not been told of."""
+        """The held results that the caller has not been told of."""
         self.troubles: dict[WorkerLink, str] = {}
         self.next_deadline = NEVER
 

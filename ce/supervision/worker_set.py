@@ -17,6 +17,8 @@ _KEPT_IDLE, _IDLE_SECONDS = 16, 3.0
 
 
 class WorkerSet:
+    """Keeps the template and its workers, and passes on their reports and their deaths."""
+
     def __init__(
         self,
         setup: Setup,
@@ -73,10 +75,10 @@ class WorkerSet:
                 self._dismiss(self._idle[0])
         self.next_retirement = NEVER
 
-    def write_off(self, worker: WorkerLink, cause: str) -> None:
+    def abandon(self, worker: WorkerLink, cause: str) -> None:
         """Stop waiting for a worker that does not come up, or cannot be cleaned up after."""
         self._dismiss(worker)
-        self._bury(Gone(worker.name, cause, had_job=worker.pid is not None))
+        self._forget(Gone(worker.name, cause, had_job=worker.pid is not None))
 
     def replace_template(self) -> None:
         if self._template is not None:
@@ -122,7 +124,7 @@ class WorkerSet:
         return worker
 
     def _dismiss(self, worker: WorkerLink) -> None:
-        """It cleans up and exits when it reads the end of its orders."""
+        """The worker cleans up and exits when it reads the end of its orders."""
         if worker in self._idle:
             self._idle.remove(worker)
         worker.dismissed = True
@@ -139,14 +141,14 @@ class WorkerSet:
             self._idle.remove(worker)
 
     def _serve_worker(self, worker: WorkerLink, events: int) -> bool:
-        """Whether there was anything to read."""
+        """Returns whether there was anything to read."""
         if events & select.EPOLLOUT:
             worker.flush()
         reports = worker.receive()
         if reports is None:
             self._disconnect(worker)
             if worker.template is None:
-                self._sweep(worker)
+                self._clean_up_after(worker)
         for report in reports or ():
             self._on_report(worker, report)
         return bool(reports)
@@ -157,12 +159,12 @@ class WorkerSet:
         if reports is None:
             self._lose_template(template)
         for gone in reports or ():
-            self._bury(gone)
+            self._forget(gone)
 
-    def _bury(self, gone: Gone) -> None:
+    def _forget(self, gone: Gone) -> None:
         if worker := self._by_name.pop(gone.worker, None):
             while worker.is_connected and self._serve_worker(worker, 0):
-                pass  # Its result may have been its last words.
+                pass  # It may have sent its result just before it died.
             self._disconnect(worker)
             self._on_gone(worker, gone)
 
@@ -170,22 +172,22 @@ class WorkerSet:
         self._template = None
         template.close()
         for worker in [worker for worker in self._by_name.values() if worker.template is template]:
-            was_being_swept = worker.outlived_template
+            was_being_cleaned_up = worker.outlived_template
             worker.template, worker.outlived_template = None, True
-            if was_being_swept:  # Templates keep dying, and the next pool's sweep will do it.
-                self._bury(Gone(worker.name, _TEMPLATE_ENDED))
+            if was_being_cleaned_up:  # Templates keep dying, and the next pool's sweep will do it.
+                self._forget(Gone(worker.name, _TEMPLATE_ENDED))
             elif not worker.is_connected:
-                self._sweep(worker)
+                self._clean_up_after(worker)
             elif worker.job is None:
                 self._dismiss(worker)
 
-    def _sweep(self, worker: WorkerLink) -> None:
+    def _clean_up_after(self, worker: WorkerLink) -> None:
         if worker.pid is None or (worker.dismissed and worker.job is None):
-            self._bury(Gone(worker.name, _TEMPLATE_ENDED, had_job=False))
+            self._forget(Gone(worker.name, _TEMPLATE_ENDED, had_job=False))
             return
         try:
             worker.template = self._live_template()
         except OSError:
-            self._bury(Gone(worker.name, _TEMPLATE_ENDED))
+            self._forget(Gone(worker.name, _TEMPLATE_ENDED))
         else:
             worker.template.send(CleanUpAfter(worker.name))

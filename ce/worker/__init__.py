@@ -1,1 +1,1 @@
-"""A worker process: it starts, watches and ends one payload at a time."""
+"""A worker process: it launches, watches and ends one payload at a time, and the template that forks it."""

@@ -25,7 +25,7 @@ class FileThread:
         self._steps.put(step)
 
     def abandon(self) -> None:
-        """It may be stuck, so the next step gets a new thread."""
+        """The thread may be stuck, so the next step gets a new thread."""
         if self._steps is not None:
             self._steps.put(None)
             self._steps = None

@@ -11,7 +11,7 @@ from pilotage.core.footprint.subject import Subject
 from pilotage.core.results import Footprint
 
 if TYPE_CHECKING:
-    from pilotage.core.footprint.taking import Taking
+    from pilotage.core.footprint.taking import FootprintTaker
 
 _RETRY_SECONDS = 0.25
 
@@ -23,7 +23,7 @@ class FootprintWatch:
         self, thread: FileThread, subject: Subject, env: Mapping[bytes, bytes], own: Collection[bytes]
     ) -> None:
         self._thread = thread
-        self._taking: Taking | None = None
+        self._taker: FootprintTaker | None = None
         self._footprint: Footprint | None = None
         self.is_busy = self.is_finishing = False
         self.error: Exception | None = None
@@ -42,11 +42,11 @@ class FootprintWatch:
 
     @property
     def record(self) -> Footprint | None:
-        return self._footprint or (self._taking.unfinished() if self._taking else None)
+        return self._footprint or (self._taker.unfinished() if self._taker else None)
 
     @property
     def unmade(self) -> list[bytes]:
-        return self._taking.unmade if self._taking else []
+        return self._taker.unmade if self._taker else []
 
     def _start(self, look: Callable[[], None]) -> None:
         def step() -> None:
@@ -67,11 +67,13 @@ class FootprintWatch:
             self.error, self.is_busy = error, False
 
     def _begin(self, subject: Subject, env: Mapping[bytes, bytes], own: Collection[bytes]) -> None:
-        from pilotage.core.footprint.taking import Taking  # A worker of trivial jobs is spared this import.
+        from pilotage.core.footprint.taking import (
+            FootprintTaker,  # A worker of trivial jobs is spared this import.
+        )
 
-        self._taking = Taking(subject, env, own)
+        self._taker = FootprintTaker(subject, env, own)
 
     def _end(self, written: threading.Event | None) -> None:
         if written is not None:
             written.wait()
-        self._footprint = self._taking.finish() if self._taking else None
+        self._footprint = self._taker.finish() if self._taker else None

@@ -18,7 +18,7 @@ def named_files(job: PlainJob) -> list[bytes]:
 
 
 class FileOpener:
-    """One try. Making it starts it, and `end` must follow."""
+    """One try to open a job's files. It begins at once, and `end` must be called after it."""
 
     def __init__(self, thread: FileThread, job: PlainJob, is_permitted: Callable[[], bool]) -> None:
         self._thread, self._job, self._is_permitted = thread, job, is_permitted
@@ -33,7 +33,7 @@ class FileOpener:
             self._error, self.is_busy = error, False
 
     def take_files(self) -> dict[bytes, OutputFile]:
-        """By the path that the job gave. Raises what the try has met."""
+        """Returns the files by the paths that the job gave, or raises the error that the try met."""
         if self._error:
             raise self._error
         files, self._files = self._files, {}

@@ -19,6 +19,8 @@ _REMEMBERED = 320
 
 
 class ResultSender:
+    """Sends results to the pool, and keeps the newest in case the pool dies before it passes them on."""
+
     def __init__(
         self, thread: OutputThread, spool: Spool | None, tell: Callable[[FromWorker], object]
     ) -> None:

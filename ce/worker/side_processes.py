@@ -1,4 +1,4 @@
-"""Processes that run with a gang's member and are not its payload."""
+"""Processes that run beside a job's payload: its `ready` check, and those of `PoolCE.run_beside`."""
 
 import os
 

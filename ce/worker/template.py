@@ -1,7 +1,7 @@
 """The template: a bare interpreter that forks the workers, and cleans up after one that dies.
 
 It adopts orphans, so a dead worker's job becomes its children. Every child that it did not fork is such a
-stray, and is killed. Folders are removed by short-lived janitors, so that forking never waits for a disk.
+stray, and is killed. Folders are removed by short-lived children, so that forking never waits for a disk.
 """
 
 from __future__ import annotations
@@ -26,8 +26,6 @@ from pilotage.ce.messages import CleanUpAfter, Dismiss, Fork, Gone, Setup, ToTem
 from pilotage.ce.output.capture import ConsoleSink
 from pilotage.ce.processes import linux, tree
 from pilotage.ce.scratch import folders as scratch
-from pilotage.ce.scratch.removal import remove_tree
-from pilotage.ce.scratch.shared_memory import remove_recorded
 from pilotage.ce.standard import StandardCE
 from pilotage.ce.verdict import exit_of
 from pilotage.ce.worker.main import IDLE, Worker
@@ -42,6 +40,8 @@ _decode_request = Decoder[ToTemplate](ToTemplate).decode
 
 
 class TemplateProcess:
+    """Forks a worker for each request of the pool, and reports each one's end."""
+
     def __init__(self, control: socket.socket, setup: Setup) -> None:
         self._control = control
         self._setup = setup
@@ -51,7 +51,7 @@ class TemplateProcess:
         self._loop = EventLoop()
         self._signals = linux.open_signals([signal.SIGCHLD])
         self._workers: dict[int, tuple[str, memoryview[float]]] = {}
-        self._janitors: dict[int, Gone | None] = {}
+        self._cleaners: dict[int, Gone | None] = {}
         self._dead: list[Gone] = []
         """Workers whose jobs may still have processes."""
         self._has_pool = True
@@ -60,12 +60,12 @@ class TemplateProcess:
     def serve(self) -> None:
         self._loop.watch(self._control.fileno(), self._take_request)
         self._loop.watch(self._signals, self._reap)
-        self._start_janitor(lambda: scratch.sweep_abandoned(self._setup.scratch), None)
+        self._start_cleaner(lambda: scratch.sweep_abandoned(self._setup.scratch), None)
         while self._has_pool or self._workers or self._dead:
             self._loop.turn()
         if self._spool is not None and not self._is_dismissed:
-            self._start_janitor(self._announce_death, None)
-        while self._janitors:
+            self._start_cleaner(self._announce_death, None)
+        while self._cleaners:
             self._loop.turn()
 
     def _announce_death(self) -> None:
@@ -92,26 +92,22 @@ class TemplateProcess:
         try:
             os.set_inheritable(link, False)
             progress = memoryview(mmap.mmap(-1, 8)).cast("d")
-            pid = self._fork(
-                lambda: Worker(
-                    name, link, self._setup, self._sink, self._inner, self._spool, progress
-                ).serve()
-            )
-            self._workers[pid] = name, progress
+            worker = partial(Worker, name, link, self._setup, self._sink, self._inner, self._spool, progress)
+            self._workers[self._fork(lambda: worker().serve())] = name, progress
         except OSError as error:
             self._tell(Gone(name, describe_error(error), had_job=False))
         finally:
             os.close(link)
 
-    def _start_janitor(self, chore: Callable[[], object], report: Gone | None) -> None:
+    def _start_cleaner(self, task: Callable[[], object], report: Gone | None) -> None:
         def work() -> None:
-            set_title(f"janitor {self._setup.name}".rstrip())
-            chore()
+            set_title(f"cleaner {self._setup.name}".rstrip())
+            task()
 
         try:
-            self._janitors[self._fork(work)] = report
+            self._cleaners[self._fork(work)] = report
         except OSError:
-            chore()
+            task()
             self._tell(report)
 
     def _fork(self, work: Callable[[], None]) -> int:
@@ -133,10 +129,10 @@ class TemplateProcess:
                 if os.WIFSTOPPED(ended[1]):
                     self._loop.call_later(_LONGEST_STOP, partial(self._continue, ended[0]))
                 else:
-                    self._bury(*ended)
+                    self._note_exit(*ended)
         if not self._dead:
             return
-        if strays := [pid for pid in tree.own_children() if pid not in self._workers | self._janitors]:
+        if strays := [pid for pid in tree.own_children() if pid not in self._workers | self._cleaners]:
             tree.kill_trees(strays)
             self._loop.call_later(_KILL_INTERVAL, self._reap)
             return
@@ -148,9 +144,9 @@ class TemplateProcess:
         if pid in self._workers:
             os.kill(pid, signal.SIGCONT)
 
-    def _bury(self, pid: int, status: int) -> None:
-        if pid in self._janitors:
-            self._tell(self._janitors.pop(pid))
+    def _note_exit(self, pid: int, status: int) -> None:
+        if pid in self._cleaners:
+            self._tell(self._cleaners.pop(pid))
         elif pid in self._workers:
             name, (progress,) = self._workers.pop(pid)
             if status or progress != IDLE:
@@ -161,14 +157,7 @@ class TemplateProcess:
 
     def _clean_up(self, gone: Gone, strays_escaped: bool) -> None:
         folder = scratch.worker_folder(self._setup.scratch, gone.worker)
-
-        def chore() -> None:
-            if strays_escaped:
-                scratch.kill_strays(folder)
-            remove_recorded(folder + b"/private")
-            remove_tree(folder)
-
-        self._start_janitor(chore, gone)
+        self._start_cleaner(partial(scratch.remove_worker_folder, folder, strays_escaped), gone)
 
     def _tell(self, gone: Gone | None) -> None:
         if gone is not None:
@@ -185,7 +174,7 @@ class TemplateProcess:
 
     def _stop_sweeping(self) -> None:
         """What other pilots abandoned can wait for the next one."""
-        tree.send([pid for pid, report in self._janitors.items() if report is None], signal.SIGKILL)
+        tree.send([pid for pid, report in self._cleaners.items() if report is None], signal.SIGKILL)
 
 
 def _detach() -> socket.socket:

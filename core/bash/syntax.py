@@ -7,9 +7,10 @@ of tree-sitter will not do: it takes `a && b > f | c` for one pipeline that begi
 import os
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import NamedTuple
+
+from msgspec import Struct
 
 _BREAK = rb"(?![^ \t\n|&;()<>])"
 _SPACE = re.compile(rb"(?>[ \t]+|\\\n)*+")
@@ -34,13 +35,15 @@ _SHELL_OPTION = re.compile(rb"[-+][A-Za-z]+|--[a-z-]*")
 
 
 class BashSyntaxError(Exception):
-    """`is_unfinished` if a terminal would ask for another line."""
+    """The text is not bash. `is_unfinished` is true if a terminal would ask for another line."""
 
     def __init__(self, is_unfinished: bool) -> None:
         self.is_unfinished = is_unfinished
 
 
 class Context(Enum):
+    """A part of a script in which text must be quoted in a way of its own."""
+
     SINGLE_QUOTES = auto()
     DOUBLE_QUOTES = auto()
     ANSI_QUOTES = auto()
@@ -54,55 +57,53 @@ class Context(Enum):
     UNREAD = auto()
 
 
-class Span(NamedTuple):
+class TextSpan(NamedTuple):
     start: int
     end: int
 
 
-@dataclass(slots=True)
-class Command:
+class ShellCommand(Struct):
     start: int
     end: int = 0
-    words: list[Span] = field(default_factory=list)
-    """Of a simple command, less assignments and redirections; or of `[[ ]]`."""
-    last_pipelines: "list[Pipeline]" = field(default_factory=list)
-    """Of a compound command: those whose status may become its own."""
+    words: list[TextSpan] = []
+    """The words of `[[ ]]`, or of a simple command without its assignments and redirections."""
+    last_pipelines: "list[Pipeline]" = []
+    """In a compound command, the pipelines whose status may become its own."""
     is_tested: bool = False
 
 
-@dataclass(slots=True)
-class Pipeline:
+class Pipeline(Struct):
     start: int
-    stages: list[Command]
+    stages: list[ShellCommand]
     in_background: bool = False
 
 
 class Script:
-    """The lists hold what is nested too. A command is tested under `if`, `while`, `until`, `!` and `||`."""
+    """A parsed script, with nested parts too. A command is tested under `if`, `while`, `until`, `!`, `||`."""
 
     def __init__(self, text: bytes, *, first_line_only: bool = False) -> None:
         self.text = text
         self.pipelines: list[Pipeline] = []
-        self.commands: list[Command] = []
-        self.contexts: list[tuple[Span, Context]] = []
+        self.commands: list[ShellCommand] = []
+        self.contexts: list[tuple[TextSpan, Context]] = []
         """An inner one comes before those around it."""
         self.separators: list[int] = []
         """Where the `;`, `&` or line break is that ends each of the outermost commands, or else its end."""
         self.delimiters: list[bytes] = []
-        """Of here-documents."""
+        """The words that end its here-documents."""
         self.at, self._end = 0, len(text)
         self._documents: list[tuple[bytes, bool, bool]] = []
-        self._functions: dict[bytes, list[Command]] = {}
+        self._functions: dict[bytes, list[ShellCommand]] = {}
         try:
             self._read(first_line_only)
         except RecursionError:
             raise BashSyntaxError(is_unfinished=False) from None
         self._follow_calls()
 
-    def __getitem__(self, span: Span) -> bytes:
+    def __getitem__(self, span: TextSpan) -> bytes:
         return self.text[span.start : span.end]
 
-    def words(self, command: Command) -> list[bytes]:
+    def words(self, command: ShellCommand) -> list[bytes]:
         return [unquoted(self[word]) for word in command.words]
 
     def _read(self, first_line_only: bool) -> None:
@@ -154,7 +155,7 @@ class Script:
         return keyword
 
     def _note(self, start: int, context: Context) -> None:
-        self.contexts.append((Span(start, self.at), context))
+        self.contexts.append((TextSpan(start, self.at), context))
 
     def _skip_space(self) -> None:
         self._take(_SPACE)
@@ -184,7 +185,7 @@ class Script:
     # Commands.
 
     def _list(self, *, is_tested: bool = False) -> list[Pipeline]:
-        """Up to whatever closes it. The result is its last statement's pipelines."""
+        """Reads statements up to whatever closes them, and returns the pipelines of the last."""
         first, last = len(self.commands), list[Pipeline]()
         self._skip_lines()
         while (
@@ -232,8 +233,8 @@ class Script:
         self.pipelines.append(pipeline := Pipeline(start, stages))
         return pipeline
 
-    def _command(self, *, may_be_empty: bool = False) -> Command:
-        command = Command(self.at, self.at)
+    def _command(self, *, may_be_empty: bool = False) -> ShellCommand:
+        command = ShellCommand(self.at, self.at)
         if self._compound(command):
             command.end = self.at
             self._skip_space()
@@ -247,7 +248,7 @@ class Script:
         self.commands.append(command)
         return command
 
-    def _simple(self, command: Command) -> None:
+    def _simple(self, command: ShellCommand) -> None:
         while True:
             if len(command.words) == 1 and self._take(_NO_ARGUMENTS):
                 self._function(command, command.words.pop())
@@ -261,12 +262,12 @@ class Script:
                     command.words.append(word)
                 if subscript := re.match(rb"[A-Za-z_]\w*(\[.*\])\+?=", text) if b"[" in text else None:
                     self.contexts.append(
-                        (Span(word.start, word.start + subscript.end(1)), Context.ARITHMETIC)
+                        (TextSpan(word.start, word.start + subscript.end(1)), Context.ARITHMETIC)
                     )
             command.end = self.at
             self._skip_space()
 
-    def _function(self, command: Command, name: Span) -> None:
+    def _function(self, command: ShellCommand, name: TextSpan) -> None:
         self._skip_lines()
         first = len(self.commands)
         command.end = self._command().end
@@ -284,7 +285,7 @@ class Script:
             self._documents.append((delimiter, match[1] == b"<<-", delimiter != target))
         return True
 
-    def _compound(self, command: Command) -> bool:
+    def _compound(self, command: ShellCommand) -> bool:
         if self._arithmetic(b"(("):
             return True
         keyword = b"(" if self._takes(b"(") else self._take(_KEYWORD)
@@ -305,7 +306,7 @@ class Script:
             case b"case":
                 command.last_pipelines = self._cases()
             case b"[[":
-                command.words = [Span(self.at - 2, self.at), *self._condition()]
+                command.words = [TextSpan(self.at - 2, self.at), *self._condition()]
             case b"function":
                 self._skip_space()
                 name = self._word()
@@ -338,7 +339,7 @@ class Script:
         self._takes(b";")
 
     def _words(self) -> bool:
-        """Up to the next operator. False if there is none."""
+        """Reads words up to the next operator, and tells whether there were any."""
         start = self.at
         while self[self._word()]:
             self._skip_space()
@@ -369,8 +370,8 @@ class Script:
         self._expect(b"esac")
         return last
 
-    def _condition(self) -> list[Span]:
-        words: list[Span] = []
+    def _condition(self) -> list[TextSpan]:
+        words: list[TextSpan] = []
         while True:
             self._take(_SPACE)
             if self.at >= self._end:
@@ -382,7 +383,7 @@ class Script:
 
     # Words.
 
-    def _word(self) -> Span:
+    def _word(self) -> TextSpan:
         start = self.at
         while True:
             self._take(_LITERAL)
@@ -392,7 +393,7 @@ class Script:
             elif self._sees(b"(") and self.at > start and self.text[self.at - 1] in b"=?*+@!":
                 self._group()
             elif not self._quote_or_expansion(has_quotes=True):
-                return Span(start, self.at)
+                return TextSpan(start, self.at)
 
     def _group(self) -> None:
         """The items of an array, or the choices of a pattern."""
@@ -487,7 +488,7 @@ class Script:
         return True
 
     def _expansions_until(self, closer: bytes, *, has_quotes: bool) -> None:
-        """To just beyond `closer`, or with none, to the end."""
+        """Reads to just beyond `closer`, or to the end if that is empty."""
         opener, depth = {b")": b"(", b"]": b"["}.get(closer), 1
         while special := _SPECIAL.search(self.text, self.at, self._end):
             self.at = special.start()

@@ -13,6 +13,8 @@ NOT_EMPTY = b"+"
 
 
 class Use(IntEnum):
+    """What a job did with a file."""
+
     READ = 0  # The job left it as it found it.
     MADE = 1  # It was not there before, or the command says that it is written.
     CHANGED = 2  # It changed while the job ran, and the command only names it.
@@ -63,7 +65,7 @@ class Files(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
     """Inputs that are DECLARED or FED and changed while the job ran, perhaps by its own hand."""
 
 
-class Code(Struct, frozen=True, omit_defaults=True):
+class CodeRecord(Struct, frozen=True, omit_defaults=True):
     """The part that the jobs of a sweep share, and that is stored once for them."""
 
     files: tuple[Seen, ...] = ()

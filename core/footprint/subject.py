@@ -10,6 +10,8 @@ _SANDBOX = b"JDL_OUTPUTS"
 
 
 class Subject(Struct, frozen=True, array_like=True, gc=False):
+    """A job's command, folder and declared files: all that is needed to take its footprint."""
+
     command: tuple[bytes, ...] | bytes
     cwd: bytes
     setup: bytes | None = None
@@ -19,7 +21,7 @@ class Subject(Struct, frozen=True, array_like=True, gc=False):
     outputs: tuple[bytes, ...] = ()
     digests: tuple[tuple[bytes, bytes], ...] = ()
     owes_outputs: bool = False
-    """Another member of a gang may make them, a container may hide them, and a JDL's are optional."""
+    """Whether a missing output fails it: not in a gang, behind a container's binds, or in a JDL."""
 
 
 def subject_of(template: Template, program: Program, blanks: Blanks) -> Subject:

@@ -22,7 +22,7 @@ from pilotage.core.footprint.files.content import (
 from pilotage.core.footprint.files.folders import Listing, as_input, is_common, listing_of
 from pilotage.core.footprint.files.prefixes import Prefixes
 from pilotage.core.footprint.programs.search import CodeSearch, is_system
-from pilotage.core.footprint.record import FOLDER, INPUTS, NOT_EMPTY, Code, Files, Pattern, Seen, Use
+from pilotage.core.footprint.record import FOLDER, INPUTS, NOT_EMPTY, CodeRecord, Files, Pattern, Seen, Use
 from pilotage.core.footprint.subject import Subject
 from pilotage.core.footprint.variables import INDEX_VARIABLES, is_of_session
 from pilotage.core.model.spec import ARRAY_VARIABLES
@@ -63,7 +63,7 @@ def matches_of(pattern: bytes) -> Iterator[bytes]:
 
 
 def is_there(path: bytes, cwd: bytes = b"/") -> bool:
-    """Of a declared path, which may be a pattern."""
+    """Whether a declared path exists or, if it is a pattern, matches anything."""
     plain, pattern = os.path.join(cwd, path), os.path.join(glob.escape(cwd), path)
     return bool(status_of(plain) or os.path.exists(plain) or any(map(os.path.exists, matches_of(pattern))))
 
@@ -73,15 +73,15 @@ def _stamps(listing: Listing | None) -> dict[bytes, int]:
 
 
 def _version(status: os.stat_result) -> tuple[int, int, int]:
-    """Unlike its stamp, this outlasts `chmod` and `ln`."""
+    """Unlike a file's stamp, this is not changed by `chmod` and `ln`."""
     return status.st_ino, status.st_size, status.st_mtime_ns
 
 
-class Taking:
-    """Making one takes the first look."""
+class FootprintTaker:
+    """Examines a job's files when it is made, and compares them with what `finish` finds."""
 
     def __init__(self, subject: Subject, env: Mapping[bytes, bytes], own: Collection[bytes] = ()) -> None:
-        """`own` are the variables that are set for the job, and so are no news about its submitter."""
+        """`own` names the variables that are set for the job, and do not come from its submitter."""
         self._subject, self._env, self._own = subject, env, own
         self._mentions = mentions = mentions_of(subject, env)
         for path, use in declarations(subject).items():
@@ -165,12 +165,9 @@ class Taking:
     def _named_folders(self) -> Iterator[bytes]:
         for path, use in self._mentions.files.items():
             status = self._before.get(path)
-            is_named = status and use in (Use.READ, Use.MADE) and is_folder(status)
-            if (
-                status
-                and is_named
-                and not (is_system(path + b"/") or is_common(path, status, self._subject.cwd))
-            ):
+            if not (status and use in (Use.READ, Use.MADE) and is_folder(status)):
+                continue
+            if not (is_system(path + b"/") or is_common(path, status, self._subject.cwd)):
                 yield path
 
     def _is_compared(self, path: bytes) -> bool:
@@ -232,7 +229,7 @@ class Taking:
                 if before is None or after.digest != before.digest:
                     yield after
 
-    def _code_record(self, seen: dict[bytes, Seen]) -> Code:
+    def _code_record(self, seen: dict[bytes, Seen]) -> CodeRecord:
         code, env = self._code, self._env
         variables = {
             name: b"" if name in INDEX_VARIABLES and name in self._own else digest_of_value(env.get(name))
@@ -243,4 +240,4 @@ class Taking:
         files = tuple(each for path, each in code.files.items() if seen.get(path, each).use in INPUTS)
         on_path = {} if b"PATH" in self._own else code.on_path
         images = dict(self._subject.digests)
-        return Code(files, tuple(code.system.values()), on_path, variables, os.uname().nodename, images)
+        return CodeRecord(files, tuple(code.system.values()), on_path, variables, os.uname().nodename, images)

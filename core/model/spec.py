@@ -12,7 +12,7 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct
 from msgspec.structs import astuple
 
-from pilotage.core.bash.quoting import STEPS, Step
+from pilotage.core.bash.quoting import STEPS, QuotingStep
 from pilotage.core.model.ids import Spans
 from pilotage.core.model.pod import Pod
 from pilotage.core.model.resources import WHOLE, Resources
@@ -41,7 +41,7 @@ class Quoting(Struct, frozen=True, array_like=True):
     word: int
     """Of `argv`, or 0 for `line`."""
     piece: int
-    steps: tuple[Step, ...]
+    steps: tuple[QuotingStep, ...]
 
 
 class Program(Struct, frozen=True, omit_defaults=True):
@@ -286,7 +286,7 @@ class Blanks(Struct, frozen=True):
             for word, text in enumerate(texts)
         ]
 
-    def _quoted(self, piece: bytes | int, steps: tuple[Step, ...]) -> bytes:
+    def _quoted(self, piece: bytes | int, steps: tuple[QuotingStep, ...]) -> bytes:
         value = self.fill((piece,))
         for step in steps:
             value = STEPS[step](value)

@@ -4,14 +4,14 @@ import re
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from pilotage.core.bash.quoting import Step, is_plain
+from pilotage.core.bash.quoting import QuotingStep, is_plain
 from pilotage.core.bash.syntax import BashSyntaxError, Context, Script, script_position
 from pilotage.core.model.spec import Program, Quoting, Text
 
 _BLANK = b"\0"
 """Stands for a placeholder, since no text has a NUL of its own."""
 _COMPARISONS = (b"-eq", b"-ne", b"-lt", b"-le", b"-gt", b"-ge")
-_STEPS: dict[Context, tuple[Step, ...]] = {
+_STEPS: dict[Context, tuple[QuotingStep, ...]] = {
     Context.SINGLE_QUOTES: ("single",),
     Context.DOUBLE_QUOTES: ("double",),
     Context.ANSI_QUOTES: ("ansi",),
@@ -37,7 +37,7 @@ _PLAIN = Rule(is_plain, "cannot be kept as text at this place in the script; set
 class _QuotingPlace(NamedTuple):
     """How a value is quoted at one place in a script, and the rules that it must meet there."""
 
-    steps: tuple[Step, ...] = ()
+    steps: tuple[QuotingStep, ...] = ()
     rules: tuple[Rule, ...] = ()
 
 

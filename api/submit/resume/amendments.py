@@ -10,7 +10,7 @@ from msgspec.msgpack import encode
 from pilotage.core.footprint.files.content import as_consumed, describe
 from pilotage.core.footprint.record import FOLDER, INPUTS, OUTPUTS, Seen, Use
 from pilotage.core.footprint.subject import own_variables, subject_of, watched_programs
-from pilotage.core.footprint.taking import Taking
+from pilotage.core.footprint.taking import FootprintTaker
 from pilotage.core.model.rows import FootprintRow
 from pilotage.core.protocol.requests import Amendment
 from pilotage.core.results import Footprint
@@ -32,7 +32,7 @@ def accepted(review: Review, batch: int) -> Iterator[Amendment]:
         for member, program in watched_programs(stage.template).items():
             own = own_variables(stage.template, program, blanks)
             env = {**review.environ, **(array.variables() if (array := stage.template.array) else {}), **own}
-            taken = Taking(subject_of(stage.template, program, blanks), env, own).finish()
+            taken = FootprintTaker(subject_of(stage.template, program, blanks), env, own).finish()
             files = files_of(taken.files)
             seen = {each.path: each for each in files.seen} | carried
             files = structs.replace(files, seen=tuple(seen.values()), accepted_at=now)

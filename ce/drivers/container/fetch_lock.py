@@ -1,4 +1,4 @@
-"""Whose turn it is to fetch an image. Turns only save work: two fetches at once do each other no harm."""
+"""The lock on fetching an image. It only saves work: two fetches at once do each other no harm."""
 
 import fcntl
 import os
@@ -9,7 +9,7 @@ from pilotage.ce.scratch.removal import remove_tree
 
 
 class FetchLock:
-    """Taken by a file lock or, where those fail, by a link that names a living process of this host."""
+    """A file lock or, where those fail, a link that names a living process of this host."""
 
     def __init__(self, image_path: bytes) -> None:
         self._lock = os.open(image_path + b".lock", os.O_RDWR | os.O_CREAT, 0o666)
@@ -20,7 +20,7 @@ class FetchLock:
         self._folder: bytes | None = None
 
     def take(self) -> bytes | None:
-        """The path of a folder for the unfinished image, or None while it is another's turn."""
+        """The path of a folder for the unfinished image, or None while another holds the lock."""
         try:
             fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
@@ -59,5 +59,5 @@ class FetchLock:
 
 
 def _name_of(pid: int) -> bytes:
-    """With its start time, since the number of a dead process is used again."""
+    """The name includes the start time, since the number of a dead process is used again."""
     return b"-".join([b"%d" % pid, *tree.read_proc(pid, "stat").rpartition(b")")[2].split()[19:20]])

@@ -1,4 +1,4 @@
-"""The node's own bash, shell to a container with its loader and libraries.
+"""The node's own bash, mounted in a container with its loader and libraries.
 
 It is the first thing to run in there, and tells the worker so. That needs nothing of the image, not even
 a shell, and nothing installed on the node.
@@ -19,7 +19,7 @@ FOLDER = b"/.pilotage"
 class HostShell(NamedTuple):
     binds: tuple[Bind, ...]
     words: tuple[bytes, ...]
-    """Run it, inside the container."""
+    """The command that runs it inside the container."""
 
 
 @cache
@@ -36,7 +36,7 @@ def host_shell() -> HostShell:
 
 
 def _list_libraries(program: bytes) -> bytes:
-    """What `ldd` prints. Nothing, for a static program."""
+    """Returns what `ldd` prints, which is nothing for a static program."""
     outlet, inlet = os.pipe()
     with open(outlet, "rb") as listing:
         try:

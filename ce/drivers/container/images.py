@@ -1,4 +1,4 @@
-"""The cache of remote images. Whoever has the turn fetches an image, and the others wait for that."""
+"""The cache of remote images. Whoever holds the lock fetches an image, and the others wait for that."""
 
 import os
 from collections.abc import Callable, Iterable
@@ -71,6 +71,8 @@ def _can_write(folder: bytes) -> bool:
 
 
 class ImageFetch:
+    """Pulls one image into the cache, or waits for the worker that does, and then calls `then`."""
+
     def __init__(
         self, attempt: Attempt, image: bytes, digest: bytes | None, path: bytes, then: Callable[[], None]
     ) -> None:
@@ -79,7 +81,7 @@ class ImageFetch:
         self._path = path
         self._then = then
         self._runtime = runtime.require_runtime()
-        self._turn: FetchLock | None = None
+        self._lock: FetchLock | None = None
         self._earlier_failure = self._last_failure()
 
     def start(self) -> None:
@@ -88,21 +90,21 @@ class ImageFetch:
         attempt.expect_start(seconds, self._cannot(f"not done within {format_duration(seconds)}"))
         try:
             os.makedirs(os.path.dirname(self._path), exist_ok=True)
-            self._turn = FetchLock(self._path)
+            self._lock = FetchLock(self._path)
         except OSError as error:
             raise LaunchError(self._cannot_write(error)) from None
         attempt.cleanups.append(self._release)
-        self._take_turn()
+        self._take_lock()
 
-    def _take_turn(self) -> None:
-        if self._attempt.is_over or self._turn is None:
+    def _take_lock(self) -> None:
+        if self._attempt.is_over or self._lock is None:
             return
         try:
-            folder = self._turn.take()
+            folder = self._lock.take()
         except OSError as error:
             raise LaunchError(self._cannot_write(error)) from None
         if folder is None:
-            self._attempt.loop.call_later(_LOOK_AGAIN_SECONDS, self._take_turn)
+            self._attempt.loop.call_later(_LOOK_AGAIN_SECONDS, self._take_lock)
         elif os.path.exists(self._path):
             self._succeed()
         elif (failure := self._last_failure()) != self._earlier_failure:
@@ -148,9 +150,9 @@ class ImageFetch:
         self._then()
 
     def _release(self) -> None:
-        if self._turn is not None:
-            self._turn.close()
-            self._turn = None
+        if self._lock is not None:
+            self._lock.close()
+            self._lock = None
 
     def _last_failure(self) -> bytes:
         with suppress(OSError), open(self._path + b".lock", "rb") as note:

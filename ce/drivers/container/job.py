@@ -3,7 +3,7 @@
 from pilotage.ce.attempt import Attempt
 from pilotage.ce.drivers import shell
 from pilotage.ce.drivers.container.images import with_images
-from pilotage.ce.drivers.container.launch import ContainerPlan, ContainerRun, gpu_flags, job_variables
+from pilotage.ce.drivers.container.launch import GPU_FLAGS, ContainerPlan, ContainerRun, job_variables
 from pilotage.core.payload.binds import Bind
 
 # Bound over the image's own, these would replace the software that the image was chosen for.
@@ -48,7 +48,7 @@ def _plan(attempt: Attempt, image: bytes) -> ContainerPlan:
         inherited={name: value for name, value in attempt.env.items() if name not in attempt.own_env},
         env=fragile | job_variables(attempt),
         binds=tuple(Bind(folder, folder) for folder in folders),
-        flags=(*gpu_flags(attempt), *(b"--bind=" + bind for bind in attempt.job.binds)),
+        flags=(*GPU_FLAGS[attempt.job.gpu_kind], *(b"--bind=" + bind for bind in attempt.job.binds)),
         program_name=argv[0],
         may_use_host_bash=needs_bash,
     )

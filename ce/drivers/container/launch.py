@@ -6,7 +6,7 @@ the payload. Only then does stderr become the job's: until then it is a log that
 
 import os
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from tempfile import mkdtemp
 
@@ -20,7 +20,7 @@ from pilotage.ce.errors import LaunchError, launch_timed_out
 from pilotage.ce.processes import tree
 from pilotage.ce.processes.job_processes import OnExit
 from pilotage.ce.verdict import Exit
-from pilotage.core.bash.quoting import quoted
+from pilotage.core.bash.quoting import joined, quoted
 from pilotage.core.payload.binds import Bind
 from pilotage.core.payload.remote_shell import TOOLS_IN_CONTAINER
 from pilotage.core.results import Fault
@@ -34,11 +34,13 @@ _DESCRIBES_THE_JOB = re.compile(
     rb"(?:PILOTAGE_|SLURM)\w*|\w+_VISIBLE_DEVICES|GPU_DEVICE_ORDINAL|OMP_NUM_THREADS"
     rb"|ZE_AFFINITY_MASK|ZE_FLAT_DEVICE_HIERARCHY"
 )
-_GPU_FLAGS = {None: (), "nvidia": (b"--nv",), "amd": (b"--rocm",), "intel": (b"--bind=/dev/dri",)}
+GPU_FLAGS = {None: (), "nvidia": (b"--nv",), "amd": (b"--rocm",), "intel": (b"--bind=/dev/dri",)}
 _BOUND_LIBRARIES = b"/.singularity.d/libs"
 
 
 class ContainerPlan(Struct, frozen=True):
+    """What to run in one container, and with which variables, binds and flags."""
+
     image: bytes
     """A file or a folder on this node."""
     argv: tuple[bytes, ...]
@@ -50,7 +52,7 @@ class ContainerPlan(Struct, frozen=True):
     binds: tuple[Bind, ...] = ()
     flags: tuple[bytes, ...] = ()
     name: str | None = None
-    """In its pod."""
+    """The container's name in its pod."""
     program_name: bytes = b""
     """What a reason calls the program, since `argv` may hold a secret."""
     uses_entry_point: bool = False
@@ -62,7 +64,7 @@ class ContainerPlan(Struct, frozen=True):
 
 
 class ContainerRun:
-    """Calls `on_start` and later `on_exit`, or else fails the attempt's launch."""
+    """Runs one container. It calls `on_start` and later `on_exit`, or else fails the launch."""
 
     def __init__(
         self, attempt: Attempt, plan: ContainerPlan, on_start: Callable[[], object], on_exit: OnExit
@@ -73,8 +75,8 @@ class ContainerRun:
         self._on_exit = on_exit
         self._runtime = runtime.require_runtime()
         self._folder = mkdtemp(b"", b"container-", attempt.scratch.private_folder())
-        self._evidence: int | None = None
-        self._said = b""
+        self._status_pipe: int | None = None
+        self._status = b""
         self.pid = 0
 
     def start(self) -> None:
@@ -86,7 +88,7 @@ class ContainerRun:
         self._spawn(self._plan, self._exited)
 
     def entering_words(self) -> list[bytes]:
-        """They run the command that follows them in another container just like this one."""
+        """Words that run the command after them in another container just like this one."""
         return [*runtime.words_that_prepare(self._plan.inherited, self._folder), *self._command(self._plan)]
 
     def _command(self, plan: ContainerPlan) -> list[bytes]:
@@ -101,7 +103,7 @@ class ContainerRun:
         output = attempt.capture.inlets(plan.name)
         unexportable = {name: value for name, value in plan.env.items() if not _EXPORTABLE.fullmatch(name)}
         env = runtime.runtime_environment({**plan.inherited, **unexportable}, self._folder)
-        self._evidence, inlet = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        self._status_pipe, inlet = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         try:
             with open(self._folder + b"/log", "wb") as log:
                 free = max(inlet, log.fileno(), *output.values()) + 1
@@ -110,52 +112,52 @@ class ContainerRun:
                 descriptors = {1: output[1], 2: log.fileno(), free: inlet, free + 1: output[2]}
                 self.pid = runtime.spawn(attempt.processes, self._command(plan), env, descriptors, on_exit)
         except BaseException:
-            self._close_evidence()
+            self._close_status_pipe()
             raise
         finally:
             os.close(inlet)
         if plan is self._plan:
-            attempt.loop.watch(self._evidence, self._take_evidence)
+            attempt.loop.watch(self._status_pipe, self._take_status)
 
-    def _read_evidence(self) -> bytes:
+    def _read_status(self) -> bytes:
         try:
-            return b"" if self._evidence is None else os.read(self._evidence, 1)
+            return b"" if self._status_pipe is None else os.read(self._status_pipe, 1)
         except BlockingIOError:
             return b""
         finally:
-            self._close_evidence()
+            self._close_status_pipe()
 
-    def _close_evidence(self) -> None:
-        if self._evidence is not None:
-            self._attempt.loop.unwatch(self._evidence)
-            os.close(self._evidence)
-            self._evidence = None
+    def _close_status_pipe(self) -> None:
+        if self._status_pipe is not None:
+            self._attempt.loop.unwatch(self._status_pipe)
+            os.close(self._status_pipe)
+            self._status_pipe = None
 
-    def _take_evidence(self, is_running: bool = True) -> None:
-        self._said = self._read_evidence()
-        if self._said != _STARTED:
+    def _take_status(self, is_running: bool = True) -> None:
+        self._status = self._read_status()
+        if self._status != _STARTED:
             return
-        if is_running and self._attempt.is_over:  # It was not yet there to be told.
+        if is_running and self._attempt.is_over:  # It started too late to get the job's SIGTERM.
             tree.kill_trees([self.pid])
         self._on_start()
 
     def _exited(self, exit: Exit) -> None:
-        if self._evidence is not None:
-            self._take_evidence(is_running=False)
-        if self._said == _STARTED:
+        if self._status_pipe is not None:
+            self._take_status(is_running=False)
+        if self._status == _STARTED:
             self._on_exit(exit)
         elif not self._attempt.is_over:
             self._explain(exit)
 
     def _explain(self, exit: Exit) -> None:
         plan, log = self._plan, self._log()
-        if self._said == _NO_FOLDER and plan.may_make_cwd:
+        if self._status == _NO_FOLDER and plan.may_make_cwd:
             made = Bind(mkdtemp(b"", b"cwd-", self._folder), plan.cwd)
             self._try_again(replace(plan, binds=(made, *plan.binds), may_make_cwd=False))
-        elif self._said == _NO_FOLDER:
+        elif self._status == _NO_FOLDER:
             self._fail(f"cannot enter the folder {printable(plan.cwd, 200)} in the container")
-        elif self._said in (_NO_PROGRAM, _NOT_EXECUTABLE):
-            why = "not found in the image" if self._said == _NO_PROGRAM else "it is not executable"
+        elif self._status in (_NO_PROGRAM, _NOT_EXECUTABLE):
+            why = "not found in the image" if self._status == _NO_PROGRAM else "it is not executable"
             self._fail(f"cannot run {printable(plan.program_name, 200)}: {why}")
         elif (
             b"fuse" in log.lower() and b"--unsquash" not in plan.flags and not os.access("/dev/fuse", os.W_OK)
@@ -166,14 +168,14 @@ class ContainerRun:
             self._probe(self._complaint(exit))
 
     def _try_again(self, plan: ContainerPlan) -> None:
-        self._plan, self._said = plan, b""
+        self._plan, self._status = plan, b""
         self._spawn(plan, self._exited)
 
     def _probe(self, complaint: str) -> None:
         """The runtime is to blame if it fails in the same way on an empty image of our own."""
 
         def probed(exit: Exit) -> None:
-            is_broken = self._read_evidence() != _STARTED and self._complaint(exit) == complaint
+            is_broken = self._read_status() != _STARTED and self._complaint(exit) == complaint
             what = "the container runtime is broken" if is_broken else "the container did not start"
             self._fail(f"{what}: {complaint}", Fault.RUNTIME if is_broken else None)
 
@@ -191,7 +193,7 @@ class ContainerRun:
         return runtime.complaint(self._log(), self._attempt.scratch.private_folder()) or exit.describe()
 
     def _time_out(self) -> None:
-        if self._said != _STARTED and not self._attempt.is_over:
+        if self._status != _STARTED and not self._attempt.is_over:
             self._fail(launch_timed_out(self._attempt.job.launch_timeout))
 
     def _fail(self, reason: str, fault: Fault | None = None) -> None:
@@ -201,31 +203,23 @@ class ContainerRun:
         return reason if self._plan.name is None else f"container {self._plan.name}: {reason}"
 
 
-def gpu_flags(attempt: Attempt) -> tuple[bytes, ...]:
-    return _GPU_FLAGS[attempt.job.gpu_kind]
-
-
 def job_variables(attempt: Attempt) -> dict[bytes, bytes]:
     """Those that no image may override: the job's own, and those that say what it was given."""
     given = {name: value for name, value in attempt.env.items() if _DESCRIBES_THE_JOB.fullmatch(name)}
     return given | attempt.own_env
 
 
-def _words(words: Iterable[bytes]) -> bytes:
-    return b" ".join(map(quoted, words))
-
-
-def _script(plan: ContainerPlan, runtime_tmp: bytes, evidence: int, stderr: int) -> bytes:
-    """With arguments it runs those, for `entering_words`. All users' text in it is quoted."""
+def _script(plan: ContainerPlan, runtime_tmp: bytes, status_fd: int, stderr: int) -> bytes:
+    """The first thing to run in the container. Given arguments, it runs those in place of the payload."""
     variables = {name: value for name, value in plan.env.items() if _EXPORTABLE.fullmatch(name)}
     if b"LD_LIBRARY_PATH" in variables:  # As after the runtime's own --env. It binds a GPU's driver there.
         variables[b"LD_LIBRARY_PATH"] = b":".join(
             filter(None, (variables[b"LD_LIBRARY_PATH"], _BOUND_LIBRARIES))
         )
-    host_bash = _words(host_shell().words)
+    host_bash = joined(host_shell().words)
     use_host_bash = b'[[ $1 != bash ]] || type -P bash >/dev/null || set -- %s "${@:2}"' % host_bash
     lines = [
-        b"cd -- %s || { (($#)) || printf %s >&%d; exit 1; }" % (quoted(plan.cwd), _NO_FOLDER, evidence),
+        b"cd -- %s || { (($#)) || printf %s >&%d; exit 1; }" % (quoted(plan.cwd), _NO_FOLDER, status_fd),
         b"[[ $TMPDIR != %s ]] || unset TMPDIR" % quoted(runtime_tmp),
         b"[[ $LD_PRELOAD != %s ]] || unset LD_PRELOAD" % quoted(os.environb.get(b"LD_PRELOAD", b"")),
         # This also takes their magic from names such as GROUPS and SECONDS.
@@ -233,7 +227,7 @@ def _script(plan: ContainerPlan, runtime_tmp: bytes, evidence: int, stderr: int)
         *(b"export " + quoted(b"%s=%s" % item) for item in variables.items()),
         b"[[ ! -d %s ]] || export PATH+=:%s" % (TOOLS_IN_CONTAINER, TOOLS_IN_CONTAINER),
         b'if (($#)); then %s; exec -- "$@"; fi' % use_host_bash,
-        b"set -- " + _words(plan.argv),
+        b"set -- " + joined(plan.argv),
     ]
     if plan.may_use_host_bash:
         lines.append(use_host_bash)
@@ -244,9 +238,9 @@ def _script(plan: ContainerPlan, runtime_tmp: bytes, evidence: int, stderr: int)
         ]
     lines += [
         b"[[ $1 != */* || ! -e $1 || -f $1 && -x $1 ]] || { printf %s >&%d; exit 1; }"
-        % (_NOT_EXECUTABLE, evidence),
-        b'type -P -- "$1" >/dev/null || { printf %s >&%d; exit 1; }' % (_NO_PROGRAM, evidence),
-        b"printf %s >&%d" % (_STARTED, evidence),
-        b'exec -- "$@" 2>&%d %d>&- %d>&-\n' % (stderr, stderr, evidence),
+        % (_NOT_EXECUTABLE, status_fd),
+        b'type -P -- "$1" >/dev/null || { printf %s >&%d; exit 1; }' % (_NO_PROGRAM, status_fd),
+        b"printf %s >&%d" % (_STARTED, status_fd),
+        b'exec -- "$@" 2>&%d %d>&- %d>&-\n' % (stderr, stderr, status_fd),
     ]
     return b"\n".join(lines)

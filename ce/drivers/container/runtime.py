@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from pilotage.ce.errors import LaunchError
 from pilotage.ce.processes import tree
 from pilotage.ce.processes.job_processes import JobProcesses, OnExit
-from pilotage.ce.processes.spawn import search_path
+from pilotage.ce.processes.spawn import find_on_own_path
 from pilotage.core.results import Fault
 from pilotage.core.text import printable
 
@@ -31,12 +31,8 @@ _OWN_PROCESS = re.compile(
 
 
 def find_runtime() -> str | None:
-    """On the pilot's own PATH. A job's PATH has no say."""
-    folders = [folder for folder in os.environb.get(b"PATH", b"").split(b":") if folder.startswith(b"/")]
-    for name in (b"apptainer", b"singularity"):
-        if folders and (found := search_path(name, b":".join(folders))):
-            return os.fsdecode(found)
-    return None
+    found = find_on_own_path(b"apptainer") or find_on_own_path(b"singularity")
+    return os.fsdecode(found) if found else None
 
 
 def require_runtime() -> bytes:
@@ -46,7 +42,7 @@ def require_runtime() -> bytes:
 
 
 def _runtime_variables(folder: bytes) -> dict[bytes, bytes]:
-    """For the runtime's own process. All that it unpacks goes in `folder`, and so goes with the job."""
+    """The runtime unpacks everything in `folder`, so that it is removed with the job."""
     pilots = {name: os.environb.get(name, b"") for name in _PILOTS_VARIABLES}
     return {**pilots, b"TMPDIR": folder, b"APPTAINER_TMPDIR": folder, b"SINGULARITY_TMPDIR": folder}
 
@@ -62,7 +58,7 @@ def runtime_environment(inherited: Mapping[bytes, bytes], folder: bytes) -> dict
 
 
 def words_that_prepare(inherited: Mapping[bytes, bytes], folder: bytes) -> list[bytes]:
-    """They give the runtime that follows them the same setting, whatever their own environment is.
+    """An `env` command that gives the runtime after it the same settings, from any environment.
 
     Other variables stay out of it, since they may hold a registry's password.
     """

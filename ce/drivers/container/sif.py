@@ -14,14 +14,14 @@ _DESCRIPTOR = struct.Struct("<4x?12xqq40x128s384x")
 _MOST_DESCRIPTORS, _MOST_BYTES = 1024, 2**20
 
 
-class _Configuration(Struct, rename="pascal"):
+class _ImageConfiguration(Struct, rename="pascal"):
     working_dir: str = ""
 
 
 def working_dir(image: bytes) -> bytes:
     """Its `WORKDIR`, or else `/`. Whatever is wrong with the image is for the runtime to say."""
     with suppress(OSError, ValueError, struct.error, DecodeError):
-        folder = json.decode(_read_object(image, b"oci-config.json"), type=_Configuration).working_dir
+        folder = json.decode(_read_object(image, b"oci-config.json"), type=_ImageConfiguration).working_dir
         return os.path.join(b"/", folder.encode())
     return b"/"
 

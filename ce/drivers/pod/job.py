@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from pilotage.ce.attempt import Attempt
 from pilotage.ce.drivers.container import sif
 from pilotage.ce.drivers.container.images import with_images
-from pilotage.ce.drivers.container.launch import ContainerPlan, ContainerRun, gpu_flags, job_variables
+from pilotage.ce.drivers.container.launch import GPU_FLAGS, ContainerPlan, ContainerRun, job_variables
 from pilotage.ce.drivers.pod.setup import run_setup
 from pilotage.ce.drivers.pod.volumes import PodVolumes
 from pilotage.ce.messages import Containers
@@ -30,6 +30,8 @@ _REFERENCE = re.compile(rb"\$\$|\$\(([^)]*)\)")
 
 
 class PodRun:
+    """Starts a pod's containers in their order, and concludes the attempt from their exits."""
+
     def __init__(self, attempt: Attempt, pod: Pod) -> None:
         self._attempt = attempt
         self._pod = pod
@@ -125,7 +127,11 @@ class PodRun:
             | self._exported,
             env=env | variables,
             binds=self._volumes.binds(container, shared, attempt.job.binds),
-            flags=(*_ISOLATION, *[b"--writable-tmpfs"] * (not container.read_only_root), *gpu_flags(attempt)),
+            flags=(
+                *_ISOLATION,
+                *[b"--writable-tmpfs"] * (not container.read_only_root),
+                *GPU_FLAGS[attempt.job.gpu_kind],
+            ),
             name=container.name,
             program_name=container.command[0] if container.command else b"its entry point",
             uses_entry_point=not container.command,

@@ -20,17 +20,11 @@ def run_setup(attempt: Attempt, then: Callable[[dict[bytes, bytes]], object]) ->
         with open(path, "rb") as file:
             entries = [entry.partition(b"=") for entry in file.read().split(b"\0")[:-1]]
         if exit.code or not entries:  # With none, it has called `exit` or `exec`.
-            attempt.conclude(
-                Exit(exit.code or 1, exit.signal, "its setup" if exit.code else "its setup left the shell")
-            )
+            part = "its setup" if exit.code else "its setup left the shell"
+            attempt.conclude(Exit(exit.code or 1, exit.signal, part))
         elif not attempt.is_over:
-            then(
-                {
-                    name: value
-                    for name, _, value in entries
-                    if name not in _NOT_PASSED and attempt.env.get(name) != value
-                }
-            )
+            changed = ((name, value) for name, _, value in entries if attempt.env.get(name) != value)
+            then({name: value for name, value in changed if name not in _NOT_PASSED})
 
     script = shell.after_setup(attempt.job.setup, b"exec /usr/bin/env -0 >|" + quoted(path))
     words = shell.bash_words(script, attempt.job.pipefail, attempt.scratch)

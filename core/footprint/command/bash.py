@@ -1,6 +1,7 @@
 """Reading a bash text for its simple commands, without running any of it.
 
 This is a guess that never fails: what it cannot work out, such as `$(date)`, becomes `UNKNOWN`.
+That is why it does not use `core/bash/syntax.py`, which must refuse a text that it cannot follow exactly.
 """
 
 import glob
@@ -39,12 +40,14 @@ _MOST_WORDS = 2000
 
 
 class Word(NamedTuple):
+    """A word of a command, without its quotes and with its variables filled in."""
+
     text: bytes
     glob: bytes | None = None
-    """Set if the shell would expand it."""
+    """The pattern, if the shell would expand the word to file names."""
 
 
-class Command(NamedTuple):
+class SimpleCommand(NamedTuple):
     words: list[Word]
     redirections: list[tuple[bytes, Word]]
     cwd: bytes
@@ -52,7 +55,7 @@ class Command(NamedTuple):
     assignments: list[tuple[bytes, bytes]]
 
 
-def commands(text: bytes, cwd: bytes, env: Mapping[bytes, bytes]) -> Iterator[Command]:
+def commands(text: bytes, cwd: bytes, env: Mapping[bytes, bytes]) -> Iterator[SimpleCommand]:
     return _Shell(env, cwd).run(text)
 
 
@@ -62,7 +65,7 @@ def without_comments(text: bytes) -> bytes:
 
 @lru_cache(64)
 def _tokens(text: bytes) -> list[tuple[bytes, bytes, bytes]]:
-    """Each is a redirection, a separator or a word."""
+    """In each token one is set: a redirection, a separator or a word."""
     if b"<<" in text:
         text = _HERE_DOCUMENT.sub(_as_here_string, text)
     return [*_TOKENS.findall(text.replace(b"\\\n", b"")), (b"", b";", b"")]
@@ -78,10 +81,10 @@ class _Shell:
     def __init__(self, env: Mapping[bytes, bytes], cwd: bytes) -> None:
         self._env, self._start, self._cwd = env, cwd, cwd
         self._assigned: dict[bytes, bytes] = {}
-        self._substituted: list[Command] = []
+        self._substituted: list[SimpleCommand] = []
         self._depth = 0
 
-    def run(self, text: bytes) -> Iterator[Command]:
+    def run(self, text: bytes) -> Iterator[SimpleCommand]:
         words: list[Word] = []
         redirections: list[tuple[bytes, Word]] = []
         assignments: list[tuple[bytes, bytes]] = []
@@ -101,7 +104,7 @@ class _Shell:
                 yield from self._substituted
                 self._substituted = []
                 if words or redirections or assignments:
-                    yield Command(words, redirections, self._cwd, assignments)
+                    yield SimpleCommand(words, redirections, self._cwd, assignments)
                     self._follow(words)
                     words, redirections, assignments = [], [], []
                 if separator == b"(":

@@ -33,6 +33,8 @@ class Named(NamedTuple):
 
 
 class Mentions:
+    """The programs, files and variables that a command or a bash script names."""
+
     def __init__(self, env: Mapping[bytes, bytes], start: bytes) -> None:
         """`start` is the folder in which the job or the script starts."""
         self._env, self._start, self._depth, self._has_xargs = env, start, 0, False

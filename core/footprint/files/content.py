@@ -18,9 +18,9 @@ _SETTLED_AFTER = 2.0
 
 
 def status_of(path: bytes) -> os.stat_result | None:
-    """Of a regular file or a folder. None for anything else.
+    """The status of a regular file or a folder, and None for anything else.
 
-    Like all that looks at a job's files, it raises an error that may pass, which is no sign of an absence.
+    An error that may pass is raised, here as in the functions below: it does not show that a file is absent.
     """
     try:
         status = os.stat(path)
@@ -41,7 +41,7 @@ def status_of(path: bytes) -> os.stat_result | None:
 
 
 def bytes_of(path: bytes, limit: int = -1) -> bytes | None:
-    """From its start. None if it cannot be read."""
+    """The file's first `limit` bytes, or None if it cannot be read."""
     try:
         with open(path, "rb") as file:
             return file.read(limit)
@@ -74,7 +74,7 @@ def as_consumed(path: bytes, status: os.stat_result) -> Seen:
 
 
 def digest_of(path: bytes, size: int, whole: bool = False) -> bytes:
-    """Of the first `size` bytes. Empty if they cannot be read."""
+    """The digest of the first `size` bytes. It is empty if they cannot be read."""
     if whole or size <= WHOLE_UP_TO:
         pieces = [(start, min(_PIECE_BYTES, size - start)) for start in range(0, size, _PIECE_BYTES)]
     else:

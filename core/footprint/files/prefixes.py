@@ -23,13 +23,13 @@ _large: dict[bytes, int] = {}
 """The size of each folder that had too many entries. A worker lists it again only once it is smaller."""
 
 
-class _Look(NamedTuple):
+class _PrefixedFiles(NamedTuple):
     files: dict[bytes, os.stat_result]
     is_empty: bool
 
 
 class Prefixes:
-    """Making one takes the first look. `paths` are those that a program is given, and that do not exist."""
+    """Finds the files that a job writes under `paths`, which its program is given and which do not exist."""
 
     def __init__(self, paths: Iterable[bytes], cwd: bytes) -> None:
         self._cwd = cwd
@@ -37,13 +37,13 @@ class Prefixes:
         for folder, name in islice(map(os.path.split, paths), _MOST_PREFIXES):
             if folder != cwd or name.lower() != name.upper():  # A bare number is only a parameter.
                 self._names[folder].append(name)
-        self._before = {folder: _look(folder, names) for folder, names in self._names.items()}
+        self._before = {folder: _prefixed_files(folder, names) for folder, names in self._names.items()}
 
     def results(self, made: Container[bytes]) -> Iterator[Seen]:
-        """The second look. A path that the job has `made` was no prefix."""
+        """To be called after the job. A path that the job has `made` was no prefix."""
         for folder, before in self._before.items():
             names = [name for name in self._names[folder] if os.path.join(folder, name) not in made]
-            if not names or (after := _look(folder, names)).is_empty:
+            if not names or (after := _prefixed_files(folder, names)).is_empty:
                 continue
             written = [
                 describe(path, status, Use.CHANGED if path in before.files else Use.MADE)
@@ -52,20 +52,16 @@ class Prefixes:
             ]
             yield from written
             # Where the files cannot be told, the loss of their folder still can.
-            if (
-                folder != self._cwd
-                and (status := status_of(folder))
-                and not is_common(folder, status, self._cwd)
-            ):
-                yield Seen(
-                    folder, Use.MADE if written or before.is_empty else Use.FILLED, FOLDER, digest=NOT_EMPTY
-                )
+            status = None if folder == self._cwd else status_of(folder)
+            if status and not is_common(folder, status, self._cwd):
+                use = Use.MADE if written or before.is_empty else Use.FILLED
+                yield Seen(folder, use, FOLDER, digest=NOT_EMPTY)
 
 
-def _look(folder: bytes, prefixes: list[bytes]) -> _Look:
+def _prefixed_files(folder: bytes, prefixes: list[bytes]) -> _PrefixedFiles:
     names = _names_in(folder)
     if names is None:
-        return _Look({}, is_empty=False)
+        return _PrefixedFiles({}, is_empty=False)
     starts = tuple(prefixes)
     paths = (
         os.path.join(folder, name)
@@ -73,11 +69,11 @@ def _look(folder: bytes, prefixes: list[bytes]) -> _Look:
         if name.startswith(starts) and any(_has_prefix(name, prefix) for prefix in prefixes)
     )
     files = {path: status for path in paths if (status := status_of(path)) and not is_folder(status)}
-    return _Look(files, is_empty=not names)
+    return _PrefixedFiles(files, is_empty=not names)
 
 
 def _has_prefix(name: bytes, prefix: bytes) -> bool:
-    """A script that changes meanwhile was edited by the user."""
+    """A script never counts: if it changes while the job runs, the user has edited it."""
     if SUFFIX.fullmatch(name):
         return False
     ending = name[len(prefix.rstrip(b"._-")) :]
@@ -85,7 +81,7 @@ def _has_prefix(name: bytes, prefix: bytes) -> bool:
 
 
 def _names_in(folder: bytes) -> list[bytes] | None:
-    """None if they are too many."""
+    """Returns None if they are too many."""
     if (status := status_of(folder)) is None:
         return []
     if folder in _large and status.st_size >= _large[folder]:

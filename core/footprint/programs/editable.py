@@ -12,7 +12,7 @@ _PACKAGE = re.compile(rb"'(\w+)': '(/[^']*)/\1'")
 
 
 def editable_folders(prefix: bytes) -> list[bytes]:
-    """`prefix` holds the `bin` and `lib` of an environment. Its folders are listed only once they change."""
+    """`prefix` holds the `bin` and `lib` of an environment. A folder is listed again only if it changes."""
     library = prefix + b"/lib"
     sites = _sites(library, stamp_of(status)) if (status := status_of(library)) else []
     return [folder for site in sites if (now := status_of(site)) for folder in _folders(site, stamp_of(now))]

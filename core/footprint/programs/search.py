@@ -28,7 +28,7 @@ _MOST_FILES = 1000
 Folders = tuple[bytes, ...]
 
 
-class _Lead(NamedTuple):
+class _Candidate(NamedTuple):
     """A file that may be code."""
 
     path: bytes
@@ -41,6 +41,8 @@ class _Lead(NamedTuple):
 
 
 class CodeSearch:
+    """Finds the user's programs that a command runs, and the scripts and modules that these name."""
+
     def __init__(self, mentions: Mentions, cwd: bytes, env: Mapping[bytes, bytes]) -> None:
         self.files: dict[bytes, Seen] = {}
         self.system: dict[bytes, Seen] = {}
@@ -57,27 +59,29 @@ class CodeSearch:
         self._environments: set[bytes] = set()
         self._installed: Folders = ()
         """The folders that editable installs add to Python's path."""
-        self._leads: deque[_Lead] = deque()
+        self._candidates: deque[_Candidate] = deque()
         self._binaries: set[bytes] = set()
         self._follow_mentions(mentions, UNKNOWN)
         self.entries = [
-            without_detours(lead.path, cwd) for lead in self._leads if not (lead.is_module or lead.is_guess)
+            without_detours(candidate.path, cwd)
+            for candidate in self._candidates
+            if not (candidate.is_module or candidate.is_guess)
         ]
         """What the command itself runs, whether or not it exists yet."""
         searched = self._roots, self._own_path
-        self._read_leads()
+        self._read_candidates()
         if searched != (self._roots, self._own_path):  # As after `source env.sh`.
             self._follow_mentions(mentions, UNKNOWN)
-            self._read_leads()
+            self._read_candidates()
 
-    def _read_leads(self) -> None:
+    def _read_candidates(self) -> None:
         tried: set[tuple[bytes, bool]] = set()
-        while self._leads and len(self.files) < _MOST_FILES:
-            lead = self._leads.popleft()
-            path = without_detours(lead.path, self._cwd)
-            if (path, False) not in tried and (path, lead.is_guess) not in tried:
-                tried.add((path, lead.is_guess))
-                self._read(path, lead)
+        while self._candidates and len(self.files) < _MOST_FILES:
+            candidate = self._candidates.popleft()
+            path = without_detours(candidate.path, self._cwd)
+            if (path, False) not in tried and (path, candidate.is_guess) not in tried:
+                tried.add((path, candidate.is_guess))
+                self._read(path, candidate)
 
     def _follow_mentions(self, mentions: Mentions, home: bytes) -> None:
         """`home` is the folder of the script that they are from."""
@@ -91,7 +95,7 @@ class CodeSearch:
             for path in self._places(script, home):
                 if path.endswith(b"/bin/activate"):
                     self._add_environment(path)
-                self._leads.append(_Lead(path, script.cwd, self._roots))
+                self._candidates.append(_Candidate(path, script.cwd, self._roots))
         for text, cwd in mentions.sources:
             folder = self._cwd if UNKNOWN in cwd else cwd
             self._follow_source(text, folder, cwd, (folder, *self._roots))
@@ -105,7 +109,7 @@ class CodeSearch:
         is_bare = name == program.text
         for path in filter(None, [self._look_up(name)] if is_bare else self._places(program, home)):
             if not tools.INTERPRETER.fullmatch(name):
-                self._leads.append(_Lead(path, program.cwd, self._roots))
+                self._candidates.append(_Candidate(path, program.cwd, self._roots))
                 continue
             self._add_system(path := without_detours(path, self._cwd))
             if name.startswith(b"py"):
@@ -113,9 +117,9 @@ class CodeSearch:
 
     def _follow_source(self, text: bytes, folder: bytes, cwd: bytes, roots: Folders) -> None:
         cwd = self._cwd if UNKNOWN in cwd else cwd
-        variables, commands, leads = _leads_of_source(text, folder, cwd, (*roots, *self._installed))
+        variables, commands, candidates = _names_in_source(text, folder, cwd, (*roots, *self._installed))
         self.variables.update(variables)
-        self._leads += leads
+        self._candidates += candidates
         for name in commands:
             self._follow_program(Named(name, cwd), folder)
 
@@ -130,7 +134,7 @@ class CodeSearch:
         return list(dict.fromkeys(filter(None, places)))
 
     def _add_environment(self, program: bytes) -> None:
-        """That of Python which the program belongs to, and the one of `pip install --user`."""
+        """Adds the Python environment that the program belongs to, and that of `pip install --user`."""
         for prefix in (os.path.dirname(os.path.dirname(program)), self._env.get(b"HOME", b"") + b"/.local"):
             if prefix not in self._environments:
                 self._environments.add(prefix)
@@ -149,14 +153,14 @@ class CodeSearch:
         if status := status_of(path):
             self.system[path] = Seen(path, Use.READ, status.st_size)
 
-    def _read(self, path: bytes, lead: _Lead) -> None:
+    def _read(self, path: bytes, candidate: _Candidate) -> None:
         if is_system(path):
-            if not lead.is_guess:
+            if not candidate.is_guess:
                 self._add_system(path)
             return
         if (status := status_of(path)) is None or is_folder(status):
             return
-        if lead.is_guess and not (status.st_mode & 0o111 and _is_program(path, stamp_of(status))):
+        if candidate.is_guess and not (status.st_mode & 0o111 and _is_program(path, stamp_of(status))):
             return
         seen = self.files[path] = describe(path, status, Use.READ, whole=True)
         text = _text_of(path, seen.digest)
@@ -165,10 +169,10 @@ class CodeSearch:
         elif _is_bash(path, text):
             values = tuple((name, self._env.get(name, b"")) for name in _variables_of(text))
             self._follow_mentions(
-                _mentions_of(text, lead.cwd, (*values, (b"0", path))), os.path.dirname(path)
+                _mentions_of(text, candidate.cwd, (*values, (b"0", path))), os.path.dirname(path)
             )
-        elif lead.is_module:
-            self._follow_source(text, os.path.dirname(path), lead.cwd, lead.roots)
+        elif candidate.is_module:
+            self._follow_source(text, os.path.dirname(path), candidate.cwd, candidate.roots)
         else:
             search_path = b":".join((*self._own_path, self._env.get(b"PATH", b"")))
             if (python := _FIRST_LINE_OF_PYTHON.match(text)) and (
@@ -176,7 +180,7 @@ class CodeSearch:
             ):
                 self._add_environment(program)
             folder = os.path.dirname(os.path.realpath(path) if os.path.islink(path) else path)
-            self._follow_source(text, folder, lead.cwd, (folder, *lead.roots))
+            self._follow_source(text, folder, candidate.cwd, (folder, *candidate.roots))
 
 
 def is_system(path: bytes) -> bool:
@@ -195,7 +199,7 @@ def _locate(named: Named, home: bytes) -> bytes | None:
 
 
 def _tail_of(text: bytes) -> bytes:
-    """Less its unknown part, and its way up from there."""
+    """The path after its unknown part, without any leading `../`."""
     return re.sub(rb"^(?:\.{0,2}/)+", b"", text.rpartition(UNKNOWN)[2])
 
 
@@ -216,14 +220,14 @@ def _is_bash(path: bytes, text: bytes) -> bool:
 
 @lru_cache(256)
 def _text_of(path: bytes, digest: bytes) -> bytes | None:
-    """None for a compiled program."""
+    """Returns None for a compiled program."""
     text = bytes_of(path, _LONGEST_SCRIPT)
     return None if text is None or b"\0" in text else text
 
 
 @lru_cache(256)
 def _is_program(path: bytes, stamp: int) -> bool:
-    """Some file systems call every file executable."""
+    """The first bytes decide, since some file systems call every file executable."""
     return (bytes_of(path, 4) or b"").startswith((b"#!", b"\x7fELF"))
 
 
@@ -240,16 +244,18 @@ def _mentions_of(text: bytes, cwd: bytes, values: tuple[tuple[bytes, bytes], ...
 
 
 @lru_cache(256)
-def _leads_of_source(
+def _names_in_source(
     text: bytes, folder: bytes, cwd: bytes, roots: Folders
-) -> tuple[list[bytes], list[bytes], list[_Lead]]:
+) -> tuple[list[bytes], list[bytes], list[_Candidate]]:
     """Its variables, the commands that it looks up, and the files that it may lead to."""
     roots = tuple(dict.fromkeys((*roots, *scripts.added_folders(text, folder, cwd))))
-    leads = [_Lead(path, cwd, roots, is_module=True) for path in scripts.modules_in(text, folder, roots)]
+    candidates = [
+        _Candidate(path, cwd, roots, is_module=True) for path in scripts.modules_in(text, folder, roots)
+    ]
     named = (absolute(name, base) for name in scripts.scripts_in(text) for base in (cwd, folder))
-    leads += [_Lead(path, cwd, roots) for path in named if path]
+    candidates += [_Candidate(path, cwd, roots) for path in named if path]
     # A program that is run in a folder of results is named from there, as `../sim`.
     words = (each for word in scripts.programs_in(text) for each in (word, _tail_of(word)))
     guessed = dict.fromkeys(absolute(word, base) for word in words for base in (cwd, folder))
-    leads += [_Lead(path, cwd, roots, is_guess=True) for path in guessed if path]
-    return scripts.variables_in(text), scripts.commands_in(text), leads
+    candidates += [_Candidate(path, cwd, roots, is_guess=True) for path in guessed if path]
+    return scripts.variables_in(text), scripts.commands_in(text), candidates

@@ -7,7 +7,7 @@ from functools import cache
 
 from pilotage.core.footprint.files.content import as_consumed, digest_of_value, is_folder, stamp_of
 from pilotage.core.footprint.programs.search import find_on_path, is_system
-from pilotage.core.footprint.record import FOLDER, INPUTS, REMOVALS, Code, Files, Seen, Use
+from pilotage.core.footprint.record import FOLDER, INPUTS, REMOVALS, CodeRecord, Files, Seen, Use
 from pilotage.core.footprint.taking import matches_of
 from pilotage.core.footprint.variables import INDEX_VARIABLES
 from pilotage.core.model.ids import IdSet
@@ -108,7 +108,7 @@ class JobChanges:
         if files.accepted_at:
             self.accepted_at[row.job] = files.accepted_at
 
-    def _compare_with_stage(self, code: Code, job: int) -> None:
+    def _compare_with_stage(self, code: CodeRecord, job: int) -> None:
         template = self._pairing.locate(job)[0].template
         for image, digest in template.digests:
             if code.images.get(image, digest) != digest:
@@ -195,7 +195,7 @@ class JobChanges:
         return [*programs, *self._changed_variables(code, move)]
 
     def _changed_programs(
-        self, code: Code, move: FolderMove, batch: int
+        self, code: CodeRecord, move: FolderMove, batch: int
     ) -> Iterator[tuple[CauseKind, bytes]]:
         current = self._current
         for seen in code.files:
@@ -208,7 +208,7 @@ class JobChanges:
             if status and status.st_size != seen.size and current.shares(path, code.host):
                 self.system_changed.add(path)
 
-    def _other_programs(self, code: Code, move: FolderMove) -> Iterator[tuple[CauseKind, bytes]]:
+    def _other_programs(self, code: CodeRecord, move: FolderMove) -> Iterator[tuple[CauseKind, bytes]]:
         """A command's name may now lead elsewhere, as after `module switch`."""
         programs = {seen.path: seen for seen in code.files}
         for name, earlier in code.on_path.items():
@@ -220,7 +220,7 @@ class JobChanges:
             elif not self._current.is_as_seen(path, programs[earlier], whole=True):
                 yield CauseKind.CODE, path
 
-    def _changed_variables(self, code: Code, move: FolderMove) -> Iterator[tuple[CauseKind, bytes]]:
+    def _changed_variables(self, code: CodeRecord, move: FolderMove) -> Iterator[tuple[CauseKind, bytes]]:
         for name, digest in code.variables.items():
             if name in INDEX_VARIABLES and not digest:  # With a digest, the submitter set it.
                 yield CauseKind.INDEX, b""
@@ -234,7 +234,7 @@ class JobChanges:
                 yield CauseKind.VARIABLE, b"$" + name
 
 
-def _is_tied_to_stage(code: Code) -> bool:
+def _is_tied_to_stage(code: CodeRecord) -> bool:
     return bool(code.images or code.variables.keys() & ARRAY_VARIABLES)
 
 

@@ -6,14 +6,14 @@ from functools import cached_property
 from msgspec.msgpack import Decoder
 
 from pilotage.connection.paging import QuerySource
-from pilotage.core.footprint.record import Code
+from pilotage.core.footprint.record import CodeRecord
 from pilotage.core.model.ids import MAX_JOB_ID, IdSet, Spans
 from pilotage.core.model.rows import FootprintRow
 from pilotage.core.model.states import State
 from pilotage.core.protocol import requests
 from pilotage.core.protocol.requests import Period
 
-_decode_code = Decoder(Code).decode
+_decode_code = Decoder(CodeRecord).decode
 _SPANS_AT_ONCE = 10_000
 
 
@@ -22,7 +22,7 @@ class JobHistory:
 
     def __init__(self, source: QuerySource, ids: IdSet) -> None:
         self._source, self.ids = source, ids
-        self.codes: dict[bytes, Code] = {}
+        self.codes: dict[bytes, CodeRecord] = {}
         """By digest, for the footprints that have been fetched."""
 
     @cached_property
