@@ -29,7 +29,7 @@ from pilotage.core.protocol.launch import EXIT_OUT_OF_TIME, LONGEST_DEFAULT_GRAC
 from pilotage.core.protocol.messages import Hello, Offer, in_plain_words
 from pilotage.core.units import format_duration, plural
 from pilotage.gang.members import lay_out_tools
-from pilotage.gang.port import is_taken
+from pilotage.gang.network import is_taken
 from pilotage.store.folder import StateFolder
 from pilotage.store.leases import LeaseFolder
 from pilotage.store.logfile import flush_log, open_log

@@ -1,4 +1,4 @@
-"""Our own modules, run amid a job's variables."""
+"""Running our own modules in a job's environment."""
 
 import os
 import sys
@@ -16,7 +16,7 @@ def own_module(name: str) -> list[str]:
 
 
 def given_environment() -> dict[bytes, bytes]:
-    """As this process was started with it: Python adds to `os.environ` in the C locale."""
+    """The environment that this process started with. Python adds to `os.environ` in the C locale."""
     with open("/proc/self/environ", "rb") as file:
         entries = (entry.partition(b"=") for entry in file.read().split(b"\0"))
         return {name: value for name, is_set, value in entries if name and is_set}

@@ -13,6 +13,7 @@ from pilotage.core.payload.remote_shell import TOOLS_IN_CONTAINER
 from pilotage.core.protocol.messages import GangPlan
 from pilotage.gang.exec import container_proxy
 from pilotage.gang.interpreter import own_module
+from pilotage.gang.mpi.settings import MpiSettings
 
 
 def as_member(job: Job, template: Template, plan: GangPlan, blanks: Blanks, state_folder: bytes) -> Job:
@@ -49,7 +50,7 @@ def remote_command(ticket: bytes) -> tuple[list[str], dict[bytes, bytes]]:
 
 @cache
 def lay_out_tools(state_folder: bytes) -> bytes:
-    """Folders that hold `pilotage` and nothing else, so that no other program of ours gets on a PATH."""
+    """Makes folders that hold only `pilotage`, so that no other program of ours gets on a PATH."""
     scripts = {
         b"host": f'#!/bin/sh\nexec {shlex.join(own_module("pilotage.cli"))} "$@"\n',
         b"container": container_proxy.CALLER,
@@ -74,23 +75,21 @@ def _in_mpi_job(job: Job, template: Template, mpi: Mpi, plan: GangPlan, blanks: 
     command = blanks.words(program)
     if program.line is not None:
         command = [b"bash", b"--norc", b"-c", b"--", *command]
-    meeting = ascii((env[b"PILOTAGE_DIR"], job.id, job.attempt, plan.port)).encode()
-    facts: dict[str, object] = {
-        "meeting": blake2b(meeting, digest_size=12).hexdigest(),
-        "place": places[rank],
-    }
-    if rank == mpi.ranks:
-        module = "pilotage.gang.mpi.launcher"
-        facts |= {"family": mpi.family, "places": places[:rank]}
-    else:
-        module = "pilotage.gang.mpi.rank"
-        facts |= {
-            "pipefail": program.pipefail,
-            "warning": template.policy.checkpoint_signal,
-            "redirected": [program.stdout is not None, program.stderr is not None],
-        }
-        local = {b"RANK": places[:rank].count(places[rank]), b"SIZE": places[:-1].count(places[rank])}
-        env = env | {b"PILOTAGE_LOCAL_" + name: b"%d" % value for name, value in local.items()}
+    identity = ascii((env[b"PILOTAGE_DIR"], job.id, job.attempt, plan.port)).encode()
+    is_launcher = rank == mpi.ranks
+    settings = MpiSettings(
+        blake2b(identity, digest_size=12).hexdigest(),
+        places[rank],
+        mpi.family,
+        places[:rank] if is_launcher else [],
+        program.pipefail,
+        template.policy.checkpoint_signal,
+        (program.stdout is not None, program.stderr is not None),
+    )
+    env = env | {b"PILOTAGE_MPI": json.encode(settings)}
+    if not is_launcher:
         env[b"PILOTAGE_SIZE"] = b"%d" % mpi.ranks
-    words = [*map(os.fsencode, own_module(module)), *command]
-    return structs.replace(job, command=words, env=env | {b"PILOTAGE_MPI": json.encode(facts)})
+        env[b"PILOTAGE_LOCAL_RANK"] = b"%d" % places[:rank].count(places[rank])
+        env[b"PILOTAGE_LOCAL_SIZE"] = b"%d" % places[:-1].count(places[rank])
+    module = "pilotage.gang.mpi.launcher" if is_launcher else "pilotage.gang.mpi.rank"
+    return structs.replace(job, command=[*map(os.fsencode, own_module(module)), *command], env=env)

@@ -9,10 +9,11 @@ from pilotage.cli.flags.common import Flags, command, flag
 from pilotage.client import Client
 from pilotage.connection.channel import Channel
 from pilotage.connection.patience import SilenceError
-from pilotage.core.payload.remote_shell import own_address, rank_named
+from pilotage.core.payload.remote_shell import rank_named
 from pilotage.core.protocol.requests import Execute
 from pilotage.core.text import printable
 from pilotage.gang.exec.caller import ExecCaller
+from pilotage.gang.network import own_address
 from pilotage.inputs.options.values import as_timeout, parsed
 
 

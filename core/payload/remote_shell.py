@@ -5,8 +5,7 @@ nodes, and a launcher starts what belongs on its own node by itself, outside the
 name would be looked up in the DNS.
 """
 
-import socket
-from ipaddress import IPv4Address, ip_address
+from ipaddress import IPv4Address
 
 TOOLS_IN_CONTAINER = b"/.pilotage-gang"
 _FIRST_ALIAS, _LAST_ALIAS = IPv4Address("127.77.0.1"), IPv4Address("127.79.255.255")
@@ -24,7 +23,7 @@ def alias_of(rank: int) -> str:
 
 
 def rank_named(word: str) -> int | None:
-    """From a rank, or from its alias."""
+    """The rank that a number or an alias stands for."""
     if word.isascii() and word.isdigit() and len(word) < 10:
         return int(word)
     try:
@@ -32,18 +31,6 @@ def rank_named(word: str) -> int | None:
     except ValueError:
         return None
     return int(address) - int(_FIRST_ALIAS) if _FIRST_ALIAS <= address <= _LAST_ALIAS else None
-
-
-def own_address(matcher_addresses: list[str]) -> str | None:
-    """If the matcher keeps to one address, ours on the same network. It may be on another node."""
-    if len(matcher_addresses) != 1:
-        return None
-    host = matcher_addresses[0].removeprefix("tcp://").rpartition(":")[0].strip("[]")
-    if ip_address(host).is_loopback:
-        return host
-    with socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET, socket.SOCK_DGRAM) as probe:
-        probe.connect((host, 1))  # Only picks a route: nothing is sent.
-        return str(probe.getsockname()[0])
 
 
 def script(command: str, prelude: str = "", *, names_daemons: bool = False) -> str:

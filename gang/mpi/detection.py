@@ -22,17 +22,19 @@ _CRAYS_STARTER = "srun"
 _MPI4PY = "import importlib.util as u; print(u.find_spec('mpi4py.MPI').origin)"
 
 
-class Linked(NamedTuple):
+class LinkedMpi(NamedTuple):
+    """The MPI library that a program is linked to."""
+
     program: str
     family: str
     library: str
 
 
-class Launcher(NamedTuple):
+class Mpiexec(NamedTuple):
     family: str
     path: str
     is_prrte: bool = False
-    """That of Open MPI 5 and later."""
+    """Whether it is that of Open MPI 5 or later."""
 
 
 class BatchStart(NamedTuple):
@@ -40,10 +42,10 @@ class BatchStart(NamedTuple):
 
     name: str
     family: str | None
-    """The program's, unless it is unknown or Cray's."""
+    """The program's MPI, unless it is unknown or Cray's."""
 
 
-def choose(command: Sequence[str], asked: str | None) -> Launcher | BatchStart:
+def choose(command: Sequence[str], asked: str | None) -> Mpiexec | BatchStart:
     linked = next(filter(None, map(_linked, islice(_files(command), _FILES_EXAMINED))), None)
     is_crays = linked is not None and _CRAYS.search(linked.library) is not None
     if asked not in (None, *TITLES) or (asked is None and is_crays):
@@ -54,7 +56,7 @@ def choose(command: Sequence[str], asked: str | None) -> Launcher | BatchStart:
                 f"--mpi {asked} would give lone ranks: {printable(linked.program)} is built with "
                 f"{TITLES[linked.family]}"
             )
-        linked = None  # Only a guess from an argument.
+        linked = None  # It was only guessed from an argument.
     wanted = asked or (linked.family if linked else None)
     for launcher in map(_identify, _launchers(linked)):
         if launcher and wanted in (None, launcher.family):
@@ -92,16 +94,16 @@ def _head(path: str) -> bytes:
     return b""
 
 
-def _linked(path: str) -> Linked | None:
+def _linked(path: str) -> LinkedMpi | None:
     for name, version, library in _LIBRARY.findall(_output(["ldd", path])):
         if name.startswith("mpich") or version == "12":
-            return Linked(path, "mpich", library)
+            return LinkedMpi(path, "mpich", library)
         if name == "mpi":
-            return Linked(path, "openmpi", library)
+            return LinkedMpi(path, "openmpi", library)
     return None
 
 
-def _launchers(linked: Linked | None) -> Iterator[str]:
+def _launchers(linked: LinkedMpi | None) -> Iterator[str]:
     """Those installed with the program's own library come first."""
     folders = os.get_exec_path()
     if linked and linked.library.startswith("/"):
@@ -112,13 +114,13 @@ def _launchers(linked: Linked | None) -> Iterator[str]:
                 yield os.path.abspath(path)
 
 
-def _identify(launcher: str) -> Launcher | None:
+def _identify(launcher: str) -> Mpiexec | None:
     name = os.path.basename(os.path.realpath(launcher))
     said = name if name in ("mpiexec.hydra", "orterun") else _output([launcher, "--version"])
     if re.search(r"orterun|Open MPI|OpenRTE", said):
         version = re.search(r"\(Open MPI\) ([0-9]+)", said)
-        return Launcher("openmpi", launcher, is_prrte=version is not None and int(version[1]) >= 5)
-    return Launcher("mpich", launcher) if re.search(r"(?i)hydra|Intel\(R\) MPI", said) else None
+        return Mpiexec("openmpi", launcher, is_prrte=version is not None and int(version[1]) >= 5)
+    return Mpiexec("mpich", launcher) if re.search(r"(?i)hydra|Intel\(R\) MPI", said) else None
 
 
 def _output(argv: list[str]) -> str:

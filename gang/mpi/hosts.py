@@ -14,7 +14,9 @@ _ASKED_AT_ONCE = 4
 _MACHINE = "cat /proc/sys/kernel/random/boot_id; readlink /proc/self/ns/net"
 
 
-class Places:
+class RankPlaces:
+    """The pilot of each rank, and the launcher's own."""
+
     def __init__(self, by_rank: list[int], own: int) -> None:
         self.by_rank, self.own = by_rank, own
         self.first_rank = {place: rank for rank, place in reversed(list(enumerate(by_rank)))}

@@ -9,39 +9,31 @@ import time
 from collections import Counter
 from pathlib import Path
 
-from msgspec import Struct, json
+from msgspec import json
 
 from pilotage.backends import mpi_starter_named
 from pilotage.core.errors import PilotageError
 from pilotage.core.payload import remote_shell
 from pilotage.gang.interpreter import exit_code, own_module
-from pilotage.gang.mpi import detection as mpi_detection
-from pilotage.gang.mpi import rank_proxy as mpi_stand_in
-from pilotage.gang.mpi.detection import BatchStart, Launcher
-from pilotage.gang.mpi.hosts import Places
+from pilotage.gang.mpi import rank_proxy
+from pilotage.gang.mpi.detection import BatchStart, Mpiexec, choose
+from pilotage.gang.mpi.hosts import RankPlaces
+from pilotage.gang.mpi.settings import MpiSettings
+from pilotage.gang.network import own_address
 from pilotage.store.folder import StateFolder
 
-_AGENT = "pilotage-remote-shell"
+_REMOTE_SHELL = "pilotage-remote-shell"
 _RANKS_VERDICT_SECONDS = 1.0
 
 
-class Facts(Struct):
-    meeting: str
-    family: str | None
-    places: list[int]
-    """By rank. Those on one pilot are neighbours."""
-    place: int
-    """The launcher's own."""
-
-
 def main(command: list[str]) -> int:
-    facts = json.decode(os.environ.pop("PILOTAGE_MPI"), type=Facts)
+    settings = json.decode(os.environ.pop("PILOTAGE_MPI"), type=MpiSettings)
     try:
-        family, words, env = _prepare(command, facts)
-        stand_in = [sys.executable, "-IS", mpi_stand_in.__file__, facts.meeting, family]
-        # Open MPI's may crash when it is stopped in mid-abort, and its core would replace a rank's.
+        family, words, env = _prepare(command, settings)
+        proxy = [sys.executable, "-IS", rank_proxy.__file__, settings.gang_id, family]
+        # Open MPI's mpiexec may crash if stopped in mid-abort, and its core would replace a rank's.
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-        code = exit_code(subprocess.call([*words, *stand_in], env=env))
+        code = exit_code(subprocess.call([*words, *proxy], env=env))
     except PilotageError as error:
         print(f"pilotage: {error}", file=sys.stderr, flush=True)
         code = error.exit_code
@@ -50,31 +42,27 @@ def main(command: list[str]) -> int:
     return code
 
 
-def _prepare(command: list[str], facts: Facts) -> tuple[str, list[str], dict[str, str]]:
-    """Which launcher it is, its command up to the program, and its environment."""
-    launcher, places = mpi_detection.choose(command, facts.family), Places(facts.places, facts.place)
+def _prepare(command: list[str], settings: MpiSettings) -> tuple[str, list[str], dict[str, str]]:
+    """Returns the launcher's family, its command up to the program, and its environment."""
+    launcher, places = choose(command, settings.family), RankPlaces(settings.places, settings.place)
     scratch = Path(os.environ["PILOTAGE_SCRATCH"])
     access = StateFolder(Path(os.environ["PILOTAGE_DIR"])).read_access()
-    address = remote_shell.own_address(access.addresses) if access else None
+    address = own_address(access.addresses) if access else None
     env = _loopback_defaults(address) | dict(os.environ)
     if isinstance(launcher, BatchStart):
         starter = mpi_starter_named(launcher.name)
         assert starter is not None
         answers = places.ask_each_rank(starter.place_query)
         return launcher.name, *starter.command(answers, scratch / "hosts", launcher.family, env)
-    _write_agent(scratch / _AGENT)
-    words = [
-        launcher.path,
-        *_flags(launcher, scratch / "hosts", places, address),
-        "-n",
-        str(len(facts.places)),
-    ]
+    _write_remote_shell(scratch / _REMOTE_SHELL)
+    flags = _flags(launcher, scratch / "hosts", places, address)
+    words = [launcher.path, *flags, "-n", str(len(settings.places))]
     return launcher.family, words, _variables(env, scratch, launcher.family)
 
 
-def _flags(launcher: Launcher, hostfile: Path, places: Places, address: str | None) -> list[str]:
+def _flags(launcher: Mpiexec, hostfile: Path, places: RankPlaces, address: str | None) -> list[str]:
     if launcher.is_prrte:
-        # It knows a daemon by its host's own name, so pilots on one host must share a daemon.
+        # PRRTE knows a daemon by its host's own name, so pilots on one host must share a daemon.
         heads = places.by_host_name()
         hosts = [
             "localhost" if head == places.own else remote_shell.alias_of(places.first_rank[head])
@@ -92,7 +80,7 @@ def _flags(launcher: Launcher, hostfile: Path, places: Places, address: str | No
     return ["-f", str(hostfile), *(["-localhost", address] if address else [])]
 
 
-def _write_agent(path: Path) -> None:
+def _write_remote_shell(path: Path) -> None:
     """A daemon needs the paths that the job's setup gave this process, and must not see Slurm."""
     paths = [f"{name}={os.environ[name]}" for name in ("PATH", "LD_LIBRARY_PATH") if name in os.environ]
     prelude = (
@@ -106,7 +94,9 @@ def _write_agent(path: Path) -> None:
 def _variables(given: dict[str, str], scratch: Path, family: str) -> dict[str, str]:
     env = {name: value for name, value in given.items() if not name.startswith("SLURM_")}
     # Open MPI splits an agent's path at spaces, so it gets a bare name.
-    env |= remote_shell.launcher_variables(_AGENT if family == "openmpi" else str(scratch / _AGENT))
+    env |= remote_shell.launcher_variables(
+        _REMOTE_SHELL if family == "openmpi" else str(scratch / _REMOTE_SHELL)
+    )
     return env | {"PATH": os.pathsep.join([*os.get_exec_path(), str(scratch)])}
 
 

@@ -12,6 +12,8 @@ _ABORT = re.compile(rb"cmd=abort exitcode=(-?\d+)")
 
 
 class PmiWatch:
+    """Stands between one rank and its launcher, on the socket of MPICH's start-up protocol, PMI."""
+
     def __init__(self, launcher_fd: int) -> None:
         self._launcher = socket.socket(fileno=launcher_fd)
         self._rank, self.programs_end = socket.socketpair()
@@ -24,7 +26,7 @@ class PmiWatch:
         return self._launcher.fileno(), self._rank.fileno()
 
     def pass_on(self, fd: int) -> bool:
-        """False once that side has hung up."""
+        """Returns False once that side has hung up."""
         source, sink = (
             (self._rank, self._launcher) if fd == self._rank.fileno() else (self._launcher, self._rank)
         )

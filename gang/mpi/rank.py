@@ -1,6 +1,5 @@
-"""One rank of an MPI job: waits for its stand-in, then runs the program with what the launcher gave that."""
+"""One rank of an MPI job: waits for its proxy, then runs the program with what the launcher offers."""
 
-import json
 import marshal
 import os
 import resource
@@ -14,6 +13,8 @@ from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import NoReturn
 
+from msgspec import json
+
 from pilotage.backends import mpi_starter_named
 from pilotage.core.payload.own_variables import marked
 from pilotage.gang.child_exit import exit_descriptor
@@ -21,6 +22,7 @@ from pilotage.gang.interpreter import exit_code, given_environment
 from pilotage.gang.mpi.detection import TITLES
 from pilotage.gang.mpi.pmi_watch import PmiWatch
 from pilotage.gang.mpi.rank_proxy import address_of, is_own_user
+from pilotage.gang.mpi.settings import MpiSettings
 from pilotage.gang.mpi.shared_memory import shared_memory
 from pilotage.gang.mpi.wrong_mpi import WrongMpiDetector
 
@@ -38,43 +40,45 @@ _SECOND_PROGRAM = "if this rank began a second MPI program, make that a job of i
 _FORWARDING_SECONDS, _LAUNCHERS_VERDICT_SECONDS = 0.5, 10.0
 
 
-class Rank:
+class RankRunner:
+    """Runs one rank's program in its member, connected to the launcher through the proxy's descriptors."""
+
     def __init__(self, env: dict[bytes, bytes]) -> None:
-        self._facts = facts = json.loads(env.pop(b"PILOTAGE_MPI"))
-        self._stand_in = _meet(address_of(facts["meeting"], int(env[b"PILOTAGE_RANK"])))
-        self._descriptors = socket.recv_fds(self._stand_in, 1, 4)[1]
-        self._family, given = marshal.loads(self._stand_in.makefile("rb").read())
+        self._settings = settings = json.decode(env.pop(b"PILOTAGE_MPI"), type=MpiSettings)
+        self._proxy = _accept_proxy(address_of(settings.gang_id, int(env[b"PILOTAGE_RANK"])))
+        self._descriptors = socket.recv_fds(self._proxy, 1, 4)[1]
+        self._family, given = marshal.loads(self._proxy.makefile("rb").read())
         self._given, self._env = set(env), _variables(env, given, self._family)
         self._detector = WrongMpiDetector()
         self._pmi = PmiWatch(self._descriptors.pop()) if len(self._descriptors) > 3 else None
         self._warned = False
 
     def run(self, command: Sequence[bytes]) -> NoReturn:
-        facts = self._facts
+        settings = self._settings
         signal.signal(signal.SIGTERM, _leave)
         memory: AbstractContextManager[dict[bytes, bytes]] = nullcontext({})
         if b"PMIX_RANK" in self._env:
-            memory = shared_memory(f"{facts['meeting']}-{facts['place']}", self._private_folder())
+            memory = shared_memory(f"{settings.gang_id}-{settings.place}", self._private_folder())
         with memory as defaults:
             code = self._run_watched(command, defaults)
             if code == 0 and not self._warned:
                 self._idle()
         if self._pmi and self._pmi.has_finalized and exit_code(code) == 128 + signal.SIGPIPE:
             print(f"pilotage: {_SECOND_PROGRAM}", file=sys.stderr)
-        time.sleep(_FORWARDING_SECONDS * any(facts["redirected"]))
-        _end_like(code or os.EX_TEMPFAIL)  # Having saved its state, it is not done.
+        time.sleep(_FORWARDING_SECONDS * any(settings.redirected))
+        _end_like(code or os.EX_TEMPFAIL)  # A rank that exits 0 after a checkpoint signal is not done.
 
     def _private_folder(self) -> bytes:
         return os.path.dirname(self._env[b"PILOTAGE_HOSTFILE"])
 
     def _run_watched(self, command: Sequence[bytes], defaults: dict[bytes, bytes]) -> int:
         """A rank that succeeds stays alive, so its worker would never look for what a pipeline hid."""
-        if not (self._facts["pipefail"] or b"|" in b"".join(command)):
-            return self._attend(self._start(command, defaults))
+        if not (self._settings.pipefail or b"|" in b"".join(command)):
+            return self._wait_for(self._start(command, defaults))
         from pilotage.ce.pipelines import PipelineWatch  # Most ranks can start without this import.
 
         watch = PipelineWatch(lambda: self._private_folder() + b"/rank-pipelines")
-        code = self._attend(self._start(watch.argv(command, self._facts["pipefail"]), defaults))
+        code = self._wait_for(self._start(watch.argv(command, self._settings.pipefail), defaults))
         if code == 0 and (failure := watch.failure()):
             print(f"pilotage: {failure.describe()}", file=sys.stderr)
             return failure.code
@@ -85,8 +89,8 @@ class Rank:
         env |= marked({name: value for name, value in env.items() if name not in self._given}, env)
         if pmi := [self._pmi.programs_end.fileno()] if self._pmi else []:
             env[b"PMI_FD"] = b"%d" % pmi[0]
-        # One file must have one writer, the launcher. Otherwise a rank's last words do not depend on it.
-        stdout, stderr = (self._descriptors[fd] if self._facts["redirected"][fd - 1] else fd for fd in (1, 2))
+        # One file must have one writer, the launcher. Otherwise a rank's last output does not depend on it.
+        stdout, stderr = (self._descriptors[fd] if self._settings.redirected[fd - 1] else fd for fd in (1, 2))
         try:
             return subprocess.Popen(command, stdout=stdout, stderr=stderr, env=env, pass_fds=pmi)
         except OSError as error:
@@ -96,17 +100,17 @@ class Rank:
             for fd in self._descriptors:
                 os.close(fd)
 
-    def _attend(self, process: subprocess.Popen[bytes]) -> int:
+    def _wait_for(self, process: subprocess.Popen[bytes]) -> int:
         def pass_on(number: int, _: object) -> None:
             self._warned = True
             process.send_signal(number)
 
         poll, exited = select.poll(), exit_descriptor(process.pid)
-        if self._facts["warning"] is not None:
-            signal.signal(self._facts["warning"], pass_on)
+        if self._settings.checkpoint_signal is not None:
+            signal.signal(self._settings.checkpoint_signal, pass_on)
         poll.register(exited, select.POLLIN)
         poll.register(self._detector, select.POLLIN)
-        poll.register(self._stand_in, select.POLLHUP)
+        poll.register(self._proxy, select.POLLHUP)
         for fd in self._pmi.descriptors() if self._pmi else ():
             poll.register(fd, select.POLLIN)
         ready: set[int] = set()
@@ -117,7 +121,7 @@ class Rank:
             if used := self._detector.caller():
                 process.kill()
                 sys.exit(f"pilotage: {_wrong_launch(self._family, used)}")
-        try:  # If the launcher has killed the stand-in, its own result should say why.
+        try:  # If the launcher has killed the proxy, its own result should say why.
             return process.wait(None if exited in ready else _LAUNCHERS_VERDICT_SECONDS)
         except subprocess.TimeoutExpired:
             sys.exit("pilotage: the MPI launcher has ended this rank")
@@ -141,7 +145,7 @@ class Rank:
         if self._pmi:
             self._pmi.close()
         with suppress(OSError):  # The launcher has given up, and says why.
-            self._stand_in.sendall(b"0\n")
+            self._proxy.sendall(b"0\n")
         while True:
             signal.pause()
 
@@ -152,9 +156,9 @@ def _leave(number: int, _: object) -> NoReturn:
     sys.exit(128 + number)
 
 
-def _meet(address: str) -> socket.socket:
-    with socket.create_server(address, family=socket.AF_UNIX) as door:
-        while not is_own_user(connection := door.accept()[0]):
+def _accept_proxy(address: str) -> socket.socket:
+    with socket.create_server(address, family=socket.AF_UNIX) as server:
+        while not is_own_user(connection := server.accept()[0]):
             connection.close()
         return connection
 
@@ -185,4 +189,4 @@ def _end_like(returncode: int) -> NoReturn:
 
 
 if __name__ == "__main__":
-    Rank(given_environment()).run(list(map(os.fsencode, sys.argv[1:])))
+    RankRunner(given_environment()).run(list(map(os.fsencode, sys.argv[1:])))

@@ -26,9 +26,9 @@ _WAIT = 'read -r code || exec sleep 2147483647; exit "$code"'
 _WAIT_IN_STEP = 'read -r code || sleep 2; exit "${code:-1}"'
 
 
-def address_of(meeting: str, rank: int) -> str:
+def address_of(gang_id: str, rank: int) -> str:
     """Abstract, so that no file is left."""
-    return f"\0pilotage-{meeting}-{rank}"
+    return f"\0pilotage-{gang_id}-{rank}"
 
 
 def is_own_user(connection: socket.socket) -> bool:
@@ -36,13 +36,13 @@ def is_own_user(connection: socket.socket) -> bool:
     return bool(struct.unpack("iII", credentials)[1] == os.geteuid())
 
 
-def main(meeting: str, family: str) -> None:
+def main(gang_id: str, family: str) -> None:
     if family == "srun":  # Slurm sends a job's warnings to all of its steps, and these are for the pilots.
         for number in (signal.SIGHUP, signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2):
             signal.signal(number, signal.SIG_IGN)
     rank = int(next(os.environ[name] for name in _RANK_VARIABLES[family] if name in os.environ))
     member, deadline = socket.socket(socket.AF_UNIX), time.monotonic() + _PATIENCE
-    while error := member.connect_ex(address_of(meeting, rank)):  # Its setup may still be running.
+    while error := member.connect_ex(address_of(gang_id, rank)):  # Its setup may still be running.
         if error != errno.ECONNREFUSED or time.monotonic() > deadline:
             sys.exit(f"pilotage: rank {rank} did not get past its setup: {os.strerror(error)}")
         time.sleep(0.05)

@@ -22,7 +22,7 @@ _TIME_TO_LOCK = 60.0
 def shared_memory(
     name: str, private_folder: bytes, base: Path = Path("/dev/shm")
 ) -> Iterator[dict[bytes, bytes]]:
-    """The variables that name it. It goes with the first of its ranks to leave, as the job is over then."""
+    """Yields the variables that name the folder. The first rank to leave removes it: the job is over."""
     _sweep(base)
     folder, variables = base / (_PREFIX + name), {}
     with ExitStack() as stack:

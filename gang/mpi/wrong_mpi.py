@@ -13,6 +13,8 @@ _MOST_CALLERS = 16
 
 
 class WrongMpiDetector:
+    """Listens where a program of another MPI would look for its launcher."""
+
     def __init__(self) -> None:
         self._server = socket.create_server(("127.0.0.1", 0))
         self._server.setblocking(False)

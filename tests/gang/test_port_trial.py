@@ -3,7 +3,7 @@
 import socket
 from concurrent.futures import ThreadPoolExecutor
 
-from pilotage.gang.port import is_taken
+from pilotage.gang.network import is_taken
 
 
 def test_pilots_of_one_host_do_not_take_each_others_trial_for_a_holder():

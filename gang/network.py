@@ -1,7 +1,20 @@
-"""Trying a gang's port on this node, before any of its members starts."""
+"""How a gang's members reach each other: this node's address, and whether their port is free."""
 
 import errno
 import socket
+from ipaddress import ip_address
+
+
+def own_address(matcher_addresses: list[str]) -> str | None:
+    """This node's address on the matcher's network, if the matcher keeps to one address."""
+    if len(matcher_addresses) != 1:
+        return None
+    host = matcher_addresses[0].removeprefix("tcp://").rpartition(":")[0].strip("[]")
+    if ip_address(host).is_loopback:
+        return host
+    with socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET, socket.SOCK_DGRAM) as probe:
+        probe.connect((host, 1))  # Only picks a route: nothing is sent.
+        return str(probe.getsockname()[0])
 
 
 def is_taken(port: int) -> bool:
@@ -16,7 +29,7 @@ def is_taken(port: int) -> bool:
 
 
 def _cannot_bind(port: int) -> bool:
-    """Without SO_REUSEADDR, which the gang's own server may not set either."""
+    """SO_REUSEADDR is not set, since the gang's own server may not set it either."""
     for family in (socket.AF_INET, socket.AF_INET6):
         try:
             with socket.socket(family) as trial:
