@@ -8,7 +8,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Protocol
 
-from pilotage.agent.lease import Lease
+from pilotage.agent.lease import HeldLease
 from pilotage.agent.lifetime import Lifetime
 from pilotage.agent.node.offer import Node
 from pilotage.agent.node.resources import NodeResources
@@ -90,7 +90,7 @@ class JobAgent:
         self.resources = NodeResources(node, pool.slots)
         self.queue, self.reporter = TaskQueue(self.resources), Reporter(now)
         self.lifetime = Lifetime(settings.walltime, settings.grace, node.allocation is not None, now)
-        self.lease = Lease(now)
+        self.lease = HeldLease(now)
         self._permitted_until, self._is_paused = math.inf, False
         self._is_port_taken = is_port_taken
         self.phase = Phase.STARTING
@@ -140,7 +140,7 @@ class JobAgent:
             self._busy_at = now
         elif self.phase in (Phase.DRAINING, Phase.STOPPING) and not self._probing:
             self._enter(Phase.GONE, now)
-        self.reporter.weigh(backlog=self.queue.backlog, now=now)
+        self.reporter.report_unless_busy(backlog=self.queue.backlog, now=now)
 
     def collect_results(self, now: float) -> None:
         pool, placed, reporter = self.pool, self.queue.placed, self.reporter

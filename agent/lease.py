@@ -13,17 +13,19 @@ _RENEWAL_WHILE_HEARD = 30.0
 _REPORTS_REMEMBERED = 256
 
 
-class Lease:
+class HeldLease:
+    """Keeps the deadline `until`, which answers on the socket and renewals in the state folder extend."""
+
     def __init__(self, now: float) -> None:
         self.until = math.inf
         self.seconds: float | None = None
-        """None under a matcher that announces no lease."""
+        """The lease's length, or None under a matcher that announces no lease."""
         self.is_revoked = False
         """The matcher has revoked the lease in the folder, and has not answered since."""
         self._sent: deque[tuple[int, float]] = deque(maxlen=_REPORTS_REMEMBERED)
         self._socket_proof = self._folder_proof = self._remade_at = -math.inf
         self._renewal = now, 0.0
-        """When the newest began, and the lease's length then."""
+        """When the newest renewal began, and the lease's length then."""
 
     def announce(self, seconds: float | None) -> None:
         if seconds is None:

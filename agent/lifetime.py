@@ -11,13 +11,15 @@ _WAIT_FOR_SLURM = 3.0
 
 
 def default_grace(kill_wait: float | None) -> float:
-    """What leaves time to clean up and report before Slurm's SIGKILL."""
+    """A grace that leaves time to clean up and report before Slurm's SIGKILL."""
     if kill_wait is None:
         return DEFAULT_GRACE - _CLEAN_UP
     return min(max(kill_wait - max(_CLEAN_UP, kill_wait / 6), kill_wait / 3), LONGEST_DEFAULT_GRACE)
 
 
 class Lifetime:
+    """The times at which a pilot that is running out of time warns, stops and kills its jobs."""
+
     def __init__(self, walltime: float | None, grace: float | None, in_allocation: bool, now: float) -> None:
         self._began = now
         self._walltime_end = now + walltime if walltime is not None else math.inf
@@ -38,7 +40,7 @@ class Lifetime:
 
     @property
     def stop_at(self) -> float:
-        """When jobs get SIGTERM. Infinite if never."""
+        """When jobs get SIGTERM, which is infinity if the pilot has no end."""
         return self._end - self._reserve
 
     @property

@@ -11,6 +11,8 @@ _HELLO_AGAIN = 0.5
 
 
 class Reporter:
+    """Collects the news for the pilot's next report, and keeps each result until it is acknowledged."""
+
     def __init__(self, now: float) -> None:
         self.joined = False
         self.has_met = False
@@ -22,7 +24,7 @@ class Reporter:
         self.started: list[tuple[AttemptKey, float]] = []
         self.ready: list[AttemptKey] = []
         self.containers: dict[AttemptKey, dict[str, ContainerStatus]] = {}
-        """Of every running pod, for full reports."""
+        """The statuses of every running pod, for full reports."""
         self.container_news: dict[AttemptKey, dict[str, ContainerStatus]] = {}
         self.probe: Result | None = None
         self.news_due = math.inf
@@ -53,7 +55,7 @@ class Reporter:
         self.containers[key] = self.container_news[key] = statuses
         self.soon(now)
 
-    def weigh(self, backlog: int, now: float) -> None:
+    def report_unless_busy(self, backlog: int, now: float) -> None:
         """Results gather while prefetched jobs keep the workers busy, or while the last are unanswered.
 
         So the busier the matcher is, the fewer and fuller the messages that it gets.

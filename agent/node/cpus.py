@@ -1,6 +1,7 @@
 """Which CPUs of the pilot's mask each job is pinned to."""
 
 import os
+from contextlib import suppress
 from glob import glob
 
 from pilotage.core.model.resources import WHOLE
@@ -10,6 +11,8 @@ _TOPOLOGY = "/sys/devices/system/cpu"
 
 
 class CpuPins:
+    """Chooses the CPUs for each job, within one NUMA node if it can."""
+
     def __init__(self, numa_nodes: list[list[int]]) -> None:
         """With no nodes, nothing is pinned."""
         # The CPU that was freed last is used first, so that its worker need not move.
@@ -50,17 +53,18 @@ class CpuPins:
         return chosen
 
 
+def _cpus_listed_in(path: str) -> set[int]:
+    with suppress(OSError), open(path) as file:
+        listed = file.read().strip()
+        return {cpu for span in (parse_ranges(listed) if listed else ()) for cpu in span}
+    return set()
+
+
 def first_threads(mask: set[int], per_core: int) -> set[int]:
     """The mask with at most that many threads of each core."""
     kept = set()
     for cpu in mask:
-        try:
-            with open(f"{_TOPOLOGY}/cpu{cpu}/topology/thread_siblings_list") as siblings:
-                core = mask.intersection(
-                    each for span in parse_ranges(siblings.read().strip()) for each in span
-                )
-        except OSError:
-            core = {cpu}
+        core = mask & _cpus_listed_in(f"{_TOPOLOGY}/cpu{cpu}/topology/thread_siblings_list") or {cpu}
         if cpu in sorted(core)[:per_core]:
             kept.add(cpu)
     return kept
@@ -70,11 +74,7 @@ def numa_nodes(mask: set[int], offered: int) -> list[list[int]]:
     """The mask by NUMA node."""
     nodes, rest = [], set(mask)
     for path in sorted(glob("/sys/devices/system/node/node*/cpulist")):
-        with open(path) as cpulist:
-            listed = cpulist.read().strip()
-        if node := sorted(
-            rest.intersection(cpu for each in (parse_ranges(listed) if listed else ()) for cpu in each)
-        ):
+        if node := sorted(rest & _cpus_listed_in(path)):
             nodes.append(node)
             rest.difference_update(node)
     nodes += [sorted(rest)] if rest else []

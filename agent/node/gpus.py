@@ -10,25 +10,23 @@ from msgspec import Struct
 
 from pilotage.core.errors import InputError
 
-CUDA, ROCR, HIP, ORDINAL = (
-    "CUDA_VISIBLE_DEVICES",
-    "ROCR_VISIBLE_DEVICES",
-    "HIP_VISIBLE_DEVICES",
-    "GPU_DEVICE_ORDINAL",
-)
-ZE = "ZE_AFFINITY_MASK"
+CUDA, ROCR, HIP = "CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES"
+ORDINAL, ZE = "GPU_DEVICE_ORDINAL", "ZE_AFFINITY_MASK"
+_NO_DEVICE = ("", "-1", "nodevfiles", "none", "void")
 # Intel's driver takes an empty mask for all devices, and passes over a device that does not exist.
 _NO_INTEL_DEVICE = "9999"
 _INTEL, _INTEGRATED = "0x8086", "0000:00:02.0"
 
-Kind = Literal["nvidia", "amd", "intel"]
-_OWN_VARIABLES: dict[Kind, tuple[str, ...]] = {"nvidia": (CUDA,), "amd": (ROCR, HIP), "intel": (ZE,)}
+GpuKind = Literal["nvidia", "amd", "intel"]
+_OWN_VARIABLES: dict[GpuKind, tuple[str, ...]] = {"nvidia": (CUDA,), "amd": (ROCR, HIP), "intel": (ZE,)}
 
 
 class Gpus(Struct, frozen=True):
+    """The GPUs that a pilot may use, and the variables that select them."""
+
     identifiers: tuple[str, ...] = ()
-    """Exactly as given: indices, UUIDs or MIG names."""
-    kind: Kind = "nvidia"
+    """They are kept as given: indices, UUIDs or MIG names."""
+    kind: GpuKind = "nvidia"
     named_in: tuple[str, ...] = ()
     """Variables that take the identifiers."""
     counted_in: tuple[str, ...] = ()
@@ -46,7 +44,7 @@ class Gpus(Struct, frozen=True):
 
 
 def find_gpus(
-    environ: Mapping[str, str], wanted: int | None, in_allocation: bool, machine: Mapping[Kind, int]
+    environ: Mapping[str, str], wanted: int | None, in_allocation: bool, machine: Mapping[GpuKind, int]
 ) -> Gpus:
     """`wanted` is `--gpus`, and `machine` how many devices of each kind this host has."""
     given = {name: _listed(environ[name]) for name in (CUDA, ROCR, HIP, ORDINAL, ZE) if name in environ}
@@ -55,7 +53,7 @@ def find_gpus(
     # Slurm may set every kind's variable, so the machine's own devices decide first.
     present = [kind for kind in _OWN_VARIABLES if machine.get(kind)]
     named = [kind for kind, names in _OWN_VARIABLES.items() if given.keys() & set(names)]
-    kinds: list[Kind] = [*(kind for kind in present if kind in named), *named, *present, "nvidia"]
+    kinds: list[GpuKind] = [*(kind for kind in present if kind in named), *named, *present, "nvidia"]
     kind = "amd" if present[:1] == ["amd"] and CUDA in given else kinds[0]  # HIP also reads CUDA's.
     if not given:
         count = wanted if wanted is not None else 0 if in_allocation else machine.get(kind, 0)
@@ -73,28 +71,19 @@ def find_gpus(
 
 def _listed(value: str) -> tuple[str, ...]:
     words = (word.strip() for word in value.split(","))
-    return tuple(
-        dict.fromkeys(
-            word
-            for word in words
-            if word.lower() not in ("", "-1", "nodevfiles", "none", "void", _NO_INTEL_DEVICE)
-        )
-    )
+    return tuple(dict.fromkeys(word for word in words if word.lower() not in (*_NO_DEVICE, _NO_INTEL_DEVICE)))
 
 
-def count_machine_gpus() -> dict[Kind, int]:
+def count_machine_gpus() -> dict[GpuKind, int]:
     amd = 0
     for path in glob("/sys/class/kfd/kfd/topology/nodes/*/gpu_id") if os.path.exists("/dev/kfd") else ():
-        try:
-            with open(path) as gpu_id:
-                amd += gpu_id.read().strip() != "0"  # CPUs are listed too, with 0.
-        except OSError:
-            continue
+        with suppress(OSError), open(path) as gpu_id:
+            amd += gpu_id.read().strip() != "0"  # CPUs are listed too, with 0.
     return {"nvidia": len(glob("/dev/nvidia[0-9]*")), "amd": amd, "intel": _count_intel_cards()}
 
 
 def _count_intel_cards() -> int:
-    """Not the processor's own graphics, which nearly every laptop has."""
+    """The processor's own graphics, which nearly every laptop has, do not count."""
     count = 0
     for device in map(os.path.realpath, glob("/sys/class/drm/renderD*/device")):
         with suppress(OSError), open(f"{device}/vendor") as vendor:

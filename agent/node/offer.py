@@ -17,6 +17,8 @@ from pilotage.core.text import printable
 
 
 class Node(Struct, frozen=True):
+    """The part of a machine that one pilot offers."""
+
     """The part of a machine that one pilot runs jobs on."""
 
     name: str

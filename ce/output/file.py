@@ -103,7 +103,7 @@ def _confirm(may_replace: Callable[[], bool]) -> None:
 def _set_aside(path: bytes, aside: bytes, may_replace: Callable[[], bool]) -> int:
     """Returns the mode for the new file, which must be no more open than the old."""
     with suppress(FileNotFoundError):
-        # FileOpener is what makes NFS ask for the size that another host gave it.
+        # Opening is what makes NFS ask for the size that another host gave it.
         if os.path.isfile(path):
             with open(path, "rb") as file:
                 status = os.fstat(file.fileno())

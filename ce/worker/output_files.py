@@ -1,4 +1,4 @@
-"""FileOpener the files of a job's `stdout` and `stderr`, in the worker's file thread."""
+"""Opening the files of a job's `stdout` and `stderr`, in the worker's file thread."""
 
 import os
 from collections.abc import Callable
