@@ -10,7 +10,8 @@ from pilotage.core.model.states import Outcome
 # Bounded, so that whatever a pilot reports can be stored and added up.
 _Code = Annotated[int, Meta(ge=-(2**31), lt=2**31)]
 _Bytes = Annotated[int, Meta(ge=0, le=2**62)]
-_Seconds = Annotated[float, Meta(ge=-1e12, le=1e12)]
+Epoch = Annotated[float, Meta(ge=-1e12, le=1e12)]
+"""Seconds: a time, or a duration that may be negative."""
 RandomId = Annotated[str, Meta(pattern=r"\A[0-9a-z]{1,32}\Z")]
 """Safe in a file name."""
 
@@ -24,8 +25,8 @@ class Fault(StrEnum):
 
 class ContainerStatus(Struct, frozen=True):
     exit_code: _Code | None = None
-    started_at: _Seconds | None = None
-    ended_at: _Seconds | None = None
+    started_at: Epoch | None = None
+    ended_at: Epoch | None = None
 
 
 class Footprint(Struct, frozen=True, array_like=True):
@@ -41,10 +42,10 @@ class Result(Struct, frozen=True, omit_defaults=True):
     """Why it did not succeed, or a warning if it did. Printable, and the same for the same cause."""
     exit_code: _Code | None = None
     signal: _Code | None = None
-    started_at: _Seconds | None = None
+    started_at: Epoch | None = None
     """Epoch seconds on the node's clock. None if the payload never started."""
-    ended_at: _Seconds | None = None
-    cpu_seconds: _Seconds | None = None
+    ended_at: Epoch | None = None
+    cpu_seconds: Epoch | None = None
     max_rss_bytes: _Bytes | None = None
     output: _Bytes | None = None
     """The output sink's receipt: where the kept output ends. None if there was none."""

@@ -1,1 +1,1 @@
-"""The queue: matching, leases and the service loop."""
+"""The queue. `machine.py` takes every event, and `server/` is the process around it."""

@@ -1,1 +1,1 @@
-"""The state folder: lock, database and output segments."""
+"""The state folder: who owns it, its database, the jobs' output, and what pilots leave in it."""

@@ -56,6 +56,8 @@ class FolderOwner(Struct, frozen=True):
 
 
 class Claim(Struct, frozen=True):
+    """A matcher's entry in `owner.lock`, as another process sees it."""
+
     name: str
     owner: FolderOwner | None
     """None if a crash of its host spoiled the record."""
@@ -121,6 +123,8 @@ def evict(folder: StateFolder, claim: Claim) -> None:
 
 
 class Ownership:
+    """This matcher's own claim, through which it makes every change of a name in the folder."""
+
     def __init__(self, folder: StateFolder, owner: FolderOwner) -> None:
         self._folder, self._owner = folder, owner
         self.name = os.urandom(8).hex()

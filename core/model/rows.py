@@ -20,6 +20,8 @@ Round = tuple[bytes, int]
 
 
 class BatchRow(Struct, frozen=True, omit_defaults=True):
+    """One submission."""
+
     id: int
     token: str
     source: str

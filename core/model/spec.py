@@ -143,6 +143,8 @@ class Array(Struct, frozen=True):
 
 
 class Template(Struct, frozen=True, omit_defaults=True):
+    """What the jobs of a stage have in common. A job's row and index fill its placeholders."""
+
     program: Program
     """For a gang this gives only the folder to show; its roles hold what runs."""
     name: Text | None = None

@@ -53,6 +53,8 @@ TRANSITIONS: dict[State, frozenset[State]] = {
 
 
 class Outcome(StrEnum):
+    """How an attempt ended."""
+
     SUCCEEDED = "succeeded"
     FAILED = "failed"
     TIMED_OUT = "timed_out"

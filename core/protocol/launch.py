@@ -11,6 +11,8 @@ LONGEST_DEFAULT_GRACE = 25.0
 
 
 class Launch(Struct, frozen=True):
+    """The settings of pilots that Pilotage starts itself, and whom they belong to."""
+
     folder: bytes
     settings: Settings
     run: str | None = None

@@ -7,26 +7,27 @@ repairs any loss.
 
 from enum import StrEnum
 from signal import Signals
-from typing import Annotated, NamedTuple
+from typing import NamedTuple
 
-from msgspec import Meta, Struct
+from msgspec import Struct
 
 from pilotage.core.model.limits import Limits
 from pilotage.core.model.resources import Resources
 from pilotage.core.model.spec import Environment, Row, Template
 from pilotage.core.model.states import LeaveCause
 from pilotage.core.process.identity import ProcessIdentity
-from pilotage.core.results import ContainerStatus, RandomId, Result
+from pilotage.core.results import ContainerStatus, Epoch, RandomId, Result
 
 AttemptKey = tuple[int, int, int]
 """Job ID, attempt number and member."""
-Epoch = Annotated[float, Meta(ge=-1e12, le=1e12)]
 
 SOCKET_PROOF, FOLDER_PROOF = 0.8, 0.45
 """For which share of its lease a pilot may run payloads after an answered report, and after a renewal."""
 
 
 class Offer(Struct, frozen=True, omit_defaults=True):
+    """What a pilot has, and where it runs."""
+
     name: str
     resources: Resources
     process: ProcessIdentity
@@ -50,6 +51,8 @@ class AllocationFacts(Struct, frozen=True):
 
 
 class Phase(StrEnum):
+    """How far a pilot is on its way from starting to leaving."""
+
     STARTING = "starting"
     ACCEPTING = "accepting"
     DRAINING = "draining"
@@ -88,6 +91,8 @@ class Report(Struct, frozen=True, tag="report", omit_defaults=True):
 
 
 class Grant(Struct, frozen=True, array_like=True):
+    """Gives a pilot one attempt of a job, or one member of a gang."""
+
     key: AttemptKey
     part: int
     index: int | None = None
@@ -122,11 +127,11 @@ class GangPlan(Struct, frozen=True):
 
 
 class Execution(Struct, frozen=True):
-    """`pilotage exec`: start the far end of a remote command in a member's place."""
+    """`pilotage exec`: start a remote command in a member's place."""
 
     key: AttemptKey
     ticket: bytes
-    """Opaque to the matcher. It tells the far end where to call back."""
+    """Opaque to the matcher. It tells the remote command where to call back."""
 
 
 class Command(StrEnum):
@@ -137,6 +142,8 @@ class Command(StrEnum):
 
 
 class Orders(Struct, tag="orders", omit_defaults=True):
+    """All that the matcher has to tell one pilot after a commit."""
+
     serial: int
     heartbeat: float
     """Seconds between full reports."""

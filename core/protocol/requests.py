@@ -30,7 +30,7 @@ class Selector(Struct, frozen=True, omit_defaults=True):
 
 
 class Request(Struct, frozen=True, tag=True):
-    pass
+    """The class's name is its tag on the wire, so no subclass may be renamed."""
 
 
 class GetStatus(Request, frozen=True):
@@ -127,6 +127,8 @@ class Summarize(Request, frozen=True):
 
 
 class Cause(Struct, frozen=True):
+    """The jobs that ended in one state for one reason."""
+
     state: State
     reason: str | None
     count: int
@@ -145,6 +147,8 @@ BLOCK = 512
 
 
 class Survey(Request, frozen=True):
+    """Asks for a few counts for each block, which change whenever its jobs do."""
+
     blocks: list[Number]
 
 
@@ -205,6 +209,8 @@ class FindVersion(Request, frozen=True):
 
 
 class Version(Struct, frozen=True):
+    """The parts of an earlier submission of the same work."""
+
     parts: list[Part] = []
     key: str | None = None
 
@@ -246,6 +252,8 @@ class Period(Struct, frozen=True, array_like=True, gc=False):
 
 
 class Amendment(Struct, frozen=True, array_like=True):
+    """A new footprint for one member of an attempt."""
+
     key: tuple[Number, Number, Number]
     batch: Number
     footprint: Footprint
@@ -258,6 +266,8 @@ class Amend(Request, frozen=True):
 
 
 class NewPart(Struct, frozen=True, omit_defaults=True):
+    """A stage as it is submitted."""
+
     template: Template
     identity: bytes
     indices: Indices = ()
@@ -367,6 +377,8 @@ class Attach(Request, frozen=True):
 
 
 class Impasse(StrEnum):
+    """Why a run's pilots can start none of its remaining jobs."""
+
     OUT_OF_TIME = "out_of_time"
     UNUSABLE = "unusable"
 

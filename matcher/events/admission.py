@@ -100,10 +100,7 @@ class Admission(Handler):
         return len(revived) + len(followers)
 
     def _number(self, parts: list[NewPart], again: IdSet) -> tuple[list[Spans], int]:
-        """Each part's IDs by position, and the last ID given out.
-
-        The place of a job that was forgotten, or is to run `again`, gets a new ID.
-        """
+        """Returns each part's IDs by position, and the last ID. Forgotten and `again` jobs get new IDs."""
         last, sequences = self._jobs.counters.job, []
         for part in parts:
             sequence: Spans = []
@@ -121,7 +118,7 @@ class Admission(Handler):
         return sequences, last
 
     def _mark_replaced(self, again: IdSet, kept: IdSet) -> None:
-        """One of those is kept after all if its successor's batch has been forgotten."""
+        """A replaced job loses its mark when it is kept after all, as once its successor is forgotten."""
         jobs = self._jobs
         jobs.move_all(jobs.having(again, {State.DONE}), State.DONE, JobCause.REPLACED)
         runs = jobs.columns.reasons.runs(kept.spans())
@@ -142,7 +139,7 @@ class Admission(Handler):
         )
 
     def _retried(self, new: NewPart, kept: IdSet) -> Iterator[tuple[Sizes, Spans]]:
-        """The sizes that retries gave its earlier jobs, each with their positions."""
+        """Yields the sizes that `retry` gave the part's earlier jobs, with the positions of those jobs."""
         found: dict[int, Spans] = {}
         position = 0
         for first, count in new.reuse:
@@ -209,7 +206,7 @@ class Admission(Handler):
             self._lifecycle.follow(blocked)
 
     def _retire(self, batch: BatchRow, ids: IdSet, in_use: IdSet, partial: bool) -> int:
-        """Ends what earlier versions of this work still had to do, and this one lacks."""
+        """Kills the queued jobs that only earlier versions of this work had. Returns how many."""
         jobs, gone = self._jobs, IdSet()
         for earlier in jobs.archive.versions_of(batch.key or ""):
             theirs = IdSet(earlier.ids)

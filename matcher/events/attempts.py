@@ -22,6 +22,8 @@ _BELIEVED_SKEW = 1.0
 
 
 class AttemptHandler(Handler):
+    """Records how attempts start and end, and moves their jobs on."""
+
     def started(self, member: Member, pilot: Pilot, at: float, now: float) -> None:
         attempt, row = member.attempt, member.row
         if row.started_at is not None:

@@ -20,10 +20,9 @@ def with_skipped_descendants(jobs: Jobs, gates: Gates, ids: IdSet) -> IdSet:
 
 
 def take_followers(jobs: Jobs, gates: Gates, revived: IdSet) -> IdSet:
-    """Those that went ahead `after_any` a revived job, with their descendants.
+    """Returns the jobs that went ahead `after_any` a revived job, with their descendants.
 
-    They are sought in the batch that has that job now, so none that a resume has replaced is among them.
-    That batch takes them over.
+    The batch that has the revived job now takes them over. No job that a resume replaced is among them.
     """
     moved = IdSet(revived.spans())
     for batch in sorted({indexed.part.batch for indexed, _ in jobs.by_part(revived)}):

@@ -75,6 +75,8 @@ class SessionAlive(Struct, frozen=True):
 
 
 class SpoolUnreadable(Struct, frozen=True):
+    """The spool cannot be read, so it may hide results."""
+
     error: OSError
 
 

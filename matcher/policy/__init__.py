@@ -1,1 +1,1 @@
-"""How failures are judged: retries, blame, sizes, and the end of a gang."""
+"""Where a failure is judged: who is to blame, whether the job is retried, and what ends a gang."""

@@ -13,7 +13,7 @@ _THE_JOBS_FAULT = (Outcome.FAILED, Outcome.OUT_OF_MEMORY, Outcome.TIMED_OUT)
 
 
 def port_for(salt: int, job: int, number: int, taken: Container[int]) -> int:
-    """Differs from one attempt to the next, from other gangs' ports, and most likely from other folders'."""
+    """The port differs between attempts, from other gangs' ports, and most likely between folders."""
     first = salt + job * 211 + number * 1009
     ports = (_FIRST_PORT + (first + step) % _PORTS for step in range(_PORTS))
     return next((port for port in ports if port not in taken), _FIRST_PORT)
@@ -29,7 +29,7 @@ def startable(attempt: OpenAttempt) -> list[Member]:
 
 
 def pending_roles(attempt: OpenAttempt) -> set[str]:
-    """Those with a member that is not yet running and ready."""
+    """Returns the roles that have a member that is not yet running and ready."""
     return {member.role.name for member in attempt.members if member.role and not _is_up(member)}
 
 
@@ -51,7 +51,7 @@ def decides(attempt: OpenAttempt, member: Member, result: Result) -> bool:
 
 
 def _explains(result: Result, verdict: Result) -> bool:
-    """A member often fails only because its peer has gone, and says so first."""
+    """Whether `result` is the real cause: a member whose peer has gone often reports first."""
     if verdict.outcome is not Outcome.FAILED:
         return False
     if result.outcome in _THE_JOBS_FAULT and result.ended_at and verdict.ended_at:

@@ -7,7 +7,7 @@ from pilotage.core.model.spec import Template
 
 
 def resized(part: Part, sizes: Sizes, new_id: int) -> Part | None:
-    """A part for those jobs, or None if nothing would change. No resume finds it by its identity."""
+    """Returns a part with these sizes, or None if none differs. It has no identity for a resume to find."""
     template = _with_sizes(part.template, sizes)
     if template == part.template:
         return None
@@ -16,7 +16,7 @@ def resized(part: Part, sizes: Sizes, new_id: int) -> Part | None:
 
 
 def lasting_sizes(earlier: Part, template: Template) -> Sizes:
-    """Those that a retry gave `earlier`, where the work now asks for just what it did then."""
+    """Returns the sizes that a retry gave `earlier`, but for those that the work has changed since."""
     assert earlier.submitted is not None
     all_three = (earlier.submitted, _sizes_of(earlier.template), _sizes_of(template))
     by_field = zip(*map(structs.astuple, all_three), strict=True)

@@ -21,6 +21,8 @@ _DELAY_PER_REQUEUE = 0.05
 
 
 class RetryDecision(NamedTuple):
+    """The state that a job goes to after an attempt that did not succeed, and why."""
+
     state: State
     reason: str | None
     delay: float = 0.0

@@ -23,6 +23,8 @@ _SLURMS_IDS = 2**26
 
 
 class Granting:
+    """Holds the open attempts: it opens one for each job that is matched, and restores them at a start."""
+
     def __init__(self, jobs: Jobs, pilots: Pilots, rows: list[AttemptRow]) -> None:
         self._jobs, self._pilots = jobs, pilots
         self.open: dict[int, OpenAttempt] = {}
@@ -33,10 +35,7 @@ class Granting:
             self._restore(list(alike))
 
     def grant(self, job: int, pilots: list[Pilot], now: float, prefetched: bool = False) -> int:
-        """One pilot for each member: a gang gets all that it needs in this one step.
-
-        Returns its row's size.
-        """
+        """Grants all members at once, each to its pilot. Returns how many bytes the job's row takes."""
         jobs = self._jobs
         indexed = jobs.part_of(job)
         part, ledger = indexed.part, jobs.ledgers.get(job)
@@ -148,7 +147,7 @@ class Granting:
         )
 
     def _array_id(self, part: Part) -> int:
-        """Scripts name files after it, so it differs between folders. No job of Slurm's has it."""
+        """Scripts name files after this ID, so it differs between folders and from every ID of Slurm's."""
         if part.template.array is None:
             return 0
         return _SLURMS_IDS + crc32(self._jobs.counters.store.encode()) % 2**30 + part.ids[0][0]
@@ -202,5 +201,5 @@ class Granting:
 
 
 def _roles(template: Template) -> list[Role] | list[None]:
-    """By member."""
+    """Returns each member's role."""
     return [role for role in template.roles for _ in range(role.replicas)] if template.roles else [None]

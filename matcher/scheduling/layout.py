@@ -9,10 +9,7 @@ Admits = Callable[[Pilot, MemberShape], bool]
 
 
 def lay_out(demand: Demand, spaces: Sequence[tuple[Pilot, Space]], admits: Admits) -> list[Pilot] | None:
-    """A pilot for each member, or None if they do not all fit.
-
-    It keeps to few pilots, and changes nothing.
-    """
+    """Returns a pilot for each member, using few pilots, or None if they do not all fit."""
     if not demand.in_one_allocation:
         return _lay_out_on(demand, spaces, admits)
     allocations: dict[str, list[tuple[Pilot, Space]]] = {}

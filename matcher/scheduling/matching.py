@@ -1,7 +1,7 @@
 """Which waiting job goes to which pilot.
 
 A round takes the buckets by priority and then by their oldest job. It looks only at the pilots that
-may have gained room, unless the queue has changed.
+may have gained room, unless the queue has changed or it is a thorough round, which follows each tick.
 """
 
 from pilotage.core.model.ids import IdSet
@@ -21,13 +21,15 @@ _ROW_BYTES_PER_GRANTING = 4 * 2**20
 
 
 class Matching:
+    """Chooses pilots for waiting jobs, and reserves room for those that could starve."""
+
     def __init__(self, jobs: Jobs, queue: Queue, pilots: Pilots, granting: Granting) -> None:
         self.jobs, self.queue, self.pilots, self.granting = jobs, queue, pilots, granting
         self.reservations: dict[Bucket, Reservation] = {}
         self._unplaceable: set[Bucket] = set()
-        """Found no room to reserve. Looked at again in the next thorough round."""
+        """Buckets that found no room to reserve. The next thorough round looks at them again."""
         self._claimed: dict[Pilot, Reservation] = {}
-        """In this round, by the buckets that came before."""
+        """The pilots that earlier buckets have reserved in this round."""
         self._now = 0.0
 
     def match(self, now: float, thorough: bool) -> None:
@@ -77,7 +79,7 @@ class Matching:
         )
 
     def admits(self, bucket: Bucket, now: float) -> Admits:
-        """Where the bucket's jobs may go, room aside."""
+        """Returns the test for where the bucket's jobs may go if there is room."""
         demand, restrictions = bucket.demand, bucket.restrictions
 
         def anywhere(pilot: Pilot, shape: MemberShape) -> bool:
@@ -155,10 +157,7 @@ class Matching:
         return self.granting.grant(job, layout, self._now, prefetched)
 
     def _is_better_left(self, bucket: Bucket, batch: int) -> bool:
-        """To a pilot that is not failing this batch.
-
-        If all are, the jobs are at fault and should fail quickly.
-        """
+        """Whether another pilot is not failing this batch. If all are, its jobs should fail quickly."""
         return not bucket.restrictions.tried and any(
             not other.health.has_streak(batch) and _suits(other, bucket, bucket.demand.shapes[0], self._now)
             for other in self._in_scope(bucket)
@@ -178,7 +177,7 @@ class Matching:
             self._grant(bucket, bucket.ids.first(), layout)
 
     def _backfill_layout(self, bucket: Bucket, pilots: list[Pilot]) -> list[Pilot] | None:
-        """On pilots that others have reserved, too, if it cannot delay them."""
+        """Returns a layout that uses reserved pilots too, if it cannot delay the jobs that reserved them."""
         if not self._claimed:
             return None
         spaces = [(pilot, pilot.space) for pilot in pilots]
@@ -192,7 +191,7 @@ class Matching:
         return layout if harmless else None
 
     def _reserved_layout(self, bucket: Bucket) -> list[Pilot] | None:
-        """Its reservation's, if that still stands. Keeping to it is what makes room appear."""
+        """Returns the layout of its reservation, if still valid. Only keeping to it makes room appear."""
         if bucket not in self.reservations:
             return None
         layout, admits = self.reservations[bucket].layout, self.admits(bucket, self._now)
@@ -259,7 +258,7 @@ class Matching:
 
 
 def _suits(pilot: Pilot, bucket: Bucket, shape: MemberShape, now: float) -> bool:
-    """For an accepting pilot. A quarantined container runtime gets a job now and then, as its trial."""
+    """The pilot must be accepting. A quarantined container runtime gets a job now and then, as a trial."""
     obstacle = obstacle_on(pilot, bucket.demand, shape, now, bucket.restrictions.barred)
     return obstacle is Obstacle.NONE or (
         obstacle is Obstacle.HEALTH and now >= pilot.health.runtime.next_trial

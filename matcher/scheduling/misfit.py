@@ -21,7 +21,7 @@ def describe_misfit(misfit: Misfit) -> str:
 
 
 def _large_enough(demand: Demand, shapes: Sequence[MemberShape], pilots: Sequence[Pilot]) -> list[Pilot]:
-    """Those that are for at least one of the shapes."""
+    """Returns the pilots that are large enough for at least one of the shapes."""
     return [p for p in pilots if any(obstacle_on(p, demand, shape) > Obstacle.SIZE for shape in shapes)]
 
 

@@ -10,6 +10,8 @@ from pilotage.matcher.state.pilot import Pilot
 
 
 class Reservation:
+    """The share of each of some pilots that one waiting job is to get."""
+
     def __init__(self, job: int, demand: Demand, layout: list[Pilot], whole: bool = False) -> None:
         """`whole` keeps all of each pilot, for a job that must have it to itself."""
         self.job, self.layout, self._is_gang = job, layout, demand.gang
@@ -32,10 +34,7 @@ class Reservation:
         return max(count, min(spare.plus(each).minus(share).holds(need, at_most) for each in held))
 
     def _due(self, now: float) -> float | None:
-        """When time limits will have made room on all its pilots.
-
-        None if a job with no limit is in the way.
-        """
+        """Returns when time limits will have made room for it, or None if a job without one holds it."""
         due = now
         for pilot, share in self.shares.items():
             free = pilot.space.free

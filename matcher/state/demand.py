@@ -20,12 +20,14 @@ class MemberShape(Struct, frozen=True, cache_hash=True):
 
 
 class Demand(Struct, frozen=True, cache_hash=True):
+    """All that matching needs to know of a job."""
+
     shapes: tuple[MemberShape, ...]
     gang: bool
     tags: frozenset[str]
     priority: int
     seconds: float
-    """What a pilot must have left."""
+    """The walltime that a pilot must have left."""
     limit: float | None
     """The longest that it can run."""
     batch: int
@@ -41,7 +43,7 @@ class Demand(Struct, frozen=True, cache_hash=True):
 
     @property
     def is_wide(self) -> bool:
-        """A stream of one-CPU jobs could starve it."""
+        """Whether a stream of one-CPU jobs could starve it."""
         need = self.shapes[0].resources
         return self.gang or need.cpus > WHOLE or bool(need.mem or need.gpus or need.counted)
 
@@ -52,6 +54,7 @@ class Restrictions(Struct, frozen=True, cache_hash=True):
     tried: frozenset[str] = frozenset()
     barred: str | None = None
     company: int | None = None
+    """How many suspects of lost pilots may share its pilot. These fields are its ledger's."""
 
 
 UNRESTRICTED = Restrictions()

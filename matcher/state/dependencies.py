@@ -25,21 +25,27 @@ class Unblocking(NamedTuple):
 
 
 class _Waiter:
+    """The Blocked jobs of one part, and how many gates still hold them back."""
+
     def __init__(self, part: IndexedPart, ids: IdSet, each: list[IndexedPart]) -> None:
         self.part, self.ids, self.each = part, ids, each
         self.closed_gates = 0
 
 
 class _Gate:
+    """A set of jobs that others wait for: those still unfinished, and the first that did not succeed."""
+
     def __init__(self, remaining: IdSet, culprit: int | None) -> None:
         self.remaining, self.culprit = remaining, culprit
         self.waiters: list[tuple[_Waiter, bool]] = []
-        """With whether each needs success."""
+        """Each comes with whether it needs these jobs to succeed, or only to end."""
         self.pairs: list[tuple[_Waiter, IndexedPart]] = []
-        """Those that follow it element by element."""
+        """The waiters whose jobs each need only the job at the same position of a part."""
 
 
 class Gates:
+    """Tells which Blocked jobs to release or to skip when other jobs end."""
+
     def __init__(self, jobs: Jobs) -> None:
         self._jobs = jobs
         self._of_part: dict[int, _Gate] = {}
@@ -89,14 +95,14 @@ class Gates:
         return moves
 
     def dependants_of(self, ids: IdSet) -> int | None:
-        """A Blocked job outside `ids` that names one of them."""
+        """Returns a Blocked job that needs one of `ids`, if there is one."""
         for part, blocked in self._jobs.by_part(self._jobs.having(self._jobs.everything(), _BLOCKED)):
             if self.fed_by(part, blocked, ids):
                 return blocked.first()
         return None
 
     def fed_by(self, part: IndexedPart, candidates: IdSet, ids: IdSet, *, in_any_way: bool = False) -> IdSet:
-        """Those of a part's jobs that need the success of one of `ids`, or `in_any_way` its end."""
+        """Returns the candidates that need one of `ids` to succeed or, with `in_any_way`, to end."""
         needs = part.part.dependencies
         after = needs.after + (needs.after_any if in_any_way else ())
         wholes = [needs.after_ids, *(self._jobs.part(source).part.ids for source in after)]

@@ -1,4 +1,4 @@
-"""What a pilot's failed launches say about it. Blame needs evidence: a bad job fails everywhere."""
+"""The record of a pilot's failed launches. `policy/blame.py` decides what goes into it."""
 
 STREAK = 3
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.5, 30.0
@@ -54,11 +54,13 @@ class Quarantine:
 
 
 class Health:
+    """The launches that have failed on one pilot, and the quarantines that they have led to."""
+
     def __init__(self) -> None:
         self.quarantine = Quarantine()
-        """Its trial is a probe."""
+        """This keeps all jobs away, until the pilot passes a probe."""
         self.runtime = Quarantine()
-        """For container jobs only. Its trial is one such job."""
+        """This keeps container jobs away, until one that is sent as a trial starts."""
         self.last_failure = ""
         self._streaks: dict[int, tuple[int, float]] = {}
 

@@ -95,7 +95,7 @@ class Jobs:
         return self.part(self.columns.parts.get(job))
 
     def by_part(self, ids: IdSet) -> Iterator[tuple[IndexedPart, IdSet]]:
-        """In the order in which the parts were made."""
+        """Yields each part with those of `ids` that it owns, the oldest part first."""
         groups: dict[int, IdSet] = {}
         for start, stop, part in self.columns.parts.runs(ids.spans()):
             groups.setdefault(part, IdSet()).add(start, stop)

@@ -21,6 +21,8 @@ def lease_for(oldest_job_seconds: float) -> float:
 
 
 class PilotLease:
+    """How long one pilot may be silent, and since when it has been."""
+
     def __init__(self, seconds: float, heard: float) -> None:
         self.offered = seconds
         """What its orders announce."""
@@ -47,7 +49,7 @@ class PilotLease:
         self.offered = seconds
 
     def record_in(self, row: PilotRow, is_exact: bool) -> bool:
-        """Keep a bound for the next matcher, loose enough to change seldom. True if it has changed."""
+        """Stores a bound for the next matcher, loose enough to change seldom. Returns whether it changed."""
         seconds, slack = self.seconds, 1.0 if is_exact else 1.2
         if row.lease is not None and seconds <= row.lease <= seconds * slack**2:
             return False

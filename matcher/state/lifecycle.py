@@ -19,22 +19,22 @@ class Lifecycle:
         self.gates = Gates(jobs)
 
     def enqueue(self, ids: IdSet) -> None:
-        """For jobs that are Waiting."""
+        """Puts Waiting jobs in the queue."""
         held = [job for job in self._jobs.with_ledgers(ids) if job in self._still_open]
         self._queue.add(ids - IdSet.of(held) if held else ids)
 
     def follow(self, blocked: IdSet) -> None:
-        """For jobs that are Blocked, and that no gate knows yet."""
+        """Makes the gates watch Blocked jobs that they do not know yet."""
         for part, ids in self._jobs.by_part(blocked):
             self._apply(self.gates.watch(part, ids))
 
     def follow_anew(self) -> None:
-        """After jobs that gates may name have been revived, or have changed parts."""
+        """Rebuilds the gates, as is needed after jobs have been revived or have changed parts."""
         self.gates.clear()
         self.follow(self._jobs.having(self._jobs.everything(), {State.BLOCKED}))
 
     def conclude(self, job: int, state: State, reason: str | None) -> None:
-        """The final state that an attempt led to."""
+        """Gives a job the final state that its attempt led to."""
         self._jobs.move(job, state, reason)
         self._jobs.drop_ledger(job)
         if self.gates:
@@ -43,7 +43,7 @@ class Lifecycle:
             self._count_failure(self._jobs.part_of(job).part.batch)
 
     def end_all(self, ids: IdSet, state: State, reason: str) -> None:
-        """For unfinished jobs. Any open attempt is the caller's to cancel."""
+        """Ends unfinished jobs. The caller cancels their open attempts."""
         if ids:
             self._queue.remove(ids)
             self._apply(self._close(ids, state, reason))

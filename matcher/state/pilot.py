@@ -68,7 +68,7 @@ class JobRate:
         self._fresh = True
 
     def take_depth(self) -> int:
-        """Zero unless a short job has ended since the last call."""
+        """Returns how many jobs to prefetch: none unless a short job has ended since the last call."""
         fresh, self._fresh = self._fresh, False
         if not fresh or self._seconds > _SHORT_JOB:
             return 0
@@ -76,6 +76,8 @@ class JobRate:
 
 
 class Death(NamedTuple):
+    """The news that a pilot's process is gone."""
+
     why: str
     certain_at: float
     """When its payloads are sure to be gone too, on the clock of `Pilots`."""
@@ -105,7 +107,7 @@ class Pilot:
         """The jobs that it may take; None for any."""
 
         self.environments: set[bytes] = set()
-        """Those that it has been sent."""
+        """The digests of the environments that it has been sent."""
         self.output_ends: dict[int, int] = {}
         """By batch: a place in the segment before which no new attempt's output can lie."""
 
@@ -123,7 +125,7 @@ class Pilot:
         return ALONE in self.suspects.values()
 
     def company_for(self, company: int | None, at_most: int) -> int:
-        """How many more jobs may come that allow this company, given the suspects that are here."""
+        """Returns how many more jobs may come that allow only `company` suspects on their pilot."""
         if self.is_isolating or (company == ALONE and self.members):
             return 0
         if company is None:
@@ -132,7 +134,7 @@ class Pilot:
         return max(min(at_most, min([company or 1, *self.suspects.values()]) - here), 0)
 
     def seconds_left(self, now: float | None) -> float:
-        """With no `now`, those that it had when it joined."""
+        """With no `now`, returns the time that it had when it joined."""
         if self.ends_at is None:
             return math.inf
         return self.ends_at - (self.row.joined_at if now is None else now)

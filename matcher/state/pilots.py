@@ -17,6 +17,8 @@ _HEARTBEATS_PER_SECOND = 250
 
 
 class _AllocationTime:
+    """When an allocation ends. One of its pilots, the watcher, finds that out for all."""
+
     def __init__(self) -> None:
         self.watcher: str | None = None
         self.known = False
@@ -170,7 +172,7 @@ class Pilots:
                     self.orders(other)
 
     def orders(self, pilot: Pilot) -> Orders:
-        """Those that go out to it next, to be added to."""
+        """Returns the next orders for the pilot, for the caller to add to."""
         entry = self._outbox.get(pilot.id)
         if entry is None or entry[0] is not pilot:
             self._serial += 1

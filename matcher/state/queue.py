@@ -11,6 +11,8 @@ from pilotage.matcher.state.jobs import Jobs
 
 
 class Bucket:
+    """Waiting jobs that ask for the same, so that any of them fits where one does."""
+
     __slots__ = ("count", "demand", "ids", "rank", "restrictions")
 
     def __init__(self, demand: Demand, restrictions: Restrictions) -> None:

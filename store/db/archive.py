@@ -4,10 +4,11 @@ import sqlite3
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
-from itertools import accumulate, starmap
+from itertools import accumulate, chain, starmap
+from typing import Any, TypeVar
 
 import msgspec
-from msgspec.msgpack import Decoder, decode
+from msgspec.msgpack import decode
 
 from pilotage.core.model.fleets import FleetRow
 from pilotage.core.model.ids import IdSequence, Span
@@ -16,7 +17,7 @@ from pilotage.core.model.spec import Environment, Row, index_at
 from pilotage.store.db.changes import Counters, Snapshot
 from pilotage.store.db.columns import JobColumns
 
-_PART, _BATCH, _ROWS = Decoder(Part), Decoder(BatchRow), Decoder(list[Row])
+T = TypeVar("T")
 
 
 def format_of(connection: sqlite3.Connection) -> int:
@@ -39,6 +40,8 @@ class IndexedPart:
 
 
 class Archive:
+    """Reads the store's tables, and never writes them."""
+
     def __init__(self, connection: sqlite3.Connection) -> None:
         self._connection, self._sql = connection, connection.execute
         self.part = lru_cache(4096)(self._part)
@@ -70,7 +73,7 @@ class Archive:
             self.columns(),
             {job: decode(data, type=Ledger) for job, data in ledgers},
             [AttemptRow(*row) for row in attempts],
-            [decode(data, type=PilotRow) for (data,) in self._sql("SELECT data FROM pilots WHERE live")],
+            list(self._select(PilotRow, "pilots WHERE live")),
         )
 
     def values_of(self, indexed: IndexedPart, job: int) -> tuple[int | None, Row]:
@@ -87,31 +90,24 @@ class Archive:
         return found[0] if found else None
 
     def tally(self, batch: int) -> Tally:
-        found = self._sql("SELECT data FROM tallies WHERE batch = ?", [batch]).fetchone()
-        return decode(found[0], type=Tally) if found else Tally()
+        return next(self._select(Tally, "tallies WHERE batch = ?", batch), Tally())
 
     def attempts(self, spans: Iterable[Span]) -> Iterator[AttemptRow]:
-        for span in spans:
-            for row in self._sql("SELECT * FROM attempts WHERE job >= ? AND job < ?", span):
-                yield AttemptRow(*row)
+        return starmap(AttemptRow, self._by_span("SELECT * FROM attempts WHERE job >= ? AND job < ?", spans))
 
     def last_outputs(self, spans: Iterable[Span]) -> Iterator[AttemptRow]:
         """The rows of these jobs' last attempts that have output, or may have."""
-        for span in spans:
-            for row in self._sql(
-                "SELECT * FROM attempts AS this WHERE job >= ? AND job < ? AND member >= 0 "
-                "AND (output IS NOT NULL OR outcome IS NULL OR outcome = 'lost' "
-                "OR (started_at IS NOT NULL AND cpu_seconds IS NULL)) "
-                "AND number = (SELECT max(number) FROM attempts WHERE job = this.job)",
-                span,
-            ):
-                yield AttemptRow(*row)
+        query = (
+            "SELECT * FROM attempts AS this WHERE job >= ? AND job < ? AND member >= 0 "
+            "AND (output IS NOT NULL OR outcome IS NULL OR outcome = 'lost' "
+            "OR (started_at IS NOT NULL AND cpu_seconds IS NULL)) "
+            "AND number = (SELECT max(number) FROM attempts WHERE job = this.job)"
+        )
+        return starmap(AttemptRow, self._by_span(query, spans))
 
     def attempt_counts(self, spans: Iterable[Span]) -> Iterator[tuple[int, int]]:
-        for span in spans:
-            yield from self._sql(
-                "SELECT job, max(number) FROM attempts WHERE job >= ? AND job < ? GROUP BY job", span
-            )
+        query = "SELECT job, max(number) FROM attempts WHERE job >= ? AND job < ? GROUP BY job"
+        return self._by_span(query, spans)
 
     def attempt_progress(self, span: Span) -> tuple[int, int, int]:
         """How many rows these jobs' attempts have, and how many of those have started and ended."""
@@ -132,10 +128,8 @@ class Archive:
 
     def footprints(self, spans: Iterable[Span]) -> Iterator[FootprintRow]:
         """A store of format 1 has none, and gets its table only when it is next written."""
-        for span in spans if format_of(self._connection) > 1 else ():
-            yield from starmap(
-                FootprintRow, self._sql("SELECT * FROM footprints WHERE job >= ? AND job < ?", span)
-            )
+        query = "SELECT * FROM footprints WHERE job >= ? AND job < ?"
+        return starmap(FootprintRow, self._by_span(query, spans if format_of(self._connection) > 1 else ()))
 
     def code(self, digest: bytes) -> bytes:
         return self._one("SELECT content FROM codes WHERE digest = ?", digest)
@@ -144,12 +138,10 @@ class Archive:
         return self._sql("SELECT 1 FROM parts WHERE id = ?", [part]).fetchone() is not None
 
     def pilot(self, pilot_id: str) -> PilotRow | None:
-        found = self._sql("SELECT data FROM pilots WHERE id = ?", [pilot_id]).fetchone()
-        return decode(found[0], type=PilotRow) if found else None
+        return next(self._select(PilotRow, "pilots WHERE id = ?", pilot_id), None)
 
     def pilots(self, skip: int, count: int) -> list[PilotRow]:
-        rows = self._sql("SELECT data FROM pilots ORDER BY rowid LIMIT ? OFFSET ?", [count, skip])
-        return [decode(data, type=PilotRow) for (data,) in rows]
+        return list(self._select(PilotRow, "pilots ORDER BY rowid LIMIT ? OFFSET ?", count, skip))
 
     def pilots_if_unused(self, after: int, count: int, emptied: list[int]) -> dict[int, PilotRow | None]:
         """The next rows by number: None for a live pilot, or one with jobs of a batch that stays."""
@@ -166,7 +158,7 @@ class Archive:
         return [number for (number,) in rows]
 
     def fleets(self) -> list[FleetRow]:
-        return [decode(data, type=FleetRow) for (data,) in self._sql("SELECT data FROM fleets ORDER BY id")]
+        return list(self._select(FleetRow, "fleets ORDER BY id"))
 
     def listed_batch(self, batch: int) -> BatchRow | None:
         return next(self._batches("id = ? AND listed", batch), None)
@@ -182,36 +174,35 @@ class Archive:
         return list(self._batches("key = ? AND NOT superseded", key))
 
     def last_version(self, source: str, before: int) -> BatchRow | None:
-        rows = self._sql(
-            "SELECT data FROM batches WHERE id < ? AND key IS NOT NULL AND listed AND NOT superseded "
-            "AND instr(data, ?) ORDER BY id DESC",
-            [before, msgspec.msgpack.encode(source)],
-        )
-        return next((batch for (data,) in rows if (batch := _BATCH.decode(data)).source == source), None)
+        query = "batches WHERE id < ? AND key IS NOT NULL AND listed AND NOT superseded AND instr(data, ?)"
+        batches = self._select(BatchRow, f"{query} ORDER BY id DESC", before, msgspec.msgpack.encode(source))
+        return next((batch for batch in batches if batch.source == source), None)
 
     def batches_across(self, low: int, high: int) -> list[tuple[BatchRow, bool]]:
         """Those whose IDs lie around or between these, and whether each is listed."""
         rows = self._sql("SELECT data, listed FROM batches WHERE high >= ? AND low <= ?", [low, high])
-        return [(_BATCH.decode(data), bool(listed)) for data, listed in rows]
+        return [(decode(data, type=BatchRow), bool(listed)) for data, listed in rows]
 
     def parts_of(self, batch: int) -> list[Part]:
-        rows = self._sql("SELECT data FROM parts WHERE batch = ? ORDER BY id", [batch])
-        return [_PART.decode(data) for (data,) in rows]
+        return list(self._select(Part, "parts WHERE batch = ? ORDER BY id", batch))
 
     def parts_like(self, identities: Iterable[bytes], after_batch: int = 0) -> Iterator[Part]:
         """The parts that a resume may take jobs from."""
+        query = (
+            "parts INDEXED BY parts_by_identity WHERE identity = ? AND batch > ? "
+            "AND (SELECT listed AND NOT superseded FROM batches WHERE batches.id = batch)"
+        )
         for identity in set(identities):
-            for (data,) in self._sql(
-                "SELECT parts.data FROM parts INDEXED BY parts_by_identity "
-                "JOIN batches ON batches.id = batch "
-                "WHERE identity = ? AND batch > ? AND listed AND NOT superseded",
-                [identity, after_batch],
-            ):
-                yield _PART.decode(data)
+            yield from self._select(Part, query, identity, after_batch)
 
     def _batches(self, condition: str, value: object) -> Iterator[BatchRow]:
-        for (data,) in self._sql(f"SELECT data FROM batches WHERE {condition} ORDER BY id", [value]):
-            yield _BATCH.decode(data)
+        return self._select(BatchRow, f"batches WHERE {condition} ORDER BY id", value)
+
+    def _select(self, kind: type[T], source: str, *values: object) -> Iterator[T]:
+        return (decode(data, type=kind) for (data,) in self._sql(f"SELECT data FROM {source}", values))
+
+    def _by_span(self, query: str, spans: Iterable[Span]) -> Iterator[Any]:
+        return chain.from_iterable(self._sql(query, span) for span in spans)
 
     def _one(self, query: str, *values: object) -> bytes:
         found = self._sql(query, values).fetchone()
@@ -222,20 +213,17 @@ class Archive:
         return found[0]
 
     def _part(self, part: int) -> IndexedPart:
-        return IndexedPart(_PART.decode(self._one("SELECT data FROM parts WHERE id = ?", part)))
+        return IndexedPart(decode(self._one("SELECT data FROM parts WHERE id = ?", part), type=Part))
 
     def _batch(self, batch: int) -> BatchRow:
-        return _BATCH.decode(self._one("SELECT data FROM batches WHERE id = ?", batch))
+        return decode(self._one("SELECT data FROM batches WHERE id = ?", batch), type=BatchRow)
 
     def _environment(self, digest: bytes) -> Environment:
         return decode(self._one("SELECT content FROM blobs WHERE digest = ?", digest), type=Environment)
 
     def _chunk(self, digest: bytes) -> list[Row]:
-        return _ROWS.decode(self._one("SELECT content FROM blobs WHERE digest = ?", digest))
+        return decode(self._one("SELECT content FROM blobs WHERE digest = ?", digest), type=list[Row])
 
     def _reason(self, number: int) -> str | None:
-        return (
-            self._one("SELECT CAST(text AS BLOB) FROM reasons WHERE id = ?", number).decode()
-            if number
-            else None
-        )
+        query = "SELECT CAST(text AS BLOB) FROM reasons WHERE id = ?"
+        return self._one(query, number).decode() if number else None

@@ -84,7 +84,7 @@ class Column:
         return counts
 
     def lacking(self, values: Iterable[int]) -> Set[int]:
-        """Those that no job has."""
+        """Returns those of `values` that no job has."""
         lacking = set(values)
         for page in self._pages:
             lacking.difference_update((page,) if isinstance(page, int) else page)
@@ -144,6 +144,8 @@ def _little_endian(page: "array[int]") -> "array[int]":
 
 
 class JobColumns:
+    """What is kept in memory of every job, finished or not."""
+
     def __init__(self) -> None:
         self.states = Column("B")
         self.parts = Column("I")

@@ -78,7 +78,7 @@ def _save_or_delete(connection: sqlite3.Connection, table: str, rows: Mapping[in
 
 
 def _save_additions(connection: sqlite3.Connection, changes: StoreChanges) -> None:
-    """What took a new number."""
+    """Saves the rows that took new numbers, and the counters that gave those out."""
     write = connection.executemany
     connection.execute("UPDATE counters SET data = ?", [encode(changes.counters)])
     write("INSERT INTO reasons VALUES (?, ?)", changes.reasons.items())

@@ -105,7 +105,7 @@ def has_log(path: Path) -> bool:
 
 
 def open_at_rest(path: Path, name: Path) -> sqlite3.Connection:
-    """To read a store that has no log. This mode touches no file. Errors speak of `name`."""
+    """Opens a store that has no log, for reading, and touches no file. Errors call it `name`."""
     return _open(path, name, "ro&immutable=1", lambda: None)
 
 
@@ -125,7 +125,7 @@ def check_intact(connection: sqlite3.Connection, path: Path, name: Path) -> None
 
 
 def create(store: Path, ownership: Ownership) -> None:
-    """Whole or not at all, so that an empty or partial file always means damage."""
+    """The store appears whole or not at all, so that an empty or partial file always means damage."""
     draft = ownership.private / store.name
     write_private(draft, b"")
     with closing(in_memory(os.urandom(8).hex())) as connection, closing(connect(draft, "rw")) as copy:

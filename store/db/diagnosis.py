@@ -15,6 +15,8 @@ _RESET_SECONDS = 10.0
 
 
 class Diagnosis:
+    """Tells damage to the store from a folder that fails for a while, or is full."""
+
     def __init__(self, store: Path, drafts: Path | None = None) -> None:
         """A writer gives a directory in which to try a write."""
         self._store, self._drafts = store, drafts

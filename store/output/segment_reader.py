@@ -22,6 +22,8 @@ _VISIBLE_WITHIN = 5.0
 
 
 class Frame(NamedTuple):
+    """One piece of an attempt's output, and where it lies in its segment."""
+
     key: tuple[int, int, int]
     place: int
     previous: int

@@ -29,6 +29,8 @@ def segment_name(pilot: str, batch: int) -> str:
 
 
 class SegmentSink:
+    """The `OutputSink` that keeps a pilot's output in segment files."""
+
     def __init__(self, folder: str, pilot: str) -> None:
         self._folder, self._pilot = folder, pilot
         self._segments: dict[str, _Segment] = {}

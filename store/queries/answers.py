@@ -11,10 +11,10 @@ from pilotage.core.model.rows import AttemptRow, Tally
 from pilotage.core.model.spec import Template
 from pilotage.core.model.states import FINAL, PRESENT, UNSUCCESSFUL, State
 from pilotage.core.protocol import requests
-from pilotage.core.protocol.requests import Cause, Counts, JobPage, JobRow, Selector
+from pilotage.core.protocol.requests import BLOCK, Cause, Counts, JobPage, JobRow, Selector
 from pilotage.store.db.archive import Archive
 from pilotage.store.db.columns import JobColumns
-from pilotage.store.queries import earlier, survey
+from pilotage.store.queries import earlier
 from pilotage.store.queries.explain import explain_stored
 
 ALL_IDS = [(1, MAX_JOB_ID + 1)]
@@ -22,6 +22,7 @@ _PAGE_ROWS = 1000
 _PAGE_SPANS = 20_000
 _PAGE_BYTES = 2 * 2**20
 _CAUSES, _EXAMPLES = 50, 5
+_SURVEY_SECONDS = 0.01
 
 
 class Queries:
@@ -31,9 +32,6 @@ class Queries:
     def answer(self, query: requests.Query) -> object:
         if isinstance(query, requests.ResumeQuery):
             return earlier.answer(self._archive, query)
-        return self._answer(query)
-
-    def _answer(self, query: requests.StateQuery) -> object:
         match query:
             case requests.GetStatus():
                 return self.status()
@@ -53,7 +51,7 @@ class Queries:
             case requests.Watch():
                 return self._watch(query)
             case requests.Survey():
-                return survey.survey(self._archive, self._columns, query.blocks)
+                return self._survey(query.blocks)
             case requests.Summarize():
                 tally = Tally() if query.batch is None else self._archive.tally(query.batch)
                 ids = IdSet(query.ids).spans()
@@ -128,6 +126,16 @@ class Queries:
         ended = self._columns.states.where(IdSet(watch.unreported).spans(), FINAL).head(5000).spans()
         outputs = sorted(self._archive.last_outputs(ended), key=lambda attempt: attempt.ended_at or 0)
         return requests.WatchAnswer(self.counts(IdSet(watch.ids).spans()), ended, outputs)
+
+    def _survey(self, blocks: list[int]) -> requests.SurveyAnswer:
+        """Sketches only as many of the first blocks as take a moment, since matching waits meanwhile."""
+        sketches, enough = [], time.monotonic() + _SURVEY_SECONDS
+        for block in blocks:
+            span = block * BLOCK, (block + 1) * BLOCK
+            sketches.append(requests.BlockSketch(self.counts([span]), *self._archive.attempt_progress(span)))
+            if time.monotonic() > enough:
+                break
+        return requests.SurveyAnswer(self._archive.counters().store, sketches)
 
     def _causes(self, ids: Spans) -> list[Cause]:
         counts: Counter[tuple[int, int]] = Counter()

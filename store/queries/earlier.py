@@ -6,21 +6,14 @@ from itertools import starmap
 from pilotage.core.model.ids import IdSet, Spans
 from pilotage.core.model.rows import FootprintRow
 from pilotage.core.protocol import requests
-from pilotage.core.protocol.requests import (
-    MOST_PERIODS,
-    EarlierPart,
-    EarlierParts,
-    FootprintPage,
-    Period,
-    ResumeQuery,
-)
+from pilotage.core.protocol.requests import MOST_PERIODS, EarlierPart, EarlierParts, FootprintPage, Period
 from pilotage.store.db.archive import Archive
 
 _PAGE_BYTES = 2 * 2**20
 _ROW_BYTES = 100
 
 
-def answer(archive: Archive, query: ResumeQuery) -> object:
+def answer(archive: Archive, query: requests.ResumeQuery) -> object:
     match query:
         case requests.GetBlob():
             return archive.blob(query.digest) or b""

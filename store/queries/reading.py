@@ -30,7 +30,7 @@ class StoreReader:
     def answer(self, query: requests.Query) -> object:
         if not self._folder.has_store():
             with closing(database.in_memory()) as empty:
-                return self._ask(empty, query, JobColumns())
+                return Queries(Archive(empty), JobColumns()).answer(query)
         with self._turn:
             try:
                 with database.explained(self._folder.database):
@@ -68,9 +68,9 @@ class StoreReader:
             self._copy = self._open_copy(path)
         connection = self._copy or database.open_at_rest(path, self._folder.database)
         try:
-            columns = self._columns or Archive(connection).columns()
-            self._columns = columns
-            return self._ask(connection, query, columns)
+            archive = Archive(connection)
+            self._columns = self._columns or archive.columns()
+            return Queries(archive, self._columns).answer(query)
         finally:
             if connection is not self._copy:
                 connection.close()
@@ -82,7 +82,3 @@ class StoreReader:
         with TemporaryDirectory(prefix="pilotage-store-") as temporary:
             copy_store(path, copy := Path(os.path.abspath(temporary), path.name))
             return database.open_at_rest(copy, self._folder.database)
-
-    @staticmethod
-    def _ask(connection: sqlite3.Connection, query: requests.Query, columns: JobColumns) -> object:
-        return Queries(Archive(connection), columns).answer(query)
