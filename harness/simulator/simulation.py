@@ -93,8 +93,8 @@ class Simulation:
 
     def _draw_commands(self) -> list[tuple[float, Callable[[], object]]]:
         user, random = self._user, self._random
-        usual = (user.submit, user.resume, user.cancel, user.retry, self._explain_waits)
-        commands = [user.submit, *random.choices(usual, k=random.randint(0, 4))]
+        usual = (user.submit, user.submit, user.resume, user.cancel, user.retry, self._explain_waits)
+        commands = random.choices(usual, k=random.randint(1, 4))
         commands += [
             each for each in (user.submit_oddity, user.drain, self._start_run) if random.random() < 0.2
         ]
@@ -106,10 +106,12 @@ class Simulation:
         network.drops, network.doubles, network.delays = (random.choice((0, 0.05, 0.25)) for _ in range(3))
         network.longest_delay = random.choice((0.1, 1.0, 2 * PILOT_TIMEOUT))
         folder.hangs, folder.failures = random.choice((0, 0, 0, 0.02)), random.choice((0, 0, 0.02, 0.08))
-        folder.spool_failures = random.choice((0, 0, 0, 0, 0.5, 1))
+        folder.broken_call = random.choice(("", "", "", "read of the spool", "lease revocation"))
         self._scheduler.refusals = self._scheduler.failures = random.choice((0, 0.3))
-        for _ in range(random.randint(1, 6)):
+        for _ in range(random.randint(1, 5)):
             self._timeline.after(self._moment(), self._inject_fault)
+        if self._timeline.chance(0.3):
+            self._timeline.after(self._moment(), self._partition_long_job)
         self._timeline.after(_FAULTY_SECONDS, self._heal)
         # The folder and the scheduler matter most when a pilot is given up, a timeout after its fault.
         for each in (folder, self._scheduler):
@@ -194,6 +196,14 @@ class Simulation:
             faults["an allocation is preempted"] = lambda: self._scheduler.end(allocation)
         return faults
 
+    def _partition_long_job(self) -> None:
+        """This is what could let two attempts overlap, and faults drawn blindly seldom hit it."""
+        for pilot in self._live_pilots():
+            if any(run.due > self._timeline.now + PILOT_TIMEOUT for run in pilot.pool.runs.values()):
+                self._timeline.reach("a pilot with a long job is cut off", pilot.id)
+                self._cluster.network.cuts[pilot.id, True] = self._timeline.now + 2 * PILOT_TIMEOUT
+                return
+
     def _heal(self) -> None:
         self._timeline.tell("HEALED: only the folder and the scheduler have new faults, and not for long")
         self._cluster.is_healed, self._matcher.doom = True, None
@@ -215,9 +225,10 @@ class Simulation:
 
     def _explain_waits(self) -> list[str]:
         """What `why` says of each job that waits or runs. It must say something."""
-        machine, now, reasons = self._matcher.state.machine, EPOCH + self._timeline.now, []
+        reasons = []
 
         def explain() -> None:
+            machine, now = self._matcher.state.machine, EPOCH + self._timeline.now
             for job in machine.jobs.having(machine.jobs.everything(), ACTIVE | {State.WAITING}):
                 reason = explain_live(machine.matching, job, now, machine.provisioner.explain)
                 require(reason, "every wait has a reason", job)

@@ -57,6 +57,7 @@ SITUATIONS = {
     "the scheduler refuses an allocation",
     "the scheduler does not answer a submit",
     "the standby thread answers",
+    "a pilot with a long job is cut off",
     "a pilot spools",
     "a pilot's call on the folder hangs",
     "a pilot's lease renewal fails",
@@ -267,4 +268,4 @@ def test_sabotage_is_caught(monkeypatch, name):
     owner, attribute, sabotage, rule = SABOTAGE[name]
     real = getattr(owner, attribute)
     monkeypatch.setattr(owner, attribute, lambda *given, **named: sabotage(real, *given, **named))
-    assert any((simulate(seed).problem or "").startswith(rule) for seed in range(1, 501))
+    assert any((simulate(seed).problem or "").startswith(rule) for seed in range(1, 2001))

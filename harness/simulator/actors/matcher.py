@@ -60,7 +60,8 @@ class SimulatedMatcher:
         self._wakes_at, self._suspended_for = math.inf, 0.0
         self._away: float | None = None
         """Set once it is killed: the seconds until the next one starts."""
-        self._is_in_turn, self._starts = False, 0
+        self._is_in_turn = self._is_standing_in = False
+        self._starts = 0
         self._run(self._start)
 
     @property
@@ -104,8 +105,6 @@ class SimulatedMatcher:
                 pause = max(self._loop.standby.look(), 0.1)
                 self._is_standing_in = False
         self._checks.held_up(seconds)
-
-    _is_standing_in = False
 
     # The loop's socket.
 
@@ -188,8 +187,8 @@ class SimulatedMatcher:
             loop.finish()
             raise _Killed
 
-    def _run(self, step: Callable[[], None]) -> bool:
-        """Returns whether the matcher is still there."""
+    def _run(self, step: Callable[[], None]) -> None:
+        """Run the start or one turn, and plan the next."""
         timeline, self._is_in_turn, self._wakes_at = self._timeline, True, math.inf
         self._checks.begin_turn()
         try:
@@ -205,7 +204,6 @@ class SimulatedMatcher:
             due = self._loop.next_deadline() - timeline.now
             is_busy = due <= 0 or self._listener.frames
             self._wake(_GATHER if is_busy else max(due, _IDLE_SECONDS))
-        return self.is_up
 
 
 class _CheckedPersistence(FolderPersistence):

@@ -31,8 +31,8 @@ class FakeFolder(StateFolder):
         """When each result first reached the spool."""
         self.hangs = self.failures = 0.0
         """The chance of each, for every call."""
-        self.spool_failures = 0.0
-        """The chance that a read of the spool fails. At 1, a pilot's results lie there unread."""
+        self.broken_call = ""
+        """A kind of call that fails every time."""
         self.full_until = 0.0
 
     @property
@@ -48,7 +48,7 @@ class FakeFolder(StateFolder):
             self.spooled_at.setdefault(key, self.timeline.now)
 
     def heal(self) -> None:
-        self.hangs = self.failures = self.spool_failures = 0.0
+        self.hangs, self.failures, self.broken_call = 0.0, 0.0, ""
 
 
 class FakePilotFiles:
@@ -71,7 +71,8 @@ class FakePilotFiles:
         """Lets a call hang, and says whether it fails. Rare calls have more weight, to get faults too."""
         if self._block and (seconds := self.draw_hang(what, weight)):
             self._block(seconds)
-        chance = 1.0 if self._timeline.now < self.fails_until else self._folder.failures * weight
+        is_certain = self._timeline.now < self.fails_until or what == self._folder.broken_call
+        chance = 1.0 if is_certain else self._folder.failures * weight
         if fails := bool(chance) and self._timeline.chance(chance):
             self._timeline.reach(f"{self._who} {what} fails")
         return fails
@@ -104,7 +105,7 @@ class FakePilotFiles:
 
     def read_spool(self) -> SpoolContents:
         contents = SpoolContents()
-        if self.fails("read of the spool") or self._timeline.chance(self._folder.spool_failures):
+        if self.fails("read of the spool"):
             contents.error = OSError(errno.EIO, os.strerror(errno.EIO))
             return contents
         for path, content in self._folder.spooled.items():
@@ -136,7 +137,7 @@ class FakeBackground(Generic[T]):
         self, call: Callable[[], T], timeline: Timeline, seconds: float, block: Callable[[float], None]
     ) -> None:
         self._call, self._timeline, self._block = call, timeline, block
-        self._done_at = timeline.now + seconds
+        self._done_at, self._has_run = timeline.now + seconds, False
         if seconds:  # Either the request or the answer is slow.
             timeline.after(timeline.random.choice((0, seconds)), self._run)
         else:
@@ -146,8 +147,6 @@ class FakeBackground(Generic[T]):
         if wait and self._timeline.now < self._done_at:
             self._block(wait)
         return self._timeline.now >= self._done_at and self._has_run
-
-    _has_run = False
 
     def _run(self) -> None:
         try:
