@@ -15,9 +15,9 @@ from collections import Counter
 
 from pilotage.ce.processes import tree
 from pilotage.core.protocol.requests import Selector
-from pilotage.harness.enclosure import enclosure
+from pilotage.harness.processes import contained_folder
+from pilotage.harness.results import BrokenPromise, expect
 from pilotage.harness.site import SHORT_LEASE, Site
-from pilotage.harness.story import Broken, expect
 
 PILOTS, CPUS = 4, 4
 STUCK_SECONDS = 120
@@ -96,13 +96,13 @@ def main() -> int:
     parser.add_argument("--line", default="sleep 0.02", help="what each job runs")
     args = parser.parse_args()
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-    with enclosure() as folder:
+    with contained_folder() as folder:
         began = time.monotonic()
         try:
             soak = Soak(Site(folder, os.getpid()), args.seed)
             soak.run(args.jobs, args.line)
             seconds, outcomes = time.monotonic() - began, soak.check()
-        except Broken as error:
+        except BrokenPromise as error:
             print(f"FAILED: {error}")
             return 1
     print(f"{args.jobs:,} jobs Done in {seconds:.0f} s: none lost, none stuck, one accepted result each")

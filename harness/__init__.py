@@ -1,1 +1,1 @@
-"""Stuck-job scenarios on real processes, and the simulator."""
+"""The scenarios of `pilotage repro`, which run real processes, and the simulator, which runs none."""

@@ -6,15 +6,19 @@ from pathlib import Path
 from typing import NamedTuple
 
 from pilotage.core.model.states import FINAL
-from pilotage.harness.story import expect
+from pilotage.harness.results import expect
 from pilotage.records import AttemptRecord, JobRecord
 
 FINAL_LABELS = frozenset(state.label for state in FINAL)
-SIGN_IN = 'echo "$PILOTAGE_JOB_ID $PILOTAGE_ATTEMPT $PPID $$ -$PILOTAGE_ROLE$PILOTAGE_RANK" >> launches; '
+RECORD_LAUNCH = (
+    'echo "$PILOTAGE_JOB_ID $PILOTAGE_ATTEMPT $PPID $$ -$PILOTAGE_ROLE$PILOTAGE_RANK" >> launches; '
+)
 """The beginning of every payload."""
 
 
-class Launch(NamedTuple):
+class PayloadLaunch(NamedTuple):
+    """What a payload wrote down as it started."""
+
     job: int
     attempt: int
     worker: int
@@ -22,16 +26,16 @@ class Launch(NamedTuple):
     member: str
 
 
-def read_launches(folder: Path) -> list[Launch]:
+def read_launches(folder: Path) -> list[PayloadLaunch]:
     path = folder / "launches"
     lines = path.read_text().split("\n")[:-1] if path.exists() else []
     return [
-        Launch(int(job), int(attempt), int(worker), int(pid), member)
+        PayloadLaunch(int(job), int(attempt), int(worker), int(pid), member)
         for job, attempt, worker, pid, member in map(str.split, lines)
     ]
 
 
-def audit(acknowledged: Set[int], jobs: Iterable[JobRecord], launches: list[Launch]) -> None:
+def audit(acknowledged: Set[int], jobs: Iterable[JobRecord], launches: list[PayloadLaunch]) -> None:
     counts = Counter((launch.job, launch.attempt, launch.member) for launch in launches)
     for (job_id, number, _), count in counts.items():
         expect(count == 1, f"attempt {number} of job {job_id} was launched {count} times")

@@ -20,11 +20,11 @@ from pilotage.core.model.spec import Work
 from pilotage.core.process.interpreter import python_module
 from pilotage.core.protocol.listener import LOOPBACK
 from pilotage.core.text import printable
-from pilotage.harness.audit import FINAL_LABELS, SIGN_IN, Launch, audit, read_launches
-from pilotage.harness.enclosure import descends_from, live_descendants
-from pilotage.harness.faulty import FAULT_VARIABLE, JobFault, Quirks
-from pilotage.harness.relay import Relay
-from pilotage.harness.story import Broken, Event, expect, history
+from pilotage.harness.audit import FINAL_LABELS, RECORD_LAUNCH, PayloadLaunch, audit, read_launches
+from pilotage.harness.faults import FAULT_VARIABLE, JobFault, PilotFaults
+from pilotage.harness.processes import descends_from, live_descendants
+from pilotage.harness.proxy import MessageProxy
+from pilotage.harness.results import BrokenPromise, TimelineEntry, expect, history
 from pilotage.inputs.options.job_options import JobOptions, job_options
 from pilotage.inputs.work import array_work
 from pilotage.records import JobRecord, PilotRecord
@@ -38,24 +38,26 @@ Process = subprocess.Popen[bytes]
 PATIENCE = 60.0
 """Seconds after which a wait means "stuck". Long, so that a loaded machine is not taken for that."""
 SHORT_LEASE = 4.0
-AT_THE_GATE = "until [ -e gate ]; do sleep 0.1; done"
-"""A payload that runs until `Site.open_gate`."""
+UNTIL_RELEASED = "until [ -e released ]; do sleep 0.1; done"
+"""A payload that runs until `Site.release_jobs`."""
 FOR_EVER = "sleep 3600"
 STALLS_ONCE = f'[ "$PILOTAGE_ATTEMPT" != 1 ] || exec {FOR_EVER}'
 """A payload whose first attempt never ends."""
 
 _JOBS_IN_TIMELINE = 4
-_SOUND = Quirks()
+_NO_FAULTS = PilotFaults()
 
 
 class Site:
+    """Starts a scenario's processes, submits its jobs, waits for what it expects, and keeps its timeline."""
+
     def __init__(self, folder: Path, ancestor: int) -> None:
         """`ancestor` is the process that adopts this site's orphans. Nothing outside it is ever signalled."""
         self.folder, self.scratch, self._ancestor = folder, folder / "scratch", ancestor
         self.scratch.mkdir()
         self.client = Client(folder / "state", Settings(host=LOOPBACK, request_timeout=PATIENCE))
         self.state = self.client.folder
-        # The operator's own settings, state folder and allocation are none of a scenario's business.
+        # The operator's own settings, state folder and allocation must not reach a scenario.
         self.environ = {
             name: value for name, value in os.environ.items() if not name.startswith(("PILOTAGE_", "SLURM"))
         } | {"PILOTAGE_DIR": str(self.state.path), "PILOTAGE_CONFIG_HOST": LOOPBACK}
@@ -97,7 +99,7 @@ class Site:
 
         def is_up() -> bool:
             if process.poll() is not None:
-                raise Broken(f"the matcher did not start: {self.said(process)}")
+                raise BrokenPromise(f"the matcher did not start: {self.said(process)}")
             owner = read_owner(self.state)
             return owner is not None and owner.process.pid == process.pid
 
@@ -109,17 +111,17 @@ class Site:
         name: str,
         cpus: int = 1,
         *,
-        quirks: Quirks = _SOUND,
-        via: Relay | None = None,
+        faults: PilotFaults = _NO_FAULTS,
+        via: MessageProxy | None = None,
         env: Mapping[str, str] | None = None,
         **more: Any,
     ) -> Process:
         """`more` are settings. Each pilot has its own name as a tag."""
         usual = Settings(mem=2**30, gpus=0, grace=0.5, pin=False, scratch=os.fsencode(self.scratch))
         settings = msgspec.structs.replace(usual, name=name, cpus=cpus * WHOLE, tags=(name,), **more)
-        order = os.fsencode((via.folder if via else self.state).path), settings, quirks
+        order = os.fsencode((via.folder if via else self.state).path), settings, faults
         return self.start(
-            [*python_module("pilotage.harness.pilot"), msgspec.json.encode(order).decode()], env
+            [*python_module("pilotage.harness.pilot_main"), msgspec.json.encode(order).decode()], env
         )
 
     def pilot(self, name: str, cpus: int = 1, **options: Any) -> Process:
@@ -128,22 +130,22 @@ class Site:
 
         def has_joined() -> bool:
             if process.poll() is not None:
-                raise Broken(f"pilot {name} did not start: {self.said(process)}")
+                raise BrokenPromise(f"pilot {name} did not start: {self.said(process)}")
             return any(pilot.pid == process.pid for pilot in self.client.pilots())
 
         self.until(has_joined, f"pilot {name} to join")
         return process
 
-    def relay(self) -> Relay:
+    def proxy(self) -> MessageProxy:
         access = self.state.read_access()
         assert access is not None, "start the matcher first"
-        return Relay(self.state, access, self.folder / "relayed")
+        return MessageProxy(self.state, access, self.folder / "proxied")
 
     def run(self, lines: Sequence[str], *flags: object, env: Mapping[str, str] | None = None) -> Process:
-        """`pilotage run` on a task list, once its jobs are queued."""
+        """Start `pilotage run` on a task list, and return once its jobs are queued."""
         first = len(self.acknowledged) + 1
         tasks = self.folder / f"tasks-{first}.txt"
-        tasks.write_text("".join(f"{SIGN_IN}{line}\n" for line in lines))
+        tasks.write_text("".join(f"{RECORD_LAUNCH}{line}\n" for line in lines))
         process = self.command("run", tasks, "--scratch", self.scratch, "--grace", "0.5s", *flags, env=env)
         self.until(lambda: sum(self.client.status().jobs.values()) >= first, "the run to queue its jobs")
         self.acknowledged.update(range(first, first + len(lines)))
@@ -174,20 +176,20 @@ class Site:
         return ids
 
     def submit_many(self, count: int, line: str = ":", **options: object) -> list[int]:
-        return self.submit_work(array_work(f"1-{count}", SIGN_IN + line, self.options(**options)))
+        return self.submit_work(array_work(f"1-{count}", RECORD_LAUNCH + line, self.options(**options)))
 
     def submit(self, line: str = ":", fault: JobFault | None = None, **options: object) -> int:
         env = None if fault is None else {FAULT_VARIABLE: fault.value}
         return self.submit_many(1, line, env=env, **options)[0]
 
-    def open_gate(self) -> None:
-        (self.folder / "gate").touch()
+    def release_jobs(self) -> None:
+        (self.folder / "released").touch()
 
-    def launches(self, job: int) -> list[Launch]:
+    def launches(self, job: int) -> list[PayloadLaunch]:
         return [launch for launch in read_launches(self.folder) if launch.job == job]
 
     def outcomes(self, job: int) -> list[str | None]:
-        """Leaving out attempts that were handed back unstarted, which cost nothing."""
+        """Leaves out attempts that were handed back unstarted, which cost nothing."""
         return [each.outcome for each in self.client.job(job).attempts if each.outcome != "returned"]
 
     def pilot_record(self, name: str) -> PilotRecord:
@@ -203,10 +205,10 @@ class Site:
                 return value
             expect(waited < patience, f"gave up waiting for {what}")
             time.sleep(pause := min(pause * 1.3, 0.1))
-            waited += min(time.monotonic() - turn, 1.0)  # Our own suspension is nobody's fault.
+            waited += min(time.monotonic() - turn, 1.0)  # Time for which we were suspended does not count.
 
-    def running(self, job: int) -> Launch:
-        """Once the payload runs and the matcher knows it."""
+    def running(self, job: int) -> PayloadLaunch:
+        """Returns once the payload runs and the matcher knows it."""
         self.until(
             lambda: self.launches(job) and self.client.job(job).state == "Running", f"job {job} to start"
         )
@@ -222,8 +224,8 @@ class Site:
 
         try:
             record = self.until(concluded, f"job {job} to be {state}")
-        except Broken as error:
-            raise Broken(f"{error}. {self.client.why(job)}") from None
+        except BrokenPromise as error:
+            raise BrokenPromise(f"{error}. {self.client.why(job)}") from None
         expect(record.state == state, f"job {job} is {record.state}, not {state}: {record.reason}")
         found = self.outcomes(job)
         expect(not outcomes or found == list(outcomes), f"job {job} had attempts {found}, not {[*outcomes]}")
@@ -256,20 +258,20 @@ class Site:
         self._fault_at = at or time.time()
         self.note(f"FAULT: {text}", self._fault_at)
 
-    def struck(self, text: str) -> None:
-        """Wait for a job's `JobFault` to strike."""
-        path = self.folder / "struck"
-        self.fault(text, float(self.until(lambda: path.exists() and path.read_text(), "the fault to strike")))
+    def await_job_fault(self, text: str) -> None:
+        """Wait for a job's `JobFault` to happen."""
+        path = self.folder / "fault-time"
+        self.fault(text, float(self.until(lambda: path.exists() and path.read_text(), "the fault to happen")))
         path.unlink()
 
     def recovered(self, at: float | None = None) -> None:
         """Of several faults, the slowest recovery counts."""
         self.recovery_seconds = max((at or time.time()) - self._fault_at, self.recovery_seconds or 0.0)
 
-    def timeline(self) -> list[Event]:
+    def timeline(self) -> list[TimelineEntry]:
         events = list(self._notes)
         with suppress(Exception), self.client.channel.patience.until(lambda silence: silence > 3):
             for job in sorted(self.acknowledged)[:_JOBS_IN_TIMELINE]:  # A broken site may not answer.
                 events += history(self.client.job(job))
         events.sort(key=lambda event: event[0])
-        return [Event(round(at - self._began, 3), printable(text)) for at, text in events]
+        return [TimelineEntry(round(at - self._began, 3), printable(text)) for at, text in events]

@@ -27,7 +27,7 @@ def repro(names: tuple[str, ...], **flags: object) -> int:
       pilotage repro
       pilotage repro founding-story
     """
-    from pilotage.harness.runner import play_all
+    from pilotage.harness.runner import run_scenarios
     from pilotage.harness.scenarios import SCENARIOS, summary
 
     for name in names:
@@ -41,18 +41,18 @@ def repro(names: tuple[str, ...], **flags: object) -> int:
             print_table(("SCENARIO", "SHOWS"), ((name, summary(name)) for name in chosen))
         return 0
     failed = []
-    with closing(play_all(chosen)) as stories:
-        for story in stories:
+    with closing(run_scenarios(chosen)) as results:
+        for result in results:
             if flags["json"]:
-                print_json([msgspec.to_builtins(story)])
+                print_json([msgspec.to_builtins(result)])
             else:
-                print(f"{story.scenario}: {summary(story.scenario)}")
-                for event in story.timeline:
+                print(f"{result.scenario}: {summary(result.scenario)}")
+                for event in result.timeline:
                     print(f"  {event.seconds:7.3f}s  {event.text}")
-                recovery = f"passed: recovered in {story.recovery_seconds}s"
-                print(f"  {recovery}\n" if story.passed else f"  FAILED: {story.problem}\n")
+                recovery = f"passed: recovered in {result.recovery_seconds}s"
+                print(f"  {recovery}\n" if result.passed else f"  FAILED: {result.problem}\n")
             sys.stdout.flush()
-            failed += [] if story.passed else [story.scenario]
+            failed += [] if result.passed else [result.scenario]
     verdict = f"{len(chosen) - len(failed)} of {plural(len(chosen), 'scenario')} passed"
     say(f"{verdict}. Failed: {', '.join(failed)}." if failed else f"{verdict}.")
     return 1 if failed else 0

@@ -6,9 +6,9 @@ import signal
 import sys
 from contextlib import suppress
 
-from pilotage.harness.enclosure import descends_from, is_running, live_descendants
-from pilotage.harness.site import AT_THE_GATE, FOR_EVER, SHORT_LEASE, STALLS_ONCE, Site
-from pilotage.harness.story import Broken, expect
+from pilotage.harness.processes import descends_from, is_running, live_descendants
+from pilotage.harness.results import BrokenPromise, expect
+from pilotage.harness.site import FOR_EVER, SHORT_LEASE, STALLS_ONCE, UNTIL_RELEASED, Site
 from pilotage.selection import selector
 
 
@@ -93,13 +93,13 @@ def out_of_memory(site: Site) -> None:
     """A job that outgrows its --mem is ended and leaves nothing, and its neighbour is unharmed."""
     site.matcher()
     site.pilot("a", 2)
-    site.running(neighbour := site.submit(AT_THE_GATE))
+    site.running(neighbour := site.submit(UNTIL_RELEASED))
     site.fault("a job that asked for 40M takes 80M")
     hog = shlex.join([sys.executable, "-I", "-c", "import time; held = b'x' * (80 << 20); time.sleep(3600)"])
     site.ends(site.submit(_littering(hog), mem="40M"), "Failed", "out_of_memory")
     site.recovered()
     _expect_nothing_left(site)
-    site.open_gate()
+    site.release_jobs()
     site.ran_once(neighbour)
 
 
@@ -107,7 +107,7 @@ def pilot_terminated(site: Site) -> None:
     """SIGTERM to all of a pilot's processes, as from Slurm, interrupts a job even if it then exits 0."""
     site.matcher()
     pilot = site.pilot("a")
-    line = f"trap 'exit 0' TERM; {_littering(f'[ -e gate ] || {{ {FOR_EVER} & touch armed; wait; }}')}"
+    line = f"trap 'exit 0' TERM; {_littering(f'[ -e released ] || {{ {FOR_EVER} & touch armed; wait; }}')}"
     job = site.submit(line, max_reschedules=0)
     site.until((site.folder / "armed").exists, "the job to start")
     site.fault("every process of the pilot gets SIGTERM, the payload first")
@@ -116,7 +116,7 @@ def pilot_terminated(site: Site) -> None:
     site.exit_code(pilot, "the pilot")
     site.recovered()
     _expect_nothing_left(site)
-    site.open_gate()
+    site.release_jobs()
     site.pilot("b")
     site.ends(job, "Done", "interrupted", "succeeded")
 
@@ -143,7 +143,7 @@ def all_killed(site: Site) -> None:
     site.matcher(SHORT_LEASE)
     site.pilot("neighbour")
     kept = '"$PILOTAGE_SCRATCH/kept"'
-    site.running(neighbour := site.submit(f"touch {kept}; {AT_THE_GATE}; test -e {kept}"))
+    site.running(neighbour := site.submit(f"touch {kept}; {UNTIL_RELEASED}; test -e {kept}"))
     pilot = site.pilot("a")
     late = f"until [ -e stopped ]; do sleep 0.1; done; {_littering(STALLS_ONCE, disguise='')}"
     payload = site.running(job := site.submit(late)).pid
@@ -162,7 +162,7 @@ def all_killed(site: Site) -> None:
     site.pilot("b")
     site.until(lambda: abandoned.isdisjoint(_leftovers(site)), "the next pilot to sweep")
     site.recovered()
-    site.open_gate()
+    site.release_jobs()
     site.all_end([neighbour, job], "Done")
     _expect_nothing_left(site)
 
@@ -179,7 +179,7 @@ def walltime(site: Site) -> None:
             break
         expect(seconds < 8 or not _daemons(site), "the job got no warning")
     else:
-        raise Broken("no pilot started the job in time")
+        raise BrokenPromise("no pilot started the job in time")
     site.fault("the pilot's walltime is up")
     _expect_nothing_left(site)
     expect(not site.launches(too_long), f"job {too_long} was started where its --time could not fit")

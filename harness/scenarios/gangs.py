@@ -2,9 +2,9 @@
 
 import json
 
-from pilotage.harness.audit import SIGN_IN
+from pilotage.harness.audit import RECORD_LAUNCH
+from pilotage.harness.results import expect
 from pilotage.harness.site import FOR_EVER, Site
-from pilotage.harness.story import expect
 from pilotage.inputs.work import yaml_work
 from pilotage.records import JobRecord
 
@@ -16,12 +16,12 @@ def _submit_gangs(site: Site, count: int) -> list[int]:
     up = "up-$PILOTAGE_JOB_ID-$PILOTAGE_ATTEMPT"
     roles = {
         "worker": {
-            "run": f"{SIGN_IN}sleep 0.3; touch {up}-$PILOTAGE_RANK; {FOR_EVER}",
+            "run": f"{RECORD_LAUNCH}sleep 0.3; touch {up}-$PILOTAGE_RANK; {FOR_EVER}",
             "replicas": _WORKERS,
             "ready": f"test -e {up}-$PILOTAGE_RANK",
         },
         "launcher": {
-            "run": f"{SIGN_IN}set -- {up}-*; test $# = {_WORKERS}",
+            "run": f"{RECORD_LAUNCH}set -- {up}-*; test $# = {_WORKERS}",
             "after": ["worker"],
             "leader": True,
         },

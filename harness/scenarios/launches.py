@@ -4,10 +4,10 @@ import os
 import signal
 import time
 
-from pilotage.harness.enclosure import is_running
-from pilotage.harness.faulty import REFUSAL, JobFault, Quirks
-from pilotage.harness.site import AT_THE_GATE, STALLS_ONCE, Site
-from pilotage.harness.story import expect
+from pilotage.harness.faults import REFUSAL, JobFault, PilotFaults
+from pilotage.harness.processes import is_running
+from pilotage.harness.results import expect
+from pilotage.harness.site import STALLS_ONCE, UNTIL_RELEASED, Site
 from pilotage.inputs.work import array_work
 
 
@@ -15,10 +15,10 @@ def founding_story(site: Site) -> None:
     """A failed launch leaves its job Matched if results go unread, and is rescheduled if they are read."""
     (bug := site.folder / "bug").touch()
     site.matcher()
-    site.pilot("unread", quirks=Quirks(unread_while=str(bug)))
+    site.pilot("unread", faults=PilotFaults(unread_while=str(bug)))
     site.note("first, an agent that leaves its pool's results unread")
     stuck = site.submit(fault=JobFault.REFUSE, tag="unread")
-    site.struck(f"the pool accepts job {stuck}, and then its launch fails")
+    site.await_job_fault(f"the pool accepts job {stuck}, and then its launch fails")
     time.sleep(2)
     expect(site.outcomes(stuck) == [None], "the original bug did not show")
     site.note(f"job {stuck} is STUCK in {site.client.job(stuck).state}, on a pilot that looks healthy")
@@ -26,7 +26,7 @@ def founding_story(site: Site) -> None:
     site.note("now the same fault, with the agent that ships")
     site.pilot("reconciling")
     saved = site.submit(fault=JobFault.REFUSE, tag="reconciling")
-    site.struck(f"the pool accepts job {saved}, and then its launch fails")
+    site.await_job_fault(f"the pool accepts job {saved}, and then its launch fails")
     site.recovered(site.ends(saved, "Done", "launch_failed", "succeeded").attempts[0].ended_at)
 
     site.note(f"job {stuck} is still {site.client.job(stuck).state}; its agent is now made to read results")
@@ -41,7 +41,7 @@ def launch_fails(site: Site) -> None:
     site.pilot("small")
     site.all_end([site.submit(tag="big"), site.submit(tag="small")], "Done")
     job = site.submit(fault=JobFault.REFUSE, retries=0)
-    site.struck(f"the pool accepts job {job}, and then its launch fails")
+    site.await_job_fault(f"the pool accepts job {job}, and then its launch fails")
     first, *_, last = site.ends(job, "Done", "launch_failed", "succeeded").attempts
     site.recovered(first.ended_at)
     expect(first.pilot != last.pilot, f"job {job} went back to the pilot that had failed it")
@@ -52,7 +52,7 @@ def launch_hangs(site: Site) -> None:
     site.matcher()
     site.pilot("a")
     job = site.submit(fault=JobFault.HANG, launch_timeout="2s", max_reschedules=20)
-    site.struck("the launch hangs")
+    site.await_job_fault("the launch hangs")
     first = site.ends(job, "Done").attempts[0]
     site.recovered(first.ended_at)
     expect("launch timeout" in (first.reason or ""), f"the reason does not name the timeout: {first.reason}")
@@ -62,13 +62,13 @@ def worker_killed(site: Site) -> None:
     """A killed worker costs only its own job an attempt, and is replaced."""
     site.matcher()
     site.pilot("a", 2)
-    victim, neighbour = site.submit(STALLS_ONCE), site.submit(AT_THE_GATE)
+    victim, neighbour = site.submit(STALLS_ONCE), site.submit(UNTIL_RELEASED)
     launch, _ = site.running(victim), site.running(neighbour)
     site.fault(f"the worker of job {victim} is killed")
     site.signal([launch.worker], signal.SIGKILL)
     site.recovered(site.ends(victim, "Done", "lost", "succeeded").attempts[0].ended_at)
     expect(not is_running(launch.pid), "the dead worker's payload is still running")
-    site.open_gate()
+    site.release_jobs()
     site.ran_once(neighbour)
 
 
@@ -76,11 +76,11 @@ def inner_ce_raises(site: Site) -> None:
     """An exception in the inner CE costs only that job an attempt."""
     site.matcher()
     site.pilot("a", 2)
-    site.running(neighbour := site.submit(AT_THE_GATE))
+    site.running(neighbour := site.submit(UNTIL_RELEASED))
     job = site.submit(fault=JobFault.RAISE)
-    site.struck("the inner CE raises")
+    site.await_job_fault("the inner CE raises")
     site.recovered(site.ends(job, "Done", "launch_failed", "succeeded").attempts[0].ended_at)
-    site.open_gate()
+    site.release_jobs()
     site.ran_once(neighbour)
 
 
@@ -89,7 +89,7 @@ def bookkeeping_fails(site: Site) -> None:
     site.matcher()
     site.pilot("a")
     job = site.submit(fault=JobFault.BOOKKEEPING)
-    site.struck("the payload will succeed, and its bookkeeping fail")
+    site.await_job_fault("the payload will succeed, and its bookkeeping fail")
     site.ran_once(job)
     record = site.client.job(job)
     site.recovered(record.attempts[-1].ended_at)
@@ -101,7 +101,7 @@ def bad_node(site: Site) -> None:
     (broken := site.folder / "broken").touch()
     site.matcher()
     site.pilot("good")
-    site.pilot("bad", 4, quirks=Quirks(broken_while=str(broken)))
+    site.pilot("bad", 4, faults=PilotFaults(broken_while=str(broken)))
     site.ran_once(site.submit(tag="good"))
     site.fault("every launch on pilot bad fails")
     jobs = site.submit_many(40, "sleep 0.02")
@@ -138,7 +138,7 @@ def broken_runtime(site: Site) -> None:
     (image := site.folder / "image.sif").touch()
     env = {"PATH": f"{tools}:{site.environ.get('PATH', os.defpath)}"}
     site.matcher()
-    site.pilot("good", env=env, quirks=Quirks(ignores_images=True))
+    site.pilot("good", env=env, faults=PilotFaults(ignores_images=True))
     site.pilot("bad", 4, env=env)
     site.ran_once(site.submit(tag="good"))
     site.fault("the container runtime on pilot bad fails to start anything")

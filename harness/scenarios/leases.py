@@ -3,9 +3,9 @@
 import signal
 import time
 
-from pilotage.harness.enclosure import is_running, live_descendants
-from pilotage.harness.site import AT_THE_GATE, FOR_EVER, SHORT_LEASE, STALLS_ONCE, Site
-from pilotage.harness.story import expect
+from pilotage.harness.processes import is_running, live_descendants
+from pilotage.harness.results import expect
+from pilotage.harness.site import FOR_EVER, SHORT_LEASE, STALLS_ONCE, UNTIL_RELEASED, Site
 
 _LONG_LEASE = 600.0
 _TICK = "echo $PILOTAGE_ATTEMPT >> ticks; sleep 0.05"
@@ -63,11 +63,11 @@ def workers_killed(site: Site) -> None:
 def result_unheard(site: Site) -> None:
     """A job that has finished does not run again because its pilot is killed before the matcher hears."""
     site.matcher(_LONG_LEASE)
-    pilot = site.pilot("a", via=(relay := site.relay()))
-    payload = site.running(job := site.submit(AT_THE_GATE)).pid
+    pilot = site.pilot("a", via=(proxy := site.proxy()))
+    payload = site.running(job := site.submit(UNTIL_RELEASED)).pid
     site.pilot("b")
-    relay.is_cut = True
-    site.open_gate()
+    proxy.is_cut = True
+    site.release_jobs()
     site.until(lambda: not is_running(payload), "the payload to end")
     site.fault("pilot a is killed, with a result that has not reached the matcher")
     site.kill(pilot)
@@ -91,26 +91,26 @@ def pilot_frozen(site: Site) -> None:
 def pilot_cut_off(site: Site) -> None:
     """A pilot that is cut off pauses its jobs before they run elsewhere. Reconnected, it kills them."""
     site.matcher(SHORT_LEASE)
-    site.pilot("a", 2, via=(relay := site.relay()))
+    site.pilot("a", 2, via=(proxy := site.proxy()))
     jobs = _start_two(site)
     site.fault("pilot a is cut off")
-    relay.is_cut = True
+    proxy.is_cut = True
     _lose(site, *jobs)
     site.note("the network heals")
-    relay.is_cut = False
+    proxy.is_cut = False
     _rejoin(site, jobs[1])
 
 
 def _start_two(site: Site) -> tuple[int, int]:
     """One job that will end while its pilot is away, and one that will not."""
-    ending, stale = site.submit(AT_THE_GATE), site.submit(_TICKS_ONCE_FOR_EVER)
+    ending, stale = site.submit(UNTIL_RELEASED), site.submit(_TICKS_ONCE_FOR_EVER)
     site.running(ending), site.running(stale)
     site.pilot("b", 2)
     return ending, stale
 
 
 def _lose(site: Site, ending: int, stale: int) -> None:
-    site.open_gate()
+    site.release_jobs()
     site.recovered(site.pilot_becomes("a", "lost").ended_at)
     site.ends(stale, "Done")
     _expect_no_overlap(site)

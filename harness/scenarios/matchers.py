@@ -12,9 +12,9 @@ from pilotage.core.errors import PilotageError
 from pilotage.core.process.identity import ProcessIdentity
 from pilotage.core.protocol import requests
 from pilotage.core.protocol.listener import LOOPBACK
-from pilotage.harness.audit import SIGN_IN
-from pilotage.harness.site import AT_THE_GATE, SHORT_LEASE, Site
-from pilotage.harness.story import Broken, expect
+from pilotage.harness.audit import RECORD_LAUNCH
+from pilotage.harness.results import BrokenPromise, expect
+from pilotage.harness.site import SHORT_LEASE, UNTIL_RELEASED, Site
 from pilotage.inputs.work import array_work, task_list_work
 from pilotage.store.folder import write_json
 from pilotage.store.ownership import FolderOwner, read_owner
@@ -27,19 +27,19 @@ def matcher_killed(site: Site) -> None:
     matcher = site.matcher()
     site.pilot("a")
     site.ran_once(done := site.submit())
-    site.running(running := site.submit(AT_THE_GATE))
+    site.running(running := site.submit(UNTIL_RELEASED))
     waiting, before = site.submit(), site.state.read_access()
     assert before is not None
     site.fault("the matcher is killed, and something else takes its port")
     site.kill(matcher)
-    with socket.socket() as squatter:
-        squatter.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    with socket.socket() as other:
+        other.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         with suppress(OSError):  # Something else really has.
-            squatter.bind((LOOPBACK, int(before.addresses[0].rpartition(":")[2])))
-            squatter.listen()
+            other.bind((LOOPBACK, int(before.addresses[0].rpartition(":")[2])))
+            other.listen()
         site.matcher()
         site.note("another matcher has started")
-        site.open_gate()
+        site.release_jobs()
         site.ran_once(running, waiting, done)
     site.recovered()
 
@@ -69,7 +69,7 @@ class _CutChannel(Channel):
 
 def submit_cut_off(site: Site) -> None:
     """A submit that loses its matcher is queued whole or not at all, and repeating it does not double it."""
-    (tasks := site.folder / "tasks.txt").write_text(f"{SIGN_IN}:\n" * 20)
+    (tasks := site.folder / "tasks.txt").write_text(f"{RECORD_LAUNCH}:\n" * 20)
     jobs = site.submit_work(task_list_work(str(tasks), site.options()), _CutChannel(site))
     site.recovered()
     stored = sum(site.client.status().jobs.values())
@@ -102,9 +102,9 @@ class _LateChannel(Channel):
 def answer_late(site: Site) -> None:
     """A submit whose answer is late waits for it, and so never reports a failure for work that is queued."""
     try:
-        jobs = site.submit_work(array_work("1-2", f"{SIGN_IN}:", site.options()), _LateChannel(site))
+        jobs = site.submit_work(array_work("1-2", f"{RECORD_LAUNCH}:", site.options()), _LateChannel(site))
     except PilotageError as error:
-        raise Broken(
+        raise BrokenPromise(
             f"the submit failed, and {site.client.status().jobs['Waiting']} jobs wait: {error}"
         ) from None
     site.recovered()
@@ -116,10 +116,10 @@ def matcher_away(site: Site) -> None:
     """With the matcher gone for good, a running job finishes, and the next matcher finds its result."""
     matcher = site.matcher()
     pilot = site.pilot("a", matcher_timeout=SHORT_LEASE)
-    site.running(job := site.submit(AT_THE_GATE))
+    site.running(job := site.submit(UNTIL_RELEASED))
     site.fault("the matcher is killed, and stays away")
     site.kill(matcher)
-    site.open_gate()
+    site.release_jobs()
     site.exit_code(pilot, "the pilot")
     site.note("the pilot has finished its job, given up and left; a matcher is started")
     site.matcher()
@@ -131,14 +131,14 @@ def matcher_suspended(site: Site) -> None:
     """A matcher that is suspended for longer than --pilot-timeout loses no pilot for it."""
     matcher = site.matcher(SHORT_LEASE)
     site.pilot("a")
-    site.running(job := site.submit(AT_THE_GATE))
+    site.running(job := site.submit(UNTIL_RELEASED))
     site.fault("the matcher is suspended")
     matcher.send_signal(signal.SIGSTOP)
     time.sleep(1.5 * SHORT_LEASE)
     matcher.send_signal(signal.SIGCONT)
     site.note("the matcher goes on")
     site.ends(site.submit(cpus=0), "Done")
-    site.open_gate()
+    site.release_jobs()
     site.ran_once(job)
     site.recovered()
 
@@ -147,7 +147,7 @@ def two_runs(site: Site) -> None:
     """Two runs share a folder from two allocations. When the matcher's one ends, the other takes over."""
     # With a job ID but no nodes, a run belongs to an allocation, and yet never calls Slurm.
     host = site.run(["until [ -e first ]; do sleep 0.1; done"], "-j", 1, env={"SLURM_JOB_ID": "first"})
-    guest = site.run([AT_THE_GATE, ":"], "-j", 1, env={"SLURM_JOB_ID": "second"})
+    guest = site.run([UNTIL_RELEASED, ":"], "-j", 1, env={"SLURM_JOB_ID": "second"})
     site.running(2)
     site.fault("the run that hosts the matcher ends")
     (site.folder / "first").touch()
@@ -158,7 +158,7 @@ def two_runs(site: Site) -> None:
     )
     site.recovered()
     site.note("the second run has started its own matcher")
-    site.open_gate()
+    site.release_jobs()
     expect(site.exit_code(guest, "the second run") == 0, f"the second run failed: {site.said(guest)}")
     site.ran_once(1, 2, 3)
 
@@ -189,7 +189,7 @@ def taken_over(site: Site) -> None:
     """A suspended matcher is replaced with --take-over. When it wakes, it leaves and harms nothing."""
     old = site.matcher()
     site.pilot("a")
-    site.running(running := site.submit(AT_THE_GATE))
+    site.running(running := site.submit(UNTIL_RELEASED))
     site.fault("the matcher is suspended, and another takes the folder over")
     old.send_signal(signal.SIGSTOP)
     new = site.command("matcher", "start", "--take-over")
@@ -200,7 +200,7 @@ def taken_over(site: Site) -> None:
     old.send_signal(signal.SIGCONT)
     expect(site.exit_code(old, "the old matcher") == 3, f"the old matcher did not give way: {site.said(old)}")
     site.note(site.said(old).splitlines()[-1])
-    site.open_gate()
+    site.release_jobs()
     site.ran_once(running, later)
 
 

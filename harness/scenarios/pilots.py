@@ -4,23 +4,23 @@ import signal
 import time
 from typing import get_args
 
-from pilotage.harness.faulty import Quirks
-from pilotage.harness.relay import Cargo, Mishap, Relay
-from pilotage.harness.site import AT_THE_GATE, FOR_EVER, SHORT_LEASE, Process, Site
-from pilotage.harness.story import expect
+from pilotage.harness.faults import PilotFaults
+from pilotage.harness.proxy import Content, MessageFault, MessageProxy
+from pilotage.harness.results import expect
+from pilotage.harness.site import FOR_EVER, SHORT_LEASE, UNTIL_RELEASED, Process, Site
 from pilotage.run.pilots import MAX_RESTARTS
 
 
 def run_restarts_pilot(site: Site) -> None:
     """`run` restarts a pilot that dies, a bounded number of times."""
-    run = site.run([AT_THE_GATE], "-j", 1, "--max-reschedules", 100)
+    run = site.run([UNTIL_RELEASED], "-j", 1, "--max-reschedules", 100)
     site.fault("the run's pilot is killed whenever it has started the job")
     kills = _kill_pilots_of(site, run, 1, MAX_RESTARTS + 1)
     site.recovered(site.client.job(1).attempts[0].ended_at)
     expect(kills > MAX_RESTARTS, f"the run gave up after only {kills} deaths: {site.said(run)}")
     expect(site.exit_code(run, "the run") == 3, f"the run did not give up: {site.said(run)}")
     site.note(f"the run gave up after {MAX_RESTARTS} restarts; another pilot is started by hand")
-    site.open_gate()
+    site.release_jobs()
     site.matcher()
     site.pilot("a")
     site.ends(1, "Done")
@@ -62,19 +62,19 @@ def _kill_pilots_of(site: Site, run: Process, job: int, at_most: int) -> int:
 def messages_astray(site: Site) -> None:
     """Grants, results and acknowledgements that are lost, doubled or reordered launch nothing twice."""
     site.matcher()
-    site.pilot("a", via=(relay := site.relay()))
-    for cargo in get_args(Cargo):
-        for mishap in get_args(Mishap):
-            _survive(site, relay, cargo, mishap)
+    site.pilot("a", via=(proxy := site.proxy()))
+    for content in get_args(Content):
+        for fault in get_args(MessageFault):
+            _survive(site, proxy, content, fault)
 
 
-def _survive(site: Site, relay: Relay, cargo: Cargo, mishap: Mishap) -> None:
-    relay.plan = cargo, mishap
-    site.fault(f"the next {cargo} is {mishap}")
+def _survive(site: Site, proxy: MessageProxy, content: Content, fault: MessageFault) -> None:
+    proxy.plan = content, fault
+    site.fault(f"the next {content} is {fault}")
     site.ran_once(site.submit())
-    site.until(lambda: relay.plan is None, f"the {cargo} to pass the relay")
-    if cargo == "acknowledgement" or (cargo, mishap) == ("result", "reordered"):
-        site.until(lambda: relay.pilot_is_clear, "the pilot to let go of its result")
+    site.until(lambda: proxy.plan is None, f"the {content} to pass the proxy")
+    if content == "acknowledgement" or (content, fault) == ("result", "reordered"):
+        site.until(lambda: proxy.pilot_is_clear, "the pilot to let go of its result")
     site.recovered()
 
 
@@ -82,8 +82,8 @@ def wrong_clock(site: Site) -> None:
     """Nodes whose clocks are an hour off are not lost, and their jobs' times make sense."""
     site.matcher(SHORT_LEASE)
     site.fault("one node's clock is an hour ahead, and another's an hour behind")
-    site.pilot("ahead", quirks=Quirks(clock_error=3600))
-    site.pilot("behind", quirks=Quirks(clock_error=-3600))
+    site.pilot("ahead", faults=PilotFaults(clock_error=3600))
+    site.pilot("behind", faults=PilotFaults(clock_error=-3600))
     began = time.time()
     jobs = [site.submit(f"sleep {SHORT_LEASE + 1}", tag=name) for name in ("ahead", "behind")]
     for job in site.all_end(jobs, "Done", "succeeded"):

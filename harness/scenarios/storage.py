@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from pilotage.core.errors import StoreError
-from pilotage.harness.enclosure import is_running
-from pilotage.harness.site import AT_THE_GATE, Site
-from pilotage.harness.story import Broken, expect
+from pilotage.harness.processes import is_running
+from pilotage.harness.results import BrokenPromise, expect
+from pilotage.harness.site import UNTIL_RELEASED, Site
 from pilotage.selection import selector
 from pilotage.store.db.database import FORMAT
 
@@ -27,16 +27,16 @@ def store_full(site: Site) -> None:
     """With no room for the store, nothing is acknowledged or Done. Work goes on once there is room."""
     matcher = site.matcher()
     site.pilot("a")
-    site.running(job := site.submit(AT_THE_GATE))
+    site.running(job := site.submit(UNTIL_RELEASED))
     site.fault("the disk under the store is full")
     with _no_room_for(matcher.pid):
-        site.open_gate()
+        site.release_jobs()
         try:
             site.submit()
         except StoreError as error:
             site.note(f"a submit is refused: {error}")
         else:
-            raise Broken("a submit was acknowledged that cannot have been stored")
+            raise BrokenPromise("a submit was acknowledged that cannot have been stored")
         site.until(lambda: site.client.status().trouble, "the status to name the trouble")
         site.until(lambda: not is_running(site.launches(job)[0].pid), "the payload to end")
         expect(site.client.job(job).state == "Running", f"job {job} changed with no room to store that")
@@ -50,11 +50,11 @@ def output_full(site: Site) -> None:
     """With no room for its output, a job waits and is not Done. None of its output is lost."""
     site.matcher()
     site.pilot("a")
-    job = site.submit(f"{AT_THE_GATE}; head -c {_OUTPUT_BYTES} /dev/zero")
+    job = site.submit(f"{UNTIL_RELEASED}; head -c {_OUTPUT_BYTES} /dev/zero")
     worker = site.running(job).worker
     site.fault("the disk under the output is full")
     with _no_room_for(worker):
-        site.open_gate()
+        site.release_jobs()
         site.until(lambda: site.pilot_record("a").reason, "the pilot to name the trouble")
         site.note(site.client.why(job))
         expect(site.client.job(job).state == "Running", f"job {job} ended with its output unwritten")

@@ -10,7 +10,7 @@ from contextlib import closing
 import pytest
 
 from commands import Pilotage
-from pilotage.harness.enclosure import is_running
+from pilotage.harness.processes import is_running
 from pilotage.store.db import database
 from waiting import wait_until
 

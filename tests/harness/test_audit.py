@@ -4,8 +4,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from pilotage.harness.audit import Launch, audit
-from pilotage.harness.story import Broken
+from pilotage.harness.audit import PayloadLaunch, audit
+from pilotage.harness.results import BrokenPromise
 
 
 def job(state, *outcomes, ended_at=3.0):
@@ -32,5 +32,5 @@ def job(state, *outcomes, ended_at=3.0):
     ],
 )
 def test_a_broken_promise_is_noticed(jobs, launched, complaint):
-    with pytest.raises(Broken, match=complaint):
-        audit({1}, jobs, [Launch(1, number, 0, 0, "-") for number in launched])
+    with pytest.raises(BrokenPromise, match=complaint):
+        audit({1}, jobs, [PayloadLaunch(1, number, 0, 0, "-") for number in launched])

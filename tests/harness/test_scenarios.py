@@ -11,8 +11,8 @@ import pytest
 
 from ordinary_user import ordinary_user
 from pilotage.ce.processes import tree
-from pilotage.harness.enclosure import is_running, live_descendants
-from pilotage.harness.runner import play_all
+from pilotage.harness.processes import is_running, live_descendants
+from pilotage.harness.runner import run_scenarios
 from pilotage.harness.scenarios import SCENARIOS
 from waiting import wait_until
 
@@ -102,7 +102,7 @@ def test_scenarios_pass_and_leave_nothing(user, names):
 def test_scenarios_fail_on_a_sabotaged_part(names):
     unnoticed = {
         story.scenario: story.problem
-        for story in play_all(names, sabotaged)
+        for story in run_scenarios(names, sabotaged)
         if story.passed or not re.search(SABOTAGES[story.scenario][1], story.problem)
     }
     assert unnoticed == {}

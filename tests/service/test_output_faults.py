@@ -7,7 +7,7 @@ import signal
 import pytest
 
 from commands import PATIENCE
-from pilotage.harness.enclosure import is_running
+from pilotage.harness.processes import is_running
 from slow_fs import SlowFs
 from waiting import wait_until
 

@@ -11,7 +11,7 @@ import pytest
 from commands import PATIENCE, Pilotage
 from pilotage.ce.processes import tree
 from pilotage.core.errors import PilotageError
-from pilotage.harness.enclosure import is_running
+from pilotage.harness.processes import is_running
 from waiting import wait_until
 
 _LIBC = ctypes.CDLL(None, use_errno=True)

@@ -173,7 +173,7 @@ class SimulatedMatcher:
     def _wake(self, seconds: float) -> None:
         if (at := self._timeline.now + seconds) < self._wakes_at and self._loop and not self._is_in_turn:
             self._wakes_at = at
-            self._timeline.after(seconds, lambda: at == self._wakes_at and self._run(self._turn))
+            self._timeline.after(seconds, lambda: self._run(self._turn) if at == self._wakes_at else None)
 
     def _turn(self) -> None:
         loop, seconds, self._suspended_for = self._loop, self._suspended_for, 0.0

@@ -42,6 +42,8 @@ _FAULTS = {Damage.SCRATCH: Fault.PILOT, Damage.RUNTIME: Fault.RUNTIME}
 
 
 class _RunningJob(Struct, eq=False):
+    """A job from its launch to its result, with those lined up behind it."""
+
     job: Job
     key: AttemptKey
     due: float

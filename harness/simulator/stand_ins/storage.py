@@ -26,7 +26,7 @@ def _error(code: int, text: str = "disk I/O error") -> sqlite3.OperationalError:
     return error
 
 
-class _Connection(sqlite3.Connection):
+class _FaultyConnection(sqlite3.Connection):
     """Hands reads and commits to the storage, and keeps its data when it is closed."""
 
     storage: "FakeStorage"
@@ -52,7 +52,7 @@ class FakeStorage:
         self.confirmed_at = 0.0
         self.is_checking = False
         """The simulator's own reads never fail."""
-        self._connection = sqlite3.connect(":memory:", factory=_Connection, isolation_level=None)
+        self._connection = sqlite3.connect(":memory:", factory=_FaultyConnection, isolation_level=None)
         self._connection.storage = self
         _empty_store().backup(self._connection)
 

@@ -169,7 +169,7 @@ def tokens_forgotten(module):
     wrap(module.Matcher, "_publish", publish)
 
 
-@breaks("matcher.keeper")
+@breaks("matcher.server.persistence")
 def failed_commits_ignored(module):
     def commit(original, connection, *args):
         try:
@@ -206,9 +206,9 @@ def gangs_placed_without_room(module):
     disable(module, "fits_now", True)
 
 
-@breaks("crew")
+@breaks("run.pilots")
 def no_restarts(module):
-    disable(module._Post, "may_restart", False)
+    disable(module._RunNode, "may_restart", False)
 
 
 @breaks("connection.session")
@@ -247,12 +247,12 @@ def never_paused(module):
     disable(module.JobProcesses, "pause")
 
 
-@breaks("matcher.takeover")
+@breaks("matcher.server.takeover")
 def no_lock(module):
     disable(module, "_refusal")
 
 
-@breaks("store.segments")
+@breaks("store.output.segments")
 def output_dropped(module):
     def write(original, *args):
         try:
@@ -271,7 +271,7 @@ def damaged_store_replaced(module):
     wrap(module.StateFolder, "has_store", has_store)
 
 
-@breaks("store.database")
+@breaks("store.db.database")
 def version_unchecked(module):
     disable(module, "_check_format")
 

@@ -17,7 +17,7 @@ REFUSAL = "the container would not start"
 
 
 class JobFault(StrEnum):
-    """As a job's FAULT_VARIABLE, it strikes that job's first attempt."""
+    """As a job's FAULT_VARIABLE, it affects that job's first attempt."""
 
     REFUSE = "refuse"
     HANG = "hang"
@@ -25,8 +25,8 @@ class JobFault(StrEnum):
     BOOKKEEPING = "bookkeeping"
 
 
-class Quirks(Struct, frozen=True):
-    """What sets one pilot apart."""
+class PilotFaults(Struct, frozen=True):
+    """What is wrong with one pilot."""
 
     broken_while: str | None = None
     """Every launch fails while this file exists."""
@@ -38,24 +38,26 @@ class Quirks(Struct, frozen=True):
 
 
 def shift_clock(seconds: float) -> None:
-    """This process's time of day."""
+    """Shift this process's time of day."""
     time.time = lambda: time.clock_gettime(time.CLOCK_REALTIME) + seconds
 
 
 class FaultyCE(StandardCE):
-    def __init__(self, quirks: Quirks) -> None:
-        self._quirks = quirks
+    """An inner CE that fails as its pilot's faults and each job's `JobFault` say."""
+
+    def __init__(self, faults: PilotFaults) -> None:
+        self._faults = faults
 
     def launch(self, attempt: Attempt) -> None:
-        quirks, fault = self._quirks, _fault_of(attempt)
-        if quirks.clock_error:
-            shift_clock(quirks.clock_error)
-        if quirks.ignores_images:
+        faults, fault = self._faults, _fault_of(attempt)
+        if faults.clock_error:
+            shift_clock(faults.clock_error)
+        if faults.ignores_images:
             attempt.job = replace(attempt.job, image=None)
         if fault is not None:
-            with open("struck", "w") as file:  # The worker is in the job's folder.
+            with open("fault-time", "w") as file:  # The worker is in the job's folder.
                 file.write(repr(time.time()))
-        if fault == JobFault.REFUSE or (quirks.broken_while and os.path.exists(quirks.broken_while)):
+        if fault == JobFault.REFUSE or (faults.broken_while and os.path.exists(faults.broken_while)):
             raise LaunchError(REFUSAL)
         if fault == JobFault.RAISE:
             raise RuntimeError("a bug in the inner CE")

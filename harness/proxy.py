@@ -1,4 +1,4 @@
-"""A relay on loopback between one pilot and the matcher. It holds the keys, so it can pick messages."""
+"""A proxy on loopback between one pilot and the matcher. It holds the keys, so it can pick messages."""
 
 import threading
 from collections.abc import Callable
@@ -14,19 +14,19 @@ from pilotage.core.protocol.listener import LOOPBACK, Listener
 from pilotage.core.protocol.messages import FromPilot, Orders, Report, ToPilot
 from pilotage.store.folder import Access, StateFolder, write_json
 
-Cargo = Literal["grant", "result", "acknowledgement"]
-Mishap = Literal["lost", "doubled", "reordered"]
+Content = Literal["grant", "result", "acknowledgement"]
+MessageFault = Literal["lost", "doubled", "reordered"]
 
 _MESSAGES = wire.Decoder[FromPilot | ToPilot](FromPilot | ToPilot)
 
 
-class Relay:
-    """Runs until its process ends."""
+class MessageProxy:
+    """Loses, doubles or reorders chosen messages, or cuts all off. It runs until its process ends."""
 
     def __init__(self, real: StateFolder, access: Access, path: Path) -> None:
         self.is_cut = False
-        self.plan: tuple[Cargo, Mishap] | None = None
-        """Befalls the next message with that cargo, and is then cleared."""
+        self.plan: tuple[Content, MessageFault] | None = None
+        """Happens to the next message with that content, and is then cleared."""
         self.pilot_is_clear = False
         """Its last report was a full one, with no attempt held and no result unacknowledged."""
         self.folder = StateFolder(path)
@@ -55,22 +55,22 @@ class Relay:
     def _carry(self, frame: bytes, send: Callable[[bytes], object]) -> None:
         if self.is_cut:
             return
-        message, mishap = _MESSAGES.decode(frame), None
+        message, fault = _MESSAGES.decode(frame), None
         if isinstance(message, Report):
             self.pilot_is_clear = message.held == [] and not message.results
         if self.plan is not None and _has(message, self.plan[0]):
-            mishap, self.plan = self.plan[1], None
+            fault, self.plan = self.plan[1], None
         upwards = isinstance(message, FromPilot)
-        if mishap == "reordered":
+        if fault == "reordered":
             self._held[upwards] = partial(send, frame)
-        elif mishap != "lost":
-            for _ in range(2 if mishap == "doubled" else 1):
+        elif fault != "lost":
+            for _ in range(2 if fault == "doubled" else 1):
                 send(frame)
             if overtaken := self._held.pop(upwards, None):
                 overtaken()
 
 
-def _has(message: FromPilot | ToPilot, cargo: Cargo) -> bool:
-    if cargo == "result":
+def _has(message: FromPilot | ToPilot, content: Content) -> bool:
+    if content == "result":
         return isinstance(message, Report) and bool(message.results)
-    return isinstance(message, Orders) and bool(message.grants if cargo == "grant" else message.acks)
+    return isinstance(message, Orders) and bool(message.grants if content == "grant" else message.acks)

@@ -12,8 +12,8 @@ from pilotage.ce.scratch.removal import remove_tree
 
 
 @contextmanager
-def enclosure() -> Iterator[Path]:
-    """For a process that has no other children: it adopts orphans, and in the end kills all below it."""
+def contained_folder() -> Iterator[Path]:
+    """The caller must have no other children: this adopts orphans, and in the end kills all below it."""
     linux.adopt_orphans()
     folder = tempfile.mkdtemp(prefix="pilotage-repro-")
     try:

@@ -1,4 +1,4 @@
-"""What a scenario is, and what it has to tell."""
+"""What a scenario reports."""
 
 from collections.abc import Iterator
 
@@ -7,27 +7,31 @@ from msgspec import Struct
 from pilotage.records import JobRecord
 
 
-class Broken(Exception):
+class BrokenPromise(Exception):
     """A promise was not kept."""
 
 
 def expect(condition: object, otherwise: str) -> None:
     if not condition:
-        raise Broken(otherwise)
+        raise BrokenPromise(otherwise)
 
 
-class Event(Struct, frozen=True):
+class TimelineEntry(Struct, frozen=True):
+    """Something that happened, and how long after the scenario began."""
+
     seconds: float
     text: str
 
 
-class Story(Struct, frozen=True):
+class ScenarioResult(Struct, frozen=True):
+    """One line of `pilotage repro --json`."""
+
     scenario: str
     passed: bool
     recovery_seconds: float | None = None
     """From the fault until it was made good."""
     problem: str | None = None
-    timeline: list[Event] = []
+    timeline: list[TimelineEntry] = []
 
 
 def history(job: JobRecord) -> Iterator[tuple[float, str]]:

@@ -11,7 +11,7 @@ from pilotage.agent.job_agent import JobAgent
 from pilotage.agent.main import run_pilot
 from pilotage.core.errors import PilotageError
 from pilotage.core.model.settings import Settings
-from pilotage.harness.faulty import FaultyCE, Quirks, shift_clock
+from pilotage.harness.faults import FaultyCE, PilotFaults, shift_clock
 
 
 def _leaving_results_unread(while_exists: str) -> type[JobAgent]:
@@ -28,12 +28,12 @@ def _leaving_results_unread(while_exists: str) -> type[JobAgent]:
 
 
 def main() -> int:
-    folder, settings, quirks = msgspec.json.decode(sys.argv[1], type=tuple[bytes, Settings, Quirks])
-    if quirks.clock_error:
-        shift_clock(quirks.clock_error)
-    agent_class = _leaving_results_unread(quirks.unread_while) if quirks.unread_while else JobAgent
+    folder, settings, faults = msgspec.json.decode(sys.argv[1], type=tuple[bytes, Settings, PilotFaults])
+    if faults.clock_error:
+        shift_clock(faults.clock_error)
+    agent_class = _leaving_results_unread(faults.unread_while) if faults.unread_while else JobAgent
     try:
-        return run_pilot(Path(os.fsdecode(folder)), settings, inner=FaultyCE(quirks), agent_class=agent_class)
+        return run_pilot(Path(os.fsdecode(folder)), settings, inner=FaultyCE(faults), agent_class=agent_class)
     except PilotageError as error:
         print(f"pilotage: {error}", file=sys.stderr)
         return error.exit_code
