@@ -63,7 +63,7 @@ class MatcherLifetime:
             return waited > _LONGEST_SHUTDOWN or not (leaving or listening)
         if self._purpose == "service":
             return False
-        # It must not outstay its allocation: runs in others start their own matcher.
+        # A matcher must not outlast its allocation: runs in others start their own matcher.
         if any(self._allocation in (None, session.attach.allocation) for session in sessions):
             return False
         # It outlives the pilots of a run that died, to hear how their jobs ended.

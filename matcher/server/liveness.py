@@ -63,7 +63,7 @@ class Liveness:
                 machine.handle(Detach(session_id), self._clock.time())
 
     def take_spool(self, machine: Matcher) -> bool:
-        """Whether all of it could be read. If not, giving a pilot up could run its finished jobs again."""
+        """Returns whether all of it was read. If not, giving a pilot up could run its finished jobs again."""
         if dead := self._read_spool(machine):
             self._read_spool(machine)  # The first listing may have passed over a result that came meanwhile.
         for pilot in dead:
@@ -77,7 +77,7 @@ class Liveness:
             self._files.delete_spooled(self.spooled.pop())
 
     def leave_cancels(self, pilot: Pilot) -> None:
-        """For a pilot that the socket does not reach. It finds them when it renews its lease."""
+        """A pilot that the socket does not reach finds these when it renews its lease."""
         if keys := [key for key, member in pilot.members.items() if member.cancelled]:
             with suppress(OSError):  # With no lease it pauses the jobs, and the next matcher cancels them.
                 self._files.leave_cancels(pilot.id, keys)

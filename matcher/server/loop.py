@@ -10,11 +10,11 @@ from typing import Protocol
 import msgspec
 
 from pilotage.backends.commands import abandon_commands
-from pilotage.core.errors import FolderUnavailableError, InputError, PilotageError, StoreError
+from pilotage.core.errors import FolderUnavailableError, StoreError
 from pilotage.core.process.clock import Clock
 from pilotage.core.protocol import requests
 from pilotage.core.protocol.messages import Hello, Refusal, Report, Stranger
-from pilotage.core.protocol.requests import Answer, Attach, Call
+from pilotage.core.protocol.requests import Answer, Call
 from pilotage.matcher.events.types import Change, ChangeOnce, Match, Provision
 from pilotage.matcher.fleets.scheduler_calls import SchedulerCall, SchedulerReply
 from pilotage.matcher.machine import TICK_SECONDS
@@ -23,10 +23,11 @@ from pilotage.matcher.server.lifetime import MatcherLifetime
 from pilotage.matcher.server.liveness import Liveness
 from pilotage.matcher.server.persistence import FolderPersistence
 from pilotage.matcher.server.queries import look_up, status
+from pilotage.matcher.server.recovery import Recovery
 from pilotage.matcher.server.standby import Standby
 from pilotage.matcher.server.watchers import Watchers
 from pilotage.store.db.database import NotStoredError, explained
-from pilotage.store.faults import RETRY_SECONDS, StoreUnwritableError
+from pilotage.store.faults import StoreUnwritableError
 from pilotage.store.folder import encode_json
 from pilotage.store.ownership import BEAT_SECONDS
 
@@ -64,10 +65,8 @@ class MatcherLoop:
         self.standby = Standby(self.inbox, state, clock, log)
         self._routes: dict[str, bytes] = {}
         self._watchers = Watchers()
-        self._trouble: str | None = None
-        """Why nothing can be stored."""
-        self._in_doubt: set[bytes] = set()
-        """Tokens of changes whose commit failed, but which a crash could still bring to light."""
+        self._recovery = Recovery(state, self.standby, liveness, self._has_waited_enough, clock, log)
+        self._guarded = self._recovery.guarded
         self._summary_is_stale = False
         self._next_tick = self._next_upkeep = self._next_summary = 0.0
 
@@ -110,7 +109,7 @@ class MatcherLoop:
             self._guarded(self._answer_watchers)
 
     def finish(self) -> None:
-        self._guarded(self._wind_up)
+        self._guarded(self._take_last_news)
         self._guarded(self._storage.confirm)
         self._write_summary()
 
@@ -121,94 +120,36 @@ class MatcherLoop:
                 self._storage.confirm()
 
     def _servable_calls(self) -> list[tuple[bytes, Call]]:
-        calls = self.inbox.calls()
-        return [each for each in calls if each[1].token not in self._in_doubt] if self._in_doubt else calls
+        calls, in_doubt = self.inbox.calls(), self._recovery.in_doubt
+        return [each for each in calls if each[1].token not in in_doubt] if in_doubt else calls
 
     def _serve_calls(self) -> None:
         for route, call in self._servable_calls():
-            if call.token in self._in_doubt:
+            if call.token in self._recovery.in_doubt:
                 continue
             problem = self._guarded(partial(self._serve_call, route, call))
             if isinstance(problem, StoreUnwritableError):
-                if call.token in self._in_doubt:
+                if call.token in self._recovery.in_doubt:
                     continue
             elif isinstance(problem, FolderUnavailableError):
                 continue  # That has passed by now, and the next turn tries the call again.
-            self._in_doubt.discard(call.token)
+            self._recovery.in_doubt.discard(call.token)
             self.inbox.done(route, call)
             if problem:
                 self.inbox.send(route, Refusal(str(problem), problem.kind, call.id))
-            self._guarded(self._flush)  # Apart, so that its failure cannot disown a change that is stored.
+            self._guarded(self._flush)  # On its own, so that its failure refuses no change that is stored.
 
-    def _guarded(self, step: Callable[[], object]) -> PilotageError | None:
-        """No message, no full disk and no I/O error may stop the matcher. Damage to the store does."""
-        try:
-            with self._state.diagnosed():
-                step()
-        except InputError as error:  # Raised before anything was changed.
-            return error
-        except (StoreUnwritableError, FolderUnavailableError) as error:
-            self._recover(error)
-            return error
-        except PilotageError:
-            raise
-        except Exception as error:
-            self._log.exception("internal error; going on from what is stored")
-            self._recover(None)
-            return PilotageError(
-                f"the matcher could not handle that ({error!r}): see {self._storage.folder.matcher_log}"
-            )
-        return None
-
-    def _recover(self, error: PilotageError | None) -> None:
-        """Start again from what is stored. While that cannot be read, the standby thread answers."""
-        state = self._state
-        self._liveness.spooled.clear()
-        while True:
-            try:
-                if isinstance(error, FolderUnavailableError) or not state.is_open:
-                    self._wait_out(error)
-                    state.open(self._clock, self._sessions())
-                    self._writes_again()
-                    break
-                if error is not None:
-                    if self._trouble is None:
-                        self._log.error("%s; waiting for that to pass", error)
-                    self._trouble = f"{error}. Nothing new starts until that is mended"
-                    state.reclaim()
-                with state.diagnosed():
-                    state.load(self._clock.time(), self._sessions())
-                break
-            except (StoreUnwritableError, FolderUnavailableError) as again:
-                if state.is_open and isinstance(again, StoreUnwritableError):
-                    self._wait_out(again)
-                error = again
-        self.standby.outage = None
-
-    def _wait_out(self, error: PilotageError | None) -> None:
-        if self.standby.outage is None:
-            self._log.error("%s; waiting for that to pass", error)
-        self.standby.outage = str(error)
-        self._clock.sleep(RETRY_SECONDS)
+    def _has_waited_enough(self) -> bool:
+        """Called again and again while the folder fails. Only a matcher whose time is over gives up."""
         self.take_signals()
         self._liveness.check_sessions(self._state.machine)
-        if self.is_over() and self._lifetime.has_lingered():
-            raise FolderUnavailableError(str(error))
-
-    def _writes_again(self) -> None:
-        """A commit has succeeded, so what is in the store now is what a crash would leave."""
-        self._log.info("the store can be written again")
-        self._trouble = None
-        self._in_doubt.clear()
-
-    def _sessions(self) -> list[Attach]:
-        return [session.attach for session in self._state.machine.sessions.attached.values()]
+        return self.is_over() and self._lifetime.has_lingered()
 
     def _catch_up(self) -> None:
         self._liveness.catch_up(self._state.machine)
         self._flush()
 
-    def _wind_up(self) -> None:
+    def _take_last_news(self) -> None:
         self._liveness.take_spool(self._state.machine)
         self._flush()
         for pilot in self._state.machine.pilots.live.values():  # The last orders may not have arrived.
@@ -226,8 +167,8 @@ class MatcherLoop:
         machine = self._state.machine
         if not self._lifetime.serves_pilots:
             return
-        if self._trouble is not None:
-            self.inbox.send(route, self.standby.pause(self._trouble, message))
+        if self._recovery.trouble is not None:
+            self.inbox.send(route, self.standby.pause(self._recovery.trouble, message))
         elif machine.handle(message, now):
             self._routes[message.pilot] = route
         else:
@@ -240,12 +181,10 @@ class MatcherLoop:
         if upkeep_is_due:
             self._next_upkeep = now + _UPKEEP_SECONDS
             self._liveness.check_sessions(machine)
-        if self._trouble is not None:
+        if self._recovery.trouble is not None:
             if upkeep_is_due:
-                self.standby.remind_callers(self._trouble)
-                # The reloaded machine has its start to store: if that works, there is room.
-                self._state.commit()
-                self._writes_again()
+                self.standby.remind_callers(self._recovery.trouble)
+                self._recovery.try_to_write()
             return
         if self._lifetime.serves_pilots:
             self._liveness.tick(machine)
@@ -267,7 +206,7 @@ class MatcherLoop:
             self._scheduler.send(call)
 
     def _flush(self) -> None:
-        if self._trouble is not None:
+        if self._recovery.trouble is not None:
             return
         machine, now = self._state.machine, self._clock.time()
         if self._lifetime.grants_jobs:
@@ -289,7 +228,7 @@ class MatcherLoop:
     def _write_summary(self) -> None:
         self._next_summary, self._summary_is_stale = self._clock.monotonic() + _SUMMARY_SECONDS, False
         with suppress(OSError, StoreError), explained(self._storage.folder.database):
-            self._storage.write_summary(encode_json(status(self._state.machine, self._trouble)))
+            self._storage.write_summary(encode_json(status(self._state.machine, self._recovery.trouble)))
 
     def _serve_call(self, route: bytes, call: Call) -> None:
         request, now = call.request, self._clock.time()
@@ -301,24 +240,23 @@ class MatcherLoop:
             answer = self._serve_session(request, now)
             self._flush()
         elif not isinstance(request, Change):
-            answer = look_up(self._state.machine, request, self._trouble, now)
+            answer = look_up(self._state.machine, request, self._recovery.trouble, now)
         else:
             answer = self._change(request, call.token, now)
         self._answer(route, call.id, answer)
 
     def _change(self, request: Change, token: bytes, now: float) -> object:
         state = self._state
-        if self._trouble is not None:
-            state.commit()  # Raises if there is still no room.
-            self._writes_again()
+        if self._recovery.trouble is not None:
+            self._recovery.try_to_write()
         answer = state.machine.handle(ChangeOnce(request, token), now)
         if token:
-            self._in_doubt.add(token)
+            self._recovery.in_doubt.add(token)
         try:
             with explained(self._storage.folder.database):
                 changed = state.commit() is not None
         except NotStoredError:
-            self._in_doubt.discard(token)
+            self._recovery.in_doubt.discard(token)
             raise
         if not changed:
             self._storage.confirm()
@@ -332,13 +270,13 @@ class MatcherLoop:
         if isinstance(request, requests.StopMatcher):
             self._log.info("asked to stop")
             self._lifetime.stop()
-            return status(self._state.machine, self._trouble)
+            return status(self._state.machine, self._recovery.trouble)
         if isinstance(request, requests.Detach):
             machine.handle(request, now)
             return self._lifetime.is_over(machine)
-        if self._trouble is not None:
+        if self._recovery.trouble is not None:
             answer = machine.handle(msgspec.structs.replace(request, dead_launches=[], settled=False), now)
-            return msgspec.structs.replace(answer, trouble=self._trouble)
+            return msgspec.structs.replace(answer, trouble=self._recovery.trouble)
         if any(
             p.offer.run == request.session and p.offer.launch in request.dead_launches
             for p in machine.pilots.live.values()

@@ -1,8 +1,4 @@
-"""Keeps the state machine and the store in step.
-
-When a commit fails, memory is ahead of the disk, and nobody has been told. So the machine is thrown
-away and read anew, exactly as after a restart: pilots repeat what was not acknowledged.
-"""
+"""Keeps the state machine and the store in step."""
 
 import sqlite3
 from collections.abc import Iterator

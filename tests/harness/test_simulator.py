@@ -31,6 +31,7 @@ from pilotage.matcher.scheduling.matching import Matching
 from pilotage.matcher.server.liveness import Liveness
 from pilotage.matcher.server.loop import MatcherLoop
 from pilotage.matcher.server.persistence import FolderPersistence
+from pilotage.matcher.server.recovery import Recovery
 from pilotage.matcher.state.jobs import Jobs
 from pilotage.matcher.state.lifecycle import Lifecycle
 from pilotage.matcher.state.pilot import Space
@@ -186,11 +187,11 @@ def doubts_nothing(real, loop, *arguments):
     try:
         return real(loop, *arguments)
     finally:
-        loop._in_doubt.clear()
+        loop._recovery.in_doubt.clear()
 
 
-def doubts_for_ever(real, loop):
-    loop._trouble = None
+def doubts_for_ever(real, recovery):
+    recovery.trouble = None
 
 
 def opens_to_all_jobs(real, sessions, session, now):
@@ -217,7 +218,7 @@ SABOTAGE = {
         doubts_nothing,
         "a refused change is not stored",
     ),
-    "doubt never ends": (MatcherLoop, "_writes_again", doubts_for_ever, "every call is answered"),
+    "doubt never ends": (Recovery, "_writes_again", doubts_for_ever, "every call is answered"),
     "internal errors only logged": (MatcherLoop, "_provision", lambda *_: 1 / 0, "no crash"),
     "unread spool taken for empty": (Liveness, "take_spool", always_succeeds, "spooled results count"),
     "failed revocation believed": (Liveness, "_remove_lease", always_succeeds, "attempts never overlap"),
