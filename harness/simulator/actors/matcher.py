@@ -34,7 +34,7 @@ _IDLE_SECONDS = 0.375
 
 
 class CrashPoint(StrEnum):
-    """Where a doomed matcher dies."""
+    """The moments at which a death does the most harm."""
 
     BEFORE_COMMIT = "before a commit"
     AFTER_COMMIT = "after a commit"
@@ -53,7 +53,7 @@ class SimulatedMatcher:
         self._timeline, self._checks = cluster.timeline, cluster.checks
         self.files = FakePilotFiles(cluster.folder, self.sleep)
         self.storage = FakeStorage(cluster.folder, self.files, self._committed)
-        self.doom: tuple[CrashPoint, float] | None = None
+        self.next_crash: tuple[CrashPoint, float] | None = None
         """Where it is going to die, and for how long it stays away."""
         self._loop: MatcherLoop | None = None
         self._signals: list[signal.Signals] = []
@@ -72,6 +72,9 @@ class SimulatedMatcher:
         if self._loop is not None:
             self._away = away
             self._wake(0)
+
+    def die_at(self, point: CrashPoint, away: float) -> None:
+        self.next_crash = point, away
 
     def terminate(self) -> None:
         self._signals.append(signal.SIGTERM)
@@ -127,9 +130,9 @@ class SimulatedMatcher:
         return was_sent
 
     def may_die(self, point: CrashPoint) -> None:
-        if self.doom and self.doom[0] is point:
+        if self.next_crash and self.next_crash[0] is point:
             self._timeline.reach(f"the matcher dies {point}")
-            self._away, self.doom = self.doom[1], None
+            self._away, self.next_crash = self.next_crash[1], None
             raise _Killed
 
     def check(self, step: Callable[[], None]) -> None:

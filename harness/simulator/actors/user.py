@@ -25,7 +25,7 @@ class SimulatedUser:
         self._works.append(workload.draw_work(self._random, name, self._nodes, self._checks.last_job))
         self.client.submit(self._works[-1])
 
-    def submit_oddity(self) -> None:
+    def submit_hopeless(self) -> None:
         self.client.submit(self._random.choice((workload.misfit_work, workload.deadly_work))(self._random))
 
     def resume(self) -> None:

@@ -51,6 +51,7 @@ class MatcherChecks:
         self._verdicts: dict[int, list[AttemptRow]] = defaultdict(list)
         """The rows that hold a whole attempt's outcome, by job."""
         self._lives: Counter[int] = Counter()
+        """How often each job was revived by a retry or a resume."""
         self._life_of: dict[tuple[int, int], int] = {}
         self._withdrawn: Counter[int] = Counter()
         """Results that were set aside because a predecessor was retried."""
@@ -58,8 +59,10 @@ class MatcherChecks:
         """What has been granted in this turn, by attempt."""
         self._heard: dict[str, float] = {}
         self._commits = 0
-        self._commands = self._stragglers = 0
-        """How many commits may still add or revive jobs, and how many repeats of refused calls may yet."""
+        self._commands = 0
+        """How many more commits may add or revive jobs."""
+        self._stragglers = 0
+        """Refused calls that were sent twice. The second copy may be on its way, and may succeed."""
         self._turn_began = self._loaded_at = self._held_up = 0.0
 
     @property
@@ -83,8 +86,9 @@ class MatcherChecks:
         self._commands = 1 + self._stragglers
 
     def check_answered(self, answer: object) -> None:
-        acts = answer.batch and IdSet(answer.batch.ids).last() if isinstance(answer, Published) else None
-        require((acts or 0) <= self.last_job, "nothing acknowledged lost", f"job {acts} is not stored")
+        if isinstance(answer, Published) and answer.batch:
+            last = IdSet(answer.batch.ids).last()
+            require(last <= self.last_job, "nothing acknowledged lost", f"job {last} is not stored")
         self._commands = self._stragglers
 
     def check_refused(self, was_repeated: bool) -> None:

@@ -24,7 +24,7 @@ class Granted(NamedTuple):
     devices: tuple[int, ...]
     prefetched: bool
     life: int
-    """How often the user had retried the job before."""
+    """How often the user had revived the job before."""
 
 
 def check_booking(who: str, node: Node, held: Iterable[tuple[Resources, Iterable[int]]]) -> None:
