@@ -39,3 +39,10 @@ def test_links_lead_somewhere(page):
 def test_the_index_links_to_every_page():
     index = ROOT / "docs/index.md"
     assert set(MANUAL) - {index.parent / link.partition("#")[0] for link in links(index)} == {index}
+
+
+def test_the_architecture_names_every_source_folder_and_only_files_that_exist():
+    named = set(re.findall(r"`([\w/]+(?:/|\.py))`", prose(ROOT / "docs/architecture.md")))
+    assert {f"{path.parent.name}/" for path in ROOT.glob("*/__init__.py")} <= named
+    # A subfolder or file in the table of folders is named without the folder of its row.
+    assert [name for name in named if not (ROOT / name).exists() and not any(ROOT.glob(f"*/{name}"))] == []
