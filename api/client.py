@@ -193,7 +193,13 @@ class Client(JobControl):
         return stop_matcher(self)
 
     def add_fleet(
-        self, sbatch_args: Sequence[str] = (), *, max_allocations: int = 1, nodes: int = 1, **settings: object
+        self,
+        sbatch_args: Sequence[str] = (),
+        *,
+        max_allocations: int = 1,
+        nodes: int = 1,
+        backend: str = "slurm",
+        **settings: object,
     ) -> int:
         """It needs `walltime`. Starts a lasting matcher if there is none. Returns the fleet's ID."""
         from pilotage.fleets import add_fleet, describe_fleet
@@ -203,7 +209,7 @@ class Client(JobControl):
             raise InputError('the arguments for sbatch are a list, as in ["--partition=compute"]')
         counts = _count("max_allocations", max_allocations), _count("nodes", nodes)
         with self._with(settings) as client:
-            spec = describe_fleet(client, sbatch_args, *counts)
+            spec = describe_fleet(client, sbatch_args, *counts, backend)
             ensure_service(client)
             return add_fleet(client, spec)
 

@@ -1,4 +1,4 @@
-"""Fleets: letting the matcher ask Slurm for allocations as the queue needs them."""
+"""Fleets: letting the matcher ask a batch system for allocations as the queue needs them."""
 
 import os
 from collections.abc import Sequence
@@ -7,7 +7,7 @@ from pathlib import Path
 
 from msgspec import structs
 
-from pilotage.backends import find_launcher, scheduler_named
+from pilotage.backends import NAMES, find_launcher, scheduler_named
 from pilotage.backends.every_node import batch_script, run_on_every_node
 from pilotage.backends.interface import BackendError
 from pilotage.core.errors import InputError, UnreachableError
@@ -25,6 +25,8 @@ DEFAULT_IDLE_TIMEOUT = 120.0
 
 
 class AllocationRecord(Record, frozen=True):
+    """One allocation of a fleet, as `fleet list --json` shows it."""
+
     id: str
     nodes: int
     state: str
@@ -35,6 +37,8 @@ class AllocationRecord(Record, frozen=True):
 
 
 class FleetRecord(Record, frozen=True):
+    """One fleet, as `fleet list --json` shows it."""
+
     id: int
     state: str
     """`active`, `paused` or `removed`."""
@@ -48,11 +52,15 @@ class FleetRecord(Record, frozen=True):
     allocations: list[AllocationRecord]
 
 
-def describe_fleet(client: Reader, arguments: Sequence[str], max_allocations: int, nodes: int) -> FleetSpec:
-    """Has Slurm try the arguments. The walltime and what the pilots offer come from the client's settings."""
+def describe_fleet(
+    client: Reader, arguments: Sequence[str], max_allocations: int, nodes: int, backend: str
+) -> FleetSpec:
+    """Has the scheduler try the arguments. The walltime and the pilots' offer come from the settings."""
     settings, token = client.settings, os.urandom(16).hex()
     if not settings.walltime:
         raise InputError("a fleet needs --walltime: how long each of its allocations lasts")
+    if backend not in NAMES:
+        raise InputError(f"backend: expected {' or '.join(NAMES)}, not {backend!r}")
     spec = FleetSpec(
         token=token,
         walltime=settings.walltime,
@@ -65,6 +73,7 @@ def describe_fleet(client: Reader, arguments: Sequence[str], max_allocations: in
         log=os.fsencode(client.folder.logs / f"fleet-{token[:12]}.log"),
         cwd=os.getcwdb(),
         environment=inherited(os.environb),
+        backend=backend,
     )
     try:
         return structs.replace(spec, estimate=_as_told(scheduler_named(spec.backend).try_out(spec), settings))

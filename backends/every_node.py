@@ -12,7 +12,7 @@ import time
 from collections.abc import Sequence
 
 from pilotage.backends import find_launcher
-from pilotage.backends.interface import BackendError, Launcher, Step
+from pilotage.backends.interface import BackendError, LaunchedStep, Launcher
 from pilotage.core.process.interpreter import python_module
 from pilotage.core.process.signals import SignalInbox
 
@@ -26,7 +26,7 @@ def batch_script(argv: Sequence[str]) -> bytes:
 
 def run_on_every_node(launcher: Launcher, argv: Sequence[str]) -> int:
     """Returns the highest exit code."""
-    steps: list[Step] = []
+    steps: list[LaunchedStep] = []
     # A signal may reach only the script. Leaving before the pilots would cut their grace short.
     with SignalInbox((*_SIGNALS, signal.SIGCHLD)) as signals:
         try:
@@ -42,11 +42,11 @@ def run_on_every_node(launcher: Launcher, argv: Sequence[str]) -> int:
     return max(abs(step.process.wait()) for step in steps)
 
 
-def _running(steps: list[Step]) -> list[Step]:
+def _running(steps: list[LaunchedStep]) -> list[LaunchedStep]:
     return [step for step in steps if step.process.poll() is None]
 
 
-def _stop(launcher: Launcher, steps: list[Step]) -> None:
+def _stop(launcher: Launcher, steps: list[LaunchedStep]) -> None:
     """The batch system may not know a new step yet, or not answer. In the end its process is told instead."""
     give_up_at = time.monotonic() + _STOP_PATIENCE
     while (steps := launcher.terminate(_running(steps))) and time.monotonic() < give_up_at:

@@ -70,7 +70,7 @@ class Allocation(Protocol):
         """For all its nodes if this process owns the allocation, and otherwise for its own node."""
 
 
-class Step(NamedTuple):
+class LaunchedStep(NamedTuple):
     """One command that runs once on each of some nodes, and the process on this machine that started it."""
 
     name: str
@@ -91,13 +91,15 @@ class Launcher(Protocol):
     def groups(self, nodes: Sequence[str]) -> list[tuple[str, ...]]:
         """Divides the nodes into as few groups as it can, each of which can share a step."""
 
-    def start(self, nodes: Sequence[str], argv: Sequence[str], name: str, piped: bool = False) -> Step:
+    def start(
+        self, nodes: Sequence[str], argv: Sequence[str], name: str, piped: bool = False
+    ) -> LaunchedStep:
         """`nodes` is one of the groups. With `piped`, the stdin of the step's process is a pipe."""
 
-    def terminate(self, steps: Sequence[Step]) -> list[Step]:
+    def terminate(self, steps: Sequence[LaunchedStep]) -> list[LaunchedStep]:
         """Sends SIGTERM to the steps' commands. Returns the steps that it could not reach."""
 
-    def has_ended(self, step: Step) -> bool:
+    def has_ended(self, step: LaunchedStep) -> bool:
         """Whether the command is known to have ended on all the step's nodes. False in any doubt."""
 
 

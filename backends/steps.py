@@ -3,13 +3,13 @@
 import subprocess
 from collections.abc import Mapping, Sequence
 
-from pilotage.backends.interface import BackendRefusal, Step
+from pilotage.backends.interface import BackendRefusal, LaunchedStep
 from pilotage.core.text import some_nodes
 
 
 def start_step(
     name: str, nodes: Sequence[str], argv: Sequence[str], environ: Mapping[str, str], piped: bool
-) -> Step:
+) -> LaunchedStep:
     stdin = subprocess.PIPE if piped else subprocess.DEVNULL
     try:
         # In a session of its own, since srun answers a signal to our process group, such as Ctrl-C or
@@ -20,4 +20,4 @@ def start_step(
     except OSError as error:
         problem = f"cannot run {argv[0]} to start pilots on {some_nodes(nodes)}: {error.strerror}"
         raise BackendRefusal(problem) from None
-    return Step(name, tuple(nodes), process)
+    return LaunchedStep(name, tuple(nodes), process)

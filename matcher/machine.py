@@ -54,7 +54,7 @@ class Matcher:
         self.provisioner = Provisioner(matching, archive.fleets(), now)
         lifecycle = Lifecycle(jobs, queue, self.granting.open)
         self._attempts = AttemptHandler(matching, lifecycle)
-        self.sessions = Sessions(matching, lifecycle, self._attempts)
+        self.sessions = Sessions(matching, lifecycle, self._attempts, self.provisioner.will_serve)
         self._pilot_handler = PilotHandler(matching, lifecycle, self._attempts, self.sessions)
         self._admission, self._forgetting = Admission(matching, lifecycle), Forgetting(matching, lifecycle)
         self._uploads = Uploads()
@@ -93,7 +93,6 @@ class Matcher:
             case events.SessionAlive(session):
                 self.sessions.attached[session].heard = self.pilots.clock
             case events.Provision():  # Only a matcher that serves fleets gets this.
-                self.sessions.fleet_will_serve = self.provisioner.will_serve
                 return self.provisioner.tick(self.sessions.in_use(), now)
             case SchedulerReply():
                 self.provisioner.hear(event, now)

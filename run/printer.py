@@ -11,7 +11,7 @@ from pilotage.core.output import STDERR
 from pilotage.store.folder import StateFolder
 from pilotage.store.output.segment_reader import SegmentReader
 
-_BACKLOG = 5000
+_MOST_QUEUED = 5000
 
 
 class OutputPrinter:
@@ -26,7 +26,7 @@ class OutputPrinter:
 
     @property
     def is_behind(self) -> bool:
-        return len(self._queue) > _BACKLOG
+        return len(self._queue) > _MOST_QUEUED
 
     def add(self, attempts: list[AttemptRow]) -> None:
         if attempts:

@@ -10,7 +10,7 @@ from functools import partial
 
 from msgspec import structs
 
-from pilotage.backends.interface import Launcher, Step
+from pilotage.backends.interface import LaunchedStep, Launcher
 from pilotage.core.model.states import PilotState
 from pilotage.core.protocol.launch import LONGEST_DEFAULT_GRACE, Launch
 from pilotage.core.protocol.requests import RunPilot
@@ -26,7 +26,7 @@ _CLEAN_UP = 60.0
 class PilotStep:
     """A step that runs pilots, with the number by which they name it to the matcher."""
 
-    def __init__(self, number: int, step: Step, launcher: Launcher) -> None:
+    def __init__(self, number: int, step: LaunchedStep, launcher: Launcher) -> None:
         self.number, self.step, self.process = number, step, step.process
         self._remote_end = (
             StepEndWatch(partial(launcher.has_ended, step)) if launcher.remote_program else None
@@ -75,7 +75,7 @@ class PilotSteps:
         self.dead: list[int] = []
         """The numbers of the steps whose payloads are surely gone."""
         self._steps: list[PilotStep] = []
-        self._standby: Step | None = None
+        self._standby: LaunchedStep | None = None
         self._stopping_since: float | None = None
 
     @contextmanager
@@ -141,7 +141,7 @@ class PilotSteps:
         for step in self._steps:
             step.process.kill()
 
-    def _start_step(self, nodes: Sequence[str], stands_by: bool) -> Step:
+    def _start_step(self, nodes: Sequence[str], stands_by: bool) -> LaunchedStep:
         settings, number = self._launch.settings, len(self._steps) + 1
         if settings.walltime is not None:
             left = max(settings.walltime - (time.monotonic() - self.began), 0)

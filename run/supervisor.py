@@ -51,6 +51,8 @@ class EarlyEnd(NamedTuple):
 
 
 class Supervisor:
+    """Looks after one run's matcher session and pilots, and decides when the run cannot go on."""
+
     def __init__(self, channel: Channel, notify: Callable[[str], None], is_temporary: bool) -> None:
         """`is_temporary` says that the state folder is removed after the run."""
         self._channel, self._notify, self.launcher = channel, notify, find_launcher()

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Mapping, Sequence
 
-from pilotage.backends.interface import Step
+from pilotage.backends.interface import LaunchedStep
 from pilotage.backends.steps import start_step
 
 
@@ -17,13 +17,15 @@ class LocalLauncher:
     def groups(self, nodes: Sequence[str]) -> list[tuple[str, ...]]:
         return [(node,) for node in nodes]
 
-    def start(self, nodes: Sequence[str], argv: Sequence[str], name: str, piped: bool = False) -> Step:
+    def start(
+        self, nodes: Sequence[str], argv: Sequence[str], name: str, piped: bool = False
+    ) -> LaunchedStep:
         return start_step(name, nodes, argv, self._environ, piped)
 
-    def terminate(self, steps: Sequence[Step]) -> list[Step]:
+    def terminate(self, steps: Sequence[LaunchedStep]) -> list[LaunchedStep]:
         for step in steps:
             step.process.terminate()
         return []
 
-    def has_ended(self, step: Step) -> bool:
+    def has_ended(self, step: LaunchedStep) -> bool:
         return step.process.poll() is not None

@@ -25,14 +25,13 @@ class LocalScheduler:
         self._children: dict[str, subprocess.Popen[bytes]] = {}
 
     def try_out(self, spec: FleetSpec) -> Resources:
-        if spec.arguments or spec.nodes > 1:
-            raise InputError("a local fleet has one node, and takes no arguments after --")
+        if spec.arguments or spec.nodes > 1 or spec.max_allocations > 1:
+            # Two allocations would give out the same CPUs and GPUs.
+            raise InputError("a local fleet has one allocation of one node, and takes no arguments after --")
         memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
         return Resources(len(os.sched_getaffinity(0)) * WHOLE, memory)
 
     def submit(self, spec: FleetSpec, nodes: int) -> str:
-        if nodes > 1:
-            raise BackendRefusal("a local allocation has only one node")
         allocation_id, end = f"local-{os.urandom(4).hex()}", f"{time.time() + spec.walltime:.0f}"
         marks = {ID_VARIABLE: allocation_id, NAME_VARIABLE: spec.job_name, END_VARIABLE: end}
         limit = ["timeout", f"--kill-after={KILL_WAIT}", str(spec.walltime)]

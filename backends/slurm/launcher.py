@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
 
-from pilotage.backends.interface import BackendError, Step
+from pilotage.backends.interface import BackendError, LaunchedStep
 from pilotage.backends.slurm.allocation import HET_GROUP, JobLayout, threads_per_core
 from pilotage.backends.slurm.environment import describes_step
 from pilotage.backends.slurm.queries import gpus_by_node, run_command, step_has_ended, steps_by_name
@@ -59,11 +59,13 @@ class SrunLauncher:
             for group in commands.groups(list(name_of))
         ]
 
-    def start(self, nodes: Sequence[str], argv: Sequence[str], name: str, piped: bool = False) -> Step:
+    def start(
+        self, nodes: Sequence[str], argv: Sequence[str], name: str, piped: bool = False
+    ) -> LaunchedStep:
         command, environ = self._places[nodes[0]][0].command(self._slurm_names(nodes), argv, name)
         return start_step(name, nodes, command, environ, piped)
 
-    def terminate(self, steps: Sequence[Step]) -> list[Step]:
+    def terminate(self, steps: Sequence[LaunchedStep]) -> list[LaunchedStep]:
         reached: set[str] = set()
         for job_id in set(map(self._job_id, steps)):
             with suppress(BackendError):
@@ -72,10 +74,10 @@ class SrunLauncher:
                 reached |= {name for name in names if signal_step(job_id, numbers[name], "TERM")}
         return [step for step in steps if step.name not in reached]
 
-    def has_ended(self, step: Step) -> bool:
+    def has_ended(self, step: LaunchedStep) -> bool:
         return step_has_ended(self._job_id(step), step.name, self._slurm_names(step.nodes))
 
-    def _job_id(self, step: Step) -> str:
+    def _job_id(self, step: LaunchedStep) -> str:
         return self._places[step.nodes[0]][0].component.job_id
 
     def _slurm_names(self, nodes: Sequence[str]) -> list[str]:

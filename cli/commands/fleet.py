@@ -1,6 +1,6 @@
 import click
 
-from pilotage import fleets
+from pilotage import backends, fleets
 from pilotage.cli.flags.common import Flags, command, flag, json_flag, matcher_flags, offer_flags, pilot_flags
 from pilotage.cli.render.console import print_json, print_records, say
 from pilotage.cli.render.listings import print_fleets
@@ -42,6 +42,12 @@ class _AddCommand(click.Command):
         **_COUNT,
     ),
     flag("--nodes N", "The most nodes to ask for in one allocation. [default: 1]", **_COUNT),
+    flag(
+        "--backend NAME",
+        "Where the nodes come from: slurm, or local for the matcher's own machine. [default: slurm]",
+        type=click.Choice(backends.NAMES),
+        default="slurm",
+    ),
     offer_flags,
     pilot_flags,
     matcher_flags,
@@ -61,7 +67,9 @@ def add(client: Client, flags: Flags) -> None:
       pilotage fleet add --walltime 4h --max-allocations 10 -- --partition=compute --account=x
       pilotage fleet add --walltime 1h -- --partition=gpu --gres=gpu:4
     """
-    spec = fleets.describe_fleet(client, flags["sbatch_args"], flags["max_allocations"], flags["nodes"])
+    spec = fleets.describe_fleet(
+        client, flags["sbatch_args"], flags["max_allocations"], flags["nodes"], flags["backend"]
+    )
     if started := ensure_service(client):
         say(f"Started a matcher on {started.host}, pid {started.pid}.")
     number = fleets.add_fleet(client, spec)

@@ -1,1 +1,1 @@
-"""Being a process: identity, title, signals, and starting our own modules."""
+"""What each of our processes needs: its identity, title, signals, clock and background calls."""

@@ -1,4 +1,4 @@
-"""Calls that may hang on a shared file system, made so that the caller does not."""
+"""Makes a call that may hang in a thread, so that the caller does not hang with it."""
 
 import threading
 from collections.abc import Callable

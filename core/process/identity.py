@@ -1,12 +1,15 @@
 """Names a process so that it is never confused with another host's, or with a reuse of its pid."""
 
 import os
+import re
 from functools import cache
 
 from msgspec import Struct
 
 
 class ProcessIdentity(Struct, frozen=True):
+    """A pid, with all that is needed to tell later whether it is still the same process."""
+
     host: str
     pid: int
     kernel: str = ""
@@ -28,6 +31,19 @@ class ProcessIdentity(Struct, frozen=True):
         """Whether a host of this name ran it, but before its last boot."""
         boots = self.kernel.split()[:1], _kernel().split()[:1]
         return self.host == os.uname().nodename and all(boots) and boots[0] != boots[1]
+
+    def as_file_name(self) -> str:
+        """All but the host, in characters that any file system takes."""
+        boot, _, namespace = self.kernel.partition(" ")
+        return f"{self.pid}_{self.started}_{boot}_{namespace.strip('pid:[]')}"
+
+    @classmethod
+    def from_file_name(cls, name: str) -> "ProcessIdentity | None":
+        """Taken to be a process of this host."""
+        if not (match := re.fullmatch(r"([0-9]+)_([0-9]+)_([0-9a-f-]*)_([0-9]*)", name)):
+            return None
+        pid, started, boot, namespace = match.groups()
+        return cls(os.uname().nodename, int(pid), boot and f"{boot} pid:[{namespace}]", int(started))
 
 
 @cache

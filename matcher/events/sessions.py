@@ -39,12 +39,17 @@ class AttachedSession:
 class Sessions(Handler):
     """Ties each run's pilots to its work, and stops them when the run has gone."""
 
-    def __init__(self, matching: Matching, lifecycle: Lifecycle, attempts: AttemptHandler) -> None:
+    def __init__(
+        self,
+        matching: Matching,
+        lifecycle: Lifecycle,
+        attempts: AttemptHandler,
+        fleet_will_serve: Callable[[Demand], bool],
+    ) -> None:
         super().__init__(matching, lifecycle)
         self._attempts, self._impasses = attempts, ImpasseFinder(matching, lifecycle)
         self.attached: dict[str, AttachedSession] = {}
-        self.fleet_will_serve: Callable[[Demand], bool] = lambda _: False
-        """Replaced in a matcher that serves fleets."""
+        self.fleet_will_serve = fleet_will_serve
         self._orphaned: dict[str, float] = {}
         """Since when each pilot's run has not been attached."""
 

@@ -1,1 +1,1 @@
-"""Getting allocations from Slurm while work waits, and giving them back when it does not."""
+"""Getting allocations from a scheduler while work waits, and giving them back when it does not."""

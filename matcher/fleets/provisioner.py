@@ -20,9 +20,9 @@ from pilotage.matcher.fleets.scheduler_calls import (
     SchedulerReply,
     SubmitAllocation,
 )
-from pilotage.matcher.fleets.sizing import UNSURE_SECONDS, ask, surplus_of
+from pilotage.matcher.fleets.sizing import UNSURE_SECONDS, next_submit, surplus_allocations
 from pilotage.matcher.fleets.tracking import JOIN_SECONDS, RUNNING, FleetTracker
-from pilotage.matcher.fleets.wants import Want, choices, wants_of, why_unfit
+from pilotage.matcher.fleets.wants import NodesWanted, fleets_for, wants_of, why_unfit
 from pilotage.matcher.scheduling.matching import Matching
 from pilotage.matcher.state.demand import Demand
 from pilotage.matcher.state.pilot import Pilot
@@ -34,11 +34,15 @@ _SILENT_HEARTBEATS = 1.5
 
 
 class Provisioner:
+    """Decides, for all fleets, which allocations to ask for and which to give back."""
+
     def __init__(self, matching: Matching, fleets: list[FleetRow], now: float) -> None:
         self._matching = matching
         self._trackers = {fleet.id: FleetTracker(fleet, now) for fleet in fleets}
         self._stored = {fleet.id: encode(fleet) for fleet in fleets}
         self._listed_at, self._is_listing = -math.inf, False
+        self._is_provisioning = False
+        """Only a matcher that outlasts its command ticks, and so gets nodes for its fleets."""
         self._surplus_since: dict[int, float] = {}
         self._cancelled_at: dict[str, float] = {}
 
@@ -68,7 +72,7 @@ class Provisioner:
 
     def explain(self, demand: Demand) -> str:
         fleets = [tracker.fleet for tracker in self._trackers.values() if not tracker.fleet.removed]
-        if chosen := choices(fleets, demand):
+        if chosen := fleets_for(fleets, demand):
             return "; ".join(
                 f"fleet {fleet.id} {fleet.note or 'is about to look at the queue'}" for fleet, _ in chosen
             )
@@ -96,10 +100,12 @@ class Provisioner:
 
     def will_serve(self, demand: Demand) -> bool:
         fleets = [tracker.fleet for tracker in self._trackers.values()]
-        return any(fleet.failures < FAILURES_TO_PAUSE for fleet, _ in choices(fleets, demand))
+        chosen = fleets_for(fleets, demand) if self._is_provisioning else []
+        return any(fleet.failures < FAILURES_TO_PAUSE for fleet, _ in chosen)
 
     def tick(self, in_use: IdSet, now: float) -> list[SchedulerCall]:
         """`in_use` is the work of live runs, which bring their own pilots."""
+        self._is_provisioning = True
         pilots = self._pilots_by_allocation()
         for tracker in self._trackers.values():
             for allocation in tracker.fleet.live():
@@ -111,7 +117,7 @@ class Provisioner:
             want = wants[tracker.fleet.id]
             tracker.is_wanted = want.nodes > 0
             calls += self._give_back(tracker, want, pilots, now)
-            calls += ask(tracker, want, now)
+            calls += next_submit(tracker, want, now)
         calls += self._listing_due(pilots, now)
         self._save()
         return calls
@@ -136,10 +142,11 @@ class Provisioner:
         return found
 
     def _give_back(
-        self, tracker: FleetTracker, want: Want, pilots: dict[str, list[Pilot]], now: float
+        self, tracker: FleetTracker, want: NodesWanted, pilots: dict[str, list[Pilot]], now: float
     ) -> list[SchedulerCall]:
+        """Drains the pilots of allocations that are not needed, and cancels those that have none."""
         fleet = tracker.fleet
-        surplus = surplus_of(fleet, want, now)
+        surplus = surplus_allocations(fleet, want, now)
         since = (
             self._surplus_since.setdefault(fleet.id, now)
             if surplus
@@ -171,20 +178,21 @@ class Provisioner:
     def _listing_due(self, pilots: dict[str, list[Pilot]], now: float) -> list[SchedulerCall]:
         """Lists often while things change and seldom otherwise, since all users share the scheduler."""
         call = ListAllocations({}, {})
-        clock, heartbeat, calm = self._matching.pilots.clock, self._matching.pilots.heartbeat, math.inf
+        clock, heartbeat = self._matching.pilots.clock, self._matching.pilots.heartbeat
+        unchanged_for = math.inf
         for tracker in self._trackers.values():
             fleet = tracker.fleet
             with_pilots = {each.id: each.nodes for each in fleet.allocations if each.id in pilots}
             for pilot in (pilot for job in with_pilots for pilot in pilots[job]):
                 if (silence := clock - pilot.lease.heard_at) > _SILENT_HEARTBEATS * heartbeat:
-                    calm = min(calm, silence)
+                    unchanged_for = min(unchanged_for, silence)
             # After a failed listing the fleet asks for nothing until one succeeds.
             is_unsure = fleet.unsure_until or tracker.scheduler_error is not None or not tracker.was_listed
             if with_pilots or fleet.live() or is_unsure:
-                calm = min(calm, now - tracker.changed_at)
+                unchanged_for = min(unchanged_for, now - tracker.changed_at)
                 call.specs[fleet.id] = fleet.spec
                 call.with_pilots.update(with_pilots)
-        pause = min(max(calm / 4, _LIST_SOONEST), _LIST_LATEST)
+        pause = min(max(unchanged_for / 4, _LIST_SOONEST), _LIST_LATEST)
         if self._is_listing or not call.specs or now - self._listed_at < pause:
             return []
         self._is_listing = True

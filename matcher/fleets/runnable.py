@@ -15,7 +15,7 @@ _LEAST_LEAD = 20.0
 def runnable(
     matching: Matching, taken: IdSet, fleets: list[FleetRow], pilots: dict[str, list[Pilot]], now: float
 ) -> Iterator[tuple[Demand, int]]:
-    """Waiting jobs that no `run` sees to, and running ones that will outlast their allocation."""
+    """Waiting jobs that no `run` has taken, and running ones that will outlast their allocation."""
     for bucket in matching.queue.in_order():
         theirs = len(bucket.ids & taken) if taken else 0
         if (count := min(matching.allowance(bucket), bucket.count - theirs)) > 0:
@@ -23,13 +23,13 @@ def runnable(
     outlasting: set[int] = set()
     for fleet in fleets:
         for pilot in (pilot for allocation in fleet.live() for pilot in pilots.get(allocation.id, ())):
-            if pilot.ends_at is not None and pilot.ends_at - now < _lead(fleet):
+            if pilot.ends_at is not None and pilot.ends_at - now < _successor_lead(fleet):
                 outlasting.update(_outlasting(pilot, pilot.ends_at))
     parts = Counter(map(matching.jobs.columns.parts.get, outlasting))
     yield from ((matching.queue.demand(part), count) for part, count in parts.items())
 
 
-def _lead(fleet: FleetRow) -> float:
+def _successor_lead(fleet: FleetRow) -> float:
     """How long before an allocation ends its successor is asked for: about the last wait in the queue."""
     waits = [each.started_at - each.submitted_at for each in fleet.allocations if each.started_at is not None]
     return min(max(1.5 * sum(waits[-1:]), fleet.spec.walltime / 10, _LEAST_LEAD), fleet.spec.walltime / 2)

@@ -1,4 +1,4 @@
-"""What one fleet wants against what it has coming: what to ask for, why not, and what is too much."""
+"""Compares the nodes that a fleet wants with those it has asked for, to submit more or cancel some."""
 
 import math
 
@@ -6,25 +6,28 @@ from pilotage.core.model.fleets import FAILURES_TO_PAUSE, AllocationRow, FleetRo
 from pilotage.core.units import plural
 from pilotage.matcher.fleets.scheduler_calls import SchedulerCall, SubmitAllocation
 from pilotage.matcher.fleets.tracking import JOIN_SECONDS, PENDING, FleetTracker
-from pilotage.matcher.fleets.wants import Want, weight
+from pilotage.matcher.fleets.wants import NodesWanted, allocations_counted
 
 UNSURE_SECONDS = 60.0
 
 
-def ask(tracker: FleetTracker, want: Want, now: float) -> list[SchedulerCall]:
+def next_submit(tracker: FleetTracker, want: NodesWanted, now: float) -> list[SchedulerCall]:
+    """The submit that is due, if any. The fleet's note is set to what it does, or why it does nothing."""
     fleet = tracker.fleet
-    coming = [each for each in fleet.live() if _is_coming(each, now)]
-    missing = math.ceil(want.nodes - 1e-9) - sum(each.nodes - each.joined for each in coming)
-    widest = max((each.nodes for each in coming), default=0)
-    nodes = min(max(min(missing, fleet.spec.nodes), want.at_once), _budget(fleet) * fleet.spec.nodes)
+    awaited = [each for each in fleet.live() if _awaits_pilots(each, now)]
+    missing = math.ceil(want.nodes - 1e-9) - sum(each.nodes - each.joined for each in awaited)
+    widest = max((each.nodes for each in awaited), default=0)
+    nodes = min(
+        max(min(missing, fleet.spec.nodes), want.at_once), _allocations_left(fleet) * fleet.spec.nodes
+    )
     needless = missing <= 0 and widest >= want.at_once
-    if (obstacle := _obstacle(tracker, coming, needless, now)) is None and (
+    if (obstacle := _why_not_ask(tracker, awaited, needless, now)) is None and (
         nodes <= 0 or nodes + sum(each.nodes for each in fleet.live()) < want.at_once
     ):
         obstacle = f"has its most, {plural(fleet.spec.max_allocations, 'allocation')}"
     pending = [
         f"allocation {each.id} is pending ({each.reason or 'just submitted'})"
-        for each in coming
+        for each in awaited
         if each.state is PENDING
     ]
     fleet.note = "; ".join([obstacle or f"is asking for {plural(nodes, 'node')}", *pending[:3]])
@@ -34,7 +37,9 @@ def ask(tracker: FleetTracker, want: Want, now: float) -> list[SchedulerCall]:
     return [SubmitAllocation(fleet.id, fleet.spec, nodes)]
 
 
-def _obstacle(tracker: FleetTracker, coming: list[AllocationRow], needless: bool, now: float) -> str | None:
+def _why_not_ask(
+    tracker: FleetTracker, awaited: list[AllocationRow], needless: bool, now: float
+) -> str | None:
     fleet = tracker.fleet
     if fleet.removed:
         return "was removed; its running jobs are finishing"
@@ -58,12 +63,12 @@ def _obstacle(tracker: FleetTracker, coming: list[AllocationRow], needless: bool
             if tracker.is_wanted
             else "asks for nothing: no waiting job needs its nodes"
         )
-    if now < fleet.next_try or (fleet.failures and coming):  # After a failure, one at a time.
+    if now < fleet.next_try or (fleet.failures and awaited):  # After a failure, one at a time.
         return f"is backing off: {fleet.failure}"
     return None
 
 
-def _is_coming(allocation: AllocationRow, now: float) -> bool:
+def _awaits_pilots(allocation: AllocationRow, now: float) -> bool:
     if allocation.dismissed or allocation.joined >= allocation.nodes:
         return False
     return (
@@ -71,23 +76,23 @@ def _is_coming(allocation: AllocationRow, now: float) -> bool:
     )
 
 
-def _budget(fleet: FleetRow) -> int:
-    return fleet.spec.max_allocations - sum(weight(fleet, each.nodes) for each in fleet.live())
+def _allocations_left(fleet: FleetRow) -> int:
+    return fleet.spec.max_allocations - sum(allocations_counted(fleet, each.nodes) for each in fleet.live())
 
 
-def surplus_of(fleet: FleetRow, want: Want, now: float) -> list[AllocationRow]:
+def surplus_allocations(fleet: FleetRow, want: NodesWanted, now: float) -> list[AllocationRow]:
     """Pending allocations that are not needed, the newest first."""
-    coming = [each for each in fleet.live() if _is_coming(each, now)]
-    pending = [each for each in reversed(coming) if each.state is PENDING]
-    if max((each.nodes for each in coming), default=0) < want.at_once:
+    awaited = [each for each in fleet.live() if _awaits_pilots(each, now)]
+    pending = [each for each in reversed(awaited) if each.state is PENDING]
+    if max((each.nodes for each in awaited), default=0) < want.at_once:
         # A gang needs its nodes together, and these could start hours apart.
         could_be_one = (
-            _budget(fleet) + sum(weight(fleet, each.nodes) for each in pending)
+            _allocations_left(fleet) + sum(allocations_counted(fleet, each.nodes) for each in pending)
         ) * fleet.spec.nodes
-        return pending if could_be_one >= want.at_once > _budget(fleet) * fleet.spec.nodes else []
-    spare, surplus = sum(each.nodes - each.joined for each in coming) - math.ceil(want.nodes - 1e-9), []
+        return pending if could_be_one >= want.at_once > _allocations_left(fleet) * fleet.spec.nodes else []
+    spare, surplus = sum(each.nodes - each.joined for each in awaited) - math.ceil(want.nodes - 1e-9), []
     for allocation in sorted(pending, key=lambda each: each.nodes >= want.at_once):
-        others = [each.nodes for each in coming if each is not allocation and each not in surplus]
+        others = [each.nodes for each in awaited if each is not allocation and each not in surplus]
         if allocation.nodes <= spare and max(others, default=0) >= want.at_once:
             spare -= allocation.nodes
             surplus.append(allocation)

@@ -19,6 +19,8 @@ _ABSENCES = 3
 
 
 class FleetTracker:
+    """A fleet's stored row, with what only a running matcher knows of it."""
+
     def __init__(self, fleet: FleetRow, now: float) -> None:
         self.fleet, self.title = fleet, backend_named(fleet.spec.backend).title
         self.was_listed = self.is_busy = self.is_wanted = False
@@ -30,15 +32,17 @@ class FleetTracker:
         """Allocations that are no longer listed. They are cancelled all the same, in case they still run."""
         self._absences: dict[str, int] = {}
 
-    def find(self, job: str) -> AllocationRow | None:
-        return next((each for each in reversed(self.fleet.allocations) if each.id == job), None)
+    def find(self, allocation_id: str) -> AllocationRow | None:
+        return next((each for each in reversed(self.fleet.allocations) if each.id == allocation_id), None)
 
-    def add(self, job: str, nodes: int, now: float) -> AllocationRow:
+    def add(self, allocation_id: str, nodes: int, now: float) -> AllocationRow:
         fleet, self.changed_at = self.fleet, now
         fleet.unsure_until = None
         ended = [each for each in fleet.allocations if each.state is ENDED][:-_HISTORY]
-        fleet.allocations = [each for each in fleet.allocations if each not in ended and each.id != job]
-        fleet.allocations.append(AllocationRow(job, nodes, now))
+        fleet.allocations = [
+            each for each in fleet.allocations if each not in ended and each.id != allocation_id
+        ]
+        fleet.allocations.append(AllocationRow(allocation_id, nodes, now))
         return fleet.allocations[-1]
 
     def fail(self, reason: str, now: float) -> None:
@@ -51,17 +55,17 @@ class FleetTracker:
         self, listed: Sequence[ListedAllocation], pilots: Mapping[str, list[Pilot]], now: float
     ) -> None:
         self.was_listed = True
-        for job in listed:
-            allocation = self.find(job.id)
-            is_live = job.state in (ListedState.PENDING, ListedState.RUNNING)
+        for entry in listed:
+            allocation = self.find(entry.id)
+            is_live = entry.state in (ListedState.PENDING, ListedState.RUNNING)
             if allocation is None or (allocation.state is ENDED and is_live):
-                if job.state is ListedState.ENDED and self.fleet.unsure_until is None:
+                if entry.state is ListedState.ENDED and self.fleet.unsure_until is None:
                     continue
-                allocation = self.add(job.id, job.nodes, now)
-            self._absences.pop(job.id, None)
+                allocation = self.add(entry.id, entry.nodes, now)
+            self._absences.pop(entry.id, None)
             if allocation.state is not ENDED:
-                self._update(allocation, job, now)
-        present = {job.id for job in listed}
+                self._update(allocation, entry, now)
+        present = {entry.id for entry in listed}
         for allocation in self.fleet.live():
             if allocation.id not in present and allocation.id not in pilots:
                 self.changed_at = now
@@ -95,11 +99,11 @@ class FleetTracker:
         if allocation.state is RUNNING:
             self.busy_at[allocation.id] = max(self.busy_at.get(allocation.id, now), last_job)
 
-    def _update(self, allocation: AllocationRow, job: ListedAllocation, now: float) -> None:
-        if job.state is ListedState.ENDED:
-            self._end(allocation, job.reason, now)
-        elif job.state is ListedState.PENDING:
-            allocation.state, allocation.reason = PENDING, job.reason
+    def _update(self, allocation: AllocationRow, entry: ListedAllocation, now: float) -> None:
+        if entry.state is ListedState.ENDED:
+            self._end(allocation, entry.reason, now)
+        elif entry.state is ListedState.PENDING:
+            allocation.state, allocation.reason = PENDING, entry.reason
         elif allocation.state is PENDING:
             self._start(allocation, now)
 

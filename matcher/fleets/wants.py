@@ -1,6 +1,5 @@
 """How many nodes each fleet would need for the jobs that could run now."""
 
-from collections import Counter
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from typing import NamedTuple
@@ -23,50 +22,53 @@ from pilotage.matcher.state.pilot import Pilot
 _OVERHEAD_SHARE, _OVERHEAD_MOST = 0.25, 60.0
 
 
-class Footprint(NamedTuple):
+class JobNodes(NamedTuple):
+    """The nodes that one job takes, which can be a fraction, and how many it needs at the same time."""
+
     nodes: float
-    """Per job."""
     at_once: int
 
 
-class Want(Struct):
+class NodesWanted(Struct):
+    """How many more nodes one fleet could fill with jobs."""
+
     nodes: float = 0.0
     at_once: int = 0
     """The most that one waiting gang needs."""
 
 
-def wants_of(fleets: Sequence[FleetRow], runnable: Iterable[tuple[Demand, int]]) -> dict[int, Want]:
-    wants = {fleet.id: Want() for fleet in fleets}
+def wants_of(fleets: Sequence[FleetRow], runnable: Iterable[tuple[Demand, int]]) -> dict[int, NodesWanted]:
+    wants = {fleet.id: NodesWanted() for fleet in fleets}
     for demand, count in runnable:
         left = float(count)
-        for fleet, footprint in choices(fleets, demand):
+        for fleet, size in fleets_for(fleets, demand):
             want = wants[fleet.id]
             running = sum(
-                weight(fleet, each.nodes) for each in fleet.live() if each.state is AllocationState.RUNNING
+                allocations_counted(fleet, each.nodes)
+                for each in fleet.live()
+                if each.state is AllocationState.RUNNING
             )
             room = max((fleet.spec.max_allocations - running) * fleet.spec.nodes - want.nodes, 0)
             if left > 1e-9:
-                want.nodes += left * footprint.nodes
-                want.at_once = max(want.at_once, footprint.at_once)
-            left -= room / footprint.nodes
+                want.nodes += left * size.nodes
+                want.at_once = max(want.at_once, size.at_once)
+            left -= room / size.nodes
     return wants
 
 
-def weight(fleet: FleetRow, nodes: int) -> int:
+def allocations_counted(fleet: FleetRow, nodes: int) -> int:
     """An allocation that was widened for a gang counts as several."""
     return -(-nodes // fleet.spec.nodes)
 
 
-def choices(fleets: Sequence[FleetRow], demand: Demand) -> list[tuple[FleetRow, Footprint]]:
+def fleets_for(fleets: Sequence[FleetRow], demand: Demand) -> list[tuple[FleetRow, JobNodes]]:
     """The fleets to ask, in order. GPU nodes are asked for only for GPU jobs, unless no others fit."""
     needs_gpus = any(shape.resources.gpus for shape in demand.shapes)
-    ranked: dict[tuple[bool, bool], list[tuple[FleetRow, Footprint]]] = {}
+    ranked: dict[tuple[bool, bool], list[tuple[FleetRow, JobNodes]]] = {}
     for fleet in fleets:
-        if not fleet.removed and (footprint := _footprint_on(fleet, demand)):
+        if not fleet.removed and (size := _nodes_on(fleet, demand)):
             is_other_kind = bool(fleet.spec.estimate.resources.gpus) != needs_gpus
-            ranked.setdefault((is_other_kind, fleet.failures >= FAILURES_TO_PAUSE), []).append(
-                (fleet, footprint)
-            )
+            ranked.setdefault((is_other_kind, fleet.failures >= FAILURES_TO_PAUSE), []).append((fleet, size))
     if not ranked:
         return []
     # A paused fleet still wants its share, so that it tries again; one that works is asked as well.
@@ -95,21 +97,21 @@ def _most_nodes(fleet: FleetRow, demand: Demand) -> int:
     return min(fleet.spec.nodes * fleet.spec.max_allocations, sum(shape.count for shape in demand.shapes))
 
 
-def _footprint_on(fleet: FleetRow, demand: Demand) -> Footprint | None:
-    return _footprint(fleet.shape, _most_nodes(fleet, demand), _usable_seconds(fleet), demand)
+def _nodes_on(fleet: FleetRow, demand: Demand) -> JobNodes | None:
+    return _job_nodes(fleet.shape, _most_nodes(fleet, demand), _usable_seconds(fleet), demand)
 
 
 @lru_cache(4096)
-def _footprint(shape: NodeShape, most_nodes: int, seconds: float, demand: Demand) -> Footprint | None:
+def _job_nodes(shape: NodeShape, most_nodes: int, seconds: float, demand: Demand) -> JobNodes | None:
     layout = _fit_on(shape, most_nodes, seconds, demand)
     if isinstance(layout, Misfit):
         return None
-    if (nodes := len(Counter(layout))) > 1:
-        return Footprint(nodes, nodes)
+    if (nodes := len(set(layout))) > 1:
+        return JobNodes(nodes, nodes)
     need = Resources()
     for each in demand.shapes:
         need = need.plus(each.resources, each.count)
-    return Footprint(1 / max(layout[0].total.holds(need, 4096), 1), 1)
+    return JobNodes(1 / max(layout[0].total.holds(need, 4096), 1), 1)
 
 
 def _fit_on(shape: NodeShape, nodes: int, seconds: float, demand: Demand) -> list[Pilot] | Misfit:

@@ -29,7 +29,7 @@ _ADVICE = {
 def acquire(
     folder: StateFolder, ownership: Ownership, own: FolderOwner, patience: float, take_over: bool
 ) -> None:
-    """`patience` is for a command's matcher, which leaves in a moment."""
+    """Claims the folder or raises. It waits for up to `patience` if the owner serves only one command."""
     deadline = time.monotonic() + patience
     while True:
         claim = read_claim(folder)

@@ -1,16 +1,29 @@
 """One contract for every backend, checked with real processes and the real Slurm."""
 
 import os
+import sys
+import time
 
 import pytest
 from msgspec.structs import replace
 
 from fleet_rig import fleet_spec
 from pilotage import backends
+from pilotage.backends.every_node import batch_script
 from scheduler_contract import SchedulerContract
 from waiting import wait_until
 
 ARGUMENTS = {"slurm": (b"--cpus-per-task=1", b"--mem=100M"), "local": ()}
+NODES = {"slurm": 2, "local": 1}
+# Writes its last argument to a file named after its node, and exits with 7 at SIGTERM.
+NODE_PROGRAM = """
+import os, pathlib, signal, sys
+from pilotage.backends import find_allocation
+signal.signal(signal.SIGTERM, lambda *_: sys.exit(7))
+pathlib.Path(part := f"{sys.argv[1]}/{os.getpid()}").write_text(sys.argv[2])
+os.rename(part, f"{sys.argv[1]}/{find_allocation().share().name}.up")
+signal.pause()
+"""
 
 
 class Site:
@@ -37,6 +50,13 @@ class Site:
     def refused_fleet(self):
         return replace(self.fleet(0), cwd=bytes(self.folder / "gone"))
 
+    def allocation_environ(self):
+        """The variables of a script in a new, running allocation that has as many nodes as it can."""
+        fleet, saved = self.fleet_running("env -0 >part && mv part env; exec sleep 600"), self.folder / "env"
+        self.id = self.scheduler().submit(fleet, NODES[self.name])
+        self.wait_until(saved.exists)
+        return dict(entry.split("=", 1) for entry in saved.read_text().split("\0")[:-1])
+
     def wait_until(self, condition):
         wait_until(condition, 60)
 
@@ -57,3 +77,50 @@ def site(request, tmp_path, monkeypatch):
 
 class TestScheduler(SchedulerContract):
     pass
+
+
+def test_a_process_knows_its_allocation_and_when_that_ends(site):
+    environ = site.allocation_environ()
+    allocation = backends.find_allocation(environ)
+    assert (allocation.id, allocation.restarts, allocation.share().allocation_id) == (site.id, 0, site.id)
+    assert allocation.end_time() == pytest.approx(time.time() + site.fleets[0].walltime, abs=120)
+    assert allocation.kill_wait() > 0
+    assert allocation.nodes_left_out() == NODES[site.name] - 1
+    assert not backends.allocation_is_over(site.id, 0)
+
+
+def test_a_job_is_told_of_its_pilots_allocation_and_does_not_pass_that_on(site):
+    told = backends.find_allocation(site.allocation_environ()).job_variables(1, None, 0)
+    assert backends.find_allocation(told).id == site.id
+    passed_on = {name: value for name, value in told.items() if not backends.describes_node(name)}
+    assert backends.find_allocation(passed_on).id is None
+
+
+def test_a_launcher_starts_a_process_on_each_node_and_knows_when_they_have_ended(site):
+    launcher, text = backends.find_launcher(site.allocation_environ()), "$HOME; 'a' :"
+    argv = [sys.executable, "-c", NODE_PROGRAM, str(site.folder), text]
+    [nodes] = launcher.groups(list(launcher.nodes))
+    step = launcher.start(nodes, argv, "contract")
+    site.wait_until(lambda: len(list(site.folder.glob("*.up"))) == NODES[site.name])
+    assert {path.stem: path.read_text() for path in site.folder.glob("*.up")} == dict.fromkeys(nodes, text)
+    assert not launcher.has_ended(step)
+
+    assert launcher.terminate([step]) == []
+    assert step.process.wait(60) == 7
+    site.wait_until(lambda: launcher.has_ended(step))
+
+
+@pytest.mark.parametrize("module", [b"pilotage.backends.every_node", b"pilotage.slurm.everywhere"])
+@pytest.mark.parametrize("site", ["slurm"], indirect=True)
+def test_a_fleets_script_reaches_every_node_even_as_the_first_release_stored_it(site, module):
+    script = batch_script(["sh", "-c", 'touch "$SLURMD_NODENAME.up"'])
+    fleet = replace(site.fleet(0), script=script.replace(b"pilotage.backends.every_node", module))
+    site.scheduler().submit(fleet, 2)
+    site.wait_until(lambda: len(list(site.folder.glob("*.up"))) == 2)
+
+
+@pytest.mark.parametrize("site", ["local"], indirect=True)
+def test_a_local_allocation_ends_at_its_walltime(site):
+    scheduler, fleet = site.scheduler(), replace(site.fleet(600), walltime=0.2)
+    allocation = scheduler.submit(fleet, 1)
+    site.wait_until(lambda: scheduler.has_stopped(fleet, allocation, 1))

@@ -13,7 +13,7 @@ from pilotage.web.data.board import Board
 from pilotage.web.views.timeline import timeline
 from waiting import wait_until
 
-CHECKOUT = Path(__file__).resolve().parents[2]
+CHECKOUT = Path(__file__).resolve().parents[3]
 UNTIL_GO = ("--", "sh", "-c", "until [ -e go ]; do sleep 0.1; done")
 
 

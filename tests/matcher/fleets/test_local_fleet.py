@@ -1,0 +1,20 @@
+"""A fleet whose allocations are on the matcher's own machine."""
+
+from commands import pilotage  # noqa: F401
+from waiting import wait_until
+
+ADD = ("fleet", "add", "--backend", "local", "--walltime", "10m")
+
+
+def test_it_starts_a_pilot_while_jobs_wait_and_ends_it_when_none_do(pilotage):  # noqa: F811
+    pilotage.start_matcher()
+    pilotage(*ADD, "--idle-timeout", "1s", "--cpus", 1)
+    pilotage.submit("--", "true")
+    pilotage.wait_for(1, "Done")
+    wait_until(lambda: pilotage.look("fleets")[0]["allocations"][0]["state"] == "ended", 60)
+    [allocation] = pilotage.look("fleets")[0]["allocations"]
+    assert allocation["reason"] == "idle for 1s"
+
+
+def test_it_cannot_have_two_allocations_on_the_same_cpus(pilotage):  # noqa: F811
+    assert "one allocation of one node" in pilotage(*ADD, "--max-allocations", 2, exit_code=2).stderr
