@@ -17,6 +17,7 @@ from pilotage.core.model.fleets import FleetRow
 from pilotage.core.model.ids import IdSet
 from pilotage.core.model.spec import Work
 from pilotage.core.protocol import requests
+from pilotage.core.text import printable
 from pilotage.handles import Batch, Job
 from pilotage.records import MatcherRecord, Submission
 from pilotage.selection import selector
@@ -166,6 +167,21 @@ class Client(JobControl):
 
         variables = without_own(os.environb if environ is None else environ)
         return Terms(variables, os.fsencode(self.dir), choice, limit)
+
+    def forget(self, batch: int | Batch) -> int:
+        """Drop a finished batch and its output, but for jobs that a later batch resumed. Returns how many."""
+        dropped, gone, number = 0, False, batch if isinstance(batch, int) else batch.number
+        selector(batch=number)
+        with self.channel.session():
+            while not gone:
+                step, gone = self.channel.call(requests.Forget(number), tuple[int, bool])
+                dropped += step
+        return dropped
+
+    def drain(self, name: str) -> int:
+        """Let the pilots of that name or ID finish their jobs and leave. Returns how many."""
+        self.channel.require_matcher()
+        return self.channel.call(requests.Drain(printable(name)), int)
 
     @contextmanager
     def running(self, **settings: object) -> Iterator[None]:

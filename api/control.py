@@ -1,24 +1,15 @@
 """What can be done with jobs that are already queued. The handles of jobs need no more than this."""
 
 from collections.abc import Callable, Iterator
-from typing import Protocol
 
 from pilotage.core.errors import InputError
 from pilotage.core.protocol import requests
 from pilotage.core.protocol.requests import Selector
-from pilotage.core.text import printable
 from pilotage.inputs.options.values import as_amount, as_size, as_timeout, parsed
 from pilotage.progress import Duration, JobWaiter, Progress
 from pilotage.reader import Reader
 from pilotage.records import JobRecord
 from pilotage.selection import Jobs, selector
-
-
-class _HasNumber(Protocol):
-    """A batch's handle."""
-
-    @property
-    def number(self) -> int: ...
 
 
 class JobControl(Reader):
@@ -83,21 +74,6 @@ class JobControl(Reader):
         request = requests.Retry(_named(jobs), *needs)
         with self.channel.session():
             return self.channel.call(request, int)
-
-    def forget(self, batch: int | _HasNumber) -> int:
-        """Drop a finished batch and its output, but for jobs that a later batch resumed. Returns how many."""
-        dropped, gone, number = 0, False, batch if isinstance(batch, int) else batch.number
-        selector(batch=number)
-        with self.channel.session():
-            while not gone:
-                step, gone = self.channel.call(requests.Forget(number), tuple[int, bool])
-                dropped += step
-        return dropped
-
-    def drain(self, name: str) -> int:
-        """Let the pilots of that name or ID finish their jobs and leave. Returns how many."""
-        self.channel.require_matcher()
-        return self.channel.call(requests.Drain(printable(name)), int)
 
 
 def _named(jobs: Jobs) -> Selector:

@@ -28,13 +28,6 @@ from pilotage.selection import HasId, Jobs, selector
 from pilotage.store.folder import StateFolder
 
 
-class _OwnChannel(Channel):
-    """A channel that closes when its thread ends."""
-
-    def __del__(self) -> None:
-        self.close()
-
-
 class Reader:
     """The part of `Client` that only looks, and so needs no matcher."""
 
@@ -66,7 +59,7 @@ class Reader:
         """The calling thread's own, so that one that waits holds up no other."""
         channels: dict[int, Channel] = vars(self._threads).setdefault("by_process", {})
         if (process := os.getpid()) not in channels:
-            channels[process] = _OwnChannel(self.folder, self.settings)
+            channels[process] = Channel(self.folder, self.settings)
         return channels[process]
 
     @property

@@ -7,12 +7,12 @@ from msgspec import Struct
 from pilotage.core.process.identity import ProcessIdentity
 from pilotage.core.protocol.wire import MAX_MESSAGE_BYTES, Keys
 
-INVITATION_VARIABLE = "PILOTAGE_INVITATION"
+CONFIG_VARIABLE = "PILOTAGE_INVITATION"
 _FRAME_BYTES = MAX_MESSAGE_BYTES // 4
 
 
-class Invitation(Struct, frozen=True):
-    """Reaches a runner in its environment, where other users cannot read it."""
+class RunnerConfig(Struct, frozen=True):
+    """What a runner needs to connect. It comes in the environment, where other users cannot read it."""
 
     addresses: list[str]
     server_key: str

@@ -18,7 +18,7 @@ import cloudpickle
 from pilotage.client import Client
 from pilotage.core.errors import InputError
 from pilotage.embedded import EmbeddedRun
-from pilotage.executor.program.calls import Call
+from pilotage.executor.program.calls import SubmittedCall
 from pilotage.executor.program.engine import Engine
 from pilotage.executor.protocol import checked
 from pilotage.inputs.options.job_options import job_options
@@ -46,12 +46,14 @@ _numbers = itertools.count()
 
 
 class _Function(NamedTuple):
+    """A pickled function. Those of one `kind` are expected to take about equally long."""
+
     kind: object
     pickle: bytes
 
 
-class _Owner:
-    """Lives for as long as an executor or any view of it does."""
+class _EngineReference:
+    """An executor and its views share one. When it is collected, their engine closes."""
 
 
 class Executor(concurrent.futures.Executor):
@@ -86,9 +88,9 @@ class Executor(concurrent.futures.Executor):
             client.channel.require_matcher()
             limit = None if cpus is None else chosen.cpus
             self._engine = Engine(client, None, limit, _IDLE_WHEN_SHARED if idle is None else idle)
-        self._lane = self._engine.lane(self._options)
-        self._owner = _Owner()
-        weakref.finalize(self._owner, self._engine.close).atexit = False
+        self._queue = self._engine.queue(self._options)
+        self._reference = _EngineReference()
+        weakref.finalize(self._reference, self._engine.close).atexit = False
 
     @property
     def dir(self) -> Path:
@@ -102,20 +104,20 @@ class Executor(concurrent.futures.Executor):
                 raise InputError(unknown("option for a call", key, _CALL_OPTIONS))
         view = copy.copy(self)
         view._options = self._options.updated(options)
-        view._lane = self._engine.lane(view._options)
+        view._queue = self._engine.queue(view._options)
         return view
 
     def submit(self, fn: Callable[_P, _T], /, *args: _P.args, **kwargs: _P.kwargs) -> Future[_T]:
         """The function and its arguments are pickled now. If they cannot be, the future has the error."""
         try:
             function = fn if isinstance(fn, _Function) else _pickled(fn)
-            call = Call(next(_numbers), *function, checked(cloudpickle.dumps((args, kwargs))))
+            call = SubmittedCall(next(_numbers), *function, checked(cloudpickle.dumps((args, kwargs))))
         except Exception as error:
-            self._engine.accept(self._lane, None)
+            self._engine.accept(self._queue, None)
             failed: Future[_T] = Future()
             failed.set_exception(error)
             return failed
-        self._engine.accept(self._lane, call)
+        self._engine.accept(self._queue, call)
         return call.future
 
     def map(self, fn: Callable[..., _T], *iterables: Iterable[Any], **options: Any) -> Iterator[_T]:

@@ -8,17 +8,19 @@ from msgspec import Struct
 MAX_VALUE_BYTES = 2**32 - 1
 """MessagePack's limit."""
 LENGTH = struct.Struct("<Q")
-"""Before each message on a pipe."""
+"""The length that comes before each message on a pipe."""
 
 
-class Hello(Struct, frozen=True, tag=True):
+class RunnerHello(Struct, frozen=True, tag="Hello"):
+    """A runner's first message, which says which job it is."""
+
     job: int
     attempt: int
     pilot: str
 
 
 class Bundle(Struct, frozen=True, tag=True):
-    """A runner holds one at a time."""
+    """Calls that are sent together. A runner holds one bundle at a time."""
 
     calls: list[tuple[bytes, bytes]]
     """Pickles of a function (empty: the same as before), and of its arguments."""
@@ -26,27 +28,33 @@ class Bundle(Struct, frozen=True, tag=True):
 
 
 class Dismissal(Struct, frozen=True, tag=True):
-    pass
+    """Tells a runner to leave."""
 
 
-class Fate(IntEnum):
+class CallOutcome(IntEnum):
+    """How a call ended."""
+
     RETURNED = 0
     RAISED = 1
     FAILED = 2
     """It crashed, or what it raised has no pickle."""
 
 
-class Result(Struct, frozen=True, array_like=True, gc=False):
-    fate: Fate
+class CallResult(Struct, frozen=True, array_like=True, gc=False):
+    """One call's outcome. `value` is the pickle of what it returned or raised."""
+
+    outcome: CallOutcome
     seconds: float
     value: bytes = b""
     traceback: str = ""
     problem: str = ""
 
 
-class Report(Struct, tag=True):
-    results: list[Result] = []
-    """Of the first calls that it holds."""
+class RunnerReport(Struct, tag="Report"):
+    """What has happened on a runner since its last report."""
+
+    results: list[CallResult] = []
+    """The results of the first calls that it holds."""
     given_back: int = 0
     """So many of the last calls that it holds will not be started."""
     stdout: bytes = b""

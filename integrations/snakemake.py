@@ -28,7 +28,7 @@ _LEAST_MEM_MB = 256
 _GPU_RESOURCES = ("gpu", "gpus", "nvidia_gpu")
 _MAX_PRIORITY = 2**31 - 1
 _POLL_SECONDS = 0.2
-_FAREWELL_SECONDS = 60.0
+_EXIT_SECONDS = 60.0
 
 
 def _flag(text: str) -> Any:
@@ -37,6 +37,8 @@ def _flag(text: str) -> Any:
 
 @dataclass
 class ExecutorSettings(ExecutorSettingsBase):  # type: ignore[misc]
+    """The plugin's `--pilotage-*` flags."""
+
     dir: str | None = _flag("The state folder of a running matcher. Without it, Snakemake starts its own.")
     cpus: str | None = _flag("CPUs for each pilot that Snakemake starts. By default, all that it has.")
     mem: str | None = _flag("Memory for each pilot that Snakemake starts, as in 64G.")
@@ -52,7 +54,9 @@ common_settings = CommonSettings(
 )
 
 
-class Executor(RemoteExecutor):  # type: ignore[misc]
+class SnakemakeExecutor(RemoteExecutor):  # type: ignore[misc]
+    """Runs each of Snakemake's jobs as a job of Pilotage."""
+
     def __post_init__(self) -> None:
         if self.workflow.remote_execution_settings.immediate_submit:
             raise WorkflowError("The pilotage executor does not support --immediate-submit.")
@@ -161,7 +165,7 @@ class Executor(RemoteExecutor):  # type: ignore[misc]
 
     def _await_exits(self, jobs: list[int]) -> None:
         """So that none still writes when Snakemake cleans up after them."""
-        deadline = time.monotonic() + _FAREWELL_SECONDS
+        deadline = time.monotonic() + _EXIT_SECONDS
         while time.monotonic() < deadline and any(
             attempt.ended_at is None for record in self._client.jobs(jobs) for attempt in record.attempts
         ):

@@ -45,6 +45,8 @@ class Channel:
     def close(self) -> None:
         self.connector.close()
 
+    __del__ = close  # A thread's channel closes when the thread ends.
+
     def look(self) -> FolderView:
         self.connector.view = self.connector.on_folder(partial(look_at, self.folder))
         return self.connector.view

@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import Any
 
 from pilotage.core.errors import PilotageError
-from pilotage.executor.protocol import Fate, Result
+from pilotage.executor.protocol import CallOutcome, CallResult
 
 
 class CallError(PilotageError):
@@ -20,7 +20,9 @@ class RemoteTraceback(Exception):
         return f"\n{self.args[0].rstrip()}"
 
 
-class Call:
+class SubmittedCall:
+    """One submitted call, with its future."""
+
     __slots__ = ("arguments", "function", "future", "is_claimed", "kind", "losses", "number")
 
     def __init__(self, number: int, kind: object, function: bytes, arguments: bytes) -> None:
@@ -36,14 +38,18 @@ class Call:
         self.is_claimed = self.is_claimed or self.future.set_running_or_notify_cancel()
         return self.is_claimed
 
-    def settle(self, result: Result) -> None:
+    def settle(self, result: CallResult) -> None:
         try:
-            value = CallError(result.problem) if result.fate is Fate.FAILED else pickle.loads(result.value)
+            value = (
+                CallError(result.problem)
+                if result.outcome is CallOutcome.FAILED
+                else pickle.loads(result.value)
+            )
         except Exception as why:
             what = f"raised {result.problem}" if result.problem else "returned a value"
             value = CallError(f"the call {what}, which cannot be unpickled here: {why!r}")
         else:
-            if result.fate is Fate.RETURNED:
+            if result.outcome is CallOutcome.RETURNED:
                 self.future.set_result(value)
                 return
         if result.traceback:

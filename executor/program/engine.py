@@ -17,11 +17,11 @@ from pilotage.core.process.identity import ProcessIdentity
 from pilotage.core.protocol import wire
 from pilotage.core.protocol.listener import LOOPBACK, Listener
 from pilotage.embedded import EmbeddedRun, checking
-from pilotage.executor.connection import Invitation, python_version
-from pilotage.executor.program.call_queue import Lane
-from pilotage.executor.program.calls import Call, CallError
+from pilotage.executor.connection import RunnerConfig, python_version
+from pilotage.executor.program.call_queue import CallQueue
+from pilotage.executor.program.calls import CallError, SubmittedCall
 from pilotage.executor.program.dispatcher import Dispatcher
-from pilotage.executor.program.runner_jobs import Staffing
+from pilotage.executor.program.runner_jobs import RunnerJobs
 from pilotage.inputs.options.job_options import JobOptions
 
 _LOOK_SECONDS = 0.1
@@ -29,53 +29,55 @@ _SETTLED_SECONDS, _UNSETTLED_SECONDS = 0.25, 0.05
 
 
 class Engine:
+    """Runs the dispatcher on one thread, and the upkeep of runner jobs on another."""
+
     def __init__(
         self, client: Client, run: EmbeddedRun | None, cpus: int | None, idle_timeout: float
     ) -> None:
-        """It owns `run` from here on. `cpus` limits each lane."""
+        """It owns `run` from here on. `cpus` limits the runners of each queue."""
         self.client, self._run, self._pid = client, run, os.getpid()
         server, runners, settings = wire.Keys.generate(), wire.Keys.generate(), client.settings
         self._listener = Listener(_host(client), 0, server, runners.public)
         self._dispatcher = Dispatcher(self._listener, settings.max_reschedules, idle_timeout)
         caller, addresses = ProcessIdentity.own(), self._listener.addresses
-        invitation = Invitation(
+        config = RunnerConfig(
             addresses, server.public, runners, caller, python_version(), settings.start_timeout
         )
-        self._staffing = Staffing(client, self._dispatcher, self._post, invitation, cpus)
+        self._runner_jobs = RunnerJobs(client, self._dispatcher, self._post, config, cpus)
         # Re-entrant, since the collector may finalise an executor in the middle of anything.
         self._lock = threading.RLock()
-        self._chores: deque[Callable[[], object]] = deque()
-        self._bell = os.eventfd(0, os.EFD_CLOEXEC | os.EFD_NONBLOCK)
-        self._is_rung = self._is_closing = self._is_aborted = False
+        self._posted: deque[Callable[[], object]] = deque()
+        self._wakeup = os.eventfd(0, os.EFD_CLOEXEC | os.EFD_NONBLOCK)
+        self._is_woken = self._is_closing = self._is_aborted = False
         self._broken: str | None = None
         self._needs_runners, self._dispatched, self._finished = (threading.Event() for _ in range(3))
         self._threads = [
             threading.Thread(target=self._dispatch, name="pilotage-dispatch", daemon=True),
-            threading.Thread(target=self._staff, name="pilotage-staffing", daemon=True),
+            threading.Thread(target=self._run_runner_jobs, name="pilotage-runner-jobs", daemon=True),
         ]
         for thread in self._threads:
             thread.start()
         atexit.register(self._at_exit)
 
-    def lane(self, options: JobOptions) -> Lane:
+    def queue(self, options: JobOptions) -> CallQueue:
         with self._lock:
-            lanes = self._dispatcher.lanes
-            if not (found := next((lane for lane in lanes if lane.options == options), None)):
-                lanes.append(found := Lane(options))
+            queues = self._dispatcher.queues
+            if not (found := next((queue for queue in queues if queue.options == options), None)):
+                queues.append(found := CallQueue(options))
             return found
 
-    def accept(self, lane: Lane, call: Call | None) -> None:
-        """Raises unless it takes calls. None only asks."""
+    def accept(self, queue: CallQueue, call: SubmittedCall | None) -> None:
+        """Raises if it takes no more calls. With None, it only checks that."""
         with self._lock:
             if self._broken is not None:
                 raise BrokenExecutor(self._broken)
             if self._is_closing or os.getpid() != self._pid:
                 raise RuntimeError("cannot schedule new futures after shutdown, or in a forked process")
             if call is not None:
-                lane.queue.append(call)
-                if not lane.runners and len(lane.queue) == 1:
+                queue.waiting.append(call)
+                if not queue.runners and len(queue.waiting) == 1:
                     self._needs_runners.set()
-                self._ring()
+                self._wake()
 
     def close(self, *, cancel: bool = False, abort: bool = False) -> None:
         """Take no more calls. `cancel` those that wait, and `abort` those that run."""
@@ -99,20 +101,20 @@ class Engine:
         self.close(abort=isinstance(getattr(sys, "last_value", None), KeyboardInterrupt))
         self.join()
 
-    def _post(self, chore: Callable[[], object]) -> None:
+    def _post(self, function: Callable[[], object]) -> None:
         with self._lock:
-            self._chores.append(chore)
-            self._ring()
+            self._posted.append(function)
+            self._wake()
 
-    def _ring(self) -> None:
-        if not self._is_rung:
-            self._is_rung = True
-            os.eventfd_write(self._bell, 1)
+    def _wake(self) -> None:
+        if not self._is_woken:
+            self._is_woken = True
+            os.eventfd_write(self._wakeup, 1)
 
     def _break(self, error: BaseException) -> None:
         with self._lock:
             self._broken = self._broken or (str(error) if isinstance(error, PilotageError) else repr(error))
-            self._ring()
+            self._wake()
 
     def _leftover_error(self) -> BaseException:
         return BrokenExecutor(self._broken) if self._broken else CallError("the executor was interrupted")
@@ -124,8 +126,8 @@ class Engine:
         except BaseException as error:
             self._break(error)
         with self._lock:
-            self._is_rung = True  # For good.
-            os.close(self._bell)
+            self._is_woken = True  # So that nobody writes to the closed descriptor.
+            os.close(self._wakeup)
         try:
             self._dispatcher.close(self._leftover_error)
         finally:
@@ -136,27 +138,27 @@ class Engine:
     def _is_over(self) -> bool:
         with self._lock:
             is_done = self._is_aborted or (self._is_closing and not self._dispatcher.has_work)
-            return self._broken is not None or (is_done and not self._chores)
+            return self._broken is not None or (is_done and not self._posted)
 
     def _turn(self) -> None:
         listener, dispatcher = self._listener, self._dispatcher
-        sources: tuple[wire.Socket | int, ...] = (listener.socket, listener.gate, self._bell)
+        sources: tuple[wire.Socket | int, ...] = (listener.socket, listener.gate, self._wakeup)
         ready = wire.poll([(source, zmq.POLLIN) for source in sources], _LOOK_SECONDS)
         if listener.gate in ready:
             listener.check_keys()
         if listener.socket in ready:
             dispatcher.read()
-        if self._bell in ready:
-            os.eventfd_read(self._bell)
-            self._is_rung = False
-        while self._chores:
-            self._chores.popleft()()
+        if self._wakeup in ready:
+            os.eventfd_read(self._wakeup)
+            self._is_woken = False
+        while self._posted:
+            self._posted.popleft()()
         dispatcher.feed()
         dispatcher.retire_idle()
 
-    def _staff(self) -> None:
+    def _run_runner_jobs(self) -> None:
         try:
-            self._keep_staffed()
+            self._update_runner_jobs()
         except BaseException as error:
             self._break(error)
         self._dispatched.wait()
@@ -165,13 +167,13 @@ class Engine:
                 self._run.close()
             elif self.client.channel.may_have_matcher():
                 with suppress(PilotageError):  # Runners also leave by themselves.
-                    self._staffing.close()
+                    self._runner_jobs.close()
         finally:
             self.client.close()
             atexit.unregister(self._at_exit)
             self._finished.set()
 
-    def _keep_staffed(self) -> None:
+    def _update_runner_jobs(self) -> None:
         patience = self.client.settings.request_timeout
         with self.client.channel.patience.until(
             lambda silence: silence > patience or self._dispatched.is_set()
@@ -179,14 +181,14 @@ class Engine:
             while not self._dispatched.is_set():
                 self._needs_runners.clear()
                 with checking(self._run):
-                    self._staffing.round()
+                    self._runner_jobs.round()
                 self._needs_runners.wait(
-                    _SETTLED_SECONDS if self._staffing.is_settled else _UNSETTLED_SECONDS
+                    _SETTLED_SECONDS if self._runner_jobs.is_settled else _UNSETTLED_SECONDS
                 )
 
 
 def _host(client: Client) -> str | None:
-    """Where runners call back. Pilots that reach their matcher by loopback are on this host."""
+    """The address to which runners connect. Pilots that reach their matcher by loopback are on this host."""
     access = client.folder.read_access()
     if access and all(address.startswith("tcp://127.") for address in access.addresses):
         return LOOPBACK

@@ -16,37 +16,40 @@ from pilotage.core.model.resources import WHOLE, Resources
 from pilotage.core.model.states import UNFINISHED, Outcome, PilotState, State
 from pilotage.core.process.interpreter import python_module
 from pilotage.core.units import format_duration
-from pilotage.executor.connection import INVITATION_VARIABLE, Invitation
-from pilotage.executor.program.call_queue import Lane
-from pilotage.executor.program.dispatcher import Dispatcher, Outlook
+from pilotage.executor.connection import CONFIG_VARIABLE, RunnerConfig
+from pilotage.executor.program.call_queue import CallQueue
+from pilotage.executor.program.dispatcher import Dispatcher, RoomReport
 from pilotage.inputs.work import array_work
 from pilotage.progress import STALL_SECONDS
 from pilotage.records import PilotRecord
 from pilotage.selection import selector
 
 _RUNNERS_PER_CPU = 10
-_BACK_OFF_SECONDS, _LAST_WORD_SECONDS = 5.0, 0.5
-_FAREWELL_SECONDS = 60.0
+_BACK_OFF_SECONDS, _RETRY_SECONDS = 5.0, 0.5
+_EXIT_SECONDS = 60.0
 _VERDICTS = (Outcome.FAILED, Outcome.OUT_OF_MEMORY, Outcome.TIMED_OUT, Outcome.CANCELLED)
 _log = logging.getLogger("pilotage")
 
 
-class Staffing:
-    """Has a thread of its own, since the matcher may be slow or away. `post` runs on the dispatcher's."""
+class RunnerJobs:
+    """Submits and cancels runner jobs, on its own thread since the matcher may be slow or away.
+
+    `post` has a function run on the dispatcher's thread.
+    """
 
     def __init__(
         self,
         client: Client,
         dispatcher: Dispatcher,
         post: Callable[[Callable[[], object]], None],
-        invitation: Invitation,
+        config: RunnerConfig,
         cpus: int | None,
     ) -> None:
         self._client, self._dispatcher, self._post, self._cpus = client, dispatcher, post, cpus
-        self._invitation = {INVITATION_VARIABLE: msgspec.json.encode(invitation).hex()}
-        self._jobs: dict[int, Lane] = {}
-        self._failed_at: dict[Lane, float] = {}
-        self._unserved_since: dict[Lane, float] = {}
+        self._environment = {CONFIG_VARIABLE: msgspec.json.encode(config).hex()}
+        self._jobs: dict[int, CallQueue] = {}
+        self._failed_at: dict[CallQueue, float] = {}
+        self._unserved_since: dict[CallQueue, float] = {}
         self._heard_at = time.monotonic()
         self.is_settled = True
         """No runner is about to start or leave."""
@@ -65,7 +68,7 @@ class Staffing:
             self._heard_at = time.monotonic()
 
     def close(self) -> None:
-        """On a matcher that stays: see the runners out. Those that hold no call leave by themselves."""
+        """End the runner jobs at a matcher that stays. Those that hold no call leave by themselves."""
         if not self._jobs:
             return
         jobs = list(self._jobs)
@@ -74,7 +77,7 @@ class Staffing:
             self._client.wait(jobs, 3)
         except TimeoutError:
             self._client.cancel(jobs)
-            self._client.wait(jobs, _FAREWELL_SECONDS)
+            self._client.wait(jobs, _EXIT_SECONDS)
 
     def _round(self) -> None:
         client, as_of = self._client, time.monotonic()
@@ -82,21 +85,21 @@ class Staffing:
         waiting = self._unfinished([State.WAITING])
         self._post(partial(self._dispatcher.requeued, waiting, as_of))
         for job in sorted(self._jobs.keys() - self._unfinished(UNFINISHED)):
-            self._see_off(job)
+            self._note_end(job)
         pilots = list(client.pilots())
         active = [pilot for pilot in pilots if pilot.state == PilotState.ACTIVE]
         draining = {p.name for p in pilots if p.state == PilotState.DRAINING} - {p.name for p in active}
         leaving = set(self._dispatcher.dismissed)
-        staffed = Counter(lane for job, lane in self._jobs.items() if job not in leaving)
+        serving = Counter(queue for job, queue in self._jobs.items() if job not in leaving)
         wanting = {}
-        for lane in list(self._dispatcher.lanes):
-            queued = sorted(job for job in waiting if self._jobs.get(job) is lane)
-            room = self._room(lane, active)
+        for queue in list(self._dispatcher.queues):
+            queued = sorted(job for job in waiting if self._jobs.get(job) is queue)
+            room = self._room(queue, active)
             if queued and room:
-                wanting[lane] = queued[0]
-            self._staff(lane, min(lane.demand, max(room, 1)) - staffed[lane], queued)
-        self._dispatcher.outlook = Outlook(wanting, draining)
-        self.is_settled = len(self._jobs) == sum(len(lane.runners) for lane in self._dispatcher.lanes)
+                wanting[queue] = queued[0]
+            self._adjust(queue, min(queue.demand, max(room, 1)) - serving[queue], queued)
+        self._dispatcher.room = RoomReport(wanting, draining)
+        self.is_settled = len(self._jobs) == sum(len(queue.runners) for queue in self._dispatcher.queues)
 
     def _unfinished(self, states: Iterable[State]) -> set[int]:
         try:
@@ -104,7 +107,7 @@ class Staffing:
         except InputError:  # They ended, and somebody made the matcher forget them.
             return set()
 
-    def _see_off(self, job: int) -> None:
+    def _note_end(self, job: int) -> None:
         reason, has_failed, is_verdict = "it was forgotten", False, False
         with suppress(InputError):
             record = self._client.job(job)
@@ -112,50 +115,50 @@ class Staffing:
             is_verdict = bool(record.attempts) and record.attempts[-1].outcome in _VERDICTS
             if has_failed and (said := self._client.stderr_tail(job).decode(errors="replace").strip()):
                 reason += f": {said}"
-        lane = self._jobs.pop(job)
+        queue = self._jobs.pop(job)
         if has_failed:
-            self._failed_at[lane] = time.monotonic()
-        is_last = has_failed and lane not in self._jobs.values()
+            self._failed_at[queue] = time.monotonic()
+        is_last = has_failed and queue not in self._jobs.values()
         self._post(partial(self._dispatcher.ended, job, reason, is_verdict, is_last))
 
-    def _may_hire(self, lane: Lane) -> bool:
-        if lane not in self._failed_at:
+    def _may_submit(self, queue: CallQueue) -> bool:
+        if queue not in self._failed_at:
             return True
-        rested = time.monotonic() - self._failed_at[lane]
-        if lane.runners:
-            return rested > _BACK_OFF_SECONDS
-        # Perhaps none can start. Let those on their way show it, so that the calls can be told.
-        return rested > _LAST_WORD_SECONDS and lane not in self._jobs.values()
+        since_failure = time.monotonic() - self._failed_at[queue]
+        if queue.runners:
+            return since_failure > _BACK_OFF_SECONDS
+        # Perhaps none can start. Wait until those still queued have failed too, which fails the calls.
+        return since_failure > _RETRY_SECONDS and queue not in self._jobs.values()
 
-    def _room(self, lane: Lane, pilots: list[PilotRecord]) -> int:
-        """How many of the lane's runners the pilots could hold if they held nothing else."""
-        need, room = lane.resources, 0
+    def _room(self, queue: CallQueue, pilots: list[PilotRecord]) -> int:
+        """How many of the queue's runners the pilots could hold if they held nothing else."""
+        need, room = queue.resources, 0
         for pilot in pilots:
-            if set(lane.options.tag) <= set(pilot.tags):
+            if set(queue.options.tag) <= set(pilot.tags):
                 cpus, gpus = round(pilot.cpus * WHOLE), round(pilot.gpus * WHOLE)
                 total = Resources(cpus, pilot.mem, gpus, tuple(pilot.resources.items()))
                 room += total.holds(need, max(round(pilot.cpus * _RUNNERS_PER_CPU), 1))
         return room if self._cpus is None else Resources(self._cpus).holds(Resources(need.cpus), room)
 
-    def _staff(self, lane: Lane, missing: int, queued: list[int]) -> None:
+    def _adjust(self, queue: CallQueue, missing: int, queued: list[int]) -> None:
         now = time.monotonic()
-        if missing > 0 and self._may_hire(lane):
-            self._failed_at.pop(lane, None)
-            self._hire(lane, missing)
-        elif queued and not lane.queue:
+        if missing > 0 and self._may_submit(queue):
+            self._failed_at.pop(queue, None)
+            self._submit(queue, missing)
+        elif queued and not queue.waiting:
             self._client.cancel(selector(queued, states="Waiting"))
-        if not queued or lane.runners:
-            self._unserved_since.pop(lane, None)
-        elif now - self._unserved_since.setdefault(lane, now) > STALL_SECONDS:
-            self._unserved_since[lane] = float("inf")
+        if not queued or queue.runners:
+            self._unserved_since.pop(queue, None)
+        elif now - self._unserved_since.setdefault(queue, now) > STALL_SECONDS:
+            self._unserved_since[queue] = float("inf")
             _log.warning("Calls have had no runner for a minute. %s", self._client.why(queued[0]))
 
-    def _hire(self, lane: Lane, count: int) -> None:
-        options = lane.options.updated({"env": self._invitation, "name": "runner", "retries": 0})
+    def _submit(self, queue: CallQueue, count: int) -> None:
+        options = queue.options.updated({"env": self._environment, "name": "runner", "retries": 0})
         work = array_work(f"1-{count}", python_module("pilotage.executor.runner.main"), options)
         # As an array, they would give calls a SLURM_ARRAY_TASK_ID that is not their program's.
         template = structs.replace(work.stages[0].template, kind="list", array=None)
         work = structs.replace(work, key=None, stages=[structs.replace(work.stages[0], template=template)])
-        hired = dict.fromkeys(self._client.submit_work(work).ids, lane)
-        self._jobs |= hired
-        self._post(partial(self._dispatcher.hired.update, hired))
+        submitted = dict.fromkeys(self._client.submit_work(work).ids, queue)
+        self._jobs |= submitted
+        self._post(partial(self._dispatcher.submitted.update, submitted))

@@ -11,32 +11,34 @@ from contextlib import suppress
 import cloudpickle
 import msgspec
 
-from pilotage.executor.protocol import LENGTH, Bundle, Fate, Result, checked
+from pilotage.executor.protocol import LENGTH, Bundle, CallOutcome, CallResult, checked
 
 
-def _call(function: bytes, arguments: bytes) -> Result:
+def _call(function: bytes, arguments: bytes) -> CallResult:
     began = time.perf_counter()
     try:
         args, kwargs = pickle.loads(arguments)
         value = checked(cloudpickle.dumps(pickle.loads(function)(*args, **kwargs)))
     except BaseException as error:
         return _raised(error, time.perf_counter() - began)
-    return Result(Fate.RETURNED, time.perf_counter() - began, value)
+    return CallResult(CallOutcome.RETURNED, time.perf_counter() - began, value)
 
 
-def _raised(error: BaseException, seconds: float) -> Result:
+def _raised(error: BaseException, seconds: float) -> CallResult:
     below = error.__traceback__ and error.__traceback__.tb_next
     text = _encodable("".join(traceback.format_exception(type(error), error, below)))
     summary = _encodable("".join(traceback.format_exception_only(error))).strip()
     try:
-        return Result(Fate.RAISED, seconds, checked(_pickled(error)), text, summary)
+        return CallResult(CallOutcome.RAISED, seconds, checked(_pickled(error)), text, summary)
     except Exception as why:
-        return Result(
-            Fate.FAILED, seconds, b"", text, f"the call raised {summary}, which has no pickle: {why!r}"
+        return CallResult(
+            CallOutcome.FAILED, seconds, b"", text, f"the call raised {summary}, which has no pickle: {why!r}"
         )
 
 
 class _WithoutInit:
+    """Pickles an exception so that it is rebuilt with no call to its `__init__`."""
+
     def __init__(self, error: BaseException) -> None:
         self._error = error
 

@@ -10,29 +10,31 @@ import zmq
 from pilotage.core.process.titles import set_title
 from pilotage.core.protocol import wire
 from pilotage.core.units import format_duration
-from pilotage.executor.connection import INVITATION_VARIABLE, Invitation, frames, python_version
-from pilotage.executor.protocol import Bundle, Dismissal, Hello, Report
-from pilotage.executor.runner.child import Child
+from pilotage.executor.connection import CONFIG_VARIABLE, RunnerConfig, frames, python_version
+from pilotage.executor.protocol import Bundle, Dismissal, RunnerHello, RunnerReport
+from pilotage.executor.runner.child import InterpreterProcess
 
 _LOOK_SECONDS = 0.25
 _HOLD_SECONDS = 0.1
 """A bundle is meant to take a fraction of this. After it, the calls that wait go back for other runners."""
-_NAP_SECONDS = 0.001
+_BATCHING_SECONDS = 0.001
 _ORDERS = msgspec.msgpack.Decoder(Bundle | Dismissal)
-_NOTHING = Report()
+_NOTHING = RunnerReport()
 
 
 class Runner:
-    def __init__(self, link: wire.Link, child: Child) -> None:
+    """Passes messages between the dispatcher and one interpreter at a time."""
+
+    def __init__(self, link: wire.Link, child: InterpreterProcess) -> None:
         self._link, self._socket, self._child = link, link.sockets[0], child
-        self._report = Report()
+        self._report = RunnerReport()
         self._due = 0.0
 
     def serve(self) -> None:
         """Until it is dismissed, or the program that it serves is gone."""
         environ = os.environ
         self._send(
-            Hello(
+            RunnerHello(
                 int(environ["PILOTAGE_JOB_ID"]), int(environ["PILOTAGE_ATTEMPT"]), environ["PILOTAGE_PILOT"]
             )
         )
@@ -44,13 +46,11 @@ class Runner:
 
     def _turn(self) -> bool:
         child = self._child
-        sources: list[wire.Socket | int] = (
-            [*child.outlets] if child.is_busy else [self._socket, *child.outlets]
-        )
+        sources: list[wire.Socket | int] = [*child.pipes] if child.is_busy else [self._socket, *child.pipes]
         left = self._due - time.monotonic()
         wait = left if left > 0 and child.is_busy else _LOOK_SECONDS
         ready = wire.poll([(source, zmq.POLLIN) for source in sources], wait)
-        self._tend()
+        self._report_progress()
         if self._socket in ready:
             try:
                 message = b"".join(self._socket.recv_multipart(zmq.NOBLOCK))
@@ -62,59 +62,59 @@ class Runner:
             self._child.give(message, len(order.calls))
             self._due = time.monotonic() + _HOLD_SECONDS
         elif self._child.held > 1:
-            time.sleep(_NAP_SECONDS)  # Waking for each result would cost more than a short call does.
+            time.sleep(_BATCHING_SECONDS)  # Waking for each result would cost more than a short call does.
         return True
 
-    def _tend(self) -> None:
+    def _report_progress(self) -> None:
         child, report = self._child, self._report
         child.collect(report)
         is_late = time.monotonic() >= self._due
         if child.has_died():
             child.account_for_death(report)
             child.close()
-            child = self._child = Child()
+            child = self._child = InterpreterProcess()
         elif is_late:
             child.take_back(report, spare=1)
         if (is_late or not child.is_busy) and report != _NOTHING:
             self._send(report)
-            self._report = Report()
+            self._report = RunnerReport()
 
-    def _send(self, message: Hello | Report) -> None:
+    def _send(self, message: RunnerHello | RunnerReport) -> None:
         try:
             self._socket.send_multipart(frames(msgspec.msgpack.encode(message)), zmq.NOBLOCK)
         except zmq.Again:  # The connection is gone, which the loop sees next.
             return
 
 
-def _call_back(invitation: Invitation) -> wire.Link:
+def _connect(config: RunnerConfig) -> wire.Link:
     # The options of every socket here. A connection that was lost took messages with it, so it is final.
     options = {zmq.RECONNECT_IVL: -1, zmq.SNDHWM: 0, zmq.HANDSHAKE_IVL: 0, zmq.TCP_KEEPALIVE: 1}
     options |= {zmq.TCP_KEEPALIVE_IDLE: 30, zmq.TCP_KEEPALIVE_INTVL: 10, zmq.TCP_KEEPALIVE_CNT: 6}
     for option, value in options.items():
         zmq.Context.instance().setsockopt(option, value)
-    link = wire.Link(invitation.addresses, invitation.server_key, invitation.keys)
-    deadline = time.monotonic() + invitation.patience
+    link = wire.Link(config.addresses, config.server_key, config.keys)
+    deadline = time.monotonic() + config.patience
     while not link.is_connected(_LOOK_SECONDS):
-        if invitation.caller.is_alive() is False:
+        if config.caller.is_alive() is False:
             sys.exit("the program that asked for this runner has ended")
         if time.monotonic() > deadline:
             sys.exit(
-                f"cannot reach the program on {invitation.caller.host} from {os.uname().nodename} within "
-                f"{format_duration(invitation.patience)}: tried {', '.join(invitation.addresses)}"
+                f"cannot reach the program on {config.caller.host} from {os.uname().nodename} within "
+                f"{format_duration(config.patience)}: tried {', '.join(config.addresses)}"
             )
     return link
 
 
 def main() -> None:
-    invitation = msgspec.json.decode(bytes.fromhex(os.environ.pop(INVITATION_VARIABLE)), type=Invitation)
-    if invitation.python != python_version():
+    config = msgspec.json.decode(bytes.fromhex(os.environ.pop(CONFIG_VARIABLE)), type=RunnerConfig)
+    if config.python != python_version():
         sys.exit(
             f"{sys.executable} is {python_version()} on {os.uname().nodename}, but the calls come from "
-            f"{invitation.python}: pickled functions need the same version of Python on both sides"
+            f"{config.python}: pickled functions need the same version of Python on both sides"
         )
-    set_title(f"runner for process {invitation.caller.pid} on {invitation.caller.host}")
-    child = Child()  # First, so that it warms up meanwhile.
-    Runner(_call_back(invitation), child).serve()
+    set_title(f"runner for process {config.caller.pid} on {config.caller.host}")
+    child = InterpreterProcess()  # First, so that it warms up meanwhile.
+    Runner(_connect(config), child).serve()
 
 
 if __name__ == "__main__":

@@ -17,14 +17,16 @@ from pilotage.ce.job import Job, Key
 from pilotage.core.model.states import Outcome
 from pilotage.core.results import Result
 from pilotage.core.units import plural
-from pilotage.integrations.dirac import job_files as belongings
-from pilotage.integrations.dirac.polled_pool import TendedPool
+from pilotage.integrations.dirac import job_files
+from pilotage.integrations.dirac.polled_pool import PolledPool
 
 _HIGHEST_PAYLOAD_CODE = 128
 """Above it are signals, and the wrapper's own failures."""
 
 
-class _Run(NamedTuple):
+class _StartedJob(NamedTuple):
+    """One start of a DIRAC job in the pool, with what is to be cleaned up after it."""
+
     job_id: str
     processors: int
     cleanup: ExitStack
@@ -35,9 +37,9 @@ class PilotageComputingElement(ComputingElement):  # type: ignore[misc]
 
     def __init__(self, ceName: str) -> None:
         self._lock = threading.RLock()
-        self._pool: TendedPool | None = None
+        self._pool: PolledPool | None = None
         self._serials = count(1)
-        self._runs: dict[Key, _Run] = {}
+        self._runs: dict[Key, _StartedJob] = {}
         self._latest: dict[str, Key] = {}
         """The run whose result counts, for each job that has none yet."""
         self._submitted = 0
@@ -114,7 +116,7 @@ class PilotageComputingElement(ComputingElement):  # type: ignore[misc]
     ) -> None:
         with ExitStack() as cleanup:
             inputs = request.get("inputs") or []
-            belongings.remove_later([wrapper, *([inputs] if isinstance(inputs, str) else inputs)], cleanup)
+            job_files.remove_later([wrapper, *([inputs] if isinstance(inputs, str) else inputs)], cleanup)
             if refusal := self._refusal():
                 raise ValueError(refusal)
             processors = _processors_for(request, self._free_processors(), self._processors)
@@ -122,16 +124,19 @@ class PilotageComputingElement(ComputingElement):  # type: ignore[misc]
             env = {}
             if proxy:
                 period = self.proxyCheckPeriod
-                env["X509_USER_PROXY"] = belongings.keep_proxy(proxy, period, self._monitorProxy, cleanup)
+                env["X509_USER_PROXY"] = job_files.keep_proxy(proxy, period, self._monitorProxy, cleanup)
             self._publish(job_id, processors, (request.get("jobDesc") or {}).get("extraOptions") or "")
-            self._pool = self._pool or TendedPool(self._processors, self._lock, self._take_result)
+            self._pool = self._pool or PolledPool(self._processors, self._lock, self._take_result)
             self._pool.submit(Job(serial, [wrapper], cpus=processors, env=env))
-            self._runs[serial], self._latest[job_id] = _Run(job_id, processors, cleanup.pop_all()), serial
+            self._runs[serial], self._latest[job_id] = (
+                _StartedJob(job_id, processors, cleanup.pop_all()),
+                serial,
+            )
 
     def _publish(self, job_id: str, processors: int, options: str) -> None:
         configuration = options if options.endswith(".cfg") else "pilot.cfg"
         try:
-            belongings.publish_processors(configuration, job_id, processors)
+            job_files.publish_processors(configuration, job_id, processors)
         except (OSError, ValueError) as error:
             self.log.warn(f"Cannot record the processors of job {job_id} in {configuration}: {error}")
 

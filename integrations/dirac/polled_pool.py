@@ -10,16 +10,18 @@ from pilotage.ce.pool import PoolCE
 from pilotage.core.model.states import Outcome
 from pilotage.core.results import Result
 
-_LONGEST_NAP = 0.2
+_LONGEST_WAIT = 0.2
 
 
-class TendedPool:
+class PolledPool:
+    """A pool whose results reach `on_result` without the caller's help."""
+
     def __init__(self, cpus: int, lock: threading.RLock, on_result: Callable[[Key, Result], None]) -> None:
         """`on_result` is called with `lock` held."""
         self._pool = PoolCE(cpus, name="DIRAC")
         self._lock, self._on_result = lock, on_result
         self._closing = False
-        self._thread = threading.Thread(target=self._tend, name="pilotage pool", daemon=True)
+        self._thread = threading.Thread(target=self._poll, name="pilotage pool", daemon=True)
         self._thread.start()
 
     def submit(self, job: Job) -> None:
@@ -34,20 +36,20 @@ class TendedPool:
         """Wait until every job has had its result, and no worker is left."""
         self._closing = True
         self._thread.join()
-        while not self._pool.wait(_LONGEST_NAP):
+        while not self._pool.wait(_LONGEST_WAIT):
             self._collect()
         self._collect()
         self._pool.shutdown()
 
-    def _tend(self) -> None:
+    def _poll(self) -> None:
         news = select.poll()
         news.register(self._pool.fileno(), select.POLLIN)
         while not self._closing:
             with self._lock:
                 self._collect()
                 due = self._pool.next_deadline()
-            nap = _LONGEST_NAP if due is None else min(due - time.monotonic(), _LONGEST_NAP)
-            news.poll(max(nap * 1000, 1))
+            wait = _LONGEST_WAIT if due is None else min(due - time.monotonic(), _LONGEST_WAIT)
+            news.poll(max(wait * 1000, 1))
 
     def _collect(self) -> None:
         with self._lock:

@@ -17,7 +17,7 @@ import pytest
 from commands import PATIENCE
 from pilotage import CallError, Client, Executor, InputError, PilotageError
 from pilotage.core.errors import StoreError
-from pilotage.executor.program.runner_jobs import Staffing
+from pilotage.executor.program.runner_jobs import RunnerJobs
 from waiting import wait_until
 
 
@@ -300,7 +300,7 @@ def test_calls_fail_with_the_runs_reason_although_its_folder_goes_during_a_read(
         wait_until(lambda: not pool.dir.exists(), PATIENCE)
         raise StoreError("cannot use the store")
 
-    monkeypatch.setattr(Staffing, "round", read_until_the_folder_is_gone)
+    monkeypatch.setattr(RunnerJobs, "round", read_until_the_folder_is_gone)
     with Executor(cpus=1) as pool, Client(pool.dir) as client:
         # The process that removes the folder exits only afterwards.
         monkeypatch.setattr(pool._engine._run._process, "poll", lambda: None)

@@ -20,7 +20,7 @@ from pilotage.web.data.source import ThrottledSource
 
 
 @dataclass(frozen=True)
-class Snapshot:
+class FolderSnapshot:
     """The state folder at one refresh, without the history of its attempts."""
 
     status: requests.StatusAnswer
@@ -43,7 +43,7 @@ class Board:
         self.client = client
         self.source = ThrottledSource(client)
         self.history = AttemptHistory(self.source)
-        self.snapshot = Snapshot(requests.StatusAnswer({}, time.time()))
+        self.snapshot = FolderSnapshot(requests.StatusAnswer({}, time.time()))
         self.problem: str | None = None
         """Why the last refresh failed."""
         self.has_caught_up = False
@@ -57,7 +57,7 @@ class Board:
         fleets, allocations = read_fleets(self.client, pilots)
         batches = list(map(batch_record, batch_views(self.source)))
         starts = read_json(self.client.folder.matcher_starts, list[float]) or []
-        snapshot = Snapshot(status, is_live, batches, pilots, fleets, allocations, starts)
+        snapshot = FolderSnapshot(status, is_live, batches, pilots, fleets, allocations, starts)
         self.source.matcher_is_busy = bool(snapshot.unfinished and status.pilots)
         self.history.refresh(status.last_job, seconds)
         self.snapshot, self.problem = snapshot, None

@@ -11,7 +11,7 @@ from pilotage.core.model.causes import UnmetDependency, cause_of
 from pilotage.core.model.states import UNFINISHED, UNSUCCESSFUL, State
 from pilotage.core.protocol.requests import BLOCK
 from pilotage.records import BatchRecord, labelled
-from pilotage.web.data.board import Board, Snapshot
+from pilotage.web.data.board import Board, FolderSnapshot
 from pilotage.web.data.history import Totals
 
 ROWS = 200
@@ -52,7 +52,7 @@ def overview(board: Board) -> dict[str, Any]:
         }
 
 
-def jobs_per_second(totals: Totals, snapshot: Snapshot) -> float:
+def jobs_per_second(totals: Totals, snapshot: FolderSnapshot) -> float:
     """Over the last minute."""
     edges = snapshot.status.as_of - _RATE_SECONDS, snapshot.status.as_of
     return sum(times.counts(edges)[0] for times in totals.results.values()) / _RATE_SECONDS
@@ -66,7 +66,7 @@ def _left(batch: BatchRecord) -> int:
     return sum(batch.jobs[state.label] for state in UNFINISHED)
 
 
-def _batch(batch: BatchRecord, totals: Totals, snapshot: Snapshot) -> dict[str, Any]:
+def _batch(batch: BatchRecord, totals: Totals, snapshot: FolderSnapshot) -> dict[str, Any]:
     ends = totals.results[batch.batch].sorted if batch.batch in totals.results else ()
     seconds_left = took = None
     if ends and not _left(batch):

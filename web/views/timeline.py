@@ -12,7 +12,7 @@ from pilotage.core.model.resources import WHOLE
 from pilotage.core.model.states import Outcome
 from pilotage.records import PilotRecord
 from pilotage.web.data.allocations import AllocationEntry
-from pilotage.web.data.board import Board, Snapshot
+from pilotage.web.data.board import Board, FolderSnapshot
 from pilotage.web.data.history import Totals, UnfinishedAttempt
 from pilotage.web.data.intervals import (
     FAILING,
@@ -51,7 +51,7 @@ def timeline(board: Board, start: float | None = None, end: float | None = None,
 
 
 def _extent(
-    snapshot: Snapshot, totals: Totals, open_attempts: Mapping[str, list[UnfinishedAttempt]]
+    snapshot: FolderSnapshot, totals: Totals, open_attempts: Mapping[str, list[UnfinishedAttempt]]
 ) -> tuple[float, float]:
     """From the first event to now, or to the last event if nothing more can happen."""
     times: list[float | None] = [batch.created_at for batch in snapshot.batches]
@@ -87,7 +87,7 @@ class _Window:
             for pilot, rows in open_attempts.items()
         }
 
-    def describe(self, snapshot: Snapshot, page: int) -> JsonObject:
+    def describe(self, snapshot: FolderSnapshot, page: int) -> JsonObject:
         pilots = [pilot for pilot in snapshot.pilots if self._shows(pilot.joined_at, pilot.ended_at)]
         entries = self._in_order(pilots, snapshot.allocations)
         pages = max(-(-len(entries) // PILOTS_PER_PAGE), 1)
