@@ -18,13 +18,13 @@ from pilotage.core.model.ids import IdSet
 from pilotage.core.model.spec import Work
 from pilotage.core.protocol import requests
 from pilotage.core.text import printable
-from pilotage.handles import Batch, Job
 from pilotage.records import MatcherRecord, Submission
 from pilotage.selection import selector
 
 if TYPE_CHECKING:
     from pilotage.diagnostics.doctor import Finding
     from pilotage.fleets import FleetRecord
+    from pilotage.handles import Batch, Job
     from pilotage.inputs.options.job_options import JobOptions
     from pilotage.submit.resume.plan import ResumePlan
     from pilotage.submit.resume.terms import Choice, Terms
@@ -45,21 +45,21 @@ class Client(JobControl):
     a method stands for, all spelt with `_`.
     """
 
-    def submit(self, command: Command, **options: Any) -> Job:
+    def submit(self, command: Command, **options: Any) -> "Job":
         from pilotage.inputs.work import command_work
 
         if callable(command):
             raise InputError("a Client runs commands: to call a function, use pilotage.Executor")
         return self._queue(command_work(command, self._options(options)))[0]
 
-    def submit_many(self, commands: Iterable[Command], *, resume: Resume = False, **options: Any) -> Batch:
+    def submit_many(self, commands: Iterable[Command], *, resume: Resume = False, **options: Any) -> "Batch":
         from pilotage.inputs.python_values import list_work
 
         return self._queue(list_work(commands, self._options(options)), resume)
 
     def submit_array(
         self, indices: Iterable[int] | str, command: Command, *, resume: Resume = False, **options: Any
-    ) -> Batch:
+    ) -> "Batch":
         """One job for each index, as `{index}`."""
         from pilotage.inputs.python_values import range_text
         from pilotage.inputs.work import array_work
@@ -73,7 +73,7 @@ class Client(JobControl):
         *,
         resume: Resume = False,
         **options: Any,
-    ) -> Batch:
+    ) -> "Batch":
         """One job for each row of a CSV or TSV file, or for each mapping; its values are `{column}`."""
         from pilotage.inputs.python_values import rows_work
         from pilotage.inputs.work import table_work
@@ -84,7 +84,7 @@ class Client(JobControl):
 
     def submit_each(
         self, items: FilePath | Iterable[object], command: Command, *, resume: Resume = False, **options: Any
-    ) -> Batch:
+    ) -> "Batch":
         """One job for each line of a file, or for each item, as `{}`, `{name}` and `{stem}`."""
         from pilotage.inputs.python_values import items_work
         from pilotage.inputs.work import each_work
@@ -100,25 +100,27 @@ class Client(JobControl):
         *,
         resume: Resume = False,
         **options: Any,
-    ) -> Batch:
+    ) -> "Batch":
         """One job for each combination, as `{NAME}`. The last name changes fastest."""
         from pilotage.inputs.python_values import grid_work
 
         return self._queue(grid_work(params, command, self._options(options)), resume)
 
-    def submit_file(self, path: FilePath, *, resume: Resume = False, **options: Any) -> Batch:
+    def submit_file(self, path: FilePath, *, resume: Resume = False, **options: Any) -> "Batch":
         """Any file that `pilotage submit` takes."""
         from pilotage.inputs.work import file_work
 
         return self._queue(file_work(os.fspath(path), self._options(options)), resume)
 
-    def submit_workflow(self, jobs: Mapping[str, object], *, resume: Resume = False, **options: Any) -> Batch:
+    def submit_workflow(
+        self, jobs: Mapping[str, object], *, resume: Resume = False, **options: Any
+    ) -> "Batch":
         """`jobs` is what a workflow file has under `jobs:`, and `options` are their defaults."""
         from pilotage.inputs.python_values import workflow_work
 
         return self._queue(workflow_work(jobs, self._options(options)), resume)
 
-    def submit_gang(self, roles: Mapping[str, object], **options: Any) -> Job:
+    def submit_gang(self, roles: Mapping[str, object], **options: Any) -> "Job":
         """`roles` is what a workflow file has under `gang:`."""
         return self.submit_workflow({"gang": {"gang": roles}}, **options)[0]
 
@@ -168,7 +170,7 @@ class Client(JobControl):
         variables = without_own(os.environb if environ is None else environ)
         return Terms(variables, os.fsencode(self.dir), choice, limit)
 
-    def forget(self, batch: int | Batch) -> int:
+    def forget(self, batch: "int | Batch") -> int:
         """Drop a finished batch and its output, but for jobs that a later batch resumed. Returns how many."""
         dropped, gone, number = 0, False, batch if isinstance(batch, int) else batch.number
         selector(batch=number)
@@ -296,9 +298,10 @@ class Client(JobControl):
             given["after"] = str(self.select() if spans is None else IdSet(spans)) or None
         return job_options(given, self.settings)
 
-    def _queue(self, work: Work, resume: Resume = False) -> Batch:
+    def _queue(self, work: Work, resume: Resume = False) -> "Batch":
         import warnings
 
+        from pilotage.handles import Batch
         from pilotage.submit.resume.terms import Choice
 
         choices = {False: None, True: Choice.ASK, "redo": Choice.REDO, "keep-done": Choice.KEEP_DONE}

@@ -1,7 +1,5 @@
 import click
-from msgspec import structs
 
-from pilotage.backends import find_allocation
 from pilotage.cli.flags.common import (
     SETTING_PREFIX,
     Flags,
@@ -20,6 +18,7 @@ from pilotage.client import Client
 from pilotage.core.errors import InputError
 from pilotage.core.model.spec import Work
 from pilotage.records import Submission
+from pilotage.submit.resume.terms import Choice, in_rounds
 
 
 class _RunDisplay(Display):
@@ -74,27 +73,28 @@ def run(client: Client, flags: Flags) -> int:
     work = work_from(flags, client)
     if (given := choice_flag(flags) or "--dry-run" * flags["dry_run"]) and work is None:
         raise click.UsageError(f"{given} needs WORK")
-    if work and work.key is None and flags["in_rounds"]:
-        # Under --fresh it runs whatever ran before, and yet a requeued allocation goes on with it.
-        work = structs.replace(work, key=f"rounds of {find_allocation().id}")
-        flags = {**flags, "fresh": True, "redo": False, "keep_done": False}
+    choice = choice_from(flags)
+    if work and flags["in_rounds"]:
+        work, choice = in_rounds(work, choice)
     say(*work.notices if work else ())
-    return _show_plan(client, work, flags) if work and flags["dry_run"] else _run(client, work, flags)
+    if work and flags["dry_run"]:
+        return _show_plan(client, work, choice, flags["limit"])
+    return _run(client, work, choice, flags)
 
 
-def _show_plan(client: Client, work: Work, flags: Flags) -> int:
+def _show_plan(client: Client, work: Work, choice: Choice, limit: int | None) -> int:
     from pilotage.cli.render.plan import plan_lines
 
-    plan, notes = client.plan(work, choice_from(flags), flags["limit"])
+    plan, notes = client.plan(work, choice, limit)
     say(*notes)
-    for line in plan_lines(work, flags["limit"], plan):
+    for line in plan_lines(work, limit, plan):
         print(line)
     if plan.verdict.refusal:
         raise InputError(plan.verdict.refusal)
     return 0
 
 
-def _run(client: Client, work: Work | None, flags: Flags) -> int:
+def _run(client: Client, work: Work | None, choice: Choice, flags: Flags) -> int:
     from pilotage.run.command import run as run_work
 
     with _RunDisplay(prints_output=not flags["quiet"]) as display:
@@ -104,7 +104,7 @@ def _run(client: Client, work: Work | None, flags: Flags) -> int:
             display,
             quiet=flags["quiet"],
             prints_kept=stdout_starts_empty(),
-            choice=choice_from(flags),
+            choice=choice,
             limit=flags["limit"],
         )
     say(headline(result.progress))

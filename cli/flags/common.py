@@ -22,12 +22,19 @@ SETTING_PREFIX = "setting_"
 PATH = click.Path(readable=False)
 
 
+class _Flag(click.Option):
+    """Leaves notes such as `[1<=x<=100]` out of the help. An error still names the range."""
+
+    def get_help_extra(self, ctx: click.Context) -> click.types.OptionHelpExtra:
+        return {"required": "required"} if self.required else {}
+
+
 def flag(usage: str, help: str, *names: str, **more: Any) -> Decorator:
     """`usage` is `--name VALUE`, or only `--name` for a switch."""
     name, _, metavar = usage.partition(" ")
     help += " May be repeated." * ("multiple" in more)
     shape: dict[str, Any] = {"metavar": metavar} if metavar else {"is_flag": True}
-    return click.option(name, *names, help=help, **shape, **more)
+    return click.option(name, *names, cls=_Flag, help=help, **shape, **more)
 
 
 def setting(usage: str, help: str, **more: Any) -> Decorator:
@@ -152,7 +159,10 @@ pilot_flags = together(
     setting(
         "--image-cache DIR", "Where pulled container images are kept. [default: ~/.cache/pilotage/images]"
     ),
-    setting("--walltime DURATION", "How long a pilot may live. [default: until its allocation ends]"),
+    setting(
+        "--walltime DURATION",
+        "How long a pilot may live, if less than its allocation. A fleet asks for allocations this long.",
+    ),
     setting("--idle-timeout DURATION", "A pilot leaves after this long with no job to run."),
     setting(
         "--matcher-timeout DURATION", "An idle pilot leaves after this long with no matcher. [default: 5m]"

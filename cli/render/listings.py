@@ -20,7 +20,7 @@ def print_status(found: Status) -> None:
         print(f"Pilots:   {shown_counts(found.pilots)}")
         print(f"Matcher:  running on {printable(found.matcher.host or '')}, pid {found.matcher.pid}")
     else:
-        print(f"Matcher:  none answered; these counts are as of {shown_time(found.as_of)}")
+        print(f"Matcher:  not running, or out of reach; these counts are as of {shown_time(found.as_of)}")
     if found.trouble:
         print(f"Trouble:  {printable(found.trouble)}")
 

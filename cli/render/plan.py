@@ -53,14 +53,11 @@ def _title(work: Work, at: int) -> str:
 
 def _conditions(work: Work, stage: Stage) -> Iterator[str]:
     needs, waits = stage.template.needs, stage.dependencies
+    each_with = "each with" if len(stage) > 1 else "with"
     if mpi := stage.template.mpi:
-        yield f"{plural(mpi.ranks, 'MPI rank')} of {needs.resources.describe()}"
+        yield f"{each_with} {plural(mpi.ranks, 'MPI rank')} of {needs.resources.describe()}"
     else:
-        yield (
-            "a gang"
-            if stage.template.roles
-            else f"{'each ' * (len(stage) > 1)}with {needs.resources.describe()}"
-        )
+        yield "a gang" if stage.template.roles else f"{each_with} {needs.resources.describe()}"
     if needs.time:
         yield f"at most {format_duration(needs.time)}"
     yield from (f"tag {tag}" for tag in needs.tags)

@@ -113,7 +113,7 @@ def _obstacles(review: Review, rerun: Rerun, insists: bool) -> list[str]:
 def _lacking(missing: Causes, excused: IdSet) -> Iterator[str]:
     if jobs := missing.ids(CauseKind.GONE) - excused:
         paths = listed_paths(missing.names[CauseKind.GONE])
-        which = f"{'JobVersion' if len(jobs) == 1 else 'Jobs'} {printable(str(jobs), 80)}"
+        which = f"{'Job' if len(jobs) == 1 else 'Jobs'} {printable(str(jobs), 80)}"
         yield f"{which} cannot run again, for lack of {paths}."
         yield "Restore it, take such jobs out of the work, or add --keep-done to accept the old results."
 

@@ -15,7 +15,7 @@ from pilotage.submit.resume.staleness.rerun import Rerun
 from pilotage.submit.resume.staleness.review import Review
 
 _VARIABLES_SHOWN = 8
-_PUT_DOWN_TO_JOBS = "changed while jobs ran, which is taken for their doing."
+_PUT_DOWN_TO_JOBS = "changed while jobs ran, so a job is assumed to have changed it."
 
 
 def comparison(review: Review) -> Iterator[str]:
@@ -39,7 +39,7 @@ def leftovers(rerun: Rerun) -> Iterator[str]:
 
 def doubts(review: Review) -> Iterator[str]:
     if paths := {path for paths in review.changes.doubtful.names.values() for path in paths}:
-        yield f"{listed_paths(paths)} {_PUT_DOWN_TO_JOBS} If it was yours, use --redo."
+        yield f"{listed_paths(paths)} {_PUT_DOWN_TO_JOBS} If you did, use --redo."
 
 
 def absences(review: Review) -> Iterator[str]:
@@ -52,7 +52,7 @@ def edits_in_place(review: Review) -> Iterator[str]:
     changes, authors = review.changes, review.changes.authors
     paths = {path for path, _ in changes.rewritten if authors.is_users(path)}
     if paths := paths - changes.doubtful.names[CauseKind.INPUT]:
-        yield f"{listed_paths(paths)} {_PUT_DOWN_TO_JOBS} If it was yours, name it with --input."
+        yield f"{listed_paths(paths)} {_PUT_DOWN_TO_JOBS} If you did, name it with --input."
 
 
 def other_variables(source: QuerySource, review: Review) -> Iterator[str]:

@@ -5,9 +5,12 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
+from msgspec import structs
+
 from pilotage.backends import find_allocation
 from pilotage.core.model.ids import IdSet
 from pilotage.core.model.rows import Round
+from pilotage.core.model.spec import Work
 from pilotage.core.protocol.requests import Amendment
 
 
@@ -18,6 +21,13 @@ class Choice(Enum):
     REDO = auto()
     KEEP_DONE = auto()
     FRESH = auto()  # All run again.
+
+
+def in_rounds(work: Work, choice: Choice) -> tuple[Work, Choice]:
+    """A single command never resumes, but an allocation that is requeued has to go on with its job."""
+    if work.key is not None:
+        return work, choice
+    return structs.replace(work, key=f"rounds of {find_allocation().id}"), Choice.FRESH
 
 
 @dataclass(frozen=True)

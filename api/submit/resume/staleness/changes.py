@@ -253,6 +253,6 @@ def _sources(paths: Mapping[str, list[Text]], move: FolderMove) -> dict[bytes, b
 
 def _uses_index(template: Template) -> bool:
     texts = [text for texts in template.paths.values() for text in texts]
-    for program in (template.program, *(role.program for role in template.roles)):
+    for program in template.programs:
         texts += [*program.argv, program.line or (), program.cwd, *(value for _, value in program.env)]
     return any(INDEX in text for text in texts)
