@@ -12,7 +12,6 @@ from pilotage.core.errors import InputError
 from pilotage.core.model.spec import Row, Stage, Work
 from pilotage.inputs.options.job_options import JobOptions
 from pilotage.inputs.options.values import as_bytes, as_duration
-from pilotage.inputs.placeholders.finding import Placeholders
 from pilotage.inputs.sweeps import MAX_GRID_ROWS, item_stages, row_stages
 from pilotage.inputs.task_list.background import run_to_its_end
 from pilotage.inputs.task_list.reader import line_template
@@ -35,7 +34,7 @@ def list_work(commands: Iterable[object], options: JobOptions) -> Work:
         ]
         template = line_template(options, {}, words or 1)
         if words:
-            program = options.program(Placeholders(), argv=tuple((word,) for word in range(words)))
+            program = options.program(argv=tuple((word,) for word in range(words)))
             template = structs.replace(template, program=program)
         stages.append(Stage(template, ((done + 1, done + len(rows) + 1, 1),), rows, options.dependencies))
         done += len(rows)

@@ -27,7 +27,7 @@ from pilotage.core.units import parse_ranges
 from pilotage.inputs.options.job_options import FIXED_AT_SUBMISSION, JobOptions
 from pilotage.inputs.options.mpi import mpi_of
 from pilotage.inputs.options.values import OptionError, as_pairs, as_text
-from pilotage.inputs.placeholders.finding import Placeholders, canonical, path_parts, uses_row
+from pilotage.inputs.placeholders.finding import ONLY_BUILT_IN, Placeholders, canonical, path_parts, uses_row
 from pilotage.inputs.placeholders.scripts import Rule, quoting_of, rules_of
 from pilotage.inputs.text.reading import decode, encode, error_at
 
@@ -71,7 +71,9 @@ def _doubled_index(ranges: list[range]) -> int | None:
     return None
 
 
-def command_program(command: UserCommand, options: JobOptions, placeholders: Placeholders) -> Program:
+def command_program(
+    command: UserCommand, options: JobOptions, placeholders: Placeholders = ONLY_BUILT_IN
+) -> Program:
     if isinstance(command, bytes):
         program = options.program(placeholders, line=placeholders.compile(command))
     else:
@@ -79,12 +81,8 @@ def command_program(command: UserCommand, options: JobOptions, placeholders: Pla
     return structs.replace(program, quoting=quoting_of(program))
 
 
-def command_template(command: UserCommand, options: JobOptions, placeholders: Placeholders) -> Template:
-    return options.template(command_program(command, options, placeholders), placeholders)
-
-
 def array_stage(command: UserCommand, options: JobOptions, indices: Indices) -> Stage:
-    template = command_template(command, options, Placeholders())
+    template = options.template(command_program(command, options))
     template = structs.replace(template, kind="array", array=Array.of(indices))
     return Stage(template, indices, dependencies=options.dependencies)
 
@@ -195,7 +193,7 @@ class _RowSweep:
         for key, text in self._per_row:
             if ATTEMPT in text or JOB_ID in text:
                 raise OptionError(key, FIXED_AT_SUBMISSION)
-        template = command_template(command, self._options, placeholders)
+        template = self._options.template(command_program(command, self._options, placeholders), placeholders)
         env = tuple(sorted((variables | dict(template.program.env)).items()))
         program = structs.replace(template.program, env=env)
         self._template = structs.replace(template, program=program, columns=columns, kind="list")

@@ -15,7 +15,7 @@ from pilotage.inputs.options.job_options import JobOptions
 from pilotage.inputs.options.mpi import as_gangs
 from pilotage.inputs.options.shared_files import refuse_shared_files
 from pilotage.inputs.options.values import OptionError, absolute, as_bytes, as_items
-from pilotage.inputs.placeholders.finding import BUILT_IN, Placeholders, canonical
+from pilotage.inputs.placeholders.finding import BUILT_IN, canonical
 from pilotage.inputs.sweeps import (
     UserCommand,
     array_stage,
@@ -95,12 +95,12 @@ def yaml_work(source: InputFile, options: JobOptions) -> Work:
 
 def command_work(command: TypedCommand, options: JobOptions) -> Work:
     """One job. It has no placeholders in its command, and it runs whatever ran before."""
-    words, placeholders = as_command(command), Placeholders()
+    words = as_command(command)
     if isinstance(words, bytes):
-        program = options.program(placeholders, line=(words,))
+        program = options.program(line=(words,))
     else:
-        program = options.program(placeholders, argv=tuple((word,) for word in words))
-    stage = Stage(options.template(program, placeholders), dependencies=options.dependencies)
+        program = options.program(argv=tuple((word,) for word in words))
+    stage = Stage(options.template(program), dependencies=options.dependencies)
     return _work(_shown(words), None, [stage], options)
 
 

@@ -26,7 +26,6 @@ from pilotage.core.units import plural
 from pilotage.inputs.options import values as parse
 from pilotage.inputs.options.job_options import OPTION_KEYS, JobOptions
 from pilotage.inputs.ordering import CycleError, dependency_order
-from pilotage.inputs.placeholders.finding import Placeholders
 from pilotage.inputs.sweeps import UserCommand, command_program, parse_indices
 from pilotage.inputs.task_list.background import run_to_its_end
 from pilotage.inputs.text.folding import refuse_folded_commands
@@ -49,7 +48,6 @@ _ROLE_FIELDS: dict[str, Callable[[object], object]] = {
     "per_pilot": parse.as_count,
 }
 _ROLE_KEYS = ("run", "after", "ready", *_ROLE_FIELDS, *_ROLE_OPTIONS_AND_NEEDS)
-_PLACEHOLDERS = Placeholders()
 
 
 class Workflow(NamedTuple):
@@ -205,8 +203,8 @@ def _template(
     node: YamlNode, title: str, program: Program | None, options: JobOptions, roles: tuple[Role, ...]
 ) -> Template:
     try:
-        program = program or Program(cwd=options.program(_PLACEHOLDERS).cwd)
-        return structs.replace(options.template(program, _PLACEHOLDERS), roles=roles)
+        program = program or Program(cwd=options.program().cwd)
+        return structs.replace(options.template(program), roles=roles)
     except InputError as error:
         raise node.error(f"{title}: {error}") from None
 
@@ -221,7 +219,7 @@ def _program(run: YamlNode, options: JobOptions, title: str, has_index: bool) ->
             raise run.error(f"{title}: run: {pasted}")
         command = run_to_its_end(command)
     try:
-        program = command_program(command, options, _PLACEHOLDERS)
+        program = command_program(command, options)
     except InputError as error:
         raise run.error(f"{title}: {error}") from None
     if not has_index and any(INDEX in text for text in (*program.argv, program.line or ())):

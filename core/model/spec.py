@@ -165,9 +165,13 @@ class Template(Struct, frozen=True, omit_defaults=True):
     """What each tagged image was when the work was submitted."""
 
     @property
+    def programs(self) -> tuple[Program, ...]:
+        return self.program, *(role.program for role in self.roles)
+
+    @property
     def paths(self) -> dict[str, list[Text]]:
         """Those that its options give, by option."""
-        programs = (self.program, *(role.program for role in self.roles))
+        programs = self.programs
         paths: dict[str, list[Text]] = {
             "stdout": [program.stdout for program in programs if program.stdout],
             "stderr": [program.stderr for program in programs if program.stderr],
@@ -179,8 +183,7 @@ class Template(Struct, frozen=True, omit_defaults=True):
 
     @property
     def images(self) -> list[bytes]:
-        programs = (self.program, *(role.program for role in self.roles))
-        return [*dict.fromkeys(image for program in programs for image in program.images)]
+        return [*dict.fromkeys(image for program in self.programs for image in program.images)]
 
     @property
     def first_members(self) -> list[int]:

@@ -18,7 +18,6 @@ from pilotage.inputs.jdl.parameters import JOB_ID_MARK, SERIES_ATTRIBUTE, JobAtt
 from pilotage.inputs.jdl.syntax import Attribute, parse
 from pilotage.inputs.options.job_options import JobOptions
 from pilotage.inputs.options.values import absolute, as_bytes, nearest
-from pilotage.inputs.placeholders.finding import Placeholders
 from pilotage.inputs.text.reading import STDIN, InputFile, decode, encode, source_name
 
 RESCHEDULE_EXIT = 222
@@ -72,11 +71,10 @@ def _meaningless(attributes: Mapping[str, Attribute]) -> Iterator[str]:
 
 
 def _common_template(options: JobOptions) -> Template:
-    placeholders = Placeholders()
     setup = sandbox.SCRIPT
     if options.setup is not None:
         setup = b"{ %s\n}\ncase $? in 0) ;; *) exit ;; esac%s" % (options.setup, setup)
-    template = options.template(structs.replace(options.program(placeholders), setup=setup), placeholders)
+    template = options.template(structs.replace(options.program(), setup=setup))
     requeues = tuple(sorted({*options.requeue_on_exit, RESCHEDULE_EXIT}))
     policy = structs.replace(template.policy, requeue_on_exit=requeues, reschedule_exit=RESCHEDULE_EXIT)
     return structs.replace(template, policy=policy)

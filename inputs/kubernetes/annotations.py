@@ -2,7 +2,6 @@
 
 import os
 import re
-import shlex
 from collections.abc import Callable, Iterator
 
 from msgspec import structs
@@ -12,7 +11,7 @@ from pilotage.core.model.resources import WHOLE
 from pilotage.core.text import printable
 from pilotage.inputs.kubernetes.fields import Field
 from pilotage.inputs.options.job_options import JobOptions
-from pilotage.inputs.options.slurm_values import as_gpus, as_gres, as_time
+from pilotage.inputs.options.slurm_values import as_gpus, as_gres, as_time, split_flags
 from pilotage.inputs.options.values import as_size
 
 _INTERLINK = re.compile(r"(?:(?:slurm-)?job\.(?:vk|knoc)\.io|interlink\.eu)/(.*)")
@@ -61,7 +60,7 @@ def _honour(name: str, field: Field, options: JobOptions) -> JobOptions:
 
 def _with_slurm_flags(field: Field, options: JobOptions) -> JobOptions:
     mem_per_cpu = 0
-    for flag, value in _flags(field, ("--exclusive",)):
+    for flag, value in split_flags(os.fsdecode(field.word()), ("--exclusive",)):
         if flag in _SLURM_FLAGS:
             key, convert = _SLURM_FLAGS[flag]
             options = options.updated({key: convert(value)})
@@ -75,22 +74,10 @@ def _with_slurm_flags(field: Field, options: JobOptions) -> JobOptions:
 
 
 def _binds(field: Field) -> Iterator[str]:
-    for flag, value in _flags(field, _USUAL_RUNTIME_FLAGS):
+    for flag, value in split_flags(os.fsdecode(field.word()), _USUAL_RUNTIME_FLAGS):
         if flag in ("--bind", "-B") and not re.search("[$`]", value):
             yield value
         elif flag in ("--bind", "-B"):
             raise InputError(f"no shell reads '{printable(value, 80)}' here, so write the path out")
         elif flag not in _USUAL_RUNTIME_FLAGS:
             raise InputError(f"{printable(flag, 80)} cannot be honoured")
-
-
-def _flags(field: Field, switches: tuple[str, ...]) -> Iterator[tuple[str, str]]:
-    """Each with its value. `switches` have none."""
-    try:
-        words = iter(shlex.split(os.fsdecode(field.word())))
-    except ValueError:
-        raise InputError("a quote is not closed") from None
-    for word in words:
-        is_short = re.match(r"-\w", word)
-        flag, _, attached = (word[:2], "", word[2:]) if is_short else word.partition("=")
-        yield flag, attached or ("" if flag in switches else next(words, ""))

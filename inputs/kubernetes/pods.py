@@ -17,7 +17,6 @@ from pilotage.inputs.kubernetes.quantities import Amounts
 from pilotage.inputs.kubernetes.sources import KeyValues, Sources
 from pilotage.inputs.kubernetes.volumes import read_volumes
 from pilotage.inputs.options.job_options import JobOptions
-from pilotage.inputs.placeholders.finding import Placeholders
 
 _HONOURED = (
     *("containers", "initContainers", "volumes", "resources", "overhead", "restartPolicy"),
@@ -50,9 +49,8 @@ def pod_stage(
     pod = _pod(spec, Sources(data, document, pod_name(document["metadata"])), folder, options)
     options = _with_needs(with_annotations(options, document["metadata"]), spec)
     pod = structs.replace(pod, mem_limit=_memory_limit(spec, options))
-    placeholders = Placeholders()
-    program = structs.replace(options.program(placeholders), pod=pod, image=None)
-    template = options.template(program, placeholders)
+    program = structs.replace(options.program(), pod=pod, image=None)
+    template = options.template(program)
     template = structs.replace(template, name=template.name or (pod.name.encode(),))
     return Stage(template, dependencies=options.dependencies, label=pod.name)
 

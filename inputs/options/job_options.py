@@ -20,7 +20,7 @@ from pilotage.core.text import printable
 from pilotage.inputs.options import values as parse
 from pilotage.inputs.options.mpi import MpiFamily, as_family, as_ranks, mpi_of
 from pilotage.inputs.options.values import OptionError
-from pilotage.inputs.placeholders.finding import Placeholders
+from pilotage.inputs.placeholders.finding import ONLY_BUILT_IN, Placeholders
 
 PER_ROW_KEYS = ("cpus", "mem", "gpus", "resource", "ranks", "time", "min_time")
 """Options that may take their value from a table's column."""
@@ -148,7 +148,11 @@ class JobOptions(Struct, frozen=True):
         return parse.absolute(self.cwd, self.folder), self.name, self.env, self.setup, self.image
 
     def program(
-        self, placeholders: Placeholders, *, argv: tuple[Text, ...] = (), line: Text | None = None
+        self,
+        placeholders: Placeholders = ONLY_BUILT_IN,
+        *,
+        argv: tuple[Text, ...] = (),
+        line: Text | None = None,
     ) -> Program:
         return Program(
             argv=argv,
@@ -171,7 +175,7 @@ class JobOptions(Struct, frozen=True):
             return (os.path.join(self.folder, cwd[0]), *cwd[1:])
         return (os.path.join(self.folder, b""), *cwd)
 
-    def template(self, program: Program, placeholders: Placeholders) -> Template:
+    def template(self, program: Program, placeholders: Placeholders = ONLY_BUILT_IN) -> Template:
         """Of kind "single" and with no columns."""
         name = None if self.name is None else placeholders.compile(self.name)
         mpi = mpi_of(self.ranks, self.ranks_per_node, self.mpi)

@@ -1,6 +1,8 @@
 """Values as Slurm's flags take them, reworded as job options take them."""
 
 import re
+import shlex
+from collections.abc import Collection, Iterator
 
 from pilotage.core.errors import InputError
 from pilotage.core.text import printable
@@ -24,3 +26,16 @@ def as_gres(text: str) -> str:
 def as_gpus(text: str) -> str:
     """From `2` or `a100:2`."""
     return text.rpartition(":")[2]
+
+
+def split_flags(
+    line: str, switches: Collection[str] = (), comments: bool = False
+) -> Iterator[tuple[str, str]]:
+    """Each flag of `-c4 --mem=1G --time 5` with its value. `switches` have none."""
+    try:
+        words = iter(shlex.split(line, comments))
+    except ValueError:
+        raise InputError("a quote is not closed, or a backslash ends the line") from None
+    for word in words:
+        flag, _, attached = (word[:2], "", word[2:]) if re.match(r"-\w", word) else word.partition("=")
+        yield flag, attached or ("" if flag in switches else next(words, ""))

@@ -77,6 +77,9 @@ class Placeholders:
         raise InputError(printable(f"unknown placeholder {{{name}}}; {hint}{escape}"))
 
 
+ONLY_BUILT_IN = Placeholders()
+
+
 def uses_row(text: Text) -> bool:
     return any(isinstance(piece, int) and piece >= 0 for piece in text)
 

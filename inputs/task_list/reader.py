@@ -9,7 +9,6 @@ from msgspec import structs
 from pilotage.core.errors import InputError
 from pilotage.core.model.spec import INDEX, Row, Stage, Template, Text
 from pilotage.inputs.options.job_options import JobOptions
-from pilotage.inputs.placeholders.finding import Placeholders
 from pilotage.inputs.task_list.background import run_to_its_end
 from pilotage.inputs.task_list.whole_lines import refuse_partial_lines
 from pilotage.inputs.text.reading import error_at
@@ -74,10 +73,9 @@ def on_their_lines(lines: Iterable[Line]) -> bytes:
 
 def line_template(options: JobOptions, variables: dict[bytes, Text], width: int) -> Template:
     """For rows of `width` values, of which the first is a bash line."""
-    placeholders = Placeholders()
-    program = options.program(placeholders, line=(0,))
+    program = options.program(line=(0,))
     program = structs.replace(program, env=tuple(sorted((variables | dict(program.env)).items())))
-    return structs.replace(options.template(program, placeholders), columns=("",) * width, kind="list")
+    return structs.replace(options.template(program), columns=("",) * width, kind="list")
 
 
 def logical_lines(text: bytes, name: str) -> Iterator[Line]:

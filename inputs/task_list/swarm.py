@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from pilotage.core.errors import InputError
 from pilotage.core.text import printable
 from pilotage.inputs.options.job_options import JobOptions
-from pilotage.inputs.options.slurm_values import as_gres, as_time
+from pilotage.inputs.options.slurm_values import as_gres, as_time, split_flags
 from pilotage.inputs.options.values import OptionError
 from pilotage.inputs.text.reading import error_at
 
@@ -51,15 +51,10 @@ def with_swarm_options(text: bytes, name: str, options: JobOptions) -> JobOption
 
 
 def _flags(line: str) -> Iterator[tuple[str, str]]:
-    try:
-        words = iter(shlex.split(line, comments=True))
-    except ValueError:
-        raise InputError("the #SWARM line has a quote or a backslash that is not closed") from None
-    for word in words:
-        flag, _, attached = word.partition("=") if word.startswith("--") else (word[:2], "", word[2:])
+    for flag, value in split_flags(line, comments=True):
         if flag not in _BY_FLAG:
             honoured = ", ".join(flags[0] for flags, _, _ in _MEANINGS)
-            raise InputError(f"#SWARM {printable(word, 60)} is not honoured, so remove it; {honoured} are")
-        if not (value := attached or next(words, "")):
+            raise InputError(f"#SWARM {printable(flag, 60)} is not honoured, so remove it; {honoured} are")
+        if not value:
             raise InputError(f"#SWARM {flag} has no value")
         yield flag, value

@@ -98,7 +98,7 @@ def _check_roles(template: Template) -> None:
 
 def _texts(template: Template) -> Iterator[Text]:
     yield from (template.name or (), *template.inputs, *template.outputs)
-    for program in (template.program, *(role.program for role in template.roles)):
+    for program in template.programs:
         yield from (
             *program.argv,
             program.line or (),

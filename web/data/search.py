@@ -25,7 +25,7 @@ def _text_of(job: JobRow, page: JobPage) -> str:
     if template.name:
         words.append(os.fsdecode(blanks.fill(template.name)))
     words += [os.fsdecode(value) for name, value in zip(template.columns, job.row, strict=False) if name]
-    for program in (template.program, *(role.program for role in template.roles)):
+    for program in template.programs:
         # Quoting the words would take most of the time.
         plain = program.argv and os.fsdecode(b" ".join(map(blanks.fill, program.argv)))
         words.append(plain or blanks.command(program))
