@@ -215,7 +215,7 @@ class JobAgent:
                 self._finish(task, Result(Outcome.CANCELLED, "the matcher no longer wants it"), now)
 
     def learn(self, facts: AllocationFacts, now: float) -> None:
-        """What this pilot has found out from Slurm."""
+        """Takes in what this pilot has found out from the batch system."""
         self._facts = facts, now
         self.lifetime.learn(facts, now)
         self.reporter.full_due = self._next_check = now
@@ -277,7 +277,7 @@ class JobAgent:
         self._environments.update(orders.environments)
         if orders.command is not None:
             self._carry_out(orders.command, now)
-        # Once it has said that it is gone, the matcher knows that it takes nothing.
+        # A pilot that has reported its departure need not return grants: the matcher takes them back.
         for grant in orders.grants if self.phase is not Phase.GONE else ():
             self._take(grant, orders, now)
         if orders.cancels or orders.releases or orders.executions:
@@ -302,9 +302,8 @@ class JobAgent:
         description = orders.parts.get(grant.part)
         environment = None if description is None else self._environments.get(description.environment)
         if description is None or environment is None:
-            self.reporter.add_result(
-                grant.key, Result(Outcome.RETURNED, "its description never reached the pilot"), now
-            )
+            result = Result(Outcome.RETURNED, "its description never reached the pilot")
+            self.reporter.add_result(grant.key, result, now)
             return
         task = task_for(grant, description, environment, orders.gangs.get(grant.key[0]), now)
         self.queue.add(task)
@@ -313,16 +312,11 @@ class JobAgent:
             self.reporter.full_due = now
         if self.phase is not Phase.ACCEPTING:
             self._hand_back(task, f"its pilot is {self.phase}", now)
-        elif task.plan and self._is_port_taken(task.plan.port):
-            self._hand_back(
-                task, f"another program holds port {task.plan.port} on {self.hello.offer.name}", now
-            )
+        elif task.plan and self._is_port_taken(port := task.plan.port):
+            self._hand_back(task, f"another program holds port {port} on {self.hello.offer.name}", now)
         elif not self.resources.total.holds(task.need):
-            self._finish(
-                task,
-                Result(Outcome.LAUNCH_FAILED, f"it needs {task.need.describe()}, more than the pilot has"),
-                now,
-            )
+            reason = f"it needs {task.need.describe()}, more than the pilot has"
+            self._finish(task, Result(Outcome.LAUNCH_FAILED, reason), now)
         elif grant.prefetched or description.template.policy.checkpoint_signal:
             self._next_check = min(self._next_check, now + _CHECK_SECONDS)
 
@@ -375,7 +369,7 @@ class JobAgent:
 
     def _check_deadlines(self, now: float) -> None:
         lifetime = self.lifetime
-        if now - self._next_check > _FROZEN_SECONDS:  # The silence was its own, not the matcher's.
+        if now - self._next_check > _FROZEN_SECONDS:  # The agent was frozen, so the matcher was not silent.
             self._awake_since = now
         for task in [task for task in self.queue.waiting if task.grant.prefetched]:
             if now - task.granted_at > PREFETCH_PATIENCE or self.phase is not Phase.ACCEPTING:
@@ -395,12 +389,11 @@ class JobAgent:
     def _warn_of_the_end(self, now: float) -> None:
         for task in self.queue.placed.values():
             policy = task.description.template.policy
-            due = policy.checkpoint_signal is not None and now >= self.lifetime.warn_at(
-                policy.checkpoint_lead
-            )
+            if task.warned or not (policy.checkpoint_signal and task.in_pool and task.assignment):
+                continue
             # An idle member has no program to save anything, and must stay while the others do.
             has_program = task.role is None or task.role.program.argv or task.role.program.line
-            if policy.checkpoint_signal and due and has_program and task.in_pool and not task.warned:
+            if has_program and now >= self.lifetime.warn_at(policy.checkpoint_lead):
                 task.warned = True
                 self.pool.warn(task.pool_key, policy.checkpoint_signal)
 
@@ -411,15 +404,11 @@ class JobAgent:
         if has_jobs and not (self._is_paused and self.lease.is_revoked):
             return
         idle_timeout, matcher_timeout = self._settings.idle_timeout, self._settings.matcher_timeout
+        is_idle = self.reporter.has_met and not has_jobs
         if now - max(self.reporter.heard_at, self._awake_since) > matcher_timeout:
             self.gave_up = True
             self.stop(Departure(f"no matcher answered for {format_duration(matcher_timeout)}"), now)
-        elif (
-            self.reporter.has_met
-            and idle_timeout is not None
-            and not has_jobs
-            and now - self._busy_at > idle_timeout
-        ):
+        elif idle_timeout is not None and is_idle and now - self._busy_at > idle_timeout:
             self.stop(Departure(f"it was idle for {format_duration(idle_timeout)}"), now)
 
     def _leave(self, phase: Phase, departure: Departure, now: float) -> None:
@@ -435,6 +424,5 @@ class JobAgent:
         if self._facts is None or not self.watches_allocation:
             return None
         facts, learnt_at = self._facts
-        return AllocationFacts(
-            None if facts.seconds_left is None else facts.seconds_left - (now - learnt_at), facts.kill_wait
-        )
+        left = None if facts.seconds_left is None else facts.seconds_left - (now - learnt_at)
+        return AllocationFacts(left, facts.kill_wait)

@@ -33,11 +33,6 @@ class KillSwitch:
         for group in groups:
             self.cover(group)
 
-    def release(self) -> None:
-        """All groups have ended."""
-        self._pipes += self._in_use.values()
-        self._in_use.clear()
-
 
 def _armed_pipe() -> tuple[int, int]:
     pipe = os.pipe()

@@ -107,7 +107,7 @@ class Worker:
             self._may_be_killed |= result.outcome is Outcome.INTERRUPTED
             self._loop.cancel_timers()
             self._results.finish(runner.attempt.job, result, runner.output)
-            self._context.kill_switch.release()
+            self._context.kill_switch.cover_only(set())
             self._context.progress[0] = IDLE
             self._show("idle")
 
