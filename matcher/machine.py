@@ -73,12 +73,12 @@ class Matcher:
     def handle(self, event: events.MatcherEvent | SchedulerReply, now: float) -> object: ...
     def handle(self, event: events.MatcherEvent | SchedulerReply, now: float) -> object:
         """Returns the answer for the event's sender. For a report, False means that it must say hello."""
-        if isinstance(event, events.PilotEvent):
-            return self._pilot_handler.handle(event, now)
         match event:
             case events.Match():
                 self.matching.match(now, thorough=self._ticked)
                 self._ticked = False
+            case _ if isinstance(event, events.PilotEvent):
+                return self._pilot_handler.handle(event, now)
             case events.Tick():
                 self._ticked = True
                 self.queue.end_delays(now)

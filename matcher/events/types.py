@@ -80,6 +80,6 @@ class SpoolUnreadable(Struct, frozen=True):
     error: OSError
 
 
-PilotEvent = Hello | Report | ReportInPause | SpooledResults | LeaseRevoked | PilotDied | GiveUp
+PilotEvent = Report | Hello | ReportInPause | SpooledResults | LeaseRevoked | PilotDied | GiveUp
 SessionEvent = requests.Attach | requests.Detach | SessionAlive
 MatcherEvent = PilotEvent | SessionEvent | Change | ChangeOnce | Tick | Match | Provision | SpoolUnreadable

@@ -85,6 +85,9 @@ class Matching:
         def anywhere(pilot: Pilot, shape: MemberShape) -> bool:
             return _suits(pilot, bucket, shape, now)
 
+        if not restrictions.tried:
+            return anywhere
+
         def untried(pilot: Pilot, shape: MemberShape) -> bool:
             return pilot.id not in restrictions.tried and anywhere(pilot, shape)
 
@@ -93,8 +96,6 @@ class Matching:
             doubtful = health.is_failing(shape.container) or (shape.container and health.runtime.reason)
             return not doubtful and untried(pilot, shape)
 
-        if not restrictions.tried:
-            return anywhere
         # A busy pilot counts: waiting for it is better than failing in the same place again.
         empty = [(pilot, pilot.total) for pilot in self._in_scope(bucket)]
         return next((tier for tier in (sound, untried) if lay_out(demand, empty, tier)), anywhere)
@@ -119,7 +120,8 @@ class Matching:
             for pilot in roomy:
                 if (wanted := min(share, self.allowance(bucket))) <= 0:
                     return
-                self._grant_some(bucket, pilot, self._room(bucket, pilot, shape, wanted), prefetched=False)
+                if pilot.space.free.cpus >= shape.resources.cpus:  # This spares most pilots the second look.
+                    self._grant_some(bucket, pilot, self._room(bucket, pilot, shape, wanted), False)
 
     def _room(self, bucket: Bucket, pilot: Pilot, shape: MemberShape, at_most: int) -> int:
         count = pilot.space.holds(shape.resources, at_most)

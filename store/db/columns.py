@@ -22,7 +22,7 @@ class Column:
         self._typecode = typecode
         self._pages: list[int | array[int]] = []
         self._counts: dict[int, Counter[int]] = {}
-        self._dirty: set[int] = set()
+        self.changed_pages: set[int] = set()
 
     def get(self, job: int) -> int:
         try:
@@ -102,12 +102,12 @@ class Column:
 
     def take_changed(self) -> list[tuple[int, int | bytes]]:
         changed: list[tuple[int, int | bytes]] = []
-        for number in self._dirty:
+        for number in self.changed_pages:
             page = self._pages[number]
             if not isinstance(page, int) and page[0] == page[-1] and page == page[:1] * PAGE:
                 page = self._pages[number] = page[0]
             changed.append((number, page if isinstance(page, int) else _little_endian(page).tobytes()))
-        self._dirty.clear()
+        self.changed_pages.clear()
         return changed
 
     def _pieces(self, start: int, stop: int) -> Iterator[tuple[int, int, int]]:
@@ -124,7 +124,7 @@ class Column:
             self._pages.extend([0] * (number + 1 - len(self._pages)))
 
     def _touch(self, number: int) -> None:
-        self._dirty.add(number)
+        self.changed_pages.add(number)
         self._counts.pop(number, None)
 
     def _writable(self, number: int) -> "array[int]":
@@ -162,5 +162,6 @@ class JobColumns:
         return [
             (number * _COLUMNS + place, page)
             for place, column in enumerate(self.stored_order)
+            if column.changed_pages
             for number, page in column.take_changed()
         ]

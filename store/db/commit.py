@@ -28,7 +28,9 @@ def commit(connection: sqlite3.Connection, changes: StoreChanges) -> list[str]:
         if changes.counters is not None:
             _save_additions(connection, changes)
         unused = _drop(connection, changes) if changes.forgotten or changes.unlisted else []
-        _sweep(connection, changes)
+        if changes.unused_reasons or changes.unused_pilots:
+            connection.executemany("DELETE FROM reasons WHERE id = ?", zip(changes.unused_reasons))
+            connection.executemany("DELETE FROM pilots WHERE id = ?", zip(changes.unused_pilots))
         connection.execute("COMMIT")
     except BaseException:
         if connection.in_transaction:
@@ -96,12 +98,6 @@ def _save_additions(connection: sqlite3.Connection, changes: StoreChanges) -> No
     uses += [(part.batch, digest) for part in changes.parts for digest, _ in part.chunks]
     write("INSERT OR IGNORE INTO blob_uses VALUES (?, ?)", uses)
     write("UPDATE batches SET superseded = 1 WHERE id = ?", [(batch,) for batch in changes.superseded])
-
-
-def _sweep(connection: sqlite3.Connection, changes: StoreChanges) -> None:
-    for table, unused in (("reasons", changes.unused_reasons), ("pilots", changes.unused_pilots)):
-        if unused:
-            connection.executemany(f"DELETE FROM {table} WHERE id = ?", zip(unused))
 
 
 def _drop(connection: sqlite3.Connection, changes: StoreChanges) -> list[str]:
