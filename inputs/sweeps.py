@@ -108,8 +108,8 @@ def _refuse_unused_items(stage: Stage, options: JobOptions) -> None:
     texts += [text for name, text in program.env if name in dict(options.env)]
     if any(isinstance(piece, int) for text in texts for piece in text):
         return
+    from pilotage.core.footprint.programs.search import may_read
     from pilotage.core.footprint.subject import subject_of
-    from pilotage.core.footprint.variable_use import may_read
 
     if not may_read(subject_of(stage.template, program, Blanks(stage.rows[0], 1, 0, 1)), ITEM_VARIABLE):
         name = ITEM_VARIABLE.decode()

@@ -7,9 +7,8 @@ from collections.abc import Iterable
 
 from pilotage.cli.render.console import say
 from pilotage.core.bash.quoting import as_word, quoted
-from pilotage.core.footprint.subject import subject_of
-from pilotage.core.footprint.variable_use import may_read
-from pilotage.core.footprint.variables import INDEX_VARIABLES
+from pilotage.core.footprint.programs.search import may_read
+from pilotage.core.footprint.subject import INDEX_VARIABLES, subject_of
 from pilotage.core.model.spec import Blanks, Template
 from pilotage.core.protocol.requests import JobPage
 from pilotage.inputs.options.values import current_folder

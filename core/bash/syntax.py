@@ -51,18 +51,22 @@ class Context(Enum):
     BACKTICKS = auto()
     ARITHMETIC = auto()
     PARAMETER = auto()
-    DOCUMENT = auto()
+    DOCUMENT = auto()  # A here-document.
     QUOTED_DOCUMENT = auto()
     COMMENT = auto()
-    UNREAD = auto()
+    UNREAD = auto()  # Backticks with escapes in them, which are not parsed.
 
 
 class TextSpan(NamedTuple):
+    """Positions in a script's text."""
+
     start: int
     end: int
 
 
 class ShellCommand(Struct):
+    """Where a simple or compound command lies in its script."""
+
     start: int
     end: int = 0
     words: list[TextSpan] = []

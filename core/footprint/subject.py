@@ -1,10 +1,18 @@
-"""What a footprint is taken of: one job's command, with its placeholders filled."""
+"""What a footprint is taken of: one job's command, with its placeholders filled, and its variables."""
+
+import re
 
 from msgspec import Struct
 
-from pilotage.core.footprint.variables import INDEX_VARIABLES
 from pilotage.core.model.spec import Blanks, Program, Template
 
+INDEX_VARIABLES = frozenset({b"PILOTAGE_INDEX", b"SLURM_ARRAY_TASK_ID"})
+
+_OF_SESSION = re.compile(
+    rb"_|SHLVL|(?:OLD)?PWD|TERM|DISPLAY|COLUMNS|LINES|PS\d|TMPDIR|ENVIRONMENT|HOSTNAME|OMP_NUM_THREADS"
+    rb"|(?:LD_LIBRARY_|MAN)?PATH|\w+_VISIBLE_DEVICES|GPU_DEVICE_ORDINAL|ZE_AFFINITY_MASK"
+    rb"|(?:SSH_|XDG_|TMUX|PILOTAGE_|SLURMD?_|SBATCH_|SRUN_|PMIX?_|PBS_|LSB_).*"
+)
 _IMAGE_FILES = (b".sif", b".simg", b".img", b".sqsh", b".squashfs")
 _SANDBOX = b"JDL_OUTPUTS"
 
@@ -48,6 +56,11 @@ def own_variables(template: Template, program: Program, blanks: Blanks) -> dict[
     )
     own[b"PILOTAGE_JOB_ID"] = b"%d" % blanks.job
     return own | {name: blanks.fill(value) for name, value in program.env}
+
+
+def is_of_session(name: bytes) -> bool:
+    """Whether a variable differs from one login or allocation to the next, and so is no part of the work."""
+    return _OF_SESSION.fullmatch(name) is not None
 
 
 def watched_programs(template: Template) -> dict[int, Program]:

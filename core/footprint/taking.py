@@ -2,7 +2,6 @@
 
 import glob
 import os
-import shlex
 import time
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from itertools import islice
@@ -10,7 +9,7 @@ from itertools import islice
 from msgspec.msgpack import encode
 
 from pilotage.core.footprint.command.bash import Word
-from pilotage.core.footprint.command.mentions import Mentions
+from pilotage.core.footprint.command.mentions import mentions_of
 from pilotage.core.footprint.files.content import (
     as_consumed,
     describe,
@@ -23,8 +22,7 @@ from pilotage.core.footprint.files.folders import Listing, as_input, is_common, 
 from pilotage.core.footprint.files.prefixes import Prefixes
 from pilotage.core.footprint.programs.search import CodeSearch, is_system
 from pilotage.core.footprint.record import FOLDER, INPUTS, NOT_EMPTY, CodeRecord, Files, Pattern, Seen, Use
-from pilotage.core.footprint.subject import Subject
-from pilotage.core.footprint.variables import INDEX_VARIABLES, is_of_session
+from pilotage.core.footprint.subject import INDEX_VARIABLES, Subject, is_of_session
 from pilotage.core.model.spec import ARRAY_VARIABLES
 from pilotage.core.results import Footprint
 
@@ -35,20 +33,6 @@ _HASHING_SECONDS = 10.0
 _HASHED_AT_FIRST_UP_TO = 2**20
 _ONLY_READ = (Use.DECLARED, Use.FED)
 _NOT_FILES = (b"/dev/", b"/proc/", b"/sys/")
-
-
-def mentions_of(subject: Subject, env: Mapping[bytes, bytes]) -> Mentions:
-    mentions, command, cwd = Mentions(env, subject.cwd), subject.command, subject.cwd
-    if subject.setup is not None:  # It may change the folder and the variables.
-        line = command if isinstance(command, bytes) else os.fsencode(shlex.join(map(os.fsdecode, command)))
-        command = b"%s\n%s" % (subject.setup, line)
-    if isinstance(command, bytes):
-        mentions.add_line(command, cwd)
-    else:
-        mentions.add_argv(command, cwd)
-    for path in subject.streams:
-        mentions.add_file(Word(path), cwd, Use.MADE)
-    return mentions
 
 
 def declarations(subject: Subject) -> dict[bytes, Use]:
@@ -78,7 +62,7 @@ def _version(status: os.stat_result) -> tuple[int, int, int]:
 
 
 class FootprintTaker:
-    """Examines a job's files when it is made, and compares them with what `finish` finds."""
+    """Examines a job's files before it starts, and compares them with what `finish` finds after it."""
 
     def __init__(self, subject: Subject, env: Mapping[bytes, bytes], own: Collection[bytes] = ()) -> None:
         """`own` names the variables that are set for the job, and do not come from its submitter."""

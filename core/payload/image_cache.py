@@ -19,21 +19,21 @@ def pinned(image: bytes, digest: bytes) -> bytes:
 
 
 def cached_path(cache: bytes, image: bytes) -> bytes:
-    """Readable, and different for each reference and each kind of processor."""
+    """The name is readable, and differs for each reference and each kind of processor."""
     label = re.sub(rb"[^\w.-]", b"_", image.rpartition(b"/")[2])[:60]
     digest = sha256(image + os.uname().machine.encode()).hexdigest()[:24]
     return os.path.join(cache, b"%s-%s.sif" % (label, digest.encode()))
 
 
 def note_newest(cache: bytes, image: bytes, digest: bytes) -> None:
-    """For whoever cannot ask the registry."""
+    """Records the tag's digest, for a node that cannot ask the registry."""
     note = cached_path(cache, image) + b".newest"
     os.symlink(digest, draft := b"%s.%s" % (note, os.urandom(8).hex().encode()))
     os.rename(draft, note)
 
 
 def newest_digest(image: bytes, *caches: bytes | None) -> bytes | None:
-    """That under which the tag was last fetched to the first of `caches` that has it."""
+    """The digest that the tag had when it was last fetched, from the first of `caches` that has it."""
     for cache in filter(None, caches):
         with suppress(OSError):
             digest = os.readlink(cached_path(cache, image) + b".newest")

@@ -17,7 +17,7 @@ _OF_ONE_JOB = re.compile(
     rb"|ROLE|(?:LOCAL_)?(?:RANK|SIZE)|HOSTFILE|PORT|POD|MPI|ENTER)"
 )
 # Outside a job these are another launcher's, or the user's.
-_BORROWED = re.compile(
+_OF_OTHER_LAUNCHERS = re.compile(
     rb"LAUNCHER_(?:JID|NJOBS)|SWARM_COMM_ID|JOBID|DIRAC_JOB_PROCESSORS"
     rb"|DISBATCH_(?:JOBID|NAMETASKS|(?:REPEAT_INDEX|STREAM_INDEX|TASKID)(?:_ZP)?)"
 )
@@ -25,13 +25,13 @@ _GANG_TOOLS = re.compile(rb"/.*/tools/[0-9a-f]{12}/host|" + re.escape(TOOLS_IN_C
 
 
 def marked(defaults: Mapping[bytes, bytes], environ: Mapping[bytes, bytes]) -> Environment:
-    """`defaults`, with a mark that also keeps those of `environ`."""
+    """`defaults`, and the variable DEFAULTS, which lists them after any that `environ` lists."""
     marks = [*environ.get(DEFAULTS, b"").split(), *(_mark(*item) for item in defaults.items())]
     return {**defaults, DEFAULTS: b" ".join(marks)}
 
 
 def without_own(environ: Mapping[bytes, bytes]) -> Environment:
-    """What the job changed for itself stays."""
+    """The environment less what Pilotage set for the job. A variable that the job changed is kept."""
     kept = {name: value for name, value in environ.items() if not _OF_ONE_JOB.fullmatch(name)}
     if b"PILOTAGE_JOB_ID" not in environ:
         return kept
@@ -47,7 +47,7 @@ def without_own(environ: Mapping[bytes, bytes]) -> Environment:
     return {
         name: value
         for name, value in kept.items()
-        if _mark(name, value) not in marks and not _BORROWED.fullmatch(name)
+        if _mark(name, value) not in marks and not _OF_OTHER_LAUNCHERS.fullmatch(name)
     }
 
 

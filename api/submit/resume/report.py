@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from msgspec.msgpack import decode
 
 from pilotage.connection.paging import QuerySource
+from pilotage.core.footprint.subject import is_of_session
 from pilotage.core.footprint.taking import is_there
-from pilotage.core.footprint.variables import is_of_session
 from pilotage.core.model.spec import Environment
 from pilotage.core.protocol import requests
 from pilotage.core.units import plural

@@ -1,7 +1,8 @@
 """Reading a bash text for its simple commands, without running any of it.
 
 This is a guess that never fails: what it cannot work out, such as `$(date)`, becomes `UNKNOWN`.
-That is why it does not use `core/bash/syntax.py`, which must refuse a text that it cannot follow exactly.
+That is why it does not use `core/bash/syntax.py`, which must refuse a text that it cannot follow exactly:
+after a line of zsh, or of notes below an `exit`, the files that the script names must still be found.
 """
 
 import glob
@@ -48,19 +49,13 @@ class Word(NamedTuple):
 
 
 class SimpleCommand(NamedTuple):
+    """A command as it would run: with its words expanded, and in its folder."""
+
     words: list[Word]
     redirections: list[tuple[bytes, Word]]
     cwd: bytes
     """Absolute, or `UNKNOWN`."""
     assignments: list[tuple[bytes, bytes]]
-
-
-def commands(text: bytes, cwd: bytes, env: Mapping[bytes, bytes]) -> Iterator[SimpleCommand]:
-    return _Shell(env, cwd).run(text)
-
-
-def without_comments(text: bytes) -> bytes:
-    return re.sub(rb"(?m)^[ \t]*#.*", b"", text)
 
 
 @lru_cache(64)
@@ -75,7 +70,7 @@ def _as_here_string(document: re.Match[bytes]) -> bytes:
     return b"<<<'%s' %s" % (document[4].replace(b"'", rb"'\''"), document[3])
 
 
-class _Shell:
+class Shell:
     """Follows `cd` and plain assignments, as if every command ran once, in order."""
 
     def __init__(self, env: Mapping[bytes, bytes], cwd: bytes) -> None:
@@ -84,7 +79,7 @@ class _Shell:
         self._substituted: list[SimpleCommand] = []
         self._depth = 0
 
-    def run(self, text: bytes) -> Iterator[SimpleCommand]:
+    def commands(self, text: bytes) -> Iterator[SimpleCommand]:
         words: list[Word] = []
         redirections: list[tuple[bytes, Word]] = []
         assignments: list[tuple[bytes, bytes]] = []
@@ -180,7 +175,7 @@ class _Shell:
             return UNKNOWN
         earlier, self._substituted = self._substituted, []
         self._depth += 1
-        inner = list(self.run(text))
+        inner = list(self.commands(text))
         self._depth -= 1
         self._substituted = earlier + inner
         if not inner or (b";" in text and not text.startswith(b"cd ")):

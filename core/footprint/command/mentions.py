@@ -3,15 +3,17 @@
 import glob
 import os
 import re
+import shlex
 from collections.abc import Mapping, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
-from pilotage.core.footprint.command import bash, tools
-from pilotage.core.footprint.command.bash import Word
+from pilotage.core.footprint.command import tools
+from pilotage.core.footprint.command.bash import VARIABLE, Shell, Word
 from pilotage.core.footprint.command.scripts import SUFFIX
 from pilotage.core.footprint.paths import UNKNOWN, absolute, without_detours
 from pilotage.core.footprint.record import Use
+from pilotage.core.footprint.subject import Subject
 
 _REDIRECTIONS = {b"<": Use.FED, b"<>": Use.READ, b">": Use.MADE, b">|": Use.MADE, b">>": Use.APPENDED}
 _PRECEDENCE = (Use.REMOVED, Use.FED, Use.READ, Use.DECLARED, Use.APPENDED, Use.MADE)
@@ -19,6 +21,7 @@ _OPTION_OF_WRAPPER = re.compile(rb"-|\d|\w+=")
 _INLINE_FLAG = re.compile(rb"-[a-z]*c[a-z]*")
 # As in `-ia.txt`, `@a.txt`, `--data=@a.txt` and `file:a.txt`. One letter after another is rather a flag.
 _ATTACHED = re.compile(rb"(?:(?:[\w-]+=|-\w)?(?:@|file://|[A-Za-z]\w*:(?!//))|-[A-Za-z](?=..))([^\0=\s]+)")
+_COMMENT_LINE = re.compile(rb"(?m)^[ \t]*#.*")
 _DESCRIPTOR = re.compile(rb"[\d\0]*-?")
 _LONGEST_PATH = 4096
 _MOST_ARGUMENTS = 100
@@ -57,8 +60,8 @@ class Mentions:
     def add_line(self, text: bytes, cwd: bytes) -> None:
         self._has_xargs |= b"xargs" in text
         if b"$" in text:
-            self.variables.update(bash.VARIABLE.findall(bash.without_comments(text)))
-        for words, redirections, folder, assignments in bash.commands(text, cwd, self._env):
+            self.variables.update(VARIABLE.findall(_COMMENT_LINE.sub(b"", text)))
+        for words, redirections, folder, assignments in Shell(self._env, cwd).commands(text):
             for name, value in assignments:
                 self._add_assignment(name, value, folder)
             self._add_command(words, folder, {operator: word.text for operator, word in redirections})
@@ -184,3 +187,17 @@ class Mentions:
                     self.add_file(Word(part), cwd, use)
             if use is Use.READ and (attached := _ATTACHED.fullmatch(text)) and not attached[1].isdigit():
                 self.add_file(Word(attached[1]), cwd, use)
+
+
+def mentions_of(subject: Subject, env: Mapping[bytes, bytes]) -> Mentions:
+    mentions, command, cwd = Mentions(env, subject.cwd), subject.command, subject.cwd
+    if subject.setup is not None:  # It may change the folder and the variables.
+        line = command if isinstance(command, bytes) else os.fsencode(shlex.join(map(os.fsdecode, command)))
+        command = b"%s\n%s" % (subject.setup, line)
+    if isinstance(command, bytes):
+        mentions.add_line(command, cwd)
+    else:
+        mentions.add_argv(command, cwd)
+    for path in subject.streams:
+        mentions.add_file(Word(path), cwd, Use.MADE)
+    return mentions

@@ -24,6 +24,8 @@ _large: dict[bytes, int] = {}
 
 
 class _PrefixedFiles(NamedTuple):
+    """A folder's files that have one of the prefixes, and whether the whole folder is empty."""
+
     files: dict[bytes, os.stat_result]
     is_empty: bool
 

@@ -9,11 +9,12 @@ from typing import NamedTuple
 
 from pilotage.core.footprint.command import scripts, tools
 from pilotage.core.footprint.command.bash import VARIABLE
-from pilotage.core.footprint.command.mentions import Mentions, Named
+from pilotage.core.footprint.command.mentions import Mentions, Named, mentions_of
 from pilotage.core.footprint.files.content import bytes_of, describe, is_folder, stamp_of, status_of
 from pilotage.core.footprint.paths import UNKNOWN, absolute, is_within, without_detours
 from pilotage.core.footprint.programs.editable import editable_folders
 from pilotage.core.footprint.record import Seen, Use
+from pilotage.core.footprint.subject import Subject
 
 # What comes with the machine, and what only sets up a shell. Many sites keep users' files in /share.
 _SYSTEM = re.compile(
@@ -23,6 +24,7 @@ _SYSTEM = re.compile(
 _FIRST_LINE_OF_BASH = re.compile(rb"#![^\n]*\b(?:ba|da|k|z)?sh\b")
 _FIRST_LINE_OF_PYTHON = re.compile(rb"#![^\n]*?(/\S*/)?((?:python|pypy)[\d.]*)(?!\S)")
 _LONGEST_SCRIPT = 2**20
+_SEARCHED_BYTES = 64 * 2**20
 _MOST_FILES = 1000
 
 Folders = tuple[bytes, ...]
@@ -183,6 +185,15 @@ class CodeSearch:
             self._follow_source(text, folder, candidate.cwd, (folder, *candidate.roots))
 
 
+def may_read(subject: Subject, variable: bytes) -> bool:
+    """Its name is in the command, or in the user's code that the command leads to, compiled or not."""
+    command = subject.command
+    if variable in (command if isinstance(command, bytes) else b" ".join(command)) + (subject.setup or b""):
+        return True
+    code = CodeSearch(mentions_of(subject, os.environb), subject.cwd, os.environb)
+    return any(_holds(path, seen.digest, variable) for path, seen in code.files.items())
+
+
 def is_system(path: bytes) -> bool:
     return _SYSTEM.match(path) is not None
 
@@ -229,6 +240,11 @@ def _text_of(path: bytes, digest: bytes) -> bytes | None:
 def _is_program(path: bytes, stamp: int) -> bool:
     """The first bytes decide, since some file systems call every file executable."""
     return (bytes_of(path, 4) or b"").startswith((b"#!", b"\x7fELF"))
+
+
+@lru_cache(4096)
+def _holds(path: bytes, digest: bytes, text: bytes) -> bool:
+    return text in (bytes_of(path, _SEARCHED_BYTES) or b"")
 
 
 @lru_cache(64)

@@ -14,11 +14,10 @@ from itertools import accumulate
 from typing import NamedTuple
 
 from pilotage.core.footprint.command import tools
-from pilotage.core.footprint.command.mentions import Mentions
+from pilotage.core.footprint.command.mentions import Mentions, mentions_of
 from pilotage.core.footprint.paths import UNKNOWN
 from pilotage.core.footprint.record import INPUTS, OUTPUTS, REMOVALS, Seen, Use
 from pilotage.core.footprint.subject import subject_of, watched_programs
-from pilotage.core.footprint.taking import mentions_of
 from pilotage.core.model.ids import IdSet
 from pilotage.core.model.rows import FootprintRow
 from pilotage.core.model.spec import Program

@@ -8,8 +8,8 @@ from functools import cache
 from pilotage.core.footprint.files.content import as_consumed, digest_of_value, is_folder, stamp_of
 from pilotage.core.footprint.programs.search import find_on_path, is_system
 from pilotage.core.footprint.record import FOLDER, INPUTS, REMOVALS, CodeRecord, Files, Seen, Use
+from pilotage.core.footprint.subject import INDEX_VARIABLES
 from pilotage.core.footprint.taking import matches_of
-from pilotage.core.footprint.variables import INDEX_VARIABLES
 from pilotage.core.model.ids import IdSet
 from pilotage.core.model.rows import FootprintRow
 from pilotage.core.model.spec import ARRAY_VARIABLES, INDEX, Template, Text

@@ -3,9 +3,10 @@
 from collections.abc import Iterator
 
 from pilotage.core.footprint.command.bash import Word
+from pilotage.core.footprint.command.mentions import mentions_of
 from pilotage.core.footprint.record import OUTPUTS, Seen, Use
 from pilotage.core.footprint.subject import own_variables, subject_of, watched_programs
-from pilotage.core.footprint.taking import declarations, mentions_of
+from pilotage.core.footprint.taking import declarations
 from pilotage.core.model.ids import IdSet
 from pilotage.core.model.rows import FootprintRow
 from pilotage.core.model.spec import Blanks, Stage
