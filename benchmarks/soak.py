@@ -15,8 +15,8 @@ from collections import Counter
 
 from pilotage.ce.processes import tree
 from pilotage.core.protocol.requests import Selector
+from pilotage.harness.audit import BrokenPromise, expect
 from pilotage.harness.processes import contained_folder
-from pilotage.harness.results import BrokenPromise, expect
 from pilotage.harness.site import SHORT_LEASE, Site
 
 PILOTS, CPUS = 4, 4

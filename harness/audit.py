@@ -6,14 +6,22 @@ from pathlib import Path
 from typing import NamedTuple
 
 from pilotage.core.model.states import FINAL
-from pilotage.harness.results import expect
-from pilotage.records import AttemptRecord, JobRecord
+from pilotage.records import JobRecord
 
 FINAL_LABELS = frozenset(state.label for state in FINAL)
 RECORD_LAUNCH = (
     'echo "$PILOTAGE_JOB_ID $PILOTAGE_ATTEMPT $PPID $$ -$PILOTAGE_ROLE$PILOTAGE_RANK" >> launches; '
 )
 """The beginning of every payload."""
+
+
+class BrokenPromise(Exception):
+    """A promise was not kept."""
+
+
+def expect(condition: object, otherwise: str) -> None:
+    if not condition:
+        raise BrokenPromise(otherwise)
 
 
 class PayloadLaunch(NamedTuple):
@@ -44,8 +52,9 @@ def audit(acknowledged: Set[int], jobs: Iterable[JobRecord], launches: list[Payl
         found.add(job.id)
         expect(job.state in FINAL_LABELS, f"job {job.id} is stuck in {job.state}")
         _check_results(job, ran)
-        for attempt in job.attempts:
-            _check_times(job, attempt)
+        for each in job.attempts:
+            times = [at for at in (each.matched_at, each.started_at, each.ended_at) if at is not None]
+            expect(times == sorted(times), f"attempt {each.number} of job {job.id} has a negative duration")
     expect(acknowledged <= found, f"jobs were lost: {sorted(acknowledged - found)[:10]}")
     expect(found <= acknowledged, f"jobs appeared that nobody submitted: {sorted(found - acknowledged)[:10]}")
 
@@ -60,8 +69,3 @@ def _check_results(job: JobRecord, ran: Set[tuple[int, int]]) -> None:
     for number in accepted:
         expect(number == job.attempts[-1].number, f"job {job.id} was run again after it had succeeded")
         expect((job.id, number) in ran, f"job {job.id} is Done, but attempt {number} never ran")
-
-
-def _check_times(job: JobRecord, attempt: AttemptRecord) -> None:
-    times = [at for at in (attempt.matched_at, attempt.started_at, attempt.ended_at) if at is not None]
-    expect(times == sorted(times), f"attempt {attempt.number} of job {job.id} has a negative duration")

@@ -4,7 +4,7 @@ import os
 import signal
 import subprocess
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
@@ -20,11 +20,11 @@ from pilotage.core.model.spec import Work
 from pilotage.core.process.interpreter import python_module
 from pilotage.core.protocol.listener import LOOPBACK
 from pilotage.core.text import printable
-from pilotage.harness.audit import FINAL_LABELS, RECORD_LAUNCH, PayloadLaunch, audit, read_launches
+from pilotage.harness import audit
+from pilotage.harness.audit import FINAL_LABELS, RECORD_LAUNCH, BrokenPromise, PayloadLaunch, expect
 from pilotage.harness.faults import FAULT_VARIABLE, JobFault, PilotFaults
 from pilotage.harness.processes import descends_from, live_descendants
 from pilotage.harness.proxy import MessageProxy
-from pilotage.harness.results import BrokenPromise, TimelineEntry, expect, history
 from pilotage.inputs.options.job_options import JobOptions, job_options
 from pilotage.inputs.work import array_work
 from pilotage.records import JobRecord, PilotRecord
@@ -48,6 +48,13 @@ _JOBS_IN_TIMELINE = 4
 _NO_FAULTS = PilotFaults()
 
 
+class TimelineEntry(msgspec.Struct, frozen=True):
+    """Something that happened, and how long after the scenario began."""
+
+    seconds: float
+    text: str
+
+
 class Site:
     """Starts a scenario's processes, submits its jobs, waits for what it expects, and keeps its timeline."""
 
@@ -69,11 +76,11 @@ class Site:
 
     # Processes.
 
-    def start(self, words: Sequence[str], env: Mapping[str, str] | None = None) -> Process:
+    def _start(self, module: str, words: Iterable[object], env: Mapping[str, str] | None) -> Process:
         path = self.folder / f"process-{len(self._logs)}.log"
         with path.open("ab") as log:
             process = subprocess.Popen(
-                words,
+                [*python_module(module), *map(str, words)],
                 cwd=self.folder,
                 env={**self.environ, **(env or {})},
                 stdin=subprocess.DEVNULL,
@@ -85,7 +92,7 @@ class Site:
         return process
 
     def command(self, *words: object, env: Mapping[str, str] | None = None) -> Process:
-        return self.start([*python_module("pilotage.cli"), *map(str, words)], env)
+        return self._start("pilotage.cli", words, env)
 
     def said(self, process: Process) -> str:
         return self._logs[process.pid].read_text(errors="replace").strip()
@@ -94,17 +101,17 @@ class Site:
         self.until(lambda: process.poll() is not None, f"{what} to end")
         return process.returncode
 
-    def matcher(self, pilot_timeout: float = 30, port: int = 0) -> Process:
-        process = self.command("matcher", "start", "--pilot-timeout", f"{pilot_timeout}s", "--port", port)
+    def expect_exit(self, process: Process, code: int, what: str) -> None:
+        found = self.exit_code(process, what)
+        expect(found == code, f"{what} exited with {found}, not {code}: {self.said(process)}")
 
-        def is_up() -> bool:
-            if process.poll() is not None:
-                raise BrokenPromise(f"the matcher did not start: {self.said(process)}")
-            owner = read_owner(self.state)
-            return owner is not None and owner.process.pid == process.pid
+    def matcher(self, pilot_timeout: float = 30) -> Process:
+        process = self.command("matcher", "start", "--pilot-timeout", f"{pilot_timeout}s", "--port", 0)
+        return self._await_start(process, "the matcher", lambda: self.is_owner(process))
 
-        self.until(is_up, "the matcher to start")
-        return process
+    def is_owner(self, matcher: Process) -> bool:
+        owner = read_owner(self.state)
+        return owner is not None and owner.process.pid == matcher.pid
 
     def launch_pilot(
         self,
@@ -120,20 +127,20 @@ class Site:
         usual = Settings(mem=2**30, gpus=0, grace=0.5, pin=False, scratch=os.fsencode(self.scratch))
         settings = msgspec.structs.replace(usual, name=name, cpus=cpus * WHOLE, tags=(name,), **more)
         order = os.fsencode((via.folder if via else self.state).path), settings, faults
-        return self.start(
-            [*python_module("pilotage.harness.pilot_main"), msgspec.json.encode(order).decode()], env
-        )
+        return self._start("pilotage.harness.pilot_main", [msgspec.json.encode(order).decode()], env)
 
     def pilot(self, name: str, cpus: int = 1, **options: Any) -> Process:
-        """As `launch_pilot`, but returns once it has joined."""
+        """As `launch_pilot`, but returns once it has joined. On an empty site it starts a matcher first."""
+        if not self._logs:
+            self.matcher()
         process = self.launch_pilot(name, cpus, **options)
+        return self._await_start(
+            process, f"pilot {name}", lambda: any(pilot.pid == process.pid for pilot in self.client.pilots())
+        )
 
-        def has_joined() -> bool:
-            if process.poll() is not None:
-                raise BrokenPromise(f"pilot {name} did not start: {self.said(process)}")
-            return any(pilot.pid == process.pid for pilot in self.client.pilots())
-
-        self.until(has_joined, f"pilot {name} to join")
+    def _await_start(self, process: Process, what: str, is_up: Callable[[], bool]) -> Process:
+        self.until(lambda: process.poll() is not None or is_up(), f"{what} to start")
+        expect(process.poll() is None, f"{what} did not start: {self.said(process)}")
         return process
 
     def proxy(self) -> MessageProxy:
@@ -185,8 +192,13 @@ class Site:
     def release_jobs(self) -> None:
         (self.folder / "released").touch()
 
+    def read_numbers(self, name: str) -> list[int]:
+        """Returns what payloads have written to that file so far."""
+        path = self.folder / name
+        return list(map(int, path.read_text().split())) if path.exists() else []
+
     def launches(self, job: int) -> list[PayloadLaunch]:
-        return [launch for launch in read_launches(self.folder) if launch.job == job]
+        return [launch for launch in audit.read_launches(self.folder) if launch.job == job]
 
     def outcomes(self, job: int) -> list[str | None]:
         """Leaves out attempts that were handed back unstarted, which cost nothing."""
@@ -247,7 +259,7 @@ class Site:
         return record
 
     def audit(self) -> None:
-        audit(self.acknowledged, self.client.jobs(), read_launches(self.folder))
+        audit.audit(self.acknowledged, self.client.jobs(), audit.read_launches(self.folder))
 
     # The timeline.
 
@@ -272,6 +284,18 @@ class Site:
         events = list(self._notes)
         with suppress(Exception), self.client.channel.patience.until(lambda silence: silence > 3):
             for job in sorted(self.acknowledged)[:_JOBS_IN_TIMELINE]:  # A broken site may not answer.
-                events += history(self.client.job(job))
+                events += _history(self.client.job(job))
         events.sort(key=lambda event: event[0])
         return [TimelineEntry(round(at - self._began, 3), printable(text)) for at, text in events]
+
+
+def _history(job: JobRecord) -> Iterator[tuple[float, str]]:
+    """What the matcher has on record, with the time of day of each step."""
+    for attempt in job.attempts:
+        yield attempt.matched_at, f"job {job.id} Matched to {attempt.pilot} (attempt {attempt.number})"
+        if attempt.started_at is not None:
+            yield attempt.started_at, f"job {job.id} Running"
+        if attempt.ended_at is not None:
+            state = job.state if attempt is job.attempts[-1] else "Waiting"
+            reason = f": {attempt.reason}" if attempt.reason else ""
+            yield attempt.ended_at, f"job {job.id} {state}, its attempt {attempt.outcome}{reason}"

@@ -1,21 +1,21 @@
 """The scenarios.
 
-Each is a function of a fresh `Site`, and the first line of its docstring says what it shows.
+Each public function of these modules is one. It gets a fresh `Site`, and its docstring says what it shows.
 """
 
 from collections.abc import Callable
+from inspect import isfunction
 
 from pilotage.harness.scenarios import endings, gangs, launches, leases, matchers, pilots, storage
 from pilotage.harness.site import Site
 
-Scenario = Callable[[Site], None]
-
-SCENARIOS: dict[str, Scenario] = {
-    scenario.__name__.replace("_", "-"): scenario
+SCENARIOS: dict[str, Callable[[Site], None]] = {
+    name.replace("_", "-"): function
     for module in (launches, leases, pilots, matchers, storage, endings, gangs)
-    for scenario in module.SCENARIOS
+    for name, function in vars(module).items()
+    if isfunction(function) and function.__module__ == module.__name__ and not name.startswith("_")
 }
 
 
 def summary(name: str) -> str:
-    return (SCENARIOS[name].__doc__ or "").partition("\n")[0]
+    return SCENARIOS[name].__doc__ or ""

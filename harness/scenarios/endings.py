@@ -6,8 +6,8 @@ import signal
 import sys
 from contextlib import suppress
 
+from pilotage.harness.audit import BrokenPromise, expect
 from pilotage.harness.processes import descends_from, is_running, live_descendants
-from pilotage.harness.results import BrokenPromise, expect
 from pilotage.harness.site import FOR_EVER, SHORT_LEASE, STALLS_ONCE, UNTIL_RELEASED, Site
 from pilotage.selection import selector
 
@@ -20,11 +20,6 @@ def _littering(then: str, disguise: str = "env -i") -> str:
     )
 
 
-def _daemons(site: Site) -> set[int]:
-    path = site.folder / "daemons"
-    return set(map(int, path.read_text().split())) if path.exists() else set()
-
-
 def _start_littering(site: Site, then: str) -> int:
     site.running(job := site.submit(_littering(then)))
     _await_daemon(site)
@@ -32,7 +27,9 @@ def _start_littering(site: Site, then: str) -> int:
 
 
 def _await_daemon(site: Site) -> None:
-    site.until(lambda: any(map(_leads_a_session, _daemons(site))), "the job to leave its daemon")
+    site.until(
+        lambda: any(map(_leads_a_session, site.read_numbers("daemons"))), "the job to leave its daemon"
+    )
 
 
 def _leads_a_session(pid: int) -> bool:
@@ -43,7 +40,7 @@ def _leads_a_session(pid: int) -> bool:
 
 
 def _leftovers(site: Site) -> list[str]:
-    daemons = filter(is_running, _daemons(site))
+    daemons = filter(is_running, site.read_numbers("daemons"))
     return [*(f"process {pid}" for pid in daemons), *map(str, site.scratch.glob("*/*/litter"))]
 
 
@@ -55,20 +52,18 @@ def _expect_nothing_left(site: Site) -> None:
 
 def daemons_left(site: Site) -> None:
     """Jobs that succeed or fail take their daemons and their scratch files with them."""
-    site.matcher()
     site.pilot("a", 2)
     site.fault("two jobs exit, leaving daemons and unreadable folders")
     good, bad = site.submit(_littering("exit 0")), site.submit(_littering("exit 1"))
     site.ends(good, "Done", "succeeded")
     site.ends(bad, "Failed", "failed")
     site.recovered()
-    expect(len(_daemons(site)) == 2, "the jobs started no daemons")
+    expect(len(site.read_numbers("daemons")) == 2, "the jobs started no daemons")
     _expect_nothing_left(site)
 
 
 def cancelled(site: Site) -> None:
     """A cancelled job that ignores SIGTERM is killed after the grace, and leaves nothing."""
-    site.matcher()
     site.pilot("a")
     job = _start_littering(site, f"trap '' TERM; {FOR_EVER}")
     site.fault("the job is cancelled")
@@ -80,7 +75,6 @@ def cancelled(site: Site) -> None:
 
 def time_limit(site: Site) -> None:
     """A job that outlasts its --time is ended, and leaves nothing."""
-    site.matcher()
     site.pilot("a")
     job = site.submit(_littering(f"trap '' TERM; {FOR_EVER}"), time="2s")
     attempt = site.ends(job, "Failed", "timed_out").attempts[-1]
@@ -91,7 +85,6 @@ def time_limit(site: Site) -> None:
 
 def out_of_memory(site: Site) -> None:
     """A job that outgrows its --mem is ended and leaves nothing, and its neighbour is unharmed."""
-    site.matcher()
     site.pilot("a", 2)
     site.running(neighbour := site.submit(UNTIL_RELEASED))
     site.fault("a job that asked for 40M takes 80M")
@@ -105,7 +98,6 @@ def out_of_memory(site: Site) -> None:
 
 def pilot_terminated(site: Site) -> None:
     """SIGTERM to all of a pilot's processes, as from Slurm, interrupts a job even if it then exits 0."""
-    site.matcher()
     pilot = site.pilot("a")
     line = f"trap 'exit 0' TERM; {_littering(f'[ -e released ] || {{ {FOR_EVER} & touch armed; wait; }}')}"
     job = site.submit(line, max_reschedules=0)
@@ -177,7 +169,7 @@ def walltime(site: Site) -> None:
         site.exit_code(site.launch_pilot("short", walltime=seconds), "the pilot")
         if (site.folder / "saved").exists():
             break
-        expect(seconds < 8 or not _daemons(site), "the job got no warning")
+        expect(seconds < 8 or not site.read_numbers("daemons"), "the job got no warning")
     else:
         raise BrokenPromise("no pilot started the job in time")
     site.fault("the pilot's walltime is up")
@@ -188,15 +180,3 @@ def walltime(site: Site) -> None:
     site.ends(job, "Done")
     site.recovered()
     expect(set(site.outcomes(job)[:-1]) == {"interrupted"}, f"job {job} was not interrupted")
-
-
-SCENARIOS = (
-    daemons_left,
-    cancelled,
-    time_limit,
-    out_of_memory,
-    pilot_terminated,
-    agent_killed,
-    all_killed,
-    walltime,
-)

@@ -2,8 +2,7 @@
 
 import json
 
-from pilotage.harness.audit import RECORD_LAUNCH
-from pilotage.harness.results import expect
+from pilotage.harness.audit import RECORD_LAUNCH, expect
 from pilotage.harness.site import FOR_EVER, Site
 from pilotage.inputs.work import yaml_work
 from pilotage.records import JobRecord
@@ -33,7 +32,6 @@ def _submit_gangs(site: Site, count: int) -> list[int]:
 
 def launcher_deadlock(site: Site) -> None:
     """A launcher that waits for its workers starts, although other jobs want the CPU that it needs."""
-    site.matcher()
     site.pilot("a", 2)
     site.pilot("b", 2)
     site.fault("a gang needs every CPU, and its launcher may start only after its workers")
@@ -46,7 +44,6 @@ def launcher_deadlock(site: Site) -> None:
 
 def competing_gangs(site: Site) -> None:
     """Gangs that compete for room for one and a half never each hold a part."""
-    site.matcher()
     for name in "abc":
         site.pilot(name, 2)
     site.fault("four gangs of four compete for six CPUs")
@@ -64,6 +61,3 @@ def _expect_whole_and_within(gangs: list[JobRecord], cpus: int) -> None:
     for member in everyone:
         held = sum(other.matched_at <= member.matched_at < (other.ended_at or 0) for other in everyone)
         expect(held <= cpus, f"gangs held {held} CPUs of {cpus}")
-
-
-SCENARIOS = (launcher_deadlock, competing_gangs)

@@ -4,9 +4,9 @@ import os
 import signal
 import time
 
+from pilotage.harness.audit import expect
 from pilotage.harness.faults import REFUSAL, JobFault, PilotFaults
 from pilotage.harness.processes import is_running
-from pilotage.harness.results import expect
 from pilotage.harness.site import STALLS_ONCE, UNTIL_RELEASED, Site
 from pilotage.inputs.work import array_work
 
@@ -14,7 +14,6 @@ from pilotage.inputs.work import array_work
 def founding_story(site: Site) -> None:
     """A failed launch leaves its job Matched if results go unread, and is rescheduled if they are read."""
     (bug := site.folder / "bug").touch()
-    site.matcher()
     site.pilot("unread", faults=PilotFaults(unread_while=str(bug)))
     site.note("first, an agent that leaves its pool's results unread")
     stuck = site.submit(fault=JobFault.REFUSE, tag="unread")
@@ -36,7 +35,6 @@ def founding_story(site: Site) -> None:
 
 def launch_fails(site: Site) -> None:
     """With an empty queue, a failed launch is rescheduled at once, elsewhere, and spends no retry."""
-    site.matcher()
     site.pilot("big", 2)
     site.pilot("small")
     site.all_end([site.submit(tag="big"), site.submit(tag="small")], "Done")
@@ -49,7 +47,6 @@ def launch_fails(site: Site) -> None:
 
 def launch_hangs(site: Site) -> None:
     """A launch that hangs is killed at --launch-timeout, and rescheduled."""
-    site.matcher()
     site.pilot("a")
     job = site.submit(fault=JobFault.HANG, launch_timeout="2s", max_reschedules=20)
     site.await_job_fault("the launch hangs")
@@ -60,7 +57,6 @@ def launch_hangs(site: Site) -> None:
 
 def worker_killed(site: Site) -> None:
     """A killed worker costs only its own job an attempt, and is replaced."""
-    site.matcher()
     site.pilot("a", 2)
     victim, neighbour = site.submit(STALLS_ONCE), site.submit(UNTIL_RELEASED)
     launch, _ = site.running(victim), site.running(neighbour)
@@ -74,7 +70,6 @@ def worker_killed(site: Site) -> None:
 
 def inner_ce_raises(site: Site) -> None:
     """An exception in the inner CE costs only that job an attempt."""
-    site.matcher()
     site.pilot("a", 2)
     site.running(neighbour := site.submit(UNTIL_RELEASED))
     job = site.submit(fault=JobFault.RAISE)
@@ -86,7 +81,6 @@ def inner_ce_raises(site: Site) -> None:
 
 def bookkeeping_fails(site: Site) -> None:
     """A job whose bookkeeping fails after it succeeded is Done with a warning, and not run again."""
-    site.matcher()
     site.pilot("a")
     job = site.submit(fault=JobFault.BOOKKEEPING)
     site.await_job_fault("the payload will succeed, and its bookkeeping fail")
@@ -99,7 +93,6 @@ def bookkeeping_fails(site: Site) -> None:
 def bad_node(site: Site) -> None:
     """A node that fails every launch is quarantined, costs no job, and returns after a probe."""
     (broken := site.folder / "broken").touch()
-    site.matcher()
     site.pilot("good")
     site.pilot("bad", 4, faults=PilotFaults(broken_while=str(broken)))
     site.ran_once(site.submit(tag="good"))
@@ -117,7 +110,6 @@ def bad_node(site: Site) -> None:
 
 def broken_jobs(site: Site) -> None:
     """A thousand jobs that start nowhere fail with the reason; no node is blamed, and healthy jobs go on."""
-    site.matcher()
     site.pilot("a", 8)
     site.pilot("b", 8)
     site.fault("a thousand jobs name a program that does not exist")
@@ -137,7 +129,6 @@ def broken_runtime(site: Site) -> None:
     (tools / "apptainer").chmod(0o700)
     (image := site.folder / "image.sif").touch()
     env = {"PATH": f"{tools}:{site.environ.get('PATH', os.defpath)}"}
-    site.matcher()
     site.pilot("good", env=env, faults=PilotFaults(ignores_images=True))
     site.pilot("bad", 4, env=env)
     site.ran_once(site.submit(tag="good"))
@@ -153,24 +144,9 @@ def broken_runtime(site: Site) -> None:
 
 def job_kills_worker(site: Site) -> None:
     """A job that kills its worker every time fails after --max-reschedules, and its neighbours do not."""
-    site.matcher()
     site.pilot("a", 2)
     site.fault("a job kills its worker every time")
     killer = site.submit("kill -KILL $PPID; sleep 60", max_reschedules=2)
     others = site.submit_many(20, max_reschedules=0)
     site.recovered(site.ends(killer, "Failed", "lost", "lost", "lost").attempts[-1].ended_at)
     site.ran_once(*others)
-
-
-SCENARIOS = (
-    founding_story,
-    launch_fails,
-    launch_hangs,
-    worker_killed,
-    inner_ce_raises,
-    bookkeeping_fails,
-    bad_node,
-    broken_jobs,
-    broken_runtime,
-    job_kills_worker,
-)

@@ -3,8 +3,8 @@
 import signal
 import time
 
+from pilotage.harness.audit import expect
 from pilotage.harness.processes import is_running, live_descendants
-from pilotage.harness.results import expect
 from pilotage.harness.site import FOR_EVER, SHORT_LEASE, STALLS_ONCE, UNTIL_RELEASED, Site
 
 _LONG_LEASE = 600.0
@@ -14,13 +14,8 @@ _TICKS_ONCE_FOR_EVER = (
 )
 
 
-def _ticks(site: Site) -> list[int]:
-    path = site.folder / "ticks"
-    return list(map(int, path.read_text().split())) if path.exists() else []
-
-
 def _expect_no_overlap(site: Site) -> None:
-    ticks = _ticks(site)
+    ticks = site.read_numbers("ticks")
     expect(ticks == sorted(ticks), "two attempts of a job ran at once")
     site.note("the first attempt had stopped before the second began")
 
@@ -135,15 +130,11 @@ def no_matcher(site: Site) -> None:
     site.fault("the matcher is killed")
     site.kill(matcher)
     time.sleep(1.5 * SHORT_LEASE)
-    before = len(_ticks(site))
-    site.until(lambda: len(_ticks(site)) > before, "the job to run on")
+    before = len(site.read_numbers("ticks"))
+    site.until(lambda: len(site.read_numbers("ticks")) > before, "the job to run on")
     site.fault("the job is cancelled, with no matcher")
-    cancel = site.command("cancel", job)
-    expect(site.exit_code(cancel, "`cancel`") == 0, f"`cancel` failed: {site.said(cancel)}")
+    site.expect_exit(site.command("cancel", job), 0, "`cancel`")
     site.until(lambda: not is_running(payload), "the payload to end")
     site.recovered()
     site.matcher()
     site.ends(job, "Killed", "cancelled")
-
-
-SCENARIOS = (pilot_killed, workers_killed, result_unheard, pilot_frozen, pilot_cut_off, no_matcher)

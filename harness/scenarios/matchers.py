@@ -12,8 +12,7 @@ from pilotage.core.errors import PilotageError
 from pilotage.core.process.identity import ProcessIdentity
 from pilotage.core.protocol import requests
 from pilotage.core.protocol.listener import LOOPBACK
-from pilotage.harness.audit import RECORD_LAUNCH
-from pilotage.harness.results import BrokenPromise, expect
+from pilotage.harness.audit import RECORD_LAUNCH, BrokenPromise, expect
 from pilotage.harness.site import SHORT_LEASE, UNTIL_RELEASED, Site
 from pilotage.inputs.work import array_work, task_list_work
 from pilotage.store.folder import write_json
@@ -151,7 +150,7 @@ def two_runs(site: Site) -> None:
     site.running(2)
     site.fault("the run that hosts the matcher ends")
     (site.folder / "first").touch()
-    expect(site.exit_code(host, "the first run") == 0, f"the first run failed: {site.said(host)}")
+    site.expect_exit(host, 0, "the first run")
     site.until(
         lambda: (owner := read_owner(site.state)) and owner.allocation == "second",
         "the second run to take over",
@@ -159,7 +158,7 @@ def two_runs(site: Site) -> None:
     site.recovered()
     site.note("the second run has started its own matcher")
     site.release_jobs()
-    expect(site.exit_code(guest, "the second run") == 0, f"the second run failed: {site.said(guest)}")
+    site.expect_exit(guest, 0, "the second run")
     site.ran_once(1, 2, 3)
 
 
@@ -193,12 +192,12 @@ def taken_over(site: Site) -> None:
     site.fault("the matcher is suspended, and another takes the folder over")
     old.send_signal(signal.SIGSTOP)
     new = site.command("matcher", "start", "--take-over")
-    site.until(lambda: (owner := read_owner(site.state)) and owner.process.pid == new.pid, "the take-over")
+    site.until(lambda: site.is_owner(new), "the take-over")
     later = site.submit()
     site.recovered()
     site.note("the old matcher wakes")
     old.send_signal(signal.SIGCONT)
-    expect(site.exit_code(old, "the old matcher") == 3, f"the old matcher did not give way: {site.said(old)}")
+    site.expect_exit(old, 3, "the old matcher")
     site.note(site.said(old).splitlines()[-1])
     site.release_jobs()
     site.ran_once(running, later)
@@ -206,18 +205,6 @@ def taken_over(site: Site) -> None:
 
 def _expect_refusal(site: Site, owner: str) -> None:
     rival = site.command("matcher", "start")
-    expect(site.exit_code(rival, "the second matcher") == 3, "the second matcher was not refused")
+    site.expect_exit(rival, 3, "the second matcher")
     expect(owner in site.said(rival), f"the refusal does not name the owner: {site.said(rival)}")
     site.note(site.said(rival))
-
-
-SCENARIOS = (
-    matcher_killed,
-    submit_cut_off,
-    answer_late,
-    matcher_away,
-    matcher_suspended,
-    two_runs,
-    second_matcher,
-    taken_over,
-)

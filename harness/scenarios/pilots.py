@@ -4,9 +4,9 @@ import signal
 import time
 from typing import get_args
 
+from pilotage.harness.audit import expect
 from pilotage.harness.faults import PilotFaults
 from pilotage.harness.proxy import Content, MessageFault, MessageProxy
-from pilotage.harness.results import expect
 from pilotage.harness.site import FOR_EVER, SHORT_LEASE, UNTIL_RELEASED, Process, Site
 from pilotage.run.pilots import MAX_RESTARTS
 
@@ -18,7 +18,7 @@ def run_restarts_pilot(site: Site) -> None:
     kills = _kill_pilots_of(site, run, 1, MAX_RESTARTS + 1)
     site.recovered(site.client.job(1).attempts[0].ended_at)
     expect(kills > MAX_RESTARTS, f"the run gave up after only {kills} deaths: {site.said(run)}")
-    expect(site.exit_code(run, "the run") == 3, f"the run did not give up: {site.said(run)}")
+    site.expect_exit(run, 3, "the run")
     site.note(f"the run gave up after {MAX_RESTARTS} restarts; another pilot is started by hand")
     site.release_jobs()
     site.matcher()
@@ -34,7 +34,7 @@ def job_kills_pilot(site: Site) -> None:
     _kill_pilots_of(site, run, 1, MAX_RESTARTS)
     site.recovered(site.ends(1, "Failed").attempts[-1].ended_at)
     site.all_end([2, 3, 4], "Done")
-    expect(site.exit_code(run, "the run") == 1, f"the run did not report a failed job: {site.said(run)}")
+    site.expect_exit(run, 1, "the run")
 
     short, killer = [":"] * 50, 55
     run = site.run([*short, f"exec {FOR_EVER}", *short], "-j", 1, "--max-reschedules", 0)
@@ -90,11 +90,3 @@ def wrong_clock(site: Site) -> None:
         start, end = job.attempts[-1].started_at or 0, job.attempts[-1].ended_at or 0
         expect(began <= start <= end - SHORT_LEASE <= time.time(), f"job {job.id} has the node's false times")
     site.recovery_seconds = 0.0
-
-
-SCENARIOS = (
-    run_restarts_pilot,
-    job_kills_pilot,
-    messages_astray,
-    wrong_clock,
-)

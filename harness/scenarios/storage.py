@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from pilotage.core.errors import StoreError
+from pilotage.harness.audit import BrokenPromise, expect
 from pilotage.harness.processes import is_running
-from pilotage.harness.results import BrokenPromise, expect
 from pilotage.harness.site import UNTIL_RELEASED, Site
 from pilotage.selection import selector
 from pilotage.store.db.database import FORMAT
@@ -48,7 +48,6 @@ def store_full(site: Site) -> None:
 
 def output_full(site: Site) -> None:
     """With no room for its output, a job waits and is not Done. None of its output is lost."""
-    site.matcher()
     site.pilot("a")
     job = site.submit(f"{UNTIL_RELEASED}; head -c {_OUTPUT_BYTES} /dev/zero")
     worker = site.running(job).worker
@@ -83,7 +82,7 @@ def _expect_refusal(site: Site, word: str, spoil: Callable[[bytes], bytes]) -> N
     store.write_bytes(spoil(sound))
     for words in (("matcher", "start"), ("status",)):
         process = site.command(*words)
-        expect(site.exit_code(process, f"`{words[0]}`") == 3, f"`{words[0]}` did not refuse the store")
+        site.expect_exit(process, 3, f"`{words[0]}`")
         said = site.said(process)
         expect(word in said and str(store) in said, f"the refusal does not name the cause: {said}")
         expect(store.read_bytes() == spoil(sound), "the store was changed")
@@ -94,6 +93,3 @@ def _expect_refusal(site: Site, word: str, spoil: Callable[[bytes], bytes]) -> N
     site.recovered()
     site.pilot("a")
     site.ran_once(job)
-
-
-SCENARIOS = (store_full, output_full, store_damaged, store_newer)

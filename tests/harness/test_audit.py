@@ -4,8 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from pilotage.harness.audit import PayloadLaunch, audit
-from pilotage.harness.results import BrokenPromise
+from pilotage.harness.audit import BrokenPromise, PayloadLaunch, audit
 
 
 def job(state, *outcomes, ended_at=3.0):
