@@ -14,7 +14,7 @@ FAULTY_SECONDS = 4.0
 
 
 def draw_moment(random: Random) -> float:
-    """Early rather than late, while there is work to disturb."""
+    """Early moments are the likelier ones, since there is then more work to disturb."""
     return random.triangular(0, FAULTY_SECONDS, 0)
 
 
@@ -95,7 +95,7 @@ class Faults:
         return faults
 
     def _partition_long_job(self) -> None:
-        """This is what could let two attempts overlap, and faults drawn blindly seldom hit it."""
+        """Cutting off a long job's pilot could let two attempts overlap, and chance alone seldom does it."""
         for pilot in self._live_pilots():
             if any(run.due > self._timeline.now + PILOT_TIMEOUT for run in pilot.pool.runs.values()):
                 self._timeline.reach("a pilot with a long job is cut off", pilot.id)

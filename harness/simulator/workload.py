@@ -11,7 +11,6 @@ from pilotage.core.model.resources import WHOLE, Resources
 from pilotage.core.model.spec import Dependencies, Needs, Policy, Program, Role, Stage, Template, Work
 from pilotage.harness.simulator.stand_ins.pool import REQUEUE_CODE, Payload
 
-MISSING_TAG = "nowhere"
 _GIB = 2**30
 _OUTLASTS_A_LEASE = 6.0
 _SIZES = (
@@ -25,18 +24,11 @@ _SIZES = (
     Resources(0, gpus=2 * WHOLE),
     Resources(WHOLE, counted=(("licence", 1),)),
 )
-_PAYLOADS = (
-    *[Payload.SUCCEEDS] * 10,
-    Payload.FLAKY,
-    Payload.FLAKY,
-    Payload.FAILS,
-    Payload.REQUEUES,
-    Payload.BROKEN,
-)
+_PAYLOADS = [Payload.SUCCEEDS] * 10 + [Payload.FLAKY] * 2 + [Payload.FAILS, Payload.REQUEUES, Payload.BROKEN]
 
 
 def draw_nodes(random: Random, alike: bool) -> list[Node]:
-    """The first can hold any one job."""
+    """The first node can hold any one job."""
     gpus = Gpus(("0", "1"), named_in=(CUDA,))
     nodes = [Node("a", Resources(4 * WHOLE, 8 * _GIB, 2 * WHOLE, (("licence", 2),)), gpus)]
     if alike:
@@ -51,7 +43,7 @@ def draw_nodes(random: Random, alike: bool) -> list[Node]:
 
 
 def draw_work(random: Random, name: str, nodes: list[Node], last_job: int) -> Work:
-    """It may wait for one of the jobs up to `last_job`."""
+    """The work may wait for one of the jobs up to `last_job`."""
     stages: list[Stage] = []
     for place in range(random.choice((1, 2, 2, 3))):
         stage = _gang(random, nodes) if random.random() < 0.25 else _plain(random)
@@ -75,7 +67,7 @@ def draw_run_work(random: Random, nodes: list[Node]) -> Work:
 
 
 def draw_fleet(random: Random, nodes: list[Node]) -> FleetSpec:
-    """It can have all of `nodes` at once."""
+    """The fleet may have all of `nodes` at once."""
     each = random.randint(1, len(nodes))
     return FleetSpec(
         token="simulated",
@@ -93,13 +85,13 @@ def draw_fleet(random: Random, nodes: list[Node]) -> FleetSpec:
 
 
 def misfit_work(random: Random) -> Work:
-    """It must wait for ever, and hold nobody up."""
-    needs = Needs(random.choice(_SIZES), tags=(MISSING_TAG,), priority=1)
+    """This job fits no node. It must wait for ever, and hold nobody up."""
+    needs = Needs(random.choice(_SIZES), tags=("nowhere",), priority=1)
     return Work("misfit", [Stage(Template(_program(random), needs=needs))])
 
 
 def deadly_work(random: Random) -> Work:
-    """It must fail in the end, and its neighbours must not."""
+    """This job kills its pilot. It must fail in the end, and its neighbours must not."""
     program = Program(((Payload.DEADLY.encode(),), (b"0.1",)))
     roles = random.choice(((), (Role("rank", program, replicas=2),)))
     policy = Policy(max_reschedules=random.randint(0, 1))
@@ -107,7 +99,7 @@ def deadly_work(random: Random) -> Work:
 
 
 def edited(random: Random, work: Work) -> Work:
-    """The same work, with one stage resized, changed or cut short."""
+    """Returns the same work, with one stage resized, changed or cut short."""
     stages = list(work.stages)
     place = random.randrange(len(stages))
     stage, template = stages[place], stages[place].template
@@ -140,10 +132,8 @@ def _template(random: Random, program: Program) -> Template:
         checkpoint_signal=10 if warned else None,
         checkpoint_lead=1.0 * warned,
     )
-    time = random.choice((None, None, None, 1.0, 2.0))
-    return Template(
-        program, None, Needs(random.choice(_SIZES), (), time, None, random.choice((0, 0, 1))), policy
-    )
+    time, priority = random.choice((None, None, None, 1.0, 2.0)), random.choice((0, 0, 1))
+    return Template(program, needs=Needs(random.choice(_SIZES), time=time, priority=priority), policy=policy)
 
 
 def _plain(random: Random) -> Stage:

@@ -1,5 +1,6 @@
 """Each of the simulator's stand-ins passes the same tests as the real part that it stands in for."""
 
+import math
 import os
 import sqlite3
 import time
@@ -288,6 +289,16 @@ class TestPool:
             self.pool.submit_behind(leader, [job := self.job()])
             result = self.result(job.key)
             assert (result.outcome, result.started_at) == (Outcome.RETURNED, None)
+
+    def test_a_job_stands_still_from_the_end_of_one_permit_until_the_next(self):
+        clock = time.monotonic if self.timeline is None else lambda: self.timeline.now
+        self.pool.submit(job := self.job(seconds=2))
+        self.until(self.pool.take_started)
+        self.pool.permit(paused_at := clock())
+        self.until(lambda: clock() > paused_at + 2.5)
+        assert self.pool.task_results == {}
+        self.pool.permit(math.inf)
+        assert self.result(job.key).outcome is Outcome.SUCCEEDED
 
     def test_no_job_starts_once_the_permit_has_run_out(self):
         self.pool.permit(time.monotonic() - 1 if self.timeline is None else -1.0)

@@ -191,7 +191,7 @@ class SimulatedMatcher:
             raise _Killed
 
     def _run(self, step: Callable[[], None]) -> None:
-        """Run the start or one turn, and plan the next."""
+        """Runs the start or one turn, and plan the next."""
         timeline, self._is_in_turn, self._wakes_at = self._timeline, True, math.inf
         self._checks.begin_turn()
         try:

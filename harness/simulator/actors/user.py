@@ -21,7 +21,7 @@ class SimulatedUser:
         self._works: list[Work] = []
 
     def submit(self) -> None:
-        name = "uvwxyz"[len(self._works) % 6] * (len(self._works) // 6 + 1)
+        name = f"work{len(self._works)}-"
         self._works.append(workload.draw_work(self._random, name, self._nodes, self._checks.last_job))
         self.client.submit(self._works[-1])
 

@@ -36,6 +36,10 @@ PILOT_TIMEOUT = 3.0
 _COMMITS_PER_COMPARISON = 8
 
 
+def _need_of(template: Template, key: AttemptKey) -> Resources:
+    return template.role_of(key[2])[0].resources if template.roles else template.needs.resources
+
+
 class MatcherChecks:
     """Follows the store commit by commit, and checks each commit and each message against it."""
 
@@ -50,9 +54,10 @@ class MatcherChecks:
         self._misfits: set[int] = set()
         self._verdicts: dict[int, list[AttemptRow]] = defaultdict(list)
         """The rows that hold a whole attempt's outcome, by job."""
-        self._lives: Counter[int] = Counter()
+        self._revivals: Counter[int] = Counter()
         """How often each job was revived by a retry or a resume."""
-        self._life_of: dict[tuple[int, int], int] = {}
+        self._revivals_before: dict[tuple[int, int], int] = {}
+        """That count, as it was when each attempt began."""
         self._withdrawn: Counter[int] = Counter()
         """Results that were set aside because a predecessor was retried."""
         self._sent_members: dict[tuple[int, int], list[int]] = defaultdict(list)
@@ -61,7 +66,7 @@ class MatcherChecks:
         self._commits = 0
         self._commands = 0
         """How many more commits may add or revive jobs."""
-        self._stragglers = 0
+        self._stray_repeats = 0
         """Refused calls that were sent twice. The second copy may be on its way, and may succeed."""
         self._turn_began = self._loaded_at = self._held_up = 0.0
 
@@ -83,17 +88,17 @@ class MatcherChecks:
         self._held_up += max(seconds - PILOT_TIMEOUT / 4, 0)
 
     def begin_command(self) -> None:
-        self._commands = 1 + self._stragglers
+        self._commands = 1 + self._stray_repeats
 
     def check_answered(self, answer: object) -> None:
         if isinstance(answer, Published) and answer.batch:
             last = IdSet(answer.batch.ids).last()
             require(last <= self.last_job, "nothing acknowledged lost", f"job {last} is not stored")
-        self._commands = self._stragglers
+        self._commands = self._stray_repeats
 
     def check_refused(self, was_repeated: bool) -> None:
         require(was_repeated or self._commands, "a refused change is not stored", "it has taken effect")
-        self._commands = self._stragglers = self._stragglers + was_repeated
+        self._commands = self._stray_repeats = self._stray_repeats + was_repeated
 
     def begin_turn(self) -> None:
         self._turn_began = self._timeline.now
@@ -115,7 +120,7 @@ class MatcherChecks:
     def check_commit(self, changes: StoreChanges) -> None:
         machine, new = self._machine, [key for key in changes.attempts if key not in self.rows]
         for key, row in changes.attempts.items():
-            self._life_of.setdefault(key[:2], self._lives[row.job])
+            self._revivals_before.setdefault(key[:2], self._revivals[row.job])
             self._note_row(key, replace(row))
         for job, number in dict.fromkeys(key[:2] for key in new):
             self._check_new_attempt(job, number)
@@ -129,7 +134,7 @@ class MatcherChecks:
         for live in machine.pilots.live.values():
             total = live.space.free
             for key in live.members:
-                total = total.plus(self._need_of(self.rows[key]))
+                total = total.plus(_need_of(self._template_of(self.rows[key]), key))
             require(total == live.offer.resources, "no overbooking", f"the sums for {live.id} are off")
         check_indexes(machine)
         self._commits += 1
@@ -152,10 +157,6 @@ class MatcherChecks:
 
     def _template_of(self, row: AttemptRow) -> Template:
         return self._machine.jobs.part(self.rows[row.job, row.number, max(row.member, 0)].part).part.template
-
-    def _need_of(self, row: AttemptRow) -> Resources:
-        template = self._template_of(row)
-        return template.role_of(row.member)[0].resources if template.roles else template.needs.resources
 
     def _note_row(self, key: AttemptKey, row: AttemptRow) -> None:
         before = self.rows.get(key)
@@ -191,12 +192,11 @@ class MatcherChecks:
         require(key not in self._nodes.grants, "nothing granted twice", key)
         cautious = template.roles or template.policy.at_most_once
         require(not (grant.prefetched and cautious), "no prefetch of gangs or at-most-once jobs", key)
-        need = template.role_of(key[2])[0].resources if template.roles else template.needs.resources
         is_allowed = pilot not in self.run_pilots or key[0] in self.run_scope
         require(is_allowed, "a run's pilots take only its work", key)
         self._sent_members[key[:2]].append(key[2])
-        life = self._lives[key[0]]
-        self._nodes.grants[key] = Granted(pilot, template, need, grant.devices, grant.prefetched, life)
+        need, revivals = _need_of(template, key), self._revivals[key[0]]
+        self._nodes.grants[key] = Granted(pilot, template, need, grant.devices, grant.prefetched, revivals)
         self._timeline.tell(f"matcher: grants {key} to {pilot}{' ahead' * grant.prefetched}")
 
     def _read_states(self) -> list[State]:
@@ -206,17 +206,16 @@ class MatcherChecks:
     def _check_moves(self, changes: StoreChanges) -> None:
         before, self.states, jobs = self.states, self._read_states(), self._machine.jobs
         before += [State.ABSENT] * (len(self.states) - len(before))
-        moves = [
-            (job, old, self.states[job]) for job, old in enumerate(before) if old is not self.states[job]
-        ]
-        if commanded := any(old not in UNFINISHED for _, old, _ in moves):
+        moved = [job for job, old in enumerate(before) if old is not self.states[job]]
+        if commanded := any(before[job] not in UNFINISHED for job in moved):
             self._commands -= 1
             require(self._commands >= 0, "one change for each command", "jobs were added or revived")
-        for job, old, new in moves:
+        for job in moved:
+            new = self.states[job]
             self._timeline.tell(f"matcher: job {job} is {new.label}")
             if jobs.part_of(job).part.template.needs.tags:
                 self._misfits.add(job)
-            self._check_move(job, old, new, commanded)
+            self._check_move(job, before[job], new, commanded)
             if new is State.FAILED and not (job in self._misfits and job in self.run_scope):
                 self._check_failure(job, changes)
 
@@ -226,7 +225,7 @@ class MatcherChecks:
         legal |= commanded and State.BLOCKED in onward and new is State.SKIPPED
         require(legal, "legal moves", (job, old.label, new.label))
         if old in FINAL:
-            self._lives[job] += 1
+            self._revivals[job] += 1
         if old is State.DONE:
             require(bool(self._machine.jobs.part_of(job).part.dependencies), "legal moves", job)
             self._withdrawn[job] += 1
@@ -241,20 +240,19 @@ class MatcherChecks:
             require(met, "dependencies", f"job {job} was released early")
 
     def _sources(self, job: int) -> tuple[list[State], list[State]]:
-        """The states of the jobs that must succeed before it, and of those that must only end."""
+        """Returns the states of the jobs that must succeed before it, and of those that must only end."""
         jobs = self._machine.jobs
         indexed = jobs.part_of(job)
         needs, position = indexed.part.dependencies, indexed.ids.position_of(job)
-        spans = [*needs.after_ids, *(span for part in needs.after for span in jobs.part(part).part.ids)]
-        needed = [source for span in spans for source in range(*span)]
+        needed = [*IdSet(needs.after_ids)]
         needed += [jobs.part(part).ids.id_at(position) for part in needs.after_each]
-        awaited = [
-            each for part in needs.after_any for span in jobs.part(part).part.ids for each in range(*span)
-        ]
+        needed += [source for part in needs.after for source in IdSet(jobs.part(part).part.ids)]
+        awaited = [source for part in needs.after_any for source in IdSet(jobs.part(part).part.ids)]
         return [self.states[source] for source in needed], [self.states[source] for source in awaited]
 
     def _check_failure(self, job: int, changes: StoreChanges) -> None:
-        rows = [row for row in self._verdicts[job] if self._life_of[job, row.number] == self._lives[job]]
+        revivals = self._revivals[job]
+        rows = [row for row in self._verdicts[job] if self._revivals_before[job, row.number] == revivals]
         require(rows, "retries", f"job {job} is Failed with no attempt")
         policy, outcomes = self._template_of(rows[-1]).policy, Counter(row.outcome for row in rows)
         failures = sum(outcomes[outcome] for outcome in _PAYLOADS_FAULT)
@@ -277,6 +275,6 @@ class MatcherChecks:
         return is_lost and self._nodes.outcomes.get(key) is not Outcome.LOST
 
     def _check_ledger(self, job: int, ledger: Ledger) -> None:
-        ran = self._nodes.ran[job, self._lives[job]]
+        ran = self._nodes.ran[job, self._revivals[job]]
         failures = sum(row.number in ran and row.outcome in _PAYLOADS_FAULT for row in self._verdicts[job])
         require(ledger.retries <= failures, "retries", f"job {job} spent {ledger.retries} on {failures}")

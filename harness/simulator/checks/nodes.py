@@ -23,7 +23,7 @@ class Granted(NamedTuple):
     need: Resources
     devices: tuple[int, ...]
     prefetched: bool
-    life: int
+    revivals: int
     """How often the user had revived the job before."""
 
 
@@ -50,7 +50,7 @@ class NodeChecks:
         self.ready: set[AttemptKey] = set()
         self.outcomes: dict[AttemptKey, Outcome] = {}
         self.ran: dict[tuple[int, int], set[int]] = defaultdict(set)
-        """The attempts in which a payload started, by job and life."""
+        """The attempts in which a payload started, by job and by its number of revivals."""
         self.failed: set[tuple[int, int]] = set()
         """Attempts whose payload is known to have failed: `--retries` asks for another after one."""
         self._launched: set[AttemptKey] = set()
@@ -73,7 +73,7 @@ class NodeChecks:
         self._running[key[0]].add(key)
         self._check_alone(key)
         granted = self.grants[key]
-        ran = self.ran[key[0], granted.life]
+        ran = self.ran[key[0], granted.revivals]
         ran.add(key[1])
         if granted.template.policy.at_most_once:
             unasked = [number for number in sorted(ran) if (key[0], number) not in self.failed]

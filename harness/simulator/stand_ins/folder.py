@@ -17,6 +17,10 @@ T = TypeVar("T")
 _HANGS = (0.1, 0.1, 0.7, 1.5, 5.0)
 
 
+def os_error(number: int) -> OSError:
+    return OSError(number, os.strerror(number))
+
+
 class FakeFolder(StateFolder):
     """What is in the folder, and how badly its file system behaves."""
 
@@ -30,7 +34,7 @@ class FakeFolder(StateFolder):
         self.spooled_at: dict[AttemptKey, float] = {}
         """When each result first reached the spool."""
         self.hangs = self.failures = 0.0
-        """The chance of each, for every call."""
+        """The chance that a call hangs, and that it fails."""
         self.broken_call = ""
         """A kind of call that fails every time."""
         self.full_until = 0.0
@@ -79,7 +83,7 @@ class FakePilotFiles:
 
     def call(self, what: str, weight: float = 1.0) -> None:
         if self.fails(what, weight):
-            raise OSError(errno.EIO, os.strerror(errno.EIO))
+            raise os_error(errno.EIO)
 
     def renew_lease(self, pilot: str) -> list[AttemptKey] | None:
         self.call("lease renewal", 3)
@@ -94,7 +98,7 @@ class FakePilotFiles:
     def leave_cancels(self, pilot: str, keys: list[AttemptKey]) -> None:
         self.call("write of cancels", 6)
         if pilot not in self._folder.cancels:
-            raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT))
+            raise os_error(errno.ENOENT)
         self._folder.cancels[pilot] = keys
 
     def spool_results(self, pilot: str, results: list[KeyedResult]) -> None:
@@ -104,15 +108,12 @@ class FakePilotFiles:
         self._spool(report)
 
     def read_spool(self) -> SpoolContents:
-        contents = SpoolContents()
+        contents, spooled = SpoolContents(), self._folder.spooled.items()
         if self.fails("read of the spool"):
-            contents.error = OSError(errno.EIO, os.strerror(errno.EIO))
-            return contents
-        for path, content in self._folder.spooled.items():
-            if isinstance(content, Report):
-                contents.reports[path] = content
-            else:
-                contents.results[path] = content
+            contents.error = os_error(errno.EIO)
+        else:
+            contents.reports = {path: each for path, each in spooled if isinstance(each, Report)}
+            contents.results = {path: each for path, each in spooled if isinstance(each, SpooledResults)}
         return contents
 
     def delete_spooled(self, path: Path) -> None:
@@ -122,7 +123,7 @@ class FakePilotFiles:
     def _spool(self, content: Report | SpooledResults) -> None:
         self.call("write to the spool", 3)
         if self._folder.is_full:
-            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+            raise os_error(errno.ENOSPC)
         self._timeline.reach("a pilot spools", [key for key, _ in content.results])
         self._folder.add_to_spool(content)
 

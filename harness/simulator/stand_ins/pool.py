@@ -47,7 +47,7 @@ class _RunningJob(Struct, eq=False):
     job: Job
     key: AttemptKey
     due: float
-    """Of the launch, and then of the end."""
+    """When the launch is over, and from then on when the payload ends."""
     result: Result | None = None
     """What it will end with."""
     started_at: float | None = None
@@ -73,7 +73,7 @@ class FakePool:
         self.trouble: str | None = None
         self.damage: Damage | None = None
         self.is_destroyed = self._is_stopped = False
-        self.permitted_until = math.inf
+        self._permitted_until = math.inf
         self.runs: dict[Key, _RunningJob] = {}
         self._started: list[tuple[Key, float]] = []
         self._ready: list[Key] = []
@@ -101,7 +101,7 @@ class FakePool:
             run.line += jobs
 
     def next_deadline(self) -> float:
-        return min((min(run.due, run.ready_at) for run in self.runs.values()), default=math.inf)
+        return min((min(self._due(run), run.ready_at) for run in self.runs.values()), default=math.inf)
 
     def poll(self) -> None:
         now = self._timeline.now
@@ -112,7 +112,7 @@ class FakePool:
                 self._ready.append(key)
             if run.due <= now and run.result is None:
                 self._start(run)
-            elif run.due <= now and run.result is not None:
+            elif self._due(run) <= now and run.result is not None:
                 self.is_destroyed |= _does(run.job, Payload.DEADLY) and not run.is_ending
                 if self.is_destroyed:
                     return
@@ -130,10 +130,13 @@ class FakePool:
         return []
 
     def permit(self, until: float) -> None:
-        self.permitted_until = until
-        self._checks.permitted(
-            self._name, until, [run.key for run in self.runs.values() if not run.is_ending]
-        )
+        going_on = [run for run in self.runs.values() if not run.is_ending]
+        pause = min(self._timeline.now, until) - self._permitted_until
+        for run in going_on:
+            if pause > 0 and self._due(run) > run.due:
+                run.due += pause
+        self._permitted_until = until
+        self._checks.permitted(self._name, until, [run.key for run in going_on])
 
     def end(self, key: Key, outcome: Outcome, reason: str) -> None:
         if leading := self._leading(key):
@@ -169,8 +172,13 @@ class FakePool:
         if self.runs:
             self._finish(next(iter(self.runs.values())), Result(Outcome.LOST, "its worker died"))
 
+    def _due(self, run: _RunningJob) -> float:
+        """A payload is paused when the permit runs out, so it cannot end after that."""
+        is_paused = run.started_at is not None and not run.is_ending and run.due > self._permitted_until
+        return math.inf if is_paused else run.due
+
     def _leading(self, key: Key) -> _RunningJob | None:
-        """The run of this job, or the one that it is in line behind."""
+        """Returns the run of this job, or the one that it is in line behind."""
         in_line = (run for run in self.runs.values() if any(job.key == key for job in run.line))
         return self.runs.get(key) or next(in_line, None)
 
@@ -184,7 +192,7 @@ class FakePool:
 
     def _start(self, run: _RunningJob) -> None:
         job, now = run.job, self._timeline.now
-        if now > self.permitted_until:
+        if now > self._permitted_until:
             self._finish(run, Result(Outcome.RETURNED, "its pilot's lease had run out"))
             return
         run.started_at = self._epoch()

@@ -114,14 +114,10 @@ class FakeSchedulerThread:
         self._free_at = 0.0
 
     def send(self, call: SchedulerCall) -> None:
-        timeline = self._timeline
-        self._free_at = max(self._free_at, timeline.now) + (
-            3 if timeline.chance(self._scheduler.failures) else 0.1
-        )
-        timeline.after(
-            self._free_at - timeline.now,
-            lambda: self._replies.append(carry_out(call, lambda _: self._scheduler)),
-        )
+        now, is_slow = self._timeline.now, self._timeline.chance(self._scheduler.failures)
+        self._free_at = max(self._free_at, now) + (3 if is_slow else 0.1)
+        make_call = partial(carry_out, call, lambda _: self._scheduler)
+        self._timeline.after(self._free_at - now, lambda: self._replies.append(make_call()))
 
     def replies(self) -> Iterator[SchedulerReply]:
         while self._replies:

@@ -1,14 +1,13 @@
 """A real SQLite store in memory, with the faults of one in a state folder."""
 
 import errno
-import os
 import sqlite3
 from collections.abc import Callable
 from functools import cache
 from typing import Any
 
 from pilotage.core.errors import StoreError
-from pilotage.harness.simulator.stand_ins.folder import FakeFolder, FakePilotFiles
+from pilotage.harness.simulator.stand_ins.folder import FakeFolder, FakePilotFiles, os_error
 from pilotage.store.db import database
 from pilotage.store.faults import folder_error
 from pilotage.store.folder import StateFolder
@@ -20,8 +19,8 @@ def _empty_store() -> sqlite3.Connection:
     return database.in_memory("simulated")
 
 
-def _error(code: int, text: str = "disk I/O error") -> sqlite3.OperationalError:
-    error = sqlite3.OperationalError(text)
+def _error(code: int) -> sqlite3.OperationalError:
+    error = sqlite3.OperationalError("disk is full" if code == sqlite3.SQLITE_FULL else "disk I/O error")
     error.sqlite_errorcode = code
     return error
 
@@ -70,7 +69,7 @@ class FakeStorage:
 
     def diagnose(self, error: StoreError) -> StoreError:
         if self._folder.is_full and not isinstance(error, database.NotStoredError):
-            return folder_error("cannot use the store", OSError(errno.EDQUOT, os.strerror(errno.EDQUOT)))
+            return folder_error("cannot use the store", os_error(errno.EDQUOT))
         return error
 
     def delete_segment(self, name: str) -> None:
@@ -86,19 +85,20 @@ class FakeStorage:
     def commit(self) -> None:
         """A write that fails stores nothing. After a sync that fails, the transaction may be there."""
         fails, is_full = self._files.fails("commit"), self._folder.is_full
+        if not (fails or is_full):
+            return self._store()
         if is_full:
             self._timeline.reach("a commit meets a full disk")
-        if (fails or is_full) and self._timeline.chance(0.7):
-            raise (
-                _error(sqlite3.SQLITE_FULL, "disk is full") if is_full else _error(sqlite3.SQLITE_IOERR_WRITE)
-            )
-        if not (fails or is_full) or self._timeline.chance(0.5):
-            self._connection.commit()
-            if fails or is_full:
-                self._timeline.reach("a commit that failed is stored")
-            self._on_commit()
-        if fails or is_full:
-            raise _error(sqlite3.SQLITE_IOERR_FSYNC)
+        if self._timeline.chance(0.7):
+            raise _error(sqlite3.SQLITE_FULL if is_full else sqlite3.SQLITE_IOERR_WRITE)
+        if self._timeline.chance(0.5):
+            self._timeline.reach("a commit that failed is stored")
+            self._store()
+        raise _error(sqlite3.SQLITE_IOERR_FSYNC)
+
+    def _store(self) -> None:
+        self._connection.commit()
+        self._on_commit()
 
     def discard(self) -> None:
         sqlite3.Connection.close(self._connection)
