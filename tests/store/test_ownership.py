@@ -12,6 +12,7 @@ import pytest
 from msgspec.structs import replace
 
 from commands import PATIENCE
+from pilotage.backends.slurm import queries
 from pilotage.core.errors import FolderOwnedError
 from pilotage.core.process.identity import ProcessIdentity
 from pilotage.matcher.server import takeover
@@ -29,8 +30,8 @@ IN_A_JOB = replace(ELSEWHERE, allocation="77")
 @pytest.fixture
 def folder(tmp_path, monkeypatch):
     monkeypatch.setattr(takeover, "_WATCH_SECONDS", 0.1)
-    monkeypatch.setattr(takeover, "job_is_alive", lambda _: None)
-    monkeypatch.setattr(takeover, "was_requeued", lambda *_: False)
+    monkeypatch.setattr(queries, "job_is_alive", lambda _: None)
+    monkeypatch.setattr(queries, "was_requeued", lambda *_: False)
     return StateFolder(tmp_path)
 
 
@@ -74,7 +75,7 @@ def test_an_evicted_owner_can_change_no_name(folder):
 
 @pytest.mark.parametrize(("owner", "slurm_says"), [(ELSEWHERE, False), (IN_A_JOB, True), (IN_A_JOB, None)])
 def test_an_owner_that_may_live_on_another_host_needs_take_over(folder, monkeypatch, owner, slurm_says):
-    monkeypatch.setattr(takeover, "job_is_alive", lambda _: slurm_says)
+    monkeypatch.setattr(queries, "job_is_alive", lambda _: slurm_says)
     first = acquire(folder, owner)
     with pytest.raises(FolderOwnedError, match=r"login2.*--take-over"):
         acquire(folder, replace(HERE, allocation="77"))
@@ -92,13 +93,13 @@ def test_an_owner_that_may_live_on_another_host_needs_take_over(folder, monkeypa
     ids=["its Slurm job ended", "this host rebooted", "its pid was reused"],
 )
 def test_an_owner_known_to_be_dead_is_no_obstacle(folder, monkeypatch, owner, may_write_on):
-    monkeypatch.setattr(takeover, "job_is_alive", lambda _: False)
+    monkeypatch.setattr(queries, "job_is_alive", lambda _: False)
     acquire(folder, owner)
     assert bool(acquire(folder).finish_evictions()) is may_write_on
 
 
 def test_an_owner_that_beats_is_kept_whatever_slurm_says(folder, monkeypatch):
-    monkeypatch.setattr(takeover, "job_is_alive", lambda _: False)
+    monkeypatch.setattr(queries, "job_is_alive", lambda _: False)
     monkeypatch.setattr(takeover, "_WATCH_SECONDS", PATIENCE)
     first = acquire(folder, IN_A_JOB)
     with ThreadPoolExecutor() as pool:
