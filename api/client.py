@@ -261,8 +261,9 @@ class Client(JobControl):
     def findings(self) -> "Iterator[Finding]":
         """Those of `doctor`, each as soon as it is known."""
         from pilotage.diagnostics.doctor import examine
+        from pilotage.trial import try_a_job
 
-        return examine(self.folder, self.settings, self._ask_matcher)
+        return examine(self.folder, self.settings, self._ask_matcher, try_a_job)
 
     def profile(self, folder: FilePath) -> list[Path]:
         """Write RADICAL profiles there. Returns their paths."""

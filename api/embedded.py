@@ -12,6 +12,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import IO
 
 import msgspec
 from msgspec import Struct, structs
@@ -39,12 +40,18 @@ class HostOrder(Struct, frozen=True):
 class EmbeddedRun:
     """The program's handle on the host process. What depends on the run goes in a `checking` block."""
 
-    def __init__(self, settings: Settings, folder: Path | None = None) -> None:
-        """Returns once the matcher answers. With no `folder` there is one only for as long as the run."""
+    def __init__(
+        self,
+        settings: Settings,
+        folder: Path | None = None,
+        temporary: bool = False,
+        stderr: IO[bytes] | None = None,
+    ) -> None:
+        """Returns once the matcher answers. A folder that is `temporary`, or not given, ends with the run."""
         in_allocation = find_launcher().remote_program is not None
         if settings.host is None and not in_allocation:
             settings = structs.replace(settings, host=LOOPBACK)
-        self.settings, self._temporary = settings, folder is None
+        self.settings, self._temporary = settings, temporary or folder is None
         self.folder = (folder or _temporary_folder(in_allocation)).absolute()
         self._failure: Refusal | None = None
         self._checking = threading.Lock()
@@ -54,6 +61,7 @@ class EmbeddedRun:
             [*python_module("pilotage.run.host"), msgspec.json.encode(order)],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
+            stderr=stderr,
             bufsize=0,
             start_new_session=True,
         )

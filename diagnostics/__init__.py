@@ -1,1 +1,1 @@
-"""`doctor`, its trial run, and profiles."""
+"""The checks of `doctor`, and profiles."""

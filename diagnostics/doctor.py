@@ -21,7 +21,6 @@ from pilotage.core.process.background import Background
 from pilotage.core.protocol.requests import StatusAnswer
 from pilotage.core.text import printable, some_nodes
 from pilotage.core.units import format_duration, format_size, plural
-from pilotage.diagnostics.trial import try_a_job
 from pilotage.store.filesystem import NODE_LOCAL, mount_of
 from pilotage.store.folder import StateFolder
 
@@ -29,6 +28,8 @@ Level = Literal["ok", "warning", "failed"]
 _CheckResult = tuple[Level, str]
 MatcherQuery = Callable[[float], StatusAnswer | int]
 """Given the seconds to wait, it returns the matcher's status or, with no matcher, the last job's ID."""
+JobTrial = Callable[[Settings, Path], list[str]]
+"""It runs a job with a state folder below the given one, and returns the names of the pilots."""
 
 _LITTLE_ROOM = 1 << 30
 _PATIENCE = 5.0
@@ -43,7 +44,9 @@ class Finding(Struct, frozen=True):
     detail: str
 
 
-def examine(folder: StateFolder, settings: Settings, ask_matcher: MatcherQuery) -> Iterator[Finding]:
+def examine(
+    folder: StateFolder, settings: Settings, ask_matcher: MatcherQuery, try_a_job: JobTrial
+) -> Iterator[Finding]:
     """Each finding as soon as it is known."""
     for backend in all_backends():
         yield from (Finding(*check) for check in backend.examine(settings.grace))
@@ -62,7 +65,7 @@ def examine(folder: StateFolder, settings: Settings, ask_matcher: MatcherQuery) 
     yield Finding("limits", *_limits(settings))
     yield Finding("containers", *_containers())
     yield Finding("matcher", *_matcher(folder, settings, ask_matcher))
-    yield Finding("job", *_job(folder, settings))
+    yield Finding("job", *_job(folder, settings, try_a_job))
 
 
 def _scratch_folder(settings: Settings) -> Path:
@@ -169,12 +172,12 @@ def _matcher(folder: StateFolder, settings: Settings, ask: MatcherQuery) -> _Che
     return "ok", f"{where} answers from here"
 
 
-def _job(folder: StateFolder, settings: Settings) -> _CheckResult:
+def _job(folder: StateFolder, settings: Settings, try_a_job: JobTrial) -> _CheckResult:
     began = time.monotonic()
     if settings.scratch:  # A pilot would make it, and leave it.
         settings = structs.replace(settings, scratch=bytes(_nearest_existing(_scratch_folder(settings))))
     try:
         pilots = try_a_job(settings, _nearest_existing(folder.path))
-    except PilotageError as error:
+    except (PilotageError, OSError) as error:
         return "failed", f"a trial job did not run: {error}"
     return "ok", f"a trial job ran on {some_nodes(pilots)} in {format_duration(time.monotonic() - began)}"

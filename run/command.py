@@ -67,14 +67,12 @@ def run(
     choice: Choice = Choice.ASK,
     limit: int | None = None,
     environ: Mapping[bytes, bytes] | None = None,
-    is_trial: bool = False,
 ) -> RunResult:
     """Run `work`, or whatever is queued. Call it from the main thread: it handles Ctrl-C and SIGTERM.
 
-    With `prints_kept`, the stdout of the jobs that a resume keeps is printed too. A trial's state folder is
-    removed afterwards, and its work is not the user's.
+    With `prints_kept`, the stdout of the jobs that a resume keeps is printed too.
     """
-    supervisor = Supervisor(client.channel, observer.notice, is_temporary=is_trial)
+    supervisor = Supervisor(client.channel, observer.notice, is_temporary=False)
     # The inbox outlasts the session: Slurm's second SIGTERM must not cut the matcher's farewell short.
     with (
         ExitStack() as outer,
@@ -97,7 +95,7 @@ def run(
             ids = submission.ids
             if notice := _awaited_elsewhere(client, work, ids):
                 observer.notice(notice)
-        if supervisor.launcher.has_gpus and not is_trial and not _uses_gpus(work):
+        if supervisor.launcher.has_gpus and not _uses_gpus(work):
             observer.notice(
                 "This allocation has GPUs, and no job asks for one, so none will see any: add --gpus 1."
             )
