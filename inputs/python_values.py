@@ -10,14 +10,14 @@ from msgspec import structs
 
 from pilotage.core.errors import InputError
 from pilotage.core.model.spec import Row, Stage, Work
+from pilotage.inputs.formats.task_list.background import run_to_its_end
+from pilotage.inputs.formats.task_list.reader import line_template
+from pilotage.inputs.formats.workflow import read_workflow
 from pilotage.inputs.options.job_options import JobOptions
 from pilotage.inputs.options.values import as_bytes, as_duration
 from pilotage.inputs.sweeps import MAX_GRID_ROWS, item_stages, row_stages
-from pilotage.inputs.task_list.background import run_to_its_end
-from pilotage.inputs.task_list.reader import line_template
 from pilotage.inputs.text.yaml_text import YamlNode
 from pilotage.inputs.work import as_command, checked_work
-from pilotage.inputs.workflow import read_workflow
 
 _SOURCE = "Python"
 _DURATIONS = ("time", "min_time", "launch_timeout", "ready_timeout")

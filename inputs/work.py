@@ -11,6 +11,8 @@ from msgspec import structs
 from pilotage.core.errors import InputError
 from pilotage.core.model.spec import Stage, Work
 from pilotage.core.text import printable
+from pilotage.inputs.formats.task_list.lookalikes import MAX_JDL_BYTES, is_jdl, refuse_lookalikes
+from pilotage.inputs.formats.task_list.reader import task_list_stages
 from pilotage.inputs.options.job_options import JobOptions
 from pilotage.inputs.options.mpi import as_gangs
 from pilotage.inputs.options.shared_files import refuse_shared_files
@@ -26,8 +28,6 @@ from pilotage.inputs.sweeps import (
     refuse_unusable_variables,
     row_stages,
 )
-from pilotage.inputs.task_list.lookalikes import MAX_JDL_BYTES, is_jdl, refuse_lookalikes
-from pilotage.inputs.task_list.reader import task_list_stages
 from pilotage.inputs.text.invisible import invisible_notices, without_invisible_margins
 from pilotage.inputs.text.reading import STDIN, InputFile, decode, error_at, read_text, source_name
 
@@ -48,7 +48,7 @@ def file_work(source: InputFile, options: JobOptions) -> Work:
 
 
 def _jdl_work(source: InputFile, text: bytes, options: JobOptions) -> Work:
-    from pilotage.inputs.jdl import read_jdl
+    from pilotage.inputs.formats.jdl import read_jdl
 
     jdl, origin = read_jdl(source, text, options), _origin(source, options)
     return _work(printable(origin), (origin,), jdl.stages, options, jdl.notices)
@@ -62,11 +62,11 @@ def task_list_work(source: InputFile, options: JobOptions) -> Work:
     refuse_lookalikes(text, name, options)
     in_force = options
     if b"#SWARM" in text:
-        from pilotage.inputs.task_list.swarm import with_swarm_options
+        from pilotage.inputs.formats.task_list.swarm import with_swarm_options
 
         in_force = with_swarm_options(text, name, options)
     if b"DISBATCH" in text or re.search(rb"#(?i:disbatch)", text):
-        from pilotage.inputs.task_list.disbatch import disbatch_stages
+        from pilotage.inputs.formats.task_list.disbatch import disbatch_stages
 
         stages = disbatch_stages(text, name, origin, in_force)
     else:
@@ -76,13 +76,13 @@ def task_list_work(source: InputFile, options: JobOptions) -> Work:
 
 
 def yaml_work(source: InputFile, options: JobOptions) -> Work:
+    from pilotage.inputs.formats.workflow import read_workflow
     from pilotage.inputs.text.yaml_text import MAX_YAML_BYTES, parse_documents
-    from pilotage.inputs.workflow import read_workflow
 
     text, name, origin = read_text(source, MAX_YAML_BYTES), source_name(source), _origin(source, options)
     documents, notices = parse_documents(text, name), invisible_notices(text, name)
     if isinstance(documents[0].value, dict) and "kind" in documents[0].value:
-        from pilotage.inputs.kubernetes import read_pods
+        from pilotage.inputs.formats.kubernetes import read_pods
 
         pods = read_pods(documents, source, options)
         return _work(printable(origin), (origin,), pods.stages, options, notices + pods.notices)
@@ -135,7 +135,7 @@ def each_work(source: InputFile, command: TypedCommand, options: JobOptions) -> 
 
 
 def table_work(source: InputFile, command: TypedCommand, options: JobOptions) -> Work:
-    from pilotage.inputs.tables import read_table
+    from pilotage.inputs.formats.tables import read_table
 
     words, origin = as_command(command), _origin(source, options)
     table = read_table(source, _names_used(words, options))

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 from pilotage.core.errors import InputError
 from pilotage.core.model.settings import Settings
-from pilotage.inputs.jdl.job import ATTRIBUTES
-from pilotage.inputs.jdl.syntax import parse
+from pilotage.inputs.formats.jdl.job import ATTRIBUTES
+from pilotage.inputs.formats.jdl.syntax import parse
 from pilotage.inputs.options.job_options import job_options
 from pilotage.inputs.work import file_work
 from pilotage.submit.resume.pairing.identity import identities

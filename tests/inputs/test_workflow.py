@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from pilotage.core.errors import InputError
 from pilotage.core.model.spec import Dependencies
-from pilotage.inputs.ordering import CycleError, dependency_order
+from pilotage.inputs.formats.workflow.ordering import CycleError, dependency_order
 from pilotage.inputs.text.yaml_text import parse_documents
 from pilotage.inputs.work import file_work
 

@@ -93,5 +93,5 @@ def test_pilotage_leaves_dirac_unimported_where_it_is_installed(dirac_python, tm
     done = subprocess.run(argv, cwd=tmp_path, capture_output=True, text=True, check=True)
     imported = {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
     assert done.stdout == "hello\n"
-    assert "pilotage.inputs.jdl" in imported
+    assert "pilotage.inputs.formats.jdl" in imported
     assert not [name for name in imported if name.startswith("DIRAC")]

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from pilotage.core.model.pod import File, Mount, Volume
 from pilotage.core.text import printable
-from pilotage.inputs.kubernetes.fields import Field, inner_path, named
-from pilotage.inputs.kubernetes.sources import Sources
+from pilotage.inputs.formats.kubernetes.fields import Field, inner_path, named
+from pilotage.inputs.formats.kubernetes.sources import Sources
 from pilotage.inputs.options.values import unknown
 
 _FILE_KINDS = ("configMap", "secret", "downwardAPI", "projected")

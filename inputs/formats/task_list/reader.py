@@ -8,9 +8,9 @@ from msgspec import structs
 
 from pilotage.core.errors import InputError
 from pilotage.core.model.spec import INDEX, Row, Stage, Template, Text
+from pilotage.inputs.formats.task_list.background import run_to_its_end
+from pilotage.inputs.formats.task_list.whole_lines import refuse_partial_lines
 from pilotage.inputs.options.job_options import JobOptions
-from pilotage.inputs.task_list.background import run_to_its_end
-from pilotage.inputs.task_list.whole_lines import refuse_partial_lines
 from pilotage.inputs.text.reading import error_at
 
 _HASH = ord("#")

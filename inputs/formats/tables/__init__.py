@@ -8,11 +8,11 @@ from pilotage.core.errors import InputError
 from pilotage.core.model.spec import Row
 from pilotage.core.text import printable
 from pilotage.core.units import plural
+from pilotage.inputs.formats.tables.figures import begins_with_units, find_totals, is_error, is_figure
+from pilotage.inputs.formats.tables.layout import Layout, find_layout, names_in
+from pilotage.inputs.formats.tables.records import FileRow, read_records
+from pilotage.inputs.formats.tables.sections import refuse_further_jobs, refuse_second_table
 from pilotage.inputs.placeholders.finding import canonical
-from pilotage.inputs.tables.figures import begins_with_units, find_totals, is_error, is_figure
-from pilotage.inputs.tables.layout import Layout, find_layout, names_in
-from pilotage.inputs.tables.records import FileRow, read_records
-from pilotage.inputs.tables.sections import refuse_further_jobs, refuse_second_table
 from pilotage.inputs.text.invisible import invisible_notices
 from pilotage.inputs.text.reading import InputFile, decode, encode, error_at, read_text, source_name
 

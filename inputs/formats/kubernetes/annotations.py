@@ -9,7 +9,7 @@ from msgspec import structs
 from pilotage.core.errors import InputError
 from pilotage.core.model.resources import WHOLE
 from pilotage.core.text import printable
-from pilotage.inputs.kubernetes.fields import Field
+from pilotage.inputs.formats.kubernetes.fields import Field
 from pilotage.inputs.options.job_options import JobOptions
 from pilotage.inputs.options.slurm_values import as_gpus, as_gres, as_time, split_flags
 from pilotage.inputs.options.values import as_size

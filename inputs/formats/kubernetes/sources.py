@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from uuid import NAMESPACE_URL, uuid5
 
 from pilotage.core.text import printable
-from pilotage.inputs.kubernetes import quantities
-from pilotage.inputs.kubernetes.fields import Field
+from pilotage.inputs.formats.kubernetes import quantities
+from pilotage.inputs.formats.kubernetes.fields import Field
 
 KeyValues = dict[str, bytes]
 

@@ -7,7 +7,7 @@ from fractions import Fraction
 
 from pilotage.core.text import printable
 from pilotage.core.units import LARGEST
-from pilotage.inputs.kubernetes.fields import Field
+from pilotage.inputs.formats.kubernetes.fields import Field
 
 Amounts = Counter[str]
 """Thousandths, by the name of the resource."""

@@ -23,12 +23,12 @@ from pilotage.core.model.spec import (
 )
 from pilotage.core.text import printable
 from pilotage.core.units import plural
+from pilotage.inputs.formats.task_list.background import run_to_its_end
+from pilotage.inputs.formats.workflow.folding import refuse_folded_commands
+from pilotage.inputs.formats.workflow.ordering import CycleError, dependency_order
 from pilotage.inputs.options import values as parse
 from pilotage.inputs.options.job_options import OPTION_KEYS, JobOptions
-from pilotage.inputs.ordering import CycleError, dependency_order
 from pilotage.inputs.sweeps import UserCommand, command_program, parse_indices
-from pilotage.inputs.task_list.background import run_to_its_end
-from pilotage.inputs.text.folding import refuse_folded_commands
 from pilotage.inputs.text.invisible import pasted_character
 from pilotage.inputs.text.yaml_text import YamlNode
 

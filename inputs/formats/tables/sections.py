@@ -4,9 +4,9 @@ from collections.abc import Iterable, Sequence
 
 from pilotage.core.model.spec import Row
 from pilotage.core.text import printable
+from pilotage.inputs.formats.tables.figures import is_figure
+from pilotage.inputs.formats.tables.records import FileRow
 from pilotage.inputs.placeholders.finding import canonical
-from pilotage.inputs.tables.figures import is_figure
-from pilotage.inputs.tables.records import FileRow
 from pilotage.inputs.text.reading import decode, encode, error_at
 
 _ROWS_COMPARED = 20

@@ -7,9 +7,9 @@ from typing import Literal
 
 from pilotage.core.model.pod import Container, Variable
 from pilotage.core.text import printable
-from pilotage.inputs.kubernetes.fields import Field
-from pilotage.inputs.kubernetes.sources import Sources
-from pilotage.inputs.kubernetes.volumes import DeclaredVolumes, read_mounts
+from pilotage.inputs.formats.kubernetes.fields import Field
+from pilotage.inputs.formats.kubernetes.sources import Sources
+from pilotage.inputs.formats.kubernetes.volumes import DeclaredVolumes, read_mounts
 from pilotage.inputs.options.values import absolute
 
 _HONOURED = (

@@ -11,8 +11,8 @@ from msgspec import structs
 from pilotage.core.errors import InputError
 from pilotage.core.model.resources import WHOLE, describe_amount
 from pilotage.core.model.spec import Needs
-from pilotage.inputs.jdl.parameters import JOB_ID_MARK, JobAttributes
-from pilotage.inputs.jdl.sandbox import GRID_STORAGE, sandbox_variables, shown
+from pilotage.inputs.formats.jdl.parameters import JOB_ID_MARK, JobAttributes
+from pilotage.inputs.formats.jdl.sandbox import GRID_STORAGE, sandbox_variables, shown
 from pilotage.inputs.options import values
 from pilotage.inputs.options.job_options import JobOptions
 

@@ -12,10 +12,10 @@ from msgspec import structs
 from pilotage.core.errors import InputError
 from pilotage.core.model.spec import JOB_ID, Row, Stage, Template, Text, Work
 from pilotage.core.text import printable
-from pilotage.inputs.jdl import sandbox
-from pilotage.inputs.jdl.job import ATTRIBUTES, JdlJob, JobReader
-from pilotage.inputs.jdl.parameters import JOB_ID_MARK, SERIES_ATTRIBUTE, JobAttributes, read_series
-from pilotage.inputs.jdl.syntax import Attribute, parse
+from pilotage.inputs.formats.jdl import sandbox
+from pilotage.inputs.formats.jdl.job import ATTRIBUTES, JdlJob, JobReader
+from pilotage.inputs.formats.jdl.parameters import JOB_ID_MARK, SERIES_ATTRIBUTE, JobAttributes, read_series
+from pilotage.inputs.formats.jdl.syntax import Attribute, parse
 from pilotage.inputs.options.job_options import JobOptions
 from pilotage.inputs.options.values import absolute, as_bytes, nearest
 from pilotage.inputs.text.reading import STDIN, InputFile, decode, encode, source_name

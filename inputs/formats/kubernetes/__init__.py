@@ -6,10 +6,10 @@ from collections.abc import Iterator, Sequence
 from pilotage.core.errors import InputError
 from pilotage.core.model.spec import Stage, Work
 from pilotage.core.text import printable
-from pilotage.inputs.kubernetes.fields import Field
-from pilotage.inputs.kubernetes.mpi_jobs import mpi_job_stage
-from pilotage.inputs.kubernetes.pods import pod_stage
-from pilotage.inputs.kubernetes.sources import KeyValues, read_data
+from pilotage.inputs.formats.kubernetes.fields import Field
+from pilotage.inputs.formats.kubernetes.mpi_jobs import mpi_job_stage
+from pilotage.inputs.formats.kubernetes.pods import pod_stage
+from pilotage.inputs.formats.kubernetes.sources import KeyValues, read_data
 from pilotage.inputs.options.job_options import JobOptions
 from pilotage.inputs.options.values import absolute, as_bytes
 from pilotage.inputs.text.reading import InputFile, source_name

@@ -8,10 +8,10 @@ from pilotage.core.model.pod import Container, File, Mount, Pod, Variable, Volum
 from pilotage.core.model.resources import WHOLE, Resources
 from pilotage.core.model.spec import MAX_GANG_MEMBERS, Program, Role, Stage, Template
 from pilotage.core.payload import remote_shell
-from pilotage.inputs.kubernetes.annotations import with_annotations
-from pilotage.inputs.kubernetes.fields import Field
-from pilotage.inputs.kubernetes.pods import pod_name, pod_stage
-from pilotage.inputs.kubernetes.sources import KeyValues
+from pilotage.inputs.formats.kubernetes.annotations import with_annotations
+from pilotage.inputs.formats.kubernetes.fields import Field
+from pilotage.inputs.formats.kubernetes.pods import pod_name, pod_stage
+from pilotage.inputs.formats.kubernetes.sources import KeyValues
 from pilotage.inputs.options.job_options import JobOptions
 
 _POLICY = ("activeDeadlineSeconds", "backoffLimit", "suspend")

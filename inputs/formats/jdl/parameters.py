@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 
 from pilotage.core.text import printable
-from pilotage.inputs.jdl.syntax import Attribute, Value
+from pilotage.inputs.formats.jdl.syntax import Attribute, Value
 
 MAX_JOBS = 100_000
 JOB_ID_MARK = "\0"

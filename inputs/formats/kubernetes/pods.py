@@ -9,13 +9,13 @@ from pilotage.core.model.pod import Pod
 from pilotage.core.model.resources import WHOLE
 from pilotage.core.model.spec import Stage
 from pilotage.core.text import printable
-from pilotage.inputs.kubernetes import quantities
-from pilotage.inputs.kubernetes.annotations import with_annotations
-from pilotage.inputs.kubernetes.containers import is_sidecar, read_container, read_image
-from pilotage.inputs.kubernetes.fields import Field, named
-from pilotage.inputs.kubernetes.quantities import Amounts
-from pilotage.inputs.kubernetes.sources import KeyValues, Sources
-from pilotage.inputs.kubernetes.volumes import read_volumes
+from pilotage.inputs.formats.kubernetes import quantities
+from pilotage.inputs.formats.kubernetes.annotations import with_annotations
+from pilotage.inputs.formats.kubernetes.containers import is_sidecar, read_container, read_image
+from pilotage.inputs.formats.kubernetes.fields import Field, named
+from pilotage.inputs.formats.kubernetes.quantities import Amounts
+from pilotage.inputs.formats.kubernetes.sources import KeyValues, Sources
+from pilotage.inputs.formats.kubernetes.volumes import read_volumes
 from pilotage.inputs.options.job_options import JobOptions
 
 _HONOURED = (

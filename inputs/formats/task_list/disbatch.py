@@ -9,10 +9,16 @@ from msgspec import structs
 from pilotage.core.errors import InputError
 from pilotage.core.model.spec import Row, Stage, Text
 from pilotage.core.text import printable
+from pilotage.inputs.formats.task_list.background import run_to_its_end
+from pilotage.inputs.formats.task_list.reader import (
+    BARRIER,
+    Line,
+    line_template,
+    logical_lines,
+    on_their_lines,
+)
+from pilotage.inputs.formats.task_list.whole_lines import refuse_partial_lines
 from pilotage.inputs.options.job_options import JobOptions
-from pilotage.inputs.task_list.background import run_to_its_end
-from pilotage.inputs.task_list.reader import BARRIER, Line, line_template, logical_lines, on_their_lines
-from pilotage.inputs.task_list.whole_lines import refuse_partial_lines
 from pilotage.inputs.text.reading import error_at
 
 MAX_REPEATED_TASKS = 10_000_000

@@ -7,7 +7,7 @@ import os
 import re
 
 from pilotage.core.text import printable
-from pilotage.inputs.jdl.parameters import JobAttributes
+from pilotage.inputs.formats.jdl.parameters import JobAttributes
 from pilotage.inputs.options.values import absolute
 from pilotage.inputs.text.reading import decode, encode
 

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from pilotage.core.errors import InputError
+from pilotage.inputs.formats.tables.records import FileRow, read_records
 from pilotage.inputs.placeholders.finding import BUILT_IN, canonical
-from pilotage.inputs.tables.records import FileRow, read_records
 
 _HEADER_WITHIN = 100
 """The header is one of this many first rows, not counting empty ones and comments."""
