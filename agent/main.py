@@ -31,7 +31,6 @@ from pilotage.core.units import format_duration, plural
 from pilotage.gang.members import lay_out_tools
 from pilotage.gang.network import is_taken
 from pilotage.store.folder import StateFolder
-from pilotage.store.leases import LeaseFolder
 from pilotage.store.logfile import flush_log, open_log
 from pilotage.store.output.segments import SegmentSink
 from pilotage.store.ownership import may_have_matcher
@@ -53,7 +52,7 @@ def run_pilot(
     folder, environ = StateFolder(Path(os.path.abspath(path))), dict(os.environ)
     with SignalInbox(SIGNALS) as signals:
         node, pilot_id = survey(settings, environ), os.urandom(6).hex()
-        lease, spool = LeaseFolder(folder, pilot_id), ResultSpool(str(folder.spool), pilot_id)
+        files, spool = FolderPilotFiles(folder), ResultSpool(str(folder.spool), pilot_id)
         pool = PoolCE(
             node.resources.cpus / WHOLE,
             scratch=settings.scratch,
@@ -72,8 +71,7 @@ def run_pilot(
             if launch and launch.stands_by and not os.read(0, 1):
                 return 0
             folder.create()
-            with suppress(OSError):  # The first renewal tries again.
-                lease.create()
+            files.create_lease(pilot_id)
             with suppress(OSError):  # Done now, since the loop must not wait for the folder.
                 lay_out_tools(os.fsencode(folder.path))
             log = open_log(
@@ -104,7 +102,7 @@ def run_pilot(
             agent = agent_class(
                 Hello(pilot_id, offer), node, pool, maker, settings, time.time, time.monotonic(), is_taken
             )
-            folder_link = FolderLink(agent, FolderPilotFiles(folder))
+            folder_link = FolderLink(agent, files)
             owner = launch.owner if launch else None
             loop = PilotLoop(agent, uplink, folder_link, owner.is_alive if owner else lambda: None, log)
             loop.run(pool, signals)
@@ -112,7 +110,7 @@ def run_pilot(
             uplink.close()
             pool.shutdown()
             abandon_commands()
-            Background(lease.revoke).is_done(_FOLDER_PATIENCE)
+            Background(lambda: files.revoke_lease(pilot_id)).is_done(_FOLDER_PATIENCE)
     assert agent.departure is not None
     reason, cause = agent.departure
     log.info("left: %s", reason)

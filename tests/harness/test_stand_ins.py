@@ -32,7 +32,6 @@ from pilotage.matcher.server.storage import FolderStorage
 from pilotage.store.db.database import NotStoredError, explained
 from pilotage.store.faults import StoreUnwritableError
 from pilotage.store.folder import StateFolder
-from pilotage.store.leases import LeaseFolder
 from pilotage.store.ownership import FolderOwner, Ownership
 from pilotage.store.pilot_files import FolderPilotFiles
 from scheduler_contract import SchedulerContract
@@ -68,8 +67,8 @@ class TestPilotFiles:
     @pytest.fixture
     def files(self, timeline, folder):
         if timeline is None:
-            LeaseFolder(folder, "a").create()
-            return FolderPilotFiles(folder)
+            (files := FolderPilotFiles(folder)).create_lease("a")
+            return files
         (fake := FakeFolder(timeline)).cancels["a"] = []
         return FakePilotFiles(fake)
 

@@ -10,8 +10,8 @@ from pilotage.core.protocol.messages import AttemptKey, Report
 from pilotage.core.results import KeyedResult
 from pilotage.harness.simulator.timeline import Timeline
 from pilotage.store.folder import Access, StateFolder
+from pilotage.store.pilot_files import SpoolContents
 from pilotage.store.result_spool import SpooledResults
-from pilotage.store.spool import SpoolContents
 
 T = TypeVar("T")
 _HANGS = (0.1, 0.1, 0.7, 1.5, 5.0)

@@ -227,14 +227,14 @@ def claim_unconfirmed(module):
     disable(module.Ownership, "confirm")
 
 
-@breaks("store.spool")
+@breaks("store.pilot_files")
 def no_spool(module):
-    disable(module.SpoolContents, "_read")
+    disable(module.FolderPilotFiles, "read_spool", module.SpoolContents())
 
 
-@breaks("store.leases")
+@breaks("store.pilot_files")
 def no_lease_in_the_folder(module):
-    disable(module.LeaseFolder, "renew", False)
+    disable(module.FolderPilotFiles, "renew_lease")
 
 
 @breaks("ce.processes.kill_switch")
