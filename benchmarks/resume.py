@@ -22,8 +22,10 @@ from pilotage.core.footprint.taking import FootprintTaker
 from pilotage.core.model.ids import IdSet
 from pilotage.core.model.rows import AttemptRow
 from pilotage.core.model.states import State
-from pilotage.matcher.server.persistence import Persistence
+from pilotage.matcher.state.jobs import Jobs
 from pilotage.store.db import database
+from pilotage.store.db.archive import Archive
+from pilotage.store.db.commit import commit
 
 LINES = {"trivial": "/bin/true {}", "files": "./sim in/{} out/{}"}
 _JOBS_IN_A_COMMIT = 20_000
@@ -86,8 +88,8 @@ def finish_unrun(line: str, jobs: int) -> None:
     store = Path(".pilotage/store.db").resolve()
     environ = {os.fsencode(name): os.fsencode(value) for name, value in ENVIRON.items()}
     with contextlib.closing(database.open_to_write(store, lambda: None)) as connection:
-        state = Persistence(connection, 30, time.time())
-        table = state.machine.jobs
+        archive = Archive(connection)
+        table = Jobs(archive.snapshot(), archive)
         for job in range(1, jobs + 1):
             now = time.time()
             table.save(
@@ -98,10 +100,10 @@ def finish_unrun(line: str, jobs: int) -> None:
                 Path(f"out/{job}").touch()
                 table.save_footprint((job, 1, 0), 1, taking.finish())
             if job % _JOBS_IN_A_COMMIT == 0:
-                state.commit()
+                commit(connection, table.take_changes())
         for state in (State.MATCHED, State.DONE):
             table.move_all(IdSet([(1, jobs + 1)]), state)
-        state.commit()
+        commit(connection, table.take_changes())
 
 
 def million(folder: str, line: str, jobs: int, rounds: int) -> None:

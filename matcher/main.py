@@ -23,7 +23,7 @@ from pilotage.matcher.fleets.scheduler_calls import SchedulerThread
 from pilotage.matcher.server.lifetime import MatcherLifetime
 from pilotage.matcher.server.liveness import Liveness
 from pilotage.matcher.server.loop import MatcherLoop
-from pilotage.matcher.server.persistence import FolderPersistence
+from pilotage.matcher.server.persistence import Persistence
 from pilotage.matcher.server.storage import FolderStorage
 from pilotage.matcher.server.takeover import acquire
 from pilotage.store.access_copy import offer_access
@@ -52,7 +52,7 @@ def serve(
     )
     ownership = Ownership(folder, owner)
     storage = FolderStorage(folder, ownership)
-    state = FolderPersistence(storage, settings.pilot_timeout)
+    state = Persistence(storage, settings.pilot_timeout)
     patience = settings.start_timeout / 2
 
     def patiently(step: Callable[[], T]) -> T:
@@ -108,7 +108,7 @@ def serve(
         return lifetime.exit_code
 
 
-def _leave(state: FolderPersistence, ownership: Ownership) -> None:
+def _leave(state: Persistence, ownership: Ownership) -> None:
     """A claim that cannot be removed is left as a killed matcher's is."""
     state.close()
     with suppress(StoreError):

@@ -21,7 +21,7 @@ from pilotage.matcher.machine import TICK_SECONDS
 from pilotage.matcher.server.inbox import Inbox, Transport
 from pilotage.matcher.server.lifetime import MatcherLifetime
 from pilotage.matcher.server.liveness import Liveness
-from pilotage.matcher.server.persistence import FolderPersistence
+from pilotage.matcher.server.persistence import Persistence
 from pilotage.matcher.server.queries import look_up, status
 from pilotage.matcher.server.recovery import Recovery
 from pilotage.matcher.server.standby import Standby
@@ -49,7 +49,7 @@ class MatcherLoop:
 
     def __init__(
         self,
-        state: FolderPersistence,
+        state: Persistence,
         transport: Transport,
         liveness: Liveness,
         scheduler: SchedulerCalls,
@@ -211,7 +211,7 @@ class MatcherLoop:
         machine, now = self._state.machine, self._clock.time()
         if self._lifetime.grants_jobs:
             machine.handle(Match(), now)
-        changed = self._state.commit() is not None
+        changed = self._state.commit()
         self._confirm_if_due()
         for pilot, orders in machine.take_orders(now):
             if pilot in self._routes:
@@ -254,7 +254,7 @@ class MatcherLoop:
             self._recovery.in_doubt.add(token)
         try:
             with explained(self._storage.folder.database):
-                changed = state.commit() is not None
+                changed = state.commit()
         except NotStoredError:
             self._recovery.in_doubt.discard(token)
             raise

@@ -18,42 +18,13 @@ from pilotage.store.ownership import OwnershipLostError
 
 
 class Persistence:
-    """The state machine, and the connection that it is loaded from and committed to."""
+    """The state machine and its store, which can fail for a while or be taken over."""
 
     machine: Matcher
 
-    def __init__(self, connection: sqlite3.Connection, pilot_timeout: float | None, now: float) -> None:
-        self.connection, self.pilot_timeout = connection, pilot_timeout
-        self._start = 0
-        self.load(now, [])
-        self.commit()
-
-    def load(self, now: float, sessions: list[Attach]) -> None:
-        archive = Archive(self.connection)
-        snapshot = archive.snapshot()
-        self._start = snapshot.counters.start = max(snapshot.counters.start, self._start) + 1
-        self.machine = Matcher(snapshot, archive, self.pilot_timeout, now)
-        for session in sessions:
-            self.machine.handle(
-                Attach(session.session, session.process, session.allocation, session.is_run), now
-            )
-
-    def commit(self) -> StoreChanges | None:
-        """Returns what was stored, if anything."""
-        if changes := self.machine.take_changes():
-            self._write(changes)
-        return changes
-
-    def _write(self, changes: StoreChanges) -> None:
-        commit(self.connection, changes)
-
-
-class FolderPersistence(Persistence):
-    """Persistence in a state folder, which can fail for a while or be taken over."""
-
     def __init__(self, storage: Storage, pilot_timeout: float | None) -> None:
         """Nothing is read until `open`."""
-        self.storage, self.pilot_timeout = storage, pilot_timeout
+        self.storage, self._pilot_timeout = storage, pilot_timeout
         self._start, self.is_open = 0, False
 
     def open(self, clock: Clock, sessions: list[Attach]) -> None:
@@ -65,6 +36,20 @@ class FolderPersistence(Persistence):
             self.is_open = True
             self.load(clock.time(), sessions)
             self.commit()
+
+    def load(self, now: float, sessions: list[Attach]) -> None:
+        archive = Archive(self.connection)
+        snapshot = archive.snapshot()
+        self._start = snapshot.counters.start = max(snapshot.counters.start, self._start) + 1
+        self.machine = Matcher(snapshot, archive, self._pilot_timeout, now)
+        for each in sessions:
+            self.machine.handle(Attach(each.session, each.process, each.allocation, each.is_run), now)
+
+    def commit(self) -> bool:
+        """Returns whether there was anything to store."""
+        if changes := self.machine.take_changes():
+            self._write(changes)
+        return changes is not None
 
     @contextmanager
     def diagnosed(self) -> Iterator[None]:

@@ -11,7 +11,7 @@ from pilotage.core.errors import FolderUnavailableError, InputError, PilotageErr
 from pilotage.core.process.clock import Clock
 from pilotage.core.protocol.requests import Attach
 from pilotage.matcher.server.liveness import Liveness
-from pilotage.matcher.server.persistence import FolderPersistence
+from pilotage.matcher.server.persistence import Persistence
 from pilotage.matcher.server.standby import Standby
 from pilotage.store.faults import RETRY_SECONDS, StoreUnwritableError
 
@@ -21,7 +21,7 @@ class Recovery:
 
     def __init__(
         self,
-        state: FolderPersistence,
+        state: Persistence,
         standby: Standby,
         liveness: Liveness,
         gives_up: Callable[[], bool],

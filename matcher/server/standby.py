@@ -18,7 +18,7 @@ from pilotage.core.protocol.messages import Hello, Pause, Report
 from pilotage.core.protocol.requests import Answer, Call
 from pilotage.matcher.events.types import ReportInPause
 from pilotage.matcher.server.inbox import Inbox
-from pilotage.matcher.server.persistence import FolderPersistence
+from pilotage.matcher.server.persistence import Persistence
 
 LOOK_SECONDS = 0.25
 _MISSED_LOOKS = 2
@@ -32,7 +32,7 @@ _ATTACHED = msgspec.Raw(msgspec.msgpack.encode(requests.AttachAnswer(False, []))
 class Standby:
     """Tells pilots and clients to wait. It reads only memory, so either thread may use it."""
 
-    def __init__(self, inbox: Inbox, state: FolderPersistence, clock: Clock, log: logging.Logger) -> None:
+    def __init__(self, inbox: Inbox, state: Persistence, clock: Clock, log: logging.Logger) -> None:
         self._inbox, self._state, self._clock, self._log = inbox, state, clock, log
         self.outage: str | None = None
         """Set by the main thread while it waits for I/O errors to pass."""

@@ -30,7 +30,7 @@ from pilotage.matcher.scheduling.granting import Granting
 from pilotage.matcher.scheduling.matching import Matching
 from pilotage.matcher.server.liveness import Liveness
 from pilotage.matcher.server.loop import MatcherLoop
-from pilotage.matcher.server.persistence import FolderPersistence
+from pilotage.matcher.server.persistence import Persistence
 from pilotage.matcher.server.recovery import Recovery
 from pilotage.matcher.state.jobs import Jobs
 from pilotage.matcher.state.lifecycle import Lifecycle
@@ -207,7 +207,7 @@ def always_succeeds(real, *arguments):
 
 SABOTAGE = {
     "failed commits ignored": (
-        FolderPersistence,
+        Persistence,
         "_write",
         ignores_failed_commits,
         "nothing acknowledged lost",

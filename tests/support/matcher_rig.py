@@ -15,6 +15,7 @@ from pilotage.matcher.events.types import Change, GiveUp, LeaseRevoked, Match, T
 from pilotage.matcher.server.persistence import Persistence
 from pilotage.matcher.server.queries import look_up
 from pilotage.store.db import database
+from pilotage.store.db.commit import commit
 from pilotage.submit.resume.terms import Choice, Terms
 from pilotage.submit.submission import submit
 
@@ -120,7 +121,12 @@ class ScriptedPilot:
 class World(Persistence):
     def __init__(self, timeout=TIMEOUT):
         self.pilots, self.now = {}, 1000.0
-        super().__init__(database.in_memory("simulated"), timeout, self.now)
+        super().__init__(None, timeout)
+        self.connection = database.in_memory("simulated")
+        self.restart()
+
+    def _write(self, changes):
+        commit(self.connection, changes)
 
     def restart(self):
         """Whatever was not committed is forgotten."""

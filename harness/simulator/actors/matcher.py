@@ -20,7 +20,7 @@ from pilotage.harness.simulator.timeline import EPOCH, StoryLog
 from pilotage.matcher.server.lifetime import MatcherLifetime
 from pilotage.matcher.server.liveness import Liveness
 from pilotage.matcher.server.loop import MatcherLoop
-from pilotage.matcher.server.persistence import FolderPersistence
+from pilotage.matcher.server.persistence import Persistence
 from pilotage.matcher.server.standby import LOOK_SECONDS
 from pilotage.store.db.changes import StoreChanges
 from pilotage.store.faults import StoreUnwritableError
@@ -209,7 +209,7 @@ class SimulatedMatcher:
             self._wake(_GATHER if is_busy else max(due, _IDLE_SECONDS))
 
 
-class _CheckedPersistence(FolderPersistence):
+class _CheckedPersistence(Persistence):
     """The shipped persistence, with each load and each commit shown to the checks."""
 
     def __init__(self, process: SimulatedMatcher, cluster: Cluster) -> None:
