@@ -13,10 +13,7 @@ from msgspec import Raw, msgpack
 
 from pilotage.core.model.states import State
 from pilotage.core.protocol import requests
-from pilotage.core.protocol.messages import (
-    Orders,
-    Pause,
-)
+from pilotage.core.protocol.messages import Orders, Pause
 from pilotage.matcher.events import types as events
 from pilotage.matcher.events.admission import Admission
 from pilotage.matcher.events.attempts import AttemptHandler
@@ -84,8 +81,6 @@ class Matcher:
                 self.queue.end_delays(now)
                 self.sessions.tick()
                 self.pilots.tick(now)
-            case events.SpoolUnreadable(error):
-                self.pilots.notes.append(f"no pilot is given up until the spool can be read: {error}")
             case requests.Attach():
                 return self.sessions.attach(event, now)
             case requests.Detach():
@@ -115,7 +110,7 @@ class Matcher:
         notes, self.pilots.notes = self.pilots.notes, []
         return notes
 
-    def _change_once(self, request: events.Change, token: bytes, now: float) -> object:
+    def _change_once(self, request: requests.Change, token: bytes, now: float) -> object:
         """The answer is stored with the change, and a repeat gets it again."""
         receipts = self.jobs.counters.receipts
         if not token or isinstance(request, requests.Publish):  # A batch keeps its own token for good.
@@ -127,7 +122,7 @@ class Matcher:
             self.jobs.changes.counters = self.jobs.counters
         return Raw(receipts[token])
 
-    def _change(self, request: events.Change, now: float) -> object:
+    def _change(self, request: requests.Change, now: float) -> object:
         match request:
             case requests.PutBlob():
                 digest = self._uploads.accept(request.data)

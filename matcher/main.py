@@ -2,6 +2,7 @@
 
 import gc
 import os
+import resource
 import signal
 import sys
 import time
@@ -91,7 +92,7 @@ def serve(
         # Full collections would walk every open attempt again and again, and find nothing.
         gc.freeze()
         gc.set_threshold(20_000, 50, 100)
-        liveness = Liveness(FolderPilotFiles(folder), time)
+        liveness = Liveness(FolderPilotFiles(folder), time, log)
         loop = MatcherLoop(state, listener, liveness, SchedulerThread(), lifetime, signals.take, time, log)
         try:
             loop.serve(signals.fileno(), lambda: (on_ready or _announce)(access))
@@ -136,7 +137,5 @@ def _listen(before: Access | None, host: str | None, port: int, store: str) -> t
 
 def _raise_file_limit() -> None:
     """Each pilot is a connection."""
-    import resource
-
     _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))

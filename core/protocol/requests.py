@@ -405,39 +405,16 @@ class Detach(Request, frozen=True):
     session: str
 
 
-StateQuery = (
-    GetStatus
-    | Select
-    | ListJobs
-    | ListBatches
-    | ListPilots
-    | ListFleets
-    | Explain
-    | Watch
-    | Summarize
-    | Survey
-)
+JobQuery = Select | ListJobs | Explain | Watch | Summarize | Survey
 ResumeQuery = GetBlob | FindParts | FindVersion | GetHomes | GetFootprints | GetPeriods
-Query = StateQuery | ResumeQuery
+Query = GetStatus | ListBatches | ListPilots | ListFleets | JobQuery | ResumeQuery
 """Answered from the store alone if no matcher is running."""
-AnyRequest = (
-    Query
-    | PutBlob
-    | Publish
-    | Amend
-    | Cancel
-    | Retry
-    | Forget
-    | Drain
-    | Execute
-    | AddFleet
-    | ChangeFleet
-    | StopMatcher
-    | Attach
-    | Detach
-)
 Lasting = Publish | Cancel | Retry | Forget | Drain | AddFleet | ChangeFleet
 """Once one of these is sent, its sender has to learn whether it was stored."""
+Change = Lasting | PutBlob | Amend | Execute
+"""Answered only after the commit."""
+SessionRequest = Attach | Detach | StopMatcher
+AnyRequest = Query | Change | SessionRequest
 
 
 class Call(Struct, frozen=True, tag="call", omit_defaults=True):

@@ -6,25 +6,11 @@ from pilotage.core.protocol import requests
 from pilotage.core.protocol.messages import Hello, Report
 from pilotage.store.result_spool import SpooledResults
 
-Change = (
-    requests.PutBlob
-    | requests.Publish
-    | requests.Amend
-    | requests.Cancel
-    | requests.Retry
-    | requests.Forget
-    | requests.Drain
-    | requests.Execute
-    | requests.AddFleet
-    | requests.ChangeFleet
-)
-"""A client's request whose answer may be sent only after the commit."""
-
 
 class ChangeOnce(Struct, frozen=True):
     """A change that its client may repeat, to this matcher or the next, under the same token."""
 
-    request: Change
+    request: requests.Change
     token: bytes
 
 
@@ -74,12 +60,6 @@ class SessionAlive(Struct, frozen=True):
     session: str
 
 
-class SpoolUnreadable(Struct, frozen=True):
-    """The spool cannot be read, so it may hide results."""
-
-    error: OSError
-
-
 PilotEvent = Report | Hello | ReportInPause | SpooledResults | LeaseRevoked | PilotDied | GiveUp
 SessionEvent = requests.Attach | requests.Detach | SessionAlive
-MatcherEvent = PilotEvent | SessionEvent | Change | ChangeOnce | Tick | Match | Provision | SpoolUnreadable
+MatcherEvent = PilotEvent | SessionEvent | requests.Change | ChangeOnce | Tick | Match | Provision

@@ -1,5 +1,6 @@
 """What the matcher learns of its pilots, and tells them, other than by the socket."""
 
+import logging
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
@@ -8,7 +9,7 @@ from pathlib import Path
 from pilotage.core.process.clock import Clock
 from pilotage.core.process.identity import ProcessIdentity
 from pilotage.core.protocol.requests import Detach
-from pilotage.matcher.events.types import GiveUp, LeaseRevoked, PilotDied, SessionAlive, SpoolUnreadable, Tick
+from pilotage.matcher.events.types import GiveUp, LeaseRevoked, PilotDied, SessionAlive, Tick
 from pilotage.matcher.machine import Matcher
 from pilotage.matcher.state.pilot import Pilot
 from pilotage.store.pilot_files import PilotFiles
@@ -26,9 +27,10 @@ class Liveness:
         self,
         files: PilotFiles,
         clock: Clock,
+        log: logging.Logger,
         is_alive: Callable[[ProcessIdentity], bool | None] = ProcessIdentity.is_alive,
     ) -> None:
-        self._files, self._clock, self._is_alive = files, clock, is_alive
+        self._files, self._clock, self._log, self._is_alive = files, clock, log, is_alive
         self.spooled: set[Path] = set()
         """Files that have been read, to be deleted after the commit."""
         self._next_look = 0.0
@@ -86,7 +88,7 @@ class Liveness:
         """Returns the pilots whose death it announces."""
         dead, spool, pilots = [], self._files.read_spool(), machine.pilots.live
         if spool.error and not self._error:
-            machine.handle(SpoolUnreadable(spool.error), self._clock.time())
+            self._log.info("no pilot is given up until the spool can be read: %s", spool.error)
         self._error = spool.error
         self.spooled.update(path for path, pilot in spool.unfinished.items() if pilot not in pilots)
         for path, report in spool.reports.items():

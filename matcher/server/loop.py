@@ -14,8 +14,8 @@ from pilotage.core.errors import FolderUnavailableError, StoreError
 from pilotage.core.process.clock import Clock
 from pilotage.core.protocol import requests
 from pilotage.core.protocol.messages import Hello, Refusal, Report, Stranger
-from pilotage.core.protocol.requests import Answer, Call
-from pilotage.matcher.events.types import Change, ChangeOnce, Match, Provision
+from pilotage.core.protocol.requests import Answer, Call, Change
+from pilotage.matcher.events.types import ChangeOnce, Match, Provision
 from pilotage.matcher.fleets.scheduler_calls import SchedulerCall, SchedulerReply
 from pilotage.matcher.machine import TICK_SECONDS
 from pilotage.matcher.server.inbox import Inbox, Transport
@@ -236,7 +236,7 @@ class MatcherLoop:
         if isinstance(request, requests.Watch):
             self._watchers.add(route, call.id, request, self._clock.monotonic())
             return
-        if isinstance(request, requests.Attach | requests.Detach | requests.StopMatcher):
+        if isinstance(request, requests.SessionRequest):
             answer = self._serve_session(request, now)
             self._flush()
         elif not isinstance(request, Change):
@@ -263,9 +263,7 @@ class MatcherLoop:
         self._summary_is_stale |= changed
         return answer
 
-    def _serve_session(
-        self, request: requests.Attach | requests.Detach | requests.StopMatcher, now: float
-    ) -> object:
+    def _serve_session(self, request: requests.SessionRequest, now: float) -> object:
         machine = self._state.machine
         if isinstance(request, requests.StopMatcher):
             self._log.info("asked to stop")

@@ -11,7 +11,7 @@ from pilotage.core.protocol import requests
 from pilotage.core.protocol.messages import Hello, Offer, Phase, Report
 from pilotage.core.results import Result
 from pilotage.harness.simulator.checks.memory import check_indexes, check_stored
-from pilotage.matcher.events.types import Change, GiveUp, LeaseRevoked, Match, Tick
+from pilotage.matcher.events.types import GiveUp, LeaseRevoked, Match, Tick
 from pilotage.matcher.server.persistence import Persistence
 from pilotage.matcher.server.queries import look_up
 from pilotage.store.db import database
@@ -134,7 +134,7 @@ class World(Persistence):
         self.commit()
 
     def call(self, request, kind):
-        if not isinstance(request, Change):
+        if not isinstance(request, requests.Change):
             return look_up(self.machine, request, None, self.now)
         answer = self.machine.handle(request, self.now)
         self.commit()

@@ -153,15 +153,16 @@ class SimulatedMatcher:
         cluster.folder.published = Access(
             wire.PROTOCOL, "simulated", str(self._starts), ["tcp://matcher:1"], _KEYS, _KEYS
         )
+        log = StoryLog("matcher", self._timeline)
         self._loop = MatcherLoop(
             self.state,
             self,
-            Liveness(self.files, self, cluster.visible.get),
+            Liveness(self.files, self, log, cluster.visible.get),
             FakeSchedulerThread(self._timeline, self._scheduler),
             MatcherLifetime("service", None, self),
             self._take_signals,
             self,
-            StoryLog("matcher", self._timeline),
+            log,
         )
         self._loop.start()
 
