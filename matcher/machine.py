@@ -30,7 +30,7 @@ from pilotage.matcher.state.lifecycle import Lifecycle
 from pilotage.matcher.state.pilots import Pilots
 from pilotage.matcher.state.queue import Queue
 from pilotage.store.db.archive import Archive
-from pilotage.store.db.changes import Snapshot, StoreChanges
+from pilotage.store.db.changes import StoreChanges, StoreSnapshot
 from pilotage.store.queries.answers import Queries
 
 TICK_SECONDS = 0.2
@@ -40,7 +40,9 @@ _RECEIPTS = 128
 class Matcher:
     """The state machine that holds the queue, the pilots and the fleets."""
 
-    def __init__(self, snapshot: Snapshot, archive: Archive, pilot_timeout: float | None, now: float) -> None:
+    def __init__(
+        self, snapshot: StoreSnapshot, archive: Archive, pilot_timeout: float | None, now: float
+    ) -> None:
         """`snapshot.counters.start` must exceed every earlier matcher's. The first changes store it."""
         self.jobs = jobs = Jobs(snapshot, archive)
         self.queries = Queries(archive, snapshot.columns)

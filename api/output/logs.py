@@ -92,7 +92,7 @@ class LogReader:
             self._segments.refresh()
             for row in rows:
                 cursor = cursors.setdefault(key_of(row), Cursor(row))
-                yield from self._from_segments(row, job.template, self._segments.new_frames(row, cursor))
+                yield from self._from_segments(row, job.template, self._segments.frames(row, cursor))
                 for piece in self._from_file(job, row, places[key_of(row)]):
                     places[key_of(row)] += len(piece)
                     yield piece

@@ -9,7 +9,7 @@ from pilotage.core.model.states import TRANSITIONS, State
 from pilotage.core.protocol.messages import AttemptKey
 from pilotage.core.results import Footprint
 from pilotage.store.db.archive import Archive, IndexedPart
-from pilotage.store.db.changes import NO_CHANGES, Snapshot, StoreChanges
+from pilotage.store.db.changes import NO_CHANGES, StoreChanges, StoreSnapshot
 
 _REMEMBERED_REASONS = 10_000
 _STATES = tuple(State)
@@ -20,7 +20,7 @@ class IllegalMove(AssertionError):
 
 
 class Jobs:
-    def __init__(self, snapshot: Snapshot, archive: Archive) -> None:
+    def __init__(self, snapshot: StoreSnapshot, archive: Archive) -> None:
         self.archive = archive
         self.counters = snapshot.counters
         self.columns = snapshot.columns

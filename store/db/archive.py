@@ -14,7 +14,7 @@ from pilotage.core.model.fleets import FleetRow
 from pilotage.core.model.ids import IdSequence, Span
 from pilotage.core.model.rows import AttemptRow, BatchRow, FootprintRow, Ledger, Part, PilotRow, Tally
 from pilotage.core.model.spec import Environment, Row, index_at
-from pilotage.store.db.changes import Counters, Snapshot
+from pilotage.store.db.changes import Counters, StoreSnapshot
 from pilotage.store.db.columns import JobColumns
 
 T = TypeVar("T")
@@ -62,13 +62,13 @@ class Archive:
                 raise sqlite3.DatabaseError(error) from None
         return columns
 
-    def snapshot(self) -> Snapshot:
+    def snapshot(self) -> StoreSnapshot:
         attempts = self._sql(
             "SELECT attempts.* FROM (SELECT DISTINCT job, number FROM attempts INDEXED BY open_attempts "
             "WHERE ended_at IS NULL) CROSS JOIN attempts USING (job, number)"
         )
         ledgers = self._sql("SELECT job, data FROM ledgers")
-        return Snapshot(
+        return StoreSnapshot(
             self.counters(),
             self.columns(),
             {job: decode(data, type=Ledger) for job, data in ledgers},
@@ -85,9 +85,10 @@ class Archive:
         digest, place = indexed.locate_row(position)
         return index, self._rows(digest)[place]
 
-    def blob(self, digest: bytes) -> bytes | None:
+    def blob(self, digest: bytes) -> bytes:
+        """Empty if there is no such blob."""
         found = self._sql("SELECT content FROM blobs WHERE digest = ?", [digest]).fetchone()
-        return found[0] if found else None
+        return found[0] if found else b""
 
     def tally(self, batch: int) -> Tally:
         return next(self._select(Tally, "tallies WHERE batch = ?", batch), Tally())

@@ -25,7 +25,7 @@ class Counters(Struct):
     """Each path that the folder has had, with the first batch that was submitted there."""
 
 
-class Snapshot(Struct):
+class StoreSnapshot(Struct):
     """Unfinished work only: the rest stays in the archive."""
 
     counters: Counters

@@ -63,24 +63,17 @@ class SegmentReader:
         while self._open:
             os.close(self._open.popitem()[1])
 
-    def frames(self, attempt: AttemptRow) -> Iterator[Frame]:
-        """All that an attempt has written so far, in order."""
+    def frames(self, attempt: AttemptRow, cursor: Cursor | None = None) -> Iterator[Frame]:
+        """What an attempt has written so far, in order. A cursor leaves out what was returned before."""
+        may_have_written = cursor is not None or attempt.started_at is not None
+        cursor = cursor or Cursor(attempt)
         if attempt.output is not None:
-            return self._chained(attempt)
+            for frame in islice(self._chained(attempt), cursor.given, None):
+                cursor.given += 1
+                yield frame
         # Only a worker that saw the attempt to its end gives a receipt, and the CPU time with it.
-        if attempt.outcome in (None, "lost") or (attempt.started_at and attempt.cpu_seconds is None):
-            return self._searched(attempt, Cursor(attempt))
-        return iter(())
-
-    def new_frames(self, attempt: AttemptRow, cursor: Cursor) -> Iterator[Frame]:
-        """What an attempt has written since the cursor was last used."""
-        if attempt.output is None:
-            if attempt.ended_at is None or attempt.cpu_seconds is None:
-                yield from self._searched(attempt, cursor)
-            return
-        for frame in islice(self._chained(attempt), cursor.given, None):
-            cursor.given += 1
-            yield frame
+        elif attempt.outcome in (None, "lost") or (may_have_written and attempt.cpu_seconds is None):
+            yield from self._searched(attempt, cursor)
 
     def backwards(self, attempt: AttemptRow) -> Iterator[Frame]:
         if attempt.output is None:

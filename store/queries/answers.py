@@ -3,24 +3,24 @@
 import time
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from itertools import islice
+from itertools import islice, starmap
 
 from pilotage.core.errors import InputError
 from pilotage.core.model.ids import MAX_JOB_ID, IdSet, Span, Spans
-from pilotage.core.model.rows import AttemptRow, Tally
+from pilotage.core.model.rows import AttemptRow, FootprintRow, Tally
 from pilotage.core.model.spec import Template
 from pilotage.core.model.states import FINAL, PRESENT, UNSUCCESSFUL, State
 from pilotage.core.protocol import requests
-from pilotage.core.protocol.requests import BLOCK, Cause, Counts, JobPage, JobRow, Selector
+from pilotage.core.protocol.requests import BLOCK, Cause, Counts, EarlierPart, JobPage, JobRow, Selector
 from pilotage.store.db.archive import Archive
 from pilotage.store.db.columns import JobColumns
-from pilotage.store.queries import earlier
 from pilotage.store.queries.explain import explain_stored
 
 ALL_IDS = [(1, MAX_JOB_ID + 1)]
 _PAGE_ROWS = 1000
 _PAGE_SPANS = 20_000
 _PAGE_BYTES = 2 * 2**20
+_FOOTPRINT_ROW_BYTES = 100
 _CAUSES, _EXAMPLES = 50, 5
 _SURVEY_SECONDS = 0.01
 
@@ -31,7 +31,7 @@ class Queries:
 
     def answer(self, query: requests.Query) -> object:
         if isinstance(query, requests.ResumeQuery):
-            return earlier.answer(self._archive, query)
+            return self._answer_resume(query)
         match query:
             case requests.GetStatus():
                 return self.status()
@@ -73,13 +73,56 @@ class Queries:
         page = self._job_page(Selector([(job, job + 1)]), 0)
         return explain_stored(page, self._archive, self._columns, live)
 
+    def _answer_resume(self, query: requests.ResumeQuery) -> object:
+        archive = self._archive
+        match query:
+            case requests.GetBlob():
+                return archive.blob(query.digest)
+            case requests.FindParts():
+                return self._earlier_parts(query.identities)
+            case requests.FindVersion():
+                if (batch := archive.last_version(query.source, query.before)) is None:
+                    return requests.Version()
+                return requests.Version([p for p in archive.parts_of(batch.id) if not p.submitted], batch.key)
+            case requests.GetHomes():
+                return archive.counters().homes
+            case requests.GetFootprints():
+                return self._footprint_page(query.ids)
+            case requests.GetPeriods():
+                ids = IdSet(query.ids).head(requests.MOST_PERIODS)
+                return list(starmap(requests.Period, archive.periods(ids.spans(), time.time())))
+
+    def _earlier_parts(self, identities: list[bytes]) -> requests.EarlierParts:
+        last_batch = self._archive.counters().batch
+        found = sorted(self._archive.parts_like(identities), key=lambda part: (-part.batch, part.id))
+        if not found:
+            return requests.EarlierParts([], last_batch, None)
+        earlier = [
+            EarlierPart(part.batch, part.identity, part.ids, part.indices, part.chunks, part.template.paths)
+            for part in found
+        ]
+        newest = self._archive.batch(found[0].batch)
+        return requests.EarlierParts(earlier, last_batch, newest.environment, newest.round)
+
+    def _footprint_page(self, ids: Spans) -> requests.FootprintPage:
+        """A page ends between two jobs."""
+        rows: list[FootprintRow] = []
+        codes: dict[bytes, bytes] = {}
+        size = 0
+        for row in self._archive.footprints(IdSet(ids).spans()):
+            if size > _PAGE_BYTES and row.job != rows[-1].job:
+                return requests.FootprintPage(rows, codes, row.job)
+            if row.code not in codes:
+                codes[row.code] = self._archive.code(row.code)
+                size += len(codes[row.code])
+            rows.append(row)
+            size += _FOOTPRINT_ROW_BYTES + len(row.files)
+        return requests.FootprintPage(rows, codes, None)
+
     def _matching(self, selector: Selector, start: int) -> Iterator[Span]:
         ids = IdSet(ALL_IDS if selector.ids is None else selector.ids)
-        if (
-            start == 0
-            and selector.ids
-            and not any(code for *_, code in self._columns.states.runs(ids.spans()))
-        ):
+        states = self._columns.states
+        if start == 0 and selector.ids and not any(code for *_, code in states.runs(ids.spans())):
             raise InputError(f"there is no job {str(ids)[:80]}")
         if selector.batch is not None:
             batch = self._archive.listed_batch(selector.batch)
@@ -88,7 +131,7 @@ class Queries:
             ids &= IdSet(batch.ids)
         ids.remove(0, start)
         wanted = PRESENT & (selector.states or PRESENT)
-        return ((low, high) for low, high, code in self._columns.states.runs(ids.spans()) if code in wanted)
+        return ((low, high) for low, high, code in states.runs(ids.spans()) if code in wanted)
 
     def _job_page(self, selector: Selector, start: int) -> JobPage:
         jobs: list[JobRow] = []
