@@ -31,6 +31,10 @@ class IdSet:
     def add(self, start: int, stop: int) -> None:
         self._paint(start, stop, 0)
 
+    def update(self, spans: Iterable[Span]) -> None:
+        for start, stop in spans:
+            self.add(start, stop)
+
     def remove(self, start: int, stop: int) -> None:
         self._paint(start, stop, 1)
 
@@ -102,8 +106,6 @@ class IdSet:
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, IdSet) and self._edges == other._edges
-
-    __hash__ = None  # type: ignore[assignment]
 
     def __str__(self) -> str:
         return ",".join(

@@ -7,18 +7,9 @@ from pilotage.core.model.causes import JobCause, cause_of
 from pilotage.core.model.ids import MAX_JOB_ID, IdSet, Spans
 from pilotage.core.model.rows import BatchRow, Ledger, Part, Sizes
 from pilotage.core.model.spec import Dependencies, count_jobs
-from pilotage.core.model.states import (
-    ACTIVE,
-    FINAL,
-    PRESENT,
-    QUEUED,
-    UNFINISHED,
-    UNSUCCESSFUL,
-    State,
-)
+from pilotage.core.model.states import ACTIVE, FINAL, PRESENT, QUEUED, UNFINISHED, UNSUCCESSFUL, State
 from pilotage.core.protocol.requests import Amendment, NewPart, Publish, Published, Retry
 from pilotage.matcher.events.handler import Handler
-from pilotage.matcher.events.retrying import take_followers, with_skipped_descendants
 from pilotage.matcher.policy.resizing import lasting_sizes, resized
 
 
@@ -58,19 +49,17 @@ class Admission(Handler):
         self._mark_replaced(IdSet(request.again) - ids, kept)
         if moving:
             self._queue.remove(moving)
-        for start, stop in old.spans():
-            jobs.columns.retired.fill(start, stop, 0)
+        jobs.columns.retired.fill(old.spans(), 0)
         if old:
             self._granting.hand_over(old, batch.id)
         retried = [list(self._retried(part, kept)) for part in request.parts]
         first_part = jobs.counters.part + 1
         dependent = self._add_parts(batch, request.parts, sequences, kept)
         for part, found in enumerate(retried, first_part):
+            indexed = jobs.part(part)
             for sizes, positions in found:
-                at = jobs.part(part).ids.between
-                self._resize(
-                    jobs.part(part).part, sizes, IdSet(span for each in positions for span in at(*each))
-                )
+                spans = (span for each in positions for span in indexed.ids.between(*each))
+                self._resize(indexed.part, sizes, IdSet(spans))
         self._queue_up(fresh | moving, dependent, anew=bool(old))
         return Published(batch, retired)
 
@@ -89,10 +78,10 @@ class Admission(Handler):
         for indexed, owned in jobs.by_part(chosen):
             jobs.edit_tally(indexed.part.batch).failures = 0
             self._resize(indexed.part, Sizes(request.cpus, request.mem, request.time), owned)
-        revived = with_skipped_descendants(jobs, self._lifecycle.gates, chosen)
+        revived = self._lifecycle.gates.with_skipped_descendants(chosen)
         self._queue_up(revived, self._still_dependent(revived), anew=True)
         revived = jobs.having(revived, UNFINISHED)  # Some are Skipped again at once.
-        if followers := take_followers(jobs, self._lifecycle.gates, revived):
+        if followers := self._take_followers(revived):
             # A revived job may have been released by a follower that was still Done.
             again = followers | self._still_dependent(jobs.having(revived, {State.WAITING}))
             self._queue.remove(jobs.having(again, {State.WAITING}))
@@ -121,10 +110,9 @@ class Admission(Handler):
         """A replaced job loses its mark when it is kept after all, as once its successor is forgotten."""
         jobs = self._jobs
         jobs.move_all(jobs.having(again, {State.DONE}), State.DONE, JobCause.REPLACED)
-        runs = jobs.columns.reasons.runs(kept.spans())
         marked = IdSet(
             (start, stop)
-            for start, stop, number in runs
+            for start, stop, number in jobs.columns.reasons.runs(kept.spans())
             if number and cause_of(jobs.reason(start)) is JobCause.REPLACED
         )
         jobs.move_all(marked, State.DONE)
@@ -175,8 +163,7 @@ class Admission(Handler):
                     for places in (needs.after, needs.after_each, needs.after_any)
                 )
                 needs = Dependencies(after, each, any_, needs.after_ids)
-                for span in sequence:
-                    dependent.add(*span)
+                dependent.update(sequence)
             part = Part(
                 base + place,
                 batch.id,
@@ -216,11 +203,28 @@ class Admission(Handler):
             elif not partial and (earlier.resumable or lacking != theirs):
                 gone |= lacking
         gone = jobs.having(gone - in_use, QUEUED | ACTIVE | UNSUCCESSFUL)
-        for start, stop in gone.spans():
-            jobs.columns.retired.fill(start, stop, 1)
+        jobs.columns.retired.fill(gone.spans(), 1)
         queued = jobs.having(gone, QUEUED)
         self._lifecycle.end_all(queued, State.KILLED, JobCause.RETIRED)
         return len(queued)
+
+    def _take_followers(self, revived: IdSet) -> IdSet:
+        """Returns the jobs that went ahead `after_any` a revived job, with their descendants.
+
+        The batch that has the revived job now takes them over. No job that a resume replaced is among them.
+        """
+        jobs, gates, moved = self._jobs, self._lifecycle.gates, IdSet(revived.spans())
+        for batch in sorted({indexed.part.batch for indexed, _ in jobs.by_part(revived)}):
+            for part in jobs.archive.parts_of(batch):
+                if not part.dependencies or part.submitted:
+                    continue
+                ahead = jobs.having(IdSet(part.ids), {State.WAITING, State.DONE}) - revived
+                followers = ahead and gates.fed_by(jobs.part(part.id), ahead, moved, in_any_way=True)
+                moved.update(followers.spans())
+                for owner, owned in jobs.by_part(followers):
+                    if owner.part.batch < batch:
+                        jobs.columns.parts.fill(owned.spans(), part.id)
+        return moved - revived
 
     def _still_dependent(self, ids: IdSet) -> IdSet:
         """A job that has run once may run again although what it needed has been forgotten."""
@@ -230,6 +234,5 @@ class Admission(Handler):
             if indexed.part.dependencies:
                 orphans = self._lifecycle.gates.fed_by(indexed, owned, forgotten) if forgotten else IdSet()
                 have_run = IdSet.of(job for job, _ in jobs.archive.attempt_counts(orphans.spans()))
-                for span in (owned - have_run).spans():
-                    dependent.add(*span)
+                dependent.update((owned - have_run).spans())
         return dependent

@@ -101,6 +101,16 @@ class Gates:
                 return blocked.first()
         return None
 
+    def with_skipped_descendants(self, ids: IdSet) -> IdSet:
+        """Returns `ids` and the jobs that are Skipped because of them, however indirectly."""
+        jobs, found, size = self._jobs, IdSet(ids.spans()), 0
+        skipped = jobs.not_retired(jobs.having(jobs.everything(), {State.SKIPPED}))
+        while size < len(found):
+            size = len(found)
+            for part, candidates in jobs.by_part(skipped - found):
+                found.update(self.fed_by(part, candidates, found).spans())
+        return found
+
     def fed_by(self, part: IndexedPart, candidates: IdSet, ids: IdSet, *, in_any_way: bool = False) -> IdSet:
         """Returns the candidates that need one of `ids` to succeed or, with `in_any_way`, to end."""
         needs = part.part.dependencies

@@ -30,9 +30,8 @@ class Jobs:
         """Changes whenever jobs are queued or revived."""
         self._reasons: dict[str, int] = {}
         self._tallies: dict[int, Tally] = {}
-        # Not committed yet, so not in the archive.
         self._new_parts: dict[int, IndexedPart] = {}
-        self._new_batches: dict[int, BatchRow] = {}
+        """Not committed yet, so not in the archive."""
 
     def take_changes(self) -> StoreChanges | None:
         self.changes.pages = self.columns.take_changed()
@@ -40,7 +39,6 @@ class Jobs:
             return None
         changes, self.changes = self.changes, StoreChanges()
         self._new_parts.clear()
-        self._new_batches.clear()
         if len(self._tallies) > 1000:
             self._tallies.clear()
         return changes
@@ -71,17 +69,14 @@ class Jobs:
         for start, _, code in self.columns.states.runs(ids.spans()):
             if code != state and state not in TRANSITIONS[_STATES[code]]:
                 raise IllegalMove(f"job {start} from {_STATES[code].label} to {state.label}")
-        number = self._number_of(reason) if reason and ids else 0
-        for start, stop in ids.spans():
-            self.columns.states.fill(start, stop, state)
-            self.columns.reasons.fill(start, stop, number)
+        self.columns.states.fill(ids.spans(), state)
+        self.columns.reasons.fill(ids.spans(), self._number_of(reason) if reason and ids else 0)
 
     def forget(self, ids: IdSet) -> None:
         self.move_all(ids, State.ABSENT)
         self.changes.forgotten += ids.spans()
-        for span in ids.spans():  # A page of zeros is stored as one number.
-            self.columns.parts.fill(*span, 0)
-            self.columns.retired.fill(*span, 0)
+        self.columns.parts.fill(ids.spans(), 0)  # A page of zeros is stored as one number.
+        self.columns.retired.fill(ids.spans(), 0)
 
     def drop_unused_reasons(self, numbers: list[int]) -> None:
         if numbers and (unused := self.columns.reasons.lacking(numbers)):
@@ -102,7 +97,7 @@ class Jobs:
         return ((self.part(part), groups[part]) for part in sorted(groups))
 
     def batch(self, batch: int) -> BatchRow:
-        return self._new_batches.get(batch) or self.archive.batch(batch)
+        return self.changes.batches.get(batch) or self.archive.batch(batch)
 
     def add_batch(self, batch: BatchRow, home: bytes) -> None:
         homes = self.counters.homes
@@ -110,16 +105,14 @@ class Jobs:
             homes.append((batch.id, home))
         self.counters.batch = batch.id
         self.changes.counters = self.counters
-        self.changes.batches.append(batch)
-        self._new_batches[batch.id] = batch
+        self.changes.batches[batch.id] = batch
 
     def add_part(self, part: Part, owned: IdSet) -> None:
         self.counters.part = part.id
         self.changes.counters = self.counters
         self.changes.parts.append(part)
         self._new_parts[part.id] = IndexedPart(part)
-        for start, stop in owned.spans():
-            self.columns.parts.fill(start, stop, part.id)
+        self.columns.parts.fill(owned.spans(), part.id)
 
     def save(self, row: AttemptRow) -> None:
         self.changes.attempts[row.job, row.number, row.member] = row

@@ -6,6 +6,7 @@ from pilotage.core.model.fleets import FleetRow
 from pilotage.core.model.ids import Spans
 from pilotage.core.model.rows import AttemptRow, BatchRow, FootprintRow, Ledger, Part, PilotRow, Tally
 from pilotage.core.protocol.messages import AttemptKey
+from pilotage.core.protocol.requests import Homes
 from pilotage.store.db.columns import JobColumns
 
 
@@ -21,8 +22,7 @@ class Counters(Struct):
     fleet: int = 0
     receipts: dict[bytes, bytes] = {}
     """The answers to the last few changes, by their tokens, so that one that is repeated acts once."""
-    homes: list[tuple[int, bytes]] = []
-    """Each path that the folder has had, with the first batch that was submitted there."""
+    homes: Homes = []
 
 
 class StoreSnapshot(Struct):
@@ -50,7 +50,7 @@ class StoreChanges(Struct):
     reasons: dict[int, str] = {}
     segments: list[tuple[int, str]] = []
     """A batch, and a pilot that may have written output for it."""
-    batches: list[BatchRow] = []
+    batches: dict[int, BatchRow] = {}
     parts: list[Part] = []
     blobs: dict[bytes, bytes] = {}
     superseded: list[int] = []

@@ -35,16 +35,17 @@ class Column:
         if self.get(job) != value:
             self._writable(job >> _BITS)[job & (PAGE - 1)] = value
 
-    def fill(self, start: int, stop: int, value: int) -> None:
-        self._reach((stop - 1) >> _BITS)
-        for number, low, high in self._pieces(start, stop):
-            if self._pages[number] == value:
-                continue
-            if high - low == PAGE:
-                self._touch(number)
-                self._pages[number] = value
-            else:
-                self._writable(number)[low:high] = array(self._typecode, [value]) * (high - low)
+    def fill(self, spans: Iterable[Span], value: int) -> None:
+        for start, stop in spans:
+            self._reach((stop - 1) >> _BITS)
+            for number, low, high in self._pieces(start, stop):
+                if self._pages[number] == value:
+                    continue
+                if high - low == PAGE:
+                    self._touch(number)
+                    self._pages[number] = value
+                else:
+                    self._writable(number)[low:high] = array(self._typecode, [value]) * (high - low)
 
     def runs(self, spans: Iterable[Span]) -> Iterator[tuple[int, int, int]]:
         """Start, stop and value of each stretch of equal values."""

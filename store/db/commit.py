@@ -84,7 +84,7 @@ def _save_additions(connection: sqlite3.Connection, changes: StoreChanges) -> No
     write = connection.executemany
     connection.execute("UPDATE counters SET data = ?", [encode(changes.counters)])
     write("INSERT INTO reasons VALUES (?, ?)", changes.reasons.items())
-    for batch in changes.batches:
+    for batch in changes.batches.values():
         ids = IdSet(batch.ids)
         connection.execute(
             "INSERT INTO batches (id, token, key, low, high, data) VALUES (?, ?, ?, ?, ?, ?)",
@@ -94,7 +94,7 @@ def _save_additions(connection: sqlite3.Connection, changes: StoreChanges) -> No
         "INSERT INTO parts VALUES (?, ?, ?, ?)",
         ((part.id, part.batch, part.identity or None, encode(part)) for part in changes.parts),
     )
-    uses = [(batch.id, batch.environment) for batch in changes.batches]
+    uses = [(batch.id, batch.environment) for batch in changes.batches.values()]
     uses += [(part.batch, digest) for part in changes.parts for digest, _ in part.chunks]
     write("INSERT OR IGNORE INTO blob_uses VALUES (?, ?)", uses)
     write("UPDATE batches SET superseded = 1 WHERE id = ?", [(batch,) for batch in changes.superseded])

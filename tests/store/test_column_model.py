@@ -16,10 +16,10 @@ spans = st.tuples(places, places).map(sorted).map(tuple)
 @given(st.lists(st.tuples(spans, st.integers(0, 2), st.booleans()), max_size=8), spans)
 def test_it_reads_counts_and_reloads_as_a_list_would(steps, asked):
     column, reloaded, model = Column("I"), Column("I"), [0] * (SIZE + 1)
-    column.fill(0, SIZE, 0)
+    column.fill([(0, SIZE)], 0)
     for (start, stop), value, is_single in steps:
         stop = start + 1 if is_single else stop
-        column.set(start, value) if is_single else column.fill(start, stop, value)
+        column.set(start, value) if is_single else column.fill([(start, stop)], value)
         model[start:stop] = [value] * (stop - start)
         assert +column.count([asked]) == Counter(model[slice(*asked)])
         for number, page in column.take_changed():
