@@ -196,7 +196,7 @@ class AttemptHandler(Handler):
             return
         jobs.move(job, state, reason)
         if delay:
-            self._queue.delay(job, now + delay)
+            self._queue.delayed[job] = now + delay
         else:
             self._queue.add_one(job)
 

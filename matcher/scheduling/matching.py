@@ -71,12 +71,9 @@ class Matching:
 
     def allowance(self, bucket: Bucket) -> int:
         """How many of its jobs `--max-running` lets start."""
-        most = bucket.demand.max_running
-        return (
-            bucket.count
-            if most is None
-            else min(bucket.count, most - self.granting.running[bucket.demand.batch])
-        )
+        if (most := bucket.demand.max_running) is None:
+            return bucket.count
+        return min(bucket.count, most - self.granting.running[bucket.demand.batch])
 
     def admits(self, bucket: Bucket, now: float) -> Admits:
         """Returns the test for where the bucket's jobs may go if there is room."""
@@ -101,11 +98,7 @@ class Matching:
         return next((tier for tier in (sound, untried) if lay_out(demand, empty, tier)), anywhere)
 
     def _in_scope(self, bucket: Bucket) -> list[Pilot]:
-        """The accepting pilots that may take the bucket's first job, or else any of its jobs."""
-        pilots = self.pilots.accepting()
-        if not bucket.demand.gang:
-            return [pilot for pilot in pilots if bucket.first_in(pilot.scope) is not None]
-        return [pilot for pilot in pilots if pilot.scope is None or bucket.ids.first() in pilot.scope]
+        return [pilot for pilot in self.pilots.accepting() if bucket.is_open_to(pilot.scope)]
 
     def _serve(self, bucket: Bucket, pilots: list[Pilot]) -> None:
         (shape,) = bucket.demand.shapes
@@ -136,11 +129,7 @@ class Matching:
 
     def _grant_some(self, bucket: Bucket, pilot: Pilot, count: int, prefetched: bool) -> None:
         cursor = size = 0
-        while (
-            count > 0
-            and size < _ROW_BYTES_PER_GRANTING
-            and (job := _next_job(bucket.ids, pilot.scope, cursor))
-        ):
+        while count > 0 and size < _ROW_BYTES_PER_GRANTING and (job := bucket.first_in(pilot.scope, cursor)):
             batch = self.jobs.part_of(job).part.batch
             if pilot.health.is_backing_off(batch, self._now) and self._is_better_left(bucket, batch):
                 beyond = IdSet(self.jobs.batch(batch).ids).span_from(job)
@@ -198,13 +187,11 @@ class Matching:
             return None
         layout, admits = self.reservations[bucket].layout, self.admits(bucket, self._now)
         stands = all(
-            pilot.id in self.pilots.live
-            and pilot.row.ended_at is None
+            pilot.row.ended_at is None
             and pilot.is_accepting
             and pilot not in self._claimed
             and admits(pilot, shape)
-            and (job := bucket.first_in(pilot.scope)) is not None
-            and (not bucket.demand.gang or job == bucket.ids.first())
+            and bucket.is_open_to(pilot.scope)
             for pilot, shape in zip(layout, member_shapes(bucket.demand), strict=True)
         )
         return layout if stands else None
@@ -272,13 +259,3 @@ def _could_starve(bucket: Bucket, narrowest: int) -> bool:
     if company is not None and not demand.gang:
         return company == ALONE  # Other suspects wait for each other, not for room.
     return demand.is_wide or demand.shapes[0].resources.cpus > narrowest
-
-
-def _next_job(ids: IdSet, scope: IdSet | None, cursor: int) -> int | None:
-    while span := ids.span_from(cursor):
-        if scope is None or span[0] in scope:
-            return span[0]
-        if (allowed := scope.span_from(span[0])) is None:
-            return None
-        cursor = allowed[0]
-    return None

@@ -17,9 +17,7 @@ from pilotage.matcher.state.queue import Bucket
 _START_PILOT = "Start one with `pilotage pilot` (in an allocation, `pilotage pilot --every-node`)"
 
 
-def explain_live(
-    matching: Matching, job: int, now: float, of_fleets: Callable[[Demand], str] = lambda _: ""
-) -> str:
+def explain_live(matching: Matching, job: int, now: float, of_fleets: Callable[[Demand], str]) -> str:
     state = matching.jobs.state(job)
     if state in ACTIVE:
         return _active(matching, matching.granting.open[job], state)

@@ -1,6 +1,5 @@
 """Waiting jobs, in buckets by what they ask for: matching looks at buckets, however many jobs are in them."""
 
-import heapq
 from collections import Counter
 from functools import lru_cache
 from operator import attrgetter
@@ -21,10 +20,20 @@ class Bucket:
         self.count = 0
         self.rank = (0, 0)
 
-    def first_in(self, scope: IdSet | None) -> int | None:
-        if scope is None:
-            return self.ids.first() if self.ids else None
-        return next((start for start, _ in self.ids.common(scope)), None)
+    def first_in(self, scope: IdSet | None, start: int = 0) -> int | None:
+        """Returns its first job from `start` on that a pilot with this scope may take."""
+        while span := self.ids.span_from(start):
+            if scope is None or span[0] in scope:
+                return span[0]
+            if (allowed := scope.span_from(span[0])) is None:
+                return None
+            start = allowed[0]
+        return None
+
+    def is_open_to(self, scope: IdSet | None) -> bool:
+        """Gangs are granted in order, so only the first one counts."""
+        job = self.first_in(scope)
+        return job is not None and (not self.demand.gang or job == self.ids.first())
 
 
 class Queue:
@@ -34,7 +43,6 @@ class Queue:
         self.buckets: dict[tuple[Demand, Restrictions], Bucket] = {}
         self.delayed: dict[int, float] = {}
         """Waiting jobs that are kept out of the buckets until then."""
-        self._delays: list[tuple[float, int]] = []
         self.grew = False
         self.widths: Counter[int] = Counter()
         """How many buckets there are, by the CPUs that their jobs (or a gang's widest role) need."""
@@ -52,16 +60,10 @@ class Queue:
     def add_one(self, job: int) -> None:
         self._join(*self._key(job), job, job + 1)
 
-    def delay(self, job: int, until: float) -> None:
-        self.delayed[job] = until
-        heapq.heappush(self._delays, (until, job))
-
     def end_delays(self, now: float) -> None:
-        while self._delays and self._delays[0][0] <= now:
-            until, job = heapq.heappop(self._delays)
-            if self.delayed.get(job) == until:
-                del self.delayed[job]
-                self.add_one(job)
+        for job in [job for job, until in self.delayed.items() if until <= now]:
+            del self.delayed[job]
+            self.add_one(job)
 
     def take(self, bucket: Bucket, start: int, stop: int) -> None:
         bucket.ids.remove(start, stop)
