@@ -1,5 +1,11 @@
 """Failures that a user can cause or mend. Each carries the exit code that a command ends with."""
 
+import errno
+
+# What NFS and Lustre give while a server restarts, or after it has evicted this client.
+_PASSING = (errno.EIO, errno.ESTALE, errno.ETIMEDOUT, errno.ENOTCONN, errno.ESHUTDOWN, errno.EREMOTEIO)
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
+
 
 class PilotageError(Exception):
     """The base of every error that Pilotage explains instead of showing a traceback."""
@@ -50,3 +56,12 @@ def error_named(kind: str) -> type[PilotageError]:
     """The class for an error that crossed from another process."""
     known = (InputError, UnreachableError, StoreError, FolderUnavailableError, FolderOwnedError)
     return next((error for error in known if error.__name__ == kind), PilotageError)
+
+
+def is_passing(error: BaseException | None) -> bool:
+    """Whether it is an error of a file system that is worth waiting for."""
+    return isinstance(error, OSError) and error.errno in _PASSING
+
+
+def is_out_of_room(error: BaseException | None) -> bool:
+    return isinstance(error, OSError) and error.errno in _NO_ROOM

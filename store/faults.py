@@ -4,8 +4,7 @@ import time
 from collections.abc import Callable
 from typing import TypeVar
 
-from pilotage.core.errors import FolderUnavailableError, StoreError
-from pilotage.core.file_errors import is_out_of_room, is_passing
+from pilotage.core.errors import FolderUnavailableError, StoreError, is_out_of_room, is_passing
 
 T = TypeVar("T")
 

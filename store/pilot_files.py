@@ -12,7 +12,7 @@ from typing import Protocol
 
 import msgspec
 
-from pilotage.core.file_errors import is_passing
+from pilotage.core.errors import is_passing
 from pilotage.core.protocol import wire
 from pilotage.core.protocol.messages import AttemptKey, Report
 from pilotage.core.results import KeyedResult

@@ -4,8 +4,7 @@ from msgspec import Struct
 
 from pilotage.agent.node.cpus import CpuPins
 from pilotage.agent.node.offer import Node
-from pilotage.core.model.gpus import GpuShares
-from pilotage.core.model.resources import WHOLE, Resources
+from pilotage.core.model.resources import WHOLE, GpuShares, Resources
 
 
 class Assignment(Struct, eq=False):

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Mapping
 from typing import TYPE_CHECKING
 
 from pilotage.ce.worker.file_thread import FileThread
-from pilotage.core.file_errors import is_passing
+from pilotage.core.errors import is_passing
 from pilotage.core.footprint.subject import Subject
 from pilotage.core.results import Footprint
 

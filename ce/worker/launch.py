@@ -17,7 +17,7 @@ from pilotage.ce.pipelines import PipelineWatch
 from pilotage.ce.worker.file_thread import FileThread
 from pilotage.ce.worker.footprints import FootprintWatch
 from pilotage.ce.worker.output_files import FileOpener, named_files
-from pilotage.core.file_errors import is_out_of_room, is_passing
+from pilotage.core.errors import is_out_of_room, is_passing
 from pilotage.core.model.states import Outcome
 from pilotage.core.text import printable
 

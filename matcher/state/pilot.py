@@ -3,9 +3,8 @@
 import math
 from typing import NamedTuple
 
-from pilotage.core.model.gpus import GpuShares
 from pilotage.core.model.ids import IdSet
-from pilotage.core.model.resources import WHOLE, Resources
+from pilotage.core.model.resources import WHOLE, GpuShares, Resources
 from pilotage.core.model.rows import PilotRow
 from pilotage.core.protocol.messages import AttemptKey, Command, Phase
 from pilotage.matcher.state.demand import ALONE

@@ -44,11 +44,11 @@ class Archive:
 
     def __init__(self, connection: sqlite3.Connection) -> None:
         self._connection, self._sql = connection, connection.execute
-        self.part = lru_cache(4096)(self._part)
-        self.batch = lru_cache(1024)(self._batch)
-        self.environment = lru_cache(32)(self._environment)
+        self.part = lru_cache(4096)(lambda part: IndexedPart(self._row(Part, "parts", part)))
+        self.batch = lru_cache(1024)(lambda batch: self._row(BatchRow, "batches", batch))
+        self.environment = lru_cache(32)(lambda digest: self._blob_as(Environment, digest))
         self.reason = lru_cache(1024)(self._reason)
-        self._rows = lru_cache(16)(self._chunk)
+        self._rows = lru_cache(16)(lambda digest: self._blob_as(list[Row], digest))
 
     def counters(self) -> Counters:
         return decode(self._one("SELECT data FROM counters"), type=Counters)
@@ -213,17 +213,11 @@ class Archive:
             raise msgspec.DecodeError("a row holds a value of the wrong type")
         return found[0]
 
-    def _part(self, part: int) -> IndexedPart:
-        return IndexedPart(decode(self._one("SELECT data FROM parts WHERE id = ?", part), type=Part))
+    def _row(self, kind: type[T], table: str, number: int) -> T:
+        return decode(self._one(f"SELECT data FROM {table} WHERE id = ?", number), type=kind)
 
-    def _batch(self, batch: int) -> BatchRow:
-        return decode(self._one("SELECT data FROM batches WHERE id = ?", batch), type=BatchRow)
-
-    def _environment(self, digest: bytes) -> Environment:
-        return decode(self._one("SELECT content FROM blobs WHERE digest = ?", digest), type=Environment)
-
-    def _chunk(self, digest: bytes) -> list[Row]:
-        return decode(self._one("SELECT content FROM blobs WHERE digest = ?", digest), type=list[Row])
+    def _blob_as(self, kind: type[T], digest: bytes) -> T:
+        return decode(self._one("SELECT content FROM blobs WHERE digest = ?", digest), type=kind)
 
     def _reason(self, number: int) -> str | None:
         query = "SELECT CAST(text AS BLOB) FROM reasons WHERE id = ?"

@@ -1,7 +1,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pilotage.core.model.gpus import GpuShares
+from pilotage.core.model.resources import GpuShares
 
 sizes = st.sampled_from([1, 250, 400, 500, 999, 1000, 2000, 3000])
 

@@ -6,7 +6,7 @@ import time
 from functools import lru_cache
 from hashlib import sha256
 
-from pilotage.core.file_errors import is_passing
+from pilotage.core.errors import is_passing
 from pilotage.core.footprint.record import FOLDER, INPUTS, NO_STAMP, Seen, Use
 
 WHOLE_UP_TO = 64 * 2**20

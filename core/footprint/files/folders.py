@@ -5,7 +5,7 @@ import stat
 import struct
 from hashlib import sha256
 
-from pilotage.core.file_errors import is_passing
+from pilotage.core.errors import is_passing
 from pilotage.core.footprint.files.content import describe, stamp_of, status_of
 from pilotage.core.footprint.paths import is_within
 from pilotage.core.footprint.record import FOLDER, NOT_EMPTY, Seen, Use

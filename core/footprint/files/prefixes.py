@@ -7,7 +7,7 @@ from collections.abc import Container, Iterable, Iterator
 from itertools import islice
 from typing import NamedTuple
 
-from pilotage.core.file_errors import is_passing
+from pilotage.core.errors import is_passing
 from pilotage.core.footprint.command.scripts import SUFFIX
 from pilotage.core.footprint.files.content import describe, is_folder, stamp_of, status_of
 from pilotage.core.footprint.files.folders import is_common
