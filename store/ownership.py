@@ -43,6 +43,8 @@ class OwnershipLostError(FolderOwnedError):
 
 
 class FolderOwner(Struct, frozen=True):
+    """The matcher that holds a state folder, as it describes itself there."""
+
     process: ProcessIdentity
     purpose: Purpose
     allocation: str | None = None

@@ -119,6 +119,8 @@ class Description(Struct, frozen=True):
 
 
 class GangPlan(Struct, frozen=True):
+    """Where a gang's members run, and the port on which they meet."""
+
     hosts: list[str]
     """By member."""
     port: int
@@ -135,6 +137,8 @@ class Execution(Struct, frozen=True):
 
 
 class Command(StrEnum):
+    """The ways in which the matcher tells a pilot to leave."""
+
     DRAIN = "drain"
     STOP = "stop"
     HURRY = "hurry"  # Stop with no grace.

@@ -103,6 +103,8 @@ class PilotView(Struct, frozen=True):
 
 
 class Explain(Request, frozen=True):
+    """Answered with the text of `pilotage why`."""
+
     job: Number
 
 
@@ -122,6 +124,8 @@ class WatchAnswer(Struct, frozen=True):
 
 
 class Summarize(Request, frozen=True):
+    """Asks how some jobs ended, grouped by cause."""
+
     ids: IdSpans
     batch: Number | None = None
 
@@ -153,6 +157,8 @@ class Survey(Request, frozen=True):
 
 
 class BlockSketch(Struct, frozen=True, array_like=True):
+    """A block's jobs by state, and how many of its attempts exist, have started and have ended."""
+
     counts: Counts
     attempts: int
     started: int
@@ -244,6 +250,8 @@ MOST_PERIODS = 10_000
 
 
 class Period(Struct, frozen=True, array_like=True, gc=False):
+    """When one attempt was granted, started and ended."""
+
     job: int
     matched_at: float
     started_at: float
@@ -384,6 +392,8 @@ class Impasse(StrEnum):
 
 
 class RunPilot(Struct, frozen=True, array_like=True):
+    """One of a run's pilots, as the matcher last saw it."""
+
     name: str
     launch: int
     state: str

@@ -99,13 +99,8 @@ def _check_roles(template: Template) -> None:
 def _texts(template: Template) -> Iterator[Text]:
     yield from (template.name or (), *template.inputs, *template.outputs)
     for program in template.programs:
-        yield from (
-            *program.argv,
-            program.line or (),
-            program.cwd,
-            program.stdout or (),
-            program.stderr or (),
-        )
+        yield from program.argv
+        yield from filter(None, (program.line, program.cwd, program.stdout, program.stderr))
         yield from (text for _, text in program.env)
 
 

@@ -68,11 +68,11 @@ class NotStoredError(StoreError):
 
 
 class _FullError(NotStoredError, StoreUnwritableError):
-    pass
+    """A write failed for lack of room."""
 
 
 class _WriteError(NotStoredError, FolderUnavailableError):
-    pass
+    """A write failed with an I/O error."""
 
 
 def in_memory(name: str = "") -> sqlite3.Connection:
