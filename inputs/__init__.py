@@ -1,1 +1,1 @@
-"""Users' files turned into job specs."""
+"""Users' files and commands, turned into job specs. `work.py` picks the reader, from `formats/`."""

@@ -15,7 +15,7 @@ from pilotage.inputs.formats.task_list.reader import line_template
 from pilotage.inputs.formats.workflow import read_workflow
 from pilotage.inputs.options.job_options import JobOptions
 from pilotage.inputs.options.values import as_bytes, as_duration
-from pilotage.inputs.sweeps import MAX_GRID_ROWS, item_stages, row_stages
+from pilotage.inputs.sweeps import MAX_GRID_ROWS, item_stages, list_stages, row_stages
 from pilotage.inputs.text.yaml_text import YamlNode
 from pilotage.inputs.work import as_command, checked_work
 
@@ -26,7 +26,7 @@ _DURATIONS = ("time", "min_time", "launch_timeout", "ready_timeout")
 def list_work(commands: Iterable[object], options: JobOptions) -> Work:
     if isinstance(commands, str | bytes | os.PathLike):
         raise InputError("expected a list of commands: for one use submit, and for a file submit_file")
-    stages, done = [], 0
+    runs = []
     # A stage has one template, so a new one starts where a command has another number of words.
     for words, group in groupby(map(as_command, commands), lambda c: 0 if isinstance(c, bytes) else len(c)):
         rows: list[Row] = [
@@ -36,9 +36,8 @@ def list_work(commands: Iterable[object], options: JobOptions) -> Work:
         if words:
             program = options.program(argv=tuple((word,) for word in range(words)))
             template = structs.replace(template, program=program)
-        stages.append(Stage(template, ((done + 1, done + len(rows) + 1, 1),), rows, options.dependencies))
-        done += len(rows)
-    return _work("a list of commands", stages, options, [stage.rows for stage in stages])
+        runs.append((template, rows))
+    return _work("a list of commands", list_stages(runs, options), options, [rows for _, rows in runs])
 
 
 def items_work(items: Iterable[object], command: object, options: JobOptions) -> Work:
@@ -69,7 +68,8 @@ def rows_work(table: Iterable[Mapping[str, object]], command: object, options: J
 
 def workflow_work(jobs: Mapping[str, object], options: JobOptions) -> Work:
     workflow = read_workflow(_node({"jobs": jobs}), options)
-    return structs.replace(_work("a workflow", workflow.stages, options, jobs), **workflow.limits)
+    work = structs.replace(workflow, source=f"{_SOURCE}: a workflow", notices=())
+    return checked_work(work, ("a workflow", jobs), options)
 
 
 def range_text(indices: Iterable[int] | str) -> str:
@@ -93,7 +93,7 @@ def _rows_work(
 
 def _work(what: str, stages: list[Stage], options: JobOptions, content: object) -> Work:
     """Values have no file's name to be known by, so only the same `content` resumes them."""
-    return checked_work(f"{_SOURCE}: {what}", (what, content), stages, options)
+    return checked_work(Work(f"{_SOURCE}: {what}", stages), (what, content), options)
 
 
 def _several(values: object) -> Iterable[object]:
@@ -101,7 +101,7 @@ def _several(values: object) -> Iterable[object]:
 
 
 def _node(value: object, key: str = "") -> YamlNode:
-    """As the same value would be read from YAML."""
+    """The node that the same value would give if it were read from YAML."""
     if isinstance(value, Mapping):
         entries = {str(name): _node(item, name) for name, item in value.items() if item is not None}
         return YamlNode(entries, _SOURCE, 0)

@@ -1,10 +1,9 @@
 """Settings from flags, then PILOTAGE_CONFIG_<NAME> variables, then a TOML file, then the defaults."""
 
-from __future__ import annotations
-
 import os
+import re
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from msgspec import structs
 
@@ -13,9 +12,7 @@ from pilotage.core.model.settings import Settings
 from pilotage.core.text import printable
 from pilotage.inputs.options import values as parse
 from pilotage.inputs.options.values import OptionError
-
-if TYPE_CHECKING:
-    from pathlib import Path
+from pilotage.inputs.text.reading import InputFile, decode, error_at, read_text, source_name
 
 VARIABLE_PREFIX = "PILOTAGE_CONFIG_"
 MAX_CONFIG_BYTES = 1024**2
@@ -53,7 +50,7 @@ _FLAG_SPELLINGS = {"resource": "resources", "tag": "tags"}
 
 
 def load_settings(
-    flags: Mapping[str, object], config: Path | None = None, environ: Mapping[str, str] = os.environ
+    flags: Mapping[str, object], config: InputFile | None = None, environ: Mapping[str, str] = os.environ
 ) -> Settings:
     """None in `flags` means "not given", and so does an empty variable."""
     chosen = {} if config is None else _from_file(config)
@@ -87,11 +84,8 @@ def _from_variables(environ: Mapping[str, str]) -> dict[str, Any]:
     return chosen
 
 
-def _from_file(config: Path) -> dict[str, Any]:
-    import re
+def _from_file(config: InputFile) -> dict[str, Any]:
     import tomllib
-
-    from pilotage.inputs.text.reading import decode, error_at, read_text, source_name
 
     name, text = source_name(config), decode(read_text(config, MAX_CONFIG_BYTES, may_be_empty=True))
     try:

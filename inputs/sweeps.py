@@ -2,7 +2,9 @@
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import nullcontext
+from functools import cache, partial
 from itertools import groupby, product
 from math import prod
 
@@ -26,7 +28,7 @@ from pilotage.core.text import printable
 from pilotage.core.units import parse_ranges
 from pilotage.inputs.options.job_options import FIXED_AT_SUBMISSION, JobOptions
 from pilotage.inputs.options.mpi import mpi_of
-from pilotage.inputs.options.values import OptionError, as_pairs, as_text
+from pilotage.inputs.options.values import OptionError, as_pairs, as_text, reworded
 from pilotage.inputs.placeholders.finding import ONLY_BUILT_IN, Placeholders, canonical, path_parts, uses_row
 from pilotage.inputs.placeholders.scripts import Rule, quoting_of, rules_of
 from pilotage.inputs.text.reading import decode, encode, error_at
@@ -87,6 +89,22 @@ def array_stage(command: UserCommand, options: JobOptions, indices: Indices) -> 
     return Stage(template, indices, dependencies=options.dependencies)
 
 
+def list_template(template: Template, variables: dict[bytes, Text], columns: tuple[str, ...]) -> Template:
+    """The template for rows with these columns. The user's own variables win over `variables`."""
+    env = tuple(sorted((variables | dict(template.program.env)).items()))
+    program = structs.replace(template.program, env=env)
+    return structs.replace(template, program=program, columns=columns, kind="list")
+
+
+def list_stages(runs: Iterable[tuple[Template, list[Row]]], options: JobOptions) -> list[Stage]:
+    """One stage for each run of rows that share a template. The rows are numbered from 1 across all."""
+    stages, first = [], 1
+    for template, rows in runs:
+        stages.append(Stage(template, ((first, first + len(rows), 1),), rows, options.dependencies))
+        first += len(rows)
+    return stages
+
+
 def item_stages(command: UserCommand, options: JobOptions, items: list[bytes], name: str) -> list[Stage]:
     """For `--each`. Every row has all three parts, so that using one more does not make other jobs."""
     names = [os.path.basename(item.rstrip(b"/")) for item in items]
@@ -95,7 +113,7 @@ def item_stages(command: UserCommand, options: JobOptions, items: list[bytes], n
     ]
     placeholders = Placeholders({"": 0, "stem": 1, "name": 2})
     sweep = _RowSweep(command, options, placeholders, ("item", "", ""), {ITEM_VARIABLE: (0,)})
-    stages = list(sweep.stages(rows, name, None))
+    stages = list_stages(sweep.runs(rows, name, None), options)
     if stages:
         _refuse_unused_items(stages[0], options)
     return stages
@@ -134,7 +152,7 @@ def row_stages(
     }
     placeholders = Placeholders(numbers, strict=True)
     sweep = _RowSweep(command, options, placeholders, tuple(map(printable, columns)), variables)
-    return list(sweep.stages(rows, name, lines))
+    return list_stages(sweep.runs(rows, name, lines), options)
 
 
 def grid(params: object) -> tuple[tuple[str, ...], list[Row]]:
@@ -176,7 +194,7 @@ def _variable_owners(columns: tuple[str, ...]) -> dict[str, list[str]]:
 
 
 class _RowSweep:
-    """Turns rows into stages. A stage has one template, so a new one starts where a row needs another."""
+    """Checks rows, and gives each its template: a row's cells may set its needs and its folder."""
 
     def __init__(
         self,
@@ -194,35 +212,27 @@ class _RowSweep:
             if ATTEMPT in text or JOB_ID in text:
                 raise OptionError(key, FIXED_AT_SUBMISSION)
         template = self._options.template(command_program(command, self._options, placeholders), placeholders)
-        env = tuple(sorted((variables | dict(template.program.env)).items()))
-        program = structs.replace(template.program, env=env)
-        self._template = structs.replace(template, program=program, columns=columns, kind="list")
+        self._template = list_template(template, variables, columns)
         # A folder that begins with a cell is joined to the submitter's only where that cell is relative.
         cwd = placeholders.compile(os.path.normpath(options.cwd))
         self._cwd_from_cell = cwd if uses_row(cwd[:1]) else None
-        self._templates: dict[tuple[bool, Row], Template] = {}
 
-    def stages(self, rows: list[Row], name: str, lines: Sequence[int] | None) -> Iterator[Stage]:
+    def runs(
+        self, rows: list[Row], name: str, lines: Sequence[int] | None
+    ) -> Iterator[tuple[Template, list[Row]]]:
+        """The rows, in runs that share a template."""
         for column, rule in self._rules():
             for at in (at for at, row in enumerate(rows) if not rule.allows(row[column])):
                 value = rows[at][column]
                 shown = f"'{printable(value, 60)}'" if value else f"{{{self._template.columns[column]}}}"
                 problem = f"{shown} {rule.otherwise}"
-                raise (
-                    InputError(f"{name}: {problem}") if lines is None else error_at(name, lines[at], problem)
-                )
-        done = 0
+                raise error_at(name, lines[at], problem) if lines else InputError(f"{name}: {problem}")
+        template_for, done = cache(self._template_for), 0
         for variant, group in groupby(enumerate(rows, 1), self._variant):
+            with reworded(partial(error_at, name, lines[done])) if lines else nullcontext():
+                template = template_for(*variant)
             run = [row for _, row in group]
-            if variant not in self._templates:
-                try:
-                    self._templates[variant] = self._template_for(*variant)
-                except OptionError as error:
-                    if lines is None:
-                        raise
-                    raise error_at(name, lines[done], error) from None
-            indices = ((done + 1, done + len(run) + 1, 1),)
-            yield Stage(self._templates[variant], indices, run, self._options.dependencies)
+            yield template, run
             done += len(run)
 
     def _rules(self) -> list[tuple[int, Rule]]:
@@ -237,6 +247,7 @@ class _RowSweep:
         return filled + rules_of(program)
 
     def _variant(self, numbered: tuple[int, Row]) -> tuple[bool, Row]:
+        """Whether the row's folder is absolute, and its values for the options that name columns."""
         if self._cwd_from_cell is None and not self._per_row:
             return False, ()
         blanks = Blanks(numbered[1], numbered[0], 0, 0)

@@ -4,6 +4,7 @@ import os
 import re
 import shlex
 from collections.abc import Sequence
+from functools import partial
 from hashlib import blake2b
 
 from msgspec import structs
@@ -16,7 +17,7 @@ from pilotage.inputs.formats.task_list.reader import task_list_stages
 from pilotage.inputs.options.job_options import JobOptions
 from pilotage.inputs.options.mpi import as_gangs
 from pilotage.inputs.options.shared_files import refuse_shared_files
-from pilotage.inputs.options.values import OptionError, absolute, as_bytes, as_items
+from pilotage.inputs.options.values import OptionError, absolute, as_bytes, as_items, reworded
 from pilotage.inputs.placeholders.finding import BUILT_IN, canonical
 from pilotage.inputs.sweeps import (
     UserCommand,
@@ -38,59 +39,53 @@ _STREAM = re.compile(rb"-|/dev/stdin|/(?:dev|proc/\w+)/fd/\d+")
 
 
 def file_work(source: InputFile, options: JobOptions) -> Work:
-    """A file, or stdin for "-". Its name tells its form, but JDL is known by its text too."""
-    suffix = os.path.splitext(source)[1].lower()
+    """A file, or stdin for "-". Its suffix tells its format, and a file with any other is a task list."""
+    suffix, origin = os.path.splitext(source)[1].lower(), _origin(source, options)
     if suffix in (".csv", ".tsv"):
         raise InputError(f"{source_name(source)} is a table: write --table FILE -- COMMAND {{column}}")
-    if suffix == ".jdl":
-        return _jdl_work(source, read_text(source, MAX_JDL_BYTES), options)
-    return yaml_work(source, options) if suffix in (".yaml", ".yml") else task_list_work(source, options)
+    read = {".jdl": _read_jdl, ".yaml": _read_yaml, ".yml": _read_yaml}.get(suffix, _read_task_list)
+    return _resumable(structs.replace(read(source, options), source=printable(origin)), (origin,), options)
 
 
-def _jdl_work(source: InputFile, text: bytes, options: JobOptions) -> Work:
+def _read_jdl(source: InputFile, options: JobOptions, text: bytes | None = None) -> Work:
     from pilotage.inputs.formats.jdl import read_jdl
 
-    jdl, origin = read_jdl(source, text, options), _origin(source, options)
-    return _work(printable(origin), (origin,), jdl.stages, options, jdl.notices)
+    return read_jdl(source, text or read_text(source, MAX_JDL_BYTES), options)
 
 
-def task_list_work(source: InputFile, options: JobOptions) -> Work:
+def _read_task_list(source: InputFile, options: JobOptions) -> Work:
     if is_jdl(text := read_text(source)):
-        return _jdl_work(source, text, options)
-    name, origin = source_name(source), _origin(source, options)
-    text = without_invisible_margins(text)
+        return _read_jdl(source, options, text)
+    name, text = source_name(source), without_invisible_margins(text)
     refuse_lookalikes(text, name, options)
-    in_force = options
     if b"#SWARM" in text:
         from pilotage.inputs.formats.task_list.swarm import with_swarm_options
 
-        in_force = with_swarm_options(text, name, options)
+        options = with_swarm_options(text, name, options)
     if b"DISBATCH" in text or re.search(rb"#(?i:disbatch)", text):
         from pilotage.inputs.formats.task_list.disbatch import disbatch_stages
 
-        stages = disbatch_stages(text, name, origin, in_force)
+        stages = disbatch_stages(text, name, _origin(source, options), options)
     else:
-        stages = task_list_stages(text, name, in_force)
-    work = _work(printable(origin), (origin,), stages, options)
-    return structs.replace(work, max_running=in_force.max_running)
+        stages = task_list_stages(text, name, options)
+    return Work(name, stages, max_running=options.max_running)
 
 
-def yaml_work(source: InputFile, options: JobOptions) -> Work:
+def _read_yaml(source: InputFile, options: JobOptions) -> Work:
     from pilotage.inputs.formats.workflow import read_workflow
     from pilotage.inputs.text.yaml_text import MAX_YAML_BYTES, parse_documents
 
-    text, name, origin = read_text(source, MAX_YAML_BYTES), source_name(source), _origin(source, options)
-    documents, notices = parse_documents(text, name), invisible_notices(text, name)
+    text, name = read_text(source, MAX_YAML_BYTES), source_name(source)
+    documents = parse_documents(text, name)
     if isinstance(documents[0].value, dict) and "kind" in documents[0].value:
         from pilotage.inputs.formats.kubernetes import read_pods
 
-        pods = read_pods(documents, source, options)
-        return _work(printable(origin), (origin,), pods.stages, options, notices + pods.notices)
-    if len(documents) > 1:
+        work = read_pods(documents, source, options)
+    elif len(documents) > 1:
         raise documents[1].error("a workflow is one document, but a second one starts here")
-    workflow = read_workflow(documents[0], options)
-    work = _work(printable(origin), (origin,), workflow.stages, options, notices + workflow.notices)
-    return structs.replace(work, **workflow.limits)
+    else:
+        work = read_workflow(documents[0], options)
+    return structs.replace(work, notices=invisible_notices(text, name) + work.notices)
 
 
 def command_work(command: TypedCommand, options: JobOptions) -> Work:
@@ -101,17 +96,17 @@ def command_work(command: TypedCommand, options: JobOptions) -> Work:
     else:
         program = options.program(argv=tuple((word,) for word in words))
     stage = Stage(options.template(program), dependencies=options.dependencies)
-    return _work(_shown(words), None, [stage], options)
+    return checked_work(Work(_shown(words), [stage]), None, options)
 
 
 def array_work(array: object, command: TypedCommand, options: JobOptions) -> Work:
     words = as_command(command)
-    try:
+    with reworded(partial(OptionError, "array")):
         indices = parse_indices(array)
-    except InputError as error:
-        raise OptionError("array", error) from None
     source = f"--array {printable(as_bytes(array), 80)} -- {_shown(words)}"
-    return _work(source, ("array", indices, words), [array_stage(words, options, indices)], options)
+    return _resumable(
+        Work(source, [array_stage(words, options, indices)]), ("array", indices, words), options
+    )
 
 
 def each_work(source: InputFile, command: TypedCommand, options: JobOptions) -> Work:
@@ -131,7 +126,8 @@ def each_work(source: InputFile, command: TypedCommand, options: JobOptions) -> 
         )
     stages = item_stages(words, options, items, name)
     shown = f"--each {printable(origin)} -- {_shown(words)}"
-    return _work(shown, ("each", origin, words), stages, options, invisible_notices(text, name))
+    work = Work(shown, stages, notices=invisible_notices(text, name))
+    return _resumable(work, ("each", origin, words), options)
 
 
 def table_work(source: InputFile, command: TypedCommand, options: JobOptions) -> Work:
@@ -142,47 +138,34 @@ def table_work(source: InputFile, command: TypedCommand, options: JobOptions) ->
     refuse_unusable_variables(table.columns, _shown(words))
     stages = row_stages(words, options, table.columns, table.rows, table.name, table.lines)
     shown = f"--table {printable(origin)} -- {_shown(words)}"
-    return _work(shown, ("table", origin, words), stages, options, table.notices)
+    return _resumable(Work(shown, stages, notices=table.notices), ("table", origin, words), options)
 
 
 def param_work(params: Sequence[str], command: TypedCommand, options: JobOptions) -> Work:
     words, typed = as_command(command), [as_bytes(param) for param in params]
-    try:
+    with reworded(partial(OptionError, "param")):
         columns, rows = grid(typed)
-    except InputError as error:
-        raise OptionError("param", error) from None
     refuse_unusable_variables(columns, _shown(words))
     stages = row_stages(words, options, columns, rows, "--param")
     shown = "".join(f"--param {printable(param, 80)} " for param in typed) + f"-- {_shown(words)}"
-    return _work(shown, ("param", typed, words), stages, options)
+    return _resumable(Work(shown, stages), ("param", typed, words), options)
 
 
-def _work(
-    source: str,
-    origin: tuple[object, ...] | None,
-    stages: Sequence[Stage],
-    options: JobOptions,
-    notices: tuple[str, ...] = (),
-) -> Work:
-    if origin and any(isinstance(part, bytes) and _STREAM.fullmatch(part) for part in origin):
+def _resumable(work: Work, origin: tuple[object, ...], options: JobOptions) -> Work:
+    if any(isinstance(part, bytes) and _STREAM.fullmatch(part) for part in origin):
         # The next list that comes down a pipe is no new version of this one, and must not replace it.
-        origin = (*origin, [stage.rows for stage in stages])
-    return checked_work(source, origin and (origin,), stages, options, notices)
+        origin = (*origin, [stage.rows for stage in work.stages])
+    return checked_work(work, (origin,), options)
 
 
-def checked_work(
-    source: str,
-    known_by: tuple[object, ...] | None,
-    stages: Sequence[Stage],
-    options: JobOptions,
-    notices: tuple[str, ...] = (),
-) -> Work:
+def checked_work(work: Work, known_by: tuple[object, ...] | None, options: JobOptions) -> Work:
     """The last step for every format. Work with the same `known_by` resumes it; with None, no work does."""
-    refuse_too_many(sum(map(len, stages)))
+    refuse_too_many(sum(map(len, work.stages)))
     key = known_by and blake2b(ascii((*known_by, options.identity)).encode(), digest_size=16).hexdigest()
-    stages = as_gangs(stages, options.mpi)
+    stages = as_gangs(work.stages, options.mpi)
     refuse_shared_files(stages)
-    return Work(source, stages, key or None, options.max_running, options.max_failures, notices)
+    limits = work.max_running or options.max_running, work.max_failures or options.max_failures
+    return Work(work.source, stages, key or None, *limits, work.notices)
 
 
 def _origin(source: InputFile, options: JobOptions) -> bytes:

@@ -4,7 +4,7 @@ import json
 
 from pilotage.harness.audit import RECORD_LAUNCH, expect
 from pilotage.harness.site import FOR_EVER, Site
-from pilotage.inputs.work import yaml_work
+from pilotage.inputs.work import file_work
 from pilotage.records import JobRecord
 
 _WORKERS = 3
@@ -27,7 +27,7 @@ def _submit_gangs(site: Site, count: int) -> list[int]:
     }
     path = site.folder / "gangs.yaml"
     path.write_text(json.dumps({"jobs": {f"gang{number}": {"gang": roles} for number in range(count)}}))
-    return site.submit_work(yaml_work(str(path), site.options()))
+    return site.submit_work(file_work(str(path), site.options()))
 
 
 def launcher_deadlock(site: Site) -> None:

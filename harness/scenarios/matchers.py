@@ -14,7 +14,7 @@ from pilotage.core.protocol import requests
 from pilotage.core.protocol.listener import LOOPBACK
 from pilotage.harness.audit import RECORD_LAUNCH, BrokenPromise, expect
 from pilotage.harness.site import SHORT_LEASE, UNTIL_RELEASED, Site
-from pilotage.inputs.work import array_work, task_list_work
+from pilotage.inputs.work import array_work, file_work
 from pilotage.store.folder import write_json
 from pilotage.store.ownership import FolderOwner, read_owner
 
@@ -69,7 +69,7 @@ class _CutChannel(Channel):
 def submit_cut_off(site: Site) -> None:
     """A submit that loses its matcher is queued whole or not at all, and repeating it does not double it."""
     (tasks := site.folder / "tasks.txt").write_text(f"{RECORD_LAUNCH}:\n" * 20)
-    jobs = site.submit_work(task_list_work(str(tasks), site.options()), _CutChannel(site))
+    jobs = site.submit_work(file_work(str(tasks), site.options()), _CutChannel(site))
     site.recovered()
     stored = sum(site.client.status().jobs.values())
     expect(stored == len(jobs) == 20, f"a submit of 20 jobs queued {stored}")

@@ -1,11 +1,9 @@
 """Job options. Flags, workflow keys and Python keywords are all parsed and checked here."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Annotated, Any, Self, get_origin
 
 from msgspec import Struct, structs
 
@@ -29,56 +27,118 @@ FIXED_AT_SUBMISSION = (
 )
 
 
-class JobOptions(Struct, frozen=True):
-    """Checked values under their workflow keys. Text keeps its placeholders until a template is made."""
+def _as_variables(value: object) -> tuple[tuple[bytes, bytes], ...]:
+    pairs = parse.as_pairs(value)
+    for name, _ in pairs:
+        if not re.fullmatch(rb"[^=\s]+", name):
+            raise InputError(f"'{printable(name, 60)}' is not the name of a variable")
+    return tuple(pairs)
+
+
+def _as_setup(value: object) -> bytes | None:
+    """Several lines run in turn, and the first that fails ends the job."""
+    lines = [parse.as_filled_bytes(line) for line in parse.as_items(value)]
+    if len(lines) > 1:
+        return b" && ".join(b"{ %s\n}" % line for line in lines)
+    return lines[0] if lines else None
+
+
+def _as_output(value: object) -> bytes:
+    path = parse.as_filled_bytes(value)
+    if re.fullmatch(rb"/(?:dev|proc/self)/fd/\d+", path) and path not in (b"/dev/fd/1", b"/dev/fd/2"):
+        raise InputError(f"{printable(path)} is open only in this command, and not in its jobs: name a file")
+    return b"/dev/null" if path == b"none" else parse.with_home(path)
+
+
+def _as_paths(value: object) -> list[bytes]:
+    return [parse.with_home(parse.as_filled_bytes(item)) for item in parse.as_items(value)]
+
+
+def _as_binds(value: object) -> list[bytes]:
+    """Apptainer's SOURCE[:DESTINATION[:ro|rw]], several with commas between."""
+    binds = [bind for item in parse.as_items(value) for bind in parse.as_filled_bytes(item).split(b",")]
+    for bind in binds:
+        if not BIND_SYNTAX.fullmatch(bind):
+            raise InputError(f"'{printable(bind, 80)}' is not SOURCE, SOURCE:/PLACE or SOURCE:/PLACE:ro")
+    return binds
+
+
+def _as_gpus(value: object) -> int:
+    gpus = parse.as_amount(value)
+    if gpus > WHOLE and gpus % WHOLE:
+        raise InputError(f"{gpus / WHOLE:g} GPUs are neither whole devices nor a share of one")
+    return gpus
+
+
+def _as_checkpoint_signal(value: object) -> tuple[int, float]:
+    import signal
+
+    word, at, lead = parse.as_text(value).partition("@")
+    if not at:
+        raise InputError(f"{word!r} does not say when: write SIGNAL@DURATION, as in USR1@5m")
+    names = {name.removeprefix("SIG"): int(number) for name, number in signal.Signals.__members__.items()}
+    names |= {str(number): number for number in range(1, signal.NSIG)}
+    number = names.get(word.strip().upper().removeprefix("SIG"))
+    if number is None:
+        raise InputError(f"{word!r} is not a signal: write one like USR1, SIGTERM or 10")
+    if number in (signal.SIGKILL, signal.SIGSTOP):
+        raise InputError(f"a job cannot catch the signal {word}")
+    return number, parse.as_timeout(lead)
+
+
+def _as_exit_codes(value: object) -> tuple[int, ...]:
+    return tuple(sorted({parse.as_integer(word, least=1, most=255) for word in parse.as_words(value)}))
+
+
+class JobOptions(Struct, frozen=True, kw_only=True):
+    """Each option under its workflow key, with its parser. Placeholders stay until a template is made."""
+
+    name: Annotated[bytes | None, parse.as_filled_bytes] = None
+    env: Annotated[tuple[tuple[bytes, bytes], ...], _as_variables] = ()
+    cwd: Annotated[bytes, parse.as_filled_bytes] = b"."
+    setup: Annotated[bytes | None, _as_setup] = None
+    pipefail: Annotated[bool | None, parse.as_flag] = None
+    stdout: Annotated[bytes | None, _as_output] = None
+    stderr: Annotated[bytes | None, _as_output] = None
+    input: Annotated[tuple[bytes, ...], _as_paths] = ()
+    output: Annotated[tuple[bytes, ...], _as_paths] = ()
+    image: Annotated[bytes | None, parse.as_filled_bytes] = None
+    bind: Annotated[tuple[bytes, ...], _as_binds] = ()
+
+    cpus: Annotated[int, parse.as_amount] = WHOLE
+    mem: Annotated[int, parse.as_size] = 0
+    gpus: Annotated[int, _as_gpus] = 0
+    resource: Annotated[tuple[tuple[str, int], ...], parse.as_counted] = ()
+    tag: Annotated[tuple[str, ...], parse.as_labels] = ()
+    ranks: Annotated[int | None, as_ranks] = None
+    ranks_per_node: Annotated[int | None, as_ranks] = None
+    mpi: Annotated[MpiFamily | None, as_family] = None
+
+    time: Annotated[float | None, parse.as_timeout] = None
+    min_time: Annotated[float | None, parse.as_duration] = None
+    checkpoint_signal: Annotated[tuple[int, float] | None, _as_checkpoint_signal] = None
+    launch_timeout: Annotated[float, parse.as_timeout]
+
+    priority: Annotated[int, lambda value: parse.as_integer(value, least=-parse.MAX_COUNT)] = 0
+    after: Annotated[Spans, parse.as_ids] = []
+    max_running: Annotated[int | None, parse.as_count] = None
+
+    retries: Annotated[int, parse.as_integer]
+    max_reschedules: Annotated[int, parse.as_integer]
+    at_most_once: Annotated[bool, parse.as_flag] = False
+    requeue_on_exit: Annotated[tuple[int, ...], _as_exit_codes] = ()
+    max_failures: Annotated[int | None, parse.as_count] = None
 
     folder: bytes
-    """The submitter's, from which relative paths start."""
-    retries: int
-    max_reschedules: int
-    launch_timeout: float
+    """The submitter's working folder, from which relative paths start."""
     pilot_cpus: int | None = None
     """What the submitter's own pilots will offer, if it was told."""
-
-    name: bytes | None = None
-    env: tuple[tuple[bytes, bytes], ...] = ()
-    cwd: bytes = b"."
-    setup: bytes | None = None
-    pipefail: bool | None = None
-    stdout: bytes | None = None
-    stderr: bytes | None = None
-    input: tuple[bytes, ...] = ()
-    output: tuple[bytes, ...] = ()
-    image: bytes | None = None
-    bind: tuple[bytes, ...] = ()
-
-    cpus: int = WHOLE
-    mem: int = 0
-    gpus: int = 0
-    resource: tuple[tuple[str, int], ...] = ()
-    tag: tuple[str, ...] = ()
-    ranks: int | None = None
-    ranks_per_node: int | None = None
-    mpi: MpiFamily | None = None
-
-    time: float | None = None
-    min_time: float | None = None
-    checkpoint_signal: tuple[int, float] | None = None
-
-    priority: int = 0
-    after: Spans = []
-    max_running: int | None = None
-
-    at_most_once: bool = False
-    requeue_on_exit: tuple[int, ...] = ()
-    max_failures: int | None = None
-
     per_row: tuple[tuple[str, bytes], ...] = ()
     """Keys with values that name a column, to be parsed for each row."""
     given: frozenset[str] = frozenset()
     """The keys that do not merely have their defaults."""
 
-    def updated(self, values: Mapping[str, object]) -> JobOptions:
+    def updated(self, values: Mapping[str, object]) -> Self:
         """With `values` on top; None is "not given". Variables, resources, tags, binds and paths add up."""
         changes: dict[str, Any] = {}
         per_row = list(self.per_row)
@@ -176,20 +236,28 @@ class JobOptions(Struct, frozen=True):
         return (os.path.join(self.folder, b""), *cwd)
 
     def template(self, program: Program, placeholders: Placeholders = ONLY_BUILT_IN) -> Template:
-        """Of kind "single" and with no columns."""
+        """The template is that of a single job, and has no columns."""
         name = None if self.name is None else placeholders.compile(self.name)
         mpi = mpi_of(self.ranks, self.ranks_per_node, self.mpi)
         inputs, outputs = (tuple(map(placeholders.compile, paths)) for paths in (self.input, self.output))
         return Template(program, name, self.needs, self.policy, mpi=mpi, inputs=inputs, outputs=outputs)
 
 
+_PARSERS: dict[str, Callable[[object], object]] = {
+    field.name: field.type.__metadata__[0]
+    for field in structs.fields(JobOptions)
+    if get_origin(field.type) is Annotated
+}
+OPTION_KEYS = tuple(_PARSERS)
+
+
 def job_options(values: Mapping[str, object], settings: Settings) -> JobOptions:
     defaults = JobOptions(
-        parse.current_folder(),
-        settings.retries,
-        settings.max_reschedules,
-        settings.launch_timeout,
-        settings.cpus,
+        launch_timeout=settings.launch_timeout,
+        retries=settings.retries,
+        max_reschedules=settings.max_reschedules,
+        folder=parse.current_folder(),
+        pilot_cpus=settings.cpus,
     )
     return defaults.updated(values)
 
@@ -201,105 +269,6 @@ def _naming_columns(value: object) -> list[bytes]:
     return []
 
 
-def _as_variables(value: object) -> tuple[tuple[bytes, bytes], ...]:
-    pairs = parse.as_pairs(value)
-    for name, _ in pairs:
-        if not re.fullmatch(rb"[^=\s]+", name):
-            raise InputError(f"'{printable(name, 60)}' is not the name of a variable")
-    return tuple(pairs)
-
-
-def _as_setup(value: object) -> bytes | None:
-    """Several lines run in turn, and the first that fails ends the job."""
-    lines = [parse.as_filled_bytes(line) for line in parse.as_items(value)]
-    if len(lines) > 1:
-        return b" && ".join(b"{ %s\n}" % line for line in lines)
-    return lines[0] if lines else None
-
-
-def _as_output(value: object) -> bytes:
-    path = parse.as_filled_bytes(value)
-    if re.fullmatch(rb"/(?:dev|proc/self)/fd/\d+", path) and path not in (b"/dev/fd/1", b"/dev/fd/2"):
-        raise InputError(f"{printable(path)} is open only in this command, and not in its jobs: name a file")
-    return b"/dev/null" if path == b"none" else parse.with_home(path)
-
-
-def _as_paths(value: object) -> list[bytes]:
-    return [parse.with_home(parse.as_filled_bytes(item)) for item in parse.as_items(value)]
-
-
-def _as_binds(value: object) -> list[bytes]:
-    """Apptainer's SOURCE[:DESTINATION[:ro|rw]], several with commas between."""
-    binds = [bind for item in parse.as_items(value) for bind in parse.as_filled_bytes(item).split(b",")]
-    for bind in binds:
-        if not BIND_SYNTAX.fullmatch(bind):
-            raise InputError(f"'{printable(bind, 80)}' is not SOURCE, SOURCE:/PLACE or SOURCE:/PLACE:ro")
-    return binds
-
-
 def _absolute_bind(bind: bytes, folder: bytes) -> bytes:
     source, colon, rest = bind.partition(b":")
     return parse.absolute(source, folder) + colon + rest
-
-
-def _as_gpus(value: object) -> int:
-    gpus = parse.as_amount(value)
-    if gpus > WHOLE and gpus % WHOLE:
-        raise InputError(f"{gpus / WHOLE:g} GPUs are neither whole devices nor a share of one")
-    return gpus
-
-
-def _as_checkpoint_signal(value: object) -> tuple[int, float]:
-    import signal
-
-    word, at, lead = parse.as_text(value).partition("@")
-    if not at:
-        raise InputError(f"{word!r} does not say when: write SIGNAL@DURATION, as in USR1@5m")
-    names = {name.removeprefix("SIG"): int(number) for name, number in signal.Signals.__members__.items()}
-    names |= {str(number): number for number in range(1, signal.NSIG)}
-    number = names.get(word.strip().upper().removeprefix("SIG"))
-    if number is None:
-        raise InputError(f"{word!r} is not a signal: write one like USR1, SIGTERM or 10")
-    if number in (signal.SIGKILL, signal.SIGSTOP):
-        raise InputError(f"a job cannot catch the signal {word}")
-    return number, parse.as_timeout(lead)
-
-
-def _as_exit_codes(value: object) -> tuple[int, ...]:
-    return tuple(sorted({parse.as_integer(word, least=1, most=255) for word in parse.as_words(value)}))
-
-
-_PARSERS: dict[str, Callable[[object], object]] = {
-    "name": parse.as_filled_bytes,
-    "env": _as_variables,
-    "cwd": parse.as_filled_bytes,
-    "setup": _as_setup,
-    "pipefail": parse.as_flag,
-    "stdout": _as_output,
-    "stderr": _as_output,
-    "input": _as_paths,
-    "output": _as_paths,
-    "image": parse.as_filled_bytes,
-    "bind": _as_binds,
-    "cpus": parse.as_amount,
-    "mem": parse.as_size,
-    "gpus": _as_gpus,
-    "resource": parse.as_counted,
-    "tag": parse.as_labels,
-    "ranks": as_ranks,
-    "ranks_per_node": as_ranks,
-    "mpi": as_family,
-    "time": parse.as_timeout,
-    "min_time": parse.as_duration,
-    "checkpoint_signal": _as_checkpoint_signal,
-    "launch_timeout": parse.as_timeout,
-    "priority": lambda value: parse.as_integer(value, least=-parse.MAX_COUNT),
-    "after": parse.as_ids,
-    "max_running": parse.as_count,
-    "retries": parse.as_integer,
-    "max_reschedules": parse.as_integer,
-    "at_most_once": parse.as_flag,
-    "requeue_on_exit": _as_exit_codes,
-    "max_failures": parse.as_count,
-}
-OPTION_KEYS = tuple(_PARSERS)

@@ -46,16 +46,15 @@ def mpi_of(ranks: int | None, per_node: int | None, family: MpiFamily | None) ->
 def as_gangs(stages: Sequence[Stage], family: MpiFamily | None) -> list[Stage]:
     if family is not None and not any(stage.template.mpi for stage in stages):
         raise OptionError("mpi", "it needs `ranks`, or each job would run as one lone rank")
-    return [*map(_named_in_errors, stages)]
-
-
-def _named_in_errors(stage: Stage) -> Stage:
-    try:
-        return _as_gang(stage)
-    except OptionError as error:
-        if stage.label is None:
-            raise
-        raise InputError(f"job '{printable(stage.label, 80)}': {error}") from None
+    gangs = []
+    for stage in stages:
+        try:
+            gangs.append(_as_gang(stage))
+        except OptionError as error:
+            if stage.label is None:
+                raise
+            raise InputError(f"job '{printable(stage.label, 80)}': {error}") from None
+    return gangs
 
 
 def _as_gang(stage: Stage) -> Stage:

@@ -10,6 +10,7 @@ from pilotage.core.errors import InputError
 from pilotage.core.model.spec import Blanks, Program, Row, Stage
 from pilotage.core.payload.redirection import DISCARDED, files_of
 from pilotage.core.text import printable
+from pilotage.inputs.placeholders.finding import uses_row
 
 _SAMPLE = 1000
 _FOLDERS_RESOLVED = 1000
@@ -54,7 +55,7 @@ def _jobs(stage: Stage, heads: set[int]) -> Iterator[tuple[int | None, Row]]:
     texts = [text for each in _programs(stage) for text in (each.cwd, each.stdout or (), each.stderr or ())]
     if not ranges:
         return iter([(None, stage.rows[0] if stage.rows else ())])
-    if any(isinstance(piece, int) and piece >= 0 for text in texts for piece in text):
+    if any(map(uses_row, texts)):
         return zip(chain(*ranges), stage.rows, strict=True)
     samples = (each if len(each) <= _SAMPLE else sorted(filter(each.__contains__, heads)) for each in ranges)
     return ((index, ()) for sample in samples for index in sample)

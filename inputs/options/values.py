@@ -2,7 +2,9 @@
 
 import os
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import partial
 from typing import TypeVar
 
 from pilotage.core.errors import InputError
@@ -32,12 +34,19 @@ class OptionError(InputError):
         return f"{self.key}: {self.problem}"
 
 
+@contextmanager
+def reworded(with_place: Callable[[InputError], InputError]) -> Iterator[None]:
+    """A complaint about a value is raised again as `with_place` words it, to say where the value stands."""
+    try:
+        yield
+    except InputError as error:
+        raise with_place(error) from None
+
+
 def parsed(key: str, parser: Callable[[object], _T], value: object) -> _T | None:
     """None is "not given"."""
-    try:
+    with reworded(partial(OptionError, key)):
         return None if value is None else parser(value)
-    except InputError as error:
-        raise OptionError(key, error) from None
 
 
 def nearest(word: str, known: Iterable[str], cutoff: float = 0.6) -> str | None:

@@ -22,7 +22,7 @@ from pilotage.core.protocol.messages import AttemptKey, Hello, Offer, Orders, Re
 from pilotage.core.protocol.messages import Phase as PilotPhase
 from pilotage.core.results import Result
 from pilotage.inputs.options.job_options import job_options
-from pilotage.inputs.work import yaml_work
+from pilotage.inputs.work import file_work
 
 # One matcher takes all the examples, so a failure cannot be shrunk: its log says what went wrong.
 on_one_matcher = settings(
@@ -103,7 +103,7 @@ class Target:
     def __init__(self, pilotage):
         self.pilotage, self.process = pilotage, pilotage.start_matcher("--pilot-timeout", "1h")
         self.client = Client(pilotage.state, Settings(request_timeout=PATIENCE))
-        self.work = yaml_work(
+        self.work = file_work(
             pilotage.folder / pilotage.write("work.yaml", WORKFLOW), job_options({}, Settings())
         )
         self.peer = Peer(pilotage.state)

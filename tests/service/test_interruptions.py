@@ -14,7 +14,7 @@ from pilotage.connection.channel import Channel
 from pilotage.core.model.settings import Settings
 from pilotage.core.protocol import requests, wire
 from pilotage.inputs.options.job_options import job_options
-from pilotage.inputs.work import task_list_work
+from pilotage.inputs.work import file_work
 from pilotage.service import stop_matcher
 from pilotage.store.folder import StateFolder
 from pilotage.submit.resume.terms import Terms
@@ -39,7 +39,7 @@ def test_a_submit_that_dies_before_its_last_request_queues_nothing(pilotage):
     tasks = pilotage.folder / pilotage.write("tasks", "".join(f"echo {n}\n" for n in range(LINES)))
     channel = Dying(StateFolder(pilotage.state), Settings(request_timeout=PATIENCE))
     with pytest.raises(Died):
-        submit(channel, task_list_work(str(tasks), job_options({}, Settings())), Terms({}))
+        submit(channel, file_work(str(tasks), job_options({}, Settings())), Terms({}))
     channel.close()
     assert pilotage.records("batches") == []
     assert pilotage.submit("tasks") == {"batch": 1, "first": 1, "last": LINES}

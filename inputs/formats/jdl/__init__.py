@@ -18,6 +18,7 @@ from pilotage.inputs.formats.jdl.parameters import JOB_ID_MARK, SERIES_ATTRIBUTE
 from pilotage.inputs.formats.jdl.syntax import Attribute, parse
 from pilotage.inputs.options.job_options import JobOptions
 from pilotage.inputs.options.values import absolute, as_bytes, nearest
+from pilotage.inputs.sweeps import list_stages
 from pilotage.inputs.text.reading import STDIN, InputFile, decode, encode, source_name
 
 RESCHEDULE_EXIT = 222
@@ -34,13 +35,14 @@ def read_jdl(source: InputFile, text: bytes, options: JobOptions) -> Work:
         raise InputError(f"{name} has no Executable")
     series = read_series(attributes)
     results = ("job" if source == STDIN else decode(os.path.splitext(os.path.basename(path))[0])) + ".output"
-    reader = JobReader(options, (options.folder, os.path.dirname(path)), results)
+    folders = options.folder, os.path.dirname(path)
+    reader = JobReader(options, folders, results)
     jobs = [JobAttributes(attributes, series, number) for number in range(len(series[""]) if series else 1)]
-    stages = list(_stages(jobs, reader, _common_template(options), options))
+    stages = _stages(jobs, reader, options)
     notices = []
     if left_out := [*_meaningless(attributes), *reader.remarks]:
         notices.append(f"{name}: no meaning here: {printable(', '.join(left_out), 2000)}")
-    if _is_left_behind(jobs[0], (options.folder, os.path.dirname(path))):
+    if _is_left_behind(jobs[0], folders):
         program = printable(jobs[0].text("Executable").strip(), 200)
         notices.append(f"{name}: a job runs in a folder of its own, so {program} should be in InputSandbox")
     if jobs[0].items("OutputSandbox"):
@@ -80,19 +82,13 @@ def _common_template(options: JobOptions) -> Template:
     return structs.replace(template, policy=policy)
 
 
-def _stages(
-    jobs: list[JobAttributes], reader: JobReader, common: Template, options: JobOptions
-) -> Iterator[Stage]:
-    if not jobs[0].parameters:
-        template, _ = _split(reader.read(jobs[0]), {}, common)
-        yield Stage(template, dependencies=options.dependencies)
-        return
-    first = 1
+def _stages(jobs: list[JobAttributes], reader: JobReader, options: JobOptions) -> list[Stage]:
+    common = _common_template(options)
     split = (_split(reader.read(job), job.parameters, common) for job in jobs)
-    for template, alike in groupby(split, lambda pair: pair[0]):
-        rows = [row for _, row in alike]
-        yield Stage(template, ((first, first + len(rows), 1),), rows, options.dependencies)
-        first += len(rows)
+    runs = [(template, [row for _, row in alike]) for template, alike in groupby(split, lambda pair: pair[0])]
+    if jobs[0].parameters:
+        return list_stages(runs, options)
+    return [Stage(runs[0][0], dependencies=options.dependencies)]
 
 
 def _split(job: JdlJob, parameters: dict[str, str], common: Template) -> tuple[Template, Row]:

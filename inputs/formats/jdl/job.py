@@ -8,7 +8,6 @@ from urllib.parse import unquote
 
 from msgspec import structs
 
-from pilotage.core.errors import InputError
 from pilotage.core.model.resources import WHOLE, describe_amount
 from pilotage.core.model.spec import Needs
 from pilotage.inputs.formats.jdl.parameters import JOB_ID_MARK, JobAttributes
@@ -83,8 +82,8 @@ class JobReader:
         if word.lower() not in ("", "n") and (
             word.lower() == "y" or _checked(job, "WholeNode", values.as_flag, word)
         ):
-            node = self._options.cpus if "cpus" in self._options.given else _node_cpus(self._options)
-            cpus = max(cpus, node)
+            node = self._options.pilot_cpus or len(os.sched_getaffinity(0)) * WHOLE
+            cpus = max(cpus, self._options.cpus if "cpus" in self._options.given else node)
             amount = describe_amount("cpus", cpus / WHOLE)
             self.remarks[f"WholeNode (read as {amount}; --cpus sets it)"] = None
         elif most and not exact and most * WHOLE > cpus:
@@ -92,15 +91,9 @@ class JobReader:
         return cpus
 
 
-def _node_cpus(options: JobOptions) -> int:
-    return options.pilot_cpus or len(os.sched_getaffinity(0)) * WHOLE
-
-
 def _checked(job: JobAttributes, name: str, parser: Callable[[str], _T], text: str) -> _T:
-    try:
+    with values.reworded(job.attributes[name].error):
         return parser(text.replace(JOB_ID_MARK, "%j"))
-    except InputError as error:
-        raise job.attributes[name].error(error) from None
 
 
 def _number(job: JobAttributes, name: str, least: int, most: int) -> int | None:

@@ -92,7 +92,7 @@ def _items(attribute: Attribute, value: Value, separator: str = ",") -> tuple[Va
 
 
 class JobAttributes:
-    """One job of a file."""
+    """The attributes of one job of a file, with its parameters filled in."""
 
     def __init__(
         self, attributes: Mapping[str, Attribute], series: Mapping[str, list[Parameter]], number: int

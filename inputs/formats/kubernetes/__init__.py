@@ -24,7 +24,7 @@ _MEANINGLESS_KINDS = (
 def read_pods(documents: Sequence[YamlNode], path: InputFile, options: JobOptions) -> Work:
     """One job for each Pod. `options` are their defaults, but an image among them replaces theirs."""
     left_out: dict[str, None] = {}
-    pods, data = _sort([*_flattened([Field(document, "", left_out) for document in documents])])
+    pods, data = _pods_and_data([*_flattened([Field(document, "", left_out) for document in documents])])
     if not pods:
         raise InputError(f"{source_name(path)} has no document of `kind: Pod`")
     folder = os.path.dirname(absolute(as_bytes(path), options.folder))
@@ -46,7 +46,7 @@ def _flattened(documents: list[Field]) -> Iterator[Field]:
             yield document
 
 
-def _sort(documents: list[Field]) -> tuple[list[Field], dict[tuple[str, str], KeyValues]]:
+def _pods_and_data(documents: list[Field]) -> tuple[list[Field], dict[tuple[str, str], KeyValues]]:
     pods = []
     data: dict[tuple[str, str], KeyValues] = {}
     for document in documents:

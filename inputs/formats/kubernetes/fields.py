@@ -82,16 +82,12 @@ class Field:
         return content
 
     def flag(self) -> bool:
-        try:
+        with parse.reworded(lambda _: self.error("must be true or false")):
             return bool(self) and parse.as_flag(self.text())
-        except InputError:
-            raise self.error("must be true or false") from None
 
     def integer(self, least: int) -> int:
-        try:
+        with parse.reworded(self.error):
             return parse.as_integer(self.text(), least, int(parse.MAX_SECONDS))
-        except InputError as error:
-            raise self.error(error) from None
 
     def choice(self, choices: Collection[str]) -> str:
         if (word := self.text()) and word not in choices:

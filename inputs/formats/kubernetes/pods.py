@@ -1,7 +1,7 @@
 """One Pod document as one job."""
 
 import re
-from collections import Counter
+from collections.abc import Callable
 
 from msgspec import structs
 
@@ -9,11 +9,10 @@ from pilotage.core.model.pod import Pod
 from pilotage.core.model.resources import WHOLE
 from pilotage.core.model.spec import Stage
 from pilotage.core.text import printable
-from pilotage.inputs.formats.kubernetes import quantities
 from pilotage.inputs.formats.kubernetes.annotations import with_annotations
 from pilotage.inputs.formats.kubernetes.containers import is_sidecar, read_container, read_image
 from pilotage.inputs.formats.kubernetes.fields import Field, named
-from pilotage.inputs.formats.kubernetes.quantities import Amounts
+from pilotage.inputs.formats.kubernetes.quantities import Amounts, amounts, limits, requests
 from pilotage.inputs.formats.kubernetes.sources import KeyValues, Sources
 from pilotage.inputs.formats.kubernetes.volumes import read_volumes
 from pilotage.inputs.options.job_options import JobOptions
@@ -82,18 +81,20 @@ def _pod(spec: Field, sources: Sources, folder: bytes, options: JobOptions) -> P
     )
 
 
+def _most_at_once(spec: Field, amounts_of: Callable[[Field], Amounts]) -> Amounts:
+    """Init containers run one after another, but a sidecar among them stays until the pod ends."""
+    main = list(map(amounts_of, spec["containers"].items()))
+    sidecars, peak = Amounts(), Amounts()
+    for container in spec["initContainers"].items():
+        peak |= sidecars + amounts_of(container)
+        if is_sidecar(container):
+            sidecars += amounts_of(container)
+    return peak | sum(main, sidecars)
+
+
 def _request(spec: Field) -> Amounts:
-    total = quantities.of_pod(
-        [quantities.requests(field["resources"]) for field in spec["containers"].items()],
-        [
-            (quantities.requests(field["resources"]), is_sidecar(field))
-            for field in spec["initContainers"].items()
-        ],
-    )
-    stated = quantities.amounts(spec["resources"]["requests"])
-    return Counter({**quantities.requests(spec["resources"]), **total, **stated}) + quantities.amounts(
-        spec["overhead"]
-    )
+    total, stated = _most_at_once(spec, requests), amounts(spec["resources"]["requests"])
+    return Amounts({**requests(spec), **total, **stated}) + amounts(spec["overhead"])
 
 
 def _with_needs(options: JobOptions, spec: Field) -> JobOptions:
@@ -120,15 +121,10 @@ def _memory_limit(spec: Field, options: JobOptions) -> int:
     """A pod has one only if it states one, or each of its containers does."""
     if not _request(spec)["memory"]:
         return options.mem
-    if stated := quantities.amounts(spec["resources"]["limits"])["memory"]:
+    if stated := limits(spec)["memory"]:
         return _in_wholes(stated)
-    main = [quantities.amounts(field["resources"]["limits"]) for field in spec["containers"].items()]
-    init = [
-        (quantities.amounts(field["resources"]["limits"]), is_sidecar(field))
-        for field in spec["initContainers"].items()
-    ]
-    if all(limits["memory"] for limits in main + [limits for limits, _ in init]):
-        return _in_wholes(quantities.of_pod(main, init)["memory"])
+    if all(limits(each)["memory"] for each in spec["containers"].items() + spec["initContainers"].items()):
+        return _in_wholes(_most_at_once(spec, limits)["memory"])
     return 0
 
 

@@ -1,4 +1,4 @@
-"""Kubernetes' quantities, and its rule for what a pod asks for as a whole."""
+"""Kubernetes' quantities, and what a container or a pod requests and is limited to."""
 
 import math
 import re
@@ -40,22 +40,16 @@ def amounts(field: Field) -> Amounts:
     return found
 
 
-def requests(resources: Field) -> Amounts:
+def limits(owner: Field) -> Amounts:
+    return amounts(owner["resources"]["limits"])
+
+
+def requests(owner: Field) -> Amounts:
     """What is limited and not requested is requested in full."""
+    resources = owner["resources"]
     resources.check(("requests", "limits"), refused={"claims": "there are no resource claims here"})
-    asked, most = amounts(resources["requests"]), amounts(resources["limits"])
+    asked, most = amounts(resources["requests"]), limits(owner)
     for name in asked.keys() & most.keys():
         if asked[name] > most[name]:
             raise resources["requests"][name].error("is more than its limit")
     return Counter({**most, **asked})
-
-
-def of_pod(main: list[Amounts], init: list[tuple[Amounts, bool]]) -> Amounts:
-    """The most that runs at any one time. `init` also says of each whether it is a sidecar."""
-    sidecars: Amounts = Counter()
-    peak: Amounts = Counter()
-    for needs, is_sidecar in init:
-        peak |= sidecars + needs
-        if is_sidecar:
-            sidecars += needs
-    return peak | sum(main, sidecars)

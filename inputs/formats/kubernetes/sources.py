@@ -29,7 +29,7 @@ def _decoded(field: Field) -> bytes:
         raise field.error("is not valid base64") from None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)  # Its data holds secrets.
 class Sources:
     """What one pod's variables and files can refer to."""
 
@@ -37,9 +37,6 @@ class Sources:
     """By kind and name."""
     document: Field
     name: str
-
-    def __repr__(self) -> str:
-        return f"Sources({self.name!r})"
 
     def whole(self, kind: str, reference: Field, name_key: str = "name") -> KeyValues:
         name = reference[name_key].required().text()
@@ -82,9 +79,9 @@ class Sources:
         if container is None:
             raise reference["containerName"].error("must name one of the pod's containers")
         bound, _, resource = reference["resource"].required().text().partition(".")
-        amount = quantities.requests(container["resources"])[resource]
+        amount = quantities.requests(container)[resource]
         if bound == "limits":  # With none, Kubernetes gives the node's size, which is not the pod's to use.
-            amount = quantities.amounts(container["resources"]["limits"])[resource] or amount
+            amount = quantities.limits(container)[resource] or amount
         if bound not in ("limits", "requests") or (bound == "limits" and not amount and resource != "cpu"):
             raise reference["resource"].error("cannot be honoured: the container sets no such amount")
         divisor = quantities.thousandths(reference["divisor"]) if reference["divisor"] else 0

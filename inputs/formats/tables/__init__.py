@@ -8,7 +8,7 @@ from pilotage.core.errors import InputError
 from pilotage.core.model.spec import Row
 from pilotage.core.text import printable
 from pilotage.core.units import plural
-from pilotage.inputs.formats.tables.figures import begins_with_units, find_totals, is_error, is_figure
+from pilotage.inputs.formats.tables.figures import begins_with_units, find_totals, is_figure
 from pilotage.inputs.formats.tables.layout import Layout, find_layout, names_in
 from pilotage.inputs.formats.tables.records import FileRow, read_records
 from pilotage.inputs.formats.tables.sections import refuse_further_jobs, refuse_second_table
@@ -17,6 +17,7 @@ from pilotage.inputs.text.invisible import invisible_notices
 from pilotage.inputs.text.reading import InputFile, decode, encode, error_at, read_text, source_name
 
 DELIMITERS = "\t,;|"
+_FORMULA_ERROR = re.compile(rb"#(?:DIV/0!|N/A|NAME\?|NULL!|NUM!|REF!|VALUE!|SPILL!)")
 
 
 class Table(NamedTuple):
@@ -24,7 +25,7 @@ class Table(NamedTuple):
 
     name: str
     columns: tuple[str, ...]
-    """"" for a column with no header."""
+    """A column with no header has an empty name."""
     rows: list[Row]
     lines: Sequence[int]
     """Where each row starts."""
@@ -106,10 +107,9 @@ def _refuse_misreading(table: Table, header: FileRow, used: dict[str, int]) -> N
         raise error_at(table.name, table.lines[0], f"this is a row of units; {fix}")
     for column in used.values():
         for line, row in zip(table.lines, table.rows, strict=True):
-            if row[column][:1] == b"#" and is_error(row[column]):
-                problem = (
-                    f"'{printable(table.columns[column], 80)}' is {decode(row[column])}, a formula's error"
-                )
+            if row[column][:1] == b"#" and _FORMULA_ERROR.fullmatch(row[column]):
+                cell = f"'{printable(table.columns[column], 80)}' is {decode(row[column])}"
+                problem = f"{cell}, a formula's error"
                 raise error_at(table.name, line, f"{problem}; mend the cell, or write a value such as NA")
 
 

@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 
 from pilotage.core.model.spec import Row
+from pilotage.inputs.formats.tables.records import ROWS_COMPARED
 from pilotage.inputs.text.reading import decode
 
 _FIGURE = re.compile(
@@ -17,8 +18,6 @@ _UNIT = re.compile(
     r"|[-\u2013%°$€£]|\(\D.*\)|\[\D.*\]|(?i:units?)"
     r"|(?:[pnuµμmckKMGT]i?)?(?:[msglLMBbKVWJ]|bp|eV|Hz|Pa|mol|Da|°[CF]|h|min|sec|days?|years?)(?:/\w+)?"
 )
-_ERROR = re.compile(rb"#(?:DIV/0!|N/A|NAME\?|NULL!|NUM!|REF!|VALUE!|SPILL!)")
-_ROWS_COMPARED = 20
 _LAST_ROWS = 3
 """A row of totals may have others below it, such as the means."""
 
@@ -27,14 +26,9 @@ def is_figure(cell: str) -> bool:
     return _FIGURE.fullmatch(cell) is not None
 
 
-def is_error(cell: bytes) -> bool:
-    """What a spreadsheet saves for a formula that failed."""
-    return _ERROR.fullmatch(cell) is not None
-
-
 def begins_with_units(rows: Sequence[Row]) -> bool:
     """The first row has only units and gaps, and a unit stands over a column of numbers."""
-    cells, below = list(map(decode, rows[0])), rows[1:_ROWS_COMPARED]
+    cells, below = list(map(decode, rows[0])), rows[1:ROWS_COMPARED]
     if len(cells) < 2 or not below or not all(map(_UNIT.fullmatch, cells)):
         return False
     return any(cell and all(is_figure(decode(row[at])) for row in below) for at, cell in enumerate(cells))

@@ -4,12 +4,11 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from pilotage.core.errors import InputError
-from pilotage.inputs.formats.tables.records import FileRow, read_records
+from pilotage.inputs.formats.tables.records import ROWS_COMPARED, FileRow, read_records
 from pilotage.inputs.placeholders.finding import BUILT_IN, canonical
 
 _HEADER_WITHIN = 100
 """The header is one of this many first rows, not counting empty ones and comments."""
-_ROWS_COMPARED = 20
 
 
 class Layout(NamedTuple):
@@ -35,7 +34,7 @@ def find_layout(name: str, text: str, delimiters: str, wanted: frozenset[str]) -
                     records.append(record)
                 elif not records:
                     comment = record
-                if len(records) == _HEADER_WITHIN + _ROWS_COMPARED:
+                if len(records) == _HEADER_WITHIN + ROWS_COMPARED:
                     break
         except InputError as error:
             errors.append(error)
@@ -51,7 +50,7 @@ def _layouts(delimiter: str, records: list[FileRow], wanted: frozenset[str]) -> 
     """A title is narrower than the header below it, unless the command names that header's columns."""
     for at, header in enumerate(records[:_HEADER_WITHIN]):
         named = names_in(header, wanted)
-        titles, below = records[:at], records[at + 1 : at + 1 + _ROWS_COMPARED]
+        titles, below = records[:at], records[at + 1 : at + 1 + ROWS_COMPARED]
         if titles and not named and any(title.filled > 1 for title in titles):
             continue
         regular = all(len(record.cells) == len(header.cells) for record in below)

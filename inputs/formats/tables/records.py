@@ -8,6 +8,8 @@ from typing import NamedTuple
 
 from pilotage.inputs.text.reading import error_at
 
+ROWS_COMPARED = 20
+"""This many rows are enough to tell what a table's rows look like."""
 _MARKDOWN_RULE = re.compile(r"(?=.*\|)(?=.*--)[-|: ]+\n?")
 
 

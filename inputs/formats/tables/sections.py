@@ -5,16 +5,14 @@ from collections.abc import Iterable, Sequence
 from pilotage.core.model.spec import Row
 from pilotage.core.text import printable
 from pilotage.inputs.formats.tables.figures import is_figure
-from pilotage.inputs.formats.tables.records import FileRow
+from pilotage.inputs.formats.tables.records import ROWS_COMPARED, FileRow
 from pilotage.inputs.placeholders.finding import canonical
 from pilotage.inputs.text.reading import decode, encode, error_at
-
-_ROWS_COMPARED = 20
 
 
 def refuse_second_table(name: str, record: FileRow, header: FileRow, rows: Sequence[Row]) -> None:
     """For a row that follows an empty one, and is unlike those above it."""
-    above = [list(map(decode, row)) for row in rows[-_ROWS_COMPARED:]]
+    above = [list(map(decode, row)) for row in rows[-ROWS_COMPARED:]]
     cells = record.cells
     shared = {canonical(cell) for cell in cells if cell} & set(map(canonical, header.cells))
     figures = [at for at, column in enumerate(zip(*above, strict=True)) if all(map(is_figure, column))]

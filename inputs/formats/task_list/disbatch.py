@@ -75,13 +75,13 @@ class _Tasks:
 
     def read(self, line: Line) -> None:
         if BARRIER.fullmatch(b"\n" + line.text):
-            self._obey(b"BARRIER", b"", line.number)
+            self._follow_directive(b"BARRIER", b"", line.number)
         elif not line.is_comment:
             self._add(self._whole(line.text, line.number), line.number, repeat_index=-1)
         elif directive := _DIRECTIVE.fullmatch(line.text):
-            self._obey(directive[1].upper(), directive[2], line.number)
+            self._follow_directive(directive[1].upper(), directive[2], line.number)
 
-    def _obey(self, word: bytes, rest: bytes, number: int) -> None:
+    def _follow_directive(self, word: bytes, rest: bytes, number: int) -> None:
         if word == b"PREFIX":
             self._prefix = rest
         elif word == b"SUFFIX":

@@ -11,6 +11,7 @@ from pilotage.core.model.spec import INDEX, Row, Stage, Template, Text
 from pilotage.inputs.formats.task_list.background import run_to_its_end
 from pilotage.inputs.formats.task_list.whole_lines import refuse_partial_lines
 from pilotage.inputs.options.job_options import JobOptions
+from pilotage.inputs.sweeps import list_stages, list_template
 from pilotage.inputs.text.reading import error_at
 
 _HASH = ord("#")
@@ -47,13 +48,12 @@ def task_list_stages(text: bytes, name: str, options: JobOptions) -> list[Stage]
     }
     if b"LAUNCHER_NJOBS" in text:
         variables[b"LAUNCHER_NJOBS"] = (b"%d" % sum(map(len, parts)),)
-    template, first = line_template(options, variables, 1), 1
-    stages: list[Stage] = []
-    for rows in parts:
-        waits = structs.replace(options.dependencies, after_any=(len(stages) - 1,) if stages else ())
-        stages.append(Stage(template, ((first, first + len(rows), 1),), rows, waits))
-        first += len(rows)
-    return stages
+    template = line_template(options, variables, 1)
+    first, *later = list_stages(((template, rows) for rows in parts), options)
+    return [first] + [
+        structs.replace(stage, dependencies=structs.replace(options.dependencies, after_any=(before,)))
+        for before, stage in enumerate(later)
+    ]
 
 
 def _rows(commands: bytes) -> list[Row]:
@@ -73,9 +73,7 @@ def on_their_lines(lines: Iterable[Line]) -> bytes:
 
 def line_template(options: JobOptions, variables: dict[bytes, Text], width: int) -> Template:
     """For rows of `width` values, of which the first is a bash line."""
-    program = options.program(line=(0,))
-    program = structs.replace(program, env=tuple(sorted((variables | dict(program.env)).items())))
-    return structs.replace(options.template(program), columns=("",) * width, kind="list")
+    return list_template(options.template(options.program(line=(0,))), variables, ("",) * width)
 
 
 def logical_lines(text: bytes, name: str) -> Iterator[Line]:

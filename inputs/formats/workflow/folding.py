@@ -27,13 +27,13 @@ def refuse_folded_commands(node: YamlNode, title: str, key: str) -> None:
                 problem = "YAML joins these lines with spaces, so a backslash would escape a space"
                 raise item.error(f"{title}: {key}: {problem}; write `{key}: |`")
             if not (
-                _LEADS_ON.fullmatch(last) or first.startswith(_FOLLOWS_ON) or _is_one(item, before, first)
+                _LEADS_ON.fullmatch(last) or first.startswith(_FOLLOWS_ON) or _goes_on(item, before, first)
             ):
                 fix = f"write `{key}: |` for several commands, or `{key}: >` for one"
                 raise item.error(f"{title}: {key}: YAML joins these lines into one command; {fix}")
 
 
-def _is_one(item: YamlNode, before: str, first: str) -> bool:
+def _goes_on(item: YamlNode, before: str, first: str) -> bool:
     """Whether a line that begins with the word `first` goes on from the line `before`."""
     if first == item.text("a command").split()[0]:
         return False
