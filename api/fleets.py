@@ -11,7 +11,7 @@ from pilotage.backends import NAMES, find_launcher, scheduler_named
 from pilotage.backends.every_node import batch_script, run_on_every_node
 from pilotage.backends.interface import BackendError
 from pilotage.core.errors import InputError, UnreachableError
-from pilotage.core.model.fleets import FAILURES_TO_PAUSE, FleetRow, FleetSpec, NodeShape
+from pilotage.core.model.fleets import FleetRow, FleetSpec, NodeShape
 from pilotage.core.model.resources import Resources
 from pilotage.core.model.settings import Settings
 from pilotage.core.protocol import requests
@@ -133,7 +133,7 @@ def _record(row: FleetRow, stale: bool) -> FleetRecord:
     spec = row.spec
     return FleetRecord(
         id=row.id,
-        state="removed" if row.removed else "paused" if row.failures >= FAILURES_TO_PAUSE else "active",
+        state="removed" if row.removed else "paused" if row.is_paused else "active",
         reason="asks for nothing: no matcher is running" if stale else row.note or "was just added",
         walltime=spec.walltime,
         max_allocations=spec.max_allocations,

@@ -9,6 +9,7 @@ from pilotage.core.model.resources import Resources
 from pilotage.core.model.spec import Environment, Seconds
 
 Count = Annotated[int, Meta(ge=1, le=100_000)]
+_FAILURES_TO_PAUSE = 5
 
 
 class NodeShape(Struct, frozen=True, omit_defaults=True):
@@ -83,8 +84,9 @@ class FleetRow(Struct, omit_defaults=True):
     def shape(self) -> NodeShape:
         return self.seen or self.spec.estimate
 
+    @property
+    def is_paused(self) -> bool:
+        return self.failures >= _FAILURES_TO_PAUSE
+
     def live(self) -> list[AllocationRow]:
         return [each for each in self.allocations if each.state is not AllocationState.ENDED]
-
-
-FAILURES_TO_PAUSE = 5

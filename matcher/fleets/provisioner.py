@@ -8,11 +8,10 @@ import math
 from msgspec.msgpack import encode
 
 from pilotage.core.errors import InputError
-from pilotage.core.model.fleets import FAILURES_TO_PAUSE, FleetRow, FleetSpec
+from pilotage.core.model.fleets import FleetRow, FleetSpec
 from pilotage.core.model.ids import IdSet
 from pilotage.core.protocol.messages import Command
 from pilotage.core.units import format_duration, plural
-from pilotage.matcher.fleets.runnable import runnable
 from pilotage.matcher.fleets.scheduler_calls import (
     CancelAllocations,
     ListAllocations,
@@ -22,7 +21,7 @@ from pilotage.matcher.fleets.scheduler_calls import (
 )
 from pilotage.matcher.fleets.sizing import UNSURE_SECONDS, next_submit, surplus_allocations
 from pilotage.matcher.fleets.tracking import JOIN_SECONDS, RUNNING, FleetTracker
-from pilotage.matcher.fleets.wants import NodesWanted, fleets_for, wants_of, why_unfit
+from pilotage.matcher.fleets.wants import NodesWanted, fleets_for, runnable, wants_of, why_unfit
 from pilotage.matcher.scheduling.matching import Matching
 from pilotage.matcher.state.demand import Demand
 from pilotage.matcher.state.pilot import Pilot
@@ -43,17 +42,19 @@ class Provisioner:
         self._listed_at, self._is_listing = -math.inf, False
         self._is_provisioning = False
         """Only a matcher that outlasts its command ticks, and so gets nodes for its fleets."""
-        self._surplus_since: dict[int, float] = {}
-        self._cancelled_at: dict[str, float] = {}
 
     def __bool__(self) -> bool:
         return bool(self._trackers)
 
+    @property
+    def _fleets(self) -> list[FleetRow]:
+        return [tracker.fleet for tracker in self._trackers.values()]
+
     def add(self, spec: FleetSpec, now: float) -> int:
         jobs = self._matching.jobs
-        for tracker in self._trackers.values():
-            if tracker.fleet.spec.token == spec.token:
-                return tracker.fleet.id
+        for fleet in self._fleets:
+            if fleet.spec.token == spec.token:
+                return fleet.id
         jobs.counters.fleet += 1
         jobs.changes.counters = jobs.counters
         tracker = self._trackers[jobs.counters.fleet] = FleetTracker(FleetRow(jobs.counters.fleet, spec), now)
@@ -71,7 +72,7 @@ class Provisioner:
         self._save()
 
     def explain(self, demand: Demand) -> str:
-        fleets = [tracker.fleet for tracker in self._trackers.values() if not tracker.fleet.removed]
+        fleets = [fleet for fleet in self._fleets if not fleet.removed]
         if chosen := fleets_for(fleets, demand):
             return "; ".join(
                 f"fleet {fleet.id} {fleet.note or 'is about to look at the queue'}" for fleet, _ in chosen
@@ -99,9 +100,8 @@ class Provisioner:
                 self._hear_submit(owner, call, reply, now)
 
     def will_serve(self, demand: Demand) -> bool:
-        fleets = [tracker.fleet for tracker in self._trackers.values()]
-        chosen = fleets_for(fleets, demand) if self._is_provisioning else []
-        return any(fleet.failures < FAILURES_TO_PAUSE for fleet, _ in chosen)
+        chosen = fleets_for(self._fleets, demand) if self._is_provisioning else []
+        return any(not fleet.is_paused for fleet, _ in chosen)
 
     def tick(self, in_use: IdSet, now: float) -> list[SchedulerCall]:
         """`in_use` is the work of live runs, which bring their own pilots."""
@@ -110,8 +110,7 @@ class Provisioner:
         for tracker in self._trackers.values():
             for allocation in tracker.fleet.live():
                 tracker.take_pilots(allocation, pilots.get(allocation.id, []), now)
-        fleets = [tracker.fleet for tracker in self._trackers.values()]
-        wants = wants_of(fleets, runnable(self._matching, in_use, fleets, pilots, now))
+        wants = wants_of(self._fleets, runnable(self._matching, in_use, self._fleets, pilots, now))
         calls: list[SchedulerCall] = []
         for tracker in self._trackers.values():
             want = wants[tracker.fleet.id]
@@ -147,13 +146,10 @@ class Provisioner:
         """Drains the pilots of allocations that are not needed, and cancels those that have none."""
         fleet = tracker.fleet
         surplus = surplus_allocations(fleet, want, now)
-        since = (
-            self._surplus_since.setdefault(fleet.id, now)
-            if surplus
-            else self._surplus_since.pop(fleet.id, now)
-        )
-        for allocation in surplus if fleet.removed or now - since >= _SURPLUS_SECONDS else ():
-            allocation.dismissed = "no longer needed"
+        tracker.surplus_since = min(tracker.surplus_since, now) if surplus else math.inf
+        if fleet.removed or now - tracker.surplus_since >= _SURPLUS_SECONDS:
+            for allocation in surplus:
+                allocation.dismissed = "no longer needed"
         reserved = {pilot for held in self._matching.reservations.values() for pilot in held.shares}
         to_cancel, tracker.forgotten = tracker.forgotten, []
         for allocation in fleet.live():
@@ -168,11 +164,11 @@ class Provisioner:
             for pilot in own if allocation.dismissed else ():
                 self._matching.pilots.command(pilot, Command.DRAIN)
             # One whose pilots have just left ends by itself, and is then COMPLETED in the site's accounts.
-            is_due = now - self._cancelled_at.get(allocation.id, -math.inf) > _CANCEL_AGAIN
+            is_due = now - tracker.cancelled_at.get(allocation.id, -math.inf) > _CANCEL_AGAIN
             if allocation.dismissed and not own and is_due:
-                if allocation.id in self._cancelled_at or not allocation.joined:
+                if allocation.id in tracker.cancelled_at or not allocation.joined:
                     to_cancel.append(allocation.id)
-                self._cancelled_at[allocation.id] = now
+                tracker.cancelled_at[allocation.id] = now
         return [CancelAllocations(fleet.id, fleet.spec, to_cancel)] if to_cancel else []
 
     def _listing_due(self, pilots: dict[str, list[Pilot]], now: float) -> list[SchedulerCall]:
@@ -207,5 +203,3 @@ class Provisioner:
                 changes.fleets[fleet_id] = None
             elif (stored := encode(fleet)) != self._stored.get(fleet_id):
                 self._stored[fleet_id], changes.fleets[fleet_id] = stored, fleet
-        live = {each.id for tracker in self._trackers.values() for each in tracker.fleet.live()}
-        self._cancelled_at = {job: at for job, at in self._cancelled_at.items() if job in live}

@@ -2,7 +2,7 @@
 
 import math
 
-from pilotage.core.model.fleets import FAILURES_TO_PAUSE, AllocationRow, FleetRow
+from pilotage.core.model.fleets import AllocationRow, FleetRow
 from pilotage.core.units import plural
 from pilotage.matcher.fleets.scheduler_calls import SchedulerCall, SubmitAllocation
 from pilotage.matcher.fleets.tracking import JOIN_SECONDS, PENDING, FleetTracker
@@ -24,7 +24,7 @@ def next_submit(tracker: FleetTracker, want: NodesWanted, now: float) -> list[Sc
     if (obstacle := _why_not_ask(tracker, awaited, needless, now)) is None and (
         nodes <= 0 or nodes + sum(each.nodes for each in fleet.live()) < want.at_once
     ):
-        obstacle = f"has its most, {plural(fleet.spec.max_allocations, 'allocation')}"
+        obstacle = f"is at its limit of {plural(fleet.spec.max_allocations, 'allocation')}"
     pending = [
         f"allocation {each.id} is pending ({each.reason or 'just submitted'})"
         for each in awaited
@@ -52,7 +52,7 @@ def _why_not_ask(
             "is looking for the job of an sbatch that did not answer "
             f"({fleet.failure or 'the matcher restarted'})"
         )
-    if fleet.failures >= FAILURES_TO_PAUSE and now < fleet.next_try:
+    if fleet.is_paused and now < fleet.next_try:
         return (
             f"is paused after {fleet.failures} failures in a row: {fleet.failure}. It tries again every 15m, "
             f"or at once after `pilotage fleet resume {fleet.id}`"

@@ -1,10 +1,11 @@
 """One fleet's allocations: what the scheduler and the pilots say of them, and what their ends mean."""
 
+import math
 from collections.abc import Mapping, Sequence
 
 from pilotage.backends import backend_named
 from pilotage.backends.interface import ListedAllocation, ListedState
-from pilotage.core.model.fleets import FAILURES_TO_PAUSE, AllocationRow, AllocationState, FleetRow, NodeShape
+from pilotage.core.model.fleets import AllocationRow, AllocationState, FleetRow, NodeShape
 from pilotage.core.protocol.messages import Phase
 from pilotage.core.text import printable
 from pilotage.matcher.state.pilot import Pilot
@@ -30,6 +31,8 @@ class FleetTracker:
         """By allocation: when one of its pilots last had a job, or it was first seen."""
         self.forgotten: list[str] = []
         """Allocations that are no longer listed. They are cancelled all the same, in case they still run."""
+        self.surplus_since = math.inf
+        self.cancelled_at: dict[str, float] = {}
         self._absences: dict[str, int] = {}
 
     def find(self, allocation_id: str) -> AllocationRow | None:
@@ -48,8 +51,7 @@ class FleetTracker:
     def fail(self, reason: str, now: float) -> None:
         fleet = self.fleet
         fleet.failures, fleet.failure = fleet.failures + 1, printable(reason, 600)
-        paused = fleet.failures >= FAILURES_TO_PAUSE
-        fleet.next_try = now + (PAUSE_SECONDS if paused else _FIRST_BACK_OFF * 2**fleet.failures)
+        fleet.next_try = now + (PAUSE_SECONDS if fleet.is_paused else _FIRST_BACK_OFF * 2**fleet.failures)
 
     def take_listing(
         self, listed: Sequence[ListedAllocation], pilots: Mapping[str, list[Pilot]], now: float
@@ -114,8 +116,8 @@ class FleetTracker:
     def _end(self, allocation: AllocationRow, how: str, now: float) -> None:
         allocation.state, allocation.ended_at, self.changed_at = ENDED, now, now
         allocation.reason = allocation.dismissed or how
-        self._absences.pop(allocation.id, None)
-        self.busy_at.pop(allocation.id, None)
+        for by_allocation in (self._absences, self.busy_at, self.cancelled_at):
+            by_allocation.pop(allocation.id, None)
         if allocation.worked:
             self.fleet.next_try = 0.0  # If a submit limit was in the way, there is now room.
         elif self.is_wanted and (allocation.started_at or not allocation.dismissed):

@@ -1,18 +1,21 @@
-"""How many nodes each fleet would need for the jobs that could run now."""
+"""Which jobs could run now, and how many nodes each fleet would need for them."""
 
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
 from msgspec import Struct
 
-from pilotage.core.model.fleets import FAILURES_TO_PAUSE, AllocationState, FleetRow, NodeShape
+from pilotage.core.model.fleets import AllocationState, FleetRow, NodeShape
+from pilotage.core.model.ids import IdSet
 from pilotage.core.model.resources import Resources
 from pilotage.core.model.rows import PilotRow
 from pilotage.core.process.identity import ProcessIdentity
 from pilotage.core.protocol.messages import Offer, Phase
 from pilotage.core.units import format_duration
 from pilotage.matcher.scheduling.fit import Misfit, Obstacle, fit
+from pilotage.matcher.scheduling.matching import Matching
 from pilotage.matcher.scheduling.misfit import describe_misfit
 from pilotage.matcher.state.demand import Demand
 from pilotage.matcher.state.lease import PilotLease
@@ -20,6 +23,7 @@ from pilotage.matcher.state.pilot import Pilot
 
 # What a pilot spends on starting, and keeps back to leave cleanly.
 _OVERHEAD_SHARE, _OVERHEAD_MOST = 0.25, 60.0
+_LEAST_LEAD = 20.0
 
 
 class JobNodes(NamedTuple):
@@ -37,9 +41,42 @@ class NodesWanted(Struct):
     """The most that one waiting gang needs."""
 
 
-def wants_of(fleets: Sequence[FleetRow], runnable: Iterable[tuple[Demand, int]]) -> dict[int, NodesWanted]:
+def runnable(
+    matching: Matching, taken: IdSet, fleets: list[FleetRow], pilots: dict[str, list[Pilot]], now: float
+) -> Iterator[tuple[Demand, int]]:
+    """Waiting jobs that no `run` has taken, and running ones that will outlast their allocation."""
+    for bucket in matching.queue.in_order():
+        theirs = len(bucket.ids & taken) if taken else 0
+        if (count := min(matching.allowance(bucket), bucket.count - theirs)) > 0:
+            yield bucket.demand, count
+    outlasting: set[int] = set()
+    for fleet in fleets:
+        for pilot in (pilot for allocation in fleet.live() for pilot in pilots.get(allocation.id, ())):
+            if pilot.ends_at is not None and pilot.ends_at - now < _successor_lead(fleet):
+                outlasting.update(_outlasting(pilot, pilot.ends_at))
+    parts = Counter(map(matching.jobs.columns.parts.get, outlasting))
+    yield from ((matching.queue.demand(part), count) for part, count in parts.items())
+
+
+def _successor_lead(fleet: FleetRow) -> float:
+    """How long before an allocation ends its successor is asked for: about the last wait in the queue."""
+    waits = [each.started_at - each.submitted_at for each in fleet.allocations if each.started_at is not None]
+    return min(max(1.5 * sum(waits[-1:]), fleet.spec.walltime / 10, _LEAST_LEAD), fleet.spec.walltime / 2)
+
+
+def _outlasting(pilot: Pilot, end: float) -> Iterator[int]:
+    for member in pilot.members.values():
+        template, started = member.attempt.template, member.row.started_at
+        is_limited = started is None or (
+            template.needs.time is not None and started + template.needs.time <= end
+        )
+        if not (is_limited or template.policy.at_most_once or member.attempt.abandoned):
+            yield member.attempt.job
+
+
+def wants_of(fleets: Sequence[FleetRow], jobs: Iterable[tuple[Demand, int]]) -> dict[int, NodesWanted]:
     wants = {fleet.id: NodesWanted() for fleet in fleets}
-    for demand, count in runnable:
+    for demand, count in jobs:
         left = float(count)
         for fleet, size in fleets_for(fleets, demand):
             want = wants[fleet.id]
@@ -68,7 +105,7 @@ def fleets_for(fleets: Sequence[FleetRow], demand: Demand) -> list[tuple[FleetRo
     for fleet in fleets:
         if not fleet.removed and (size := _nodes_on(fleet, demand)):
             is_other_kind = bool(fleet.spec.estimate.resources.gpus) != needs_gpus
-            ranked.setdefault((is_other_kind, fleet.failures >= FAILURES_TO_PAUSE), []).append((fleet, size))
+            ranked.setdefault((is_other_kind, fleet.is_paused), []).append((fleet, size))
     if not ranked:
         return []
     # A paused fleet still wants its share, so that it tries again; one that works is asked as well.

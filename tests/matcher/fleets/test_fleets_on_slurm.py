@@ -74,7 +74,7 @@ def test_cpu_and_gpu_jobs_are_worked_off_through_a_restart_and_a_cancelled_alloc
     matcher.kill()
     matcher.wait()
     run.start_matcher()
-    site.wait_until_it_says("has its most")
+    site.wait_until_it_says("is at its limit of")
     assert sorted(site.queue()) == sorted(first)
 
     site.slurm.scancel(site.fleets()[0]["allocations"][0]["id"])
