@@ -22,7 +22,7 @@ from pilotage.records import MatcherRecord, Submission
 from pilotage.selection import selector
 
 if TYPE_CHECKING:
-    from pilotage.diagnostics.doctor import Finding
+    from pilotage.core.model.finding import Finding
     from pilotage.fleets import FleetRecord
     from pilotage.handles import Batch, Job
     from pilotage.inputs.options.job_options import JobOptions

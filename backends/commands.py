@@ -1,8 +1,9 @@
-"""Running a batch system's commands, each within a deadline."""
+"""Running a batch system's commands: those that must answer in time, and those that carry a step."""
 
 from collections.abc import Callable, Mapping, Sequence
 
-from pilotage.backends.interface import BackendError, BackendRefusal
+from pilotage.backends.interface import BackendError, BackendRefusal, LaunchedStep
+from pilotage.core.text import some_nodes
 
 DEADLINE_SECONDS = 20.0
 _kills: set[Callable[[], None]] = set()
@@ -26,8 +27,7 @@ def run_with_deadline(
     try:
         process = subprocess.Popen(argv, env=environ, cwd=cwd, stdin=pipe, stdout=pipe, stderr=pipe)
     except OSError as error:
-        problem = f"cannot run {argv[0]}: {error.strerror}"
-        raise CommandFailed(problem, "") from None
+        raise CommandFailed(f"cannot run {argv[0]}: {error.strerror}", "") from None
     with process:
         _kills.add(process.kill)
         try:
@@ -50,3 +50,21 @@ def abandon_commands() -> None:
     """End the commands that other threads still wait for, so that none outlives this process."""
     for kill in list(_kills):
         kill()
+
+
+def start_step(
+    name: str, nodes: Sequence[str], argv: Sequence[str], environ: Mapping[str, str], piped: bool
+) -> LaunchedStep:
+    import subprocess
+
+    stdin = subprocess.PIPE if piped else subprocess.DEVNULL
+    try:
+        # In a session of its own, since srun answers a signal to our process group, such as Ctrl-C or
+        # `scancel --full`, by killing its tasks outright.
+        process = subprocess.Popen(
+            argv, env=environ, stdin=stdin, stdout=subprocess.DEVNULL, start_new_session=True
+        )
+    except OSError as error:
+        problem = f"cannot run {argv[0]} to start pilots on {some_nodes(nodes)}: {error.strerror}"
+        raise BackendRefusal(problem) from None
+    return LaunchedStep(name, tuple(nodes), process)

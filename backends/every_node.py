@@ -31,7 +31,7 @@ def run_on_every_node(launcher: Launcher, argv: Sequence[str]) -> int:
     with SignalInbox((*_SIGNALS, signal.SIGCHLD)) as signals:
         try:
             for nodes in launcher.groups(list(launcher.nodes)):
-                steps.append(launcher.start(nodes, argv, f"pilotage-{os.getpid()}-{len(steps)}"))
+                steps.append(launcher.start(nodes, argv, f"pilotage-{os.getpid()}-{len(steps)}", piped=False))
         except BackendError:
             _stop(launcher, steps)
             raise

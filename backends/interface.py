@@ -1,10 +1,13 @@
-"""What every backend provides. A call that asks the batch system blocks until it answers, or raises."""
+"""What every backend provides. A call that asks the batch system blocks until it answers, or raises.
+
+Where a method has a body, that is the default for a backend which has nothing to say on the matter.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from enum import Enum, auto
-from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from pilotage.core.errors import UnreachableError
 
@@ -12,6 +15,7 @@ if TYPE_CHECKING:  # Every MPI rank imports this module, and needs none of these
     from pathlib import Path
     from subprocess import Popen
 
+    from pilotage.core.model.finding import Finding
     from pilotage.core.model.fleets import FleetSpec
     from pilotage.core.model.resources import Resources
 
@@ -53,12 +57,15 @@ class Allocation(Protocol):
 
     def gpu_share(self, visible: int) -> slice:
         """Which of the GPUs that this process sees are its own."""
+        return slice(None)
 
     def nodes_left_out(self) -> int:
         """How many nodes stay unused if this process starts nothing on them."""
+        return 0
 
     def end_time(self) -> float | None:
         """Its end as it now stands, in epoch seconds, or None if it has no limit. Raises BackendError."""
+        return self.stated_end
 
     def kill_wait(self) -> float | None:
         """The seconds between SIGTERM and SIGKILL at its end, if they are known."""
@@ -83,17 +90,16 @@ class Launcher(Protocol):
 
     nodes: dict[str, int]
     """The CPUs of each node, by the name that `Allocation.share` gives there."""
-    remote_program: str | None
+    remote_program: str | None = None
     """What reaches the nodes, such as srun. With None, a step's process is the command itself."""
-    has_gpus: bool
+    has_gpus: bool = False
     """GPUs were asked for along with the nodes."""
 
     def groups(self, nodes: Sequence[str]) -> list[tuple[str, ...]]:
         """Divides the nodes into as few groups as it can, each of which can share a step."""
+        return [(node,) for node in nodes]
 
-    def start(
-        self, nodes: Sequence[str], argv: Sequence[str], name: str, piped: bool = False
-    ) -> LaunchedStep:
+    def start(self, nodes: Sequence[str], argv: Sequence[str], name: str, piped: bool) -> LaunchedStep:
         """`nodes` is one of the groups. With `piped`, the stdin of the step's process is a pipe."""
 
     def terminate(self, steps: Sequence[LaunchedStep]) -> list[LaunchedStep]:
@@ -134,6 +140,7 @@ class Scheduler(Protocol):
 
     def query_key(self, spec: FleetSpec) -> Hashable:
         """Fleets with equal keys can be listed together."""
+        return None
 
     def list_allocations(self, specs: Sequence[FleetSpec]) -> list[ListedAllocation]:
         """Those that have these fleets' names, whoever submitted them. Ended ones stay listed for a while."""
@@ -163,14 +170,6 @@ class MpiStarter(Protocol):
         """The end of a message that begins "the program uses this MPI, which"."""
 
 
-class BackendCheck(NamedTuple):
-    """One thing that a backend has checked for `pilotage doctor`."""
-
-    check: str
-    level: Literal["ok", "warning", "failed"]
-    detail: str
-
-
 class Backend(Protocol):
     """One batch system. Its folder has a `backend.py` that defines `BACKEND`."""
 
@@ -184,16 +183,21 @@ class Backend(Protocol):
 
     def mpi_starter(self, name: str) -> MpiStarter | None:
         """Its own, if `--mpi NAME` means that one."""
+        return None
 
     def is_over(self, allocation_id: str, restarts: int) -> bool:
         """Whether that run of the allocation is known to be over. A failed node may still have processes."""
+        return False
 
     def describes_node(self, variable: str) -> bool: ...
 
     def propagated_limits(self, environ: Mapping[str, str]) -> frozenset[str]:
         """Those of LIMITS that the site does not withhold."""
+        return LIMITS
 
     def has_cluster(self) -> bool:
         """Whether it is installed here, so that pilots may run on other machines."""
+        return False
 
-    def examine(self, grace: float | None) -> Iterable[BackendCheck]: ...
+    def examine(self, grace: float | None) -> Iterable[Finding]:
+        return ()

@@ -10,12 +10,12 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import Literal
 
-from msgspec import Struct, structs
+from msgspec import structs
 
 from pilotage.backends import all_backends
 from pilotage.core.errors import PilotageError
+from pilotage.core.model.finding import Finding, Level
 from pilotage.core.model.settings import Settings
 from pilotage.core.process.background import Background
 from pilotage.core.protocol.requests import StatusAnswer
@@ -24,7 +24,6 @@ from pilotage.core.units import format_duration, format_size, plural
 from pilotage.store.filesystem import NODE_LOCAL, mount_of
 from pilotage.store.folder import StateFolder
 
-Level = Literal["ok", "warning", "failed"]
 _CheckResult = tuple[Level, str]
 MatcherQuery = Callable[[float], StatusAnswer | int]
 """Given the seconds to wait, it returns the matcher's status or, with no matcher, the last job's ID."""
@@ -36,20 +35,12 @@ _PATIENCE = 5.0
 _SPARE_FILES = 64
 
 
-class Finding(Struct, frozen=True):
-    """The result of one check."""
-
-    check: str
-    level: Level
-    detail: str
-
-
 def examine(
     folder: StateFolder, settings: Settings, ask_matcher: MatcherQuery, try_a_job: JobTrial
 ) -> Iterator[Finding]:
     """Each finding as soon as it is known."""
     for backend in all_backends():
-        yield from (Finding(*check) for check in backend.examine(settings.grace))
+        yield from backend.examine(settings.grace)
     has_cluster = any(backend.has_cluster() for backend in all_backends())
     for check, place, step in (
         ("scratch", _scratch_folder(settings), partial(_scratch, settings)),
@@ -131,13 +122,11 @@ def _limits(settings: Settings) -> _CheckResult:
     files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]  # Pilots raise the soft limit by themselves.
     processes = resource.getrlimit(resource.RLIMIT_NPROC)[0]
     seconds = resource.getrlimit(resource.RLIMIT_CPU)[0]
+    too_few = f"may be too few for {plural(cpus, 'job')} at once"
     if 0 <= files < cpus + _SPARE_FILES:
-        return "warning", f"{files} open files (ulimit -Hn) may be too few for {plural(cpus, 'job')} at once"
+        return "warning", f"{files} open files (ulimit -Hn) {too_few}"
     if 0 <= processes < 4 * cpus + 16:
-        return (
-            "warning",
-            f"{processes} processes (ulimit -u) may be too few for {plural(cpus, 'job')} at once",
-        )
+        return "warning", f"{processes} processes (ulimit -u) {too_few}"
     if seconds != resource.RLIM_INFINITY:
         limit = format_duration(seconds)
         return "warning", f"a matcher or job is killed here after {limit} of CPU time (ulimit -t)"

@@ -73,7 +73,7 @@ def run(
     With `prints_kept`, the stdout of the jobs that a resume keeps is printed too.
     """
     supervisor = Supervisor(client.channel, observer.notice, is_temporary=False)
-    # The inbox outlasts the session: Slurm's second SIGTERM must not cut the matcher's farewell short.
+    # Signals are caught until the session has ended, or Slurm's second SIGTERM would cut its end short.
     with (
         ExitStack() as outer,
         client.channel.patience.through_outages(observer.notice),

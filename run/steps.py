@@ -12,15 +12,41 @@ from msgspec import structs
 
 from pilotage.backends.interface import LaunchedStep, Launcher
 from pilotage.core.model.states import PilotState
+from pilotage.core.process.background import Background
 from pilotage.core.protocol.launch import LONGEST_DEFAULT_GRACE, Launch
 from pilotage.core.protocol.requests import RunPilot
-from pilotage.run.step_end import StepEndWatch
 
 WAIT_FOR_ABSENT = 3.0
 GONE = (PilotState.LOST, PilotState.ENDED)
-# Payloads take a moment to die with their pilot. So does a killed srun's pilot that is about to join.
+# Payloads take a moment to die with their pilot, and a killed srun's pilot may still be about to join.
 _MARGIN = 1.0
 _CLEAN_UP = 60.0
+_SOONEST, _LATEST = 0.2, 30.0
+
+
+class StepEndWatch:
+    """Asks the batch system, from a thread, whether a step has ended. Its tasks can outlive its process."""
+
+    def __init__(self, has_ended: Callable[[], bool]) -> None:
+        self._has_ended = has_ended
+        self._question: Background[bool] | None = None
+        self._first_asked: float | None = None
+        self._ended_at: float | None = None
+        self._next_question = 0.0
+
+    def seconds_since_end(self) -> float | None:
+        """None until the batch system says that it has ended. Calls ask it, ever less often."""
+        now = time.monotonic()
+        self._first_asked = self._first_asked or now
+        if self._question is not None and self._question.is_done():
+            self._ended_at = now if self._question.value else None
+            self._next_question = now + min(max((now - self._first_asked) / 4, _SOONEST), _LATEST)
+            self._question = None
+        if self._ended_at is not None:
+            return now - self._ended_at
+        if self._question is None and now >= self._next_question:
+            self._question = Background(self._has_ended)
+        return None
 
 
 class PilotStep:
@@ -150,7 +176,7 @@ class PilotSteps:
         return self._launcher.start(nodes, launch.argv(), f"pilotage-{launch.run}-{number}", piped=stands_by)
 
     def _signal_if_overdue(self, step: PilotStep, waited: float, without_pilot: float, hurry: bool) -> None:
-        """`without_pilot` counts from its last pilot's farewell, after which that still has to clean up."""
+        """`without_pilot` counts from when its last pilot signed off, which then still has to clean up."""
         if waited > self._grace + _CLEAN_UP or without_pilot > 5 * WAIT_FOR_ABSENT:
             step.process.kill()
         elif self._launcher.remote_program:

@@ -19,8 +19,6 @@ from pilotage.core.text import printable
 class Node(Struct, frozen=True):
     """The part of a machine that one pilot offers."""
 
-    """The part of a machine that one pilot runs jobs on."""
-
     name: str
     resources: Resources
     gpus: Gpus = Gpus()

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from pilotage.backends.interface import BackendRefusal, ListedAllocation, ListedState
+from pilotage.backends.interface import BackendRefusal, ListedAllocation, ListedState, Scheduler
 from pilotage.backends.local.allocation import END_VARIABLE, ID_VARIABLE, KILL_WAIT, NAME_VARIABLE
 from pilotage.core.errors import InputError
 from pilotage.core.model.fleets import FleetSpec
@@ -18,7 +18,7 @@ from pilotage.core.text import printable
 _ENDED_KEPT = 100
 
 
-class LocalScheduler:
+class LocalScheduler(Scheduler):
     def __init__(self) -> None:
         self._names: dict[str, str] = {}
         """The allocations that have been seen, so that they can be listed after their end."""
@@ -51,9 +51,6 @@ class LocalScheduler:
             raise BackendRefusal(printable(f"cannot start a local allocation: {error}")) from None
         self._children[allocation_id], self._names[allocation_id] = child, spec.job_name
         return allocation_id
-
-    def query_key(self, spec: FleetSpec) -> None:
-        return None
 
     def list_allocations(self, specs: Sequence[FleetSpec]) -> list[ListedAllocation]:
         running = self._running()

@@ -3,14 +3,16 @@
 import os
 from collections.abc import Iterable, Mapping
 
-from pilotage.backends.interface import Backend, BackendCheck, Launcher, MpiStarter, NodeShare, Scheduler
+from pilotage.backends.interface import Allocation, Backend, Launcher, MpiStarter, NodeShare, Scheduler
+from pilotage.backends.local.allocation import LocalLauncher
 from pilotage.backends.slurm import allocation, environment, queries
+from pilotage.core.model.finding import Finding
 
 
-class SlurmAllocation:
+class SlurmAllocation(Allocation):
     def __init__(self, environ: Mapping[str, str]) -> None:
         self._environ = environ
-        self.id: str | None = environ["SLURM_JOB_ID"]
+        self.id = environ["SLURM_JOB_ID"]
         self.restarts = allocation.number_in(environ, "SLURM_RESTART_COUNT")
         self.stated_end = float(allocation.number_in(environ, "SLURM_JOB_END_TIME")) or None
 
@@ -34,7 +36,6 @@ class SlurmAllocation:
         return environment.job_variables(self._environ, cpus=cpus, mem_bytes=mem_bytes, gpus=gpus)
 
     def launcher(self) -> Launcher:
-        from pilotage.backends.local.launcher import LocalLauncher
         from pilotage.backends.slurm.launcher import SrunLauncher
 
         if layout := allocation.own_layout(self._environ):
@@ -42,7 +43,7 @@ class SlurmAllocation:
         return LocalLauncher(self.share().name, self._environ)
 
 
-class SlurmBackend:
+class SlurmBackend(Backend):
     title = "Slurm"
 
     def allocation(self, environ: Mapping[str, str]) -> SlurmAllocation | None:
@@ -65,20 +66,18 @@ class SlurmBackend:
         return environment.describes_node(variable)
 
     def propagated_limits(self, environ: Mapping[str, str]) -> frozenset[str]:
-        from pilotage.backends.slurm.propagation import propagated_limits
-
-        return propagated_limits(environ)
+        return environment.propagated_limits(environ)
 
     def has_cluster(self) -> bool:
         from shutil import which
 
         return bool(which("srun") or os.environ.get("SLURM_JOB_ID"))
 
-    def examine(self, grace: float | None) -> Iterable[BackendCheck]:
+    def examine(self, grace: float | None) -> Iterable[Finding]:
         from pilotage.backends.slurm.checks import examine
 
-        absent = BackendCheck("slurm", "ok", "not on PATH; runs use this machine only")
+        absent = Finding("slurm", "ok", "not on PATH; runs use this machine only")
         return examine(grace) if self.has_cluster() else [absent]
 
 
-BACKEND: Backend = SlurmBackend()
+BACKEND = SlurmBackend()

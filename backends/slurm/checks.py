@@ -3,9 +3,10 @@
 import os
 from collections.abc import Iterator
 
-from pilotage.backends.interface import BackendCheck, BackendError
+from pilotage.backends.interface import BackendError
 from pilotage.backends.slurm.allocation import own_layout
 from pilotage.backends.slurm.queries import kill_wait, run_command
+from pilotage.core.model.finding import Finding
 from pilotage.core.text import printable
 from pilotage.core.units import format_duration, plural
 
@@ -13,13 +14,13 @@ _SHORT_KILL_WAIT = 5
 _TIME_TO_CLEAN_UP = 2
 
 
-def examine(grace: float | None) -> Iterator[BackendCheck]:
+def examine(grace: float | None) -> Iterator[Finding]:
     yield (controller := _controller())
     if controller.level == "ok":
         yield _kill_wait(grace)
 
 
-def _controller() -> BackendCheck:
+def _controller() -> Finding:
     try:
         version = run_command("srun", "--version").strip()
         run_command("scontrol", "ping")
@@ -27,25 +28,25 @@ def _controller() -> BackendCheck:
     except BackendError as error:
         problem = printable("; ".join(str(error).splitlines()), 400)
         if "SLURM_JOB_ID" in os.environ:
-            return BackendCheck("slurm", "failed", problem)
-        return BackendCheck("slurm", "warning", f"only runs on this machine will work: {problem}")
+            return Finding("slurm", "failed", problem)
+        return Finding("slurm", "warning", f"only runs on this machine will work: {problem}")
     if layout is None:
-        return BackendCheck("slurm", "ok", f"{version} answers; a run from here uses this machine only")
+        return Finding("slurm", "ok", f"{version} answers; a run from here uses this machine only")
     size = f"{plural(len(layout.nodes), 'node')} and {plural(sum(layout.cpus), 'CPU')}"
-    return BackendCheck(
+    return Finding(
         "slurm", "ok", f"{version} answers; a run from here uses the {size} of job {layout.job_id}"
     )
 
 
-def _kill_wait(grace: float | None) -> BackendCheck:
+def _kill_wait(grace: float | None) -> Finding:
     if (seconds := kill_wait()) is None:
         advice = "Slurm does not tell its KillWait; set --grace a few seconds below it"
-        return BackendCheck("kill-wait", "warning", advice)
+        return Finding("kill-wait", "warning", advice)
     fact = f"KillWait is {format_duration(seconds)}"
     if grace is not None and grace > seconds - _TIME_TO_CLEAN_UP:
         risk = f"a --grace of {format_duration(grace)} leaves no time to clean up"
     elif seconds < _SHORT_KILL_WAIT:
         risk = "there may be no time to clean up"
     else:
-        return BackendCheck("kill-wait", "ok", fact)
-    return BackendCheck("kill-wait", "warning", f"{fact}: after scancel, {risk}")
+        return Finding("kill-wait", "ok", fact)
+    return Finding("kill-wait", "warning", f"{fact}: after scancel, {risk}")

@@ -1,7 +1,10 @@
-"""Which variables belong to a node or a step, and what a job is told of Slurm."""
+"""What a job takes from its submitter and what from its node, and what it is told of Slurm."""
 
+import re
 from collections.abc import Mapping
+from contextlib import suppress
 
+from pilotage.backends.interface import LIMITS
 from pilotage.backends.slurm.allocation import HET_GROUP, MEGABYTE
 
 _GPU_VISIBILITY = frozenset(
@@ -87,6 +90,10 @@ _LONE_TASK = {
     "SLURM_TASKS_PER_NODE": "1",
 }
 
+# The last is where a node keeps its copy at a site with no shared configuration.
+_CONF_FILES = ("/etc/slurm/slurm.conf", "/etc/slurm-llnl/slurm.conf", "/run/slurm/conf/slurm.conf")
+_PROPAGATION = re.compile(r"(?im)^[ \t]*PropagateResourceLimits(Except)?[ \t]*=[ \t]*\"?([\w,]+)")
+
 
 def describes_node(name: str) -> bool:
     """Whether a job takes this variable from its pilot, and never from its submitter."""
@@ -138,3 +145,23 @@ def _srun_defaults(pilot_environ: Mapping[str, str], gpus: int) -> dict[str, str
     if "SLURM_CONF" in pilot_environ:  # The job ID means something only to the pilot's cluster.
         defaults["SLURM_CONF"] = pilot_environ["SLURM_CONF"]
     return defaults
+
+
+def propagated_limits(environ: Mapping[str, str]) -> frozenset[str]:
+    """The resource limits that `sbatch` would pass on. A site withholds those that protect its login nodes.
+
+    They are read from the configuration, since asking `scontrol` would slow each submit.
+    """
+    for path in [environ["SLURM_CONF"]] if environ.get("SLURM_CONF") else _CONF_FILES:
+        with suppress(OSError), open(path, errors="replace") as file:
+            return _limits_in(file.read())
+    return LIMITS
+
+
+def _limits_in(configuration: str) -> frozenset[str]:
+    chosen = LIMITS
+    for is_exception, text in _PROPAGATION.findall(configuration):
+        names = {name.removeprefix("RLIMIT_") for name in text.upper().split(",")}
+        named = LIMITS if "ALL" in names else LIMITS & names
+        chosen = LIMITS - named if is_exception else named
+    return chosen

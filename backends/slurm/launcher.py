@@ -6,11 +6,11 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
 
-from pilotage.backends.interface import BackendError, LaunchedStep
+from pilotage.backends.commands import start_step
+from pilotage.backends.interface import BackendError, LaunchedStep, Launcher
 from pilotage.backends.slurm.allocation import HET_GROUP, JobLayout, threads_per_core
 from pilotage.backends.slurm.environment import describes_step
 from pilotage.backends.slurm.queries import gpus_by_node, run_command, step_has_ended, steps_by_name
-from pilotage.backends.steps import start_step
 
 _GPU_VARIABLES = ("SLURM_GPUS_ON_NODE", "SLURM_JOB_GPUS", "SLURM_GPUS")
 _OPTIONS = (
@@ -34,12 +34,12 @@ _SIGNALS = "TERM INT HUP QUIT USR1 USR2"
 _TASK = f"set -o pipefail; trap : {_SIGNALS}; %s | (trap '' {_SIGNALS}; exec cat)"
 
 
-class SrunLauncher:
-    remote_program: str | None = "srun"
+class SrunLauncher(Launcher):
+    remote_program = "srun"
 
     def __init__(self, layout: JobLayout, environ: Mapping[str, str]) -> None:
         self.has_gpus = any(map(environ.get, _GPU_VARIABLES))
-        self.nodes: dict[str, int] = {}
+        self.nodes = {}
         self._places: dict[str, tuple[SrunCommands, str]] = {}
         """The component of each of `nodes`, and Slurm's name for the node."""
         for component in layout.components:
@@ -59,9 +59,7 @@ class SrunLauncher:
             for group in commands.groups(list(name_of))
         ]
 
-    def start(
-        self, nodes: Sequence[str], argv: Sequence[str], name: str, piped: bool = False
-    ) -> LaunchedStep:
+    def start(self, nodes: Sequence[str], argv: Sequence[str], name: str, piped: bool) -> LaunchedStep:
         command, environ = self._places[nodes[0]][0].command(self._slurm_names(nodes), argv, name)
         return start_step(name, nodes, command, environ, piped)
 
@@ -158,7 +156,7 @@ def signal_step(job_id: str, step_id: str, signal_name: str) -> bool:
     A signal to srun itself would not do: srun answers SIGTERM by killing its tasks outright.
     """
     try:
-        run_command("scancel", f"--signal={signal_name.removeprefix('SIG')}", f"{job_id}.{step_id}")
+        run_command("scancel", f"--signal={signal_name}", f"{job_id}.{step_id}")
     except BackendError as error:
         # Once any node's task has ended, scancel says that there is no such job, yet signals the rest.
         return "Invalid job id" in str(error)

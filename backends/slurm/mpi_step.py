@@ -4,6 +4,7 @@ import shutil
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from pilotage.backends.interface import MpiStarter
 from pilotage.backends.slurm.allocation import HET_GROUP
 from pilotage.backends.slurm.environment import describes_node
 from pilotage.backends.slurm.queries import run_command
@@ -28,7 +29,7 @@ _STEP_PREFIXES = (b"SLURM_", b"PALS_", b"SLINGSHOT_")
 _SIZE_PREFIXES = (b"SLURM_CPUS_", b"SLURM_JOB_CPUS_", b"SLURM_MEM_", b"SLURM_GPU", b"SLURM_GRES")
 
 
-class SrunMpiStarter:
+class SrunMpiStarter(MpiStarter):
     place_query = f'echo "$SLURMD_NODENAME" "$SLURM_JOB_ID" "${HET_GROUP}"'
 
     def command(

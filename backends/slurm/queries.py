@@ -135,10 +135,8 @@ def _trusted_nodes(
     """
     if state in _GIVEN_UP_STATES:
         return set()
-    listing = run_command(
-        *("sinfo", "--noheader", "--all", "--Node", "--format=%N %T", f"--nodes={nodelist}", *flags),
-        environ=environ,
-    )
+    query = ("sinfo", "--noheader", "--all", "--Node", "--format=%N %T", f"--nodes={nodelist}")
+    listing = run_command(*query, *flags, environ=environ)
     # A star marks a node that does not respond.
     healthy = re.findall(r"^(\S+) (?!down|drain|fail|unknown)[^\s*]+$", listing, re.MULTILINE)
     return set(healthy) & set(expand_hostlist(nodelist))
@@ -148,18 +146,8 @@ def _job_fields(
     job_id: str, columns: str, flags: Sequence[str] = (), environ: Mapping[str, str] = os.environ
 ) -> list[str]:
     """The job's line of squeue, in words; empty if it has none."""
-    listing = run_command(
-        *(
-            "squeue",
-            "--noheader",
-            "--all",
-            "--states=all",
-            f"--jobs={job_id}",
-            f"--format=%A {columns}",
-            *flags,
-        ),
-        environ=environ,
-    )
+    query = ("squeue", "--noheader", "--all", "--states=all", f"--jobs={job_id}", f"--format=%A {columns}")
+    listing = run_command(*query, *flags, environ=environ)
     # One element of an array has the ID of the whole, and asking for it lists them all. In a federation, the
     # copy of a job that another cluster has started is REVOKED.
     rows = (line.split() for line in listing.splitlines())

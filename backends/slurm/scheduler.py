@@ -5,9 +5,10 @@ import os
 import re
 from collections.abc import Hashable, Mapping, Sequence
 from contextlib import suppress
+from itertools import pairwise
 
 from pilotage.backends.commands import CommandFailed, run_with_deadline
-from pilotage.backends.interface import BackendError, BackendRefusal, ListedAllocation, ListedState
+from pilotage.backends.interface import BackendError, BackendRefusal, ListedAllocation, ListedState, Scheduler
 from pilotage.backends.slurm.allocation import MEGABYTE
 from pilotage.backends.slurm.queries import FINAL_STATES, job_has_stopped, run_command
 from pilotage.core.errors import InputError
@@ -50,17 +51,14 @@ _QUEUED_STATES = (
 _IN_DOUBT = re.compile("timed? ?out|socket|zero bytes|unexpected message|connection re", re.IGNORECASE)
 
 
-class SlurmScheduler:
+class SlurmScheduler(Scheduler):
     def try_out(self, spec: FleetSpec) -> Resources:
         _check_arguments(spec.arguments)
         try:
             said = "".join(_sbatch(spec, spec.nodes, "--test-only"))
         except CommandFailed as failure:
-            if (
-                not failure.said
-                or _IN_DOUBT.search(failure.said)
-                or "unable to contact" in failure.said.lower()
-            ):
+            is_unreachable = _IN_DOUBT.search(failure.said) or "unable to contact" in failure.said.lower()
+            if is_unreachable or not failure.said:
                 raise
             raise InputError(f"Slurm refuses this fleet: {_one_line(failure.said)}") from None
         found = re.search(r"using ([0-9]+) processors on nodes (\S+)", said)
@@ -128,7 +126,7 @@ def _memory_per_node(spec: FleetSpec, cpus: int, nodelist: str) -> int:
     """What the arguments ask for, else what the largest of these nodes has, else 0."""
     for option, count in (("mem-per-cpu", cpus), ("mem", 1)):
         with suppress(InputError):
-            if size := parse_size(_option(spec, option, "") or ""):
+            if size := parse_size(_option(spec, option) or ""):
                 return size * count
     with suppress(BackendError, ValueError):
         query = ("sinfo", "--noheader", "--Node", "--format=%m", f"--nodes={nodelist}")
@@ -172,14 +170,12 @@ def _gpus_per_node(spec: FleetSpec) -> int:
         kinds = (item.rpartition(":")[2] for item in text.split(",")) if text else ()
         return sum(int(last) if last.isdecimal() else 1 for last in kinds)
 
-    gres = ",".join(
-        item for item in (_option(spec, "gres", "") or "").split(",") if item.split(":")[0] == "gpu"
-    )
-    per_node = _option(spec, "gpus-per-node", "") or _option(spec, "gpus-per-task", "")
+    gres = ",".join(item for item in (_option(spec, "gres") or "").split(",") if item.split(":")[0] == "gpu")
+    per_node = _option(spec, "gpus-per-node") or _option(spec, "gpus-per-task")
     return count(gres) or count(per_node) or -(-count(_option(spec, "gpus", "G")) // spec.nodes)
 
 
-def _option(spec: FleetSpec, name: str, letter: str) -> str | None:
+def _option(spec: FleetSpec, name: str, letter: str = "") -> str | None:
     given, inherited = _value(spec.arguments, name, letter), spec.environment.get(_VARIABLES.get(name, b""))
     return os.fsdecode(inherited) if given is None and inherited is not None else given
 
@@ -187,7 +183,7 @@ def _option(spec: FleetSpec, name: str, letter: str) -> str | None:
 def _value(arguments: Sequence[bytes], name: str, letter: str) -> str | None:
     """That of an option's last mention, in any of its spellings."""
     words, value = [*map(os.fsdecode, arguments), ""], None
-    for word, following in zip(words, words[1:], strict=False):  # noqa: RUF007
+    for word, following in pairwise(words):
         if word == f"--{name}" or (letter and word == f"-{letter}"):
             value = following
         elif word.startswith(f"--{name}="):

@@ -5,7 +5,6 @@ import signal
 import threading
 from collections.abc import Iterable
 from contextlib import suppress
-from types import TracebackType
 
 
 def start_without_signals(thread: threading.Thread) -> None:
@@ -30,9 +29,7 @@ class SignalInbox:
         self._old_handlers = {number: signal.signal(number, lambda *_: None) for number in self._numbers}
         return self
 
-    def __exit__(
-        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
-    ) -> None:
+    def __exit__(self, *_: object) -> None:
         for number, handler in self._old_handlers.items():
             signal.signal(number, handler)
         signal.set_wakeup_fd(self._old_fd)

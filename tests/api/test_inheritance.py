@@ -7,7 +7,7 @@ import stat
 import pytest
 
 from commands import PATIENCE
-from pilotage.backends.slurm.propagation import propagated_limits
+from pilotage.backends.slurm.environment import propagated_limits
 from pilotage.submit.inheritance import inherited
 
 DUMP = "env -0 >env"

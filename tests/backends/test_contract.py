@@ -100,7 +100,7 @@ def test_a_launcher_starts_a_process_on_each_node_and_knows_when_they_have_ended
     launcher, text = backends.find_launcher(site.allocation_environ()), "$HOME; 'a' :"
     argv = [sys.executable, "-c", NODE_PROGRAM, str(site.folder), text]
     [nodes] = launcher.groups(list(launcher.nodes))
-    step = launcher.start(nodes, argv, "contract")
+    step = launcher.start(nodes, argv, "contract", piped=False)
     site.wait_until(lambda: len(list(site.folder.glob("*.up"))) == NODES[site.name])
     assert {path.stem: path.read_text() for path in site.folder.glob("*.up")} == dict.fromkeys(nodes, text)
     assert not launcher.has_ended(step)
