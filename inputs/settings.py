@@ -19,7 +19,7 @@ MAX_CONFIG_BYTES = 1024**2
 
 
 def _as_path(value: object) -> bytes:
-    return parse.absolute(parse.as_filled_bytes(value))
+    return parse.absolute(parse.as_nonblank(value))
 
 
 _PARSERS: dict[str, Callable[[object], object]] = {
@@ -27,7 +27,7 @@ _PARSERS: dict[str, Callable[[object], object]] = {
     "port": lambda value: parse.as_integer(value, most=65535),
     "pilot_timeout": parse.as_timeout,
     "take_over": parse.as_flag,
-    "name": lambda value: printable(parse.as_filled_bytes(value), 255),
+    "name": lambda value: printable(parse.as_nonblank(value), 255),
     "cpus": parse.as_amount,
     "mem": parse.as_size,
     "gpus": lambda value: parse.as_amount(parse.as_integer(value, most=1024)),

@@ -164,7 +164,7 @@ class SnakemakeExecutor(RemoteExecutor):  # type: ignore[misc]
         self.wait_thread.join()
 
     def _await_exits(self, jobs: list[int]) -> None:
-        """So that none still writes when Snakemake cleans up after them."""
+        """No job may still be writing when Snakemake cleans up after it."""
         deadline = time.monotonic() + _EXIT_SECONDS
         while time.monotonic() < deadline and any(
             attempt.ended_at is None for record in self._client.jobs(jobs) for attempt in record.attempts

@@ -70,11 +70,11 @@ def create_app(board: Board, token: str, hosts: Collection[str]) -> Flask:
 def _guard(app: Flask, token: str, hosts: Collection[str]) -> None:
     @app.before_request
     def admit() -> None:
-        # Any port: a tunnel may end on another.
+        # Any port is accepted, since a tunnel may end on another.
         name = request.headers.get("Host", "").lower()
         if (name if name.endswith("]") else name.rpartition(":")[0] or name).strip("[]") not in hosts:
             abort(421, f"This dashboard answers only as {', '.join(sorted(hosts))}.")
-        # No cookie: a browser would also send it to other users' ports on this host.
+        # The token is no cookie, which a browser would also send to other users' ports on this host.
         given = request.args.get("token") or request.headers.get("Authorization", "").removeprefix("Bearer ")
         if request.endpoint != "static" and not hmac.compare_digest(given.encode(), token.encode()):
             abort(403, "Open the address that `pilotage web` printed, with its token.")

@@ -17,7 +17,7 @@ from pilotage.web.app import create_app
 from pilotage.web.data.board import Board
 
 _REFRESH_SECONDS = 1.5
-_PATIENCE = 10.0
+_LONGEST_SILENCE = 10.0
 
 
 def serve(client: Client, host: str, port: int, token: str, on_ready: Callable[[str], None]) -> NoReturn:
@@ -28,7 +28,7 @@ def serve(client: Client, host: str, port: int, token: str, on_ready: Callable[[
     if ipaddress.ip_address(address).is_unspecified:
         host = socket.gethostname()
         hosts |= {host.lower(), socket.getfqdn().lower()}
-    client.folder.has_store()  # Refuses what is no folder.
+    client.folder.has_store()  # This raises if the path is not a state folder.
     _refresh(board, 0.5)
     logging.getLogger("waitress.queue").setLevel(logging.ERROR)  # A queue of requests needs no warning.
     server = create_server(create_app(board, token, hosts), sockets=[listener], max_request_body_size=1)
@@ -42,7 +42,7 @@ def serve(client: Client, host: str, port: int, token: str, on_ready: Callable[[
 
 def _refresh(board: Board, seconds: float) -> None:
     try:
-        with board.client.channel.patience.until(lambda silence: silence > _PATIENCE):
+        with board.client.channel.patience.until(lambda silence: silence > _LONGEST_SILENCE):
             board.refresh(seconds)
     except PilotageError as error:
         board.problem = str(error)

@@ -3,7 +3,7 @@ import click
 from pilotage.cli.flags.common import Flags, command, flag
 from pilotage.cli.flags.files import needing, writing_to
 from pilotage.client import Client
-from pilotage.web.token import kept_token, new_token
+from pilotage.web.token import dashboard_token
 
 
 @command(
@@ -28,5 +28,5 @@ def web(client: Client, flags: Flags) -> None:
     with needing("web", "flask", "prometheus_client", "waitress", "werkzeug"):
         from pilotage.web.server import serve
     with writing_to("--token-file", path := flags["token_file"]):
-        token = new_token() if path is None else kept_token(path)
+        token = dashboard_token(path)
     serve(client, flags["host"], flags["port"], token, lambda address: print(address, flush=True))

@@ -37,26 +37,26 @@ def _as_variables(value: object) -> tuple[tuple[bytes, bytes], ...]:
 
 def _as_setup(value: object) -> bytes | None:
     """Several lines run in turn, and the first that fails ends the job."""
-    lines = [parse.as_filled_bytes(line) for line in parse.as_items(value)]
+    lines = [parse.as_nonblank(line) for line in parse.as_items(value)]
     if len(lines) > 1:
         return b" && ".join(b"{ %s\n}" % line for line in lines)
     return lines[0] if lines else None
 
 
 def _as_output(value: object) -> bytes:
-    path = parse.as_filled_bytes(value)
+    path = parse.as_nonblank(value)
     if re.fullmatch(rb"/(?:dev|proc/self)/fd/\d+", path) and path not in (b"/dev/fd/1", b"/dev/fd/2"):
         raise InputError(f"{printable(path)} is open only in this command, and not in its jobs: name a file")
     return b"/dev/null" if path == b"none" else parse.with_home(path)
 
 
 def _as_paths(value: object) -> list[bytes]:
-    return [parse.with_home(parse.as_filled_bytes(item)) for item in parse.as_items(value)]
+    return [parse.with_home(parse.as_nonblank(item)) for item in parse.as_items(value)]
 
 
 def _as_binds(value: object) -> list[bytes]:
     """Apptainer's SOURCE[:DESTINATION[:ro|rw]], several with commas between."""
-    binds = [bind for item in parse.as_items(value) for bind in parse.as_filled_bytes(item).split(b",")]
+    binds = [bind for item in parse.as_items(value) for bind in parse.as_nonblank(item).split(b",")]
     for bind in binds:
         if not BIND_SYNTAX.fullmatch(bind):
             raise InputError(f"'{printable(bind, 80)}' is not SOURCE, SOURCE:/PLACE or SOURCE:/PLACE:ro")
@@ -93,16 +93,16 @@ def _as_exit_codes(value: object) -> tuple[int, ...]:
 class JobOptions(Struct, frozen=True, kw_only=True):
     """Each option under its workflow key, with its parser. Placeholders stay until a template is made."""
 
-    name: Annotated[bytes | None, parse.as_filled_bytes] = None
+    name: Annotated[bytes | None, parse.as_nonblank] = None
     env: Annotated[tuple[tuple[bytes, bytes], ...], _as_variables] = ()
-    cwd: Annotated[bytes, parse.as_filled_bytes] = b"."
+    cwd: Annotated[bytes, parse.as_nonblank] = b"."
     setup: Annotated[bytes | None, _as_setup] = None
     pipefail: Annotated[bool | None, parse.as_flag] = None
     stdout: Annotated[bytes | None, _as_output] = None
     stderr: Annotated[bytes | None, _as_output] = None
     input: Annotated[tuple[bytes, ...], _as_paths] = ()
     output: Annotated[tuple[bytes, ...], _as_paths] = ()
-    image: Annotated[bytes | None, parse.as_filled_bytes] = None
+    image: Annotated[bytes | None, parse.as_nonblank] = None
     bind: Annotated[tuple[bytes, ...], _as_binds] = ()
 
     cpus: Annotated[int, parse.as_amount] = WHOLE

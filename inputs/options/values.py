@@ -74,7 +74,7 @@ def current_folder() -> bytes:
 
 
 def with_home(path: bytes) -> bytes:
-    """Given bytes, `expanduser` raises for a `~name` that is not ASCII."""
+    """Expands `~`. It goes through str, since with bytes `expanduser` raises for a name that is not ASCII."""
     return os.fsencode(os.path.expanduser(os.fsdecode(path)))
 
 
@@ -103,7 +103,7 @@ def as_text(value: object) -> str:
     return os.fsdecode(as_bytes(value)).strip()
 
 
-def as_filled_bytes(value: object) -> bytes:
+def as_nonblank(value: object) -> bytes:
     if not (data := as_bytes(value)).strip():
         raise InputError("the value is empty")
     return data

@@ -33,7 +33,7 @@ def without_invisible_margins(text: bytes) -> bytes:
 
 
 def invisible_notices(text: bytes, name: str) -> tuple[str, ...]:
-    """In data they may be part of a file's name, so they are kept."""
+    """A notice of the first such character. In data it may be part of a file's name, so it is kept."""
     if is_plain_text(text):
         return ()
     for match in re.finditer(rb"(?m)^[ \t]*#.*|(%s|%s)" % (_SPACES, _COLOUR), text):
@@ -44,7 +44,7 @@ def invisible_notices(text: bytes, name: str) -> tuple[str, ...]:
 
 
 def pasted_character(script: bytes) -> str | None:
-    """What is wrong if bash text has one outside quotes: there it looks like syntax, and is none."""
+    """The complaint, if bash text has such a character outside quotes, where it only looks like syntax."""
     if is_plain_text(script) or not (found := list(re.finditer(PASTED, script))):
         return None
     with suppress(BashSyntaxError):

@@ -95,7 +95,7 @@ def normalise(data: bytes, name: str) -> bytes:
 
 
 def _plain_lines(data: bytes) -> bytes:
-    """Ended by LF, and without UTF-8's mark, which also begins later lines where cat joined files."""
+    """Lines end in LF. UTF-8's mark is dropped from each, since `cat` leaves one where it joins files."""
     if b"\r" in data:
         data = data.replace(b"\r\r\n", b"\n").replace(b"\r\n", b"\n")
         data = data.removesuffix(b"\r") if b"\n" in data else data.replace(b"\r", b"\n")

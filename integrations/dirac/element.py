@@ -21,7 +21,7 @@ from pilotage.integrations.dirac import job_files
 from pilotage.integrations.dirac.polled_pool import PolledPool
 
 _HIGHEST_PAYLOAD_CODE = 128
-"""Above it are signals, and the wrapper's own failures."""
+"""Higher codes stand for signals, and for the wrapper's own failures."""
 
 
 class _StartedJob(NamedTuple):
@@ -128,10 +128,8 @@ class PilotageComputingElement(ComputingElement):  # type: ignore[misc]
             self._publish(job_id, processors, (request.get("jobDesc") or {}).get("extraOptions") or "")
             self._pool = self._pool or PolledPool(self._processors, self._lock, self._take_result)
             self._pool.submit(Job(serial, [wrapper], cpus=processors, env=env))
-            self._runs[serial], self._latest[job_id] = (
-                _StartedJob(job_id, processors, cleanup.pop_all()),
-                serial,
-            )
+            self._runs[serial] = _StartedJob(job_id, processors, cleanup.pop_all())
+            self._latest[job_id] = serial
 
     def _publish(self, job_id: str, processors: int, options: str) -> None:
         configuration = options if options.endswith(".cfg") else "pilot.cfg"
@@ -159,7 +157,7 @@ def _processors_for(request: Mapping[str, Any], free: int, total: int) -> int:
 
 
 def _answer(result: Result) -> Any:
-    """An error makes the agent reschedule the job. An exit code is the wrapper's word on its payload."""
+    """An error makes the agent reschedule the job. An exit code tells how the wrapper's payload ended."""
     exited = result.outcome in (Outcome.SUCCEEDED, Outcome.FAILED)
     if exited and (code := result.exit_code or 0) <= _HIGHEST_PAYLOAD_CODE:
         return S_OK(code)

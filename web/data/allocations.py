@@ -34,22 +34,18 @@ class AllocationEntry(Struct, frozen=True):
 
 
 def read_fleets(client: Client, pilots: list[PilotRecord]) -> tuple[list[FleetEntry], list[AllocationEntry]]:
-    fleets, asked_for = _from_fleets(client)
-    by_id = {each.id: each for each in (*_from_pilots(pilots), *asked_for)}
-    return fleets, sorted(by_id.values(), key=lambda each: each.submitted_at or each.started_at or 0)
-
-
-def _from_fleets(client: Client) -> tuple[list[FleetEntry], list[AllocationEntry]]:
     records = list_fleets(client)
     fleets = [
         FleetEntry(each.id, each.state, each.reason, printable(shlex.join(each.sbatch_args)))
         for each in records
     ]
-    return fleets, [
+    asked_for = [
         AllocationEntry(fleet=fleet.id, **structs.asdict(each))
         for fleet in records
         for each in fleet.allocations
     ]
+    by_id = {each.id: each for each in (*_from_pilots(pilots), *asked_for)}
+    return fleets, sorted(by_id.values(), key=lambda each: each.submitted_at or each.started_at or 0)
 
 
 def _from_pilots(pilots: list[PilotRecord]) -> list[AllocationEntry]:

@@ -2,7 +2,6 @@
 
 import math
 import time
-from collections import defaultdict
 from dataclasses import dataclass, field
 
 from msgspec import structs
@@ -15,7 +14,7 @@ from pilotage.core.protocol.messages import in_plain_words
 from pilotage.records import BatchRecord, PilotRecord, batch_record, pilot_record
 from pilotage.store.folder import read_json
 from pilotage.web.data.allocations import AllocationEntry, FleetEntry, read_fleets
-from pilotage.web.data.history import AttemptHistory, UnfinishedAttempt
+from pilotage.web.data.history import AttemptHistory
 from pilotage.web.data.source import ThrottledSource
 
 
@@ -62,11 +61,3 @@ class Board:
         self.history.refresh(status.last_job, seconds)
         self.snapshot, self.problem = snapshot, None
         self.has_caught_up |= not self.history.behind
-
-    def open_attempts(self) -> dict[str, list[UnfinishedAttempt]]:
-        """By pilot. The caller holds the history's lock."""
-        found = defaultdict(list)
-        for block in self.history.totals.blocks.values():
-            for each in block.open_attempts:
-                found[each.row.pilot].append(each)
-        return found

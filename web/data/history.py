@@ -35,7 +35,7 @@ class UnfinishedAttempt(NamedTuple):
     """One member's share of an attempt that is still open."""
 
     row: AttemptRow
-    shape: HeldResources
+    size: HeldResources
     is_matched: bool
 
 
@@ -63,7 +63,7 @@ class Totals:
     """The sums over all attempts that have been read."""
 
     blocks: dict[int, Block] = field(default_factory=dict)
-    tracks: dict[str, PilotHistory] = field(default_factory=lambda: defaultdict(PilotHistory))
+    by_pilot: dict[str, PilotHistory] = field(default_factory=lambda: defaultdict(PilotHistory))
     intervals: dict[HeldResources, Intervals] = field(default_factory=lambda: defaultdict(Intervals))
     endings: dict[str, Times] = field(default_factory=lambda: defaultdict(Times))
     """By outcome."""
@@ -73,6 +73,9 @@ class Totals:
     """Each batch's first match."""
     reschedules: Counter[str] = field(default_factory=Counter)
     """By the outcome after which the job was queued again."""
+
+    def open_attempts(self) -> list[UnfinishedAttempt]:
+        return [each for block in self.blocks.values() for each in block.open_attempts]
 
 
 class AttemptHistory:
@@ -142,18 +145,18 @@ class AttemptHistory:
             if row.number != whole.number:
                 whole = row  # A gang's own row comes before its members'.
             if row.number > done:
-                shape = _shape(page.template_of(job, row), row)
+                size = _size(page.template_of(job, row), row)
                 if whole.ended_at is not None:
-                    self._add_row(row, shape, row is whole)
+                    self._add_row(row, size, row is whole)
                     added[job.id % BLOCK] = row.number
                 elif row.member != GANG:
-                    block.open_attempts.append(UnfinishedAttempt(row, shape, job.state is State.MATCHED))
+                    block.open_attempts.append(UnfinishedAttempt(row, size, job.state is State.MATCHED))
             again = row.number < job.attempts[-1].number or job.state in QUEUED
             if again and row is whole and row.outcome and (job.id, row.number) not in block.requeued:
                 block.requeued.add((job.id, row.number))
                 self.totals.reschedules[row.outcome] += 1
 
-    def _add_row(self, row: AttemptRow, shape: HeldResources, is_whole: bool) -> None:
+    def _add_row(self, row: AttemptRow, size: HeldResources, is_whole: bool) -> None:
         totals, end, outcome = self.totals, row.ended_at or row.matched_at, row.outcome or Outcome.LOST.value
         if is_whole:
             totals.endings[outcome].add(end)
@@ -162,17 +165,17 @@ class AttemptHistory:
                 totals.results[row.batch].add(end)
         if row.member == GANG:
             return
-        track = totals.tracks[row.pilot]
+        history = totals.by_pilot[row.pilot]
         if row.started_at is not None:
-            track.runs[shape].add_run(JobInterval(row.started_at, end, row.job, outcome, shape))
-            totals.intervals[shape].add(row.started_at, end)
+            history.runs[size].add_run(JobInterval(row.started_at, end, row.job, outcome, size))
+            totals.intervals[size].add(row.started_at, end)
         if outcome in RESCHEDULING:
-            track.reschedules.add(end)
+            history.reschedules.add(end)
         elif outcome in FAILING:
-            track.failures.add(end)
+            history.failures.add(end)
 
 
-def _shape(template: Template, row: AttemptRow) -> HeldResources:
+def _size(template: Template, row: AttemptRow) -> HeldResources:
     resources = template.needs.resources
     if 0 <= row.member < sum(role.replicas for role in template.roles):
         resources = template.role_of(row.member)[0].resources

@@ -29,7 +29,7 @@ class JobInterval(NamedTuple):
     end: float
     job: int
     outcome: str
-    shape: HeldResources
+    size: HeldResources
 
 
 class Times:
@@ -89,11 +89,11 @@ class JobIntervals(Intervals):
         self._jobs.insert(place, run.job)
         self._codes.insert(place, _CODES[run.outcome])
 
-    def between(self, start: float, end: float, shape: HeldResources) -> Iterator[JobInterval]:
+    def between(self, start: float, end: float, size: HeldResources) -> Iterator[JobInterval]:
         ends, starts = self.ends.sorted, self._own_starts
         places = (at for at in range(bisect_left(ends, start), len(ends)) if starts[at] <= end)
         for at in islice(places, self.count(start, end)):
-            yield JobInterval(starts[at], ends[at], self._jobs[at], OUTCOMES[self._codes[at]], shape)
+            yield JobInterval(starts[at], ends[at], self._jobs[at], OUTCOMES[self._codes[at]], size)
 
 
 class PilotHistory:

@@ -40,28 +40,17 @@ class _Collector(Collector):
 
     def _from_history(self) -> Iterator[Metric]:
         snapshot, totals = self._board.snapshot, self._board.history.totals
-        rows = (each for rows in self._board.open_attempts().values() for each in rows)
-        oldest = min((each.row.matched_at for each in rows if each.is_matched), default=snapshot.status.as_of)
+        as_of = snapshot.status.as_of
+        matched = [each.row.matched_at for each in totals.open_attempts() if each.is_matched]
+        age, rate = max(as_of - min(matched, default=as_of), 0), jobs_per_second(totals, snapshot)
         yield _gauge(
-            "oldest_matched_age_seconds",
-            "How long the oldest Matched job has waited to start.",
-            max(snapshot.status.as_of - oldest, 0),
+            "oldest_matched_age_seconds", "How long the oldest Matched job has waited to start.", age
         )
-        yield _gauge(
-            "jobs_per_second",
-            "Attempts that ran to their end, over the last minute.",
-            jobs_per_second(totals, snapshot),
-        )
-        yield _filled(
-            CounterMetricFamily("pilotage_attempts", "Attempts that have ended.", labels=["outcome"]),
-            {each.value: len(totals.endings[each].sorted) for each in Outcome},
-        )
-        yield _filled(
-            CounterMetricFamily(
-                "pilotage_reschedules", "Jobs queued again after an attempt.", labels=["cause"]
-            ),
-            {each.value: totals.reschedules[each] for each in Outcome if each is not Outcome.SUCCEEDED},
-        )
+        yield _gauge("jobs_per_second", "Attempts that ran to their end, over the last minute.", rate)
+        ended = {each.value: len(totals.endings[each].sorted) for each in Outcome}
+        yield _counter("attempts", "Attempts that have ended.", "outcome", ended)
+        again = {each.value: totals.reschedules[each] for each in Outcome if each is not Outcome.SUCCEEDED}
+        yield _counter("reschedules", "Jobs queued again after an attempt.", "cause", again)
 
 
 def _gauge(name: str, help: str, value: float) -> Metric:
@@ -69,9 +58,12 @@ def _gauge(name: str, help: str, value: float) -> Metric:
 
 
 def _by_state(name: str, counts: Mapping[str, int]) -> Metric:
-    return _filled(
-        GaugeMetricFamily(f"pilotage_{name}", f"The {name} in each state.", labels=["state"]), counts
-    )
+    family = GaugeMetricFamily(f"pilotage_{name}", f"The {name} in each state.", labels=["state"])
+    return _filled(family, counts)
+
+
+def _counter(name: str, help: str, label: str, counts: Mapping[str, int]) -> Metric:
+    return _filled(CounterMetricFamily(f"pilotage_{name}", help, labels=[label]), counts)
 
 
 def _filled(family: GaugeMetricFamily | CounterMetricFamily, values: Mapping[str, int]) -> Metric:

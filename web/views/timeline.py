@@ -1,19 +1,19 @@
-"""A stretch of time, for the charts: in all, and for one page of pilots.
+"""The charts' data for a stretch of time, in all and for one page of pilots. More jobs make it no larger."""
 
-Its size does not depend on the jobs.
-"""
-
+import heapq
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 from typing import Any
 
+from pilotage.core.model.ids import IdSet, Spans
 from pilotage.core.model.resources import WHOLE
 from pilotage.core.model.states import Outcome
+from pilotage.core.units import LARGEST
 from pilotage.records import PilotRecord
 from pilotage.web.data.allocations import AllocationEntry
 from pilotage.web.data.board import Board, FolderSnapshot
-from pilotage.web.data.history import Totals, UnfinishedAttempt
+from pilotage.web.data.history import Totals
 from pilotage.web.data.intervals import (
     FAILING,
     RESCHEDULING,
@@ -23,7 +23,6 @@ from pilotage.web.data.intervals import (
     PilotHistory,
     Times,
 )
-from pilotage.web.views.lanes import lay_out
 
 BINS = 240
 PILOTS_PER_PAGE = 16
@@ -34,6 +33,8 @@ _SHORTEST_WINDOW = 0.05
 _RESOURCES = ("cpus", "gpus")
 _ENDINGS = {"succeeded": (Outcome.SUCCEEDED,), "failed": FAILING, "rescheduled": RESCHEDULING}
 
+Box = tuple[float, float, float, float, int, str, bool]
+"""Start, end, lowest and highest lane, job, outcome, and whether the job has GPUs."""
 JsonObject = dict[str, Any]
 _Entry = tuple[AllocationEntry | None, PilotRecord | None]
 
@@ -42,23 +43,20 @@ def timeline(board: Board, start: float | None = None, end: float | None = None,
     """With no end: up to the present. A negative start counts back from the end."""
     snapshot = board.snapshot
     with board.history.lock:
-        totals, open_attempts = board.history.totals, board.open_attempts()
-        first, present = _extent(snapshot, totals, open_attempts)
+        first, present = _extent(snapshot, board.history.totals)
         end = present if end is None else end
         start = first if start is None else max(end + start, first) if start < 0 else start
-        window = _Window(start, max(end, start + _SHORTEST_WINDOW), present, totals, open_attempts)
+        window = _Window(start, max(end, start + _SHORTEST_WINDOW), present, board.history.totals)
         return window.describe(snapshot, page)
 
 
-def _extent(
-    snapshot: FolderSnapshot, totals: Totals, open_attempts: Mapping[str, list[UnfinishedAttempt]]
-) -> tuple[float, float]:
+def _extent(snapshot: FolderSnapshot, totals: Totals) -> tuple[float, float]:
     """From the first event to now, or to the last event if nothing more can happen."""
     times: list[float | None] = [batch.created_at for batch in snapshot.batches]
     times += [at for pilot in snapshot.pilots for at in (pilot.joined_at, pilot.ended_at)]
     times += [at for each in snapshot.allocations for at in (each.submitted_at, each.ended_at)]
     times += [endings.sorted[-1] for endings in totals.endings.values() if endings.sorted]
-    times += [each.row.started_at for rows in open_attempts.values() for each in rows]
+    times += [each.row.started_at for each in totals.open_attempts()]
     if not snapshot.batches or (snapshot.is_live and (snapshot.unfinished or snapshot.status.pilots)):
         times.append(snapshot.status.as_of)
     known = [at for at in times if at is not None]
@@ -68,24 +66,14 @@ def _extent(
 class _Window:
     """The charts' data for the time from `start` to `end`."""
 
-    def __init__(
-        self,
-        start: float,
-        end: float,
-        present: float,
-        totals: Totals,
-        open_attempts: dict[str, list[UnfinishedAttempt]],
-    ) -> None:
+    def __init__(self, start: float, end: float, present: float, totals: Totals) -> None:
         self._start, self._end, self._present, self._totals = start, end, present, totals
         self._edges = [start + (end - start) * at / BINS for at in range(BINS + 1)]
-        self._open = {
-            pilot: [
-                JobInterval(row.started_at, row.ended_at or present, row.job, row.outcome or "running", shape)
-                for row, shape, _ in rows
-                if row.started_at is not None and self._shows(row.started_at, row.ended_at)
-            ]
-            for pilot, rows in open_attempts.items()
-        }
+        self._open: dict[str, list[JobInterval]] = defaultdict(list)
+        for row, size, _ in totals.open_attempts():
+            if row.started_at is not None and self._shows(row.started_at, row.ended_at):
+                until, outcome = row.ended_at or present, row.outcome or "running"
+                self._open[row.pilot].append(JobInterval(row.started_at, until, row.job, outcome, size))
 
     def describe(self, snapshot: FolderSnapshot, page: int) -> JsonObject:
         pilots = [pilot for pilot in snapshot.pilots if self._shows(pilot.joined_at, pilot.ended_at)]
@@ -114,8 +102,8 @@ class _Window:
         return start <= self._end and (end is None or end >= self._start)
 
     def _as_run(self, pilot: PilotRecord) -> JobInterval:
-        shape = HeldResources(round(pilot.cpus * WHOLE), round(pilot.gpus * WHOLE))
-        return JobInterval(pilot.joined_at, pilot.ended_at or self._present, 0, "running", shape)
+        size = HeldResources(round(pilot.cpus * WHOLE), round(pilot.gpus * WHOLE))
+        return JobInterval(pilot.joined_at, pilot.ended_at or self._present, 0, "running", size)
 
     def _in_order(self, pilots: list[PilotRecord], allocations: list[AllocationEntry]) -> list[_Entry]:
         """The oldest first, and each allocation's pilots together. One that has none yet stands alone."""
@@ -142,17 +130,20 @@ class _Window:
         return rows
 
     def _pilot_row(self, pilot: PilotRecord) -> JsonObject:
-        track, still_open = self._totals.tracks.get(pilot.id) or PilotHistory(), self._open.get(pilot.id, [])
+        history, still_open = (
+            self._totals.by_pilot.get(pilot.id) or PilotHistory(),
+            self._open.get(pilot.id, []),
+        )
         row: JsonObject = {
             "pilot": pilot,
-            "reschedules": self._marks(track.reschedules),
-            "failures": self._marks(track.failures),
+            "reschedules": self._marks(history.reschedules),
+            "failures": self._marks(history.failures),
         }
-        ended = sum(each.count(self._start, self._end) for each in track.runs.values())
+        ended = sum(each.count(self._start, self._end) for each in history.runs.values())
         if len(still_open) + ended > _MOST_BOXES:
-            return row | {"load": self._loads([*track.runs.items(), *_as_intervals(still_open)])}
+            return row | {"load": self._loads([*history.runs.items(), *_as_intervals(still_open)])}
         runs = [
-            run for shape, each in track.runs.items() for run in each.between(self._start, self._end, shape)
+            run for size, each in history.runs.items() for run in each.between(self._start, self._end, size)
         ]
         return row | {"boxes": {name: list(lay_out(runs + still_open, name)) for name in _RESOURCES}}
 
@@ -160,13 +151,28 @@ class _Window:
         counts = times.counts([self._start - 1e-3, *self._edges[1:]])
         return [((self._edges[at] + self._edges[at + 1]) / 2, n) for at, n in enumerate(counts) if n]
 
-    def _loads(self, by_shape: Iterable[tuple[HeldResources, Intervals]]) -> dict[str, list[float]]:
+    def _loads(self, by_size: Iterable[tuple[HeldResources, Intervals]]) -> dict[str, list[float]]:
         cpus, gpus = [0.0] * BINS, [0.0] * BINS
-        for shape, intervals in by_shape:
+        for size, intervals in by_size:
             for at, load in enumerate(intervals.load(self._edges)):
-                cpus[at] += load * shape.cpus / WHOLE
-                gpus[at] += load * shape.gpus / WHOLE
+                cpus[at] += load * size.cpus / WHOLE
+                gpus[at] += load * size.gpus / WHOLE
         return {"cpus": [round(each, 2) for each in cpus], "gpus": [round(each, 2) for each in gpus]}
+
+
+def lay_out(runs: Iterable[JobInterval], resource: str) -> Iterator[Box]:
+    """Each job is as high as what it held, and takes the lowest free lanes, in pieces if need be."""
+    free = IdSet([(0, LARGEST)])
+    held: list[tuple[float, Spans]] = []
+    for run in sorted(runs):
+        while held and held[0][0] <= run.start:
+            for span in heapq.heappop(held)[1]:
+                free.add(*span)
+        pieces = free.head(getattr(run.size, resource)).spans()
+        heapq.heappush(held, (run.end, pieces))
+        for low, high in pieces:
+            free.remove(low, high)
+            yield run.start, run.end, low / WHOLE, high / WHOLE, run.job, run.outcome, run.size.gpus > 0
 
 
 def _since(allocation: AllocationEntry) -> float:
@@ -174,7 +180,7 @@ def _since(allocation: AllocationEntry) -> float:
 
 
 def _as_intervals(runs: Iterable[JobInterval]) -> list[tuple[HeldResources, Intervals]]:
-    by_shape: dict[HeldResources, Intervals] = defaultdict(Intervals)
+    by_size: dict[HeldResources, Intervals] = defaultdict(Intervals)
     for run in sorted(runs):
-        by_shape[run.shape].add(run.start, max(run.start, run.end))
-    return list(by_shape.items())
+        by_size[run.size].add(run.start, max(run.start, run.end))
+    return list(by_size.items())

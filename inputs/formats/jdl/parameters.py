@@ -17,7 +17,7 @@ _BLANK = re.compile(r"%[snj]|%\([\w.-]+\)s")
 
 
 def read_series(attributes: Mapping[str, Attribute]) -> dict[str, list[Parameter]]:
-    """By what follows `Parameters` in a name: "" or ".x". Empty for a job that is not parametric."""
+    """Each series of values, by what follows `Parameters` in its name: "" or ".x". There may be none."""
     named = {name: match[1] or "" for name in attributes if (match := SERIES_ATTRIBUTE.fullmatch(name))}
     if not named:
         return {}

@@ -80,7 +80,7 @@ class Sources:
             raise reference["containerName"].error("must name one of the pod's containers")
         bound, _, resource = reference["resource"].required().text().partition(".")
         amount = quantities.requests(container)[resource]
-        if bound == "limits":  # With none, Kubernetes gives the node's size, which is not the pod's to use.
+        if bound == "limits":  # With no limit, Kubernetes gives the node's size, which the pod may not use.
             amount = quantities.limits(container)[resource] or amount
         if bound not in ("limits", "requests") or (bound == "limits" and not amount and resource != "cpu"):
             raise reference["resource"].error("cannot be honoured: the container sets no such amount")

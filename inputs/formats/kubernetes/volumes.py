@@ -30,7 +30,7 @@ class DeclaredVolumes(NamedTuple):
     kept: dict[str, Volume]
     read_only: set[str]
     tokens: set[str]
-    """Those of a service account, which are left out with their mounts."""
+    """The volumes of a service account, which are left out with their mounts."""
 
 
 def read_volumes(spec: Field, sources: Sources) -> DeclaredVolumes:

@@ -18,7 +18,7 @@ _HASH = ord("#")
 BARRIER = re.compile(rb"(?m)\n[ \t]*+wait[ \t]*+;?(?:[ \t]*+(?<!t)#.*)?[ \t]*+$")
 _MARKS = re.compile(rb"""\\.|['"]|(?<![^\s;&|])#""")
 
-NUMBERING_VARIABLES = (b"LAUNCHER_JID", b"SWARM_COMM_ID")
+_NUMBERING_VARIABLES = (b"LAUNCHER_JID", b"SWARM_COMM_ID")
 """Other launchers' names for a command's number from 1. Set where the file mentions them."""
 
 
@@ -44,7 +44,7 @@ def task_list_stages(text: bytes, name: str, options: JobOptions) -> list[Stage]
     if not parts:
         raise InputError(f"{name} has no commands, only comments and blank lines")
     variables: dict[bytes, Text] = {
-        variable: (INDEX,) for variable in NUMBERING_VARIABLES if variable in text
+        variable: (INDEX,) for variable in _NUMBERING_VARIABLES if variable in text
     }
     if b"LAUNCHER_NJOBS" in text:
         variables[b"LAUNCHER_NJOBS"] = (b"%d" % sum(map(len, parts)),)
@@ -64,7 +64,7 @@ def _rows(commands: bytes) -> list[Row]:
 
 
 def on_their_lines(lines: Iterable[Line]) -> bytes:
-    """With a blank line wherever none of them begins."""
+    """One text with each logical line at its line number, and blank lines between."""
     texts: list[bytes] = []
     for line in lines:
         texts += [b""] * (line.number - 1 - len(texts)) + [line.text]

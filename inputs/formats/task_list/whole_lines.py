@@ -46,7 +46,7 @@ _ONLY_SETS_STATE = re.compile(
     rb"(?m)\n[ \t]*+(?:%s|(%s))?(?>%s[ \t]*+(?:%s)?(?:&&|;|(?=#|$))[ \t]*+(?:else +)?)++(?(1)fi *)(?:#.*)?$"
     % (_LEADS_IN, _IF, _SETS_STATE, _OR_ELSE)
 )
-# A pattern is searched only if the text has one of the bytes before it.
+# Each pattern finds lines that may be unfinished. It is tried only if the text has one of the strings by it.
 _MAY_GO_ON = [
     ((b"'", b'"', b"`"), rb"""\n(?>[^'"`\\\n]++|%s|`[^`\n]*`)*+['"`]""" % _QUOTES),
     ((b"<<",), rb"<<(?<!<<<)(?!<)"),

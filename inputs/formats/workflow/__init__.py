@@ -110,7 +110,6 @@ def _sections(nodes: _Entries, kind: str, keys: Collection[str], within: str = "
         if name.replace("-", "_") in keys and not isinstance(node.value, dict):
             problem = f"`{name}` is a key of a {kind}, so indent it under one"
             raise node.error(f"{problem}; for a {kind} of that name, write `{name}: {{run: ...}}`")
-    for name, node in nodes.items():
         title = f"{within}{kind} '{printable(name, 80)}'"
         sections[name] = _Section(title, node, _entries(node, title, keys))
     return sections
@@ -165,7 +164,7 @@ def _as_command(value: object) -> UserCommand:
     if isinstance(value, dict):
         raise InputError("it must be a bash line or a list of words; quote a line that begins with {")
     if not isinstance(value, list):
-        return parse.as_filled_bytes(value).strip(b"\n")
+        return parse.as_nonblank(value).strip(b"\n")
     if not value or not value[0]:
         raise InputError("the command is empty")
     return tuple(map(parse.as_bytes, value))
@@ -190,7 +189,7 @@ def _stage(name: str, job: _Section, defaults: JobOptions) -> Stage:
     with parse.reworded(job.error):
         template = options.template(program or Program(cwd=options.program().cwd))
     with parse.reworded(lambda error: job.error(f"its name: {error}")):
-        label = parse.as_filled_bytes(name)
+        label = parse.as_nonblank(name)
     shown = template.name or ((label + b"[", INDEX, b"]") if indices else (label,))
     template = structs.replace(template, name=shown, roles=roles)
     if indices:
