@@ -267,7 +267,9 @@ class MatcherChecks:
         lost = [key for key, row in changes.attempts.items() if self._went_with_pilot(key, row)]
         pilots = {self.rows[key].pilot for key in lost if key[0] == job}
         shared = pilots and all(any(self.rows[k].pilot == p and k[0] != job for k in lost) for p in pilots)
-        require(policy.at_most_once or not shared, "never blamed for the node", f"job {job} only shared it")
+        # A gang may have failed by itself, and lost a pilot while its other members were being stopped.
+        is_excused = policy.at_most_once or failures > policy.retries
+        require(is_excused or not shared, "never blamed for the node", f"job {job} only shared it")
 
     def _went_with_pilot(self, key: AttemptKey, row: AttemptRow) -> bool:
         """Whether the matcher calls it lost although its pool did not."""
