@@ -4,8 +4,9 @@ What reads and checks work is imported when it is used, so that `pilotage status
 """
 
 import os
+import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
@@ -135,10 +136,11 @@ class Client(JobControl):
         """Queue all of `work` or none. With a `choice`, it resumes the same work's earlier jobs."""
         from pilotage.submit.submission import submit
 
-        channel, (work, notes) = self.channel, self._with_digests(work, environ)
+        channel, terms = self.channel, self.terms(choice, limit, environ)
+        work, notes = self._with_digests(work, terms)
         self.knew_matcher |= channel.may_have_matcher()
         with channel.session(create=True):
-            submission = submit(channel, work, self.terms(choice, limit, environ))
+            submission = submit(channel, work, terms)
         return structs.replace(submission, notes=notes + submission.notes)
 
     def plan(self, work: Work, choice: "Choice", limit: int | None) -> tuple["ResumePlan", tuple[str, ...]]:
@@ -149,17 +151,14 @@ class Client(JobControl):
         # A registry is asked only if its answer can change the plan.
         if not (plan.verdict.kept and any(stage.template.images for stage in work.stages)):
             return plan, ()
-        work, notes = self._with_digests(work)
+        work, notes = self._with_digests(work, terms)
         return plan_for(self.channel, work, terms), notes
 
-    def _with_digests(
-        self, work: Work, environ: Mapping[bytes, bytes] | None = None
-    ) -> tuple[Work, tuple[str, ...]]:
+    def _with_digests(self, work: Work, terms: "Terms") -> tuple[Work, tuple[str, ...]]:
         """With each image's tag fixed as it is now, and with what the user should hear of that."""
         from pilotage.submit.image_tags import with_digests
 
-        caches = self.settings.image_cache, os.fsencode(self.folder.images)
-        return with_digests(work, os.environb if environ is None else environ, *caches)
+        return with_digests(work, terms.environ, self.settings.image_cache, os.fsencode(self.folder.images))
 
     def terms(
         self, choice: "Choice | None", limit: int | None, environ: Mapping[bytes, bytes] | None = None
@@ -191,11 +190,8 @@ class Client(JobControl):
         from pilotage.embedded import EmbeddedRun, checking
 
         run = EmbeddedRun(self._with(settings).settings, self.dir)
-        try:
-            with checking(run):
-                yield
-        finally:
-            run.close()
+        with closing(run), checking(run):
+            yield
 
     def start_matcher(self, **settings: object) -> MatcherRecord:
         """One that outlasts this program. Returns once it answers."""
@@ -300,8 +296,6 @@ class Client(JobControl):
         return job_options(given, self.settings)
 
     def _queue(self, work: Work, resume: Resume = False) -> "Batch":
-        import warnings
-
         from pilotage.handles import Batch
         from pilotage.submit.resume.terms import Choice
 

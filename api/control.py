@@ -23,14 +23,12 @@ class JobControl(Reader):
         on_notice: Callable[[str], None] | None = None,
     ) -> Progress:
         """Block until the jobs selected now are final. Needs a live matcher while any is not."""
-        waiter = JobWaiter(self, timeout)
         with self.channel.patience.through_outages(on_notice):
-            return waiter.wait(waiter.select(jobs), on_progress, on_notice)
+            return JobWaiter(self, jobs, timeout).wait(on_progress, on_notice)
 
     def as_completed(self, jobs: Jobs = None, timeout: Duration | None = None) -> Iterator[JobRecord]:
         """The record of each job selected now, as it becomes final. `timeout` is for all together."""
-        waiter = JobWaiter(self, timeout)
-        return waiter.endings(waiter.select(jobs))
+        return JobWaiter(self, jobs, timeout).endings()
 
     def logs(
         self,

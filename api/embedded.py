@@ -11,7 +11,9 @@ import subprocess
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from copy import copy
 from pathlib import Path
+from tempfile import gettempdir
 from typing import IO
 
 import msgspec
@@ -53,7 +55,7 @@ class EmbeddedRun:
             settings = structs.replace(settings, host=LOOPBACK)
         self.settings, self._temporary = settings, temporary or folder is None
         self.folder = (folder or _temporary_folder(in_allocation)).absolute()
-        self._failure: Refusal | None = None
+        self._failure: PilotageError | None = None
         self._checking = threading.Lock()
         order = HostOrder(os.fsencode(self.folder), self._temporary, settings, os.getpid())
         # In a session of its own, out of reach of Ctrl-C and of whatever kills the program's group.
@@ -66,7 +68,8 @@ class EmbeddedRun:
             start_new_session=True,
         )
         try:
-            self._await_matcher()
+            if (line := self._read_line(2 * settings.start_timeout + settings.request_timeout)) != UP:
+                raise self._error_in(line)
         except BaseException:
             self.close()
             raise
@@ -78,14 +81,14 @@ class EmbeddedRun:
                 # The process says why, then removes a temporary folder, and exits only after that.
                 if not (line := self._read_line(0)) and not has_exited:
                     return
-                self._failure = self._refusal(line)
-        raise error_named(self._failure.kind)(self._failure.message)
+                self._failure = self._error_in(line)
+        raise copy(self._failure)  # Several threads may raise it.
 
     def close(self) -> None:
         """Stop the pilots, with any jobs, and the matcher."""
         process = self._process
         assert process.stdin is not None and process.stdout is not None
-        self._failure = self._failure or Refusal("the run has been closed")
+        self._failure = self._failure or PilotageError("the run has been closed")
         with suppress(OSError, ValueError), process.stdin:
             process.stdin.write(b"\n")  # The end of input would not do: a fork may hold the pipe too.
         with suppress(subprocess.TimeoutExpired):
@@ -96,24 +99,19 @@ class EmbeddedRun:
         if self._temporary:
             shutil.rmtree(self.folder, ignore_errors=True)
 
-    def _await_matcher(self) -> None:
-        line = self._read_line(2 * self.settings.start_timeout + self.settings.request_timeout)
-        if line != UP:
-            refusal = self._refusal(line)
-            raise error_named(refusal.kind)(refusal.message)
-
     def _read_line(self, patience: float) -> bytes:
         assert self._process.stdout is not None
         waiter = select.poll()
         waiter.register(self._process.stdout, select.POLLIN)
         return self._process.stdout.readline() if waiter.poll(patience * 1000) else b""
 
-    def _refusal(self, line: bytes) -> Refusal:
+    def _error_in(self, line: bytes) -> PilotageError:
         with suppress(msgspec.DecodeError):
-            return msgspec.json.decode(line, type=Refusal)
+            refusal = msgspec.json.decode(line, type=Refusal)
+            return error_named(refusal.kind)(refusal.message)
         status = self._process.poll()
         fate = "did not report" if status is None else f"ended with status {status}"
-        return Refusal(f"the process that runs the matcher and the pilots {fate}", UnreachableError.__name__)
+        return UnreachableError(f"the process that runs the matcher and the pilots {fate}")
 
 
 @contextmanager
@@ -134,7 +132,5 @@ def checking(run: EmbeddedRun | None) -> Iterator[None]:
 
 def _temporary_folder(in_allocation: bool) -> Path:
     """Only its name: the process that removes it also makes it. Every node has to see it."""
-    from tempfile import gettempdir
-
     token = os.urandom(8).hex()
     return Path(f".pilotage-{token}") if in_allocation else Path(gettempdir(), f"pilotage-run-{token}")

@@ -78,15 +78,12 @@ class StallWatch:
 class JobWaiter:
     """One wait, with its deadline. It outlasts a matcher that restarts or is suspended."""
 
-    def __init__(self, client: Reader, timeout: object) -> None:
+    def __init__(self, client: Reader, jobs: Jobs, timeout: object) -> None:
         self._client, self._began = client, time.monotonic()
         self._timeout = parsed("timeout", as_duration, timeout)
-
-    def select(self, jobs: Jobs) -> IdSet:
-        with self._client.channel.patience.until(self._gives_up):
-            ids = self._client.select(jobs)
-        self._client.knew_matcher |= not self._client.stale
-        return ids
+        with client.channel.patience.until(self._gives_up):
+            self.ids = client.select(jobs)
+        client.knew_matcher |= not client.stale
 
     def _watch(self, ids: IdSet, seconds: float, report: bool = False) -> tuple[Progress, IdSet]:
         """After `seconds`, or when all are final. With `report`, also some of those that are."""
@@ -101,24 +98,21 @@ class JobWaiter:
             raise WaitTimeoutError(f"{left} still unfinished after {format_duration(self._timeout)}")
 
     def wait(
-        self,
-        ids: IdSet,
-        on_progress: Callable[[Progress], None] | None,
-        on_notice: Callable[[str], None] | None,
+        self, on_progress: Callable[[Progress], None] | None, on_notice: Callable[[str], None] | None
     ) -> Progress:
         stall = StallWatch(self._client)
-        with self._client.channel.patience.through_outages(on_notice):
-            while True:
-                progress, _ = self._watch(ids, 0.5)
-                if on_progress:
-                    on_progress(progress)
-                if not progress.unfinished:
-                    return progress
-                self._check_time(progress)
-                if on_notice and (notice := stall.check(progress, ids)):
-                    on_notice(notice)
+        while True:
+            progress, _ = self._watch(self.ids, 0.5)
+            if on_progress:
+                on_progress(progress)
+            if not progress.unfinished:
+                return progress
+            self._check_time(progress)
+            if on_notice and (notice := stall.check(progress, self.ids)):
+                on_notice(notice)
 
-    def endings(self, ids: IdSet) -> Iterator[JobRecord]:
+    def endings(self) -> Iterator[JobRecord]:
+        ids = self.ids
         while ids:
             progress, ended = self._watch(ids, 0.1, report=True)
             if not progress.total:  # They were forgotten meanwhile.

@@ -7,23 +7,13 @@ from pathlib import Path
 from typing import Self
 
 from pilotage.connection.channel import Channel
-from pilotage.connection.paging import batch_views, job_pages, pilot_views, selected_ids
+from pilotage.connection.paging import batch_records, job_pages, pilot_records, selected_ids
 from pilotage.core.errors import InputError
 from pilotage.core.model.ids import MAX_JOB_ID, IdSet
 from pilotage.core.model.settings import Settings
 from pilotage.core.protocol import requests
 from pilotage.core.protocol.requests import Selector
-from pilotage.records import (
-    BatchRecord,
-    JobRecord,
-    MatcherRecord,
-    PilotRecord,
-    Status,
-    batch_record,
-    job_record,
-    labelled,
-    pilot_record,
-)
+from pilotage.records import BatchRecord, JobRecord, MatcherRecord, PilotRecord, Status, job_record, labelled
 from pilotage.selection import HasId, Jobs, selector
 from pilotage.store.folder import StateFolder
 
@@ -100,10 +90,10 @@ class Reader:
         return next(self.jobs(selector(job_id)))
 
     def batches(self) -> Iterator[BatchRecord]:
-        return map(batch_record, batch_views(self.channel))
+        return batch_records(self.channel)
 
     def pilots(self) -> Iterator[PilotRecord]:
-        return map(pilot_record, pilot_views(self.channel))
+        return pilot_records(self.channel)
 
     def why(self, job_id: int | HasId) -> str:
         if not 0 < (number := job_id if isinstance(job_id, int) else job_id.id) <= MAX_JOB_ID:

@@ -11,7 +11,7 @@ from pilotage.core.model.ids import IdSet
 from pilotage.core.model.resources import WHOLE, Resources, in_wholes
 from pilotage.core.model.rows import GANG, AttemptRow
 from pilotage.core.model.spec import Blanks, Template
-from pilotage.core.model.states import PRESENT, QUEUED
+from pilotage.core.model.states import PRESENT, QUEUED, State
 from pilotage.core.payload.redirection import files_of
 from pilotage.core.protocol.requests import BatchView, Counts, JobPage, JobRow, PilotView
 from pilotage.core.results import ContainerStatus
@@ -156,7 +156,7 @@ def job_record(job: JobRow, page: JobPage) -> JobRecord:
     if attempts and job.state not in QUEUED:
         template = page.template_of(job, job.attempts[-1])
     last = attempts[-1] if attempts else None
-    concluded = last if job.state.label in ("Done", "Failed", "Killed") else None
+    concluded = last if job.state in (State.DONE, State.FAILED, State.KILLED) else None
     blanks = Blanks(job.row, job.index, job.id, last.number if last else 1)
     resources, command = template.needs.resources, blanks.command(template.program)
     if template.roles:

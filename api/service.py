@@ -19,7 +19,8 @@ def start_matcher(client: Reader) -> MatcherRecord:
 def ensure_service(client: Reader) -> MatcherRecord | None:
     """Start a detached matcher unless the folder has a lasting one. Refused while a `run` has its own."""
     owner = _owner(client)
-    if owner is not None and owner.purpose == "service" and _answers(client):
+    # One on another host may be dead, which the matcher that is started in its place finds out.
+    if owner is not None and owner.purpose == "service" and client.status().matcher.alive:
         return None
     try:
         return start_matcher(client)
@@ -39,11 +40,8 @@ def stop_matcher(client: Reader) -> bool:
         if client.channel.patience.obstacle:
             raise
         raise UnreachableError(f"{error}. It is safe to end that process with `kill -9`") from None
-    if (
-        answer
-        and answer.matcher
-        and not client.channel.await_departure(answer.matcher, client.settings.request_timeout)
-    ):
+    process = answer.matcher if answer else None
+    if process and not client.channel.await_departure(process, client.settings.request_timeout):
         raise UnreachableError(
             f"the matcher agreed to stop, but is still there: see {client.folder.matcher_log}"
         )
@@ -53,8 +51,3 @@ def stop_matcher(client: Reader) -> bool:
 def _owner(client: Reader) -> FolderOwner | None:
     claim = client.channel.look().claim
     return claim.owner if claim else None
-
-
-def _answers(client: Reader) -> bool:
-    """One on another host may be dead, which the matcher that is started in its place finds out."""
-    return client.status().matcher.alive

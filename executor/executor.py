@@ -10,7 +10,6 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
 from contextlib import suppress
 from pathlib import Path
-from types import TracebackType
 from typing import Any, NamedTuple, ParamSpec, Self, TypeVar
 
 import cloudpickle
@@ -46,7 +45,7 @@ _numbers = itertools.count()
 
 
 class _Function(NamedTuple):
-    """A pickled function. Those of one `kind` are expected to take about equally long."""
+    """A pickled function, with the `kind` of its calls."""
 
     kind: object
     pickle: bytes
@@ -132,9 +131,7 @@ class Executor(concurrent.futures.Executor):
         if wait:
             self._engine.join()
 
-    def __exit__(
-        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
-    ) -> None:
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
         """Waits for every call, except on Ctrl-C, which ends them."""
         self._engine.close(abort=isinstance(error, KeyboardInterrupt))
         self._engine.join()

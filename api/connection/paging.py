@@ -1,11 +1,13 @@
 """Reading the answers that come a page at a time."""
 
+import math
 from collections.abc import Iterator
 from typing import Protocol, TypeVar
 
 from pilotage.core.model.ids import IdSet, Spans
 from pilotage.core.protocol import requests
 from pilotage.core.protocol.requests import BatchView, JobPage, PilotView, Selector
+from pilotage.records import BatchRecord, PilotRecord, batch_record, pilot_record
 
 T = TypeVar("T")
 
@@ -16,11 +18,13 @@ class QuerySource(Protocol):
     def read(self, query: requests.Query, kind: type[T]) -> T: ...
 
 
-def selected_ids(source: QuerySource, jobs: Selector) -> IdSet:
+def selected_ids(source: QuerySource, jobs: Selector, start: int = 0, last: float = math.inf) -> IdSet:
+    """From the ID `start` on, and at least as far as `last`."""
     found = IdSet()
-    while page := source.read(requests.Select(jobs, found.last() + 1 if found else 0), Spans):
-        for start, stop in page:
-            found.add(start, stop)
+    while start <= last and (page := source.read(requests.Select(jobs, start), Spans)):
+        for span in page:
+            found.add(*span)
+        start = found.last() + 1
     return found
 
 
@@ -32,15 +36,15 @@ def job_pages(source: QuerySource, jobs: Selector) -> Iterator[JobPage]:
         start = page.next
 
 
-def batch_views(source: QuerySource) -> Iterator[BatchView]:
+def batch_records(source: QuerySource) -> Iterator[BatchRecord]:
     start = 0
     while page := source.read(requests.ListBatches(start), list[BatchView]):
-        yield from page
+        yield from map(batch_record, page)
         start = page[-1].batch.id + 1
 
 
-def pilot_views(source: QuerySource) -> Iterator[PilotView]:
+def pilot_records(source: QuerySource) -> Iterator[PilotRecord]:
     skip = 0
     while page := source.read(requests.ListPilots(skip), list[PilotView]):
-        yield from page
+        yield from map(pilot_record, page)
         skip += len(page)

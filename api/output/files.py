@@ -9,9 +9,11 @@ from pilotage.core.errors import InputError
 from pilotage.core.model.rows import AttemptRow
 from pilotage.core.model.spec import Blanks
 from pilotage.core.payload.redirection import DISCARDED, files_of, set_aside_path
-from pilotage.core.protocol.requests import Homes, JobPage, JobRow
+from pilotage.core.protocol.requests import GetHomes, Homes, JobPage, JobRow
 from pilotage.core.text import printable
 from pilotage.core.units import plural
+from pilotage.reader import Reader
+from pilotage.submit.resume.pairing.moves import move_since
 
 _PIECE = 2**20
 _CLOCKS_DIFFER = 2.0
@@ -20,8 +22,9 @@ _CLOCKS_DIFFER = 2.0
 class OutputFiles:
     """Finds and reads one stream's files, and remembers what was amiss with them."""
 
-    def __init__(self, home: bytes, homes: Callable[[], Homes], *, stderr: bool) -> None:
-        self._home, self._homes, self._stream = home, cache(homes), int(stderr)
+    def __init__(self, client: Reader, *, stderr: bool) -> None:
+        self._home, self._stream = os.fsencode(client.dir), int(stderr)
+        self._homes = cache(lambda: client.channel.read(GetHomes(), Homes))
         self._unreadable: dict[int, str] = {}
         self._changed: dict[int, bytes] = {}
 
@@ -77,8 +80,6 @@ class OutputFiles:
         """The project's folder may have been renamed, with the state folder in it."""
         if os.path.lexists(path):
             return path
-        from pilotage.submit.resume.pairing.moves import move_since
-
         moved = move_since(self._homes(), self._home, batch).apply(path)
         return moved if os.path.lexists(moved) else path
 

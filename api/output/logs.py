@@ -1,6 +1,5 @@
 """Jobs' output, as `logs` gives it: from the state folder, or from the files that they named."""
 
-import os
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -12,7 +11,7 @@ from pilotage.core.model.rows import GANG, AttemptRow
 from pilotage.core.model.spec import Role, Template
 from pilotage.core.model.states import FINAL
 from pilotage.core.output import STDERR, STDOUT
-from pilotage.core.protocol.requests import GetHomes, Homes, JobPage, JobRow, Selector
+from pilotage.core.protocol.requests import JobPage, JobRow, Selector
 from pilotage.core.text import printable
 from pilotage.output.files import OutputFiles
 from pilotage.reader import Reader
@@ -44,9 +43,7 @@ class LogReader:
         on_notice: Callable[[str], None] | None = None,
     ) -> None:
         self._client, self._segments = client, SegmentReader(client.folder.output)
-        self._files = OutputFiles(
-            os.fsencode(client.dir), lambda: client.channel.read(GetHomes(), Homes), stderr=stderr
-        )
+        self._files = OutputFiles(client, stderr=stderr)
         self._kind = STDERR if stderr else STDOUT
         self._attempt, self._container, self._on_notice = attempt, container, on_notice
 
@@ -123,9 +120,8 @@ class LogReader:
                     continue
                 number = self._number(job)
                 shown = [row for row in job.attempts if row.number == number]
-                yield _LoggedJob(
-                    job, page, page.template_of(job, shown[-1]) if shown else page.parts[job.part][1]
-                )
+                template = page.template_of(job, shown[-1]) if shown else page.parts[job.part][1]
+                yield _LoggedJob(job, page, template)
 
     def _patient_pages(self, jobs: Selector) -> Iterator[JobPage]:
         """Like a wait, following outlasts a matcher that is only suspended."""

@@ -1,5 +1,3 @@
-import msgspec
-
 from pilotage.cli.flags.common import Flags, command, json_flag, setting
 from pilotage.cli.render.console import print_json
 from pilotage.client import Client
@@ -29,7 +27,7 @@ def doctor(client: Client, flags: Flags) -> int:
     for finding in client.findings():
         failed |= finding.level == "failed"
         if flags["json"]:
-            print_json([msgspec.to_builtins(finding)])
+            print_json([finding])
         else:
             print(f"{finding.level:<8} {finding.check:<13} {printable(finding.detail)}", flush=True)
     return PilotageError.exit_code if failed else 0

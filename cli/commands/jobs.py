@@ -5,7 +5,7 @@ import click
 
 from pilotage.cli.flags.common import Flags, command, flag, json_flag, selection_flags, selection_from
 from pilotage.cli.render.console import print_records, warn_if_stale
-from pilotage.cli.render.job_lists import print_csv, print_jobs
+from pilotage.cli.render.jobs import print_csv, print_jobs
 from pilotage.cli.render.task_lines import print_task_list
 from pilotage.client import Client
 from pilotage.records import JobRecord

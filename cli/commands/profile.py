@@ -1,5 +1,4 @@
-from pilotage.cli.flags.common import Flags, command, flag
-from pilotage.cli.flags.files import needing, writing_to
+from pilotage.cli.flags.common import Flags, command, flag, needing, writing_to
 from pilotage.cli.render.console import print_table, say
 from pilotage.client import Client
 from pilotage.core.units import format_duration
@@ -18,7 +17,7 @@ def profile(client: Client, flags: Flags) -> None:
     """
     from pilotage.diagnostics.profiles import break_down, load_radical
 
-    with needing("radical", "radical", "radical.utils"):
+    with needing("radical", "radical"):
         load_radical()
     with writing_to("-o", flags["output"]):
         paths = client.profile(flags["output"])

@@ -1,7 +1,6 @@
 import sys
 
-from pilotage.cli.flags.common import Flags, command, flag
-from pilotage.cli.flags.files import writing_to
+from pilotage.cli.flags.common import Flags, command, flag, writing_to
 from pilotage.cli.render.console import say
 from pilotage.client import Client
 from pilotage.core.errors import InputError

@@ -2,7 +2,6 @@ import sys
 from contextlib import closing
 
 import click
-import msgspec
 
 from pilotage.cli.flags.common import flag, folder_flags, json_flag
 from pilotage.cli.render.console import print_json, print_table, say
@@ -44,7 +43,7 @@ def repro(names: tuple[str, ...], **flags: object) -> int:
     with closing(run_scenarios(chosen)) as results:
         for result in results:
             if flags["json"]:
-                print_json([msgspec.to_builtins(result)])
+                print_json([result])
             else:
                 print(f"{result.scenario}: {summary(result.scenario)}")
                 for event in result.timeline:

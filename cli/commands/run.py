@@ -9,24 +9,14 @@ from pilotage.cli.flags.common import (
     pilot_flags,
     start_timeout_flag,
 )
-from pilotage.cli.flags.resume import choice_flag, choice_from, stale_flags
-from pilotage.cli.flags.work import WorkCommand, work_flags, work_from
+from pilotage.cli.flags.work import WorkCommand, choice_flag, choice_from, stale_flags, work_flags, work_from
 from pilotage.cli.render.console import say, stdout_starts_empty
 from pilotage.cli.render.progress import Display
-from pilotage.cli.render.summary import detail_lines, headline, resume_lines
+from pilotage.cli.render.summary import detail_lines, headline
 from pilotage.client import Client
 from pilotage.core.errors import InputError
 from pilotage.core.model.spec import Work
-from pilotage.records import Submission
 from pilotage.submit.resume.terms import Choice, in_rounds
-
-
-class _RunDisplay(Display):
-    """Also says what a resume has kept."""
-
-    def submitted(self, submission: Submission) -> None:
-        for line in resume_lines(submission, offer_fresh=True):
-            self.notice(line)
 
 
 @command(
@@ -97,7 +87,7 @@ def _show_plan(client: Client, work: Work, choice: Choice, limit: int | None) ->
 def _run(client: Client, work: Work | None, choice: Choice, flags: Flags) -> int:
     from pilotage.run.command import run as run_work
 
-    with _RunDisplay(prints_output=not flags["quiet"]) as display:
+    with Display(prints_output=not flags["quiet"]) as display:
         result = run_work(
             client,
             work,

@@ -1,6 +1,6 @@
 from pilotage.cli.flags.common import Flags, command, job_argument, json_flag
 from pilotage.cli.render.console import print_json, warn_if_stale
-from pilotage.cli.render.job_details import print_job
+from pilotage.cli.render.jobs import print_job
 from pilotage.client import Client
 
 
@@ -14,7 +14,7 @@ def show(client: Client, flags: Flags) -> None:
     """
     job = client.job(flags["job"])
     if flags["json"]:
-        print_json([job.as_json()])
+        print_json([job])
     else:
         print_job(job)
     warn_if_stale(client.stale, {job.state: 1})

@@ -14,7 +14,7 @@ def status(client: Client, flags: Flags) -> None:
     """
     found = client.status()
     if flags["json"]:
-        print_json([found.as_json()])
+        print_json([found])
     else:
         print_status(found)
     warn_if_stale(client.stale, found.jobs)

@@ -4,8 +4,7 @@ import click
 
 from pilotage.cli.commands.wait import wait_for
 from pilotage.cli.flags.common import Flags, change_flags, command, flag, json_flag
-from pilotage.cli.flags.resume import choice_flag, choice_from, stale_flags
-from pilotage.cli.flags.work import WorkCommand, work_flags, work_from
+from pilotage.cli.flags.work import WorkCommand, choice_flag, choice_from, stale_flags, work_flags, work_from
 from pilotage.cli.render.console import print_json, say
 from pilotage.cli.render.summary import resume_lines
 from pilotage.client import Client

@@ -26,11 +26,10 @@ def wait(client: Client, flags: Flags) -> int:
 
 
 def wait_for(client: Client, flags: Flags, jobs: Jobs, batch: int | None, timeout: str | None) -> int:
-    waiter = JobWaiter(client, timeout)
-    ids = waiter.select(jobs)
-    with Display(prints_output=False) as display:
-        progress = waiter.wait(ids, display.progress, display.notice)
+    waiter = JobWaiter(client, jobs, timeout)
+    with Display(prints_output=False) as display, client.channel.patience.through_outages(display.notice):
+        progress = waiter.wait(display.progress, display.notice)
     say(headline(progress))
     with client.channel.patience.through_outages(say):
-        say(*detail_lines(client, flags["dir"], ids, batch))
+        say(*detail_lines(client, flags["dir"], waiter.ids, batch))
     return 0 if progress.all_done else 1

@@ -1,7 +1,6 @@
 import click
 
-from pilotage.cli.flags.common import Flags, command, flag
-from pilotage.cli.flags.files import needing, writing_to
+from pilotage.cli.flags.common import Flags, command, flag, needing, writing_to
 from pilotage.client import Client
 from pilotage.web.token import dashboard_token
 

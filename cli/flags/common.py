@@ -1,6 +1,7 @@
 """The flags of the state folder, of selections and of settings, and the client that they describe."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -8,9 +9,10 @@ import click
 
 from pilotage.cli.render.console import say
 from pilotage.client import Client
-from pilotage.core.errors import InputError
+from pilotage.core.errors import InputError, PilotageError
 from pilotage.core.model.ids import MAX_JOB_ID
 from pilotage.core.protocol.requests import Selector
+from pilotage.core.text import printable
 from pilotage.inputs.options.values import as_words
 from pilotage.inputs.settings import load_settings
 from pilotage.selection import selector
@@ -180,3 +182,24 @@ pilot_flags = together(
         default=None,
     ),
 )
+
+
+@contextmanager
+def writing_to(flag: str, path: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise InputError(f"{flag}: cannot write {printable(path)}: {error.strerror or error}") from None
+
+
+@contextmanager
+def needing(extra: str, *modules: str) -> Iterator[None]:
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        if (error.name or "").partition(".")[0] not in modules:
+            raise
+        raise PilotageError(
+            f"this command needs the extra [{extra}]. In Pilotage's source folder, run "
+            f"`pip install '.[{extra}]'`, or `bin/setup {extra}` if you use bin/pilotage"
+        ) from None

@@ -1,4 +1,4 @@
-"""WORK and the job options, as `run` and `submit` take them."""
+"""What `run` and `submit` share: WORK, the job options, and what becomes of Done jobs."""
 
 import os
 import stat
@@ -14,8 +14,10 @@ from pilotage.core.text import printable
 from pilotage.inputs import work as forms
 from pilotage.inputs.options.job_options import OPTION_KEYS, JobOptions, job_options
 from pilotage.inputs.options.values import as_words
+from pilotage.submit.resume.terms import Choice
 
 _SWEEPS = ("array", "table", "each", "param")
+_CHOICES = {"--fresh": Choice.FRESH, "--redo": Choice.REDO, "--keep-done": Choice.KEEP_DONE}
 
 
 class WorkCommand(click.Command):
@@ -29,6 +31,10 @@ class WorkCommand(click.Command):
 
 
 _repeated = partial(flag, multiple=True)
+stale_flags = together(
+    flag("--redo", "Run the Done jobs that are out of date again, without asking what that may cost."),
+    flag("--keep-done", "Keep the results of the Done jobs that are out of date, now and in later runs."),
+)
 work_flags = together(
     click.argument("files", nargs=-1, type=PATH, metavar="[FILE | -- CMD ARG...]"),
     flag("--array RANGE", "Make a job for each {index} in a range such as 1-100, 0-99:3 or 1,4,7-9."),
@@ -135,3 +141,14 @@ def _options(given: dict[str, object], flags: Flags, client: Client) -> JobOptio
         ids = client.select(after, batch=flags["batch"], state=as_words(flags["state"]))
         given = given | {"after": str(ids) or None}
     return job_options(given, client.settings)
+
+
+def choice_flag(flags: Flags) -> str | None:
+    given = [name for name in _CHOICES if flags.get(name[2:].replace("-", "_"))]
+    if len(given) > 1:
+        raise click.UsageError(f"{given[0]} and {given[1]} cannot be combined")
+    return given[0] if given else None
+
+
+def choice_from(flags: Flags) -> Choice:
+    return _CHOICES.get(choice_flag(flags) or "", Choice.ASK)

@@ -3,20 +3,18 @@
 import fcntl
 import io
 import os
+import select
 import stat
 import sys
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from itertools import chain, islice
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
 from pilotage.core.text import printable
 
-if TYPE_CHECKING:
-    from pilotage.records import Record
-
-_R = TypeVar("_R", bound="Record")
+T = TypeVar("T")
 STDOUT, STDERR = 1, 2
 
 _MEASURED_ROWS = 1000
@@ -56,8 +54,6 @@ def write_all(descriptor: int, data: bytes) -> None:
         try:
             rest = rest[os.write(descriptor, rest) :]
         except BlockingIOError:  # Another process that shares the stream made it non-blocking.
-            import select
-
             select.select([], [descriptor], [])
 
 
@@ -72,12 +68,14 @@ def print_json(records: Iterable[object]) -> None:
     """One on each line, in ASCII."""
     import json
 
-    sys.stdout.writelines(f"{json.dumps(record)}\n" for record in records)
+    from msgspec import to_builtins
+
+    sys.stdout.writelines(f"{json.dumps(to_builtins(record))}\n" for record in records)
 
 
-def print_records(records: Iterable[_R], as_json: bool, for_people: Callable[[Iterable[_R]], None]) -> None:
+def print_records(records: Iterable[T], as_json: bool, for_people: Callable[[Iterable[T]], None]) -> None:
     if as_json:
-        print_json(record.as_json() for record in records)
+        print_json(records)
     else:
         for_people(records)
 

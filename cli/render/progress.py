@@ -9,8 +9,10 @@ from contextlib import suppress
 from typing import Self
 
 from pilotage.cli.render.console import STDERR, STDOUT, allows_colour, say, shown_counts, write_all
+from pilotage.cli.render.summary import resume_lines
 from pilotage.core.units import format_duration
 from pilotage.progress import Progress
+from pilotage.records import Submission
 
 LINE_SECONDS = 60.0
 _REDRAW_SECONDS = 0.1
@@ -48,6 +50,10 @@ class Display:
                 self._erase_bar()
                 write_all(STDERR if stderr else STDOUT, data)
                 self._line_open_since = None if data.endswith(b"\n") else time.monotonic()
+
+    def submitted(self, submission: Submission) -> None:
+        for line in resume_lines(submission, offer_fresh=True):
+            self.notice(line)
 
     def notice(self, message: str | None) -> None:
         # The lock may be held for as long as a reader does not read, and the run must go on.

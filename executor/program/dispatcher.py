@@ -14,8 +14,7 @@ import zmq
 from pilotage.core.protocol.listener import Listener
 from pilotage.core.units import plural
 from pilotage.executor.connection import frames
-from pilotage.executor.program.call_queue import CallQueue, ConnectedRunner
-from pilotage.executor.program.calls import CallError, SubmittedCall
+from pilotage.executor.program.calls import CallError, CallQueue, ConnectedRunner, SubmittedCall
 from pilotage.executor.protocol import Bundle, Dismissal, RunnerHello, RunnerReport
 
 _TURN_SECONDS = 5.0

@@ -18,8 +18,7 @@ from pilotage.core.protocol import wire
 from pilotage.core.protocol.listener import LOOPBACK, Listener
 from pilotage.embedded import EmbeddedRun, checking
 from pilotage.executor.connection import RunnerConfig, python_version
-from pilotage.executor.program.call_queue import CallQueue
-from pilotage.executor.program.calls import CallError, SubmittedCall
+from pilotage.executor.program.calls import CallError, CallQueue, SubmittedCall
 from pilotage.executor.program.dispatcher import Dispatcher
 from pilotage.executor.program.runner_jobs import RunnerJobs
 from pilotage.inputs.options.job_options import JobOptions

@@ -17,7 +17,7 @@ from pilotage.core.model.states import UNFINISHED, Outcome, PilotState, State
 from pilotage.core.process.interpreter import python_module
 from pilotage.core.units import format_duration
 from pilotage.executor.connection import CONFIG_VARIABLE, RunnerConfig
-from pilotage.executor.program.call_queue import CallQueue
+from pilotage.executor.program.calls import CallQueue
 from pilotage.executor.program.dispatcher import Dispatcher, RoomReport
 from pilotage.inputs.work import array_work
 from pilotage.progress import STALL_SECONDS
@@ -55,11 +55,9 @@ class RunnerJobs:
         """No runner is about to start or leave."""
 
     def round(self) -> None:
-        if not self._jobs and not self._dispatcher.has_work:
-            self._heard_at = time.monotonic()
-            return
         try:
-            self._round()
+            if self._jobs or self._dispatcher.has_work:
+                self._round()
         except UnreachableError as error:
             silence = time.monotonic() - self._heard_at
             if silence > self._client.settings.matcher_timeout:

@@ -3,6 +3,7 @@
 import os
 import sys
 import time
+from contextlib import suppress
 
 import msgspec
 import zmq
@@ -32,12 +33,8 @@ class Runner:
 
     def serve(self) -> None:
         """Until it is dismissed, or the program that it serves is gone."""
-        environ = os.environ
-        self._send(
-            RunnerHello(
-                int(environ["PILOTAGE_JOB_ID"]), int(environ["PILOTAGE_ATTEMPT"]), environ["PILOTAGE_PILOT"]
-            )
-        )
+        job, attempt, pilot = (os.environ[f"PILOTAGE_{name}"] for name in ("JOB_ID", "ATTEMPT", "PILOT"))
+        self._send(RunnerHello(int(job), int(attempt), pilot))
         try:
             while self._link.is_connected() and self._turn():
                 pass
@@ -80,10 +77,8 @@ class Runner:
             self._report = RunnerReport()
 
     def _send(self, message: RunnerHello | RunnerReport) -> None:
-        try:
+        with suppress(zmq.Again):  # The connection is gone, which the loop sees next.
             self._socket.send_multipart(frames(msgspec.msgpack.encode(message)), zmq.NOBLOCK)
-        except zmq.Again:  # The connection is gone, which the loop sees next.
-            return
 
 
 def _connect(config: RunnerConfig) -> wire.Link:

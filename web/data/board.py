@@ -7,11 +7,11 @@ from dataclasses import dataclass, field
 from msgspec import structs
 
 from pilotage.client import Client
-from pilotage.connection.paging import batch_views, pilot_views
+from pilotage.connection.paging import batch_records, pilot_records
 from pilotage.core.model.states import UNFINISHED
 from pilotage.core.protocol import requests
 from pilotage.core.protocol.messages import in_plain_words
-from pilotage.records import BatchRecord, PilotRecord, batch_record, pilot_record
+from pilotage.records import BatchRecord, PilotRecord
 from pilotage.store.folder import read_json
 from pilotage.web.data.allocations import AllocationEntry, FleetEntry, read_fleets
 from pilotage.web.data.history import AttemptHistory
@@ -51,10 +51,10 @@ class Board:
     def refresh(self, seconds: float = math.inf) -> None:
         """What cannot be read of the history in about `seconds` is left for the next time."""
         status = self.source.read(requests.GetStatus(), requests.StatusAnswer)
-        is_live, records = not self.client.stale, map(pilot_record, pilot_views(self.source))
+        is_live, records = not self.client.stale, pilot_records(self.source)
         pilots = [structs.replace(pilot, reason=in_plain_words(pilot.reason)) for pilot in records]
         fleets, allocations = read_fleets(self.client, pilots)
-        batches = list(map(batch_record, batch_views(self.source)))
+        batches = list(batch_records(self.source))
         starts = read_json(self.client.folder.matcher_starts, list[float]) or []
         snapshot = FolderSnapshot(status, is_live, batches, pilots, fleets, allocations, starts)
         self.source.matcher_is_busy = bool(snapshot.unfinished and status.pilots)

@@ -33,11 +33,8 @@ def decide(
         # An edited command runs even under --keep-done, unless it is what the user was asked about.
         if review and replacements.edited:
             rerun = Rerun(review, replacements.ids & review.done)
-            review = (
-                review
-                if _obstacles(review, rerun, False)
-                else _review(source, pairing, terms, Replacements())
-            )
+            if not _obstacles(review, rerun, insists=False):
+                review = _review(source, pairing, terms, Replacements())
         pairing = review.pairing if review else pairing
     verdict = _judge(source, review, terms, is_round) if review else ResumeVerdict()
     return pairing.reuses, replace(verdict, again=verdict.again - replacements.ids)
@@ -106,7 +103,7 @@ def _run_again(review: Review, compared: tuple[str, ...], insists: bool) -> Resu
 def _obstacles(review: Review, rerun: Rerun, insists: bool) -> list[str]:
     missing, replacements = rerun.missing_inputs(), review.replacements
     # What the user has added to the work may make the file, so `--redo` may run those jobs without it.
-    excused = replacements.ids if replacements.edited or replacements.has_additions else IdSet()
+    excused = replacements.ids if replacements.changes_work else IdSet()
     return list(_lacking(missing, excused)) or ([] if insists else list(_costs(rerun, missing)))
 
 

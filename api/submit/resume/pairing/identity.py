@@ -32,9 +32,8 @@ def identities(
         needs = stage.dependencies
         sources = sorted(map(whole, needs.after + needs.after_any))
         sources += sorted(found[each] for each in needs.after_each)
-        found.append(
-            _digest(_identifying(move.back.apply_to_template(stage.template), format_1), stage.label, sources)
-        )
+        template = move.back.apply_to_template(stage.template)
+        found.append(_digest(_identifying(template, format_1), stage.label, sources))
     return found
 
 

@@ -101,11 +101,6 @@ class Authors:
         is_timely = self._running_at(self._current.change_times(folder)[0])
         return Author.WORK if is_timely else Author.USER
 
-    def has_made(self, folder: bytes) -> bool:
-        """Whether a job put the first file in it, so that it holds results and not the user's data."""
-        writes = (*self._writes.get(folder, ()), *self._foreign_writes.get(folder, ()))
-        return any(write.left.use is Use.MADE for write in writes)
-
     def has_built(self, path: bytes, batch: int, seen: Seen) -> bool:
         """Whether the work's own jobs changed this program. Only a footprint shows that, never the time."""
         return (
@@ -130,7 +125,7 @@ class Authors:
         return bool(self._last_write(path)) or not self.is_shared_input(path)
 
     def is_users(self, path: bytes) -> bool:
-        """Whether it was there before any job that is known wrote to it."""
+        """Whether it was there before any job that is known wrote to it. If not, it holds results."""
         return not self._makers(path)
 
     def _is_shared_input(self, path: bytes) -> bool:

@@ -32,23 +32,15 @@ class CauseKind(Enum):
 
 
 _WORDING = {  # The other kinds read "{names} changed".
-    CauseKind.NEW_INPUT: "{names} {are} new",
-    CauseKind.GONE: "{names} {are} gone",
-    CauseKind.EMPTIED: "{names} {are} empty",
-    CauseKind.OVERWRITTEN: "other jobs have overwritten {names}",
+    CauseKind.CODE: "{programs} changed",
+    CauseKind.INPUT: "{paths} changed",
+    CauseKind.NEW_INPUT: "{paths} {are} new",
+    CauseKind.GONE: "{paths} {are} gone",
+    CauseKind.EMPTIED: "{paths} {are} empty",
+    CauseKind.OVERWRITTEN: "other jobs have overwritten {paths}",
     CauseKind.INDEX: "the index changed",
     CauseKind.PREDECESSOR: "after a new run of {names}",
 }
-_OF_PATHS = frozenset(
-    {
-        CauseKind.CODE,
-        CauseKind.INPUT,
-        CauseKind.NEW_INPUT,
-        CauseKind.GONE,
-        CauseKind.EMPTIED,
-        CauseKind.OVERWRITTEN,
-    }
-)
 
 
 class Causes:
@@ -57,9 +49,6 @@ class Causes:
     def __init__(self) -> None:
         self._jobs: dict[CauseKind, list[tuple[int, int]]] = defaultdict(list)
         self.names: dict[CauseKind, set[bytes]] = defaultdict(set)
-
-    def __bool__(self) -> bool:
-        return bool(self._jobs)
 
     def add(self, kind: CauseKind, name: bytes, jobs: int | IdSet) -> None:
         if jobs:
@@ -85,11 +74,12 @@ class Causes:
             # A script is also a word of its command, and should be named once.
             if kind is CauseKind.INPUT and names <= self.names[CauseKind.CODE]:
                 continue
-            shown = (
-                listed_paths(names, is_code=kind is CauseKind.CODE) if kind in _OF_PATHS else listed(names)
+            cause = _WORDING.get(kind, "{names} changed").format(
+                names=listed(names),
+                paths=listed_paths(names),
+                programs=listed_paths(names, is_code=True),
+                are="is" if len(names) == 1 else "are",
             )
-            wording = _WORDING.get(kind, "{names} changed")
-            cause = wording.format(names=shown, are="is" if len(names) == 1 else "are")
             yield f"  {plural(len(self.ids(kind)), 'job')}: {cause}"
 
 

@@ -57,12 +57,10 @@ class JobChanges:
         self._matches = cache(lambda pattern: list(matches_of(pattern)))
         self._blamed: set[bytes] = set()
         self._inputs: set[bytes] = set()
-        self._is_tied_to_stage = cache(lambda code: _is_tied_to_stage(history.codes[code]))
         self._compare_descriptions()
         for row in history.results(ids):
             self._compare(row)
-        if self.rewritten:
-            self._look_for_shared_inputs()
+        self._look_for_shared_inputs()
 
     def _compare_descriptions(self) -> None:
         pairing = self._pairing
@@ -87,8 +85,9 @@ class JobChanges:
         for kind, name in self._code_changes(row.code, move, row.batch):
             if kind is not CauseKind.INDEX or row.job in self._pairing.renumbered:
                 self.stale.add(kind, name, row.job)
-        if self._is_tied_to_stage(row.code):
-            self._compare_with_stage(self._history.codes[row.code], row.job)
+        code = self._history.codes[row.code]
+        if code.images or not code.variables.keys().isdisjoint(ARRAY_VARIABLES):
+            self._compare_with_stage(code, row.job)
         self.jobs_with_files += bool(files.seen)
         for seen in files.seen:
             status = self._current.status(path := move.apply(seen.path))
@@ -166,7 +165,7 @@ class JobChanges:
                 self._note(authors.of_input(newer, row, None), CauseKind.INPUT, newer, row.job)
         elif exists and current.listing(path) != {}:
             return
-        elif seen.use is not Use.FILLED or (seen.digest and authors.has_made(path)):
+        elif seen.use is not Use.FILLED or (seen.digest and not authors.is_users(path)):
             author = authors.of_emptying(path) if exists else authors.of_removal(path, row.job)
             self._note(author, CauseKind.EMPTIED if exists else CauseKind.GONE, path, row.job)
 
@@ -232,10 +231,6 @@ class JobChanges:
                 self.variables_compared.add(b"$" + name)
             if digest not in map(digest_of_value, (value, value and move.back.apply(value))):
                 yield CauseKind.VARIABLE, b"$" + name
-
-
-def _is_tied_to_stage(code: CodeRecord) -> bool:
-    return bool(code.images or code.variables.keys() & ARRAY_VARIABLES)
 
 
 def _asks_for_more(option: str, before: set[Text], now: set[Text]) -> bool:

@@ -5,9 +5,9 @@ from functools import cached_property
 
 from msgspec.msgpack import Decoder
 
-from pilotage.connection.paging import QuerySource
+from pilotage.connection.paging import QuerySource, selected_ids
 from pilotage.core.footprint.record import CodeRecord
-from pilotage.core.model.ids import MAX_JOB_ID, IdSet, Spans
+from pilotage.core.model.ids import MAX_JOB_ID, IdSet
 from pilotage.core.model.rows import FootprintRow
 from pilotage.core.model.states import State
 from pilotage.core.protocol import requests
@@ -27,15 +27,8 @@ class JobHistory:
 
     @cached_property
     def done(self) -> IdSet:
-        found, selector = IdSet(), requests.Selector(states=frozenset({State.DONE}))
-        start = self.ids.first()
-        while start <= self.ids.last() and (
-            page := self._source.read(requests.Select(selector, start), Spans)
-        ):
-            for span in page:
-                found.add(*span)
-            start = found.last() + 1
-        return found & self.ids
+        selector = requests.Selector(states=frozenset({State.DONE}))
+        return selected_ids(self._source, selector, self.ids.first(), self.ids.last()) & self.ids
 
     @cached_property
     def footprints(self) -> list[FootprintRow]:

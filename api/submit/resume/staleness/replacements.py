@@ -58,6 +58,11 @@ class Replacements:
         """Those whose own command the user has changed, and so expects to run."""
         return self.causes.ids(CauseKind.COMMAND)
 
+    @property
+    def changes_work(self) -> bool:
+        """Whether some job will do what no earlier one did."""
+        return bool(self.edited) or self.has_additions
+
 
 def find_replacements(source: QuerySource, work: Work, pairing: Pairing) -> Replacements:
     found, before = Replacements(), MAX_JOB_ID

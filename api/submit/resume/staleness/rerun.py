@@ -35,7 +35,7 @@ class Rerun:
         refilled = {folder for path in self._remade for folder in with_parents(path)}
         for row, path, seen in self._review.files(self.again):
             is_needed = seen.use in INPUTS or seen.use is Use.CONSUMED
-            is_needed |= seen.use is Use.FILLED and not self._authors.has_made(path)
+            is_needed |= seen.use is Use.FILLED and self._authors.is_users(path)
             if not is_needed or path in refilled:
                 continue
             is_gone = current.status(path) is None
@@ -107,11 +107,7 @@ class Rerun:
     def _remade(self) -> set[bytes]:
         """What the jobs that are to run will write from scratch."""
         edited = self._replacements.edited
-        unknown = (
-            self._pairing.others(self._pairing.ids - edited)
-            if edited or self._replacements.has_additions
-            else ()
-        )
+        unknown = self._pairing.others(self._pairing.ids - edited) if self._replacements.changes_work else ()
         said = {
             path for job in unknown for path, use in self._review.named_by(*job).items() if use is Use.MADE
         }
@@ -119,7 +115,7 @@ class Rerun:
             path
             for row, path, seen in self._review.files(self.again | (self._pairing.ids - self._history.done))
             if (seen.use in OUTPUTS and not self._is_in_place(row, path, seen))
-            or (seen.use is Use.FILLED and self._authors.has_made(path))
+            or (seen.use is Use.FILLED and not self._authors.is_users(path))
         }
 
     def _still_uses(self, row: FootprintRow, path: bytes, uses: Collection[Use]) -> bool:
@@ -128,10 +124,8 @@ class Rerun:
             return True
         stage, blanks = self._pairing.locate(row.job)
         blanks = structs.replace(blanks, job=0)
-        before, now = (
-            self._review.named_by(old.stage, old.blanks).get(path),
-            self._review.named_by(stage, blanks).get(path),
-        )
+        before = self._review.named_by(old.stage, old.blanks).get(path)
+        now = self._review.named_by(stage, blanks).get(path)
         return now in uses or (
             now is before and (now is not None or old.command == JobVersion(stage, blanks, b"").command)
         )

@@ -1,6 +1,9 @@
 """One examination of the work's Done jobs."""
 
+import math
 from collections.abc import Iterator
+from functools import cache
+from itertools import repeat
 
 from pilotage.core.footprint.command.bash import Word
 from pilotage.core.footprint.command.mentions import mentions_of
@@ -14,7 +17,6 @@ from pilotage.submit.resume.pairing.pairs import Pairing, files_of
 from pilotage.submit.resume.staleness.causes import CauseKind
 from pilotage.submit.resume.staleness.changes import JobChanges
 from pilotage.submit.resume.staleness.current_files import CurrentFiles
-from pilotage.submit.resume.staleness.descendants import Descendants
 from pilotage.submit.resume.staleness.history import JobHistory
 from pilotage.submit.resume.staleness.replacements import Replacements
 from pilotage.submit.resume.terms import Terms
@@ -33,7 +35,37 @@ class Review:
         self.stale.update(replacements.causes, done)
 
     def add_descendants(self) -> None:
-        Descendants(self.pairing, self.history, self.changes.accepted_at).add_to(self.stale, self.done)
+        """Adds the Done jobs that waited for a job which is to run again, or which has run again since."""
+        pairing, kept, accepted_at = self.pairing, self.done - self.stale.ids(), self.changes.accepted_at
+        granted_at = self._grants_in_linked_stages()
+
+        def run_times(stage: int) -> Iterator[float]:
+            return (granted_at.get(job, 0.0) if job in kept else math.inf for job in pairing.jobs_of(stage))
+
+        def valid_at(job: int) -> float:
+            return max(granted_at.get(job, 0.0), accepted_at.get(job, 0.0))
+
+        renewed_at = cache(lambda stage: max(run_times(stage)))
+        # A stage comes after those that it waits for, so one pass reaches every descendant.
+        for place, stage in enumerate(pairing.stages):
+            candidates = pairing.ids_of(place) & kept
+            for source in _sources(stage) if candidates else ():
+                if source in stage.dependencies.after_each:
+                    pairs = zip(pairing.jobs_of(place), run_times(source), strict=False)
+                else:
+                    pairs = zip(candidates, repeat(renewed_at(source)))
+                behind = IdSet.of(job for job, time in pairs if job in candidates and time > valid_at(job))
+                name = pairing.stages[source].label or "the lines above"
+                self.stale.add(CauseKind.PREDECESSOR, name.encode(), behind)
+                for span in behind.spans():
+                    kept.remove(*span)
+
+    def _grants_in_linked_stages(self) -> dict[int, float]:
+        """When each job that waits for another, or is waited for, was last given to a pilot."""
+        links = ((at, source) for at, stage in enumerate(self.pairing.stages) for source in _sources(stage))
+        linked = {place for link in links for place in link}
+        ids = IdSet(span for place in linked for span in self.pairing.ids_of(place).spans())
+        return {job: period.matched_at for job, period in self.history.last_periods(ids).items()}
 
     def contested_outputs(self) -> set[bytes]:
         """Results of jobs whose index has changed, at paths that now belong to jobs which are yet to run."""
@@ -65,3 +97,7 @@ class Review:
             for seen in files_of(row.files).seen + code.files[:1]:
                 if self.current.shares(path := move.apply(seen.path), code.host):
                     yield row, path, seen
+
+
+def _sources(stage: Stage) -> tuple[int, ...]:
+    return stage.dependencies.after + stage.dependencies.after_any + stage.dependencies.after_each

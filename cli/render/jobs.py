@@ -1,0 +1,111 @@
+"""What `show` prints, and what `jobs` streams as a table or as CSV."""
+
+import csv
+import json
+import re
+import sys
+from collections.abc import Iterable, Iterator
+from itertools import chain, islice
+
+from pilotage.cli.render.console import print_table, shown_time
+from pilotage.core.model.causes import JobCause, cause_of
+from pilotage.core.model.resources import describe_amount
+from pilotage.core.text import printable
+from pilotage.core.units import format_duration, format_size
+from pilotage.records import AttemptRecord, JobRecord
+
+_ATTEMPT_HEADER = ("ATTEMPT", "PILOT", "ASSIGNED", "OUTCOME", "EXIT", "TIME", "CPU TIME", "MEMORY", "REASON")
+_JOB_COLUMNS = ("id", "batch", "name", "state", "reason", "exit_code", "signal", "command", "cwd", "index")
+_RESOURCE_COLUMNS = ("cpus", "mem", "gpus")
+_ATTEMPT_COLUMNS = ("pilot", "started_at", "ended_at", "cpu_seconds", "max_rss_bytes")
+
+
+def print_jobs(found: Iterable[JobRecord]) -> None:
+    print_table(("ID", "BATCH", "STATE", "EXIT", "ATTEMPTS", "TIME", "PILOT", "JOB"), map(_table_row, found))
+
+
+def _table_row(job: JobRecord) -> tuple[object, ...]:
+    last = job.attempts[-1] if job.attempts else None
+    what = printable(f"{job.name}: {job.command}" if job.name else job.command, 200)
+    is_replaced = cause_of(job.reason) is JobCause.REPLACED
+    if is_replaced or (job.reason and job.state != "Done" and job.exit_code is None):
+        what += f"  # {job.reason}"
+    took, pilot = last and _run_time(last), last and last.pilot
+    return job.id, job.batch, job.state, job.exit_code, len(job.attempts), took, pilot, what
+
+
+def _run_time(attempt: AttemptRecord) -> str | None:
+    seconds = _seconds(attempt)
+    return None if seconds is None else format_duration(seconds)
+
+
+def _seconds(attempt: AttemptRecord) -> float | None:
+    if attempt.started_at is None or attempt.ended_at is None:
+        return None
+    return attempt.ended_at - attempt.started_at
+
+
+def print_csv(jobs: Iterable[JobRecord]) -> None:
+    found = iter(jobs)
+    first = list(islice(found, 1))  # So that an error comes before the header.
+    writer = csv.writer(sys.stdout, lineterminator="\n")
+    writer.writerow([*_JOB_COLUMNS, *_RESOURCE_COLUMNS, "attempts", *_ATTEMPT_COLUMNS, "seconds", "params"])
+    for job in chain(first, found):
+        cells = [getattr(job, column) for column in _JOB_COLUMNS]
+        cells += [*(job.resources.get(column, 0) for column in _RESOURCE_COLUMNS), len(job.attempts)]
+        last = job.attempts[-1] if job.attempts else None
+        cells += [*(getattr(last, column, None) for column in _ATTEMPT_COLUMNS), last and _seconds(last)]
+        params = {name: printable(value) for name, value in job.params.items()}
+        cells.append(json.dumps(params, ensure_ascii=False) if params else None)
+        writer.writerow(map(_as_cell, cells))
+
+
+def _as_cell(value: object) -> object:
+    if isinstance(value, str):
+        # A spreadsheet must not take text for a formula, even one that splits it at semicolons.
+        return re.sub(r"""(^|;)(?=[ "]*[=+@-])""", r"\1'", printable(value))
+    return round(value, 6) if isinstance(value, float) else value
+
+
+def print_job(job: JobRecord) -> None:
+    fields = {
+        "Job": f"{job.id}, of batch {job.batch}",
+        "Name": job.name,
+        "State": job.state,
+        "Reason": job.reason,
+        "Exit code": job.exit_code,
+        "Signal": job.signal,
+        "Command": job.command,
+        "Folder": job.cwd,
+        "Stdout": job.stdout,
+        "Stderr": job.stderr,
+        "Image": job.image,
+        "Index": job.index,
+        "Parameters": ", ".join(f"{name}={value}" for name, value in job.params.items()) or None,
+        "Needs": ", ".join(describe_amount(name, amount) for name, amount in job.resources.items()),
+        "Tags": ", ".join(job.tags) or None,
+        "Time limit": job.time and format_duration(job.time),
+        "Priority": job.priority or None,
+    }
+    for label, value in fields.items():
+        if value is not None:
+            print(f"{label + ':':<12}{printable(str(value))}")
+    if job.attempts:
+        print()
+        print_table(
+            _ATTEMPT_HEADER, (row for each in job.attempts for row in _attempt_rows(each, str(each.number)))
+        )
+
+
+def _attempt_rows(attempt: AttemptRecord, label: str) -> Iterator[tuple[object, ...]]:
+    cpu = None if attempt.cpu_seconds is None else format_duration(attempt.cpu_seconds)
+    memory = None if attempt.max_rss_bytes is None else format_size(attempt.max_rss_bytes)
+    pilot, assigned = attempt.pilot or None, shown_time(attempt.matched_at)
+    beginning = label, pilot, assigned, attempt.outcome, attempt.exit_code
+    yield *beginning, _run_time(attempt), cpu, memory, attempt.reason or ""
+    for name, status in (attempt.containers or {}).items():
+        took = status.started_at and status.ended_at and format_duration(status.ended_at - status.started_at)
+        outcome = "" if status.started_at else "not started"
+        yield f"  {name}", "", "", outcome, status.exit_code, took, "", "", ""
+    for member in attempt.members or ():
+        yield from _attempt_rows(member, f"  {member.role} {member.rank}")
