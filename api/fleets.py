@@ -50,6 +50,7 @@ class FleetRecord(Record, frozen=True):
     sbatch_args: list[str]
     node: dict[str, float]
     allocations: list[AllocationRecord]
+    backend: str
 
 
 def describe_fleet(
@@ -145,4 +146,5 @@ def _record(row: FleetRow, stale: bool) -> FleetRecord:
             AllocationRecord(a.id, a.nodes, a.state.value, a.reason, a.submitted_at, a.started_at, a.ended_at)
             for a in row.allocations
         ],
+        backend=spec.backend,
     )

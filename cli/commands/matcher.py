@@ -57,7 +57,8 @@ def stop(client: Client, flags: Flags) -> None:
         say("The matcher has stopped, but its `pilotage run` starts another. Ctrl-C or scancel ends it.")
     else:
         say("The matcher has stopped.")
-        if held := [each.id for fleet in client.fleets() for each in fleet.allocations if not each.ended_at]:
+        on_slurm = [fleet for fleet in client.fleets() if fleet.backend == "slurm"]
+        if held := [each.id for fleet in on_slurm for each in fleet.allocations if not each.ended_at]:
             say(
                 f"The fleets' allocations stay until their pilots give up (--matcher-timeout); "
                 f"to end them now: scancel {' '.join(held)}"

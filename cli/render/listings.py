@@ -61,9 +61,10 @@ def print_fleets(found: Iterable["FleetRecord"]) -> None:
     print_table(header, map(_fleet_row, fleets))
     for fleet in fleets:
         print(f"Fleet {fleet.id} {printable(fleet.reason)}.")
+        noun = "Slurm job" if fleet.backend == "slurm" else "allocation"
         for state, ids in _live_allocations(fleet).items():
             if ids:
-                print(f"  {state.capitalize()} as Slurm job{'s' * (len(ids) > 1)} {', '.join(ids)}.")
+                print(f"  {state.capitalize()} as {noun}{'s' * (len(ids) > 1)} {', '.join(ids)}.")
 
 
 def _fleet_row(fleet: "FleetRecord") -> tuple[object, ...]:

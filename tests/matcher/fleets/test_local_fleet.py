@@ -18,3 +18,13 @@ def test_it_starts_a_pilot_while_jobs_wait_and_ends_it_when_none_do(pilotage):  
 
 def test_it_cannot_have_two_allocations_on_the_same_cpus(pilotage):  # noqa: F811
     assert "one allocation of one node" in pilotage(*ADD, "--max-allocations", 2, exit_code=2).stderr
+
+
+def test_its_allocation_is_not_called_a_job_of_slurm(pilotage):  # noqa: F811
+    pilotage.start_matcher()
+    pilotage(*ADD, "--idle-timeout", "5s", "--cpus", 1)
+    pilotage.submit("--", "true")
+    wait_until(lambda: "Running as allocation " in pilotage("fleet", "list").stdout, 60)
+    assert "scancel" not in pilotage("matcher", "stop").stderr
+    pilotage.start_matcher()
+    wait_until(lambda: pilotage.look("fleets")[0]["allocations"][0]["state"] == "ended", 60)
