@@ -26,6 +26,7 @@ from pilotage.matcher.events.sessions import Sessions
 from pilotage.matcher.fleets import sizing
 from pilotage.matcher.fleets.provisioner import Provisioner
 from pilotage.matcher.policy import blame, gangs, retries
+from pilotage.matcher.scheduling import why
 from pilotage.matcher.scheduling.granting import Granting
 from pilotage.matcher.scheduling.matching import Matching
 from pilotage.matcher.server.liveness import Liveness
@@ -146,6 +147,22 @@ def omits_a_member(real, granting, attempt, pilots, now):
     granting._pilots.orders(pilots[-1]).grants.pop()
 
 
+def grants_twice(real, granting, job, pilots, *arguments, **named):
+    size = real(granting, job, pilots, *arguments, **named)
+    grants = granting._pilots.orders(pilots[0]).grants
+    grants.append(grants[-1])
+    return size
+
+
+def prefetches_all(real, granting, job, pilots, now, prefetched=False):
+    return real(granting, job, pilots, now, True)
+
+
+def stores_no_loss(real, jobs, row):
+    if row.outcome != Outcome.LOST:
+        real(jobs, row)
+
+
 def assigns_anything(real, resources, *wanted):
     resources.free = resources.total
     return real(resources, *wanted)
@@ -243,6 +260,11 @@ SABOTAGE = {
     "lost means unrun": (retries, "may_have_run", does_nothing, "at most once"),
     "matcher overbooks": (Space, "holds", lambda real, *given: real(*given) or 1, "no overbooking"),
     "pilot overbooks": (NodeResources, "assign", assigns_anything, "no overbooking"),
+    "grants not stored": (Jobs, "save", does_nothing, "stored before sent"),
+    "losses not stored": (Jobs, "save", stores_no_loss, "one attempt at a time"),
+    "grants doubled": (Granting, "grant", grants_twice, "nothing granted twice"),
+    "everything prefetched": (Granting, "grant", prefetches_all, "no prefetch of gangs"),
+    "why says nothing": (why, "_its_turn", lambda *_: "", "every wait has a reason"),
     "a member left out": (Granting, "_open_gang", omits_a_member, "no partial gang"),
     "roles start together": (gangs, "pending_roles", lambda *_: set(), "start order"),
     "retry jumps the order": (Admission, "_still_dependent", lambda _, __, ids: ids - ids, "dependencies"),
