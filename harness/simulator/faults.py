@@ -96,11 +96,12 @@ class Faults:
 
     def _partition_long_job(self) -> None:
         """Cutting off a long job's pilot could let two attempts overlap, and chance alone seldom does it."""
-        for pilot in self._live_pilots():
-            if any(run.due > self._timeline.now + PILOT_TIMEOUT for run in pilot.pool.runs.values()):
-                self._timeline.reach("a pilot with a long job is cut off", pilot.id)
-                self._cluster.network.cuts[pilot.id, True] = self._timeline.now + 2 * PILOT_TIMEOUT
-                return
+        until = self._timeline.now + 3 * PILOT_TIMEOUT
+        if pilot := next((each for each in self._live_pilots() if each.pool.prolong_a_job(until)), None):
+            self._timeline.reach("a pilot with a long job is cut off", pilot.id)
+            self._cluster.network.cuts[pilot.id, True] = until
+            if self._timeline.chance(0.5):
+                self._cluster.folder.broken_call = "lease revocation"
 
     def _heal(self) -> None:
         self._timeline.tell("HEALED: only the folder and the scheduler have new faults, and not for long")

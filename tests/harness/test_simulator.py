@@ -19,6 +19,7 @@ from pilotage.core.results import Result
 from pilotage.harness.simulator import __main__ as command
 from pilotage.harness.simulator.actors.matcher import CrashPoint
 from pilotage.harness.simulator.simulation import simulate
+from pilotage.harness.simulator.timeline import require
 from pilotage.matcher.events import attempts
 from pilotage.matcher.events.admission import Admission
 from pilotage.matcher.events.pilots import PilotHandler
@@ -100,7 +101,7 @@ def test_the_command_tells_one_seeds_story_and_sums_up_many(monkeypatch, capsys)
 
 
 def test_the_command_names_failing_seeds_and_refuses_a_bad_range(monkeypatch, capsys):
-    monkeypatch.setattr(Jobs, "save", lambda *_: None)
+    monkeypatch.setattr(Queue, "end_delays", lambda *_: require(False, "a rule", "it is broken"))
     code, out, _ = run_command(monkeypatch, capsys, "1-2")
     assert (code, [line.split(":")[0] for line in out.splitlines()]) == (
         1,
@@ -156,6 +157,11 @@ def grants_twice(real, granting, job, pilots, *arguments, **named):
 
 def prefetches_all(real, granting, job, pilots, now, prefetched=False):
     return real(granting, job, pilots, now, True)
+
+
+def commits_no_grant(real, state):
+    has_grants = any(orders.grants for _, orders in state.machine.pilots._outbox.values())
+    return None if has_grants else real(state)
 
 
 def stores_no_loss(real, jobs, row):
@@ -241,7 +247,7 @@ SABOTAGE = {
     "failed revocation believed": (Liveness, "_remove_lease", always_succeeds, "attempts never overlap"),
     "a run's pilots take all": (Sessions, "consider_opening", opens_to_all_jobs, "a run's pilots take only"),
     "dead runs stay attached": (Sessions, "tick", does_nothing, "a run leaves nothing behind"),
-    "fleet has no limit": (sizing, "_budget", lambda *_: 9, "fleet limit"),
+    "fleet has no limit": (sizing, "_allocations_left", lambda *_: 9, "fleet limit"),
     "idle nodes kept": (Provisioner, "_give_back", lambda *_: [], "a fleet gives its nodes back"),
     "results left unread": (JobAgent, "collect_results", does_nothing, "every job that fits finishes"),
     "no reconciliation": (PilotHandler, "_reconcile", does_nothing, "every job that fits finishes"),
@@ -260,11 +266,11 @@ SABOTAGE = {
     "lost means unrun": (retries, "may_have_run", does_nothing, "at most once"),
     "matcher overbooks": (Space, "holds", lambda real, *given: real(*given) or 1, "no overbooking"),
     "pilot overbooks": (NodeResources, "assign", assigns_anything, "no overbooking"),
-    "grants not stored": (Jobs, "save", does_nothing, "stored before sent"),
+    "grants not stored": (Persistence, "commit", commits_no_grant, "stored before sent"),
     "losses not stored": (Jobs, "save", stores_no_loss, "one attempt at a time"),
     "grants doubled": (Granting, "grant", grants_twice, "nothing granted twice"),
     "everything prefetched": (Granting, "grant", prefetches_all, "no prefetch of gangs"),
-    "why says nothing": (why, "_its_turn", lambda *_: "", "every wait has a reason"),
+    "why says nothing": (why, "_active", lambda *_: "", "every wait has a reason"),
     "a member left out": (Granting, "_open_gang", omits_a_member, "no partial gang"),
     "roles start together": (gangs, "pending_roles", lambda *_: set(), "start order"),
     "retry jumps the order": (Admission, "_still_dependent", lambda _, __, ids: ids - ids, "dependencies"),

@@ -74,7 +74,7 @@ class FakePool:
         self.damage: Damage | None = None
         self.is_destroyed = self._is_stopped = False
         self._permitted_until = math.inf
-        self.runs: dict[Key, _RunningJob] = {}
+        self._runs: dict[Key, _RunningJob] = {}
         self._started: list[tuple[Key, float]] = []
         self._ready: list[Key] = []
 
@@ -84,8 +84,10 @@ class FakePool:
             return
         key = (job.id, job.attempt, job.member or 0)
         if job.id:
-            self._checks.launched(self._name, key, job, [run.job for run in self.runs.values() if run.job.id])
-        run = self.runs[job.key] = _RunningJob(job, key, self._timeline.now + _LAUNCH)
+            self._checks.launched(
+                self._name, key, job, [run.job for run in self._runs.values() if run.job.id]
+            )
+        run = self._runs[job.key] = _RunningJob(job, key, self._timeline.now + _LAUNCH)
         if self.damage is Damage.HANG:
             run.due += min(job.launch_timeout, 1.0)
         if self.damage and (self.damage is not Damage.RUNTIME or job.image):
@@ -101,11 +103,11 @@ class FakePool:
             run.line += jobs
 
     def next_deadline(self) -> float:
-        return min((min(self._due(run), run.ready_at) for run in self.runs.values()), default=math.inf)
+        return min((min(self._due(run), run.ready_at) for run in self._runs.values()), default=math.inf)
 
     def poll(self) -> None:
         now = self._timeline.now
-        for key, run in list(self.runs.items()):
+        for key, run in list(self._runs.items()):
             if run.ready_at <= min(now, run.due):
                 run.ready_at = math.inf
                 self._checks.ready.add(run.key)
@@ -130,7 +132,7 @@ class FakePool:
         return []
 
     def permit(self, until: float) -> None:
-        going_on = [run for run in self.runs.values() if not run.is_ending]
+        going_on = [run for run in self._runs.values() if not run.is_ending]
         pause = min(self._timeline.now, until) - self._permitted_until
         for run in going_on:
             if pause > 0 and self._due(run) > run.due:
@@ -142,35 +144,42 @@ class FakePool:
         if leading := self._leading(key):
             line, leading.line = leading.line, []
             self._hand_back(line)
-            if key not in self.runs and outcome is not Outcome.INTERRUPTED:
+            if key not in self._runs and outcome is not Outcome.INTERRUPTED:
                 self.task_results[key] = Result(outcome, reason)
-        run = self.runs.get(key)
+        run = self._runs.get(key)
         if run and run.started_at is None and outcome is Outcome.INTERRUPTED:
             outcome = Outcome.RETURNED
         self._cut_short(run, Result(outcome, reason))
 
     def warn(self, key: Key, signal: int) -> None:
-        if key in self.runs and self.runs[key].started_at is None:
+        if key in self._runs and self._runs[key].started_at is None:
             self.end(key, Outcome.RETURNED, "the pilot is about to end")
         else:
-            self._cut_short(self.runs.get(key), Result(Outcome.INTERRUPTED, "warned", checkpointed=True))
+            self._cut_short(self._runs.get(key), Result(Outcome.INTERRUPTED, "warned", checkpointed=True))
 
     def run_beside(self, key: Key, argv: Sequence[str | bytes], env: Mapping[bytes, bytes]) -> None:
         """Such a process has no bearing on the job's result."""
 
     def stop(self, reason: str) -> None:
         self._is_stopped = True
-        for key in self.runs:
+        for key in self._runs:
             self.end(key, Outcome.INTERRUPTED, reason)
 
     def hurry(self) -> None:
-        for run in self.runs.values():
+        for run in self._runs.values():
             if run.is_ending:
                 run.due = min(run.due, self._timeline.now)
 
     def kill_a_worker(self) -> None:
-        if self.runs:
-            self._finish(next(iter(self.runs.values())), Result(Outcome.LOST, "its worker died"))
+        if self._runs:
+            self._finish(next(iter(self._runs.values())), Result(Outcome.LOST, "its worker died"))
+
+    def prolong_a_job(self, until: float) -> bool:
+        for run in self._runs.values():
+            if run.started_at is not None and not run.is_ending and run.job.time_limit is None:
+                run.due = max(run.due, until)
+                return True
+        return False
 
     def _due(self, run: _RunningJob) -> float:
         """A payload is paused when the permit runs out, so it cannot end after that."""
@@ -179,8 +188,8 @@ class FakePool:
 
     def _leading(self, key: Key) -> _RunningJob | None:
         """Returns the run of this job, or the one that it is in line behind."""
-        in_line = (run for run in self.runs.values() if any(job.key == key for job in run.line))
-        return self.runs.get(key) or next(in_line, None)
+        in_line = (run for run in self._runs.values() if any(job.key == key for job in run.line))
+        return self._runs.get(key) or next(in_line, None)
 
     def _hand_back(self, jobs: Sequence[Job]) -> None:
         self.task_results.update((job.key, Result(Outcome.RETURNED, "it left its line")) for job in jobs)
@@ -221,7 +230,7 @@ class FakePool:
         return seconds, Result(Outcome.SUCCEEDED, exit_code=0)
 
     def _finish(self, run: _RunningJob, result: Result) -> None:
-        del self.runs[run.job.key]
+        del self._runs[run.job.key]
         self.task_results[run.job.key] = replace(result, started_at=run.started_at, ended_at=self._epoch())
         if run.job.id:
             self._checks.ended(self._name, run.key, result.outcome)
@@ -229,4 +238,4 @@ class FakePool:
             self._hand_back(run.line)
         elif run.line:
             self.submit(run.line[0])
-            self.runs[run.line[0].key].line = run.line[1:]
+            self._runs[run.line[0].key].line = run.line[1:]
