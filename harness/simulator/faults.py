@@ -11,6 +11,7 @@ from pilotage.harness.simulator.stand_ins.pool import Damage
 from pilotage.harness.simulator.stand_ins.scheduler import FakeScheduler
 
 FAULTY_SECONDS = 4.0
+_LOOK_AGAIN = 0.05
 
 
 def draw_moment(random: Random) -> float:
@@ -40,7 +41,7 @@ class Faults:
         self._scheduler.refusals = self._scheduler.failures = random.choice((0, 0.3))
         for _ in range(random.randint(1, 5)):
             self._timeline.after(draw_moment(random), self._inject_fault)
-        if self._timeline.chance(0.3):
+        if self._timeline.chance(0.2):
             self._timeline.after(draw_moment(random), self._partition_long_job)
         self._timeline.after(FAULTY_SECONDS, self._heal)
         # The folder and the scheduler matter most when a pilot is given up, a timeout after its fault.
@@ -102,6 +103,8 @@ class Faults:
             self._cluster.network.cuts[pilot.id, True] = until
             if self._timeline.chance(0.5):
                 self._cluster.folder.broken_call = "lease revocation"
+        elif self._timeline.now + _LOOK_AGAIN < FAULTY_SECONDS:
+            self._timeline.after(_LOOK_AGAIN, self._partition_long_job)
 
     def _heal(self) -> None:
         self._timeline.tell("HEALED: only the folder and the scheduler have new faults, and not for long")
