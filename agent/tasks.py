@@ -98,9 +98,7 @@ class JobMaker:
             env[name] = fill(value)
         if _THREADS in env:  # It is the user's, even if it equals the default.
             env[DEFAULTS] = marked(self._defaults(task, without=_THREADS), {})[DEFAULTS]
-        umask, limits = self._limits_by_batch.get(task.description.batch) or self._learn_limits(
-            task.description
-        )
+        umask, limits = self._limits(task.description)
         command = blanks.words(program) if program.line is None else blanks.words(program)[0]
         stdout, stderr = (
             given_paths(template, member, blanks) if program.stdout or program.stderr else (None, None)
@@ -137,10 +135,12 @@ class JobMaker:
         )
         return as_member(made, template, task.plan, blanks, self._folder) if task.plan else made
 
-    def _learn_limits(self, description: Description) -> tuple[int | None, SoftLimits]:
-        if len(self._limits_by_batch) >= _CACHED:
-            self._limits_by_batch.clear()
-        return self._limits_by_batch.setdefault(description.batch, differing_limits(description.limits))
+    def _limits(self, description: Description) -> tuple[int | None, SoftLimits]:
+        if description.batch not in self._limits_by_batch:
+            if len(self._limits_by_batch) >= _CACHED:
+                self._limits_by_batch.clear()
+            self._limits_by_batch[description.batch] = differing_limits(description.limits)
+        return self._limits_by_batch[description.batch]
 
     def _defaults(self, task: Task, without: bytes = b"") -> Environment:
         """What Pilotage sets under names that the submitter could have set too."""

@@ -9,7 +9,7 @@ from pilotage.core.results import ContainerStatus, Result
 
 
 class PoolMessage(Struct, frozen=True, array_like=True, tag=True, gc=False):
-    pass
+    """Each message is encoded as an array that begins with the name of its class."""
 
 
 # From the pool to a worker.
@@ -25,6 +25,8 @@ class RunJob(PoolMessage, frozen=True):
 
 
 class End(PoolMessage, frozen=True):
+    """End the job with this outcome, unless it has exited by itself."""
+
     outcome: Outcome
     reason: str
     key: int | tuple[int, int]

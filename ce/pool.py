@@ -19,8 +19,7 @@ from pilotage.ce.job import Job, Key, Variables, made_plain, plain_variables
 from pilotage.ce.messages import End, FromWorker, Gone, encode
 from pilotage.ce.processes.limits import count_slots, original_open_files
 from pilotage.ce.supervision.links import NEVER, WorkerLink
-from pilotage.ce.supervision.unreported import no_worker, result_without_worker, unstarted
-from pilotage.ce.supervision.unsaved import UnsavedResults
+from pilotage.ce.supervision.results import UnsavedResults, no_worker, result_without_worker, unstarted
 from pilotage.ce.supervision.worker_set import WorkerSet
 from pilotage.core.model.resources import WHOLE, describe_amount
 from pilotage.core.model.states import Outcome
@@ -88,7 +87,6 @@ class PoolCE:
         self._running: dict[Key, WorkerLink] = {}
         self._started: list[tuple[Key, float]] = []
         self._ready: list[Key] = []
-        self._containers: dict[Key, dict[str, ContainerStatus]] = {}
         self._unsaved = UnsavedResults(self.task_results)
         self._next_check = self._permitted_until = NEVER
         self._own_env: dict[bytes, bytes] = {}
@@ -179,10 +177,10 @@ class PoolCE:
         """Take in what the workers report, waiting up to `timeout` seconds for the first of it."""
         if self._is_shut_down:
             return
-        if timeout != 0:
-            until_check = (self.next_deadline() or NEVER) - monotonic()
-            timeout = max(min(NEVER if timeout is None else timeout, until_check, _LONGEST_WAIT), 0)
-        self._workers.poll(timeout)
+        seconds = NEVER if timeout is None else timeout
+        if seconds != 0:
+            seconds = max(min(seconds, (self.next_deadline() or NEVER) - monotonic(), _LONGEST_WAIT), 0)
+        self._workers.poll(seconds)
         now = monotonic()
         if now >= self._next_check:
             self._check_deadlines()
@@ -312,17 +310,18 @@ class PoolCE:
                 self._send_job(accepted, worker)
 
     def _send_job(self, accepted: AcceptedJob, worker: WorkerLink) -> None:
+        self._occupy(worker, accepted)
+        self._tell_permit(worker)
+        base_env = None if worker.base_env is accepted.base_env else plain_variables(accepted.base_env)
+        worker.base_env = accepted.base_env
+        worker.send(messages.RunJob(accepted.encoded, base_env))
+        for order in accepted.orders:
+            worker.send(order)
+
+    def _occupy(self, worker: WorkerLink, accepted: AcceptedJob) -> None:
         job = worker.job = accepted.job
         self._running[job.key] = accepted.worker = worker
         self._free -= accepted.cpus
-        self._tell_permit(worker)
-        is_known = worker.base_env is accepted.base_env
-        worker.base_env = accepted.base_env
-        worker.send(
-            messages.RunJob(accepted.encoded, None if is_known else plain_variables(accepted.base_env))
-        )
-        for order in accepted.orders:
-            worker.send(order)
         self._set_deadline(worker, self._start_timeout if worker.pid is None else job.launch_timeout)
 
     def _tell_permit(self, worker: WorkerLink) -> None:
@@ -332,8 +331,7 @@ class PoolCE:
 
     def _set_deadline(self, worker: WorkerLink, seconds: float) -> None:
         worker.deadline = monotonic() + seconds
-        if worker.deadline < self._next_check:
-            self._next_check = worker.deadline
+        self._next_check = min(self._next_check, worker.deadline)
 
     def _grace_of(self, worker: WorkerLink) -> float:
         job = worker.job
@@ -376,18 +374,15 @@ class PoolCE:
             case messages.Ready():
                 self._ready.append(job.key)
             case messages.Containers():
-                self._containers[job.key] = self.container_news[job.key] = report.statuses
+                worker.containers = self.container_news[job.key] = report.statuses
 
     def _start_next_in_line(self, worker: WorkerLink) -> None:
         if not worker.line:
             self._workers.release(worker)
             return
-        job = worker.job = worker.line.popleft()
-        key = job.key
-        self._running[key] = worker
-        self._free -= self._accepted[key].cpus
-        self._set_deadline(worker, job.launch_timeout)
-        worker.has_worked, worker.ending = True, self._accepted[key].ending
+        accepted = self._accepted[worker.line.popleft().key]
+        self._occupy(worker, accepted)
+        worker.has_worked, worker.ending = True, accepted.ending
         if worker.ending:
             self._expect_end(worker, self._grace_of(worker))
 
@@ -413,13 +408,12 @@ class PoolCE:
         accepted = self._accepted[key]
         del self._running[key]
         self._free += accepted.cpus
-        ending = worker.ending
-        worker.job = worker.ending = worker.started_at = None
-        worker.has_answered = False
         if job.pod is not None and result is not None:  # What is known of it outlives its worker.
             self.container_news.pop(key, None)
-            known = self._containers.pop(key, None)
-            result = structs.replace(result, containers=result.containers or known)
+            result = structs.replace(result, containers=result.containers or worker.containers)
+        ending = worker.ending
+        worker.job = worker.ending = worker.started_at = worker.containers = None
+        worker.has_answered = False
         if result is None:
             accepted.worker = None
             self._queue.appendleft(accepted)
@@ -451,7 +445,7 @@ class PoolCE:
             template_is_stuck = worker.ending is None and worker.template is not None
             self._workers.abandon(worker, f"it did not come up within {format_duration(self._start_timeout)}")
             if template_is_stuck:
-                self._workers.replace_template()
+                self._workers.drop_template()
         elif worker.overdue:
             self._workers.abandon(worker, "it could not be cleaned up after")
         else:

@@ -12,8 +12,8 @@ from pilotage.core.model.spec import Blanks, Mpi, Template
 from pilotage.core.payload.remote_shell import TOOLS_IN_CONTAINER
 from pilotage.core.protocol.messages import GangPlan
 from pilotage.gang.exec import container_proxy
-from pilotage.gang.interpreter import own_module
 from pilotage.gang.mpi.settings import MpiSettings
+from pilotage.gang.processes import own_module
 
 
 def as_member(job: Job, template: Template, plan: GangPlan, blanks: Blanks, state_folder: bytes) -> Job:

@@ -25,16 +25,12 @@ def is_taken(port: int) -> bool:
         except OSError as error:
             if error.errno == errno.EADDRINUSE:
                 return False
-        return _cannot_bind(port)
-
-
-def _cannot_bind(port: int) -> bool:
-    """SO_REUSEADDR is not set, since the gang's own server may not set it either."""
-    for family in (socket.AF_INET, socket.AF_INET6):
-        try:
-            with socket.socket(family) as trial:
-                trial.bind(("", port))
-        except OSError as error:  # Any other error, such as a node without IPv6, is the same for every port.
-            if error.errno == errno.EADDRINUSE:
-                return True
+        for family in (socket.AF_INET, socket.AF_INET6):
+            try:
+                # SO_REUSEADDR is not set, since the gang's own server may not set it either.
+                with socket.socket(family) as trial:
+                    trial.bind(("", port))
+            except OSError as error:  # Any other error, such as a lack of IPv6, is the same for every port.
+                if error.errno == errno.EADDRINUSE:
+                    return True
     return False

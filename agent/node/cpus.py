@@ -1,10 +1,10 @@
 """Which CPUs of the pilot's mask each job is pinned to."""
 
 import os
-from contextlib import suppress
 from glob import glob
 
 from pilotage.core.model.resources import WHOLE
+from pilotage.core.reading import read_or_empty
 from pilotage.core.units import parse_ranges
 
 _TOPOLOGY = "/sys/devices/system/cpu"
@@ -54,10 +54,8 @@ class CpuPins:
 
 
 def _cpus_listed_in(path: str) -> set[int]:
-    with suppress(OSError), open(path) as file:
-        listed = file.read().strip()
-        return {cpu for span in (parse_ranges(listed) if listed else ()) for cpu in span}
-    return set()
+    listed = read_or_empty(path).decode().strip()
+    return {cpu for span in parse_ranges(listed) for cpu in span} if listed else set()
 
 
 def first_threads(mask: set[int], per_core: int) -> set[int]:

@@ -2,20 +2,20 @@
 
 import os
 from collections.abc import Mapping
-from contextlib import suppress
 from glob import glob
 from typing import Literal
 
 from msgspec import Struct
 
 from pilotage.core.errors import InputError
+from pilotage.core.reading import read_or_empty
 
 CUDA, ROCR, HIP = "CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES"
 ORDINAL, ZE = "GPU_DEVICE_ORDINAL", "ZE_AFFINITY_MASK"
 _NO_DEVICE = ("", "-1", "nodevfiles", "none", "void")
 # Intel's driver takes an empty mask for all devices, and passes over a device that does not exist.
 _NO_INTEL_DEVICE = "9999"
-_INTEL, _INTEGRATED = "0x8086", "0000:00:02.0"
+_INTEL, _INTEGRATED = b"0x8086", "0000:00:02.0"
 
 GpuKind = Literal["nvidia", "amd", "intel"]
 _OWN_VARIABLES: dict[GpuKind, tuple[str, ...]] = {"nvidia": (CUDA,), "amd": (ROCR, HIP), "intel": (ZE,)}
@@ -75,17 +75,12 @@ def _listed(value: str) -> tuple[str, ...]:
 
 
 def count_machine_gpus() -> dict[GpuKind, int]:
-    amd = 0
-    for path in glob("/sys/class/kfd/kfd/topology/nodes/*/gpu_id") if os.path.exists("/dev/kfd") else ():
-        with suppress(OSError), open(path) as gpu_id:
-            amd += gpu_id.read().strip() != "0"  # CPUs are listed too, with 0.
-    return {"nvidia": len(glob("/dev/nvidia[0-9]*")), "amd": amd, "intel": _count_intel_cards()}
-
-
-def _count_intel_cards() -> int:
-    """The processor's own graphics, which nearly every laptop has, do not count."""
-    count = 0
-    for device in map(os.path.realpath, glob("/sys/class/drm/renderD*/device")):
-        with suppress(OSError), open(f"{device}/vendor") as vendor:
-            count += vendor.read().strip() == _INTEL and os.path.basename(device) != _INTEGRATED
-    return count
+    kfd_nodes = glob("/sys/class/kfd/kfd/topology/nodes/*/gpu_id") if os.path.exists("/dev/kfd") else []
+    # The processor's own graphics, which nearly every laptop has, do not count.
+    devices = map(os.path.realpath, glob("/sys/class/drm/renderD*/device"))
+    cards = [device for device in devices if os.path.basename(device) != _INTEGRATED]
+    return {
+        "nvidia": len(glob("/dev/nvidia[0-9]*")),
+        "amd": sum(read_or_empty(path).strip() not in (b"", b"0") for path in kfd_nodes),  # A CPU's is 0.
+        "intel": sum(read_or_empty(f"{card}/vendor").strip() == _INTEL for card in cards),
+    }

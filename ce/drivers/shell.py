@@ -72,7 +72,9 @@ def without_bash(
     name = argv[0]
     if name in _BASH_WORDS or b"BASH_FUNC_%s%%%%" % name in env or b"BASH_FUNC_%s()" % name in env:
         return None
-    program = name if b"/" in name else _find(name, env.get(b"PATH", b""))
+    if b"/" not in name and not _ABSOLUTE_FOLDERS.fullmatch(env.get(b"PATH", b"")):
+        return None
+    program = name if b"/" in name else search_path(name, env[b"PATH"])
     if program is None or not _SHELL_LEVEL.fullmatch(level := env.get(b"SHLVL", b"0")):
         return None
     passed_on = {**env, b"_": program, b"SHLVL": level}
@@ -81,7 +83,3 @@ def without_bash(
     if b"OLDPWD" in env and not os.path.isdir(env[b"OLDPWD"]):
         del passed_on[b"OLDPWD"]
     return program, argv, passed_on
-
-
-def _find(name: bytes, path: bytes) -> bytes | None:
-    return search_path(name, path) if _ABSOLUTE_FOLDERS.fullmatch(path) else None

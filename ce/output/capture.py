@@ -43,11 +43,8 @@ class Capture:
         self._loop = loop
         self._inlets: dict[Target | bytes, int] = {}
         """What processes write to, by stream or by file."""
-        self._outlets: dict[int, int] = {}
-        """The reading end of each inlet that is a pipe."""
         self._targets: dict[int, Target] = {}
-        """By outlet."""
-        self._opened: list[int] = []
+        """Where the reading end of each pipe leads."""
         self._job: PlainJob | None = None
         self._files: dict[bytes, OutputFile] = {}
         self._output: JobOutput | None = None
@@ -76,15 +73,12 @@ class Capture:
 
     def inlets(self, container: str | None) -> dict[int, int]:
         """The descriptors for a process's stdout and stderr."""
-        job = self._job
-        assert job is not None
-        is_usual = job.stdout is None and job.stderr is None
-        stdout, stderr = (STDOUT, STDERR) if is_usual else destinations(job.stdout, job.stderr)
-        return {1: self._inlet(stdout, container), 2: self._inlet(stderr, container)}
+        stdout, stderr = self._destinations(container)
+        return {1: self._inlet(stdout), 2: self._inlet(stderr)}
 
     def add_to_stderr(self, data: bytes, container: str | None = None) -> None:
-        if data and (outlet := self._outlets.get(self.inlets(container)[2])):
-            self._thread.write(self._job_output(), self._targets[outlet], data)
+        if data and not isinstance(target := self._destinations(container)[1], bytes):
+            self._thread.write(self._job_output(), target, data)
 
     def go_on(self) -> None:
         """Read the pipes again, if the thread has caught up."""
@@ -105,11 +99,8 @@ class Capture:
         if output is not None:
             self._thread.close(output)
         # The usual two pipes serve the next job too, unless this one changed their mode.
-        if (
-            not chunks
-            or self._inlets.keys() != _USUAL_STREAMS
-            or not all(map(os.get_blocking, self._outlets))
-        ):
+        is_usual = self._inlets.keys() == _USUAL_STREAMS
+        if not (chunks and is_usual and all(map(os.get_blocking, self._inlets.values()))):
             self._close()
         return output
 
@@ -120,22 +111,24 @@ class Capture:
             self._output = JobOutput(self._job, next(self._numbers))
         return self._output
 
-    def _inlet(self, place: str | bytes, container: str | None) -> int:
-        key = stream_name(place, container) if isinstance(place, str) else self._files.get(place, DISCARDED)
+    def _destinations(self, container: str | None) -> list[Target | bytes]:
+        job = self._job
+        assert job is not None
+        is_usual = job.stdout is None and job.stderr is None
+        return [
+            stream_name(place, container) if isinstance(place, str) else self._files.get(place, DISCARDED)
+            for place in ((STDOUT, STDERR) if is_usual else destinations(job.stdout, job.stderr))
+        ]
+
+    def _inlet(self, key: Target | bytes) -> int:
         if key not in self._inlets:
-            if isinstance(key, bytes):
-                self._inlets[key] = os.open(key, os.O_WRONLY)
-                self._opened.append(self._inlets[key])
-            else:
-                # Even a file gets a pipe, or else `echo x >/dev/stderr` would truncate it.
-                self._inlets[key] = self._open_pipe(key)
+            # Even a file gets a pipe, or else `echo x >/dev/stderr` would truncate it.
+            self._inlets[key] = os.open(key, os.O_WRONLY) if isinstance(key, bytes) else self._open_pipe(key)
         return self._inlets[key]
 
     def _open_pipe(self, target: Target) -> int:
         # The writing end stays open here, so that no end of file ever wakes the worker.
         outlet, inlet = os.pipe()
-        self._opened += (outlet, inlet)
-        self._outlets[inlet] = outlet
         self._targets[outlet] = target
         if not self._is_stalled:
             self._loop.watch(outlet, partial(self._read, outlet))
@@ -162,6 +155,6 @@ class Capture:
     def _close(self) -> None:
         for outlet in self._targets:
             self._loop.unwatch(outlet)
-        for descriptor in self._opened:
+        for descriptor in (*self._targets, *self._inlets.values()):
             os.close(descriptor)
-        self._inlets, self._outlets, self._targets, self._opened = {}, {}, {}, []
+        self._inlets, self._targets = {}, {}

@@ -70,7 +70,7 @@ class OutputFile:
     def _sync(self, then_close: bool = False) -> None:
         descriptor = self._open()
         try:
-            sync(descriptor)
+            _fsync(descriptor)
         except OSError:
             self.drop()
             raise
@@ -88,7 +88,7 @@ class OutputFile:
                         file.seek(place)
                         file.write(data)
                     file.flush()
-                    sync(file.fileno())
+                    _fsync(file.fileno())
                 self._descriptor = os.open(self._path, os.O_WRONLY | os.O_APPEND)
             except FileNotFoundError:
                 raise OutputGone("its file was removed") from None
@@ -115,7 +115,7 @@ def _set_aside(path: bytes, aside: bytes, may_replace: Callable[[], bool]) -> in
     return 0o666
 
 
-def sync(descriptor: int) -> None:
+def _fsync(descriptor: int) -> None:
     try:
         os.fsync(descriptor)
     except OSError as error:

@@ -58,7 +58,7 @@ class JobProcesses:
 
     def cover_new_groups(self) -> None:
         """Programs such as `timeout` and `mpirun` start process groups of their own."""
-        self._kill_switch.cover_only(tree.groups_of(tree.with_descendants(tree.own_children())))
+        self._kill_switch.cover_only(tree.groups_of(tree.own_descendants()))
 
     def clock(self) -> float:
         """A time that stands still while the processes are paused."""
@@ -94,7 +94,7 @@ class JobProcesses:
         if not self.terminated:
             self.terminated = True
             self._before_ending()
-            pids = tree.with_descendants(tree.own_children())
+            pids = tree.own_descendants()
             tree.terminate([pid for pid in pids if not spare(pid)] or pids)
             self._loop.call_later(grace, self.kill)
 

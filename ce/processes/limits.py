@@ -38,7 +38,7 @@ def differing_limits(limits: Limits | None) -> tuple[int | None, SoftLimits]:
 
 
 @contextmanager
-def in_force(umask: int | None, limits: SoftLimits = ()) -> Iterator[None]:
+def in_force(umask: int | None, limits: SoftLimits) -> Iterator[None]:
     """No limit can be raised beyond this node's hard one."""
     with ExitStack() as stack:
         if umask is not None:

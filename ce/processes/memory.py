@@ -3,10 +3,12 @@
 from collections.abc import Callable
 from itertools import filterfalse
 
-from pilotage.ce.processes.tree import field, own_children, read_proc, with_descendants
+from pilotage.ce.processes.tree import field, own_descendants, read_proc
 
 
 class MemoryMeter:
+    """Samples the worker's descendants, and keeps their peak."""
+
     def __init__(self, limit: int, ignore: Callable[[int], bool]) -> None:
         self._ignore = ignore
         self._limit = limit
@@ -19,9 +21,9 @@ class MemoryMeter:
     def _sample(self) -> int:
         """Bytes in use, but for mapped files, which the kernel can take back."""
         resident = {}
-        for pid in filterfalse(self._ignore, with_descendants(own_children())):
+        for pid in filterfalse(self._ignore, own_descendants()):
             status = read_proc(pid, "status")
-            resident[pid] = _bytes(status, b"RssAnon") + _bytes(status, b"RssShmem")
+            resident[pid] = _bytes(status, b"RssAnon", b"RssShmem")
             self.peak = max(self.peak, _bytes(status, b"VmHWM"))
         used = sum(resident.values())
         if len(resident) > 1 and (used > self.peak or 0 < self._limit < used):
@@ -34,12 +36,12 @@ class MemoryMeter:
 def _proportional(pid: int, resident: int) -> int:
     rollup = read_proc(pid, "smaps_rollup")
     if b"\nPss_Anon:" in rollup:
-        return _bytes(rollup, b"Pss_Anon") + _bytes(rollup, b"Pss_Shmem")
+        return _bytes(rollup, b"Pss_Anon", b"Pss_Shmem")
     if rollup:
         return min(_bytes(rollup, b"Pss"), resident)
-    status = read_proc(pid, "status")  # Either it has just ended, or it hides its mappings.
-    return _bytes(status, b"RssAnon") + _bytes(status, b"RssShmem")
+    # Either it has just ended, or it hides its mappings.
+    return _bytes(read_proc(pid, "status"), b"RssAnon", b"RssShmem")
 
 
-def _bytes(table: bytes, name: bytes) -> int:
-    return int(field(table, name)) * 1024
+def _bytes(table: bytes, *names: bytes) -> int:
+    return sum(int(field(table, name)) for name in names) * 1024

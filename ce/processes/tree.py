@@ -9,15 +9,13 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import cache
 
+from pilotage.core.reading import read_or_empty
+
 _SHELLS = frozenset({b"bash", b"sh", b"dash", b"ash", b"ksh", b"zsh"})
 
 
 def read_proc(pid: int, name: str) -> bytes:
-    try:
-        with open(f"/proc/{pid}/{name}", "rb", buffering=0) as file:
-            return file.readall()
-    except OSError:
-        return b""
+    return read_or_empty(f"/proc/{pid}/{name}")
 
 
 def field(table: bytes, name: bytes) -> bytes:
@@ -50,6 +48,10 @@ def _listed_children(pid: int) -> list[int]:
     except OSError:
         return []
     return [int(child) for thread in threads for child in read_proc(pid, f"task/{thread}/children").split()]
+
+
+def own_descendants() -> list[int]:
+    return with_descendants([os.getpid()])[1:]
 
 
 def own_children() -> list[int]:
@@ -89,7 +91,7 @@ def groups_of(pids: Iterable[int]) -> set[int]:
 def freeze_descendants() -> None:
     """SIGSTOP all that is below us, and what it forks meanwhile."""
     stopped: set[int] = set()
-    while fresh := [pid for pid in with_descendants(own_children()) if pid not in stopped]:
+    while fresh := [pid for pid in own_descendants() if pid not in stopped]:
         send((-group for group in groups_of(fresh)), signal.SIGSTOP)
         send(fresh, signal.SIGSTOP)
         stopped.update(fresh)
@@ -97,7 +99,7 @@ def freeze_descendants() -> None:
 
 def thaw_descendants() -> None:
     """Children go first, so that no parent finds one stopped."""
-    send(reversed(with_descendants(own_children())), signal.SIGCONT)
+    send(reversed(own_descendants()), signal.SIGCONT)
 
 
 def kill_trees(children: list[int]) -> None:

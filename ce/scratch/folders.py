@@ -17,6 +17,7 @@ from pilotage.ce.processes import tree
 from pilotage.ce.scratch import owner as scratch_owner
 from pilotage.ce.scratch import shared_memory
 from pilotage.ce.scratch.removal import remove_tree
+from pilotage.core.errors import is_out_of_room
 from pilotage.core.results import Fault
 from pilotage.core.text import printable
 
@@ -144,7 +145,7 @@ class Scratch:
             os.close(os.open(self._owner_file, os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW, 0o600))
 
     def _unusable(self, error: OSError) -> LaunchError:
-        state = "is full" if error.errno in (errno.ENOSPC, errno.EDQUOT) else "is not writable"
+        state = "is full" if is_out_of_room(error) else "is not writable"
         return LaunchError(f"scratch folder {printable(self._base)} {state}", Fault.PILOT)
 
 

@@ -14,6 +14,7 @@ from contextlib import suppress
 from pilotage.ce.errors import LaunchError
 from pilotage.ce.processes import tree
 from pilotage.ce.scratch.removal import remove_tree
+from pilotage.core.reading import read_or_empty
 
 FOLDER = b"/dev/shm/"
 _RECORD = b"/shared-memory"
@@ -38,7 +39,7 @@ class SegmentWatch:
             present = {(entry.name, entry.inode()) for entry in entries if _SEGMENT.fullmatch(entry.name)}
             new, self._seen = {name for name, _ in present - self._seen}, present
             if new:
-                for pid in tree.with_descendants(tree.own_children()):
+                for pid in tree.own_descendants():
                     for name in new.intersection(_written_by(pid)):
                         new.remove(name)
                         record(self._private_folder(), name)
@@ -74,9 +75,8 @@ def record(private_folder: bytes, name: bytes) -> None:
 
 def remove_recorded(private_folder: bytes) -> None:
     """To be called once the job's processes are gone."""
-    with suppress(OSError), open(private_folder + _RECORD, "rb") as file:
-        for inode, name in re.findall(rb"^([0-9]+) (\w[^/\s]*)\n", file.read(), re.MULTILINE):
-            with suppress(OSError):
-                found = os.lstat(FOLDER + name)
-                if (found.st_ino, found.st_uid) == (int(inode), os.geteuid()):
-                    remove_tree(FOLDER + name)
+    for inode, name in re.findall(rb"(?m)^([0-9]+) (\w[^/\s]*)\n", read_or_empty(private_folder + _RECORD)):
+        with suppress(OSError):
+            found = os.lstat(FOLDER + name)
+            if (found.st_ino, found.st_uid) == (int(inode), os.geteuid()):
+                remove_tree(FOLDER + name)

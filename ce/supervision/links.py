@@ -11,20 +11,11 @@ from contextlib import suppress
 
 from msgspec.msgpack import Decoder
 
-from pilotage.ce.job import Job
-from pilotage.ce.messages import (
-    Dismiss,
-    End,
-    FromWorker,
-    Gone,
-    Setup,
-    ToTemplate,
-    ToWorker,
-    encode,
-    frame_reader,
-    framed,
-)
+from pilotage.ce import messages
+from pilotage.ce.job import Job, Key
+from pilotage.ce.messages import Dismiss, End, FromWorker, Gone, Setup, ToTemplate, ToWorker, encode
 from pilotage.core.process.interpreter import python_module
+from pilotage.core.results import ContainerStatus
 
 NEVER = float("inf")
 _READ, _READ_OR_WRITE = select.EPOLLIN, select.EPOLLIN | select.EPOLLOUT
@@ -114,7 +105,6 @@ class WorkerLink:
         self.outlived_template = False
         self.dismissed = False
         self.socket = ours
-        self.descriptor = ours.fileno()
         self.is_connected = True
         self.pid: int | None = None
         self.base_env: Mapping[bytes, bytes] | None = None
@@ -122,12 +112,13 @@ class WorkerLink:
         self.job: Job | None = None
         self.line: deque[Job] = deque()
         """The jobs that were sent to follow `job`. If the worker dies, this is the only record of them."""
-        self.unsaved = 0
-        """How many of its earlier jobs have output that is not safe yet."""
+        self.unsaved: dict[int, Key] = {}
+        """Its earlier jobs whose output is not safe yet, by the number of their `Saved`."""
         self.permitted_until = NEVER
         self.deadline = NEVER
         self.started_at: float | None = None
         self.ending: End | None = None
+        self.containers: dict[str, ContainerStatus] | None = None
         self.has_answered = False
         """It has sent a report since the launch began."""
         self.has_worked = False
@@ -136,14 +127,14 @@ class WorkerLink:
         """It missed a deadline and was killed."""
         self._epoll = epoll
         self._outbox = bytearray()
-        self._frames = frame_reader()
+        self._frames = messages.frame_reader()
         ours.setblocking(False)
         epoll.register(ours, _READ)
 
     def send(self, *orders: ToWorker) -> None:
         if not self.is_connected:
             return
-        data = b"".join(map(framed, orders))
+        data = b"".join(map(messages.framed, orders))
         if not self._outbox:
             data = data[self._write(data) :]
             if not data:
@@ -167,6 +158,13 @@ class WorkerLink:
         self._frames.feed(data)
         return [*map(_decode_report, self._frames)] if data else None
 
+    def dismiss(self) -> None:
+        """The worker cleans up and exits when it reads the end of its orders."""
+        self.dismissed = True
+        self.send(Dismiss())
+        with suppress(OSError):
+            self.socket.shutdown(socket.SHUT_WR)
+
     def kill(self) -> None:
         # Its socket is still open, so this pid is still the worker's.
         if self.is_connected and self.pid is not None:
@@ -174,12 +172,11 @@ class WorkerLink:
                 os.kill(self.pid, signal.SIGKILL)
 
     def close(self) -> None:
-        if self.is_connected:
-            self.is_connected = False
-            self._epoll.unregister(self.socket)
-            with suppress(OSError):  # A child that the caller forked may hold a copy.
-                self.socket.shutdown(socket.SHUT_RDWR)
-            self.socket.close()
+        self.is_connected = False
+        self._epoll.unregister(self.socket)
+        with suppress(OSError):  # A child that the caller forked may hold a copy.
+            self.socket.shutdown(socket.SHUT_RDWR)
+        self.socket.close()
 
     def _write(self, data: bytes | bytearray) -> int:
         try:

@@ -8,7 +8,7 @@ from contextlib import suppress
 from itertools import count
 from time import monotonic
 
-from pilotage.ce.messages import CleanUpAfter, Dismiss, Fork, FromWorker, Gone, Setup
+from pilotage.ce.messages import CleanUpAfter, Fork, FromWorker, Gone, Setup
 from pilotage.ce.supervision.links import NEVER, TemplateLink, WorkerLink
 
 _TEMPLATE_ENDED = "the template process ended"
@@ -80,11 +80,23 @@ class WorkerSet:
         self._dismiss(worker)
         self._forget(Gone(worker.name, cause, had_job=worker.pid is not None))
 
-    def replace_template(self) -> None:
-        if self._template is not None:
-            self._lose_template(self._template)
+    def drop_template(self) -> None:
+        """The template has died or is stuck. Another is started when one is needed."""
+        template, self._template = self._template, None
+        if template is None:
+            return
+        template.close()
+        for worker in [worker for worker in self._by_name.values() if worker.template is template]:
+            was_being_cleaned_up = worker.outlived_template
+            worker.template, worker.outlived_template = None, True
+            if was_being_cleaned_up:  # Templates keep dying, and the next pool's sweep will do it.
+                self._forget(Gone(worker.name, _TEMPLATE_ENDED))
+            elif not worker.is_connected:
+                self._clean_up_after(worker)
+            elif worker.job is None:
+                self._dismiss(worker)
 
-    def poll(self, timeout: float | None) -> None:
+    def poll(self, timeout: float) -> None:
         for descriptor, events in self.epoll.poll(timeout):
             if worker := self._by_descriptor.get(descriptor):
                 self._serve_worker(worker, events)
@@ -95,20 +107,21 @@ class WorkerSet:
         """Wait until the workers, which must be idle, and the template have cleaned up and left."""
         for worker in list(self._by_descriptor.values()):
             self._dismiss(worker)
-        give_up_at = monotonic() + timeout
-        while any(worker.is_connected for worker in self._by_name.values()) and monotonic() < give_up_at:
-            self.poll(max(give_up_at - monotonic(), 0))
+        self._poll_while(lambda: bool(self._by_descriptor), timeout)
         for worker in list(self._by_name.values()):
             worker.kill()
             self._disconnect(worker)
         if self._template:
             self._template.dismiss()
-        give_up_at = monotonic() + timeout
-        while self._template and monotonic() < give_up_at:
-            self.poll(max(give_up_at - monotonic(), 0))
+        self._poll_while(lambda: self._template is not None, timeout)
         if self._template:
             self._template.close()
         self.epoll.close()
+
+    def _poll_while(self, condition: Callable[[], bool], timeout: float) -> None:
+        give_up_at = monotonic() + timeout
+        while condition() and (left := give_up_at - monotonic()) > 0:
+            self.poll(left)
 
     def _live_template(self) -> TemplateLink:
         if self._template is None:
@@ -119,23 +132,18 @@ class WorkerSet:
         template = self._live_template()
         ours, theirs = socket.socketpair()
         worker = WorkerLink(f"{self._token}-{next(self._numbers)}", template, ours, self.epoll)
-        self._by_name[worker.name] = self._by_descriptor[worker.descriptor] = worker
+        self._by_name[worker.name] = self._by_descriptor[ours.fileno()] = worker
         template.send(Fork(worker.name), theirs)
         return worker
 
     def _dismiss(self, worker: WorkerLink) -> None:
-        """The worker cleans up and exits when it reads the end of its orders."""
         if worker in self._idle:
             self._idle.remove(worker)
-        worker.dismissed = True
-        if worker.is_connected:
-            worker.send(Dismiss())
-            with suppress(OSError):
-                worker.socket.shutdown(socket.SHUT_WR)
+        worker.dismiss()
 
     def _disconnect(self, worker: WorkerLink) -> None:
         if worker.is_connected:
-            del self._by_descriptor[worker.descriptor]
+            del self._by_descriptor[worker.socket.fileno()]
             worker.close()
         if worker in self._idle:
             self._idle.remove(worker)
@@ -157,7 +165,7 @@ class WorkerSet:
         template.flush()
         reports = template.receive()
         if reports is None:
-            self._lose_template(template)
+            self.drop_template()
         for gone in reports or ():
             self._forget(gone)
 
@@ -167,19 +175,6 @@ class WorkerSet:
                 pass  # It may have sent its result just before it died.
             self._disconnect(worker)
             self._on_gone(worker, gone)
-
-    def _lose_template(self, template: TemplateLink) -> None:
-        self._template = None
-        template.close()
-        for worker in [worker for worker in self._by_name.values() if worker.template is template]:
-            was_being_cleaned_up = worker.outlived_template
-            worker.template, worker.outlived_template = None, True
-            if was_being_cleaned_up:  # Templates keep dying, and the next pool's sweep will do it.
-                self._forget(Gone(worker.name, _TEMPLATE_ENDED))
-            elif not worker.is_connected:
-                self._clean_up_after(worker)
-            elif worker.job is None:
-                self._dismiss(worker)
 
     def _clean_up_after(self, worker: WorkerLink) -> None:
         if worker.pid is None or (worker.dismissed and worker.job is None):

@@ -67,9 +67,8 @@ class FootprintWatch:
             self.error, self.is_busy = error, False
 
     def _begin(self, subject: Subject, env: Mapping[bytes, bytes], own: Collection[bytes]) -> None:
-        from pilotage.core.footprint.taking import (
-            FootprintTaker,  # A worker of trivial jobs is spared this import.
-        )
+        # A worker of trivial jobs is spared this import.
+        from pilotage.core.footprint.taking import FootprintTaker
 
         self._taker = FootprintTaker(subject, env, own)
 

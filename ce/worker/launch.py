@@ -44,9 +44,8 @@ class PayloadLauncher:
         if (subject := attempt.job.subject) is None:
             self._prepare(attempt)
         else:
-            self.footprint = self._awaited = FootprintWatch(
-                self._thread, subject, attempt.env, attempt.own_env
-            )
+            footprint = FootprintWatch(self._thread, subject, attempt.env, attempt.own_env)
+            self.footprint = self._awaited = footprint
             attempt.expect_start(attempt.job.launch_timeout, "the files that it names do not answer")
             self.go_on(attempt)
 

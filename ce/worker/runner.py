@@ -91,9 +91,8 @@ class AttemptRunner:
         attempt.segments.look()
         attempt.processes.cover_new_groups()
         if attempt.started_at is not None and attempt.processes.alive and meter.exceeded():
-            attempt.decide(
-                Outcome.OUT_OF_MEMORY, f"used more than its {format_size(attempt.mem_limit)} of memory"
-            )
+            limit = format_size(attempt.mem_limit)
+            attempt.decide(Outcome.OUT_OF_MEMORY, f"used more than its {limit} of memory")
             attempt.processes.kill()  # With a grace it would go on growing, at its neighbours' cost.
         later = interval if attempt.mem_limit else min(interval * 2, _SAMPLE_WITHOUT_LIMIT)
         attempt.loop.call_later(interval, lambda: self._sample(meter, later))
@@ -114,9 +113,8 @@ class AttemptRunner:
         exit, started = attempt.exit, attempt.started_at is not None
         ending = verdict.judge(exit, attempt.ending, started, attempt.warning)
         if ending.outcome is Outcome.SUCCEEDED and footprint and footprint.unmade:
-            ending = Ending(
-                Outcome.FAILED, f"did not make its --output {printable(footprint.unmade[0], 200)}"
-            )
+            missing = printable(footprint.unmade[0], 200)
+            ending = Ending(Outcome.FAILED, f"did not make its --output {missing}")
         return Result(
             ending.outcome,
             ending.reason,

@@ -37,9 +37,8 @@ class ReadyCheck:
         words = [*attempt.enter, *shell.bash_words(self._script, attempt.job.pipefail, attempt.scratch)]
         program = words[0] if attempt.enter else shell.find_bash()
         with open(self._output, "wb") as file:
-            attempt.processes.spawn(
-                program, words, attempt.env, dict.fromkeys((1, 2), file.fileno()), self._ran
-            )
+            output = dict.fromkeys((1, 2), file.fileno())
+            attempt.processes.spawn(program, words, attempt.env, output, self._ran)
 
     def _ran(self, exit: Exit) -> None:
         if exit.code:

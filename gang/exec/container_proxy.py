@@ -12,8 +12,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from pilotage.gang.child_exit import exit_descriptor
-from pilotage.gang.interpreter import exit_code, own_module
+from pilotage.gang.processes import exit_code, exit_descriptor, own_module
 
 _REQUESTS = 'requests=$PILOTAGE_SCRATCH/.exec; mkfifo -m 600 "$requests" 2>/dev/null'
 

@@ -70,7 +70,7 @@ class Exited(Struct, tag=True):
 
 
 class Heartbeat(Struct, tag="Beat"):
-    pass
+    """Each side sends one a second, so that silence means a lost connection."""
 
 
 ExecMessage = Arrived | Start | HangUp | Chunk | Written | Unwanted | Signal | Exited | Heartbeat

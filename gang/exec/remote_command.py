@@ -10,10 +10,9 @@ from msgspec import json, msgpack
 from pilotage.core.errors import UnreachableError
 from pilotage.core.protocol import wire
 from pilotage.core.text import printable
-from pilotage.gang.child_exit import exit_descriptor
 from pilotage.gang.exec import relay
 from pilotage.gang.exec.relay import MESSAGES, StreamRelay, Ticket
-from pilotage.gang.interpreter import exit_code, given_environment
+from pilotage.gang.processes import exit_code, exit_descriptor, given_environment
 
 _CALL_BACK_SECONDS = 30.0
 _HANG_UP_SECONDS = 2.0
@@ -41,7 +40,7 @@ def _serve(link: wire.Link, argv: list[bytes], env: dict[bytes, bytes]) -> None:
         env = {name: value for name, value in env.items() if name.startswith(_FOR_THE_RUNTIME)}
     (stdin, feed), (output, stdout), (errors, stderr) = os.pipe(), os.pipe(), os.pipe()
     streams = StreamRelay(link.send, {1: output, 2: errors}, {0: feed}, os.close)
-    process, code = None, None
+    process, code = None, 0
     try:
         process = subprocess.Popen(
             [*enter, *argv], stdin=stdin, stdout=stdout, stderr=stderr, env=env, start_new_session=True
@@ -55,7 +54,7 @@ def _serve(link: wire.Link, argv: list[bytes], env: dict[bytes, bytes]) -> None:
         code = _relay_until_exit(link, streams, process)
     while not streams.is_drained:
         _turn(link, streams, [], None)
-    streams.send(relay.Exited(code or 0))
+    streams.send(relay.Exited(code))
     hang_up = wire.encode(relay.HangUp())
     while link.is_connected() and link.receive(_CALL_BACK_SECONDS) not in (None, hang_up):
         pass

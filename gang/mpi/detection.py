@@ -10,6 +10,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from pilotage.core.errors import InputError
+from pilotage.core.reading import read_or_empty
 from pilotage.core.text import printable
 
 TITLES = {"mpich": "MPICH", "openmpi": "Open MPI"}
@@ -31,6 +32,8 @@ class LinkedMpi(NamedTuple):
 
 
 class Mpiexec(NamedTuple):
+    """The launcher that comes with an MPI library."""
+
     family: str
     path: str
     is_prrte: bool = False
@@ -75,7 +78,7 @@ def _files(command: Sequence[str]) -> Iterator[str]:
         if path is None or path in seen:
             continue
         seen.add(path)
-        head = _head(path)
+        head = read_or_empty(path, _SCRIPT_BYTES)
         if head.startswith(b"\x7fELF"):
             yield path
         else:
@@ -86,12 +89,6 @@ def _files(command: Sequence[str]) -> Iterator[str]:
 
 def _words(text: str) -> list[str]:
     return re.findall(r"[\w./+-]+", text)[:2000]
-
-
-def _head(path: str) -> bytes:
-    with suppress(OSError), open(path, "rb") as file:
-        return file.read(_SCRIPT_BYTES)
-    return b""
 
 
 def _linked(path: str) -> LinkedMpi | None:

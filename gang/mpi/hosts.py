@@ -8,7 +8,7 @@ from pathlib import Path
 
 from pilotage.core.errors import InputError, UnreachableError
 from pilotage.core.text import printable
-from pilotage.gang.interpreter import own_module
+from pilotage.gang.processes import own_module
 
 _ASKED_AT_ONCE = 4
 _MACHINE = "cat /proc/sys/kernel/random/boot_id; readlink /proc/self/ns/net"

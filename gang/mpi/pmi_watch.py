@@ -27,18 +27,17 @@ class PmiWatch:
 
     def pass_on(self, fd: int) -> bool:
         """Returns False once that side has hung up."""
-        source, sink = (
-            (self._rank, self._launcher) if fd == self._rank.fileno() else (self._launcher, self._rank)
-        )
+        is_request = fd == self._rank.fileno()
+        source, sink = (self._rank, self._launcher) if is_request else (self._launcher, self._rank)
         with suppress(OSError):
             if data := source.recv(65536):
-                if source is self._rank:
+                if is_request:
                     self._note(data)
                 if not self.abort_code:
                     sink.sendall(data)
                 return True
         with suppress(OSError):
-            if sink is self._rank:
+            if not is_request:
                 sink.shutdown(socket.SHUT_WR)
         return False
 

@@ -17,14 +17,13 @@ from msgspec import json
 
 from pilotage.backends import mpi_starter_named
 from pilotage.core.payload.own_variables import marked
-from pilotage.gang.child_exit import exit_descriptor
-from pilotage.gang.interpreter import exit_code, given_environment
 from pilotage.gang.mpi.detection import TITLES
 from pilotage.gang.mpi.pmi_watch import PmiWatch
 from pilotage.gang.mpi.rank_proxy import address_of, is_own_user
 from pilotage.gang.mpi.settings import MpiSettings
 from pilotage.gang.mpi.shared_memory import shared_memory
 from pilotage.gang.mpi.wrong_mpi import WrongMpiDetector
+from pilotage.gang.processes import exit_code, exit_descriptor, given_environment
 
 _LAUNCHERS_VARIABLES = (
     *(b"PMI_", b"PMIX_", b"OMPI_", b"OPAL_", b"ORTE_", b"PRTE_", b"HYDRA_", b"HYDI_", b"MPI_", b"MPIR_"),
@@ -49,6 +48,7 @@ class RankRunner:
         self._descriptors = socket.recv_fds(self._proxy, 1, 4)[1]
         self._family, given = marshal.loads(self._proxy.makefile("rb").read())
         self._given, self._env = set(env), _variables(env, given, self._family)
+        self._private_folder = os.path.dirname(env[b"PILOTAGE_HOSTFILE"])
         self._detector = WrongMpiDetector()
         self._pmi = PmiWatch(self._descriptors.pop()) if len(self._descriptors) > 3 else None
         self._warned = False
@@ -58,7 +58,7 @@ class RankRunner:
         signal.signal(signal.SIGTERM, _leave)
         memory: AbstractContextManager[dict[bytes, bytes]] = nullcontext({})
         if b"PMIX_RANK" in self._env:
-            memory = shared_memory(f"{settings.gang_id}-{settings.place}", self._private_folder())
+            memory = shared_memory(f"{settings.gang_id}-{settings.place}", self._private_folder)
         with memory as defaults:
             code = self._run_watched(command, defaults)
             if code == 0 and not self._warned:
@@ -68,16 +68,13 @@ class RankRunner:
         time.sleep(_FORWARDING_SECONDS * any(settings.redirected))
         _end_like(code or os.EX_TEMPFAIL)  # A rank that exits 0 after a checkpoint signal is not done.
 
-    def _private_folder(self) -> bytes:
-        return os.path.dirname(self._env[b"PILOTAGE_HOSTFILE"])
-
     def _run_watched(self, command: Sequence[bytes], defaults: dict[bytes, bytes]) -> int:
         """A rank that succeeds stays alive, so its worker would never look for what a pipeline hid."""
         if not (self._settings.pipefail or b"|" in b"".join(command)):
             return self._wait_for(self._start(command, defaults))
         from pilotage.ce.pipelines import PipelineWatch  # Most ranks can start without this import.
 
-        watch = PipelineWatch(lambda: self._private_folder() + b"/rank-pipelines")
+        watch = PipelineWatch(lambda: self._private_folder + b"/rank-pipelines")
         code = self._wait_for(self._start(watch.argv(command, self._settings.pipefail), defaults))
         if code == 0 and (failure := watch.failure()):
             print(f"pilotage: {failure.describe()}", file=sys.stderr)
@@ -111,32 +108,25 @@ class RankRunner:
         poll.register(exited, select.POLLIN)
         poll.register(self._detector, select.POLLIN)
         poll.register(self._proxy, select.POLLHUP)
-        for fd in self._pmi.descriptors() if self._pmi else ():
+        relayed = self._pmi.descriptors() if self._pmi else ()
+        for fd in relayed:
             poll.register(fd, select.POLLIN)
         ready: set[int] = set()
-        while ready <= {self._detector.fileno()}:
-            ready = self._relay_until_other_news(poll)
+        # What the rank has said last is passed on before its exit counts.
+        while ready <= {self._detector.fileno()} or ready.intersection(relayed):
+            ready = {fd for fd, _ in poll.poll()}
+            for fd in ready.intersection(relayed):
+                if self._pmi and not self._pmi.pass_on(fd):
+                    poll.unregister(fd)
             if self._pmi and self._pmi.abort_code:
                 return self._pmi.abort_code
-            if used := self._detector.caller():
+            if self._detector.fileno() in ready and (used := self._detector.caller()):
                 process.kill()
                 sys.exit(f"pilotage: {_wrong_launch(self._family, used)}")
         try:  # If the launcher has killed the proxy, its own result should say why.
             return process.wait(None if exited in ready else _LAUNCHERS_VERDICT_SECONDS)
         except subprocess.TimeoutExpired:
             sys.exit("pilotage: the MPI launcher has ended this rank")
-
-    def _relay_until_other_news(self, poll: "select.poll") -> set[int]:
-        relayed = self._pmi.descriptors() if self._pmi else ()
-        while True:
-            ready = {fd for fd, _ in poll.poll()}
-            if not (talking := ready.intersection(relayed)):
-                return ready
-            for fd in talking:
-                if self._pmi and not self._pmi.pass_on(fd):
-                    poll.unregister(fd)
-            if self._pmi and self._pmi.abort_code:
-                return ready
 
     def _idle(self) -> NoReturn:
         """The launcher's daemon may live in this member's place, and other ranks still need it."""

@@ -20,6 +20,7 @@ from pilotage.core.payload.image_cache import (
     note_newest,
     pinned,
 )
+from pilotage.core.reading import read_or_empty
 from pilotage.core.text import printable
 from pilotage.core.units import format_duration
 
@@ -34,10 +35,9 @@ def with_images(
     for image in images:
         if not REMOTE.match(image):
             paths[image] = os.path.abspath(image)
-        elif digest := digests.get(image) or newest_digest(image, *_caches(setup)):
-            paths[image] = _place_of(setup, pinned(image, digest))
         else:
-            paths[image] = _place_of(setup, image)
+            digest = digests.get(image) or newest_digest(image, *_caches(setup))
+            paths[image] = _place_of(setup, pinned(image, digest) if digest else image)
 
     def proceed() -> None:
         for image, path in paths.items():
@@ -82,7 +82,8 @@ class ImageFetch:
         self._then = then
         self._runtime = runtime.require_runtime()
         self._lock: FetchLock | None = None
-        self._earlier_failure = self._last_failure()
+        self._failure_note = path + b".lock"
+        self._earlier_failure = read_or_empty(self._failure_note)
 
     def start(self) -> None:
         attempt = self._attempt
@@ -107,7 +108,7 @@ class ImageFetch:
             self._attempt.loop.call_later(_LOOK_AGAIN_SECONDS, self._take_lock)
         elif os.path.exists(self._path):
             self._succeed()
-        elif (failure := self._last_failure()) != self._earlier_failure:
+        elif (failure := read_or_empty(self._failure_note)) != self._earlier_failure:
             # The fetch that we waited for failed. A thousand jobs must not each try in turn.
             self._attempt.fail_launch(self._cannot(printable(failure.partition(b"\n")[2])))
         else:
@@ -120,9 +121,8 @@ class ImageFetch:
         draft = b"%s/%s.sif" % (folder, os.urandom(8).hex().encode())
         source = pinned(self._image, self._digest) if self._digest else self._image
         words = [self._runtime, b"pull", b"--disable-cache", draft, source]
-        env = runtime.runtime_environment(
-            attempt.env, mkdtemp(b"", b"fetch-", attempt.scratch.private_folder())
-        )
+        unpacked = mkdtemp(b"", b"fetch-", attempt.scratch.private_folder())
+        env = runtime.runtime_environment(attempt.env, unpacked)
         with open(draft + b".log", "wb") as log:
             output = dict.fromkeys((1, 2), log.fileno())
             runtime.spawn(attempt.processes, words, env, output, lambda exit: self._pulled(draft, exit))
@@ -139,9 +139,9 @@ class ImageFetch:
                 note_newest(os.path.dirname(self._path), self._image, self._digest)
             self._succeed()
             return
-        with open(draft + b".log", "rb") as log:
-            why = runtime.complaint(log.read(), attempt.scratch.private_folder()) or exit.describe()
-        with suppress(OSError), open(self._path + b".lock", "wb") as note:
+        why = runtime.complaint(read_or_empty(draft + b".log"), attempt.scratch.private_folder())
+        why = why or exit.describe()
+        with suppress(OSError), open(self._failure_note, "wb") as note:
             note.write(f"{os.urandom(8).hex()}\n{why}".encode())
         attempt.fail_launch(self._cannot(why))
 
@@ -153,11 +153,6 @@ class ImageFetch:
         if self._lock is not None:
             self._lock.close()
             self._lock = None
-
-    def _last_failure(self) -> bytes:
-        with suppress(OSError), open(self._path + b".lock", "rb") as note:
-            return note.read()
-        return b""
 
     def _cannot(self, why: str) -> str:
         return f"cannot fetch {printable(self._image, 200)}: {why}"

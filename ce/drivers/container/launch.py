@@ -7,7 +7,7 @@ the payload. Only then does stderr become the job's: until then it is a log that
 import os
 import re
 from collections.abc import Callable, Mapping
-from contextlib import suppress
+from io import FileIO
 from tempfile import mkdtemp
 
 from msgspec import Struct
@@ -23,6 +23,7 @@ from pilotage.ce.verdict import Exit
 from pilotage.core.bash.quoting import joined, quoted
 from pilotage.core.payload.binds import Bind
 from pilotage.core.payload.remote_shell import TOOLS_IN_CONTAINER
+from pilotage.core.reading import read_or_empty
 from pilotage.core.results import Fault
 from pilotage.core.text import printable
 
@@ -66,6 +67,9 @@ class ContainerPlan(Struct, frozen=True):
 class ContainerRun:
     """Runs one container. It calls `on_start` and later `on_exit`, or else fails the launch."""
 
+    _status_pipe: FileIO
+    """The script says on it whether the payload has started. It is closed once it has been read."""
+
     def __init__(
         self, attempt: Attempt, plan: ContainerPlan, on_start: Callable[[], object], on_exit: OnExit
     ) -> None:
@@ -75,7 +79,6 @@ class ContainerRun:
         self._on_exit = on_exit
         self._runtime = runtime.require_runtime()
         self._folder = mkdtemp(b"", b"container-", attempt.scratch.private_folder())
-        self._status_pipe: int | None = None
         self._status = b""
         self.pid = 0
 
@@ -85,7 +88,7 @@ class ContainerRun:
             raise LaunchError(self._about(f"the image {printable(self._plan.image, 200)} does not exist"))
         attempt.is_runtime = runtime.is_runtime_process
         attempt.loop.call_later(attempt.job.launch_timeout, self._time_out)
-        self._spawn(self._plan, self._exited)
+        self._start_with(self._plan)
 
     def entering_words(self) -> list[bytes]:
         """Words that run the command after them in another container just like this one."""
@@ -103,7 +106,8 @@ class ContainerRun:
         output = attempt.capture.inlets(plan.name)
         unexportable = {name: value for name, value in plan.env.items() if not _EXPORTABLE.fullmatch(name)}
         env = runtime.runtime_environment({**plan.inherited, **unexportable}, self._folder)
-        self._status_pipe, inlet = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        outlet, inlet = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        self._status_pipe = FileIO(outlet)
         try:
             with open(self._folder + b"/log", "wb") as log:
                 free = max(inlet, log.fileno(), *output.values()) + 1
@@ -112,26 +116,15 @@ class ContainerRun:
                 descriptors = {1: output[1], 2: log.fileno(), free: inlet, free + 1: output[2]}
                 self.pid = runtime.spawn(attempt.processes, self._command(plan), env, descriptors, on_exit)
         except BaseException:
-            self._close_status_pipe()
+            self._status_pipe.close()
             raise
         finally:
             os.close(inlet)
-        if plan is self._plan:
-            attempt.loop.watch(self._status_pipe, self._take_status)
 
     def _read_status(self) -> bytes:
-        try:
-            return b"" if self._status_pipe is None else os.read(self._status_pipe, 1)
-        except BlockingIOError:
-            return b""
-        finally:
-            self._close_status_pipe()
-
-    def _close_status_pipe(self) -> None:
-        if self._status_pipe is not None:
-            self._attempt.loop.unwatch(self._status_pipe)
-            os.close(self._status_pipe)
-            self._status_pipe = None
+        self._attempt.loop.unwatch(self._status_pipe.fileno())
+        with self._status_pipe:
+            return self._status_pipe.read(1) or b""
 
     def _take_status(self, is_running: bool = True) -> None:
         self._status = self._read_status()
@@ -142,7 +135,7 @@ class ContainerRun:
         self._on_start()
 
     def _exited(self, exit: Exit) -> None:
-        if self._status_pipe is not None:
+        if not self._status_pipe.closed:
             self._take_status(is_running=False)
         if self._status == _STARTED:
             self._on_exit(exit)
@@ -153,7 +146,7 @@ class ContainerRun:
         plan, log = self._plan, self._log()
         if self._status == _NO_FOLDER and plan.may_make_cwd:
             made = Bind(mkdtemp(b"", b"cwd-", self._folder), plan.cwd)
-            self._try_again(replace(plan, binds=(made, *plan.binds), may_make_cwd=False))
+            self._start_with(replace(plan, binds=(made, *plan.binds), may_make_cwd=False))
         elif self._status == _NO_FOLDER:
             self._fail(f"cannot enter the folder {printable(plan.cwd, 200)} in the container")
         elif self._status in (_NO_PROGRAM, _NOT_EXECUTABLE):
@@ -162,14 +155,15 @@ class ContainerRun:
         elif (
             b"fuse" in log.lower() and b"--unsquash" not in plan.flags and not os.access("/dev/fuse", os.W_OK)
         ):
-            self._try_again(replace(plan, flags=(*plan.flags, b"--unsquash")))
+            self._start_with(replace(plan, flags=(*plan.flags, b"--unsquash")))
         else:
             self._attempt.capture.add_to_stderr(log, plan.name)
             self._probe(self._complaint(exit))
 
-    def _try_again(self, plan: ContainerPlan) -> None:
+    def _start_with(self, plan: ContainerPlan) -> None:
         self._plan, self._status = plan, b""
         self._spawn(plan, self._exited)
+        self._attempt.loop.watch(self._status_pipe.fileno(), self._take_status)
 
     def _probe(self, complaint: str) -> None:
         """The runtime is to blame if it fails in the same way on an empty image of our own."""
@@ -185,9 +179,7 @@ class ContainerRun:
         )
 
     def _log(self) -> bytes:
-        with suppress(OSError), open(self._folder + b"/log", "rb") as log:
-            return log.read(1024 * 1024)
-        return b""
+        return read_or_empty(self._folder + b"/log", 1024 * 1024)
 
     def _complaint(self, exit: Exit) -> str:
         return runtime.complaint(self._log(), self._attempt.scratch.private_folder()) or exit.describe()

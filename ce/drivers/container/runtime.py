@@ -30,14 +30,13 @@ _OWN_PROCESS = re.compile(
 )
 
 
-def find_runtime() -> str | None:
-    found = find_on_own_path(b"apptainer") or find_on_own_path(b"singularity")
-    return os.fsdecode(found) if found else None
+def find_runtime() -> bytes | None:
+    return find_on_own_path(b"apptainer") or find_on_own_path(b"singularity")
 
 
 def require_runtime() -> bytes:
     if runtime := find_runtime():
-        return os.fsencode(runtime)
+        return runtime
     raise LaunchError("neither apptainer nor singularity is on the pilot's PATH", Fault.RUNTIME)
 
 

@@ -12,20 +12,23 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from pilotage.ce.attempt import Attempt
+from pilotage.ce.drivers import shell
 from pilotage.ce.drivers.container import sif
 from pilotage.ce.drivers.container.images import with_images
 from pilotage.ce.drivers.container.launch import GPU_FLAGS, ContainerPlan, ContainerRun, job_variables
-from pilotage.ce.drivers.pod.setup import run_setup
 from pilotage.ce.drivers.pod.volumes import PodVolumes
 from pilotage.ce.messages import Containers
 from pilotage.ce.scratch import shared_memory
 from pilotage.ce.verdict import Exit
+from pilotage.core.bash.quoting import quoted
 from pilotage.core.model.pod import Container, Pod
 from pilotage.core.results import ContainerStatus
 
 # As in Kubernetes, a container sees none of the submitter's files.
 _ISOLATION = (b"--no-home", b"--no-mount=tmp,cwd,hostfs")
 _HOST_PATHS = (b"PWD", b"TMPDIR")
+# A setup does not pass on the shell's own variables, nor those that name the node's programs and libraries.
+_NOT_PASSED = frozenset(b"_ PWD OLDPWD SHLVL PATH LD_LIBRARY_PATH LD_PRELOAD".split())
 _REFERENCE = re.compile(rb"\$\$|\$\(([^)]*)\)")
 
 
@@ -57,11 +60,29 @@ class PodRun:
         if self._attempt.job.setup is None:
             self._start_next()
         else:
-            run_setup(self._attempt, self._go_on_with)
+            self._run_setup()
 
-    def _go_on_with(self, exported: dict[bytes, bytes]) -> None:
-        self._exported = exported
-        self._start_next()
+    def _run_setup(self) -> None:
+        """The setup line runs on the node first, and the containers get the variables that it exports."""
+        attempt = self._attempt
+        path = attempt.scratch.write_private(b"variables", b"")
+
+        def ended(exit: Exit) -> None:
+            attempt.payloads.remove(pid)
+            with open(path, "rb") as file:
+                entries = [entry.partition(b"=") for entry in file.read().split(b"\0")[:-1]]
+            if exit.code or not entries:  # With none, it has called `exit` or `exec`.
+                part = "its setup" if exit.code else "its setup left the shell"
+                attempt.conclude(Exit(exit.code or 1, exit.signal, part))
+            else:
+                changed = ((name, value) for name, _, value in entries if attempt.env.get(name) != value)
+                self._exported = {name: value for name, value in changed if name not in _NOT_PASSED}
+                self._start_next()
+
+        script = shell.after_setup(attempt.job.setup, b"exec /usr/bin/env -0 >|" + quoted(path))
+        words = shell.bash_words(script, attempt.job.pipefail, attempt.scratch)
+        attempt.payloads.append(pid := attempt.spawn(shell.find_bash(), words, attempt.env, ended))
+        attempt.mark_started()
 
     def _start_next(self) -> None:
         if not self._attempt.is_over:
@@ -99,7 +120,9 @@ class PodRun:
         attempt.payloads.remove(run.pid)
         if container in self._pod.containers:
             self._main_exits[container.name] = replace(exit, part=f"container {container.name}")
-            self._conclude_if_done()
+            if len(self._main_exits) == len(self._pod.containers):
+                exits = [self._main_exits[each.name] for each in self._pod.containers]
+                attempt.conclude(max(exits, key=lambda each: each.code))
         elif exit.code:
             attempt.conclude(replace(exit, part=f"init container {container.name}"))
         else:
@@ -108,11 +131,6 @@ class PodRun:
     def _record(self, container: Container, status: ContainerStatus) -> None:
         self._statuses[container.name] = status
         self._attempt.worker.tell(Containers(self._statuses))
-
-    def _conclude_if_done(self) -> None:
-        if len(self._main_exits) == len(self._pod.containers):
-            exits = [self._main_exits[container.name] for container in self._pod.containers]
-            self._attempt.conclude(max(exits, key=lambda exit: exit.code))
 
     def _plan(self, container: Container) -> ContainerPlan:
         attempt = self._attempt
@@ -150,9 +168,10 @@ def _variables(container: Container, job_env: Mapping[bytes, bytes]) -> dict[byt
             variables[variable.name] = job_env.get(b"SLURMD_NODENAME") or os.fsencode(os.uname().nodename)
         elif variable.source == "address":
             variables[variable.name] = _node_address()
+        elif variable.source == "text":
+            variables[variable.name] = expand(variable.value, variables)
         else:
-            is_text = variable.source == "text"
-            variables[variable.name] = expand(variable.value, variables) if is_text else variable.value
+            variables[variable.name] = variable.value
     return variables
 
 

@@ -20,6 +20,8 @@ _HOST_TYPES: dict[str, Callable[[int], bool]] = {
 
 
 class PodVolumes:
+    """Makes a pod's volumes, and works out each container's binds."""
+
     def __init__(self, pod: Pod, folder: bytes, shared_memory: bytes | None) -> None:
         """`shared_memory` is a folder that the containers are to see as /dev/shm."""
         self._folder, self._shared_memory = os.path.realpath(folder), shared_memory

@@ -1,7 +1,11 @@
-"""Running our own modules in a job's environment."""
+"""Running our own modules in a job's environment, and waiting for the programs that they start."""
 
 import os
 import sys
+import threading
+from contextlib import suppress
+
+from pilotage.core.process.signals import start_without_signals
 
 
 def own_module(name: str) -> list[str]:
@@ -24,3 +28,18 @@ def given_environment() -> dict[bytes, bytes]:
 
 def exit_code(returncode: int) -> int:
     return 128 - returncode if returncode < 0 else returncode
+
+
+def exit_descriptor(pid: int) -> int:
+    """A descriptor that turns readable when the child has exited. The child is left to be reaped."""
+    # Linux 4.18 and conda's Python have no `pidfd_open`.
+    exited, inlet = os.pipe()
+
+    def watch() -> None:
+        with suppress(ChildProcessError):  # It has been reaped already.
+            os.waitid(os.P_PID, pid, os.WEXITED | os.WNOWAIT)
+        os.write(inlet, b".")
+        os.close(inlet)
+
+    start_without_signals(threading.Thread(target=watch, daemon=True))
+    return exited
