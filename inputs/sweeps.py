@@ -28,7 +28,7 @@ from pilotage.core.text import printable
 from pilotage.core.units import parse_ranges
 from pilotage.inputs.options.job_options import FIXED_AT_SUBMISSION, JobOptions
 from pilotage.inputs.options.mpi import mpi_of
-from pilotage.inputs.options.values import OptionError, as_pairs, as_text, reworded
+from pilotage.inputs.options.values import OptionError, Reworded, as_pairs, as_text
 from pilotage.inputs.placeholders.finding import ONLY_BUILT_IN, Placeholders, canonical, path_parts, uses_row
 from pilotage.inputs.placeholders.scripts import Rule, quoting_of, rules_of
 from pilotage.inputs.text.reading import decode, encode, error_at
@@ -229,7 +229,7 @@ class _RowSweep:
                 raise error_at(name, lines[at], problem) if lines else InputError(f"{name}: {problem}")
         template_for, done = cache(self._template_for), 0
         for variant, group in groupby(enumerate(rows, 1), self._variant):
-            with reworded(partial(error_at, name, lines[done])) if lines else nullcontext():
+            with Reworded(partial(error_at, name, lines[done])) if lines else nullcontext():
                 template = template_for(*variant)
             run = [row for _, row in group]
             yield template, run

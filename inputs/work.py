@@ -17,7 +17,7 @@ from pilotage.inputs.formats.task_list.reader import task_list_stages
 from pilotage.inputs.options.job_options import JobOptions
 from pilotage.inputs.options.mpi import as_gangs
 from pilotage.inputs.options.shared_files import refuse_shared_files
-from pilotage.inputs.options.values import OptionError, absolute, as_bytes, as_items, reworded
+from pilotage.inputs.options.values import OptionError, Reworded, absolute, as_bytes, as_items
 from pilotage.inputs.placeholders.finding import BUILT_IN, canonical
 from pilotage.inputs.sweeps import (
     UserCommand,
@@ -101,7 +101,7 @@ def command_work(command: TypedCommand, options: JobOptions) -> Work:
 
 def array_work(array: object, command: TypedCommand, options: JobOptions) -> Work:
     words = as_command(command)
-    with reworded(partial(OptionError, "array")):
+    with Reworded(partial(OptionError, "array")):
         indices = parse_indices(array)
     source = f"--array {printable(as_bytes(array), 80)} -- {_shown(words)}"
     return _resumable(
@@ -143,7 +143,7 @@ def table_work(source: InputFile, command: TypedCommand, options: JobOptions) ->
 
 def param_work(params: Sequence[str], command: TypedCommand, options: JobOptions) -> Work:
     words, typed = as_command(command), [as_bytes(param) for param in params]
-    with reworded(partial(OptionError, "param")):
+    with Reworded(partial(OptionError, "param")):
         columns, rows = grid(typed)
     refuse_unusable_variables(columns, _shown(words))
     stages = row_stages(words, options, columns, rows, "--param")

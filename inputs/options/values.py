@@ -2,8 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from typing import TypeVar
 
@@ -34,18 +33,24 @@ class OptionError(InputError):
         return f"{self.key}: {self.problem}"
 
 
-@contextmanager
-def reworded(with_place: Callable[[InputError], InputError]) -> Iterator[None]:
-    """A complaint about a value is raised again as `with_place` words it, to say where the value stands."""
-    try:
-        yield
-    except InputError as error:
-        raise with_place(error) from None
+class Reworded:
+    """A context in which a complaint about a value is raised again as `with_place` words it."""
+
+    # A generator would be shorter, but slower, and a workflow enters this several times for each job.
+    def __init__(self, with_place: Callable[[InputError], InputError]) -> None:
+        self._with_place = with_place
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: object, traceback: object) -> None:
+        if isinstance(error, InputError):
+            raise self._with_place(error) from None
 
 
 def parsed(key: str, parser: Callable[[object], _T], value: object) -> _T | None:
     """None is "not given"."""
-    with reworded(partial(OptionError, key)):
+    with Reworded(partial(OptionError, key)):
         return None if value is None else parser(value)
 
 

@@ -92,7 +92,7 @@ class JobReader:
 
 
 def _checked(job: JobAttributes, name: str, parser: Callable[[str], _T], text: str) -> _T:
-    with values.reworded(job.attributes[name].error):
+    with values.Reworded(job.attributes[name].error):
         return parser(text.replace(JOB_ID_MARK, "%j"))
 
 

@@ -12,7 +12,7 @@ from pilotage.core.text import printable
 from pilotage.inputs.formats.kubernetes.fields import Field
 from pilotage.inputs.options.job_options import JobOptions
 from pilotage.inputs.options.slurm_values import as_gpus, as_gres, as_time, split_flags
-from pilotage.inputs.options.values import as_size, reworded
+from pilotage.inputs.options.values import Reworded, as_size
 
 _INTERLINK = re.compile(r"(?:(?:slurm-)?job\.(?:vk|knoc)\.io|interlink\.eu)/(.*)")
 _SLURM_FLAGS: dict[str, tuple[str, Callable[[str], str]]] = {
@@ -39,7 +39,7 @@ def with_annotations(options: JobOptions, metadata: Field) -> JobOptions:
     """The annotations win over the options. Those of other tools are only labels, and are ignored."""
     for name, field in metadata["annotations"].entries().items():
         if (match := _INTERLINK.fullmatch(name)) and field.text().strip():
-            with reworded(field.error):
+            with Reworded(field.error):
                 options = _honour(match[1], field, options)
     return options
 

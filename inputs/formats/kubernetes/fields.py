@@ -82,11 +82,11 @@ class Field:
         return content
 
     def flag(self) -> bool:
-        with parse.reworded(lambda _: self.error("must be true or false")):
+        with parse.Reworded(lambda _: self.error("must be true or false")):
             return bool(self) and parse.as_flag(self.text())
 
     def integer(self, least: int) -> int:
-        with parse.reworded(self.error):
+        with parse.Reworded(self.error):
             return parse.as_integer(self.text(), least, int(parse.MAX_SECONDS))
 
     def choice(self, choices: Collection[str]) -> str:

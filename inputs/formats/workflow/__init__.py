@@ -63,7 +63,7 @@ class _Section(NamedTuple):
     def value(self, key: str, parser: Callable[[object], _T]) -> _T:
         if key in ("run", "ready"):
             refuse_folded_commands(self.entries[key], self.title, key)
-        with parse.reworded(lambda error: self.error(f"{key}: {error}", key)):
+        with parse.Reworded(lambda error: self.error(f"{key}: {error}", key)):
             return parser(_plain(self.entries[key]))
 
     def options(self, defaults: JobOptions) -> JobOptions:
@@ -186,9 +186,9 @@ def _stage(name: str, job: _Section, defaults: JobOptions) -> Stage:
     indices = job.value("array", _as_indices) if "array" in job.entries else ()
     program = _program(job, options, bool(indices)) if "run" in job.entries else None
     roles = () if program else _roles(job, options, bool(indices))
-    with parse.reworded(job.error):
+    with parse.Reworded(job.error):
         template = options.template(program or Program(cwd=options.program().cwd))
-    with parse.reworded(lambda error: job.error(f"its name: {error}")):
+    with parse.Reworded(lambda error: job.error(f"its name: {error}")):
         label = parse.as_nonblank(name)
     shown = template.name or ((label + b"[", INDEX, b"]") if indices else (label,))
     template = structs.replace(template, name=shown, roles=roles)
@@ -206,7 +206,7 @@ def _program(section: _Section, options: JobOptions, has_index: bool) -> Program
         if pasted := pasted_character(command):
             raise section.error(f"run: {pasted}", "run")
         command = run_to_its_end(command)
-    with parse.reworded(lambda error: section.error(error, "run")):
+    with parse.Reworded(lambda error: section.error(error, "run")):
         program = command_program(command, options)
     if not has_index and any(INDEX in text for text in (*program.argv, program.line or ())):
         raise section.entries["run"].error(f"{section.title} uses {{index}}, but has no `array`")
@@ -240,7 +240,7 @@ def _role(name: str, role: _Section, defaults: JobOptions, has_index: bool) -> R
     program = _program(role, options, has_index)
     parsers = _ROLE_FIELDS | {"ready": _as_line}
     fields = {key: role.value(key, parser) for key, parser in parsers.items() if key in role.entries}
-    with parse.reworded(lambda error: role.error(f"its name: {error}")):
+    with parse.Reworded(lambda error: role.error(f"its name: {error}")):
         label = parse.as_label(name)
     try:
         return structs.replace(Role(label, program, options.resources), **fields)
