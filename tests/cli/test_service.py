@@ -62,7 +62,7 @@ def test_a_pilot_offers_what_it_is_told_and_drains(pilotage):
 
 def test_an_idle_pilot_leaves(pilotage):
     pilotage.start_matcher()
-    script = {"SLURM_JOB_NUM_NODES": "3"}
+    script = {"SLURM_JOB_ID": "7", "SLURM_JOB_NUM_NODES": "3"}
     said = pilotage("pilot", "--name", "p", "--idle-timeout", "0.1s", env=script).stderr
     assert "leaves 2 nodes of this allocation unused" in said and "pilot p left: it was idle" in said
     assert [pilot["state"] for pilot in pilotage.pilots()] == ["ended"]
