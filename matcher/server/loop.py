@@ -129,7 +129,8 @@ class MatcherLoop:
                 continue
             problem = self._guarded(partial(self._serve_call, route, call))
             if isinstance(problem, StoreUnwritableError):
-                if call.token in self._recovery.in_doubt:
+                # If the trouble is over already, the change may be stored. Trying it again finds that out.
+                if call.token in self._recovery.in_doubt or self._recovery.trouble is None:
                     continue
             elif isinstance(problem, FolderUnavailableError):
                 continue  # That has passed by now, and the next turn tries the call again.

@@ -17,7 +17,10 @@ from pilotage.core.model.causes import JobCause
 from pilotage.core.model.states import Outcome, State
 from pilotage.core.results import Result
 from pilotage.harness.simulator import __main__ as command
-from pilotage.harness.simulator.actors.matcher import CrashPoint
+from pilotage.harness.simulator import workload
+from pilotage.harness.simulator.actors.client import SimulatedClient
+from pilotage.harness.simulator.actors.matcher import CrashPoint, SimulatedMatcher
+from pilotage.harness.simulator.cluster import Cluster
 from pilotage.harness.simulator.simulation import simulate
 from pilotage.harness.simulator.timeline import require
 from pilotage.matcher.events import attempts
@@ -87,6 +90,25 @@ def test_seeds_replay_exactly_in_processes_that_hash_differently():
     for hash_seed in ("1", "2"):
         environ = {**os.environ, "PYTHONHASHSEED": hash_seed}
         assert subprocess.check_output([sys.executable, "-c", script], env=environ, text=True) == here
+
+
+def test_a_submit_that_was_stored_is_not_refused_once_the_store_has_been_opened_again(monkeypatch):
+    cluster = Cluster(1)
+    storage = SimulatedMatcher(cluster, scheduler=None).storage
+    folder, timeline, commit = cluster.folder, cluster.timeline, storage.commit
+
+    def store_and_fail():
+        monkeypatch.undo()
+        commit()
+        folder.full_until, folder.broken_call = timeline.now + 0.1, "read of the store"
+        timeline.after(0.4, folder.heal)
+        error = sqlite3.OperationalError("disk I/O error")
+        error.sqlite_errorcode = sqlite3.SQLITE_IOERR_FSYNC
+        raise error
+
+    monkeypatch.setattr(storage, "commit", store_and_fail)
+    submission = SimulatedClient(cluster, "user").submit(workload.misfit_work(timeline.random))
+    assert (list(submission.ids), cluster.checks.last_job) == ([1], 1)
 
 
 def run_command(monkeypatch, capsys, seeds):
