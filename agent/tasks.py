@@ -1,14 +1,14 @@
 """An attempt that a pilot holds, and the job that the pool is given for it."""
 
-import os
 from collections.abc import Mapping
 
 from msgspec import Struct
 
+from pilotage.agent.batch_jobs import as_batch_job, exported, node_variables
 from pilotage.agent.node.offer import Node
 from pilotage.agent.node.resources import Assignment
 from pilotage.backends import find_allocation
-from pilotage.ce.job import Job, Key
+from pilotage.ce.job import Job, Key, plain_variables
 from pilotage.ce.processes.limits import SoftLimits, differing_limits
 from pilotage.core.footprint.command.tools import names_nothing
 from pilotage.core.footprint.subject import Subject, subject_of, watched_programs
@@ -83,8 +83,11 @@ class JobMaker:
         (job, attempt, member), template, role = task.key, task.description.template, task.role
         program = role.program if role else template.program
         blanks = Blanks(task.grant.row, task.grant.index, job, attempt)
-        fill = blanks.fill
         base, index = self._base(task), b"%d" % (task.grant.index or 0)
+        if template.batch_job:
+            ids = task.description.id_base, task.description.array_id
+            blanks = Blanks(task.grant.row, task.grant.index, job, attempt, *ids, base[b"SLURMD_NODENAME"])
+        fill = blanks.fill
         env = {
             b"PILOTAGE_JOB_ID": b"%d" % job,
             b"PILOTAGE_ATTEMPT": b"%d" % attempt,
@@ -133,6 +136,8 @@ class JobMaker:
             limits=limits,
             subject=_subject(template, member, command, blanks) if task.description.footprints else None,
         )
+        if template.batch_job:
+            made = as_batch_job(made, template.batch_job, task.need, blanks, task.grant.restarts)
         return as_member(made, template, task.plan, blanks, self._folder) if task.plan else made
 
     def _limits(self, description: Description) -> tuple[int | None, SoftLimits]:
@@ -144,7 +149,7 @@ class JobMaker:
 
     def _defaults(self, task: Task, without: bytes = b"") -> Environment:
         """What Pilotage sets under names that the submitter could have set too."""
-        wanted = {_THREADS: b"%d" % _whole_cpus(task.need)}
+        wanted = {} if task.description.template.batch_job else {_THREADS: b"%d" % _whole_cpus(task.need)}
         if task.role:
             wanted[b"PILOTAGE_DIR"] = self._folder
         defaults = {name: wanted[name] for name in wanted if name != without and name not in task.environment}
@@ -154,18 +159,20 @@ class JobMaker:
 
     def _base(self, task: Task) -> Environment:
         description, need, array = task.description, task.need, task.description.template.array
-        key = description.environment, need, array, description.array_id, task.role is None
+        batch_job = description.template.batch_job
+        export = batch_job and (batch_job.export,)
+        key = description.environment, need, array, description.array_id, task.role is None, export
         if (base := self._bases.get(key)) is None:
             if len(self._bases) >= _CACHED:
                 self._bases.clear()
-            described = self._allocation.job_variables(
-                cpus=_whole_cpus(need), mem_bytes=need.mem, gpus=-(-need.gpus // WHOLE)
+            described = plain_variables(
+                self._allocation.job_variables(_whole_cpus(need), need.mem, gpus=-(-need.gpus // WHOLE))
             )
             base = self._bases[key] = {
-                **task.environment,
+                **(exported(task.environment, batch_job.export) if batch_job else task.environment),
                 **marked(self._defaults(task), {}),
                 **(array.variables() if array else {}),
-                **{os.fsencode(name): os.fsencode(value) for name, value in described.items()},
+                **(node_variables(described) if batch_job else described),
                 **self._node.gpus.variables(()),
                 b"PILOTAGE_CPUS": str(in_wholes(need.cpus)).encode(),
                 b"PILOTAGE_PILOT": self._node.name.encode(),

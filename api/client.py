@@ -107,11 +107,23 @@ class Client(JobControl):
 
         return self._queue(grid_work(params, command, self._options(options)), resume)
 
-    def submit_file(self, path: FilePath, *, resume: Resume = False, **options: Any) -> "Batch":
-        """Any file that `pilotage submit` takes."""
+    def submit_file(
+        self,
+        path: FilePath,
+        arguments: Sequence[object] = (),
+        *,
+        array: Iterable[int] | str | None = None,
+        resume: Resume = False,
+        **options: Any,
+    ) -> "Batch":
+        """Any file that `pilotage submit` takes. `arguments` and `array` are for a batch script."""
+        from pilotage.inputs.python_values import range_text
         from pilotage.inputs.work import file_work
 
-        return self._queue(file_work(os.fspath(path), self._options(options)), resume)
+        if isinstance(arguments, str | bytes):
+            raise InputError('the arguments of a script are a list, as in ["in.txt"]')
+        indices = None if array is None else range_text(array)
+        return self._queue(file_work(os.fspath(path), self._options(options), arguments, indices), resume)
 
     def submit_workflow(
         self, jobs: Mapping[str, object], *, resume: Resume = False, **options: Any
@@ -213,6 +225,7 @@ class Client(JobControl):
         max_allocations: int = 1,
         nodes: int = 1,
         backend: str = "slurm",
+        script: FilePath | None = None,
         **settings: object,
     ) -> int:
         """It needs `walltime`. Starts a lasting matcher if there is none. Returns the fleet's ID."""
@@ -223,7 +236,7 @@ class Client(JobControl):
             raise InputError('the arguments for sbatch are a list, as in ["--partition=compute"]')
         counts = _count("max_allocations", max_allocations), _count("nodes", nodes)
         with self._with(settings) as client:
-            spec = describe_fleet(client, sbatch_args, *counts, backend)
+            spec = describe_fleet(client, sbatch_args, *counts, backend, script)
             ensure_service(client)
             return add_fleet(client, spec)
 

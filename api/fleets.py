@@ -54,7 +54,12 @@ class FleetRecord(Record, frozen=True):
 
 
 def describe_fleet(
-    client: Reader, arguments: Sequence[str], max_allocations: int, nodes: int, backend: str
+    client: Reader,
+    arguments: Sequence[str],
+    max_allocations: int,
+    nodes: int,
+    backend: str,
+    script: str | os.PathLike[str] | None = None,
 ) -> FleetSpec:
     """Has the scheduler try the arguments. The walltime and the pilots' offer come from the settings."""
     settings, token = client.settings, os.urandom(16).hex()
@@ -62,6 +67,10 @@ def describe_fleet(
         raise InputError("a fleet needs --walltime: how long each of its allocations lasts")
     if backend not in NAMES:
         raise InputError(f"backend: expected {' or '.join(NAMES)}, not {backend!r}")
+    if script is not None:
+        from pilotage.inputs.formats.batch_script.allocation import fleet_arguments
+
+        arguments = [*fleet_arguments(script), *arguments]
     spec = FleetSpec(
         token=token,
         walltime=settings.walltime,

@@ -67,6 +67,10 @@ class Job(Struct, frozen=True, array_like=True, gc=False):
     """What the files of `stdout` and `stderr` hold is an earlier attempt's, and is set aside first."""
     subject: Subject | None = None
     """If given, the result holds a footprint of it."""
+    script: bytes | None = None
+    """A private copy of this text, run by its `#!` line, takes the place of the command's first word."""
+    open_mode: Literal["append", "truncate"] | None = None
+    """If given, the job holds the files of `stdout` and `stderr` itself, and other jobs may share them."""
 
     @property
     def key(self) -> Key:

@@ -12,12 +12,17 @@ from msgspec import structs
 from pilotage.core.errors import InputError
 from pilotage.core.model.spec import Stage, Work
 from pilotage.core.text import printable
-from pilotage.inputs.formats.task_list.lookalikes import MAX_JDL_BYTES, is_jdl, refuse_lookalikes
+from pilotage.inputs.formats.task_list.lookalikes import (
+    MAX_JDL_BYTES,
+    is_batch_script,
+    is_jdl,
+    refuse_lookalikes,
+)
 from pilotage.inputs.formats.task_list.reader import task_list_stages
 from pilotage.inputs.options.job_options import JobOptions
 from pilotage.inputs.options.mpi import as_gangs
 from pilotage.inputs.options.shared_files import refuse_shared_files
-from pilotage.inputs.options.values import OptionError, Reworded, absolute, as_bytes, as_items
+from pilotage.inputs.options.values import OptionError, Reworded, absolute, as_bytes, as_items, as_text
 from pilotage.inputs.placeholders.finding import BUILT_IN, canonical
 from pilotage.inputs.sweeps import (
     UserCommand,
@@ -38,13 +43,40 @@ TypedCommand = str | bytes | Sequence[object]
 _STREAM = re.compile(rb"-|/dev/stdin|/(?:dev|proc/\w+)/fd/\d+")
 
 
-def file_work(source: InputFile, options: JobOptions) -> Work:
-    """A file, or stdin for "-". Its suffix tells its format, and a file with any other is a task list."""
+def file_work(
+    source: InputFile, options: JobOptions, arguments: Sequence[object] = (), array: object = None
+) -> Work:
+    """A file, or stdin for "-". Its suffix tells its format; with any other, its text does.
+
+    Only a batch script takes `arguments` and `array`.
+    """
     suffix, origin = os.path.splitext(source)[1].lower(), _origin(source, options)
     if suffix in (".csv", ".tsv"):
         raise InputError(f"{source_name(source)} is a table: write --table FILE -- COMMAND {{column}}")
-    read = {".jdl": _read_jdl, ".yaml": _read_yaml, ".yml": _read_yaml}.get(suffix, _read_task_list)
-    return _resumable(structs.replace(read(source, options), source=printable(origin)), (origin,), options)
+    read = {".jdl": _read_jdl, ".yaml": _read_yaml, ".yml": _read_yaml}.get(suffix)
+    text = b"" if read else read_text(source)
+    if not read and (suffix in (".sbatch", ".slurm") or is_batch_script(text)):
+        return _batch_script_work(source, text, arguments, array, options)
+    if arguments or array is not None:
+        what = "arguments" if arguments else "--array"
+        problem = f"{source_name(source)} has no #SBATCH line, and only a batch script takes {what}"
+        raise InputError(f"{problem}. WORK is a file or a command with -- before it, not both")
+    work = read(source, options) if read else _read_task_list(source, text, options)
+    return _resumable(structs.replace(work, source=printable(origin)), (origin,), options)
+
+
+def _batch_script_work(
+    source: InputFile, text: bytes, arguments: Sequence[object], array: object, options: JobOptions
+) -> Work:
+    from pilotage.inputs.formats.batch_script import batch_work
+    from pilotage.inputs.formats.batch_script.flags import SBATCH
+    from pilotage.inputs.formats.batch_script.reading import script_request
+
+    origin = _origin(source, options)
+    words = [b"sbatch" if source == STDIN else origin, *map(as_bytes, arguments)]
+    typed, _ = SBATCH.split([] if array is None else [(f"--array={as_text(array)}", "")])
+    work = batch_work(script_request(text, source_name(source), words, os.environ, typed), options)
+    return checked_work(work, ("script", words, text if _STREAM.fullmatch(origin) else b""), options)
 
 
 def _read_jdl(source: InputFile, options: JobOptions, text: bytes | None = None) -> Work:
@@ -53,8 +85,8 @@ def _read_jdl(source: InputFile, options: JobOptions, text: bytes | None = None)
     return read_jdl(source, text or read_text(source, MAX_JDL_BYTES), options)
 
 
-def _read_task_list(source: InputFile, options: JobOptions) -> Work:
-    if is_jdl(text := read_text(source)):
+def _read_task_list(source: InputFile, text: bytes, options: JobOptions) -> Work:
+    if is_jdl(text):
         return _read_jdl(source, options, text)
     name, text = source_name(source), without_invisible_margins(text)
     refuse_lookalikes(text, name, options)

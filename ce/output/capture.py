@@ -121,6 +121,8 @@ class Capture:
         ]
 
     def _inlet(self, key: Target | bytes) -> int:
+        if isinstance(key, OutputFile) and self._job and self._job.open_mode:
+            return key.fileno()  # A batch script may read or copy what it has just printed.
         if key not in self._inlets:
             # Even a file gets a pipe, or else `echo x >/dev/stderr` would truncate it.
             self._inlets[key] = os.open(key, os.O_WRONLY) if isinstance(key, bytes) else self._open_pipe(key)

@@ -16,7 +16,9 @@ class OutputGone(Exception):
 class OutputFile:
     """NFS and Lustre may drop what they have accepted, so each piece is kept until a sync has succeeded."""
 
-    def __init__(self, path: bytes, aside: bytes | None, may_replace: Callable[[], bool]) -> None:
+    def __init__(
+        self, path: bytes, aside: bytes | None, may_replace: Callable[[], bool], appends: bool = False
+    ) -> None:
         """What the file holds is moved to `aside`, or else dropped, if `may_replace` says so by then."""
         with suppress(FileExistsError):
             os.makedirs(os.path.dirname(path), exist_ok=True)
@@ -27,7 +29,7 @@ class OutputFile:
         try:
             status = os.fstat(descriptor)
             self._is_regular = stat.S_ISREG(status.st_mode)
-            if self._is_regular:
+            if self._is_regular and not appends:
                 _confirm(may_replace)
                 os.ftruncate(descriptor, 0)
         except Exception:
@@ -36,6 +38,9 @@ class OutputFile:
         self._unsynced: list[tuple[int, bytes]] = []
         """Each piece, with its offset in the file."""
         self._unsynced_bytes = 0
+
+    def fileno(self) -> int:
+        return self._open()
 
     def write(self, data: bytes) -> int:
         """As `os.write`."""

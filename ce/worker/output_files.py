@@ -56,7 +56,7 @@ class FileOpener:
                 path = os.path.join(job.cwd, given)
                 if (real := os.path.realpath(path)) not in by_real_path:
                     aside = set_aside_path(path, job.id, job.attempt) if job.keeps_earlier else None
-                    by_real_path[real] = OutputFile(path, aside, self._may_replace)
+                    by_real_path[real] = OutputFile(path, aside, self._may_replace, job.open_mode == "append")
                 self._files[given] = by_real_path[real]
         except Exception as error:
             self._error = LaunchError(f"cannot write to {printable(given, 200)}: {describe_error(error)}")

@@ -1,7 +1,16 @@
 import click
 
 from pilotage import backends, fleets
-from pilotage.cli.flags.common import Flags, command, flag, json_flag, matcher_flags, offer_flags, pilot_flags
+from pilotage.cli.flags.common import (
+    PATH,
+    Flags,
+    command,
+    flag,
+    json_flag,
+    matcher_flags,
+    offer_flags,
+    pilot_flags,
+)
 from pilotage.cli.render.console import print_json, print_records, say
 from pilotage.cli.render.listings import print_fleets
 from pilotage.client import Client
@@ -48,6 +57,7 @@ class _AddCommand(click.Command):
         type=click.Choice(backends.NAMES),
         default="slurm",
     ),
+    flag("--script FILE", "Take the partition, account and the like from this batch script.", type=PATH),
     offer_flags,
     pilot_flags,
     matcher_flags,
@@ -66,9 +76,15 @@ def add(client: Client, flags: Flags) -> None:
     Examples:
       pilotage fleet add --walltime 4h --max-allocations 10 -- --partition=compute --account=x
       pilotage fleet add --walltime 1h -- --partition=gpu --gres=gpu:4
+      pilotage fleet add --walltime 4h --script job.sbatch
     """
     spec = fleets.describe_fleet(
-        client, flags["sbatch_args"], flags["max_allocations"], flags["nodes"], flags["backend"]
+        client,
+        flags["sbatch_args"],
+        flags["max_allocations"],
+        flags["nodes"],
+        flags["backend"],
+        flags["script"],
     )
     if started := ensure_service(client):
         say(f"Started a matcher on {started.host}, pid {started.pid}.")

@@ -44,8 +44,8 @@ def run(client: Client, flags: Flags) -> int:
     """Run jobs and wait for them. This starts a matcher and pilots, and stops them at the end.
 
     In a Slurm allocation every node gets a pilot. The work is a FILE, or a command after --. FILE is a task
-    list (one bash command on each line; - reads stdin), a workflow (*.yaml) or DIRAC's JDL (*.jdl). With
-    neither, whatever is queued is run.
+    list (one bash command on each line; - reads stdin), a batch script with #SBATCH lines and its arguments,
+    a workflow (*.yaml) or DIRAC's JDL (*.jdl). With neither, whatever is queued is run.
 
     Each job's output is printed whole when the job ends. Ctrl-C stops the run, and a second Ctrl-C kills its
     jobs at once. Running the same work again resumes it: a Done job is kept unless its program, its input or
@@ -54,6 +54,7 @@ def run(client: Client, flags: Flags) -> int:
     \b
     Examples:
       pilotage run tasks.txt -j 8 --retries 2
+      pilotage run job.sbatch input.txt
       pilotage run --array 1-100 --cpus 4 -- ./sim {index}
       pilotage run --each inputs.txt --stdout 'out/{stem}.txt' -- wc -l {}
       pilotage run --table samples.csv -- ./align {sample} --rate {rate}
@@ -67,9 +68,18 @@ def run(client: Client, flags: Flags) -> int:
     if work and flags["in_rounds"]:
         work, choice = in_rounds(work, choice)
     say(*work.notices if work else ())
+    if work and work.is_batch_script:
+        _refuse_padded_time(work, client.settings.walltime)
     if work and flags["dry_run"]:
         return _show_plan(client, work, choice, flags["limit"])
     return _run(client, work, choice, flags)
+
+
+def _refuse_padded_time(work: Work, walltime: float | None) -> None:
+    from pilotage.inputs.formats.batch_script.allocation import time_left, time_problem
+
+    if work.stages[0].template.needs.time and (problem := time_problem(work, time_left(walltime))):
+        raise InputError(problem)
 
 
 def _show_plan(client: Client, work: Work, choice: Choice, limit: int | None) -> int:

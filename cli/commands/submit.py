@@ -8,6 +8,7 @@ from pilotage.cli.flags.work import WorkCommand, choice_flag, choice_from, stale
 from pilotage.cli.render.console import print_json, say
 from pilotage.cli.render.summary import resume_lines
 from pilotage.client import Client
+from pilotage.core.model.spec import Work
 from pilotage.core.text import printable
 from pilotage.core.units import plural
 
@@ -26,8 +27,9 @@ def submit(client: Client, flags: Flags) -> int:
     """Queue jobs as one batch: either all of them are queued, or none is.
 
     They run when a pilot joins, or under `pilotage run`. The work is given as for `run`: a FILE, or a
-    command after --. FILE is a task list (one bash command on each line; - reads stdin), a workflow (*.yaml)
-    or DIRAC's JDL (*.jdl). --redo and --keep-done imply --resume.
+    command after --. FILE is a task list (one bash command on each line; - reads stdin), a batch script
+    with #SBATCH lines and its arguments, a workflow (*.yaml) or DIRAC's JDL (*.jdl). --redo and --keep-done
+    imply --resume.
 
     \b
     Examples:
@@ -38,6 +40,8 @@ def submit(client: Client, flags: Flags) -> int:
     if (work := work_from(flags, client)) is None:
         raise click.UsageError("WORK is missing: give a file, - for stdin, or a command after --")
     say(*work.notices)
+    if work.is_batch_script:
+        _mention_padded_time(work, client)
     resumes = flags["resume"] or choice_flag(flags)
     submission = client.submit_work(work, choice=choice_from(flags) if resumes else None)
     say(*resume_lines(submission, offer_fresh=False))
@@ -51,3 +55,14 @@ def submit(client: Client, flags: Flags) -> int:
     if client.has_unserved_fleets():
         say("No matcher runs, so the fleets ask for nothing until `pilotage matcher start --detach`.")
     return wait_for(client, flags, ids, submission.batch, None) if flags["wait"] else 0
+
+
+def _mention_padded_time(work: Work, client: Client) -> None:
+    """It is no error, since a pilot with more time may yet join."""
+    from pilotage.inputs.formats.batch_script.allocation import time_left, time_problem
+
+    if not work.stages[0].template.needs.time:
+        return
+    fleets = [fleet.walltime for fleet in client.fleets() if fleet.state != "removed"]
+    if problem := time_problem(work, max(fleets) if fleets else time_left(None)):
+        say(f"The jobs will wait: {problem}.")

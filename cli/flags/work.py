@@ -10,7 +10,6 @@ import click
 from pilotage.cli.flags.common import PATH, Flags, flag, together
 from pilotage.client import Client
 from pilotage.core.model.spec import Work
-from pilotage.core.text import printable
 from pilotage.inputs import work as forms
 from pilotage.inputs.options.job_options import OPTION_KEYS, JobOptions, job_options
 from pilotage.inputs.options.values import as_words
@@ -25,7 +24,13 @@ class WorkCommand(click.Command):
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         at = args.index("--") if "--" in args else len(args)
-        rest = super().parse_args(ctx, args[:at])
+        try:
+            rest = super().parse_args(ctx, args[:at])
+        except click.NoSuchOption as error:
+            if not any(word.endswith((".sbatch", ".slurm", ".sh")) for word in args[:at]):
+                raise
+            hint = "A script's own options go after --, and those of sbatch in its #SBATCH lines."
+            raise click.UsageError(f"{error.format_message()} {hint}", ctx) from None
         ctx.params["command"] = args[at + 1 :] if at < len(args) else None
         return rest
 
@@ -36,7 +41,7 @@ stale_flags = together(
     flag("--keep-done", "Keep the results of the Done jobs that are out of date, now and in later runs."),
 )
 work_flags = together(
-    click.argument("files", nargs=-1, type=PATH, metavar="[FILE | -- CMD ARG...]"),
+    click.argument("files", nargs=-1, type=PATH, metavar="[FILE [ARG...] | -- CMD ARG...]"),
     flag("--array RANGE", "Make a job for each {index} in a range such as 1-100, 0-99:3 or 1,4,7-9."),
     flag("--table FILE", "Make a job for each row of a CSV or TSV file. {column} is a cell.", type=PATH),
     flag(
@@ -93,9 +98,8 @@ def work_from(flags: Flags, client: Client) -> Work | None:
     sweeps = [form for form in _SWEEPS if flags[form] not in (None, ())]
     if len(sweeps) > 1:
         raise click.UsageError(f"--{sweeps[0]} and --{sweeps[1]} cannot be combined")
-    if files and command is not None:
-        raise click.UsageError(f"give either a file ({printable(files[0])}) or a command after --, not both")
-    if command is None and (sweeps or len(files) > 1):
+    is_typed_command = len(files) > 1 and files[0] != "-" and not os.path.exists(files[0])
+    if is_typed_command or (sweeps and (sweeps != ["array"] if files else command is None)):
         raise click.UsageError("WORK is one file, or a command with -- before it")
     given = {key: flags[key] for key in OPTION_KEYS if flags[key] not in (None, (), False)}
     if flags["pipefail"] is not None:
@@ -106,10 +110,10 @@ def work_from(flags: Flags, client: Client) -> Work | None:
                 f"--{next(iter(given)).replace('_', '-')} is for new jobs, but no WORK is given"
             )
         return None
-    _refuse_redirected_stdin([*files, flags["table"], flags["each"]])
+    _refuse_redirected_stdin([*files[:1], flags["table"], flags["each"]])
     options = _options(given, flags, client)
     if files:
-        return forms.file_work(files[0], options)
+        return forms.file_work(files[0], options, [*files[1:], *(command or ())], flags["array"])
     if not sweeps:
         return forms.command_work(command, options)
     readers = (forms.array_work, forms.table_work, forms.each_work, forms.param_work)

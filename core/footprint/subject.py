@@ -4,7 +4,9 @@ import re
 
 from msgspec import Struct
 
+from pilotage.core.model.batch_job import interpreter_of
 from pilotage.core.model.spec import Blanks, Program, Template
+from pilotage.core.payload.file_patterns import JobNames, expand_pattern
 
 INDEX_VARIABLES = frozenset({b"PILOTAGE_INDEX", b"SLURM_ARRAY_TASK_ID"})
 
@@ -37,11 +39,17 @@ def subject_of(template: Template, program: Program, blanks: Blanks) -> Subject:
     fill = blanks.fill
     inputs = [path for text in template.inputs for path in fill(text).splitlines()]
     inputs += [image for image in program.images if image.endswith(_IMAGE_FILES) and image.startswith(b"/")]
+    command = tuple(blanks.words(program)) if program.line is None else blanks.words(program)[0]
+    streams = [fill(text) for text in (program.stdout, program.stderr) if text is not None]
+    if (batch_job := template.batch_job) and program.argv:
+        # What runs is the copy, whatever has become of the file.
+        command = (*interpreter_of(batch_job.script), b"-c", batch_job.body, *blanks.words(program)[1:])
+        streams = [expand_pattern(stream, JobNames.of(batch_job, blanks)) for stream in streams]
     return Subject(
-        tuple(blanks.words(program)) if program.line is None else blanks.words(program)[0],
+        command,
         fill(program.cwd),
         program.setup,
-        tuple(fill(text) for text in (program.stdout, program.stderr) if text is not None),
+        tuple(streams),
         tuple(inputs),
         tuple(path for text in template.outputs for path in fill(text).splitlines()),
         template.digests,

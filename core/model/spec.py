@@ -13,6 +13,7 @@ from msgspec import Meta, Struct
 from msgspec.structs import astuple
 
 from pilotage.core.bash.quoting import STEPS, QuotingStep
+from pilotage.core.model.batch_job import BatchJob
 from pilotage.core.model.ids import Spans
 from pilotage.core.model.pod import Pod
 from pilotage.core.model.resources import WHOLE, Resources
@@ -163,6 +164,7 @@ class Template(Struct, frozen=True, omit_defaults=True):
     array: Array | None = None
     digests: tuple[tuple[bytes, bytes], ...] = ()
     """What each tagged image was when the work was submitted."""
+    batch_job: BatchJob | None = None
 
     @property
     def programs(self) -> tuple[Program, ...]:
@@ -248,6 +250,10 @@ class Work(Struct, frozen=True):
     notices: tuple[str, ...] = ()
     """What the user should hear about how the input was read."""
 
+    @property
+    def is_batch_script(self) -> bool:
+        return any(stage.template.batch_job for stage in self.stages[:1])
+
 
 def count_jobs(indices: Indices) -> int:
     return sum(len(range(*bounds)) for bounds in indices) if indices else 1
@@ -269,6 +275,10 @@ class Blanks(Struct, frozen=True):
     index: int | None
     job: int
     attempt: int
+    id_base: int = 0
+    """With this and the next two, the patterns of a batch job's files are filled too."""
+    array_id: int = 0
+    node: bytes = b""
 
     def fill(self, text: Text) -> bytes:
         if len(text) == 1 and isinstance(text[0], bytes):

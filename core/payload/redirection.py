@@ -6,6 +6,7 @@ from zlib import crc32
 
 from pilotage.core.model.spec import Blanks, Template, Text
 from pilotage.core.output import STDERR, STDOUT
+from pilotage.core.payload.file_patterns import JobNames, expand_pattern
 
 DISCARDED = b"/dev/null"
 _STREAMS = {b"/dev/stdout": STDOUT, b"/dev/fd/1": STDOUT, b"/dev/stderr": STDERR, b"/dev/fd/2": STDERR}
@@ -29,6 +30,11 @@ def destinations(stdout: bytes | None, stderr: bytes | None) -> tuple[bytes | st
 
 def given_paths(template: Template, member: int, blanks: Blanks) -> Paths:
     """From the member's folder. Members of a gang that name one file would empty it, so each has its own."""
+    if template.batch_job:
+        program = template.role_of(member)[0].program if template.roles else template.program
+        names = JobNames.of(template.batch_job, blanks)
+        stdout, stderr = _filled(program.stdout, blanks), _filled(program.stderr, blanks)
+        return stdout and expand_pattern(stdout, names), stderr and expand_pattern(stderr, names)
     if not template.roles:
         return _filled(template.program.stdout, blanks), _filled(template.program.stderr, blanks)
     role, rank = template.role_of(member)

@@ -103,6 +103,8 @@ class Grant(Struct, frozen=True, array_like=True):
     """Granted beyond what is free, to be handed back if it cannot start soon."""
     untried: bool = False
     """All of the job's earlier attempts were handed back, so none has written anything."""
+    restarts: int = 0
+    """How many of the job's earlier attempts were not handed back."""
 
 
 class Description(Struct, frozen=True):
@@ -116,6 +118,8 @@ class Description(Struct, frozen=True):
     """The work can be resumed, so its results are to say what each job used."""
     limits: Limits | None = None
     array_id: int = 0
+    id_base: int = 0
+    """What Slurm's variables add to a job's ID."""
 
 
 class GangPlan(Struct, frozen=True):

@@ -19,6 +19,8 @@ _FIRST_ID = 10**12
 
 
 def refuse_shared_files(stages: Sequence[Stage]) -> None:
+    """Batch jobs are left alone, since Slurm lets them share a file."""
+    stages = [stage for stage in stages if not stage.template.batch_job]
     stages = [stage for stage in stages if any(map(_redirects, _programs(stage)))]
     seen: set[int] = set()  # Hashes take far less memory than paths.
     for job, stage, index, path in _files(stages):

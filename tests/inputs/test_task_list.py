@@ -263,7 +263,7 @@ def test_launchers_job_number_counts_commands(read, variables):
         ("#DISBATCH REPEAT 999999999 x\n", "use --array"),
         ("#SWARM -t 2 --sbatch '--x'\ntrue", "line 1: #SWARM --sbatch is not honoured"),
         ("#SWARM -t auto\ntrue", "line 1: #SWARM -t: 'auto'"),
-        ("#!/bin/bash\n#SBATCH -N 2\ntrue", "line 2: #SBATCH"),
+        ("#!/bin/bash\n#PBS -l nodes=2\ntrue", "line 2: #PBS"),
         ("true\necho $LAUNCHER_TSK_ID", "line 2: .LAUNCHER_TSK_ID"),
         ("# flow\njobs:\n  a: b", "looks like YAML"),
         ("#!/usr/bin/env python3\nprint(1)", "line 1: this is a python script"),

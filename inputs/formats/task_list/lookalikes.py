@@ -7,12 +7,16 @@ from pilotage.inputs.options.job_options import JobOptions
 from pilotage.inputs.text.reading import error_at
 
 MAX_JDL_BYTES = 16 * 2**20
-_SCHEDULER_DIRECTIVE = re.compile(rb"\n(#(?:SBATCH|PBS|BSUB|HQ|\$))[ \t]+-")
+_SCHEDULER_DIRECTIVE = re.compile(rb"\n(#(?:PBS|BSUB|HQ|\$))[ \t]+-")
 # These describe a launcher's fixed set of processes, which a pilot does not have.
 _UNSET_VARIABLES = re.compile(
     rb"\$\{?(LAUNCHER_(?:TSK_ID|NPROCS|NHOSTS|PPN)|DISBATCH_ENGINE_RANK|SWARM_PROC_ID)\b(?!:?-)"
 )
 _OTHER_LANGUAGE = re.compile(rb"#!.*\b(python|perl|Rscript|ruby|julia|node|t?csh)[0-9.]*(?![^\s])")
+
+
+def is_batch_script(text: bytes) -> bool:
+    return b"#SBATCH" in text and re.search(rb"(?m)^#SBATCH(?![^\s-])", text) is not None
 
 
 def is_jdl(text: bytes) -> bool:

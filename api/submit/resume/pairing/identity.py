@@ -8,6 +8,7 @@ from hashlib import blake2b
 
 from msgspec.msgpack import encode
 
+from pilotage.core.model.batch_job import interpreter_of
 from pilotage.core.model.spec import Program, Stage, Template
 from pilotage.submit.resume.pairing.moves import FolderMove
 
@@ -55,7 +56,11 @@ def _identifying(template: Template, format_1: bool) -> object:
         (role.name, role.replicas if format_1 or not template.mpi else 0, _setting(role.program, format_1))
         for role in template.roles
     ]
-    return template.kind, template.name, template.columns, _setting(template.program, format_1), roles
+    common = template.kind, template.name, template.columns, _setting(template.program, format_1), roles
+    if (job := template.batch_job) is None:
+        return common
+    # The directives are left out, so that a longer --time or --array keeps the Done jobs.
+    return *common, interpreter_of(job.script), job.body, job.stdin, job.export, job.shape.tasks
 
 
 def _setting(program: Program, format_1: bool) -> object:

@@ -1,0 +1,92 @@
+"""What a template holds for a job that was written for `sbatch`, beyond what any job has."""
+
+import re
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+Count = Annotated[int, Meta(ge=0, le=2**31 - 1)]
+
+HEAD = re.compile(rb"(?:[ \t\r\f\v]*+(?:#.*+)?(?:\n|\Z))*+")
+"""The blank lines and comments with which a script starts. Its directives are among them."""
+
+
+def interpreter_of(script: bytes) -> list[bytes]:
+    """The words of its `#!` line. As for the kernel, all that follows the program is one word."""
+    return script[2:].partition(b"\n")[0].strip().split(None, 1)
+
+
+class Shape(Struct, frozen=True, omit_defaults=True):
+    """The size of a job or a step, in the terms in which it was asked for. None is "not given"."""
+
+    nodes: Count | None = None
+    max_nodes: Count | None = None
+    tasks: Count | None = None
+    tasks_per_node: Count | None = None
+    tasks_per_gpu: Count | None = None
+    cpus_per_task: Count | None = None
+    cpus_per_gpu: Count | None = None
+    min_cpus: Count | None = None
+    """For each node."""
+    mem: Count | None = None
+    """MiB for each node. 0 is no limit."""
+    mem_per_cpu: Count | None = None
+    mem_per_gpu: Count | None = None
+    gpus: Count | None = None
+    """In all."""
+    gpus_per_node: Count | None = None
+    gpus_per_task: Count | None = None
+    overcommit: bool = False
+
+
+class TimeWarning(Struct, frozen=True):
+    """`--signal`: what a job is sent before its time runs out."""
+
+    number: int
+    lead: int
+    """Seconds."""
+    to_shell: bool
+    """It goes to the script's own process, and not to the tasks of its steps."""
+
+
+class Export(Struct, frozen=True):
+    """`--export`: which variables a job or a step takes from its submitter."""
+
+    text: bytes
+    """As it was given."""
+    takes_all: bool
+    names: tuple[bytes, ...] = ()
+    values: tuple[tuple[bytes, bytes], ...] = ()
+
+
+class BatchJob(Struct, frozen=True, omit_defaults=True):
+    """A batch script as it was at submission, and what Slurm would know of its job.
+
+    The template's `argv` is the script's path and arguments, and its `stdout` and `stderr` are patterns.
+    """
+
+    script: bytes
+    name: bytes
+    user: bytes
+    submit_dir: bytes
+    submit_host: bytes
+    shape: Shape = Shape()
+    stdin: bytes | None = None
+    """A pattern."""
+    append: bool = False
+    export: Export | None = None
+    signal: TimeWarning | None = None
+    requeue: bool = True
+    dependency: str | None = None
+    """As it was given."""
+    throttle: int | None = None
+    """The %N of an array."""
+    labels: dict[str, bytes] = {}
+    """The values of flags that only choose an allocation or describe the job, such as "partition"."""
+    variables: dict[bytes, bytes] = {}
+    """Those in which Slurm repeats a flag, such as SLURM_CPUS_PER_TASK."""
+
+    @property
+    def body(self) -> bytes:
+        """The script from its first command on."""
+        return HEAD.sub(b"", self.script, 1)
