@@ -139,6 +139,8 @@ class Submission(Struct, frozen=True):
     """Unfinished jobs that are no longer in the work, and were killed."""
     notes: tuple[str, ...] = ()
     """What a resume has to say: what runs again and why, and what it compared."""
+    slurm_id: int = 0
+    """The ID under which Slurm's commands show its first job or array."""
 
     def as_json(self) -> dict[str, int]:
         return {"batch": self.batch, "first": self.ids.first(), "last": self.ids.last()}

@@ -11,6 +11,7 @@ from typing import overload
 
 from msgspec import Raw, msgpack
 
+from pilotage.core.model.ids import IdSet
 from pilotage.core.model.states import State
 from pilotage.core.protocol import requests
 from pilotage.core.protocol.messages import Orders, Pause
@@ -134,10 +135,6 @@ class Matcher:
                 return self._publish(request, now)
             case requests.Amend():
                 return self._admission.amend(request.amendments)
-            case requests.Cancel():
-                return self._attempts.cancel(self.queries.select(request.selector))
-            case requests.Retry():
-                return self._admission.retry(self.queries.select(request.selector), request)
             case requests.Forget():
                 self._uploads.clear()  # Forgetting drops the blobs that no batch uses yet.
                 return self._forgetting.step(request.batch)
@@ -150,10 +147,24 @@ class Matcher:
             case requests.ChangeFleet():
                 self.provisioner.change(request.fleet, request.remove, now)
                 return None
+            case _:
+                return self._control(request)
+
+    def _control(self, request: requests.JobChange) -> int:
+        match request:
+            case requests.Cancel():
+                return self._attempts.cancel(self.queries.select(request.selector))
+            case requests.Retry():
+                return self._admission.retry(self.queries.select(request.selector), request)
+            case requests.Requeue():
+                ids = self._admission.check_requeue(IdSet(request.ids))
+                return self._admission.requeue_finished(ids) + self._attempts.take_back(ids)
+            case requests.SignalJobs():
+                return self._attempts.signal(request)
 
     def _publish(self, request: requests.Publish, now: float) -> requests.Published:
         if repeated := self.jobs.archive.batch_with_token(request.token):
-            return requests.Published(repeated)
+            return requests.Published(repeated, slurm_id=self.jobs.slurm_id(repeated.ids[0][0]))
         if not self._uploads.check(request):
             return requests.Published(None)
         published = self._admission.publish(request, self.sessions.in_use(), now)

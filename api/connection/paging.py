@@ -4,6 +4,8 @@ import math
 from collections.abc import Iterator
 from typing import Protocol, TypeVar
 
+from msgspec.structs import replace
+
 from pilotage.core.model.ids import IdSet, Spans
 from pilotage.core.protocol import requests
 from pilotage.core.protocol.requests import BatchView, JobPage, PilotView, Selector
@@ -34,6 +36,13 @@ def job_pages(source: QuerySource, jobs: Selector) -> Iterator[JobPage]:
         page: JobPage = source.read(requests.ListJobs(jobs, start), JobPage)
         yield page
         start = page.next
+
+
+def queue_pages(source: QuerySource, query: requests.ListQueue) -> Iterator[requests.QueuePage]:
+    """At least one, in ID order."""
+    yield (page := source.read(query, requests.QueuePage))
+    while page.next is not None:
+        yield (page := source.read(replace(query, start=page.next), requests.QueuePage))
 
 
 def batch_records(source: QuerySource) -> Iterator[BatchRecord]:

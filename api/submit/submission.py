@@ -11,7 +11,7 @@ from pilotage.connection.paging import QuerySource
 from pilotage.core.errors import InputError, PilotageError, UnreachableError
 from pilotage.core.model.ids import IdSet
 from pilotage.core.model.rows import Chunks
-from pilotage.core.model.spec import MAX_JOBS_PER_BATCH, Indices, Row, Stage, Work
+from pilotage.core.model.spec import MAX_JOBS_PER_BATCH, Row, Stage, Work, indices_between
 from pilotage.core.protocol import requests
 from pilotage.core.protocol.requests import NewPart
 from pilotage.core.protocol.wire import ProtocolError
@@ -80,7 +80,9 @@ def submit(channel: RequestTarget, work: Work, terms: Terms) -> Submission:
         if batch := published.batch:
             notes = verdict.notes + amend(channel, verdict.amendments(batch.id) if verdict.amendments else ())
             resumed = sum(count for part in parts for first, count in part.reuse if first)
-            return Submission(batch.id, IdSet(batch.ids), batch.kept, resumed, published.retired, notes)
+            return Submission(
+                batch.id, IdSet(batch.ids), batch.kept, resumed, published.retired, notes, published.slurm_id
+            )
     raise UnreachableError(f"the queue changed under each of {_TRIES} tries to submit; nothing was submitted")
 
 
@@ -107,19 +109,10 @@ def _head(stages: Sequence[Stage], limit: int) -> Iterator[Stage]:
             return
         if len(stage) > limit:
             stage = structs.replace(
-                stage, indices=_first_indices(stage.indices, limit), rows=stage.rows[:limit]
+                stage, indices=indices_between(stage.indices, 0, limit), rows=stage.rows[:limit]
             )
         yield stage
         limit -= len(stage)
-
-
-def _first_indices(indices: Indices, count: int) -> Indices:
-    first = []
-    for bounds in indices:
-        if taken := range(*bounds)[: max(count, 0)]:
-            first.append((taken.start, taken[-1] + 1, taken.step))
-        count -= len(taken)
-    return tuple(first)
 
 
 def _first_runs(reuse: Reuse, count: int) -> Reuse:

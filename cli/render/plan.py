@@ -75,6 +75,8 @@ def _conditions(work: Work, stage: Stage) -> Iterator[str]:
             yield wording.format(" and ".join(_title(work, at) for at in earlier))
     if waits.after_ids:
         yield f"after IDs {IdSet(waits.after_ids)}"
+    if waits.conditions:
+        yield (" or " if waits.any_of else " and ").join(map(str, waits.conditions))
 
 
 def _job_lines(stage: Stage, blanks: Blanks) -> Iterator[str]:

@@ -143,5 +143,13 @@ class IdSequence:
             yield low + offset, end + offset
             low, at = end, at + 1
 
+    def stretches(self, start: int, stop: int) -> Iterator[tuple[int, int, int]]:
+        """These IDs as runs that are neighbours by position too: the first ID, its position and a count."""
+        while start < stop:
+            position = self.position_of(start)
+            count = min(stop - start, self._positions[bisect_right(self._positions, position)] - position)
+            yield start, position, count
+            start += count
+
     def __len__(self) -> int:
         return self._positions[-1]

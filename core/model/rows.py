@@ -77,6 +77,13 @@ class Part(Struct, frozen=True, omit_defaults=True):
     label: str | None = None
     submitted: Sizes | None = None
     """Set if `retry` has changed its template: what the work itself asked for."""
+    array: int = 0
+    """The job whose ID stands for all of its jobs: as in Slurm the last, and after a resume the same."""
+
+    @property
+    def array_job(self) -> int:
+        """0 for a single job. A part that was stored without one goes by its first job."""
+        return (self.array or self.ids[0][0]) if self.indices else 0
 
 
 class AttemptRow(Struct, array_like=True, gc=False):

@@ -5,7 +5,9 @@ Whatever reaches a payload is bytes, so that text in no valid encoding arrives i
 
 import os
 import shlex
-from collections.abc import Sequence
+from bisect import bisect_left
+from collections.abc import Iterator, Sequence
+from enum import StrEnum
 from itertools import accumulate
 from typing import Annotated, Literal
 
@@ -14,9 +16,10 @@ from msgspec.structs import astuple
 
 from pilotage.core.bash.quoting import STEPS, QuotingStep
 from pilotage.core.model.batch_job import BatchJob
-from pilotage.core.model.ids import Spans
+from pilotage.core.model.ids import Span, Spans
 from pilotage.core.model.pod import Pod
 from pilotage.core.model.resources import WHOLE, Resources
+from pilotage.core.model.slurm_ids import JobRef
 
 MAX_JOBS_PER_BATCH = 100_000_000
 MAX_GANG_MEMBERS = 100_000
@@ -205,6 +208,30 @@ class Template(Struct, frozen=True, omit_defaults=True):
         return self.program.needs_container or any(role.program.needs_container for role in self.roles)
 
 
+class When(StrEnum):
+    """The kinds of sbatch's `--dependency`, by its words for them."""
+
+    STARTED = "after"
+    SUCCEEDED = "afterok"
+    FAILED = "afternotok"
+    ENDED = "afterany"
+    COUNTERPART_SUCCEEDED = "aftercorr"
+    ALONE = "singleton"
+
+
+class Condition(Struct, frozen=True, omit_defaults=True):
+    """One term of sbatch's `--dependency`."""
+
+    when: When
+    job: JobRef | None = None
+    """None for a singleton, which waits for the earlier jobs of its name."""
+    ids: Spans = []
+    """The jobs that `job` stands for. The matcher fills them in."""
+
+    def __str__(self) -> str:
+        return f"{self.when}:{self.job}" if self.job else self.when.value
+
+
 class Dependencies(Struct, frozen=True, omit_defaults=True):
     """What a stage waits for: earlier stages of the same work, by position, and any jobs by ID."""
 
@@ -212,9 +239,17 @@ class Dependencies(Struct, frozen=True, omit_defaults=True):
     after_each: tuple[int, ...] = ()
     after_any: tuple[int, ...] = ()
     after_ids: Spans = []
+    conditions: tuple[Condition, ...] = ()
+    """Not for a stage that waits for other stages."""
+    any_of: bool = False
+    """One of `conditions` is enough."""
+
+    @property
+    def named_ids(self) -> Spans:
+        return [*self.after_ids, *(span for condition in self.conditions for span in condition.ids)]
 
     def __bool__(self) -> bool:
-        return bool(self.after or self.after_each or self.after_any or self.after_ids)
+        return bool(self.after or self.after_each or self.after_any or self.after_ids or self.conditions)
 
 
 class Stage(Struct, frozen=True):
@@ -266,6 +301,33 @@ def index_at(indices: Indices, position: int) -> int | None:
             return index
         position -= len(range(start, stop, step))
     return None
+
+
+def indices_between(indices: Indices, low: int, high: int) -> Indices:
+    """Those at the positions from `low` up to `high`."""
+    found = []
+    for each in (range(*bounds) for bounds in indices):
+        if taken := each[max(low, 0) : max(high, 0)]:
+            found.append((taken.start, taken[-1] + 1, taken.step))
+        low, high = low - len(each), high - len(each)
+    return tuple(found)
+
+
+def positions_of(wanted: Indices, indices: Indices) -> Iterator[Span]:
+    """Where those of `wanted` that are among `indices` stand there."""
+    offset = 0
+    for each in (range(*bounds) for bounds in indices):
+        for start, stop, step in wanted:
+            low, high = bisect_left(each, start), bisect_left(each, stop)
+            if step == 1:
+                yield offset + low, offset + high
+            else:
+                yield from (
+                    (offset + at, offset + at + 1)
+                    for at in range(low, high)
+                    if (each[at] - start) % step == 0
+                )
+        offset += len(each)
 
 
 class Blanks(Struct, frozen=True):

@@ -140,6 +140,22 @@ class Execution(Struct, frozen=True):
     """Opaque to the matcher. It tells the remote command where to call back."""
 
 
+class SignalTarget(StrEnum):
+    """Which of a job's processes get a signal."""
+
+    STEPS = "steps"  # The tasks that `srun` started.
+    BATCH = "batch"  # Only the script's own process.
+    FULL = "full"  # The script, its children and the tasks.
+
+
+class JobSignal(Struct, frozen=True):
+    """`scancel --signal`, for one member. It is sent once."""
+
+    key: AttemptKey
+    number: int
+    target: SignalTarget
+
+
 class Command(StrEnum):
     """The ways in which the matcher tells a pilot to leave."""
 
@@ -165,6 +181,7 @@ class Orders(Struct, tag="orders", omit_defaults=True):
     acks: list[AttemptKey] = []
     cancels: list[AttemptKey] = []
     executions: list[Execution] = []
+    signals: list[JobSignal] = []
     command: Command | None = None
     probe: bool = False
     watch_allocation: bool = False

@@ -10,10 +10,11 @@ from pilotage.core.model.ids import MAX_JOB_ID, Spans
 from pilotage.core.model.limits import Limits
 from pilotage.core.model.resources import Resources
 from pilotage.core.model.rows import AttemptRow, BatchRow, Chunks, FootprintRow, Part, PilotRow, Round, Tally
+from pilotage.core.model.slurm_ids import JobRef
 from pilotage.core.model.spec import Dependencies, Indices, Row, Seconds, Template, Text
 from pilotage.core.model.states import LeaveCause, State
 from pilotage.core.process.identity import ProcessIdentity
-from pilotage.core.protocol.messages import Command
+from pilotage.core.protocol.messages import Command, Offer, SignalTarget
 from pilotage.core.results import Footprint
 
 Number = Annotated[int, Meta(ge=0, le=MAX_JOB_ID + 1)]
@@ -79,6 +80,56 @@ class JobPage(Struct, frozen=True):
     def template_of(self, job: JobRow, attempt: AttemptRow) -> Template:
         """The one that was in force. A resume or a retry may have given the job another since."""
         return (self.parts.get(attempt.part) or self.parts[job.part])[1]
+
+
+class ListQueue(Request, frozen=True, omit_defaults=True):
+    """Asks, as Slurm's commands do, for a page of the jobs that meet every condition given."""
+
+    jobs: list[JobRef] | None = None
+    names: list[bytes] | None = None
+    states: frozenset[State] | None = None
+    since: float | None = None
+    """Only jobs that had not ended by then."""
+    until: float | None = None
+    """Only jobs that were submitted by then."""
+    start: Number = 0
+
+
+class QueueEntry(Struct, frozen=True, array_like=True):
+    """One job, or several in a row of one array that are alike and have had no attempt."""
+
+    job: int
+    count: int
+    part: int
+    state: State
+    reason: str | None
+    indices: Indices
+    """One for each job. Empty outside an array."""
+    attempts: list[AttemptRow]
+
+
+class QueuePart(Struct, frozen=True):
+    """What the entries of one submission share."""
+
+    template: Template
+    array: int
+    """The job whose ID is the array's, or 0."""
+    submitted_at: float
+    dependencies: Dependencies
+    max_running: int | None
+
+
+class QueuePage(Struct):
+    """Its job IDs are our own: Slurm's commands show them with `base` added."""
+
+    base: int
+    entries: list[QueueEntry]
+    parts: dict[int, QueuePart]
+    pilots: dict[str, Offer]
+    """Those of the attempts, by ID."""
+    unknown: list[JobRef]
+    """Those asked for that stand for no job of this folder, whatever the other conditions."""
+    next: int | None = None
 
 
 class ListBatches(Request, frozen=True):
@@ -313,6 +364,8 @@ class Published(Struct, frozen=True):
     batch: BatchRow | None
     """None if a blob is missing or the basis is out of date: start again."""
     retired: int = 0
+    slurm_id: int = 0
+    """Of its first job or array."""
 
 
 class Cancel(Request, frozen=True):
@@ -324,6 +377,20 @@ class Retry(Request, frozen=True):
     cpus: Number | None = None
     mem: Annotated[int, Meta(ge=0)] | None = None
     time: Seconds | None = None
+
+
+class Requeue(Request, frozen=True):
+    """Start running or finished jobs again under the same IDs. Answered with how many."""
+
+    ids: IdSpans
+
+
+class SignalJobs(Request, frozen=True):
+    """Send a signal to those of the jobs that run, and cancel none. Answered with how many."""
+
+    ids: IdSpans
+    number: Annotated[int, Meta(ge=1, le=64)]
+    target: SignalTarget = SignalTarget.STEPS
 
 
 class Forget(Request, frozen=True):
@@ -415,11 +482,13 @@ class Detach(Request, frozen=True):
     session: str
 
 
-JobQuery = Select | ListJobs | Explain | Watch | Summarize | Survey
+JobQuery = Select | ListJobs | ListQueue | Explain | Watch | Summarize | Survey
 ResumeQuery = GetBlob | FindParts | FindVersion | GetHomes | GetFootprints | GetPeriods
 Query = GetStatus | ListBatches | ListPilots | ListFleets | JobQuery | ResumeQuery
 """Answered from the store alone if no matcher is running."""
-Lasting = Publish | Cancel | Retry | Forget | Drain | AddFleet | ChangeFleet
+JobChange = Cancel | Retry | Requeue | SignalJobs
+"""Answered with the number of jobs that it applied to."""
+Lasting = Publish | JobChange | Forget | Drain | AddFleet | ChangeFleet
 """Once one of these is sent, its sender has to learn whether it was stored."""
 Change = Lasting | PutBlob | Amend | Execute
 """Answered only after the commit."""

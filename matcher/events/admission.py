@@ -2,15 +2,18 @@
 
 from collections.abc import Iterator
 
+from msgspec.structs import replace
+
 from pilotage.core.errors import InputError
 from pilotage.core.model.causes import JobCause, cause_of
 from pilotage.core.model.ids import MAX_JOB_ID, IdSet, Spans
 from pilotage.core.model.rows import BatchRow, Ledger, Part, Sizes
-from pilotage.core.model.spec import Dependencies, count_jobs
+from pilotage.core.model.spec import count_jobs
 from pilotage.core.model.states import ACTIVE, FINAL, PRESENT, QUEUED, UNFINISHED, UNSUCCESSFUL, State
 from pilotage.core.protocol.requests import Amendment, NewPart, Publish, Published, Retry
 from pilotage.matcher.events.handler import Handler
 from pilotage.matcher.policy.resizing import lasting_sizes, resized
+from pilotage.store.queries.listing import resolve
 
 
 class Admission(Handler):
@@ -25,6 +28,7 @@ class Admission(Handler):
         sequences, last_job = self._number(request.parts, IdSet(request.again))
         ids = IdSet(span for sequence in sequences for span in sequence)
         self._check(request, sequences, ids, last_job)
+        parts = [self._resolved(part, ids) for part in request.parts]
         old = ids & jobs.everything()
         kept, moving = jobs.having(old, {State.DONE}), jobs.having(old, QUEUED | UNSUCCESSFUL)
         fresh = ids - old
@@ -54,14 +58,14 @@ class Admission(Handler):
             self._granting.hand_over(old, batch.id)
         retried = [list(self._retried(part, kept)) for part in request.parts]
         first_part = jobs.counters.part + 1
-        dependent = self._add_parts(batch, request.parts, sequences, kept)
+        dependent = self._add_parts(batch, parts, sequences, kept)
         for part, found in enumerate(retried, first_part):
             indexed = jobs.part(part)
             for sizes, positions in found:
                 spans = (span for each in positions for span in indexed.ids.between(*each))
                 self._resize(indexed.part, sizes, IdSet(spans))
         self._queue_up(fresh | moving, dependent, anew=bool(old))
-        return Published(batch, retired)
+        return Published(batch, retired, jobs.slurm_id(ids.first()))
 
     def amend(self, amendments: list[Amendment]) -> int:
         """Returns how many were stored: a job may have been forgotten meanwhile."""
@@ -87,6 +91,20 @@ class Admission(Handler):
             self._queue.remove(jobs.having(again, {State.WAITING}))
             self._queue_up(again, self._still_dependent(again), anew=True)
         return len(revived) + len(followers)
+
+    def check_requeue(self, ids: IdSet) -> IdSet:
+        """Returns those that `scontrol requeue` applies to."""
+        ids = self._jobs.not_retired(self._jobs.having(ids, ACTIVE | FINAL))
+        for indexed, owned in self._jobs.by_part(ids):
+            if indexed.part.template.policy.at_most_once:
+                raise InputError(f"job {owned.first()} was submitted with --no-requeue or --at-most-once")
+        return ids
+
+    def requeue_finished(self, ids: IdSet) -> int:
+        """Unlike `retry`, this takes Done jobs too, and leaves the jobs that come after them as they are."""
+        if finished := self._jobs.having(ids, FINAL):
+            self._queue_up(finished, self._still_dependent(finished), anew=True)
+        return len(finished)
 
     def _number(self, parts: list[NewPart], again: IdSet) -> tuple[list[Spans], int]:
         """Returns each part's IDs by position, and the last ID. Forgotten and `again` jobs get new IDs."""
@@ -152,6 +170,20 @@ class Admission(Handler):
         if missing := named - self._jobs.having(named, PRESENT):
             raise InputError(f"--after names job {missing.first()}, which does not exist")
 
+    def _resolved(self, part: NewPart, own: IdSet) -> NewPart:
+        """Returns the part with the jobs that its conditions name."""
+        conditions = list(part.dependencies.conditions)
+        for place, condition in enumerate(conditions):
+            if condition.job is not None:
+                ids = resolve(condition.job, self._jobs.archive, self._jobs.columns)
+                if not ids or ids & own:
+                    problem = "a job of the same work" if ids else "no job of this state folder"
+                    raise InputError(f"Job dependency problem: {condition} names {problem}")
+                conditions[place] = replace(condition, ids=ids.spans())
+        if not conditions:
+            return part
+        return replace(part, dependencies=replace(part.dependencies, conditions=tuple(conditions)))
+
     def _add_parts(self, batch: BatchRow, parts: list[NewPart], sequences: list[Spans], kept: IdSet) -> IdSet:
         """Returns the jobs that have dependencies. Done jobs stay with the parts that they ran under."""
         base, dependent = self._jobs.counters.part + 1, IdSet()
@@ -162,7 +194,7 @@ class Admission(Handler):
                     tuple(base + at for at in places)
                     for places in (needs.after, needs.after_each, needs.after_any)
                 )
-                needs = Dependencies(after, each, any_, needs.after_ids)
+                needs = replace(needs, after=after, after_each=each, after_any=any_)
                 dependent.update(sequence)
             part = Part(
                 base + place,
@@ -174,15 +206,21 @@ class Admission(Handler):
                 new.identity,
                 needs,
                 new.label,
+                array=self._array_job(sequence) if new.indices else 0,
             )
             self._jobs.add_part(part, IdSet(sequence) - kept)
         return dependent
 
+    def _array_job(self, sequence: Spans) -> int:
+        first = sequence[0][0]
+        is_resumed = self._jobs.state(first) in PRESENT
+        return (is_resumed and self._jobs.part_of(first).part.array_job) or sequence[-1][1] - 1
+
     def _queue_up(self, ids: IdSet, dependent: IdSet, anew: bool) -> None:
         jobs = self._jobs
         jobs.admissions += 1
-        for job, attempts in jobs.archive.attempt_counts(jobs.having(ids, FINAL).spans()):
-            jobs.set_ledger(job, Ledger(attempts))
+        for job, attempts, returned in jobs.archive.attempt_counts(jobs.having(ids, FINAL).spans()):
+            jobs.set_ledger(job, Ledger(attempts, returned))
         blocked, waiting = ids & dependent, ids - dependent
         jobs.move_all(blocked, State.BLOCKED)
         jobs.move_all(waiting - jobs.having(waiting, {State.WAITING}), State.WAITING)
@@ -233,6 +271,6 @@ class Admission(Handler):
         for indexed, owned in jobs.by_part(ids):
             if indexed.part.dependencies:
                 orphans = self._lifecycle.gates.fed_by(indexed, owned, forgotten) if forgotten else IdSet()
-                have_run = IdSet.of(job for job, _ in jobs.archive.attempt_counts(orphans.spans()))
+                have_run = IdSet.of(job for job, *_ in jobs.archive.attempt_counts(orphans.spans()))
                 dependent.update((owned - have_run).spans())
         return dependent

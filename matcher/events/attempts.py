@@ -7,7 +7,9 @@ from pilotage.core.model.causes import JobCause
 from pilotage.core.model.ids import IdSet
 from pilotage.core.model.resources import WHOLE
 from pilotage.core.model.rows import AttemptRow
-from pilotage.core.model.states import UNFINISHED, Outcome, PilotState, State
+from pilotage.core.model.states import ACTIVE, UNFINISHED, Outcome, PilotState, State
+from pilotage.core.protocol.messages import JobSignal
+from pilotage.core.protocol.requests import SignalJobs
 from pilotage.core.results import ContainerStatus, Result
 from pilotage.core.text import printable
 from pilotage.matcher.events.handler import Handler
@@ -32,7 +34,7 @@ class AttemptHandler(Handler):
         self._jobs.save(row)
         blame.note_start(self._jobs, self._pilots, member, pilot, now)
         if not attempt.abandoned and self._jobs.state(attempt.job) is State.MATCHED:
-            self._jobs.move(attempt.job, State.RUNNING)
+            self._lifecycle.start(attempt.job)
         if attempt.summary is not None:
             self._granting.release(attempt)
 
@@ -74,6 +76,26 @@ class AttemptHandler(Handler):
                 self._stop_members(attempt)
         self._lifecycle.end_all(ids, State.KILLED, JobCause.CANCELLED)
         return len(ids)
+
+    def take_back(self, ids: IdSet) -> int:
+        """Those that run wait again at once, and are matched when their pilots confirm that they are gone."""
+        attempts = self._running(ids)
+        for attempt in attempts:
+            attempt.abandoned = True
+            self._stop_members(attempt)
+            self._jobs.edit_ledger(attempt.job).attempts = attempt.number
+            self._jobs.move(attempt.job, State.WAITING, JobCause.REQUEUED)
+        return len(attempts)
+
+    def signal(self, request: SignalJobs) -> int:
+        attempts = self._running(IdSet(request.ids))
+        for member in (member for attempt in attempts for member in attempt.unended()):
+            order = JobSignal(member.key, request.number, request.target)
+            self._pilots.orders_about(member).signals.append(order)
+        return len(attempts)
+
+    def _running(self, ids: IdSet) -> list[OpenAttempt]:
+        return [self._granting.open[job] for job in self._jobs.having(ids, ACTIVE)]
 
     def lose(self, pilot: Pilot, why: str, now: float) -> None:
         blame.note_loss(self._jobs, pilot)

@@ -63,7 +63,7 @@ class ImpasseFinder(Handler):
             ids = IdSet()
             for indexed, _ in jobs.by_part(blocked):
                 needs = indexed.part.dependencies
-                ids |= IdSet(needs.after_ids)
+                ids |= IdSet(needs.named_ids)
                 for source in (*needs.after, *needs.after_each, *needs.after_any):
                     ids |= IdSet(jobs.part(source).part.ids)
             ids -= awaited

@@ -69,6 +69,8 @@ class Uploads:
                 all(at in earlier for at in needs.after + needs.after_each + needs.after_any),
                 "bad dependencies",
             )
+            on_stages = needs.after or needs.after_each or needs.after_any
+            _require(not (needs.conditions and on_stages), "it waits both for stages and for a --dependency")
             _require(all(counts[at] >= count for at in needs.after_each), "its arrays do not line up")
             counts.append(count)
         _require(

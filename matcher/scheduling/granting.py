@@ -19,7 +19,6 @@ from pilotage.matcher.state.pilot import Pilot
 from pilotage.matcher.state.pilots import Pilots
 
 _CACHED_ENVIRONMENTS = 32
-_SLURMS_IDS = 2**26
 
 
 class Granting:
@@ -40,7 +39,7 @@ class Granting:
         indexed = jobs.part_of(job)
         part, ledger = indexed.part, jobs.ledgers.get(job)
         index, values = jobs.archive.values_of(indexed, job)
-        untried = ledger is None or ledger.returned == ledger.attempts
+        restarts = ledger.attempts - ledger.returned if ledger else 0
         jobs.move(job, State.MATCHED)
         attempt = self._open(job, ledger.attempts + 1 if ledger else 1, part.batch, part.template)
         for number, (pilot, role) in enumerate(zip(pilots, _roles(part.template), strict=True)):
@@ -55,7 +54,7 @@ class Granting:
             orders = self._pilots.orders(pilot)
             member.granted_in = orders.serial
             orders.grants.append(
-                Grant(member.key, part.id, index, values, member.devices, prefetched, untried)
+                Grant(member.key, part.id, index, values, member.devices, prefetched, not restarts, restarts)
             )
             if part.id not in orders.parts:
                 self._describe(pilot, part)
@@ -142,15 +141,11 @@ class Granting:
             orders.forget_environments |= not pilot.environments and not orders.parts
             orders.environments[digest] = self._jobs.archive.environment(digest)
             pilot.environments.add(digest)
+        base = self._jobs.archive.id_base
+        array_id = 0 if part.template.array is None else base + part.array_job
         orders.parts[part.id] = Description(
-            part.batch, part.template, digest, batch.key is not None, batch.limits, self._array_id(part)
+            part.batch, part.template, digest, batch.key is not None, batch.limits, array_id, base
         )
-
-    def _array_id(self, part: Part) -> int:
-        """Scripts name files after this ID, so it differs between folders and from every ID of Slurm's."""
-        if part.template.array is None:
-            return 0
-        return _SLURMS_IDS + crc32(self._jobs.counters.store.encode()) % 2**30 + part.ids[0][0]
 
     def _open_gang(self, attempt: OpenAttempt, pilots: list[Pilot], now: float) -> None:
         attempt.summary = AttemptRow(attempt.job, attempt.number, GANG, pilots[0].id, attempt.batch, now)

@@ -115,7 +115,7 @@ class Gates:
         """Returns the candidates that need one of `ids` to succeed or, with `in_any_way`, to end."""
         needs = part.part.dependencies
         after = needs.after + (needs.after_any if in_any_way else ())
-        wholes = [needs.after_ids, *(self._jobs.part(source).part.ids for source in after)]
+        wholes = [needs.named_ids, *(self._jobs.part(source).part.ids for source in after)]
         if any(IdSet(spans) & ids for spans in wholes):
             return candidates
         sources = [self._jobs.part(source) for source in needs.after_each]

@@ -89,6 +89,11 @@ class Jobs:
     def part_of(self, job: int) -> IndexedPart:
         return self.part(self.columns.parts.get(job))
 
+    def slurm_id(self, job: int) -> int:
+        """What `sbatch` prints for the job, or for its array."""
+        array_job = self.columns.parts.get(job) and self.part_of(job).part.array_job
+        return self.archive.id_base + (array_job or job)
+
     def by_part(self, ids: IdSet) -> Iterator[tuple[IndexedPart, IdSet]]:
         """Yields each part with those of `ids` that it owns, the oldest part first."""
         groups: dict[int, IdSet] = {}

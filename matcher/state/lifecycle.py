@@ -7,6 +7,7 @@ from pilotage.core.model.causes import JobCause, UnmetDependency
 from pilotage.core.model.ids import IdSet
 from pilotage.core.model.states import QUEUED, State
 from pilotage.core.units import plural
+from pilotage.matcher.state.conditions import Conditions
 from pilotage.matcher.state.dependencies import Gates, Unblocking
 from pilotage.matcher.state.jobs import Jobs
 from pilotage.matcher.state.queue import Queue
@@ -16,7 +17,7 @@ class Lifecycle:
     def __init__(self, jobs: Jobs, queue: Queue, still_open: Container[int]) -> None:
         """`still_open` holds jobs whose last attempt has yet to end: they must not start another."""
         self._jobs, self._queue, self._still_open = jobs, queue, still_open
-        self.gates = Gates(jobs)
+        self.gates, self._conditions = Gates(jobs), Conditions(jobs)
 
     def enqueue(self, ids: IdSet) -> None:
         """Puts Waiting jobs in the queue."""
@@ -26,12 +27,19 @@ class Lifecycle:
     def follow(self, blocked: IdSet) -> None:
         """Makes the gates watch Blocked jobs that they do not know yet."""
         for part, ids in self._jobs.by_part(blocked):
-            self._apply(self.gates.watch(part, ids))
+            watcher = self._conditions if part.part.dependencies.conditions else self.gates
+            self._apply(watcher.watch(part, ids))
 
     def follow_anew(self) -> None:
         """Rebuilds the gates, as is needed after jobs have been revived or have changed parts."""
         self.gates.clear()
+        self._conditions.clear()
         self.follow(self._jobs.having(self._jobs.everything(), {State.BLOCKED}))
+
+    def start(self, job: int) -> None:
+        self._jobs.move(job, State.RUNNING)
+        if job in self._conditions:
+            self._apply(self._conditions.moved(IdSet.of([job])))
 
     def conclude(self, job: int, state: State, reason: str | None) -> None:
         """Gives a job the final state that its attempt led to."""
@@ -39,6 +47,8 @@ class Lifecycle:
         self._jobs.drop_ledger(job)
         if self.gates:
             self._apply(self.gates.finished(IdSet([(job, job + 1)]), state is State.DONE))
+        if job in self._conditions:
+            self._apply(self._conditions.moved(IdSet.of([job])))
         if state is State.FAILED:
             self._count_failure(self._jobs.part_of(job).part.batch)
 
@@ -71,7 +81,7 @@ class Lifecycle:
         self._jobs.move_all(ids, state, reason)
         for job in self._jobs.with_ledgers(ids):
             self._jobs.drop_ledger(job)
-        return self.gates.finished(ids, succeeded=False)
+        return self.gates.finished(ids, succeeded=False) + self._conditions.moved(ids)
 
     def _apply(self, decided: list[Unblocking]) -> None:
         moves = deque(decided)
@@ -89,5 +99,7 @@ class Lifecycle:
         state = self._jobs.state(culprit)
         if state is State.SKIPPED:
             return self._jobs.reason(culprit)
+        if state is State.DONE:
+            return f"it was to run only if job {culprit} failed"
         label = None if state is State.ABSENT else self._jobs.part_of(culprit).part.label
         return str(UnmetDependency(culprit, label, state))

@@ -3,7 +3,7 @@
 import sqlite3
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from itertools import accumulate, chain, starmap
 from typing import Any, TypeVar
 
@@ -11,9 +11,10 @@ import msgspec
 from msgspec.msgpack import decode
 
 from pilotage.core.model.fleets import FleetRow
-from pilotage.core.model.ids import IdSequence, Span
+from pilotage.core.model.ids import IdSequence, IdSet, Span, Spans
 from pilotage.core.model.rows import AttemptRow, BatchRow, FootprintRow, Ledger, Part, PilotRow, Tally
-from pilotage.core.model.spec import Environment, Row, index_at
+from pilotage.core.model.slurm_ids import id_base
+from pilotage.core.model.spec import Environment, Row, Text, index_at
 from pilotage.store.db.changes import Counters, StoreSnapshot
 from pilotage.store.db.columns import JobColumns
 
@@ -27,10 +28,10 @@ def format_of(connection: sqlite3.Connection) -> int:
 class IndexedPart:
     """A part, with the way from a job's ID to its index and row."""
 
-    __slots__ = ("_chunk_starts", "ids", "part")
+    __slots__ = ("_chunk_starts", "ids", "part", "size")
 
-    def __init__(self, part: Part) -> None:
-        self.part = part
+    def __init__(self, part: Part, size: int = 0) -> None:
+        self.part, self.size = part, size
         self.ids = IdSequence(part.ids)
         self._chunk_starts = list(accumulate((count for _, count in part.chunks), initial=0))
 
@@ -39,16 +40,46 @@ class IndexedPart:
         return self.part.chunks[chunk][0], position - self._chunk_starts[chunk]
 
 
+class _NamedTemplate(msgspec.Struct):
+    name: Text | None = None
+
+
+class _NamedPart(msgspec.Struct):
+    """The few fields of a stored part that say which jobs have which name."""
+
+    id: int
+    template: _NamedTemplate
+    ids: Spans
+
+
 class Archive:
     """Reads the store's tables, and never writes them."""
 
     def __init__(self, connection: sqlite3.Connection) -> None:
         self._connection, self._sql = connection, connection.execute
-        self.part = lru_cache(4096)(lambda part: IndexedPart(self._row(Part, "parts", part)))
+        self.part = lru_cache(4096)(self._part)
         self.batch = lru_cache(1024)(lambda batch: self._row(BatchRow, "batches", batch))
         self.environment = lru_cache(32)(lambda digest: self._blob_as(Environment, digest))
         self.reason = lru_cache(1024)(self._reason)
         self._rows = lru_cache(16)(lambda digest: self._blob_as(list[Row], digest))
+        self._named: dict[Text | None, IdSet] = {}
+        self._last_named = 0
+
+    @cached_property
+    def id_base(self) -> int:
+        return id_base(self.counters().store)
+
+    def jobs_named(self, name: Text | None) -> IdSet:
+        """Some may have been forgotten. Each part is read for this once, and only once someone asks."""
+        for part in self._select(_NamedPart, "parts WHERE id > ? ORDER BY id", self._last_named):
+            self._named.setdefault(part.template.name, IdSet()).update(part.ids)
+            self._last_named = part.id
+        return self._named.get(name) or IdSet()
+
+    def earlier_namesakes(self, part: Part, job: int) -> Spans:
+        """The jobs that a singleton waits for. Its own part need not have been committed."""
+        spans = self.jobs_named(part.template.name).spans() + part.ids
+        return [(start, min(stop, job)) for start, stop in spans if start < job]
 
     def counters(self) -> Counters:
         return decode(self._one("SELECT data FROM counters"), type=Counters)
@@ -106,8 +137,12 @@ class Archive:
         )
         return starmap(AttemptRow, self._by_span(query, spans))
 
-    def attempt_counts(self, spans: Iterable[Span]) -> Iterator[tuple[int, int]]:
-        query = "SELECT job, max(number) FROM attempts WHERE job >= ? AND job < ? GROUP BY job"
+    def attempt_counts(self, spans: Iterable[Span]) -> Iterator[tuple[int, int, int]]:
+        """Each job that has had attempts, how many, and how many of them were handed back."""
+        query = (
+            "SELECT job, max(number), max(number) - count(DISTINCT CASE WHEN outcome IS NOT 'returned' "
+            "OR started_at IS NOT NULL THEN number END) FROM attempts WHERE job >= ? AND job < ? GROUP BY job"
+        )
         return self._by_span(query, spans)
 
     def attempt_progress(self, span: Span) -> tuple[int, int, int]:
@@ -212,6 +247,10 @@ class Archive:
         if not isinstance(found[0], bytes):
             raise msgspec.DecodeError("a row holds a value of the wrong type")
         return found[0]
+
+    def _part(self, number: int) -> IndexedPart:
+        data = self._one("SELECT data FROM parts WHERE id = ?", number)
+        return IndexedPart(decode(data, type=Part), len(data))
 
     def _row(self, kind: type[T], table: str, number: int) -> T:
         return decode(self._one(f"SELECT data FROM {table} WHERE id = ?", number), type=kind)

@@ -6,7 +6,7 @@ This is what lets an array of ten million jobs be queued, counted or cancelled w
 import sys
 from array import array
 from collections import Counter
-from collections.abc import Container, Iterable, Iterator, Set
+from collections.abc import Container, Iterable, Iterator, Sequence, Set
 from itertools import groupby
 
 from pilotage.core.model.ids import IdSet, Span
@@ -68,6 +68,16 @@ class Column:
 
     def where(self, spans: Iterable[Span], values: Container[int]) -> IdSet:
         return IdSet((start, stop) for start, stop, value in self.runs(spans) if value in values)
+
+    def last(self, spans: Sequence[Span], values: Container[int]) -> int | None:
+        """The last of these jobs that has one of `values`."""
+        for span in reversed(spans):
+            for number, low, high in reversed(list(self._pieces(*span))):
+                page = self._pages[number]
+                for at in (high - 1,) if isinstance(page, int) else reversed(range(low, high)):
+                    if (page if isinstance(page, int) else page[at]) in values:
+                        return number * PAGE + at
+        return None
 
     def count(self, spans: Iterable[Span]) -> Counter[int]:
         counts: Counter[int] = Counter()

@@ -15,6 +15,7 @@ from pilotage.core.protocol.requests import BLOCK, Cause, Counts, EarlierPart, J
 from pilotage.store.db.archive import Archive
 from pilotage.store.db.columns import JobColumns
 from pilotage.store.queries.explain import explain_stored
+from pilotage.store.queries.listing import queue_page
 
 ALL_IDS = [(1, MAX_JOB_ID + 1)]
 _PAGE_ROWS = 1000
@@ -32,13 +33,11 @@ class Queries:
     def answer(self, query: requests.Query) -> object:
         if isinstance(query, requests.ResumeQuery):
             return self._answer_resume(query)
+        if isinstance(query, requests.JobQuery):
+            return self._answer_about_jobs(query)
         match query:
             case requests.GetStatus():
                 return self.status()
-            case requests.Select():
-                return list(islice(self._matching(query.selector, query.start), _PAGE_SPANS))
-            case requests.ListJobs():
-                return self._job_page(query.selector, query.start)
             case requests.ListBatches():
                 batches = islice(self._archive.batches_from(query.start), 200)
                 return [requests.BatchView(batch, self.counts(batch.ids)) for batch in batches]
@@ -46,16 +45,6 @@ class Queries:
                 return self.pilots(query.skip)
             case requests.ListFleets():
                 return self._archive.fleets()
-            case requests.Explain():
-                return self.explain(query.job)
-            case requests.Watch():
-                return self._watch(query)
-            case requests.Survey():
-                return self._survey(query.blocks)
-            case requests.Summarize():
-                tally = Tally() if query.batch is None else self._archive.tally(query.batch)
-                ids = IdSet(query.ids).spans()
-                return requests.SummaryAnswer(self.counts(ids), self._causes(ids), tally)
 
     def status(self) -> requests.StatusAnswer:
         return requests.StatusAnswer(self.counts(ALL_IDS), time.time(), self._archive.counters().job)
@@ -72,6 +61,25 @@ class Queries:
     def explain(self, job: int, live: str | None = None) -> str:
         page = self._job_page(Selector([(job, job + 1)]), 0)
         return explain_stored(page, self._archive, self._columns, live)
+
+    def _answer_about_jobs(self, query: requests.JobQuery) -> object:
+        match query:
+            case requests.Select():
+                return list(islice(self._matching(query.selector, query.start), _PAGE_SPANS))
+            case requests.ListJobs():
+                return self._job_page(query.selector, query.start)
+            case requests.ListQueue():
+                return queue_page(query, self._archive, self._columns)
+            case requests.Explain():
+                return self.explain(query.job)
+            case requests.Watch():
+                return self._watch(query)
+            case requests.Survey():
+                return self._survey(query.blocks)
+            case requests.Summarize():
+                tally = Tally() if query.batch is None else self._archive.tally(query.batch)
+                ids = IdSet(query.ids).spans()
+                return requests.SummaryAnswer(self.counts(ids), self._causes(ids), tally)
 
     def _answer_resume(self, query: requests.ResumeQuery) -> object:
         archive = self._archive

@@ -11,6 +11,7 @@ from pilotage.core.protocol import requests
 from pilotage.core.protocol.messages import Hello, Offer, Phase, Report
 from pilotage.core.results import Result
 from pilotage.harness.simulator.checks.memory import check_indexes, check_stored
+from pilotage.inputs.options.dependency import parse_dependency
 from pilotage.matcher.events.types import GiveUp, LeaseRevoked, Match, Tick
 from pilotage.matcher.server.persistence import Persistence
 from pilotage.matcher.server.queries import look_up
@@ -222,6 +223,17 @@ class World(Persistence):
         """Returns the first job's ID."""
         work = stage(count, **options)
         return self.run(work, key=None, max_running=max_running, max_failures=max_failures).ids.first()
+
+    def sbatch(self, dependency="", *, name="job", indices=None, max_running=None, **options):
+        """Returns the ID that sbatch would print."""
+        made = stage(**options)
+        made = replace(
+            made,
+            template=replace(made.template, name=(name.encode(),)),
+            indices=indices or made.indices,
+            dependencies=parse_dependency(dependency),
+        )
+        return self.run(made, key=None, max_running=max_running).slurm_id
 
     def ask(self, request):
         answer = self.call(request, object)

@@ -1,0 +1,109 @@
+"""Blocked jobs that wait for the conditions of sbatch's `--dependency`.
+
+An open condition watches just one job that has yet to move: the last. When that moves, the waiter is
+judged anew from the jobs' states. So nothing is stored, and a job that nobody watches costs one look-up.
+"""
+
+from collections import defaultdict
+from typing import NamedTuple
+
+from pilotage.core.model.ids import IdSet, Spans
+from pilotage.core.model.spec import Condition, When, index_at, positions_of
+from pilotage.core.model.states import QUEUED, UNFINISHED, UNSUCCESSFUL, State
+from pilotage.matcher.state.dependencies import Unblocking
+from pilotage.matcher.state.jobs import Jobs
+from pilotage.store.db.archive import IndexedPart
+
+_UNSTARTED = QUEUED | {State.MATCHED}
+_NOT_DONE = UNSUCCESSFUL | {State.ABSENT}
+_JOB_BY_JOB = (When.COUNTERPART_SUCCEEDED, When.ALONE)
+
+
+class _Standing(NamedTuple):
+    """How a condition stands. With neither job, it is met."""
+
+    awaited: int | None = None
+    culprit: int | None = None
+    """The job because of which it can never be met."""
+
+
+_MET = _Standing()
+
+
+class _Held(NamedTuple):
+    """Blocked jobs whose conditions stand alike."""
+
+    part: int
+    spans: tuple[tuple[int, int], ...]
+
+
+class Conditions:
+    """Tells which Blocked jobs to release or to skip when other jobs start or end."""
+
+    def __init__(self, jobs: Jobs) -> None:
+        self._jobs = jobs
+        self._watching: dict[int, dict[_Held, None]] = defaultdict(dict)
+
+    def __contains__(self, job: int) -> bool:
+        return job in self._watching
+
+    def clear(self) -> None:
+        self._watching.clear()
+
+    def watch(self, part: IndexedPart, blocked: IdSet) -> list[Unblocking]:
+        """Begin to follow a part's Blocked jobs. Returns what is decided already."""
+        if any(condition.when in _JOB_BY_JOB for condition in part.part.dependencies.conditions):
+            return self._judge_all([_Held(part.part.id, ((job, job + 1),)) for job in blocked])
+        return self._judge_all([_Held(part.part.id, tuple(blocked.spans()))])
+
+    def moved(self, ids: IdSet) -> list[Unblocking]:
+        """These jobs have started or ended."""
+        watching = self._watching
+        watched = [
+            job for job in (ids if len(ids) < len(watching) else watching) if job in ids and job in self
+        ]
+        return self._judge_all([held for job in watched for held in watching.pop(job)])
+
+    def _judge_all(self, waiters: list[_Held]) -> list[Unblocking]:
+        return [move for held in waiters if (move := self._judge(held))]
+
+    def _judge(self, held: _Held) -> Unblocking | None:
+        if (job := self._jobs.columns.states.last(held.spans, {State.BLOCKED})) is None:
+            return None
+        part = self._jobs.part(held.part)
+        needs = part.part.dependencies
+        standings = [self._standing(each.when, self._sources(each, part, job)) for each in needs.conditions]
+        if needs.any_of and _MET in standings:
+            standings = []
+        elif needs.any_of:
+            standings = [each for each in standings if each.awaited] or standings
+        standings.append(self._standing(When.SUCCEEDED, needs.after_ids))
+        if culprit := next((each.culprit for each in standings if each.culprit), None):
+            return Unblocking(IdSet(held.spans), culprit)
+        awaited = [each.awaited for each in standings if each.awaited]
+        for source in awaited:
+            self._watching[source][held] = None
+        return None if awaited else Unblocking(IdSet(held.spans))
+
+    def _standing(self, when: When, sources: Spans) -> _Standing:
+        """As in Slurm, an array is judged only when all of it has ended."""
+        last = self._jobs.columns.states.last
+        if awaited := last(sources, _UNSTARTED if when is When.STARTED else UNFINISHED):
+            return _Standing(awaited)
+        if when in (When.SUCCEEDED, When.COUNTERPART_SUCCEEDED):
+            return _Standing(culprit=last(sources, _NOT_DONE))
+        if when is When.FAILED and not last(sources, UNSUCCESSFUL):
+            return _Standing(culprit=sources[-1][1] - 1)
+        return _MET
+
+    def _sources(self, condition: Condition, part: IndexedPart, job: int) -> Spans:
+        """The jobs that decide a condition for one job. With no counterpart, it waits for the whole array."""
+        if condition.job is None:
+            return self._jobs.archive.earlier_namesakes(part.part, job)
+        if condition.when is When.COUNTERPART_SUCCEEDED and part.part.indices:
+            index, first = index_at(part.part.indices, part.ids.position_of(job)) or 0, condition.ids[0][0]
+            if self._jobs.state(first) is not State.ABSENT:
+                source = self._jobs.part_of(first)
+                positions = positions_of(((index, index + 1, 1),), source.part.indices)
+                return [span for each in positions for span in source.ids.between(*each)] or condition.ids
+        return condition.ids

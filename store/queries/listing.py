@@ -1,0 +1,102 @@
+"""What `squeue`, `sacct` and `scontrol` ask: jobs by Slurm's IDs, name, state or time."""
+
+from collections.abc import Iterable, Iterator
+from itertools import groupby
+from operator import attrgetter
+
+from pilotage.core.model.ids import MAX_JOB_ID, IdSet, Span
+from pilotage.core.model.rows import AttemptRow
+from pilotage.core.model.slurm_ids import JobRef
+from pilotage.core.model.spec import indices_between, positions_of
+from pilotage.core.model.states import PRESENT, UNFINISHED, State
+from pilotage.core.protocol.requests import ListQueue, QueueEntry, QueuePage, QueuePart
+from pilotage.store.db.archive import Archive
+from pilotage.store.db.columns import JobColumns
+
+_PAGE_ENTRIES = 500
+_PAGE_BYTES = 2 * 2**20
+
+
+def resolve(reference: JobRef, archive: Archive, columns: JobColumns) -> IdSet:
+    """Empty if the folder has no such job."""
+    job = reference.id - archive.id_base
+    if job <= 0 or not columns.states.get(job):
+        return IdSet()
+    indexed = archive.part(columns.parts.get(job))
+    if indexed.part.array_job != job:
+        return IdSet() if reference.indices else IdSet.of([job])
+    spans = indexed.part.ids
+    if reference.indices:
+        positions = positions_of(reference.indices, indexed.part.indices)
+        spans = [span for each in positions for span in indexed.ids.between(*each)]
+    return columns.states.where(spans, PRESENT)
+
+
+def queue_page(query: ListQueue, archive: Archive, columns: JobColumns) -> QueuePage:
+    found = {reference: resolve(reference, archive, columns) for reference in query.jobs or ()}
+    ids = IdSet([(1, MAX_JOB_ID + 1)] if query.jobs is None else _spans(found.values()))
+    if query.names is not None:
+        ids &= IdSet(_spans(archive.jobs_named((name,)) for name in query.names))
+    ids.remove(0, query.start)
+    page = QueuePage(archive.id_base, [], {}, {}, [reference for reference in found if not found[reference]])
+    size = 0
+    for count, entry in enumerate(_entries(ids, PRESENT & (query.states or PRESENT), archive, columns)):
+        if count == _PAGE_ENTRIES or size > _PAGE_BYTES:
+            page.next = entry.job
+            break
+        part = archive.part(entry.part).part
+        batch = archive.batch(part.batch)
+        if _lies_in_window(query, entry, batch.created_at):
+            page.entries.append(entry)
+            size += 200 * len(entry.attempts)
+            if part.id not in page.parts:
+                size += archive.part(part.id).size
+                page.parts[part.id] = QueuePart(
+                    part.template, part.array_job, batch.created_at, part.dependencies, batch.max_running
+                )
+    pilots = map(archive.pilot, {attempt.pilot for entry in page.entries for attempt in entry.attempts})
+    page.pilots = {pilot.id: pilot.offer for pilot in pilots if pilot}
+    return page
+
+
+def _spans(sets: Iterable[IdSet]) -> Iterator[Span]:
+    return (span for ids in sets for span in ids.spans())
+
+
+def _lies_in_window(query: ListQueue, entry: QueueEntry, submitted_at: float) -> bool:
+    """The end of a job that never had an attempt is not stored, so its submission stands for it."""
+    if query.until is not None and submitted_at > query.until:
+        return False
+    if query.since is None or entry.state in UNFINISHED:
+        return True
+    return max([submitted_at, *(row.ended_at or query.since for row in entry.attempts)]) >= query.since
+
+
+def _entries(
+    ids: IdSet, states: frozenset[State], archive: Archive, columns: JobColumns
+) -> Iterator[QueueEntry]:
+    alike = (
+        (start, stop, part, State(state), archive.reason(reason))
+        for low, high, state in columns.states.runs(ids.spans())
+        if state in states
+        for first, last, part in columns.parts.runs([(low, high)])
+        for start, stop, reason in columns.reasons.runs([(first, last)])
+    )
+    for start, stop, part, state, reason in alike:
+        indexed = archive.part(part)
+        for job, count, attempts in _by_attempts(start, stop, archive):
+            # After a resume, neighbouring IDs need not be neighbours in their array.
+            for first, position, length in indexed.ids.stretches(job, job + count):
+                indices = indices_between(indexed.part.indices, position, position + length)
+                yield QueueEntry(first, length, part, state, reason, indices, attempts)
+
+
+def _by_attempts(start: int, stop: int, archive: Archive) -> Iterator[tuple[int, int, list[AttemptRow]]]:
+    """Each job that has had attempts by itself, and the jobs between those together."""
+    for job, rows in groupby(archive.attempts([(start, stop)]), attrgetter("job")):
+        if start < job:
+            yield start, job - start, []
+        yield job, 1, list(rows)
+        start = job + 1
+    if start < stop:
+        yield start, stop - start, []

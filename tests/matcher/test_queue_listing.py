@@ -1,0 +1,93 @@
+"""Slurm's IDs for our jobs, and the request that its commands ask."""
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from msgspec.structs import replace
+
+from matcher_rig import stage
+from pilotage.connection.paging import queue_pages
+from pilotage.core.errors import InputError
+from pilotage.core.model.ids import MAX_JOB_ID
+from pilotage.core.model.slurm_ids import JobRef, id_base
+from pilotage.core.model.spec import Array
+from pilotage.core.model.states import State
+from pilotage.core.protocol.requests import Forget, ListQueue
+
+
+def listed(world, *jobs, **conditions):
+    query = ListQueue([JobRef.parse(str(job)) for job in jobs] or None, **conditions)
+    entries = [entry for page in queue_pages(world, query) for entry in page.entries]
+    return [job for entry in entries for job in range(entry.job, entry.job + entry.count)]
+
+
+@given(st.binary().map(bytes.hex))
+def test_every_id_lies_above_the_sites_and_fits_in_32_bits(store):
+    assert id_base(store) + 1 > 67_108_863
+    assert id_base(store) + MAX_JOB_ID < 2**32 - 2
+
+
+@pytest.mark.parametrize("text", ["7", "7_0", "7_[1-9:2,20]", "7_[3-4]"])
+def test_a_reference_is_printed_as_it_is_read(text):
+    assert str(JobRef.parse(text)) == text
+
+
+@pytest.mark.parametrize(
+    "text", ["", "x", "7_", "7_[]", "7_[1-3:0]", "7_[5-3]", "-1", "7\n", "\u0667", "9" * 5000]
+)
+def test_a_bad_reference_is_refused(text):
+    with pytest.raises(InputError, match="is no job ID"):
+        JobRef.parse(text)
+
+
+def test_an_array_goes_by_its_last_task(world):
+    single, array = world.sbatch(), world.sbatch(indices=((0, 5, 2), (10, 12, 1)))
+    assert (single, array) == (id_base("simulated") + 1, single + 5)
+    assert listed(world, array) == listed(world, f"{array}_*") == [2, 3, 4, 5, 6]
+    assert listed(world, single + 1) == listed(world, f"{array}_0") == [2]
+    assert listed(world, single, f"{array}_[2-11:3]") == [1, 3, 6]
+    unknown = [JobRef(1), JobRef(array + 1), JobRef.parse(f"{array}_1"), JobRef.parse(f"{single}_0")]
+    assert world.ask(ListQueue([JobRef(single), *unknown], states={State.DONE})).unknown == unknown
+
+
+def test_a_resume_keeps_the_arrays_id(world):
+    whole = stage(5)
+    whole = replace(whole, template=replace(whole.template, array=Array.of(whole.indices)))
+    trial, pilot = world.run(whole, limit=2).slurm_id, world.pilot("a")
+    assert world.run(whole).slurm_id == trial
+    world.run_out()
+    assert {part.array_id for orders in pilot.orders for part in orders.parts.values()} == {trial}
+
+
+def test_waiting_tasks_are_one_entry_however_many(world):
+    world.sbatch(indices=((1, 20_000_000, 2),))
+    world.pilot("a", 2).finish(1)
+    world.cancel(6)
+    page = world.ask(ListQueue())
+    assert [(e.job, e.count, e.state.label, e.indices, len(e.attempts)) for e in page.entries] == [
+        (1, 1, "Done", ((1, 2, 2),), 1),
+        (2, 1, "Matched", ((3, 4, 2),), 1),
+        (3, 1, "Matched", ((5, 6, 2),), 1),
+        (4, 2, "Waiting", ((7, 10, 2),), 0),
+        (6, 1, "Killed", ((11, 12, 2),), 0),
+        (7, 9_999_994, "Waiting", ((13, 20_000_000, 2),), 0),
+    ]
+    assert page.pilots["a"].name == "a"
+
+
+def test_jobs_are_chosen_by_name_state_and_time(world):
+    pilot = world.pilot("a")
+    world.sbatch(name="x"), pilot.finish(1, seconds=0)
+    world.now = 2000.0
+    world.sbatch(name="y"), world.sbatch(name="x")
+    assert listed(world, names=[b"x", b"z"]) == [1, 3]
+    assert listed(world, names=[b"x"], states={State.WAITING}) == [3]
+    assert (listed(world, since=1500), listed(world, until=1500)) == ([2, 3], [1])
+    world.ask(Forget(1)), world.sbatch(name="x")
+    assert listed(world, names=[b"x"]) == [3, 4]
+
+
+def test_pages_miss_no_job(world):
+    for _ in range(600):
+        world.sbatch()
+    assert listed(world) == list(range(1, 601))
