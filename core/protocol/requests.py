@@ -76,6 +76,9 @@ class JobPage(Struct, frozen=True):
     """Batch and template, of the jobs' parts and of those under which their attempts were granted."""
     pilot_names: dict[str, str]
     next: int | None
+    id_base: int = 0
+    array_ids: dict[int, int] = {}
+    """By part: its `SLURM_ARRAY_JOB_ID`, or 0."""
 
     def template_of(self, job: JobRow, attempt: AttemptRow) -> Template:
         """The one that was in force. A resume or a retry may have given the job another since."""

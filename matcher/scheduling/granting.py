@@ -141,8 +141,7 @@ class Granting:
             orders.forget_environments |= not pilot.environments and not orders.parts
             orders.environments[digest] = self._jobs.archive.environment(digest)
             pilot.environments.add(digest)
-        base = self._jobs.archive.id_base
-        array_id = 0 if part.template.array is None else base + part.array_job
+        array_id, base = self._jobs.archive.array_id(part), self._jobs.archive.id_base
         orders.parts[part.id] = Description(
             part.batch, part.template, digest, batch.key is not None, batch.limits, array_id, base
         )

@@ -69,6 +69,9 @@ class Archive:
     def id_base(self) -> int:
         return id_base(self.counters().store)
 
+    def array_id(self, part: Part) -> int:
+        return 0 if part.template.array is None else self.id_base + part.array_job
+
     def jobs_named(self, name: Text | None) -> IdSet:
         """Some may have been forgotten. Each part is read for this once, and only once someone asks."""
         for part in self._select(_NamedPart, "parts WHERE id > ? ORDER BY id", self._last_named):

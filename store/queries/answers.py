@@ -158,7 +158,9 @@ class Queries:
         else:
             following = None
         pilots = map(self._archive.pilot, {attempt.pilot for job in jobs for attempt in job.attempts})
-        return JobPage(jobs, parts, {pilot.id: pilot.offer.name for pilot in pilots if pilot}, following)
+        names = {pilot.id: pilot.offer.name for pilot in pilots if pilot}
+        array_ids = {number: self._archive.array_id(self._archive.part(number).part) for number in parts}
+        return JobPage(jobs, parts, names, following, self._archive.id_base, array_ids)
 
     def _job_rows(self, selector: Selector, start: int) -> Iterator[JobRow]:
         archive, columns = self._archive, self._columns

@@ -13,7 +13,7 @@ from pilotage.core.model.spec import Work
 from pilotage.core.model.states import Outcome
 from pilotage.core.protocol.messages import JobSignal, SignalTarget
 from pilotage.core.protocol.requests import Forget, Requeue, SignalJobs
-from pilotage.inputs.options.dependency import parse_dependency
+from pilotage.inputs.formats.batch_script.dependencies import parse_dependency
 
 ENDINGS = {
     "done": lambda world, pilot, job: pilot.finish(job),

@@ -11,7 +11,7 @@ from pilotage.core.protocol import requests
 from pilotage.core.protocol.messages import Hello, Offer, Phase, Report
 from pilotage.core.results import Result
 from pilotage.harness.simulator.checks.memory import check_indexes, check_stored
-from pilotage.inputs.options.dependency import parse_dependency
+from pilotage.inputs.formats.batch_script.dependencies import parse_dependency
 from pilotage.matcher.events.types import GiveUp, LeaseRevoked, Match, Tick
 from pilotage.matcher.server.persistence import Persistence
 from pilotage.matcher.server.queries import look_up
