@@ -7,6 +7,7 @@ from msgspec import Struct
 from pilotage.agent.batch_jobs import as_batch_job, exported, node_variables
 from pilotage.agent.node.offer import Node
 from pilotage.agent.node.resources import Assignment
+from pilotage.agent.stand_ins import with_stand_ins
 from pilotage.backends import find_allocation
 from pilotage.ce.job import Job, Key, plain_variables
 from pilotage.ce.processes.limits import SoftLimits, differing_limits
@@ -138,6 +139,7 @@ class JobMaker:
         )
         if template.batch_job:
             made = as_batch_job(made, template.batch_job, task.need, blanks, task.grant.restarts)
+            made = with_stand_ins(made, self._folder, self._allocation)
         return as_member(made, template, task.plan, blanks, self._folder) if task.plan else made
 
     def _limits(self, description: Description) -> tuple[int | None, SoftLimits]:

@@ -146,9 +146,12 @@ class Client(JobControl):
         environ: Mapping[bytes, bytes] | None = None,
     ) -> Submission:
         """Queue all of `work` or none. With a `choice`, it resumes the same work's earlier jobs."""
+        return self.submit_on(work, self.terms(choice, limit, environ))
+
+    def submit_on(self, work: Work, terms: "Terms") -> Submission:
         from pilotage.submit.submission import submit
 
-        channel, terms = self.channel, self.terms(choice, limit, environ)
+        channel = self.channel
         work, notes = self._with_digests(work, terms)
         self.knew_matcher |= channel.may_have_matcher()
         with channel.session(create=True):

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 
 from pilotage.backends.interface import BackendError, BackendRefusal, LaunchedStep
+from pilotage.core.payload.stand_ins import with_real_commands
 from pilotage.core.text import some_nodes
 
 DEADLINE_SECONDS = 20.0
@@ -23,7 +24,7 @@ def run_with_deadline(
     """Returns its stdout and stderr."""
     import subprocess  # Slow to import, and most processes never run such a command.
 
-    pipe = subprocess.PIPE
+    pipe, environ = subprocess.PIPE, with_real_commands(environ)
     try:
         process = subprocess.Popen(argv, env=environ, cwd=cwd, stdin=pipe, stdout=pipe, stderr=pipe)
     except OSError as error:
@@ -57,7 +58,7 @@ def start_step(
 ) -> LaunchedStep:
     import subprocess
 
-    stdin = subprocess.PIPE if piped else subprocess.DEVNULL
+    stdin, environ = subprocess.PIPE if piped else subprocess.DEVNULL, with_real_commands(environ)
     try:
         # In a session of its own, since srun answers a signal to our process group, such as Ctrl-C or
         # `scancel --full`, by killing its tasks outright.

@@ -10,9 +10,9 @@ from pilotage.cli.render.console import say
 from pilotage.core.errors import InputError
 from pilotage.inputs.options.values import OptionError, unknown
 
-# Each is the name of a module in `commands/`, and of the click command in it.
+# Each is the name of a module in `commands/`, and of the click command in it, with - for _.
 COMMANDS = (
-    *("run", "submit", "wait"),
+    *("run", "submit", "wait", "as-slurm"),
     *("status", "batches", "pilots", "jobs", "show", "why", "logs"),
     *("cancel", "retry", "forget", "drain"),
     *("matcher", "pilot", "fleet", "exec"),
@@ -29,7 +29,8 @@ class _LazyGroup(click.Group):
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name in COMMANDS:
-            command: click.Command = getattr(import_module(f"pilotage.cli.commands.{cmd_name}"), cmd_name)
+            name = cmd_name.replace("-", "_")
+            command: click.Command = getattr(import_module(f"pilotage.cli.commands.{name}"), name)
             return command
         if ctx.resilient_parsing:
             return None

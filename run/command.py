@@ -21,6 +21,7 @@ from pilotage.core.protocol.requests import Selector
 from pilotage.core.units import plural
 from pilotage.progress import Progress, StallWatch
 from pilotage.records import Submission, labelled
+from pilotage.run.followers import Followers
 from pilotage.run.printer import OutputPrinter
 from pilotage.run.supervisor import POLL_SECONDS, EarlyEnd, Supervisor
 from pilotage.submit.resume.terms import Choice, Terms
@@ -100,13 +101,17 @@ def run(
                 "This allocation has GPUs, and no job asks for one, so none will see any: add --gpus 1."
             )
         owner = _CommandOwner(client, supervisor, observer, ids, outer.enter_context(SignalInbox(_SIGNALS)))
+        if work and submission and work.stages[0].template.batch_job:
+            owner.followers = Followers(client.channel, submission.batch + 1)
         with client.channel.patience.until(partial(supervisor.gives_up, owner)):
             to_print = IdSet() if quiet else ids - (IdSet() if prints_kept else done_before)
             early_end = owner.see_through(to_print, done_before)
             if work and work.key and submission and submission.kept < len(ids) and not early_end:
                 _look_back(client, work, client.terms(choice, limit, environ), ids, observer)
     exit_code, stopped = early_end or (0 if owner.progress.all_done else 1, None)
-    return RunResult(exit_code, ids, submission.batch if submission else None, owner.progress, stopped)
+    return RunResult(
+        exit_code, owner.scope, submission.batch if submission else None, owner.progress, stopped
+    )
 
 
 def _look_back(client: Client, work: Work, terms: Terms, ids: IdSet, observer: RunObserver) -> None:
@@ -148,6 +153,7 @@ class _CommandOwner:
     ) -> None:
         self._client, self._supervisor, self._observer = client, supervisor, observer
         self.scope, self._signals = ids, signals
+        self.followers: Followers | None = None
         self._began = time.monotonic()
         self._printer = OutputPrinter(client.folder, observer.output)
         self._stall = StallWatch(client, for_run=True)
@@ -206,6 +212,10 @@ class _CommandOwner:
         self._printer.add(answer.outputs)
         self._more_to_print = bool(answer.ended or (self._unreported and not unreported))
         self.progress = Progress(labelled(answer.counts), time.monotonic() - self._began)
+        # The batches are looked at last, since a job may submit another just before it ends.
+        if self.followers and (grown := self.followers.added_to(self.scope)) is not self.scope:
+            self.scope = grown
+            self._watch(0)
         self._observer.progress(self.progress)
 
     def _finish_printing(self) -> None:

@@ -30,7 +30,7 @@ class RunOwner(Protocol):
     """The command or the program that a run works for."""
 
     scope: IdSet
-    """The jobs that the run's pilots may take."""
+    """The jobs that the run's pilots may take. If they change, this is another object."""
 
     @property
     def jobs_left(self) -> int | None:
@@ -62,9 +62,14 @@ class Supervisor:
         self.early_end: EarlyEnd | None = None
         self.is_hurried = False
         """The jobs are to get no grace time."""
-        self._is_stopping = self._has_scope = False
+        self._is_stopping = False
+        self._known_scope: IdSet | None = None
         self._impasse_since: float | None = None
         self._trouble: str | None = None
+
+    @property
+    def has_all_pilots(self) -> bool:
+        return self._pilots.settled
 
     @contextmanager
     def session(self, create: bool) -> Iterator[None]:
@@ -114,7 +119,7 @@ class Supervisor:
     def _attach(self, owner: RunOwner) -> AttachAnswer:
         command = Command.HURRY if self.is_hurried else Command.STOP if self._is_stopping else None
         answer = self._channel.attach(
-            scope=None if self._has_scope else owner.scope.spans(),
+            scope=None if owner.scope is self._known_scope else owner.scope.spans(),
             expected=self._pilots.expected,
             settled=self._pilots.settled and command is None,
             dead_launches=self._pilots.steps.dead,
@@ -122,7 +127,7 @@ class Supervisor:
         )
         if answer.trouble and answer.trouble != self._trouble:
             self._notify(answer.trouble)
-        self._has_scope, self._trouble = answer.has_scope, answer.trouble
+        self._known_scope, self._trouble = owner.scope if answer.has_scope else None, answer.trouble
         return answer
 
     def _judge(self, answer: AttachAnswer, jobs_left: int | None) -> None:

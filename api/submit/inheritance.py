@@ -14,5 +14,9 @@ def inherited(environ: Mapping[bytes, bytes]) -> Environment:
     return {name: value for name, value in variables if not describes_node(os.fsdecode(name))}
 
 
-def inherited_limits() -> Limits:
-    return own_limits(propagated_limits(os.environ))
+def inherited_limits(given: Limits | None = None) -> Limits:
+    """Of those `given`, or else of this process's."""
+    names = propagated_limits(os.environ)
+    if given is None:
+        return own_limits(names)
+    return Limits(given.umask, {name: soft for name, soft in given.soft.items() if name in names})

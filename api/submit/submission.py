@@ -71,7 +71,8 @@ def submit(channel: RequestTarget, work: Work, terms: Terms) -> Submission:
             again=verdict.again.spans(),
             home=terms.home,
             round=terms.round,
-            limits=inherited_limits(),
+            limits=inherited_limits(terms.limits),
+            submitter=terms.submitter,
         )
         try:
             published = channel.call(request, requests.Published)

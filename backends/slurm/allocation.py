@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 from pilotage.backends.interface import BackendError, NodeShare
 from pilotage.backends.slurm.hostlist import expand_counts, expand_hostlist
+from pilotage.core.model.slurm_ids import LAST_SITE_ID
+from pilotage.core.payload.stand_ins import OUTER_ALLOCATION
 
 MEGABYTE = 1 << 20
 HET_GROUP = "PILOTAGE_HET_GROUP"
@@ -30,6 +32,15 @@ class JobLayout(NamedTuple):
         """Components can share a node, and each then has a pilot there."""
         is_shared = any(node in earlier.nodes for earlier in self.parts[: het_group or 0])
         return f"{node}+{het_group}" if is_shared else node
+
+
+def with_real_job(environ: Mapping[str, str]) -> Mapping[str, str]:
+    """In one of our batch jobs, puts back the Slurm job that it runs in, or none."""
+    if OUTER_ALLOCATION not in environ or number_in(environ, "SLURM_JOB_ID") <= LAST_SITE_ID:
+        return environ
+    job_id, _, restarts = environ[OUTER_ALLOCATION].partition(" ")
+    real = dict.fromkeys(("SLURM_JOB_ID", "SLURM_JOBID"), job_id if job_id.isdecimal() else "")
+    return {**environ, **real, "SLURM_RESTART_COUNT": restarts}
 
 
 def own_layout(environ: Mapping[str, str]) -> JobLayout | None:

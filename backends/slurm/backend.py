@@ -7,6 +7,7 @@ from pilotage.backends.interface import Allocation, Backend, Launcher, MpiStarte
 from pilotage.backends.local.allocation import LocalLauncher
 from pilotage.backends.slurm import allocation, environment, queries
 from pilotage.core.model.finding import Finding
+from pilotage.core.payload.stand_ins import real_command
 
 
 class SlurmAllocation(Allocation):
@@ -47,6 +48,7 @@ class SlurmBackend(Backend):
     title = "Slurm"
 
     def allocation(self, environ: Mapping[str, str]) -> SlurmAllocation | None:
+        environ = allocation.with_real_job(environ)
         return SlurmAllocation(environ) if environ.get("SLURM_JOB_ID") else None
 
     def scheduler(self) -> Scheduler:
@@ -69,9 +71,7 @@ class SlurmBackend(Backend):
         return environment.propagated_limits(environ)
 
     def has_cluster(self) -> bool:
-        from shutil import which
-
-        return bool(which("srun") or os.environ.get("SLURM_JOB_ID"))
+        return bool(real_command("srun") or self.allocation(os.environ))
 
     def examine(self, grace: float | None) -> Iterable[Finding]:
         from pilotage.backends.slurm.checks import examine

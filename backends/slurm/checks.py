@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator
 
 from pilotage.backends.interface import BackendError
-from pilotage.backends.slurm.allocation import own_layout
+from pilotage.backends.slurm.allocation import own_layout, with_real_job
 from pilotage.backends.slurm.queries import kill_wait, run_command
 from pilotage.core.model.finding import Finding
 from pilotage.core.text import printable
@@ -27,7 +27,7 @@ def _controller() -> Finding:
         layout = own_layout(os.environ)
     except BackendError as error:
         problem = printable("; ".join(str(error).splitlines()), 400)
-        if "SLURM_JOB_ID" in os.environ:
+        if with_real_job(os.environ).get("SLURM_JOB_ID"):
             return Finding("slurm", "failed", problem)
         return Finding("slurm", "warning", f"only runs on this machine will work: {problem}")
     if layout is None:

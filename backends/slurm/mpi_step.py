@@ -1,6 +1,5 @@
 """The step through which Slurm itself starts an MPI job's ranks, and what it tells each of them."""
 
-import shutil
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -9,6 +8,7 @@ from pilotage.backends.slurm.allocation import HET_GROUP
 from pilotage.backends.slurm.environment import describes_node
 from pilotage.backends.slurm.queries import run_command
 from pilotage.core.errors import InputError
+from pilotage.core.payload.stand_ins import real_command, with_real_commands
 
 _PLUGINS = {"mpich": "pmi2", "openmpi": "pmix"}
 _OPTIONS = (
@@ -42,7 +42,7 @@ class SrunMpiStarter(MpiStarter):
         (job_id, *het_group), *others = {tuple(words[1:]) for words in answers}
         if others:
             raise InputError("srun cannot start ranks in several allocations: add --mpi srun to keep to one")
-        if not shutil.which("srun"):
+        if not real_command("srun"):
             raise InputError("srun is not on the job's PATH")
         hostfile.write_text("".join(f"{words[0]}\n" for words in answers))
         command = ["srun", f"--jobid={job_id}", f"--ntasks={len(places)}", *_OPTIONS]
@@ -52,7 +52,7 @@ class SrunMpiStarter(MpiStarter):
         # Slurm would make the launcher's TMPDIR on every node.
         kept = {
             name: value
-            for name, value in environ.items()
+            for name, value in with_real_commands(environ).items()
             if name == "SLURM_NETWORK" or not (describes_node(name) or name == "TMPDIR")
         }
         return command, kept | {"SLURM_HOSTFILE": str(hostfile)}

@@ -22,7 +22,7 @@ class KillSwitch:
         with suppress(OSError):  # The group has ended, or no descriptor is left.
             if group in self._in_use or len(self._in_use) >= _MOST_GROUPS:
                 return
-            pipe = self._in_use[group] = self._pipes.pop() if self._pipes else _armed_pipe()
+            pipe = self._in_use[group] = self._pipes.pop() if self._pipes else armed_pipe()
             for end in pipe:
                 fcntl.fcntl(end, fcntl.F_SETOWN, -group)
 
@@ -34,7 +34,7 @@ class KillSwitch:
             self.cover(group)
 
 
-def _armed_pipe() -> tuple[int, int]:
+def armed_pipe() -> tuple[int, int]:
     pipe = os.pipe()
     for end in pipe:
         fcntl.fcntl(end, fcntl.F_SETSIG, signal.SIGKILL)

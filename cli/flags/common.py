@@ -67,7 +67,7 @@ def command(
                     say(f"Nothing has been submitted to {client.folder}; {hint}.")
                 return function(client, given)
 
-        name = function.__name__.rstrip("_")
+        name = function.__name__.rstrip("_").replace("_", "-")
         make = click.command(name, help=function.__doc__, short_help=summary, **more)
         made: click.Command = make(together(*flags, folder_flags)(call))
         return made

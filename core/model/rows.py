@@ -39,6 +39,8 @@ class BatchRow(Struct, frozen=True, omit_defaults=True):
     round: Round | None = None
     """The allocation in which it was submitted."""
     limits: Limits | None = None
+    submitter: int | str | None = None
+    """If it came from our `sbatch`: the job that called it, or the name of the `as-slurm` whose tool did."""
 
 
 class Tally(Struct, omit_defaults=True):

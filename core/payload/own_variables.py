@@ -1,11 +1,13 @@
 """The variables that Pilotage sets for one job. They must not pass on to the work that this job submits."""
 
+import os
 import re
 from collections.abc import Mapping
 from zlib import crc32
 
 from pilotage.core.model.spec import Environment
 from pilotage.core.payload.remote_shell import TOOLS_IN_CONTAINER
+from pilotage.core.payload.stand_ins import without_stand_ins
 
 DEFAULTS = b"PILOTAGE_DEFAULTS"
 """Lists variables that a user could have set too, each with a checksum of the value that Pilotage gave it."""
@@ -14,7 +16,7 @@ ARRAY_ID = b"SLURM_ARRAY_JOB_ID"
 
 _OF_ONE_JOB = re.compile(
     rb"PILOTAGE_(?:JOB_ID|ATTEMPT|INDEX|ITEM|CPUS|DEADLINE|PILOT|SCRATCH|DEFAULTS|INVITATION"
-    rb"|ROLE|(?:LOCAL_)?(?:RANK|SIZE)|HOSTFILE|PORT|POD|MPI|ENTER)"
+    rb"|ROLE|(?:LOCAL_)?(?:RANK|SIZE)|HOSTFILE|PORT|POD|MPI|ENTER|OUTER_ALLOCATION)"
 )
 # Outside a job these are another launcher's, or the user's.
 _OF_OTHER_LAUNCHERS = re.compile(
@@ -33,6 +35,8 @@ def marked(defaults: Mapping[bytes, bytes], environ: Mapping[bytes, bytes]) -> E
 def without_own(environ: Mapping[bytes, bytes]) -> Environment:
     """The environment less what Pilotage set for the job. A variable that the job changed is kept."""
     kept = {name: value for name, value in environ.items() if not _OF_ONE_JOB.fullmatch(name)}
+    if b"PATH" in kept:
+        kept[b"PATH"] = os.fsencode(without_stand_ins(os.fsdecode(kept[b"PATH"])))
     if b"PILOTAGE_JOB_ID" not in environ:
         return kept
     marks = set(environ.get(DEFAULTS, b"").split())

@@ -361,6 +361,7 @@ class Publish(Request, frozen=True):
     """The state folder's path, as the submitter knows it."""
     round: Round | None = None
     limits: Limits | None = None
+    submitter: Number | str | None = None
 
 
 class Published(Struct, frozen=True):

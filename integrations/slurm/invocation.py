@@ -16,6 +16,12 @@ def read_input(path: str | None) -> bytes:
         return file.read()
 
 
+def submitter_of(name: str, environ: Mapping[str, str]) -> int | str | None:
+    """`name` is written into a tool's stand-ins. Those of jobs have none."""
+    job = environ.get("PILOTAGE_JOB_ID", "")
+    return name or (int(job) if job.isdecimal() else None)
+
+
 @dataclass(frozen=True)
 class Invocation:
     """A handler may run in a thread of another process, so it learns of its caller only from this."""
@@ -33,6 +39,8 @@ class Invocation:
     """The caller's, if they are not this process's."""
     submitter: int | str | None = None
     """The job that calls, or else the name of the `as-slurm` whose tool does."""
+    notify: Callable[[str], None] = field(default=lambda notice: None)
+    """Tells the user, past a tool that would take the words for a part of the answer."""
 
     def ask_real(self, arguments: Sequence[str]) -> "subprocess.CompletedProcess[str] | None":
         """Runs Slurm's own command of this name, and captures its output. None if there is none."""

@@ -47,6 +47,7 @@ class Admission(Handler):
             max_failures=request.max_failures,
             round=request.round,
             limits=request.limits,
+            submitter=request.submitter,
         )
         jobs.add_batch(batch, request.home)
         retired = self._retire(batch, ids, in_use, request.partial) if request.resumable else 0

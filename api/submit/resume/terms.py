@@ -9,6 +9,7 @@ from msgspec import structs
 
 from pilotage.backends import find_allocation
 from pilotage.core.model.ids import IdSet
+from pilotage.core.model.limits import Limits
 from pilotage.core.model.rows import Round
 from pilotage.core.model.spec import Work
 from pilotage.core.protocol.requests import Amendment
@@ -40,6 +41,9 @@ class Terms:
     choice: Choice | None = None
     """None if this is no resume."""
     limit: int | None = None
+    limits: Limits | None = None
+    """The submitter's umask and resource limits, if it is another process."""
+    submitter: int | str | None = None
 
     @property
     def round(self) -> Round | None:
