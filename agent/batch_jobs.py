@@ -1,20 +1,27 @@
 """What a job that was written for `sbatch` gets beyond any job: its script, and Slurm's variables."""
 
 import os
+from collections import Counter
+from collections.abc import Mapping
 
-from msgspec import structs
+from msgspec import msgpack, structs
 
+from pilotage.backends.slurm.hostlist import compress_counts, compress_hostlist
 from pilotage.ce.job import Job, plain_variables
 from pilotage.ce.processes.spawn import DEFAULT_PATH
 from pilotage.core.bash.quoting import quoted
-from pilotage.core.model.batch_job import BatchJob, Export
+from pilotage.core.model.batch_job import BatchJob, Export, Shape
 from pilotage.core.model.resources import WHOLE, Resources
-from pilotage.core.model.spec import Blanks, Environment
+from pilotage.core.model.spec import Environment
 from pilotage.core.payload.file_patterns import JobNames, expand_pattern
+from pilotage.core.payload.remote_shell import UNBOUND_MPI, alias_of
+from pilotage.core.protocol.messages import GangPlan
+from pilotage.gang.steps.allocation import VARIABLE, JobAllocation, JobNode
 
 _OF_THE_NODE = (b"HOSTNAME", b"SLURMD_NODENAME", b"SLURM_CLUSTER_NAME", b"SLURM_CONF")
 _OF_ANY_LOGIN = (b"HOME", b"LOGNAME", b"SHELL", b"USER")
 _ALWAYS_EXPORTED = (b"SLURM_", b"PILOTAGE_")
+_UNBOUND_MPI = plain_variables(UNBOUND_MPI)
 # What the job was given wins over the profiles. Folders that were put before the default PATH stay first.
 _LOG_IN = (
     b"""{
@@ -39,22 +46,51 @@ def exported(environment: Environment, export: Export | None) -> Environment:
     }
 
 
+def node_name(pilot_environ: Mapping[str, str]) -> str:
+    return pilot_environ.get("SLURMD_NODENAME") or os.uname().nodename.partition(".")[0]
+
+
+def job_nodes(shape: Shape, need: Resources, plan: GangPlan | None, own_name: bytes) -> list[JobNode]:
+    """A second pilot on one host is named by a loopback address, since a node's name must be its own."""
+    if plan is None:
+        name = os.fsdecode(own_name)
+        return [JobNode(name, name, shape.task_count, need.cpus // WHOLE, need.gpus // WHOLE)]
+    nodes: dict[str, JobNode] = {}
+    hosts = dict(zip(plan.places, plan.hosts, strict=True))
+    for place, tasks in Counter(plan.places).items():
+        name, share = (
+            alias_of(place) if plan.nodes[place] in nodes else plan.nodes[place],
+            shape.on_node(tasks),
+        )
+        nodes[name] = JobNode(name, hosts[place], tasks, share.cpus // WHOLE, share.gpus // WHOLE)
+    return [*nodes.values()]
+
+
 def node_variables(described: Environment) -> Environment:
     """`described` is what any job is told of its allocation. A batch job is an allocation of its own."""
-    host = os.fsencode(os.uname().nodename).partition(b".")[0]
+    host = os.fsencode(node_name({}))
     defaults = {b"HOSTNAME": host, b"SLURMD_NODENAME": host, b"SLURM_CLUSTER_NAME": b"pilotage"}
     return defaults | {name: described[name] for name in _OF_THE_NODE if name in described}
 
 
-def as_batch_job(job: Job, batch_job: BatchJob, need: Resources, blanks: Blanks, restarts: int) -> Job:
-    names, export = JobNames.of(batch_job, blanks), batch_job.export
+def as_batch_job(job: Job, batch_job: BatchJob, allocation: JobAllocation, restarts: int) -> Job:
+    names, export, warning = allocation.names, batch_job.export, batch_job.signal
     env = {
         **dict(export.values if export else ()),
         **_job_variables(batch_job, names, restarts),
-        **_size_variables(batch_job, need),
+        **_size_variables(allocation),
         **batch_job.variables,
         **plain_variables(job.env),
     }
+    if allocation.nodes[allocation.here].cpus > 1 or len(allocation.nodes) > 1:
+        env = {name: value for name, value in _UNBOUND_MPI.items() if name not in (job.base_env or {})} | env
+    job = structs.replace(job, env=env, files={VARIABLE: msgpack.encode(allocation)})
+    if warning and job.time_limit:
+        job = structs.replace(
+            job, timed_signal=(warning.delay(job.time_limit), warning.number, warning.to_shell)
+        )
+    if allocation.here:  # It only holds its node for the steps, until the script ends.
+        return structs.replace(job, time_limit=None)
     steps = [_LOG_IN] if export and not export.takes_all else []
     if batch_job.stdin:
         steps.append(b"exec <" + quoted(expand_pattern(batch_job.stdin, names)))
@@ -63,7 +99,6 @@ def as_batch_job(job: Job, batch_job: BatchJob, need: Resources, blanks: Blanks,
     return structs.replace(
         job,
         script=batch_job.script,
-        env=env,
         setup=b"\n".join(steps) or None,
         open_mode="append" if batch_job.append else "truncate",
         keeps_earlier=False,
@@ -73,7 +108,6 @@ def as_batch_job(job: Job, batch_job: BatchJob, need: Resources, blanks: Blanks,
 def _job_variables(batch_job: BatchJob, names: JobNames, restarts: int) -> Environment:
     return {
         **dict.fromkeys((b"SLURM_JOB_ID", b"SLURM_JOBID"), b"%d" % names.job),
-        **dict.fromkeys((b"SLURM_JOB_NODELIST", b"SLURM_NODELIST"), names.node),
         **dict.fromkeys((b"SLURM_GTIDS", b"SLURM_LOCALID", b"SLURM_NODEID", b"SLURM_PROCID"), b"0"),
         **({b"SLURM_RESTART_COUNT": b"%d" % restarts} if restarts else {}),
         b"ENVIRONMENT": b"BATCH",
@@ -88,17 +122,20 @@ def _job_variables(batch_job: BatchJob, names: JobNames, restarts: int) -> Envir
     }
 
 
-def _size_variables(batch_job: BatchJob, need: Resources) -> Environment:
-    shape, cpus, gpus = batch_job.shape, need.cpus // WHOLE, need.gpus // WHOLE
-    tasks = shape.tasks or shape.tasks_per_node or gpus * (shape.tasks_per_gpu or 0)
-    numbers = {
-        b"SLURM_CPUS_ON_NODE": cpus,
-        b"SLURM_GPUS_ON_NODE": gpus,
-        b"SLURM_JOB_CPUS_PER_NODE": cpus,
-        b"SLURM_JOB_NUM_NODES": 1,
-        b"SLURM_NNODES": 1,
-        b"SLURM_NPROCS": tasks,
-        b"SLURM_NTASKS": tasks,
-        b"SLURM_TASKS_PER_NODE": tasks or max(cpus // (shape.cpus_per_task or 1), 1),
+def _size_variables(allocation: JobAllocation) -> Environment:
+    shape, nodes = allocation.shape, allocation.nodes
+    tasks = shape.task_count if shape.tasks or shape.tasks_per_node or shape.tasks_per_gpu else 0
+    counts = [node.tasks if tasks else max(node.cpus // (shape.cpus_per_task or 1), 1) for node in nodes]
+    values = {
+        **dict.fromkeys(
+            (b"SLURM_JOB_NODELIST", b"SLURM_NODELIST"), compress_hostlist([n.name for n in nodes])
+        ),
+        **dict.fromkeys((b"SLURM_JOB_NUM_NODES", b"SLURM_NNODES"), len(nodes)),
+        **dict.fromkeys((b"SLURM_NPROCS", b"SLURM_NTASKS"), tasks),
+        b"SLURMD_NODENAME": nodes[allocation.here].name,
+        b"SLURM_CPUS_ON_NODE": nodes[0].cpus,
+        b"SLURM_GPUS_ON_NODE": nodes[0].gpus,
+        b"SLURM_JOB_CPUS_PER_NODE": compress_counts([node.cpus for node in nodes]),
+        b"SLURM_TASKS_PER_NODE": compress_counts(counts),
     }
-    return {name: b"%d" % number for name, number in numbers.items() if number}
+    return {name: os.fsencode(str(value)) for name, value in values.items() if value}

@@ -33,6 +33,7 @@ from pilotage.core.protocol.messages import (
     Pause,
     Phase,
     Report,
+    SignalTarget,
     Stranger,
 )
 from pilotage.core.results import ContainerStatus, Result
@@ -42,7 +43,7 @@ from pilotage.gang.members import remote_command
 
 PREFETCH_PATIENCE = 0.5
 _CHECK_SECONDS = 0.1
-_FROZEN_SECONDS = 5.0
+_FROZEN_SECONDS = _TIME_TO_SET_A_HANDLER = 5.0
 _PAUSED = "neither the matcher nor the state folder has renewed the lease, so the jobs are paused"
 _PROBE = Job(0, (b"/bin/sh", b"-c", b":"), cpus=0, cwd=b"/", base_env={}, launch_timeout=10)
 
@@ -66,6 +67,7 @@ class Pool(Protocol):
     def permit(self, until: float) -> None: ...
     def end(self, key: Key, outcome: Outcome, reason: str) -> None: ...
     def warn(self, key: Key, signal: int) -> None: ...
+    def send_signal(self, key: Key, number: int, *, to_shell: bool, to_steps: bool) -> None: ...
     def run_beside(self, key: Key, argv: Sequence[str | bytes], env: Mapping[bytes, bytes]) -> None: ...
     def stop(self, reason: str) -> None: ...
     def hurry(self) -> None: ...
@@ -280,7 +282,7 @@ class JobAgent:
         # A pilot that has reported its departure need not return grants: the matcher takes them back.
         for grant in orders.grants if self.phase is not Phase.GONE else ():
             self._take(grant, orders, now)
-        if orders.cancels or orders.releases or orders.executions:
+        if orders.cancels or orders.releases or orders.executions or orders.signals:
             self._steer(orders, now)
         if orders.probe and not self._probing and self.phase is Phase.ACCEPTING:
             self._probing = True
@@ -330,6 +332,10 @@ class JobAgent:
         for execution in orders.executions:
             if (target := tasks.get(execution.key)) and target.in_pool:
                 self.pool.run_beside(target.pool_key, *remote_command(execution.ticket))
+        for order in orders.signals:
+            if (target := tasks.get(order.key)) and target.in_pool:
+                to_shell, to_steps = order.target != SignalTarget.STEPS, order.target != SignalTarget.BATCH
+                self.pool.send_signal(target.pool_key, order.number, to_shell=to_shell, to_steps=to_steps)
 
     def _start_what_fits(self, now: float) -> None:
         while self.queue.waiting and (task := self.queue.place_next()):
@@ -388,14 +394,25 @@ class JobAgent:
 
     def _warn_of_the_end(self, now: float) -> None:
         for task in self.queue.placed.values():
-            policy = task.description.template.policy
-            if task.warned or not (policy.checkpoint_signal and task.in_pool and task.assignment):
+            if task.warned or not (task.in_pool and task.assignment and (warning := self._warning_of(task))):
                 continue
             # An idle member has no program to save anything, and must stay while the others do.
             has_program = task.role is None or task.role.program.argv or task.role.program.line
-            if has_program and now >= self.lifetime.warn_at(policy.checkpoint_lead):
+            if has_program and now >= warning[1]:
                 task.warned = True
-                self.pool.warn(task.pool_key, policy.checkpoint_signal)
+                self.pool.warn(task.pool_key, warning[0])
+
+    def _warning_of(self, task: Task) -> tuple[int, float] | None:
+        """The signal that tells a job of this pilot's end, and when it is due."""
+        template, lifetime = task.description.template, self.lifetime
+        if number := template.policy.checkpoint_signal:
+            return number, lifetime.warn_at(template.policy.checkpoint_lead)
+        if not (template.batch_job and (warning := template.batch_job.signal)):
+            return None
+        # A job that ends by its own limit is warned of that. One that came late has nothing to save.
+        ends_first = task.granted_at + (template.needs.time or math.inf) < lifetime.stop_at
+        due = lifetime.warn_at(warning.lead)
+        return None if ends_first or due < task.granted_at + _TIME_TO_SET_A_HANDLER else (warning.number, due)
 
     def _check_idleness(self, now: float) -> None:
         if self.phase in (Phase.STOPPING, Phase.GONE):

@@ -7,6 +7,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+from pilotage.agent.batch_jobs import node_name
 from pilotage.agent.folder_link import FolderLink
 from pilotage.agent.job_agent import JobAgent
 from pilotage.agent.loop import SIGNALS, PilotLoop
@@ -87,6 +88,7 @@ def run_pilot(
                 node.allocation,
                 launch.run if launch else None,
                 launch.number if launch else 0,
+                node_name(os.environ),
             )
             log.info("pilot %s (pid %d) offers %s", node.name, os.getpid(), node.resources.describe())
             if pool.slots * WHOLE < node.resources.cpus:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from msgspec import Struct
 
-from pilotage.agent.batch_jobs import as_batch_job, exported, node_variables
+from pilotage.agent.batch_jobs import as_batch_job, exported, job_nodes, node_variables
 from pilotage.agent.node.offer import Node
 from pilotage.agent.node.resources import Assignment
 from pilotage.agent.stand_ins import with_stand_ins
@@ -13,12 +13,15 @@ from pilotage.ce.job import Job, Key, plain_variables
 from pilotage.ce.processes.limits import SoftLimits, differing_limits
 from pilotage.core.footprint.command.tools import names_nothing
 from pilotage.core.footprint.subject import Subject, subject_of, watched_programs
+from pilotage.core.model.batch_job import BatchJob
 from pilotage.core.model.resources import WHOLE, Resources, in_wholes
 from pilotage.core.model.spec import Blanks, Environment, Role, Template
+from pilotage.core.payload.file_patterns import JobNames
 from pilotage.core.payload.own_variables import ARRAY_ID, DEFAULTS, marked
 from pilotage.core.payload.redirection import given_paths
 from pilotage.core.protocol.messages import AttemptKey, Description, GangPlan, Grant
 from pilotage.gang.members import as_member
+from pilotage.gang.steps.allocation import JobAllocation
 
 _CACHED = 64
 _THREADS = b"OMP_NUM_THREADS"
@@ -57,7 +60,10 @@ def task_for(
     if not template.roles:
         return Task(grant.key, grant, description, environment, template.needs.resources, now)
     role = template.role_of(grant.key[2])[0]
-    return Task(grant.key, grant, description, environment, role.resources, now, plan, role, released=False)
+    need = role.resources
+    if plan and (shape := template.spread):
+        need = shape.on_node(plan.places.count(plan.places[grant.key[2]]), template.needs.resources.counted)
+    return Task(grant.key, grant, description, environment, need, now, plan, role, released=False)
 
 
 def _subject(template: Template, member: int, command: bytes | list[bytes], blanks: Blanks) -> Subject | None:
@@ -138,9 +144,18 @@ class JobMaker:
             subject=_subject(template, member, command, blanks) if task.description.footprints else None,
         )
         if template.batch_job:
-            made = as_batch_job(made, template.batch_job, task.need, blanks, task.grant.restarts)
+            allocation = self._allocation_of(task, template.batch_job, assigned, blanks)
+            made = as_batch_job(made, template.batch_job, allocation, task.grant.restarts)
             made = with_stand_ins(made, self._folder, self._allocation)
         return as_member(made, template, task.plan, blanks, self._folder) if task.plan else made
+
+    def _allocation_of(
+        self, task: Task, batch_job: BatchJob, assigned: Assignment, blanks: Blanks
+    ) -> JobAllocation:
+        nodes = job_nodes(batch_job.shape, task.need, task.plan, blanks.node)
+        here = task.plan.places[task.key[2]] if task.plan else 0
+        devices = self._node.gpus.by_variable(assigned.devices)
+        return JobAllocation(JobNames.of(batch_job, blanks), batch_job.shape, nodes, here, *devices)
 
     def _limits(self, description: Description) -> tuple[int | None, SoftLimits]:
         if description.batch not in self._limits_by_batch:

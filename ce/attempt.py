@@ -120,6 +120,9 @@ class Attempt:
             self.report_start()
         if job.time_limit is not None:
             self.after_running(job.time_limit, self._time_out)
+        if job.timed_signal is not None:
+            delay, number, to_shell = job.timed_signal
+            self.after_running(delay, lambda: self.send_signal(number, to_shell, not to_shell))
         for callback in self.on_start:
             callback()
 
@@ -225,6 +228,12 @@ class Attempt:
             self.warning, skip = number, self.is_runtime
             listeners = [pid for root in self.payloads for pid in tree.listeners(root, number, skip)]
             tree.send(listeners or filterfalse(skip, tree.with_descendants(self.payloads)), number)
+
+    def send_signal(self, number: int, to_shell: bool, to_steps: bool) -> None:
+        self.processes.reap()
+        if not self.is_over:
+            shells = [-pid if to_steps else pid for pid in self.payloads] if to_shell else []
+            tree.send([*(tree.step_tasks() if to_steps else ()), *shells], number)
 
     def _time_out(self) -> None:
         self.processes.reap()

@@ -12,7 +12,7 @@ _LONGEST_WAIT = 86400.0  # poll() takes milliseconds in 32 bits.
 
 
 class EventLoop:
-    """Calls back when a descriptor is readable or a timer is due."""
+    """Calls back when a descriptor is ready or a timer is due."""
 
     def __init__(self) -> None:
         self._poll = select.poll()
@@ -20,9 +20,9 @@ class EventLoop:
         self._timers: list[tuple[float, int, Callback]] = []
         self._order = count()
 
-    def watch(self, descriptor: int, on_readable: Callback) -> None:
-        self._readers[descriptor] = on_readable
-        self._poll.register(descriptor, select.POLLIN)
+    def watch(self, descriptor: int, on_ready: Callback, events: int = select.POLLIN) -> None:
+        self._readers[descriptor] = on_ready
+        self._poll.register(descriptor, events)
 
     def unwatch(self, descriptor: int) -> None:
         if self._readers.pop(descriptor, None):

@@ -71,6 +71,8 @@ class Job(Struct, frozen=True, array_like=True, gc=False):
     """A private copy of this text, run by its `#!` line, takes the place of the command's first word."""
     open_mode: Literal["append", "truncate"] | None = None
     """If given, the job holds the files of `stdout` and `stderr` itself, and other jobs may share them."""
+    timed_signal: tuple[float, int, bool] | None = None
+    """Seconds after the start, a signal, and whether it is for the payload's own process or for its steps."""
 
     @property
     def key(self) -> Key:

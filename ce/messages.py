@@ -39,6 +39,14 @@ class Warn(PoolMessage, frozen=True):
     signal: int
 
 
+class SendSignal(PoolMessage, frozen=True):
+    """Send a signal to the job's own process, to the tasks of its steps, or with both to its group too."""
+
+    number: int
+    to_shell: bool
+    to_steps: bool
+
+
 class Hurry(PoolMessage, frozen=True):
     """Skip the job's grace."""
 
@@ -64,7 +72,7 @@ class Dismiss(PoolMessage, frozen=True):
     """The pool is about to close the socket of a worker or the template, and has not died."""
 
 
-ToWorker = RunJob | End | Warn | Hurry | RunBeside | Permit | Abandon | Dismiss
+ToWorker = RunJob | End | Warn | SendSignal | Hurry | RunBeside | Permit | Abandon | Dismiss
 
 
 # From a worker to the pool.

@@ -251,6 +251,11 @@ class PoolCE:
         elif key not in self._unsaved.held:
             self.end(key, Outcome.RETURNED, "the pilot is about to end")
 
+    def send_signal(self, key: Key, number: int, *, to_shell: bool, to_steps: bool) -> None:
+        """Signal a running job's own process, or the tasks of its `srun`. Both mean its process group too."""
+        if worker := self._running.get(key):
+            worker.send(messages.SendSignal(number, to_shell, to_steps))
+
     def run_beside(self, key: Key, argv: Sequence[str | bytes], env: Variables) -> None:
         """Start one more process with a job's folder, variables and CPUs. It is ended with the job."""
         order = messages.RunBeside(tuple(map(os.fsencode, argv)), plain_variables(env))

@@ -28,7 +28,7 @@ def as_member(job: Job, template: Template, plan: GangPlan, blanks: Blanks, stat
         b"PILOTAGE_DIR": state_folder,  # For `pilotage exec`.
         **plain_variables(job.env),
     }
-    files = {b"PILOTAGE_HOSTFILE": "".join(hosts).encode()}
+    files = {**job.files, b"PILOTAGE_HOSTFILE": "".join(hosts).encode()}
     job = structs.replace(job, env=env, files=files, ready=role.ready, ready_timeout=role.ready_timeout)
     if template.mpi is not None:
         return _in_mpi_job(job, template, template.mpi, plan, blanks)

@@ -42,6 +42,11 @@ class Gpus(Struct, frozen=True):
             values[ZE] = _NO_INTEL_DEVICE
         return {name.encode(): os.fsencode(value) for name, value in values.items()}
 
+    def by_variable(self, devices: tuple[int, ...]) -> tuple[dict[str, list[str]], tuple[str, ...]]:
+        """The devices under each variable that names them, and the variables that count them."""
+        named = [self.identifiers[device] for device in devices]
+        return (dict.fromkeys(self.named_in, named), self.counted_in) if devices else ({}, ())
+
 
 def find_gpus(
     environ: Mapping[str, str], wanted: int | None, in_allocation: bool, machine: Mapping[GpuKind, int]

@@ -2,6 +2,7 @@
 
 import itertools
 import re
+from collections.abc import Iterable
 
 _PATTERN = re.compile(r"(?:[^\s,\[\]]|\[[^\[\]]*\])+")
 _BRACKETS = re.compile(r"\[([^\[\]]*)\]")
@@ -24,6 +25,28 @@ def expand_counts(text: str) -> list[int]:
             raise ValueError(f"bad list of counts {text!r}")
         counts += [int(match[1])] * int(match[2] or 1)
     return counts
+
+
+def compress_hostlist(names: Iterable[str]) -> str:
+    """Their order is kept."""
+    runs: list[tuple[str, list[list[str]]]] = []
+    for name in names:
+        stem = (
+            name if "." in name else name.rstrip("0123456789")
+        )  # Launchers cannot read ranges of addresses.
+        if not (number := name[len(stem) :]) or not runs or runs[-1][0] != stem or not runs[-1][1][0][0]:
+            runs.append((stem, [[number]]))
+        elif number == str(int((last := runs[-1][1][-1])[-1]) + 1).zfill(len(last[0])):
+            last[1:] = [number]
+        else:
+            runs[-1][1].append([number])
+    texts = ((stem, ",".join(map("-".join, ranges))) for stem, ranges in runs)
+    return ",".join(stem + text if text.isdigit() or not text else f"{stem}[{text}]" for stem, text in texts)
+
+
+def compress_counts(counts: Iterable[int]) -> str:
+    runs = ((count, len([*alike])) for count, alike in itertools.groupby(counts))
+    return ",".join(f"{count}(x{times})" if times > 1 else str(count) for count, times in runs)
 
 
 def _expand_pattern(pattern: str) -> list[str]:

@@ -11,6 +11,8 @@ from functools import cache
 
 from pilotage.core.reading import read_or_empty
 
+TASK_STARTER = b"pilotage-step"
+"""The name of the process under which the tasks of an `srun` run."""
 _SHELLS = frozenset({b"bash", b"sh", b"dash", b"ash", b"ksh", b"zsh"})
 
 
@@ -65,6 +67,12 @@ def with_descendants(roots: Iterable[int]) -> list[int]:
     for pid in found:
         found += children_of(pid)
     return list(dict.fromkeys(found))
+
+
+def step_tasks() -> list[int]:
+    """The tasks of all steps below us, with all that is below them."""
+    starters = [pid for pid in own_descendants() if read_proc(pid, "comm").strip() == TASK_STARTER]
+    return [pid for pid in with_descendants(starters) if pid not in starters]
 
 
 def send(pids: Iterable[int], number: int) -> None:

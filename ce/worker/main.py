@@ -228,6 +228,8 @@ class Worker:
                 runner.end(order.outcome, order.reason)
         elif isinstance(order, messages.Warn):
             runner.attempt.warn(order.signal)
+        elif isinstance(order, messages.SendSignal):
+            runner.attempt.send_signal(order.number, order.to_shell, order.to_steps)
         elif isinstance(order, messages.Hurry):
             runner.attempt.hurry()
         elif isinstance(order, messages.RunBeside):

@@ -5,6 +5,8 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
+from pilotage.core.model.resources import WHOLE, Resources
+
 Count = Annotated[int, Meta(ge=0, le=2**31 - 1)]
 
 HEAD = re.compile(rb"(?:[ \t\r\f\v]*+(?:#.*+)?(?:\n|\Z))*+")
@@ -14,6 +16,11 @@ HEAD = re.compile(rb"(?:[ \t\r\f\v]*+(?:#.*+)?(?:\n|\Z))*+")
 def interpreter_of(script: bytes) -> list[bytes]:
     """The words of its `#!` line. As for the kernel, all that follows the program is one word."""
     return script[2:].partition(b"\n")[0].strip().split(None, 1)
+
+
+BATCH_ROLE, NODE_ROLE = "batch", "node"
+"""In a job that may span nodes, the member that runs the script, and those that hold the other nodes."""
+_SLURMS_TICK = 30.0
 
 
 class Shape(Struct, frozen=True, omit_defaults=True):
@@ -38,6 +45,34 @@ class Shape(Struct, frozen=True, omit_defaults=True):
     gpus_per_task: Count | None = None
     overcommit: bool = False
 
+    @property
+    def task_count(self) -> int:
+        nodes = self.nodes or 1
+        gpus = self.gpus or nodes * (self.gpus_per_node or 0)
+        by_gpus = gpus * (self.tasks_per_gpu or 0) or (self.gpus or 0) // (self.gpus_per_task or gpus + 1)
+        return self.tasks or nodes * (self.tasks_per_node or 0) or max(by_gpus, nodes)
+
+    @property
+    def node_range(self) -> tuple[int, int]:
+        """The fewest nodes that it may have, and the most. Each has at least one task."""
+        tasks = self.task_count
+        fewest = -(-tasks // (self.tasks_per_node or tasks))
+        if self.nodes:
+            return min(max(self.nodes, fewest), tasks), min(self.max_nodes or self.nodes, tasks)
+        is_open = self.tasks and not (self.tasks_per_node or self.overcommit)
+        return fewest, tasks if is_open else fewest
+
+    def on_node(self, tasks: int, counted: tuple[tuple[str, int], ...] = ()) -> Resources:
+        """What it takes of a node that has this many of its tasks."""
+        gpus = self.gpus_per_node or tasks * (self.gpus_per_task or 0)
+        gpus = gpus or -(-(self.gpus or 0) * tasks // self.task_count)
+        if self.tasks_per_gpu and not gpus:
+            gpus = -(-tasks // self.tasks_per_gpu)
+        cpus = (1 if self.overcommit else tasks) * (self.cpus_per_task or 1)
+        cpus = max(cpus, gpus * (self.cpus_per_gpu or 0), self.min_cpus or 0)
+        mem = self.mem or cpus * (self.mem_per_cpu or 0) or gpus * (self.mem_per_gpu or 0)
+        return Resources(cpus * WHOLE, mem << 20, gpus * WHOLE, counted)
+
 
 class TimeWarning(Struct, frozen=True):
     """`--signal`: what a job is sent before its time runs out."""
@@ -47,6 +82,10 @@ class TimeWarning(Struct, frozen=True):
     """Seconds."""
     to_shell: bool
     """It goes to the script's own process, and not to the tasks of its steps."""
+
+    def delay(self, time_limit: float) -> float:
+        """One that is due before the start comes as late as under Slurm, so that a handler can be set."""
+        return time_limit - self.lead if self.lead < time_limit else min(_SLURMS_TICK, time_limit / 2)
 
 
 class Export(Struct, frozen=True):

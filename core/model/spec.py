@@ -15,7 +15,7 @@ from msgspec import Meta, Struct
 from msgspec.structs import astuple
 
 from pilotage.core.bash.quoting import STEPS, QuotingStep
-from pilotage.core.model.batch_job import BatchJob
+from pilotage.core.model.batch_job import BatchJob, Shape
 from pilotage.core.model.ids import Span, Spans
 from pilotage.core.model.pod import Pod
 from pilotage.core.model.resources import WHOLE, Resources
@@ -168,6 +168,14 @@ class Template(Struct, frozen=True, omit_defaults=True):
     digests: tuple[tuple[bytes, bytes], ...] = ()
     """What each tagged image was when the work was submitted."""
     batch_job: BatchJob | None = None
+
+    @property
+    def spread(self) -> Shape | None:
+        """The shape of a batch job that may span nodes.
+
+        Its roles count tasks, but it has one member on each node, with the number of the first task there.
+        """
+        return self.batch_job.shape if self.batch_job and self.roles else None
 
     @property
     def programs(self) -> tuple[Program, ...]:

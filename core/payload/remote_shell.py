@@ -8,6 +8,12 @@ name would be looked up in the DNS.
 from ipaddress import IPv4Address
 
 TOOLS_IN_CONTAINER = b"/.pilotage-gang"
+UNBOUND_MPI = {
+    "OMPI_MCA_hwloc_base_binding_policy": "none",
+    "PRTE_MCA_hwloc_default_binding_policy": "none",
+    "I_MPI_PIN": "off",
+}
+"""A job is pinned already, and a launcher would bind its ranks to CPUs of other jobs."""
 _FIRST_ALIAS, _LAST_ALIAS = IPv4Address("127.77.0.1"), IPv4Address("127.79.255.255")
 # Open MPI 5 hangs if two daemons have one host name. A daemon that is free to choose its mode, and sees
 # Slurm's variables, takes its name from those instead.
@@ -72,9 +78,7 @@ def launcher_variables(agent: str) -> dict[str, str]:
         "PRTE_MCA_plm_ssh_agent": agents,
         "PRTE_MCA_plm_ssh_no_tree_spawn": "1",
         "PRTE_MCA_prte_keep_fqdn_hostnames": "1",  # Or node.a and node.b would be one host.
-        # A member is pinned already, and a launcher would bind its ranks to CPUs of other jobs.
-        "OMPI_MCA_hwloc_base_binding_policy": "none",
-        "PRTE_MCA_hwloc_default_binding_policy": "none",
+        **UNBOUND_MPI,
         "OMPI_ALLOW_RUN_AS_ROOT": "1",
         "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
         "HYDRA_RMK": "user",
@@ -82,5 +86,4 @@ def launcher_variables(agent: str) -> dict[str, str]:
         "HYDRA_LAUNCHER_EXEC": agent,
         "I_MPI_HYDRA_BOOTSTRAP": "ssh",
         "I_MPI_HYDRA_BOOTSTRAP_EXEC": agent,
-        "I_MPI_PIN": "off",
     }

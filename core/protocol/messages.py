@@ -41,6 +41,8 @@ class Offer(Struct, frozen=True, omit_defaults=True):
     """The `run` that started it, whose work alone it takes."""
     launch: int = 0
     """Which of that run's launches started it."""
+    node: str | None = None
+    """Its node's name in a batch job's list of nodes."""
 
 
 class AllocationFacts(Struct, frozen=True):
@@ -130,6 +132,8 @@ class GangPlan(Struct, frozen=True):
     port: int
     places: list[int] = []
     """By member: the same number for those on one pilot."""
+    nodes: list[str] = []
+    """By place, for a batch job. Its `hosts` and `places` are by task."""
 
 
 class Execution(Struct, frozen=True):

@@ -48,8 +48,11 @@ class BatchStart(NamedTuple):
     """The program's MPI, unless it is unknown or Cray's."""
 
 
-def choose(command: Sequence[str], asked: str | None) -> Mpiexec | BatchStart:
-    linked = next(filter(None, map(_linked, islice(_files(command), _FILES_EXAMINED))), None)
+def linked_mpi(command: Sequence[str]) -> LinkedMpi | None:
+    return next(filter(None, map(_linked, islice(_files(command), _FILES_EXAMINED))), None)
+
+
+def choose(command: Sequence[str], asked: str | None, linked: LinkedMpi | None) -> Mpiexec | BatchStart:
     is_crays = linked is not None and _CRAYS.search(linked.library) is not None
     if asked not in (None, *TITLES) or (asked is None and is_crays):
         return BatchStart(asked or _CRAYS_STARTER, linked.family if linked and not is_crays else None)

@@ -6,7 +6,7 @@ import shlex
 import subprocess
 import sys
 import time
-from collections import Counter
+from itertools import groupby
 from pathlib import Path
 
 from msgspec import json
@@ -15,7 +15,7 @@ from pilotage.backends import mpi_starter_named
 from pilotage.core.errors import PilotageError
 from pilotage.core.payload import remote_shell
 from pilotage.gang.mpi import rank_proxy
-from pilotage.gang.mpi.detection import BatchStart, Mpiexec, choose
+from pilotage.gang.mpi.detection import BatchStart, Mpiexec, choose, linked_mpi
 from pilotage.gang.mpi.hosts import RankPlaces
 from pilotage.gang.mpi.settings import MpiSettings
 from pilotage.gang.network import own_address
@@ -30,10 +30,9 @@ def main(command: list[str]) -> int:
     settings = json.decode(os.environ.pop("PILOTAGE_MPI"), type=MpiSettings)
     try:
         family, words, env = _prepare(command, settings)
-        proxy = [sys.executable, "-IS", rank_proxy.__file__, settings.gang_id, family]
         # Open MPI's mpiexec may crash if stopped in mid-abort, and its core would replace a rank's.
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-        code = exit_code(subprocess.call([*words, *proxy], env=env))
+        code = exit_code(subprocess.call(words + proxy_command(settings.gang_id, family), env=env))
     except PilotageError as error:
         print(f"pilotage: {error}", file=sys.stderr, flush=True)
         code = error.exit_code
@@ -42,51 +41,72 @@ def main(command: list[str]) -> int:
     return code
 
 
+def proxy_command(gang_id: str, family: str) -> list[str]:
+    return [sys.executable, "-IS", rank_proxy.__file__, gang_id, family]
+
+
+def matchers_network() -> str | None:
+    """This node's address there, if the matcher keeps to one."""
+    access = StateFolder(Path(os.environ["PILOTAGE_DIR"])).read_access()
+    return own_address(access.addresses) if access else None
+
+
+def mpiexec_command(
+    launcher: Mpiexec, folder: Path, places: RankPlaces, address: str | None
+) -> tuple[list[str], dict[str, str]]:
+    """Returns its words up to the program, and its environment. Its files go to `folder`."""
+    _write_remote_shell(folder / _REMOTE_SHELL, places.role)
+    words = [
+        launcher.path,
+        *_flags(launcher, folder / "hosts", places, address),
+        "-n",
+        str(len(places.by_rank)),
+    ]
+    return words, _variables(_loopback_defaults(address) | dict(os.environ), folder, launcher.family)
+
+
 def _prepare(command: list[str], settings: MpiSettings) -> tuple[str, list[str], dict[str, str]]:
     """Returns the launcher's family, its command up to the program, and its environment."""
-    launcher, places = choose(command, settings.family), RankPlaces(settings.places, settings.place)
-    scratch = Path(os.environ["PILOTAGE_SCRATCH"])
-    access = StateFolder(Path(os.environ["PILOTAGE_DIR"])).read_access()
-    address = own_address(access.addresses) if access else None
-    env = _loopback_defaults(address) | dict(os.environ)
+    launcher = choose(command, settings.family, linked_mpi(command))
+    places = RankPlaces.of_gang(settings.places, settings.place)
+    scratch, address = Path(os.environ["PILOTAGE_SCRATCH"]), matchers_network()
     if isinstance(launcher, BatchStart):
+        env = _loopback_defaults(address) | dict(os.environ)
         starter = mpi_starter_named(launcher.name)
         assert starter is not None
         answers = places.ask_each_rank(starter.place_query)
         return launcher.name, *starter.command(answers, scratch / "hosts", launcher.family, env)
-    _write_remote_shell(scratch / _REMOTE_SHELL)
-    flags = _flags(launcher, scratch / "hosts", places, address)
-    words = [launcher.path, *flags, "-n", str(len(settings.places))]
-    return launcher.family, words, _variables(env, scratch, launcher.family)
+    return launcher.family, *mpiexec_command(launcher, scratch, places, address)
 
 
 def _flags(launcher: Mpiexec, hostfile: Path, places: RankPlaces, address: str | None) -> list[str]:
-    if launcher.is_prrte:
+    runs = [(place, len([*ranks])) for place, ranks in groupby(places.by_rank)]
+    if launcher.is_prrte or (launcher.family == "openmpi" and len(runs) > len(places.members)):
         # PRRTE knows a daemon by its host's own name, so pilots on one host must share a daemon.
-        heads = places.by_host_name()
+        heads = places.by_host_name() if launcher.is_prrte else {place: place for place in places.members}
         hosts = [
-            "localhost" if head == places.own else remote_shell.alias_of(places.first_rank[head])
+            "localhost" if head == places.own else remote_shell.alias_of(places.members[head])
             for head in map(heads.__getitem__, places.by_rank)
         ]
         hostfile.write_text("".join(f"{host}\n" for host in hosts))
         return ["--hostfile", str(hostfile), "--map-by", "seq", "--bind-to", "none"]
-    counts = Counter(remote_shell.alias_of(places.first_rank[place]) for place in places.by_rank)
-    if places.first_rank.keys() == {places.own}:
-        counts = Counter(localhost=len(places.by_rank))
+    counts = [(remote_shell.alias_of(places.members[place]), count) for place, count in runs]
+    if places.members.keys() == {places.own}:
+        counts = [("localhost", len(places.by_rank))]
     between = " slots=" if launcher.family == "openmpi" else ":"
-    hostfile.write_text("".join(f"{host}{between}{count}\n" for host, count in counts.items()))
+    hostfile.write_text("".join(f"{host}{between}{count}\n" for host, count in counts))
     if launcher.family == "openmpi":
         return ["--hostfile", str(hostfile), "--map-by", "slot", "--bind-to", "none"]
     return ["-f", str(hostfile), *(["-localhost", address] if address else [])]
 
 
-def _write_remote_shell(path: Path) -> None:
+def _write_remote_shell(path: Path, role: str) -> None:
     """A daemon needs the paths that the job's setup gave this process, and must not see Slurm."""
     paths = [f"{name}={os.environ[name]}" for name in ("PATH", "LD_LIBRARY_PATH") if name in os.environ]
     prelude = (
         f"unset SLURM_JOBID SLURM_JOB_ID SLURM_NODELIST; export {shlex.join([*paths, 'PILOTAGE_ROLE'])};"
     )
-    command = shlex.join([*own_module("pilotage.cli"), "exec", "--shell", "rank"])
+    command = shlex.join([*own_module("pilotage.cli"), "exec", "--shell", role])
     path.write_bytes(os.fsencode(remote_shell.script(command, shlex.quote(prelude))))
     path.chmod(0o700)
 

@@ -1,6 +1,5 @@
 """One rank of an MPI job: waits for its proxy, then runs the program with what the launcher offers."""
 
-import marshal
 import os
 import resource
 import select
@@ -19,16 +18,12 @@ from pilotage.backends import mpi_starter_named
 from pilotage.core.payload.own_variables import marked
 from pilotage.gang.mpi.detection import TITLES
 from pilotage.gang.mpi.pmi_watch import PmiWatch
-from pilotage.gang.mpi.rank_proxy import address_of, is_own_user
+from pilotage.gang.mpi.rank_proxy import address_of, is_own_user, launchers_variables, receive_offer
 from pilotage.gang.mpi.settings import MpiSettings
 from pilotage.gang.mpi.shared_memory import shared_memory
 from pilotage.gang.mpi.wrong_mpi import WrongMpiDetector
 from pilotage.gang.processes import exit_code, exit_descriptor, given_environment
 
-_LAUNCHERS_VARIABLES = (
-    *(b"PMI_", b"PMIX_", b"OMPI_", b"OPAL_", b"ORTE_", b"PRTE_", b"HYDRA_", b"HYDI_", b"MPI_", b"MPIR_"),
-    *(b"I_MPI_", b"MV2_", b"HFI_", b"IPATH_"),
-)
 _SLURMS_VARIABLES = {
     b"SLURM_PROCID": b"PILOTAGE_RANK",
     b"SLURM_LOCALID": b"PILOTAGE_LOCAL_RANK",
@@ -45,8 +40,7 @@ class RankRunner:
     def __init__(self, env: dict[bytes, bytes]) -> None:
         self._settings = settings = json.decode(env.pop(b"PILOTAGE_MPI"), type=MpiSettings)
         self._proxy = _accept_proxy(address_of(settings.gang_id, int(env[b"PILOTAGE_RANK"])))
-        self._descriptors = socket.recv_fds(self._proxy, 1, 4)[1]
-        self._family, given = marshal.loads(self._proxy.makefile("rb").read())
+        self._descriptors, self._family, given = receive_offer(self._proxy)
         self._given, self._env = set(env), _variables(env, given, self._family)
         self._private_folder = os.path.dirname(env[b"PILOTAGE_HOSTFILE"])
         self._detector = WrongMpiDetector()
@@ -154,12 +148,9 @@ def _accept_proxy(address: str) -> socket.socket:
 
 
 def _variables(own: dict[bytes, bytes], given: dict[bytes, bytes], family: str) -> dict[bytes, bytes]:
-    env = own | {name: value for name, value in given.items() if name.startswith(_LAUNCHERS_VARIABLES)}
+    env = own | launchers_variables(given)
     if starter := mpi_starter_named(family):
         return env | {name: value for name, value in given.items() if starter.passes_to_rank(name)}
-    # The launcher knows this node only by an alias, under which peers would not find it.
-    if (interface := b"MPIR_CVAR_CH3_INTERFACE_HOSTNAME") not in own:
-        env.pop(interface, None)
     return env | {name: own[source] for name, source in _SLURMS_VARIABLES.items() if name in own}
 
 

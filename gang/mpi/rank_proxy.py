@@ -19,6 +19,12 @@ _RANK_VARIABLES = {
     "mpich": ["PMI_RANK", "PMI_ID"],
     "srun": ["SLURM_PROCID"],
 }
+_LAUNCHERS_VARIABLES = (
+    *(b"PMI_", b"PMIX_", b"OMPI_", b"OPAL_", b"ORTE_", b"PRTE_", b"HYDRA_", b"HYDI_", b"MPI_", b"MPIR_"),
+    *(b"I_MPI_", b"MV2_", b"HFI_", b"IPATH_"),
+)
+# The launcher knows a node only by an alias, under which peers would not find it.
+_INTERFACE = b"MPIR_CVAR_CH3_INTERFACE_HOSTNAME"
 _PATIENCE = 600.0
 # A shell takes far less memory to wait with. With no answer the member has failed, which ends the gang.
 _WAIT = 'read -r code || exec sleep 2147483647; exit "$code"'
@@ -34,6 +40,22 @@ def address_of(gang_id: str, rank: int) -> str:
 def is_own_user(connection: socket.socket) -> bool:
     credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, struct.calcsize("iII"))
     return bool(struct.unpack("iII", credentials)[1] == os.geteuid())
+
+
+def receive_offer(proxy: socket.socket) -> tuple[list[int], str, dict[bytes, bytes]]:
+    """What `main` sends: its three streams and any PMI socket, the launcher's family, and variables."""
+    descriptors = socket.recv_fds(proxy, 1, 4)[1]
+    with proxy.makefile("rb") as rest:
+        family, given = marshal.loads(rest.read())
+    return descriptors, family, given
+
+
+def launchers_variables(given: dict[bytes, bytes]) -> dict[bytes, bytes]:
+    return {
+        name: value
+        for name, value in given.items()
+        if name.startswith(_LAUNCHERS_VARIABLES) and name != _INTERFACE
+    }
 
 
 def main(gang_id: str, family: str) -> None:

@@ -59,9 +59,7 @@ def _tool(argv: Sequence[str], state_folder: str, name: str, variables: Mapping[
     stand_ins = lay_out(state_folder, own_module(HANDLER_MODULE), server=name, submitter=name)
     path = f"{stand_ins}:{without_stand_ins(os.environ.get('PATH', os.defpath))}"
     environ = {**os.environ, **variables, "PATH": path, "PILOTAGE_DIR": state_folder, SERVER_VARIABLE: name}
-    environ.pop(
-        "PILOTAGE_STEPS", None
-    )  # The tool is outside our jobs, even if this command is in one.
+    environ.pop("PILOTAGE_STEPS", None)  # The tool is outside our jobs, even if this command is in one.
     if not argv:
         argv = [os.environ.get("SHELL") or "/bin/sh"]
         if os.path.basename(argv[0]) == "bash":

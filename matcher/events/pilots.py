@@ -67,6 +67,8 @@ class PilotHandler(Handler):
         if attempt is None or attempt.number != request.attempt or attempt.verdict or attempt.abandoned:
             raise InputError(f"attempt {request.attempt} of job {request.job} is not running")
         members = [member for member in attempt.members if member.role and member.role.name == request.role]
+        if attempt.template.spread:  # Its members are its nodes, and the first runs the script.
+            members = attempt.members
         if request.rank >= len(members):
             roles = ", ".join(f"{role.name} 0-{role.replicas - 1}" for role in attempt.template.roles)
             raise InputError(

@@ -2,6 +2,7 @@
 
 from msgspec import structs
 
+from pilotage.core.model.resources import WHOLE
 from pilotage.core.model.rows import Part, Sizes
 from pilotage.core.model.spec import Template
 
@@ -39,4 +40,10 @@ def _with_sizes(template: Template, sizes: Sizes) -> Template:
         else role
         for role in template.roles
     )
+    if template.batch_job and (shape := template.spread):  # There a size is for each task, and each node.
+        if sizes.cpus is not None:
+            shape = structs.replace(shape, cpus_per_task=max(-(-sizes.cpus // WHOLE), 1))
+        if sizes.mem is not None:
+            shape = structs.replace(shape, mem=-(-sizes.mem >> 20), mem_per_cpu=None, mem_per_gpu=None)
+        template = structs.replace(template, batch_job=structs.replace(template.batch_job, shape=shape))
     return structs.replace(template, needs=needs, roles=roles)

@@ -1,12 +1,15 @@
 """Opening attempts: taking the resources, writing the rows and sending the grants."""
 
 from collections import Counter
-from itertools import groupby
+from collections.abc import Sequence
+from itertools import groupby, pairwise
 from zlib import crc32
 
+from msgspec import structs
 from msgspec.msgpack import decode, encode
 
 from pilotage.core.model.ids import IdSet
+from pilotage.core.model.resources import Resources
 from pilotage.core.model.rows import GANG, AttemptRow, Part
 from pilotage.core.model.spec import Role, Template
 from pilotage.core.model.states import ACTIVE, Outcome, State
@@ -42,12 +45,16 @@ class Granting:
         restarts = ledger.attempts - ledger.returned if ledger else 0
         jobs.move(job, State.MATCHED)
         attempt = self._open(job, ledger.attempts + 1 if ledger else 1, part.batch, part.template)
-        for number, (pilot, role) in enumerate(zip(pilots, _roles(part.template), strict=True)):
+        numbers: Sequence[int] = range(len(pilots))
+        if part.template.spread:
+            numbers = [number for number in numbers if not number or pilots[number] is not pilots[number - 1]]
+        for number, (role, need) in zip(numbers, _members(part.template, numbers), strict=True):
+            pilot = pilots[number]
             row = AttemptRow(
                 job, attempt.number, number, pilot.id, part.batch, now, self._output_from(pilot, part.batch)
             )
             row.part = part.id
-            member = self._add_member(attempt, row, pilot, role, None)
+            member = self._add_member(attempt, row, pilot, role, need, None)
             if member.devices:
                 row.devices = encode(member.devices)
             jobs.save(row)
@@ -106,12 +113,10 @@ class Granting:
         row: AttemptRow,
         pilot: Pilot | None,
         role: Role | None,
+        need: Resources,
         devices: tuple[int, ...] | None,
     ) -> Member:
-        template = attempt.template
-        need, program = (
-            (role.resources, role.program) if role else (template.needs.resources, template.program)
-        )
+        program = (role or attempt.template).program
         member = Member(
             (row.job, row.number, row.member), attempt, row, need, program.needs_container, role=role
         )
@@ -153,7 +158,11 @@ class Granting:
         places = {pilot: place for place, pilot in enumerate(dict.fromkeys(pilots))}
         hosts = [pilot.offer.process.host for pilot in pilots]
         plan = GangPlan(hosts, attempt.port, [places[pilot] for pilot in pilots])
-        for pilot in pilots:
+        if attempt.template.spread:
+            plan = structs.replace(
+                plan, nodes=[pilot.offer.node or pilot.offer.process.host for pilot in places]
+            )
+        for pilot in places:
             self._pilots.orders(pilot).gangs[attempt.job] = plan
         self._begin(attempt)
 
@@ -183,17 +192,24 @@ class Granting:
                     Outcome(first.outcome), first.reason, first.exit_code, first.signal, checkpointed=True
                 )
                 attempt.charged = False
-        for row, role in zip(rows, _roles(attempt.template), strict=True):
+        members = _members(attempt.template, [row.member for row in rows])
+        for row, (role, need) in zip(rows, members, strict=True):
             pilot = self._pilots.live[row.pilot] if row.ended_at is None else None
-            member = self._add_member(
-                attempt, row, pilot, role, decode(row.devices, type=tuple[int, ...]) if row.devices else ()
-            )
+            devices = decode(row.devices, type=tuple[int, ...]) if row.devices else ()
+            member = self._add_member(attempt, row, pilot, role, need, devices)
             member.granted_in = pilot.first_serial if pilot else 0
             member.released = row.started_at is not None
             member.cancelled = attempt.abandoned or attempt.verdict is not None
         self._begin(attempt)
 
 
-def _roles(template: Template) -> list[Role] | list[None]:
-    """Returns each member's role."""
-    return [role for role in template.roles for _ in range(role.replicas)] if template.roles else [None]
+def _members(template: Template, numbers: Sequence[int]) -> list[tuple[Role | None, Resources]]:
+    """Returns each member's role, and what it takes of its pilot."""
+    if not template.roles:
+        return [(None, template.needs.resources)]
+    if shape := template.spread:
+        return [
+            (template.role_of(first)[0], shape.on_node(end - first, template.needs.resources.counted))
+            for first, end in pairwise([*numbers, shape.task_count])
+        ]
+    return [(role, role.resources) for role in template.roles for _ in range(role.replicas)]

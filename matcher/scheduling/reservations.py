@@ -4,7 +4,7 @@ A reservation holds nothing: it only keeps later jobs off its pilots, unless the
 """
 
 from pilotage.core.model.resources import Resources
-from pilotage.matcher.scheduling.layout import member_shapes
+from pilotage.matcher.scheduling.layout import member_needs
 from pilotage.matcher.state.demand import Demand
 from pilotage.matcher.state.pilot import Pilot
 
@@ -16,8 +16,8 @@ class Reservation:
         """`whole` keeps all of each pilot, for a job that must have it to itself."""
         self.job, self.layout, self._is_gang = job, layout, demand.gang
         self.shares: dict[Pilot, Resources] = {}
-        for pilot, shape in zip(layout, member_shapes(demand), strict=True):
-            self.shares[pilot] = self.shares.get(pilot, Resources()).plus(shape.resources)
+        for pilot, need in member_needs(demand, layout):
+            self.shares[pilot] = self.shares.get(pilot, Resources()).plus(need)
         if whole:
             self.shares = {pilot: pilot.offer.resources for pilot in layout}
 

@@ -2,6 +2,7 @@
 
 from msgspec import Struct
 
+from pilotage.core.model.batch_job import Shape
 from pilotage.core.model.resources import WHOLE, Resources
 from pilotage.core.model.rows import BatchRow, Ledger
 from pilotage.core.model.spec import Template
@@ -36,6 +37,8 @@ class Demand(Struct, frozen=True, cache_hash=True):
     may_prefetch: bool
     in_one_allocation: bool = False
     """Its members make one Slurm step."""
+    spread: Shape | None = None
+    """Set for a batch job that may span nodes. Its layout names a pilot for each task."""
 
     @property
     def width(self) -> int:
@@ -86,6 +89,7 @@ def demand_of(template: Template, batch: BatchRow) -> Demand:
             shapes or limited or policy.at_most_once or needs.resources.gpus or template.needs_container
         ),
         in_one_allocation=template.mpi is not None and template.mpi.family == "srun",
+        spread=template.spread,
     )
 
 

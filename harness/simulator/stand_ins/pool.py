@@ -151,6 +151,9 @@ class FakePool:
             outcome = Outcome.RETURNED
         self._cut_short(run, Result(outcome, reason))
 
+    def send_signal(self, key: Key, number: int, *, to_shell: bool, to_steps: bool) -> None:
+        """The payloads here take no notice of signals."""
+
     def warn(self, key: Key, signal: int) -> None:
         if key in self._runs and self._runs[key].started_at is None:
             self.end(key, Outcome.RETURNED, "the pilot is about to end")

@@ -49,13 +49,14 @@ _OF_SBATCH = {
 }
 _OF_SRUN = {
     Treatment.HONOURED: """
-        exact jobid= -K/kill-on-bad-exit? -l/label mpi= -w/nodelist= overlap -r/relative= -u/unbuffered""",
+        exact jobid= -K/kill-on-bad-exit? -l/label mpi= -w/nodelist= overlap -r/relative= -u/unbuffered
+        -W/wait=""",
     Treatment.UNUSED: """
         accel-bind= cpu-bind= cpu_bind= -X/disable-status msg-timeout= quit-on-interrupt resv-ports?
         slurmd-debug= -T/threads=""",
     Treatment.REFUSED: """
         bcast? bcast-exclude= compress? epilog= het-group= -I/immediate? multi-prog -Z/no-allocate
-        -E/preserve-env prolog= pty send-libs? task-epilog= task-prolog= -W/wait= x11?""",
+        -E/preserve-env prolog= pty send-libs? task-epilog= task-prolog= x11?""",
 }
 _SYNONYMS = {
     "tasks-per-node": "ntasks-per-node",
@@ -72,7 +73,7 @@ _SBATCH_NAMESAKES = """
     output overcommit partition power profile qos requeue reservation signal spread-job thread-spec
     threads-per-core use-min-nodes wait wait-all-nodes wckey"""
 _SBATCH_VARIABLES = {"SBATCH_ARRAY_INX": "array", "SBATCH_MEM_PER_NODE": "mem", "SBATCH_TIMELIMIT": "time"}
-_SRUN_NAMESAKES = "exact open-mode overcommit overlap"
+_SRUN_NAMESAKES = "exact open-mode overcommit overlap wait"
 _SRUN_VARIABLES = {
     "SLURM_EXPORT_ENV": "export",
     "SLURM_KILL_BAD_EXIT": "kill-on-bad-exit",

@@ -72,6 +72,8 @@ class Request(Struct, frozen=True, kw_only=True):
     quiet: Annotated[bool, _is_set] = False
     verbose: Annotated[bool, _is_set] = False
     test_only: Annotated[bool, _is_set] = False
+    wait: Annotated[int, lambda value: 1 if value is None else parse.as_number(value)] = 0
+    """A switch for sbatch. For srun, the seconds that the other tasks may outlast the first."""
 
     # Only sbatch has these.
     array: Annotated[ArrayRequest | None, parse.as_array] = None
@@ -79,7 +81,6 @@ class Request(Struct, frozen=True, kw_only=True):
     no_requeue: Annotated[bool, _is_set] = False
     ignore_pbs: Annotated[bool, _is_set] = False
     parsable: Annotated[bool, _is_set] = False
-    wait: Annotated[bool, _is_set] = False
     wrap: Annotated[bytes | None, os.fsencode] = None
 
     # Only srun has these.

@@ -3,22 +3,29 @@
 from msgspec import structs
 
 from pilotage.core.errors import InputError
-from pilotage.core.model.batch_job import Shape
-from pilotage.core.model.resources import WHOLE
-from pilotage.core.model.spec import Template
+from pilotage.core.model.batch_job import BATCH_ROLE, NODE_ROLE, Shape
+from pilotage.core.model.spec import MAX_GANG_MEMBERS, Program, Role, Template
+from pilotage.core.units import plural
 
 
 def sized(template: Template, shape: Shape) -> Template:
-    """`template` is that of the script alone. Its counted resources are kept."""
-    if (shape.nodes or 1) > 1:
-        raise InputError("--nodes: a job of several nodes is not honoured")
-    gpus = shape.gpus_per_node or shape.gpus or 0
-    tasks = shape.tasks or shape.tasks_per_node or gpus * (shape.tasks_per_gpu or 0) or 1
-    gpus = gpus or tasks * (shape.gpus_per_task or 0)
-    if shape.tasks_per_gpu and not gpus:
-        gpus = -(-tasks // shape.tasks_per_gpu)
-    cpus = (1 if shape.overcommit else tasks) * (shape.cpus_per_task or 1)
-    cpus = max(cpus, gpus * (shape.cpus_per_gpu or 0), shape.min_cpus or 0)
-    mem = shape.mem or cpus * (shape.mem_per_cpu or 0) or gpus * (shape.mem_per_gpu or 0)
-    resources = structs.replace(template.needs.resources, cpus=cpus * WHOLE, mem=mem << 20, gpus=gpus * WHOLE)
-    return structs.replace(template, needs=structs.replace(template.needs, resources=resources))
+    """`template` is that of the script alone. Its counted resources are kept, for each node."""
+    program, tasks, (fewest, most) = template.program, shape.task_count, shape.node_range
+    if fewest > most:
+        raise InputError(
+            f"{tasks} tasks do not fit on {plural(most, 'node')} with {shape.tasks_per_node} on each"
+        )
+    if tasks > MAX_GANG_MEMBERS:
+        raise InputError(f"--ntasks: a job can have at most {MAX_GANG_MEMBERS:,} tasks")
+    counted = template.needs.resources.counted
+    needs = structs.replace(template.needs, resources=shape.on_node(-(-tasks // fewest), counted))
+    if most == 1 or (fewest == 1 and program.needs_container):
+        return structs.replace(template, needs=needs)
+    if program.needs_container:
+        raise InputError("--image is for one node: on several, write `srun apptainer exec IMAGE PROGRAM`")
+    each_further_task = shape.on_node(2).minus(shape.on_node(1))
+    roles = (
+        Role(BATCH_ROLE, program, shape.on_node(1, counted), leader=True),
+        Role(NODE_ROLE, Program(cwd=program.cwd), each_further_task, tasks - 1),
+    )
+    return structs.replace(template, needs=needs, roles=roles)

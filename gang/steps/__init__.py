@@ -1,0 +1,1 @@
+"""`srun` inside a batch job: its tasks run within the job's share of each node."""
