@@ -12,7 +12,7 @@ from pilotage.inputs.options.values import OptionError, unknown
 
 # Each is the name of a module in `commands/`, and of the click command in it, with - for _.
 COMMANDS = (
-    *("run", "submit", "wait", "as-slurm"),
+    *("run", "submit", "as-slurm", "wait"),
     *("status", "batches", "pilots", "jobs", "show", "why", "logs"),
     *("cancel", "retry", "forget", "drain"),
     *("matcher", "pilot", "fleet", "exec"),

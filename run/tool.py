@@ -1,17 +1,15 @@
 """`pilotage as-slurm`: a matcher and pilots for as long as a tool, and the jobs that it submits, last."""
 
-import fcntl
+import math
 import os
 import select
 import signal
-import subprocess
 import time
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from functools import partial
 from typing import NamedTuple
 
-from pilotage.ce.processes.kill_switch import armed_pipe
 from pilotage.client import Client
 from pilotage.core.model.ids import IdSet
 from pilotage.core.model.states import QUEUED
@@ -20,12 +18,12 @@ from pilotage.core.protocol import requests
 from pilotage.core.protocol.launch import EXIT_OUT_OF_TIME
 from pilotage.core.text import printable
 from pilotage.core.units import plural
-from pilotage.gang.processes import exit_code, exit_descriptor
 from pilotage.progress import Progress, StallWatch
 from pilotage.records import labelled
 from pilotage.run.command import RunResult
 from pilotage.run.followers import Followers
 from pilotage.run.supervisor import POLL_SECONDS, Supervisor
+from pilotage.run.tool_process import ToolProcess
 
 _STOPS = (signal.SIGTERM, signal.SIGHUP)
 _SIGNALS = (signal.SIGINT, *_STOPS, signal.SIGUSR1, signal.SIGUSR2)
@@ -66,42 +64,6 @@ def run_tool(
             owner.end_tool()
 
 
-class _ToolProcess:
-    """The tool. It is killed if this process dies, since nothing would run the jobs that it waits for."""
-
-    def __init__(self, tool: Tool) -> None:
-        # It can read a terminal only from our process group. Elsewhere a signal to that would come twice.
-        self._shares_group = _foreground_group() is not None
-        self._process = subprocess.Popen(
-            tool.argv, env=tool.environ, close_fds=False, process_group=None if self._shares_group else 0
-        )
-        self._target = self._process.pid if self._shares_group else -self._process.pid
-        self._kill_switch = armed_pipe()
-        for end in self._kill_switch:
-            fcntl.fcntl(end, fcntl.F_SETOWN, self._target)
-        self.exited = exit_descriptor(self._process.pid)
-        self.exit_code: int | None = None
-
-    def check(self) -> None:
-        if self.exit_code is None and (status := self._process.poll()) is not None:
-            self.exit_code = exit_code(status)
-            for end in self._kill_switch:  # What it started in the background is its user's affair.
-                fcntl.fcntl(end, fcntl.F_SETOWN, 0)
-
-    def pass_on(self, number: signal.Signals) -> None:
-        came_from_terminal = number == signal.SIGINT and _foreground_group() == os.getpgrp()
-        if self.exit_code is None and not came_from_terminal:
-            with suppress(ProcessLookupError):
-                os.kill(self._target, number)
-
-
-def _foreground_group() -> int | None:
-    """None if this process has no terminal."""
-    with suppress(OSError), open("/dev/tty", "rb", buffering=0) as terminal:
-        return os.tcgetpgrp(terminal.fileno())
-    return None
-
-
 class _ToolOwner:
     """The command's side of the run: it starts the tool, follows its jobs and takes the user's signals."""
 
@@ -121,9 +83,9 @@ class _ToolOwner:
         self.scope = IdSet()
         self.jobs_left: int | None = None
         self._began = time.monotonic()
-        self._process: _ToolProcess | None = None
+        self._process: ToolProcess | None = None
         self._exit_code: int | None = None
-        self._tell_at = self._kill_at = float("inf")
+        self._tell_at = self._kill_at = math.inf
         self._was_interrupted = self._cancels = False
 
     def wait(self) -> bool:
@@ -176,7 +138,7 @@ class _ToolOwner:
     def end_tool(self) -> None:
         if (process := self._process) is None or self._exit_code is not None:
             return
-        if self._kill_at == float("inf"):
+        if self._kill_at == math.inf:
             self._kill_at = time.monotonic() + _TIME_TO_END
             process.pass_on(signal.SIGTERM)
         while self._exit_code is None:
@@ -186,13 +148,13 @@ class _ToolOwner:
 
     def _start_tool(self) -> None:
         try:
-            self._process = _ToolProcess(self._tool)
+            self._process = ToolProcess(self._tool.argv, self._tool.environ)
         except OSError as error:
             self._notify(f"pilotage: cannot run {printable(self._tool.argv[0])}: {error.strerror}")
             self._exit_code = 127 if isinstance(error, FileNotFoundError) else 126
 
-    def _wait_for_tool(self, process: _ToolProcess) -> None:
-        select.select([process.exited, self._signals], [], [], POLL_SECONDS)
+    def _wait_for_tool(self, process: ToolProcess) -> None:
+        select.select([process.exited, self._signals.fileno()], [], [], POLL_SECONDS)
         self.take_signals()  # A Ctrl-C that ended the tool came before its end.
         process.check()
         self._exit_code = process.exit_code
@@ -208,7 +170,7 @@ class _ToolOwner:
         self.jobs_left = progress.unfinished + len(self.scope) - len(watched)
         self.take_signals()
         if self.jobs_left and time.monotonic() > self._tell_at:
-            self._tell_at = float("inf")
+            self._tell_at = math.inf
             if os.isatty(2):
                 self._notify(f"Waiting for {plural(self.jobs_left, 'job')}. Ctrl-C cancels what is left.")
         if self.jobs_left and (notice := self._stall.check(progress, self.scope)):

@@ -22,14 +22,19 @@ def main(command: str, folder: str, server: str, submitter: str, handler: list[s
     if _signal.getsignal(_signal.SIGINT) != _signal.SIG_IGN:
         _signal.signal(_signal.SIGINT, _signal.SIG_DFL)
     _signal.signal(_signal.SIGPIPE, _signal.SIG_DFL)
+    while (
+        spare := posix.open("/dev/null", posix.O_RDWR)
+    ) <= 2:  # No socket may take a closed stream's place.
+        posix.set_inheritable(spare, True)
     # Python adds to its own environment in the C locale.
     with open("/proc/self/environ", "rb") as file:
         entries = [entry.partition(b"=") for entry in file.read().split(b"\0")]
     environ = {name: value for name, is_set, value in entries if name and is_set}
     # The tasks of srun need the caller's own streams and signals.
     if command != "srun" and (link := _connect(server.encode() or environ.get(SERVER_VARIABLE.encode()))):
+        cwd = posix.readlink("/proc/self/cwd")  # Unlike `getcwd`, it answers in a folder that was removed.
         try:
-            _be_served(link, (command, folder, submitter, sys.argv[1:], environ, posix.getcwd(), *_limits()))
+            _be_served(link, (command, folder, submitter, sys.argv[1:], environ, cwd, *_limits()))
         except (EOFError, OSError) as error:
             problem = getattr(error, "strerror", "pilotage as-slurm ended before it answered")
             sys.exit(f"{command}: error: {problem}")
@@ -61,15 +66,15 @@ def _be_served(link: _socket.socket, request: tuple[object, ...]) -> None:
             if order[0] == EXIT:
                 posix._exit(order[1])
             elif order[0] == READ:
-                link.sendall(marshal.dumps(_content_or_errno(order[1])))
+                link.sendall(marshal.dumps(_content_or_errno(*order[1:])))
             else:
                 with open(order[1], "wb", closefd=False) as stream:
                     stream.write(order[2])
 
 
-def _content_or_errno(path: str | None) -> bytes | int | None:
+def _content_or_errno(path: str | None, most: int) -> bytes | int | None:
     try:
         with open(0 if path is None else path, "rb") as file:
-            return file.read()
+            return file.read(most)
     except OSError as error:
         return error.errno

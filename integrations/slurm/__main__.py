@@ -26,7 +26,7 @@ def main(command: str, folder: str, submitter: str, *arguments: str) -> int:
                 command,
                 arguments,
                 os.environ,
-                os.getcwd(),
+                os.readlink("/proc/self/cwd"),
                 sys.stdout,
                 sys.stderr,
                 client,

@@ -10,10 +10,10 @@ from pilotage.core.model.limits import Limits
 from pilotage.core.payload.stand_ins import real_command
 
 
-def read_input(path: str | None) -> bytes:
+def read_input(path: str | None, most: int) -> bytes:
     """This process's stdin, or a file as this process sees it."""
     with open(0 if path is None else path, "rb", closefd=path is not None) as file:
-        return file.read()
+        return file.read(most)
 
 
 def submitter_of(name: str, environ: Mapping[str, str]) -> int | str | None:
@@ -33,8 +33,8 @@ class Invocation:
     stdout: TextIO
     stderr: TextIO
     client: Client
-    read: Callable[[str | None], bytes] = field(default=read_input)
-    """Reads a file, such as /dev/fd/63, as the caller would. None is its stdin. Raises OSError."""
+    read: Callable[[str | None, int], bytes] = field(default=read_input)
+    """Reads at most so many bytes of the caller's /dev/fd/N, or for None of its stdin. Raises OSError."""
     limits: Limits | None = None
     """The caller's, if they are not this process's."""
     submitter: int | str | None = None
@@ -49,7 +49,6 @@ class Invocation:
         return subprocess.run(
             [program, *arguments],
             env=self.environ,
-            cwd=self.cwd,
             stdin=subprocess.DEVNULL,
             capture_output=True,
             errors="surrogateescape",

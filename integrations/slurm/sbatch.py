@@ -5,7 +5,8 @@ from functools import partial
 
 from pilotage.core.errors import InputError
 from pilotage.core.text import printable
-from pilotage.inputs.formats.batch_script.reading import read_sbatch
+from pilotage.core.units import format_size
+from pilotage.inputs.formats.batch_script.reading import MAX_SCRIPT_BYTES, read_sbatch
 from pilotage.integrations.slurm.invocation import Invocation
 from pilotage.integrations.slurm.submitting import answers_at_once, highest_exit_code, submit, work_for
 
@@ -26,6 +27,9 @@ def main(call: Invocation) -> int:
 
 def _read(call: Invocation, path: bytes) -> bytes:
     try:
-        return call.read(None if path == b"/dev/stdin" else os.fsdecode(path))
+        script = call.read(None if path == b"/dev/stdin" else os.fsdecode(path), MAX_SCRIPT_BYTES + 1)
     except OSError as error:
         raise InputError(f"Unable to open file {printable(path)}: {error.strerror}") from None
+    if len(script) > MAX_SCRIPT_BYTES:
+        raise InputError(f"the script is larger than the limit of {format_size(MAX_SCRIPT_BYTES)}")
+    return script

@@ -41,8 +41,8 @@ class _Caller:
     def order(self, *order: int | str | bytes | None) -> None:
         self._link.sendall(marshal.dumps(order))
 
-    def read(self, path: str | None) -> bytes:
-        self.order(READ, path)
+    def read(self, path: str | None, most: int) -> bytes:
+        self.order(READ, path, most)
         answer: bytes | int = self.receive()
         if isinstance(answer, int):
             raise OSError(answer, os.strerror(answer))

@@ -45,7 +45,8 @@ def work_for(call: Invocation, request: Request) -> Work:
     if request.time is not None and budget.min_time is not None:
         request = structs.replace(request, time_min=budget.min_time)
     work = batch_work(request, options)
-    if problem := time_problem(work, budget.seconds):
+    # A job may be run by later pilots, and what it submits can wait for those too.
+    if isinstance(call.submitter, str) and (problem := time_problem(work, budget.seconds)):
         raise InputError(f"Batch job submission failed: {problem}")
     for notice in () if request.quiet else work.notices:
         call.notify(notice)

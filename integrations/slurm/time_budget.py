@@ -6,7 +6,7 @@ from collections.abc import Mapping
 import msgspec
 
 VARIABLE = "PILOTAGE_AS_SLURM_TIME"
-"""Jobs inherit it, and so what they submit is held to the same budget."""
+"""Jobs inherit it, so that --min-time holds for what they submit too."""
 
 
 class TimeBudget(msgspec.Struct, frozen=True, omit_defaults=True):
