@@ -22,9 +22,8 @@ def main(command: str, folder: str, server: str, submitter: str, handler: list[s
     if _signal.getsignal(_signal.SIGINT) != _signal.SIG_IGN:
         _signal.signal(_signal.SIGINT, _signal.SIG_DFL)
     _signal.signal(_signal.SIGPIPE, _signal.SIG_DFL)
-    while (
-        spare := posix.open("/dev/null", posix.O_RDWR)
-    ) <= 2:  # No socket may take a closed stream's place.
+    # No socket may take the place of a stream that is closed.
+    while (spare := posix.open("/dev/null", posix.O_RDWR)) <= 2:
         posix.set_inheritable(spare, True)
     # Python adds to its own environment in the C locale.
     with open("/proc/self/environ", "rb") as file:

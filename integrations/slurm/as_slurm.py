@@ -12,6 +12,7 @@ from pilotage.core.payload.stand_in_program import SERVER_VARIABLE
 from pilotage.core.payload.stand_ins import BASHRC, HANDLER_MODULE, lay_out, without_stand_ins
 from pilotage.core.protocol.requests import ListFleets
 from pilotage.gang.processes import own_module
+from pilotage.gang.steps.allocation import VARIABLE as STEPS_VARIABLE
 from pilotage.inputs.formats.batch_script.allocation import time_left
 from pilotage.integrations.slurm.server import StandInServer
 from pilotage.integrations.slurm.time_budget import TimeBudget
@@ -59,7 +60,8 @@ def _tool(argv: Sequence[str], state_folder: str, name: str, variables: Mapping[
     stand_ins = lay_out(state_folder, own_module(HANDLER_MODULE), server=name, submitter=name)
     path = f"{stand_ins}:{without_stand_ins(os.environ.get('PATH', os.defpath))}"
     environ = {**os.environ, **variables, "PATH": path, "PILOTAGE_DIR": state_folder, SERVER_VARIABLE: name}
-    environ.pop("PILOTAGE_STEPS", None)  # The tool is outside our jobs, even if this command is in one.
+    # The tool is outside our jobs, even if this command is in one.
+    environ.pop(STEPS_VARIABLE.decode(), None)
     if not argv:
         argv = [os.environ.get("SHELL") or "/bin/sh"]
         if os.path.basename(argv[0]) == "bash":

@@ -15,11 +15,18 @@ from pilotage.core.model.ids import IdSet
 from pilotage.core.model.slurm_ids import LAST_SITE_ID
 from pilotage.core.payload.stand_ins import real_command, with_real_commands
 from pilotage.core.protocol.requests import Watch, WatchAnswer
+from pilotage.gang.steps.allocation import VARIABLE as STEPS_VARIABLE
 from pilotage.inputs.formats.batch_script.reading import read_srun
 from pilotage.inputs.formats.batch_script.request import Request
 from pilotage.integrations.slurm.invocation import Invocation
 from pilotage.integrations.slurm.srun_streams import SrunStreams
-from pilotage.integrations.slurm.submitting import answers_at_once, highest_exit_code, submit, work_for
+from pilotage.integrations.slurm.submitting import (
+    answers_at_once,
+    highest_exit_code,
+    own_exit_code,
+    submit,
+    work_for,
+)
 from pilotage.progress import Progress
 from pilotage.records import labelled
 
@@ -31,7 +38,7 @@ def main(call: Invocation) -> int:
         if program := real_command("srun", call.environ):
             os.execve(program, ["srun", *call.arguments], with_real_commands(call.environ))
         raise InputError(f"Unable to confirm allocation for job {job}: Invalid job id specified")
-    if "PILOTAGE_STEPS" in call.environ or isinstance(call.submitter, int):
+    if STEPS_VARIABLE.decode() in call.environ:
         from pilotage.gang.steps.srun import srun
 
         return srun(list(call.arguments))
@@ -76,7 +83,7 @@ def _run_as_job(call: Invocation, request: Request) -> int:
             raise
         streams.pass_output()
     job = client.job(ids.first())
-    if job.reason and not (job.attempts and job.attempts[-1].exit_code is not None):
+    if job.reason and own_exit_code(job) is None:
         print(f"srun: error: {job.reason}", file=call.stderr)
     return highest_exit_code(client, ids)
 

@@ -19,7 +19,7 @@ from pilotage.inputs.options.job_options import job_options
 from pilotage.integrations.slurm import VERSION
 from pilotage.integrations.slurm.invocation import Invocation
 from pilotage.integrations.slurm.time_budget import TimeBudget
-from pilotage.records import Submission
+from pilotage.records import JobRecord, Submission
 
 
 def answers_at_once(call: Invocation, request: Request) -> bool:
@@ -62,4 +62,9 @@ def submit(call: Invocation, work: Work) -> Submission:
 def highest_exit_code(client: Client, ids: IdSet) -> int:
     """Of jobs that have ended. One that did not succeed and has no code of its own counts as 1."""
     jobs = client.jobs(ids, state=[state.label for state in UNSUCCESSFUL])
-    return max(((job.attempts and job.attempts[-1].exit_code) or 1 for job in jobs), default=0)
+    return max((own_exit_code(job) or 1 for job in jobs), default=0)
+
+
+def own_exit_code(job: JobRecord) -> int | None:
+    """None if it never started, or if a signal ended it."""
+    return job.attempts[-1].exit_code if job.attempts and not job.attempts[-1].signal else None
