@@ -1,20 +1,24 @@
-"""Imports are absolute, and point only down through the folders."""
+"""Imports are absolute, point only down through the folders, and never form a circle."""
 
 import ast
 import configparser
+import graphlib
 import sys
 from pathlib import Path
 
 import pytest
 
 ROOT = Path(__file__).resolve().parent.parent
-# A folder may import those of its own row and of later ones.
+# A folder may import those of later rows.
 LAYERS = [
     {"cli"},
     {"web", "integrations", "harness"},
     {"executor"},
+    {"run"},
+    {"api"},
+    {"diagnostics"},
     {"matcher", "agent"},
-    {"run", "api", "diagnostics", "gang"},
+    {"gang"},
     {"ce", "inputs"},
     {"backends", "store"},
     {"core"},
@@ -29,6 +33,14 @@ def packaged_folders():
     config.read(ROOT / "setup.cfg")
     folders = [line.split(" = ")[1] for line in config["options"]["package_dir"].strip().splitlines()]
     return [folder for folder in folders if not folder.startswith("plugins/")]
+
+
+def module_name(path):
+    parts = ("pilotage", *path.relative_to(ROOT).with_suffix("").parts)
+    return ".".join(parts).replace("pilotage.api", "pilotage").removesuffix(".__init__")
+
+
+MODULES = {module_name(path): path for folder in FOLDERS for path in (ROOT / folder).rglob("*.py")}
 
 
 def imports_in(path):
@@ -60,8 +72,19 @@ def test_every_source_folder_is_packaged_and_has_a_layer():
 @pytest.mark.parametrize("folder", packaged_folders())
 def test_imports_point_down(folder):
     row = next(index for index, layer in enumerate(LAYERS) if folder in layer)
-    allowed = {folder, None}.union(*LAYERS[row:])
+    allowed = {folder, None}.union(*LAYERS[row + 1 :])
     assert [(place, name) for place, name in imports_of(folder) if folder_of(name) not in allowed] == []
+
+
+@pytest.mark.parametrize("folder", packaged_folders())
+def test_no_modules_import_each_other_in_a_circle(folder):
+    graph = {
+        module: {name if name in MODULES else name.rpartition(".")[0] for name in imports_in(path)} - {module}
+        for module, path in MODULES.items()
+        if folder_of(module) == folder and path != PUBLIC_NAMES
+    }
+    assert graph
+    graphlib.TopologicalSorter(graph).prepare()  # Its CycleError lists a circle.
 
 
 @pytest.mark.parametrize("folder", packaged_folders())
@@ -74,3 +97,9 @@ def test_imports_are_absolute(folder):
 def test_backends_need_no_other_library():
     tops = {name.split(".")[0] for _, name in imports_of("backends")}
     assert tops <= {"pilotage", *sys.stdlib_module_names}
+
+
+@pytest.mark.parametrize("folder", sorted(FOLDERS - {"backends"}))
+def test_only_backends_know_which_batch_system_there_is(folder):
+    inner = tuple(f"{module_name(path)}." for path in ROOT.glob("backends/*/__init__.py"))
+    assert [(place, name) for place, name in imports_of(folder) if f"{name}.".startswith(inner)] == []
