@@ -9,11 +9,11 @@ import msgspec
 from pilotage.agent.main import run_pilot
 from pilotage.backends import find_allocation
 from pilotage.core.errors import PilotageError
-from pilotage.core.protocol.launch import Launch
+from pilotage.core.protocol.launch import PilotLaunchSpec
 
 
 def main() -> int:
-    launch = msgspec.json.decode(sys.argv[1], type=Launch)
+    launch = msgspec.json.decode(sys.argv[1], type=PilotLaunchSpec)
     settings = launch.settings_on(find_allocation().share().name)
     try:
         return run_pilot(Path(os.fsdecode(launch.folder)), settings, launch)

@@ -96,7 +96,7 @@ class JobAgent:
         self.phase = Phase.STARTING
         self.departure: Departure | None = None
         self.gave_up = False
-        self.said_farewell = False
+        self.departure_acknowledged = False
         self.watches_allocation = False
         self.notes: list[str] = []
         """Lines for the log, which the loop takes."""
@@ -111,17 +111,17 @@ class JobAgent:
         reporter = self.reporter
         reporter.heard_at = now
         if isinstance(message, Stranger):
-            self.said_farewell = self.phase is Phase.GONE
-            if reporter.joined and not self.said_farewell:
+            self.departure_acknowledged = self.phase is Phase.GONE
+            if reporter.joined and not self.departure_acknowledged:
                 self.notes.append("the matcher had given this pilot up; rejoining")
                 reporter.joined, reporter.full_due = False, now
         elif isinstance(message, Orders):
-            if not reporter.has_met:
+            if not reporter.has_ever_joined:
                 self._busy_at = self._next_check = now
                 self.lifetime.joined(now)
             if reporter.accepts(message.serial, message.heartbeat, now):
                 self.lease.announce(message.lease)
-                self._obey(message, now)
+                self._apply_orders(message, now)
                 self.lease.note_answer(message.heard)
         else:
             self.cancel(message.cancels, now)
@@ -265,7 +265,7 @@ class JobAgent:
         results.clear()
         self.queue.put_back(returned)
 
-    def _obey(self, orders: Orders, now: float) -> None:
+    def _apply_orders(self, orders: Orders, now: float) -> None:
         for key in orders.acks:
             self.reporter.unacknowledged.pop(key, None)
         if orders.allocation is not None:
@@ -281,14 +281,14 @@ class JobAgent:
         for grant in orders.grants if self.phase is not Phase.GONE else ():
             self._take(grant, orders, now)
         if orders.cancels or orders.releases or orders.executions:
-            self._steer(orders, now)
+            self._apply_job_orders(orders, now)
         if orders.probe and not self._probing and self.phase is Phase.ACCEPTING:
             self._probing = True
             self.pool.submit(_PROBE)
 
     def _carry_out(self, command: Command, now: float) -> None:
         if command is Command.FAREWELL:
-            self.said_farewell = self.phase is Phase.GONE
+            self.departure_acknowledged = self.phase is Phase.GONE
         elif command is Command.HURRY:
             self.hurry(Departure("its run was stopped"), now)
         elif command is Command.STOP:
@@ -320,7 +320,7 @@ class JobAgent:
         elif grant.prefetched or description.template.policy.checkpoint_signal:
             self._next_check = min(self._next_check, now + _CHECK_SECONDS)
 
-    def _steer(self, orders: Orders, now: float) -> None:
+    def _apply_job_orders(self, orders: Orders, now: float) -> None:
         tasks = self.queue.tasks
         self.cancel(orders.cancels, now)
         for task in filter(None, map(tasks.get, orders.releases)):
@@ -404,7 +404,7 @@ class JobAgent:
         if has_jobs and not (self._is_paused and self.lease.is_revoked):
             return
         idle_timeout, matcher_timeout = self._settings.idle_timeout, self._settings.matcher_timeout
-        is_idle = self.reporter.has_met and not has_jobs
+        is_idle = self.reporter.has_ever_joined and not has_jobs
         if now - max(self.reporter.heard_at, self._awake_since) > matcher_timeout:
             self.gave_up = True
             self.stop(Departure(f"no matcher answered for {format_duration(matcher_timeout)}"), now)

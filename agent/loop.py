@@ -104,7 +104,7 @@ class PilotLoop:
         uplink, reporter = self._uplink, self._agent.reporter
         came_up = uplink.maintain(now, reporter.heard_at, reporter.heartbeat)
         if uplink.access is not None:
-            if reporter.has_met and self._store not in (None, uplink.access.store):
+            if reporter.has_ever_joined and self._store not in (None, uplink.access.store):
                 # Its job IDs would mean other jobs there.
                 self._agent.stop(Departure("its state folder was made anew"), now)
                 self._agent.reporter.joined, self._agent.gave_up = False, True
@@ -140,7 +140,7 @@ class PilotLoop:
         agent = self._agent
         if agent.phase is not Phase.GONE:
             return False
-        if agent.said_farewell or not (agent.reporter.has_met or self._uplink.is_up):
+        if agent.departure_acknowledged or not (agent.reporter.has_ever_joined or self._uplink.is_up):
             return True
         self._gone_at = self._gone_at or now
         if (self._uplink.is_up and now - self._gone_at < _FAREWELL_SECONDS) or now < self._next_spooling:

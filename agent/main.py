@@ -25,7 +25,7 @@ from pilotage.core.model.states import LeaveCause
 from pilotage.core.process.background import Background
 from pilotage.core.process.identity import ProcessIdentity
 from pilotage.core.process.signals import SignalInbox
-from pilotage.core.protocol.launch import EXIT_OUT_OF_TIME, LONGEST_DEFAULT_GRACE, Launch
+from pilotage.core.protocol.launch import EXIT_OUT_OF_TIME, LONGEST_DEFAULT_GRACE, PilotLaunchSpec
 from pilotage.core.protocol.messages import Hello, Offer, in_plain_words
 from pilotage.core.units import format_duration, plural
 from pilotage.gang.members import lay_out_tools
@@ -43,7 +43,7 @@ _FOLDER_PATIENCE = 2.0
 def run_pilot(
     path: Path,
     settings: Settings,
-    launch: Launch | None = None,
+    launch: PilotLaunchSpec | None = None,
     *,
     inner: InnerCE | None = None,
     agent_class: type[JobAgent] = JobAgent,

@@ -15,7 +15,7 @@ class Reporter:
 
     def __init__(self, now: float) -> None:
         self.joined = False
-        self.has_met = False
+        self.has_ever_joined = False
         self.seen = self.serial = 0
         self.heard_at = now
         self.heartbeat = _HELLO_AGAIN
@@ -41,7 +41,7 @@ class Reporter:
         if serial != self.seen + 1 or not self.joined:  # Something was missed, or the matcher is a new one.
             self.full_due = now
         self.seen, self.heartbeat = serial, max(heartbeat, 0.01)
-        self.joined = self.has_met = True
+        self.joined = self.has_ever_joined = True
         return True
 
     def add_result(self, key: AttemptKey, result: Result, now: float) -> None:
@@ -60,7 +60,9 @@ class Reporter:
 
         So the busier the matcher is, the fewer and fuller the messages that it gets.
         """
-        if self.results and backlog <= len(self.results) >= len(self.unacknowledged):
+        workers_run_dry = backlog <= len(self.results)
+        earlier_are_acknowledged = len(self.unacknowledged) <= len(self.results)
+        if self.results and workers_run_dry and earlier_are_acknowledged:
             self.at_once(now)
 
     def soon(self, now: float) -> None:

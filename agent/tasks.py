@@ -11,7 +11,7 @@ from pilotage.backends import find_allocation
 from pilotage.ce.job import Job, Key
 from pilotage.ce.processes.limits import SoftLimits, differing_limits
 from pilotage.core.footprint.command.tools import names_nothing
-from pilotage.core.footprint.subject import Subject, subject_of, watched_programs
+from pilotage.core.footprint.subject import FootprintSpec, subject_of, watched_programs
 from pilotage.core.model.resources import WHOLE, Resources, in_wholes
 from pilotage.core.model.spec import Blanks, Environment, Role, Template
 from pilotage.core.payload.own_variables import ARRAY_ID, DEFAULTS, marked
@@ -59,7 +59,9 @@ def task_for(
     return Task(grant.key, grant, description, environment, role.resources, now, plan, role, released=False)
 
 
-def _subject(template: Template, member: int, command: bytes | list[bytes], blanks: Blanks) -> Subject | None:
+def _subject(
+    template: Template, member: int, command: bytes | list[bytes], blanks: Blanks
+) -> FootprintSpec | None:
     program = template.program
     options = program.setup or program.stdout or program.stderr or program.image
     if not (options or template.roles or template.inputs or template.outputs) and names_nothing(command):

@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from pilotage.handles import Batch, Job
     from pilotage.inputs.options.job_options import JobOptions
     from pilotage.submit.resume.plan import ResumePlan
-    from pilotage.submit.resume.terms import Choice, Terms
+    from pilotage.submit.resume.terms import ResumeMode, ResumeOptions
 
 Command: TypeAlias = str | Sequence[object]
 """A string is a bash line, and a list is run with no shell."""
@@ -129,7 +129,7 @@ class Client(JobControl):
         self,
         work: Work,
         *,
-        choice: "Choice | None" = None,
+        choice: "ResumeMode | None" = None,
         limit: int | None = None,
         environ: Mapping[bytes, bytes] | None = None,
     ) -> Submission:
@@ -143,7 +143,9 @@ class Client(JobControl):
             submission = submit(channel, work, terms)
         return structs.replace(submission, notes=notes + submission.notes)
 
-    def plan(self, work: Work, choice: "Choice", limit: int | None) -> tuple["ResumePlan", tuple[str, ...]]:
+    def plan(
+        self, work: Work, choice: "ResumeMode", limit: int | None
+    ) -> tuple["ResumePlan", tuple[str, ...]]:
         """What `submit_work` would do, and what the user should hear of the work's images."""
         from pilotage.submit.resume.plan import plan_for
 
@@ -154,20 +156,20 @@ class Client(JobControl):
         work, notes = self._with_digests(work, terms)
         return plan_for(self.channel, work, terms), notes
 
-    def _with_digests(self, work: Work, terms: "Terms") -> tuple[Work, tuple[str, ...]]:
+    def _with_digests(self, work: Work, terms: "ResumeOptions") -> tuple[Work, tuple[str, ...]]:
         """With each image's tag fixed as it is now, and with what the user should hear of that."""
         from pilotage.submit.image_tags import with_digests
 
         return with_digests(work, terms.environ, self.settings.image_cache, os.fsencode(self.folder.images))
 
     def terms(
-        self, choice: "Choice | None", limit: int | None, environ: Mapping[bytes, bytes] | None = None
-    ) -> "Terms":
+        self, choice: "ResumeMode | None", limit: int | None, environ: Mapping[bytes, bytes] | None = None
+    ) -> "ResumeOptions":
         from pilotage.core.payload.own_variables import without_own
-        from pilotage.submit.resume.terms import Terms
+        from pilotage.submit.resume.terms import ResumeOptions
 
         variables = without_own(os.environb if environ is None else environ)
-        return Terms(variables, os.fsencode(self.dir), choice, limit)
+        return ResumeOptions(variables, os.fsencode(self.dir), choice, limit)
 
     def forget(self, batch: "int | Batch") -> int:
         """Drop a finished batch and its output, but for jobs that a later batch resumed. Returns how many."""
@@ -297,9 +299,14 @@ class Client(JobControl):
 
     def _queue(self, work: Work, resume: Resume = False) -> "Batch":
         from pilotage.handles import Batch
-        from pilotage.submit.resume.terms import Choice
+        from pilotage.submit.resume.terms import ResumeMode
 
-        choices = {False: None, True: Choice.ASK, "redo": Choice.REDO, "keep-done": Choice.KEEP_DONE}
+        choices = {
+            False: None,
+            True: ResumeMode.ASK,
+            "redo": ResumeMode.REDO,
+            "keep-done": ResumeMode.KEEP_DONE,
+        }
         if resume not in choices:
             raise InputError(f'resume: expected True, False, "redo" or "keep-done", not {resume!r}')
         for notice in work.notices:

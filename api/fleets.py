@@ -15,7 +15,7 @@ from pilotage.core.model.fleets import FleetRow, FleetSpec, NodeShape
 from pilotage.core.model.resources import Resources
 from pilotage.core.model.settings import Settings
 from pilotage.core.protocol import requests
-from pilotage.core.protocol.launch import Launch
+from pilotage.core.protocol.launch import PilotLaunchSpec
 from pilotage.reader import Reader
 from pilotage.records import Record
 from pilotage.store.folder import open_private
@@ -116,7 +116,7 @@ def run_pilots_on_every_node(folder: Path, settings: Settings) -> int:
 
 
 def _pilot_argv(folder: Path, settings: Settings) -> list[str]:
-    return Launch(os.fsencode(folder), settings, on_nodes=True).argv()
+    return PilotLaunchSpec(os.fsencode(folder), settings, on_nodes=True).argv()
 
 
 def _rows(client: Reader) -> list[FleetRow]:

@@ -19,7 +19,7 @@ from pilotage.core.units import format_duration
 from pilotage.embedded import EmbeddedRun, checking
 from pilotage.inputs.options.job_options import job_options
 from pilotage.inputs.python_values import list_work, workflow_work
-from pilotage.submit.resume.terms import Terms
+from pilotage.submit.resume.terms import ResumeOptions
 from pilotage.submit.submission import submit
 
 # It needs only bash. Its line passes through its scratch folder and then the state folder.
@@ -48,7 +48,7 @@ def _run_job(run: EmbeddedRun, client: JobControl) -> list[str]:
     # Each pilot has one CPU, so a gang has a member on every node.
     gang = {"trial": {"gang": {"node": {"run": _JOB, "replicas": nodes}}}}
     work = workflow_work(gang, options) if nodes > 1 else list_work([_JOB], options)
-    terms = Terms(without_own(os.environb), os.fsencode(client.dir), None, None)
+    terms = ResumeOptions(without_own(os.environb), os.fsencode(client.dir), None, None)
     job = submit(client.channel, work, terms).ids.first()
     if not _succeeds(run, client, job):
         causes = [*_complaints(client.stderr_tail(job)), client.job(job).reason]

@@ -1,6 +1,6 @@
 """All knowledge of batch systems. Other folders never import a backend's own folder.
 
-To add a batch system, subclass `interface.Backend` in a new folder and list that folder in NAMES.
+A backend is a folder, listed in NAMES, whose `backend.py` defines `BACKEND`, an `interface.Backend`.
 """
 
 import os

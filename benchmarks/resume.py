@@ -17,7 +17,7 @@ from pathlib import Path
 
 from measuring import ENVIRON, PILOTAGE, run
 from pilotage.ce.processes.linux import adopt_orphans
-from pilotage.core.footprint.subject import Subject
+from pilotage.core.footprint.subject import FootprintSpec
 from pilotage.core.footprint.taking import FootprintTaker
 from pilotage.core.model.ids import IdSet
 from pilotage.core.model.rows import AttemptRow
@@ -96,7 +96,7 @@ def finish_unrun(line: str, jobs: int) -> None:
                 AttemptRow(job, 1, 0, "p", 1, now, 0, b"", now, now, "succeeded", None, 0, None, 0.0, part=1)
             )
             if "./sim" in line:
-                taking = FootprintTaker(Subject(line.format(job, job).encode(), os.getcwdb()), environ)
+                taking = FootprintTaker(FootprintSpec(line.format(job, job).encode(), os.getcwdb()), environ)
                 Path(f"out/{job}").touch()
                 table.save_footprint((job, 1, 0), 1, taking.finish())
             if job % _JOBS_IN_A_COMMIT == 0:

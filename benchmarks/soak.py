@@ -47,7 +47,10 @@ class Soak:
     def kill_worker(self) -> bool:
         children = tree.children_finder()
         workers = [
-            pid for pilot in self.pilots for template in children(pilot.pid) for pid in children(template)
+            pid
+            for pilot in self.pilots
+            for fork_server in children(pilot.pid)
+            for pid in children(fork_server)
         ]
         self.site.signal(self.random.sample(workers, min(len(workers), 1)), signal.SIGKILL)
         return bool(workers)

@@ -40,7 +40,7 @@ class WorkerContext(Struct):
     show: Callable[[str], None]
     """Sets the activity that `ps` shows."""
     progress: "memoryview[float]"
-    """Memory that the template reads if the worker dies: IDLE, LAUNCHING, or when the payload started."""
+    """Memory that the fork server reads if the worker dies: IDLE, LAUNCHING, or when the payload started."""
     permitted_until: float = math.inf
     continued_at: float = -math.inf
     """When the worker last had a SIGCONT."""

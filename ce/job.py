@@ -7,7 +7,7 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
-from pilotage.core.footprint.subject import Subject
+from pilotage.core.footprint.subject import FootprintSpec
 from pilotage.core.model.pod import Pod
 
 Key = int | tuple[int, int]
@@ -65,7 +65,7 @@ class Job(Struct, frozen=True, array_like=True, gc=False):
     """Remote images, each with the digest to use in place of its tag."""
     keeps_earlier: bool = False
     """What the files of `stdout` and `stderr` hold is an earlier attempt's, and is set aside first."""
-    subject: Subject | None = None
+    subject: FootprintSpec | None = None
     """If given, the result holds a footprint of it."""
 
     @property

@@ -1,4 +1,4 @@
-"""What the pool, its template and its workers say to each other, over private socket pairs."""
+"""What the pool, its fork server and its workers say to each other, over private socket pairs."""
 
 from msgpack import Unpacker
 from msgspec import Raw, Struct
@@ -44,6 +44,8 @@ class Hurry(PoolMessage, frozen=True):
 
 
 class RunBeside(PoolMessage, frozen=True):
+    """Start another process as part of the running job."""
+
     argv: tuple[bytes, ...]
     env: dict[bytes, bytes]
 
@@ -61,7 +63,7 @@ class Abandon(PoolMessage, frozen=True):
 
 
 class Dismiss(PoolMessage, frozen=True):
-    """The pool is about to close the socket of a worker or the template, and has not died."""
+    """The pool is about to close the socket of a worker or the fork server, and has not died."""
 
 
 ToWorker = RunJob | End | Warn | Hurry | RunBeside | Permit | Abandon | Dismiss
@@ -127,7 +129,7 @@ class HandedBack(PoolMessage, frozen=True):
 FromWorker = WorkerUp | Launching | Started | Ready | Containers | Trouble | Finished | Saved | HandedBack
 
 
-# From the pool to the template.
+# From the pool to the fork server.
 
 
 class Setup(PoolMessage, frozen=True):
@@ -154,15 +156,15 @@ class Fork(PoolMessage, frozen=True):
 
 
 class CleanUpAfter(PoolMessage, frozen=True):
-    """Clean up after a dead worker that an earlier template had forked."""
+    """Clean up after a dead worker that an earlier fork server had forked."""
 
     worker: str
 
 
-ToTemplate = Setup | Fork | CleanUpAfter | Dismiss
+ToForkServer = Setup | Fork | CleanUpAfter | Dismiss
 
 
-# From the template to the pool.
+# From the fork server to the pool.
 
 
 class Gone(PoolMessage, frozen=True):

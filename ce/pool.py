@@ -442,10 +442,10 @@ class PoolCE:
 
     def _give_up_on(self, worker: WorkerLink) -> None:
         if worker.pid is None:
-            template_is_stuck = worker.ending is None and worker.template is not None
+            fork_server_is_stuck = worker.ending is None and worker.fork_server is not None
             self._workers.abandon(worker, f"it did not come up within {format_duration(self._start_timeout)}")
-            if template_is_stuck:
-                self._workers.drop_template()
+            if fork_server_is_stuck:
+                self._workers.drop_fork_server()
         elif worker.overdue:
             self._workers.abandon(worker, "it could not be cleaned up after")
         else:
@@ -459,6 +459,6 @@ def _absolute(path: str | bytes | os.PathLike[str]) -> bytes:
 
 
 def _import_path() -> list[bytes]:
-    """Where the template finds a caller's own sink or inner CE. Never in the working folder."""
+    """Where the fork server finds a caller's own sink or inner CE. Never in the working folder."""
     here = os.path.realpath("/proc/self/cwd")
     return [os.fsencode(entry) for entry in sys.path if os.path.isabs(entry) and entry != here]

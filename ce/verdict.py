@@ -30,7 +30,7 @@ class Exit(Struct, frozen=True, gc=False):
 
 
 class Ending(Struct, frozen=True, gc=False):
-    """An outcome that is not the payload's own doing."""
+    """An attempt's outcome, its reason, and whose fault it was."""
 
     outcome: Outcome
     reason: str | None
@@ -55,13 +55,13 @@ def may_be_slurms_doing(exit: Exit, since_sigcont: float) -> bool:
 
 
 def hold_seconds(may_be_interrupted: bool, ran_for: float) -> float:
-    """How long a result waits for a SIGTERM. `scancel --signal` shows no sign, and 1% costs little."""
+    """How long a result waits for a SIGTERM. Any long job waits, as `scancel --signal` sends no SIGCONT."""
     if may_be_interrupted:
         return HOLD_SECONDS
     return min(ran_for / 100, HOLD_SECONDS / 2) if ran_for > 1 else 0.0
 
 
-def judge(exit: Exit | None, ending: Ending | None, started: bool, warning: int | None) -> Ending:
+def ending_of(exit: Exit | None, ending: Ending | None, started: bool, warning: int | None) -> Ending:
     if ending is not None:
         if ending.outcome is Outcome.INTERRUPTED and not started:
             return Ending(Outcome.RETURNED, ending.reason)

@@ -29,7 +29,7 @@ from pilotage.inputs.options.job_options import JobOptions, job_options
 from pilotage.inputs.work import array_work
 from pilotage.records import JobRecord, PilotRecord
 from pilotage.store.ownership import read_owner
-from pilotage.submit.resume.terms import Terms
+from pilotage.submit.resume.terms import ResumeOptions
 from pilotage.submit.submission import submit
 
 T = TypeVar("T")
@@ -177,7 +177,7 @@ class Site:
         environ = {os.fsencode(name): os.fsencode(value) for name, value in self.environ.items()}
         channel = channel or self.client.channel
         with channel.session(create=True):
-            spans = submit(channel, work, Terms(environ)).ids.spans()
+            spans = submit(channel, work, ResumeOptions(environ)).ids.spans()
         ids = [job for span in spans for job in range(*span)]
         self.acknowledged.update(ids)
         return ids

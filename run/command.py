@@ -23,7 +23,7 @@ from pilotage.progress import Progress, StallWatch
 from pilotage.records import Submission, labelled
 from pilotage.run.printer import OutputPrinter
 from pilotage.run.supervisor import POLL_SECONDS, EarlyEnd, Supervisor
-from pilotage.submit.resume.terms import Choice, Terms
+from pilotage.submit.resume.terms import ResumeMode, ResumeOptions
 
 _WARNINGS = (signal.SIGUSR1, signal.SIGUSR2)
 _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, *_WARNINGS)
@@ -64,7 +64,7 @@ def run(
     *,
     quiet: bool = False,
     prints_kept: bool = False,
-    choice: Choice = Choice.ASK,
+    choice: ResumeMode = ResumeMode.ASK,
     limit: int | None = None,
     environ: Mapping[bytes, bytes] | None = None,
 ) -> RunResult:
@@ -109,7 +109,7 @@ def run(
     return RunResult(exit_code, ids, submission.batch if submission else None, owner.progress, stopped)
 
 
-def _look_back(client: Client, work: Work, terms: Terms, ids: IdSet, observer: RunObserver) -> None:
+def _look_back(client: Client, work: Work, terms: ResumeOptions, ids: IdSet, observer: RunObserver) -> None:
     from pilotage.submit.resume.final_check import look_back
 
     try:

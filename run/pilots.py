@@ -10,7 +10,7 @@ from pilotage.backends.interface import Launcher
 from pilotage.core.model.settings import Settings
 from pilotage.core.model.states import LeaveCause, PilotState
 from pilotage.core.process.identity import ProcessIdentity
-from pilotage.core.protocol.launch import EXIT_OUT_OF_TIME, Launch
+from pilotage.core.protocol.launch import EXIT_OUT_OF_TIME, PilotLaunchSpec
 from pilotage.core.protocol.messages import OUT_OF_TIME, Departure
 from pilotage.core.protocol.requests import RunPilot
 from pilotage.core.text import printable, some_nodes
@@ -54,7 +54,7 @@ class RunPilots:
     ) -> None:
         self._launcher, self._folder, self._notify, self._keeps_logs = launcher, folder, notify, keeps_logs
         self.run = os.urandom(8).hex()
-        self._launch = Launch(
+        self._launch = PilotLaunchSpec(
             os.fsencode(folder.path),
             structs.replace(settings, idle_timeout=None),
             self.run,

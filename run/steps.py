@@ -13,7 +13,7 @@ from msgspec import structs
 from pilotage.backends.interface import LaunchedStep, Launcher
 from pilotage.core.model.states import PilotState
 from pilotage.core.process.background import Background
-from pilotage.core.protocol.launch import LONGEST_DEFAULT_GRACE, Launch
+from pilotage.core.protocol.launch import LONGEST_DEFAULT_GRACE, PilotLaunchSpec
 from pilotage.core.protocol.requests import RunPilot
 
 WAIT_FOR_ABSENT = 3.0
@@ -93,7 +93,7 @@ class PilotStep:
 class PilotSteps:
     """All the steps of one run. `launch` is what their pilots have in common."""
 
-    def __init__(self, launcher: Launcher, launch: Launch) -> None:
+    def __init__(self, launcher: Launcher, launch: PilotLaunchSpec) -> None:
         self._launcher, self._launch = launcher, launch
         self._grace = LONGEST_DEFAULT_GRACE if launch.settings.grace is None else launch.settings.grace
         self.began = time.monotonic()

@@ -11,7 +11,7 @@ from werkzeug.exceptions import HTTPException
 
 from pilotage.core.errors import InputError, PilotageError
 from pilotage.selection import selector
-from pilotage.web.data.board import Board
+from pilotage.web.data.board import DashboardData
 from pilotage.web.encoding import to_json
 from pilotage.web.views.jobs import find_jobs, job_details
 from pilotage.web.views.metrics import metrics
@@ -32,7 +32,7 @@ _HEADERS = {
 }
 
 
-def create_app(board: Board, token: str, hosts: Collection[str]) -> Flask:
+def create_app(board: DashboardData, token: str, hosts: Collection[str]) -> Flask:
     app = Flask(__name__, static_folder=Path(__file__).with_name("static"))
     _guard(app, token, hosts)
 

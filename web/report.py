@@ -10,7 +10,7 @@ from pilotage.client import Client
 from pilotage.core.model.ids import IdSet
 from pilotage.core.model.states import State
 from pilotage.core.protocol.requests import Selector
-from pilotage.web.data.board import Board
+from pilotage.web.data.board import DashboardData
 from pilotage.web.encoding import to_json
 from pilotage.web.views.jobs import find_jobs, job_details
 from pilotage.web.views.overview import overview
@@ -24,7 +24,7 @@ _LOG_BYTES = 4096
 
 
 def report(client: Client) -> str:
-    board = Board(client)
+    board = DashboardData(client)
     board.refresh()
     summary, first = overview(board), timeline(board)
     pages = min(first["pages"], _TIMELINE_PAGES)
@@ -41,7 +41,7 @@ def report(client: Client) -> str:
     )
 
 
-def _failed_jobs(board: Board) -> list[dict[str, Any]]:
+def _failed_jobs(board: DashboardData) -> list[dict[str, Any]]:
     jobs: list[dict[str, Any]] = []
     start = 0
     while start is not None and len(jobs) < _FAILED_JOBS:

@@ -14,7 +14,7 @@ from pilotage.client import Client
 from pilotage.core.errors import InputError, PilotageError
 from pilotage.core.text import printable
 from pilotage.web.app import create_app
-from pilotage.web.data.board import Board
+from pilotage.web.data.board import DashboardData
 
 _REFRESH_SECONDS = 1.5
 _LONGEST_SILENCE = 10.0
@@ -22,7 +22,7 @@ _LONGEST_SILENCE = 10.0
 
 def serve(client: Client, host: str, port: int, token: str, on_ready: Callable[[str], None]) -> NoReturn:
     """`on_ready` is given the page's address."""
-    listener, board = _listen(host, port), Board(client)
+    listener, board = _listen(host, port), DashboardData(client)
     address, port = listener.getsockname()[:2]
     hosts = {"localhost", "127.0.0.1", "::1", host.lower(), address}
     if ipaddress.ip_address(address).is_unspecified:
@@ -40,7 +40,7 @@ def serve(client: Client, host: str, port: int, token: str, on_ready: Callable[[
         _refresh(board, _REFRESH_SECONDS)
 
 
-def _refresh(board: Board, seconds: float) -> None:
+def _refresh(board: DashboardData, seconds: float) -> None:
     try:
         with board.client.channel.patience.until(lambda silence: silence > _LONGEST_SILENCE):
             board.refresh(seconds)

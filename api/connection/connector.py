@@ -7,7 +7,7 @@ from functools import partial
 from typing import TypeVar
 
 from pilotage.connection.folder_watch import FolderCall, FolderView, look_at
-from pilotage.connection.patience import TURN_SECONDS, Patience
+from pilotage.connection.patience import TURN_SECONDS, TimeoutPolicy
 from pilotage.connection.session import Session
 from pilotage.core.errors import FolderOwnedError, FolderUnavailableError
 from pilotage.core.protocol import wire
@@ -26,7 +26,7 @@ class Connector:
 
     def __init__(self, folder: StateFolder, request_timeout: float) -> None:
         self._folder = folder
-        self.patience = Patience(request_timeout, self.describe_silence)
+        self.patience = TimeoutPolicy(request_timeout, self.describe_silence)
         self.session: Session | None = None
         self.view = FolderView(None, None, None, False)
         """The folder as it was last seen."""

@@ -18,7 +18,7 @@ class SilenceError(UnreachableError):
     """No answer came, from a matcher or from the folder."""
 
 
-class Silence:
+class WaitTimer:
     """How long one answer has been awaited, and why, if that is known. `expected` seconds do not count."""
 
     def __init__(self, expected: float = 0.0, ask_again_after: float = math.inf) -> None:
@@ -54,7 +54,7 @@ class Silence:
         self.obstacle = obstacle
 
 
-class Patience:
+class TimeoutPolicy:
     """Decides when a client gives up on an answer. `describe` words a silence of so many seconds."""
 
     def __init__(self, timeout: float, describe: Callable[[float], str]) -> None:
@@ -62,7 +62,7 @@ class Patience:
         self._gives_up: Callable[[float], bool] = lambda silence: silence > timeout
         self.on_notice: Callable[[str], None] | None = None
         """Hears why an answer is long in coming."""
-        self.silence = Silence()
+        self.silence = WaitTimer()
 
     @property
     def obstacle(self) -> str | None:
@@ -88,8 +88,8 @@ class Patience:
         finally:
             self.on_notice = before
 
-    def begin(self, expected: float = 0.0, ask_again_after: float = math.inf) -> Silence:
-        self.silence = Silence(expected, ask_again_after)
+    def begin(self, expected: float = 0.0, ask_again_after: float = math.inf) -> WaitTimer:
+        self.silence = WaitTimer(expected, ask_again_after)
         return self.silence
 
     def count(self, own_trouble: str | None, insist: bool = False) -> None:

@@ -20,7 +20,7 @@ from pilotage.records import Submission
 from pilotage.submit.inheritance import inherited, inherited_limits
 from pilotage.submit.resume.pairing.reuse import Reuse
 from pilotage.submit.resume.plan import plan_for
-from pilotage.submit.resume.terms import Terms
+from pilotage.submit.resume.terms import ResumeOptions
 
 _CHUNK_ROWS, _CHUNK_BYTES = 8192, 2**20
 _TRIES = 20
@@ -34,7 +34,7 @@ class RequestTarget(QuerySource, Protocol):
     def call(self, request: requests.AnyRequest, kind: type[T]) -> T: ...
 
 
-def submit(channel: RequestTarget, work: Work, terms: Terms) -> Submission:
+def submit(channel: RequestTarget, work: Work, terms: ResumeOptions) -> Submission:
     stages = list(work.stages if terms.limit is None else _head(work.stages, terms.limit))
     total = sum(map(len, stages))
     if not 0 < total <= MAX_JOBS_PER_BATCH:

@@ -1,4 +1,4 @@
-"""Finding a program and starting it. Every process of every job starts in `spawn`."""
+"""Finding a program and starting it. Whatever a worker starts for a job starts in `spawn`."""
 
 import errno
 import os

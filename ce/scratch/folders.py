@@ -190,7 +190,7 @@ def _users_of(folder: bytes) -> list[int]:
 
 
 def _kill_strays(folder: bytes) -> None:
-    """Kill what is left of a job that has lost its worker and its template, and so its ancestry.
+    """Kill what is left of a job that has lost its worker and its fork server, and so its ancestry.
 
     Its processes are known by the scratch folder in their environment, or by descent from such a one.
     """

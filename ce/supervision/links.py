@@ -13,7 +13,7 @@ from msgspec.msgpack import Decoder
 
 from pilotage.ce import messages
 from pilotage.ce.job import Job, Key
-from pilotage.ce.messages import Dismiss, End, FromWorker, Gone, Setup, ToTemplate, ToWorker, encode
+from pilotage.ce.messages import Dismiss, End, FromWorker, Gone, Setup, ToForkServer, ToWorker, encode
 from pilotage.core.process.interpreter import python_module
 from pilotage.core.results import ContainerStatus
 
@@ -25,8 +25,8 @@ _decode_report = Decoder[FromWorker](FromWorker).decode
 _decode_gone = Decoder(Gone).decode
 
 
-class TemplateLink:
-    """Starts the template process, and holds the pool's socket to it."""
+class ForkServerLink:
+    """Starts the fork server, and holds the pool's socket to it."""
 
     def __init__(self, setup: Setup, epoll: select.epoll, shares_stdout: bool) -> None:
         self._epoll = epoll
@@ -36,18 +36,18 @@ class TemplateLink:
             try:
                 self.socket.setblocking(False)
                 self.socket.send(encode(setup))
-                self.pid = _spawn_template(theirs.fileno(), shares_stdout)
+                self.pid = _spawn_fork_server(theirs.fileno(), shares_stdout)
             except OSError:
                 self.socket.close()
                 raise
         epoll.register(self.socket, _READ)
 
-    def send(self, request: ToTemplate, attachment: socket.socket | None = None) -> None:
+    def send(self, request: ToForkServer, attachment: socket.socket | None = None) -> None:
         self._outbox.append((encode(request), attachment))
         self.flush()
 
     def flush(self) -> None:
-        # If the template is dead, the next read tells.
+        # If the fork server is dead, the next read tells.
         with suppress(BlockingIOError, ConnectionError):
             while self._outbox:
                 body, attachment = self._outbox[0]
@@ -58,7 +58,7 @@ class TemplateLink:
         self._epoll.modify(self.socket, _READ_OR_WRITE if self._outbox else _READ)
 
     def receive(self) -> list[Gone] | None:
-        """Returns None once the template has ended."""
+        """Returns None once the fork server has ended."""
         try:
             body = self.socket.recv(4096)
         except BlockingIOError:
@@ -84,11 +84,11 @@ class TemplateLink:
                 os.waitpid(self.pid, 0)
 
 
-def _spawn_template(control: int, shares_stdout: bool) -> int:
+def _spawn_fork_server(control: int, shares_stdout: bool) -> int:
     silence = [] if shares_stdout else [(os.POSIX_SPAWN_OPEN, 1, os.devnull, os.O_WRONLY, 0)]
     return os.posix_spawn(
         sys.executable,
-        [*python_module("pilotage.ce.worker.template"), _ROOM_FOR_A_TITLE],
+        [*python_module("pilotage.ce.worker.fork_server"), _ROOM_FOR_A_TITLE],
         os.environb,
         file_actions=[(os.POSIX_SPAWN_DUP2, control, 0), *silence],
         setsigmask=signal.valid_signals(),
@@ -98,11 +98,13 @@ def _spawn_template(control: int, shares_stdout: bool) -> int:
 class WorkerLink:
     """A worker, and what the pool knows of its job."""
 
-    def __init__(self, name: str, template: TemplateLink, ours: socket.socket, epoll: select.epoll) -> None:
+    def __init__(
+        self, name: str, fork_server: ForkServerLink, ours: socket.socket, epoll: select.epoll
+    ) -> None:
         self.name = name
-        self.template: TemplateLink | None = template
-        """The template that will report its death, if there is one."""
-        self.outlived_template = False
+        self.fork_server: ForkServerLink | None = fork_server
+        """The fork server that will report its death, if there is one."""
+        self.outlived_fork_server = False
         self.dismissed = False
         self.socket = ours
         self.is_connected = True

@@ -1,4 +1,4 @@
-"""The pool's workers: made on demand, reused, and accounted for when they or their template die."""
+"""The pool's workers: made on demand, reused, and accounted for when they or their fork server die."""
 
 import os
 import select
@@ -9,15 +9,15 @@ from itertools import count
 from time import monotonic
 
 from pilotage.ce.messages import CleanUpAfter, Fork, FromWorker, Gone, Setup
-from pilotage.ce.supervision.links import NEVER, TemplateLink, WorkerLink
+from pilotage.ce.supervision.links import NEVER, ForkServerLink, WorkerLink
 
-_TEMPLATE_ENDED = "the template process ended"
+_FORK_SERVER_ENDED = "the template process ended"
 # A used worker holds about 2.5 MB of its own, and a new one takes a few milliseconds.
 _KEPT_IDLE, _IDLE_SECONDS = 16, 3.0
 
 
 class WorkerSet:
-    """Keeps the template and its workers, and passes on their reports and their deaths."""
+    """Keeps the fork server and its workers, and passes on their reports and their deaths."""
 
     def __init__(
         self,
@@ -34,12 +34,12 @@ class WorkerSet:
         self._on_gone = on_gone
         self._token = os.urandom(6).hex()
         self._numbers = count(1)
-        self._template: TemplateLink | None = None
+        self._fork_server: ForkServerLink | None = None
         self._by_name: dict[str, WorkerLink] = {}
         self._by_descriptor: dict[int, WorkerLink] = {}
         self._idle: list[WorkerLink] = []
         with suppress(OSError):  # The first job tries again, and reports it.
-            self._live_template()
+            self._live_fork_server()
 
     def acquire(self, cpu_set: tuple[int, ...]) -> WorkerLink:
         """An idle worker, if possible one that is on those CPUs already, or a new one. May raise OSError."""
@@ -53,7 +53,7 @@ class WorkerSet:
 
     def release(self, worker: WorkerLink) -> None:
         worker.has_worked = True
-        if worker.outlived_template:  # Nobody would adopt its next job if it died.
+        if worker.outlived_fork_server:  # Nobody would adopt its next job if it died.
             self._dismiss(worker)
         elif not worker.overdue:
             worker.idle_since = monotonic()
@@ -80,17 +80,17 @@ class WorkerSet:
         self._dismiss(worker)
         self._forget(Gone(worker.name, cause, had_job=worker.pid is not None))
 
-    def drop_template(self) -> None:
-        """The template has died or is stuck. Another is started when one is needed."""
-        template, self._template = self._template, None
-        if template is None:
+    def drop_fork_server(self) -> None:
+        """The fork server has died or is stuck. Another is started when one is needed."""
+        fork_server, self._fork_server = self._fork_server, None
+        if fork_server is None:
             return
-        template.close()
-        for worker in [worker for worker in self._by_name.values() if worker.template is template]:
-            was_being_cleaned_up = worker.outlived_template
-            worker.template, worker.outlived_template = None, True
-            if was_being_cleaned_up:  # Templates keep dying, and the next pool's sweep will do it.
-                self._forget(Gone(worker.name, _TEMPLATE_ENDED))
+        fork_server.close()
+        for worker in [worker for worker in self._by_name.values() if worker.fork_server is fork_server]:
+            was_being_cleaned_up = worker.outlived_fork_server
+            worker.fork_server, worker.outlived_fork_server = None, True
+            if was_being_cleaned_up:  # Fork servers keep dying, and the next pool's sweep will do it.
+                self._forget(Gone(worker.name, _FORK_SERVER_ENDED))
             elif not worker.is_connected:
                 self._clean_up_after(worker)
             elif worker.job is None:
@@ -100,22 +100,22 @@ class WorkerSet:
         for descriptor, events in self.epoll.poll(timeout):
             if worker := self._by_descriptor.get(descriptor):
                 self._serve_worker(worker, events)
-            elif self._template and descriptor == self._template.socket.fileno():
-                self._serve_template(self._template)
+            elif self._fork_server and descriptor == self._fork_server.socket.fileno():
+                self._serve_fork_server(self._fork_server)
 
     def close(self, timeout: float) -> None:
-        """Wait until the workers, which must be idle, and the template have cleaned up and left."""
+        """Wait until the workers, which must be idle, and the fork server have cleaned up and left."""
         for worker in list(self._by_descriptor.values()):
             self._dismiss(worker)
         self._poll_while(lambda: bool(self._by_descriptor), timeout)
         for worker in list(self._by_name.values()):
             worker.kill()
             self._disconnect(worker)
-        if self._template:
-            self._template.dismiss()
-        self._poll_while(lambda: self._template is not None, timeout)
-        if self._template:
-            self._template.close()
+        if self._fork_server:
+            self._fork_server.dismiss()
+        self._poll_while(lambda: self._fork_server is not None, timeout)
+        if self._fork_server:
+            self._fork_server.close()
         self.epoll.close()
 
     def _poll_while(self, condition: Callable[[], bool], timeout: float) -> None:
@@ -123,17 +123,17 @@ class WorkerSet:
         while condition() and (left := give_up_at - monotonic()) > 0:
             self.poll(left)
 
-    def _live_template(self) -> TemplateLink:
-        if self._template is None:
-            self._template = TemplateLink(self._setup, self.epoll, self._shares_stdout)
-        return self._template
+    def _live_fork_server(self) -> ForkServerLink:
+        if self._fork_server is None:
+            self._fork_server = ForkServerLink(self._setup, self.epoll, self._shares_stdout)
+        return self._fork_server
 
     def _fork(self) -> WorkerLink:
-        template = self._live_template()
+        fork_server = self._live_fork_server()
         ours, theirs = socket.socketpair()
-        worker = WorkerLink(f"{self._token}-{next(self._numbers)}", template, ours, self.epoll)
+        worker = WorkerLink(f"{self._token}-{next(self._numbers)}", fork_server, ours, self.epoll)
         self._by_name[worker.name] = self._by_descriptor[ours.fileno()] = worker
-        template.send(Fork(worker.name), theirs)
+        fork_server.send(Fork(worker.name), theirs)
         return worker
 
     def _dismiss(self, worker: WorkerLink) -> None:
@@ -155,17 +155,17 @@ class WorkerSet:
         reports = worker.receive()
         if reports is None:
             self._disconnect(worker)
-            if worker.template is None:
+            if worker.fork_server is None:
                 self._clean_up_after(worker)
         for report in reports or ():
             self._on_report(worker, report)
         return bool(reports)
 
-    def _serve_template(self, template: TemplateLink) -> None:
-        template.flush()
-        reports = template.receive()
+    def _serve_fork_server(self, fork_server: ForkServerLink) -> None:
+        fork_server.flush()
+        reports = fork_server.receive()
         if reports is None:
-            self.drop_template()
+            self.drop_fork_server()
         for gone in reports or ():
             self._forget(gone)
 
@@ -178,11 +178,11 @@ class WorkerSet:
 
     def _clean_up_after(self, worker: WorkerLink) -> None:
         if worker.pid is None or (worker.dismissed and worker.job is None):
-            self._forget(Gone(worker.name, _TEMPLATE_ENDED, had_job=False))
+            self._forget(Gone(worker.name, _FORK_SERVER_ENDED, had_job=False))
             return
         try:
-            worker.template = self._live_template()
+            worker.fork_server = self._live_fork_server()
         except OSError:
-            self._forget(Gone(worker.name, _TEMPLATE_ENDED))
+            self._forget(Gone(worker.name, _FORK_SERVER_ENDED))
         else:
-            worker.template.send(CleanUpAfter(worker.name))
+            worker.fork_server.send(CleanUpAfter(worker.name))

@@ -1,1 +1,1 @@
-"""A worker process: it launches, watches and ends one payload at a time, and the template that forks it."""
+"""A worker, which launches, watches and ends one payload at a time, and the fork server that makes it."""

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from pilotage.ce.worker.file_thread import FileThread
 from pilotage.core.errors import is_passing
-from pilotage.core.footprint.subject import Subject
+from pilotage.core.footprint.subject import FootprintSpec
 from pilotage.core.results import Footprint
 
 if TYPE_CHECKING:
@@ -20,7 +20,7 @@ class FootprintWatch:
     """Examines a job's files before it starts, which begins at once, and again after it has ended."""
 
     def __init__(
-        self, thread: FileThread, subject: Subject, env: Mapping[bytes, bytes], own: Collection[bytes]
+        self, thread: FileThread, subject: FootprintSpec, env: Mapping[bytes, bytes], own: Collection[bytes]
     ) -> None:
         self._thread = thread
         self._taker: FootprintTaker | None = None
@@ -66,7 +66,7 @@ class FootprintWatch:
         except RuntimeError as error:  # The user's limit on processes counts threads too.
             self.error, self.is_busy = error, False
 
-    def _begin(self, subject: Subject, env: Mapping[bytes, bytes], own: Collection[bytes]) -> None:
+    def _begin(self, subject: FootprintSpec, env: Mapping[bytes, bytes], own: Collection[bytes]) -> None:
         # A worker of trivial jobs is spared this import.
         from pilotage.core.footprint.taking import FootprintTaker
 

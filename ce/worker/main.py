@@ -188,7 +188,7 @@ class Worker:
                 self._is_dismissed = True
             elif self._runner:  # Otherwise the order crossed with the result.
                 self._hand_back()
-                self._obey(self._runner, order)
+                self._apply_order(self._runner, order)
         self._proceed(was_idle)  # This comes last, so that a job whose end was ordered with it never starts.
 
     def _permit(self, until: float) -> None:
@@ -221,7 +221,7 @@ class Worker:
             if is_new:
                 runner.start(self._base_env)
 
-    def _obey(self, runner: AttemptRunner, order: ToWorker) -> None:
+    def _apply_order(self, runner: AttemptRunner, order: ToWorker) -> None:
         if isinstance(order, messages.End):
             self._take_signals()  # Slurm's SIGTERM may be why the payload has just exited.
             if order.key == runner.attempt.job.key:

@@ -111,7 +111,7 @@ class AttemptRunner:
     def _result(self, footprint: FootprintWatch | None) -> Result:
         attempt = self.attempt
         exit, started = attempt.exit, attempt.started_at is not None
-        ending = verdict.judge(exit, attempt.ending, started, attempt.warning)
+        ending = verdict.ending_of(exit, attempt.ending, started, attempt.warning)
         if ending.outcome is Outcome.SUCCEEDED and footprint and footprint.unmade:
             missing = printable(footprint.unmade[0], 200)
             ending = Ending(Outcome.FAILED, f"did not make its --output {missing}")

@@ -16,7 +16,7 @@ from pilotage.cli.render.summary import detail_lines, headline
 from pilotage.client import Client
 from pilotage.core.errors import InputError
 from pilotage.core.model.spec import Work
-from pilotage.submit.resume.terms import Choice, in_rounds
+from pilotage.submit.resume.terms import ResumeMode, in_rounds
 
 
 @command(
@@ -72,7 +72,7 @@ def run(client: Client, flags: Flags) -> int:
     return _run(client, work, choice, flags)
 
 
-def _show_plan(client: Client, work: Work, choice: Choice, limit: int | None) -> int:
+def _show_plan(client: Client, work: Work, choice: ResumeMode, limit: int | None) -> int:
     from pilotage.cli.render.plan import plan_lines
 
     plan, notes = client.plan(work, choice, limit)
@@ -84,7 +84,7 @@ def _show_plan(client: Client, work: Work, choice: Choice, limit: int | None) ->
     return 0
 
 
-def _run(client: Client, work: Work | None, choice: Choice, flags: Flags) -> int:
+def _run(client: Client, work: Work | None, choice: ResumeMode, flags: Flags) -> int:
     from pilotage.run.command import run as run_work
 
     with Display(prints_output=not flags["quiet"]) as display:

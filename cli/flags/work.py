@@ -14,10 +14,10 @@ from pilotage.core.text import printable
 from pilotage.inputs import work as forms
 from pilotage.inputs.options.job_options import OPTION_KEYS, JobOptions, job_options
 from pilotage.inputs.options.values import as_words
-from pilotage.submit.resume.terms import Choice
+from pilotage.submit.resume.terms import ResumeMode
 
 _SWEEPS = ("array", "table", "each", "param")
-_CHOICES = {"--fresh": Choice.FRESH, "--redo": Choice.REDO, "--keep-done": Choice.KEEP_DONE}
+_CHOICES = {"--fresh": ResumeMode.FRESH, "--redo": ResumeMode.REDO, "--keep-done": ResumeMode.KEEP_DONE}
 
 
 class WorkCommand(click.Command):
@@ -150,5 +150,5 @@ def choice_flag(flags: Flags) -> str | None:
     return given[0] if given else None
 
 
-def choice_from(flags: Flags) -> Choice:
-    return _CHOICES.get(choice_flag(flags) or "", Choice.ASK)
+def choice_from(flags: Flags) -> ResumeMode:
+    return _CHOICES.get(choice_flag(flags) or "", ResumeMode.ASK)

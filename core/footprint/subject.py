@@ -17,7 +17,7 @@ _IMAGE_FILES = (b".sif", b".simg", b".img", b".sqsh", b".squashfs")
 _SANDBOX = b"JDL_OUTPUTS"
 
 
-class Subject(Struct, frozen=True, array_like=True, gc=False):
+class FootprintSpec(Struct, frozen=True, array_like=True, gc=False):
     """A job's command, folder and declared files: all that is needed to take its footprint."""
 
     command: tuple[bytes, ...] | bytes
@@ -32,12 +32,12 @@ class Subject(Struct, frozen=True, array_like=True, gc=False):
     """Whether a missing output fails it: not in a gang, behind a container's binds, or in a JDL."""
 
 
-def subject_of(template: Template, program: Program, blanks: Blanks) -> Subject:
+def subject_of(template: Template, program: Program, blanks: Blanks) -> FootprintSpec:
     """A declaration may list several paths, one on each line."""
     fill = blanks.fill
     inputs = [path for text in template.inputs for path in fill(text).splitlines()]
     inputs += [image for image in program.images if image.endswith(_IMAGE_FILES) and image.startswith(b"/")]
-    return Subject(
+    return FootprintSpec(
         tuple(blanks.words(program)) if program.line is None else blanks.words(program)[0],
         fill(program.cwd),
         program.setup,

@@ -22,7 +22,7 @@ from pilotage.core.footprint.files.folders import Listing, as_input, is_common, 
 from pilotage.core.footprint.files.prefixes import Prefixes
 from pilotage.core.footprint.programs.search import CodeSearch, is_system
 from pilotage.core.footprint.record import FOLDER, INPUTS, NOT_EMPTY, CodeRecord, Files, Pattern, Seen, Use
-from pilotage.core.footprint.subject import INDEX_VARIABLES, Subject, is_of_session
+from pilotage.core.footprint.subject import INDEX_VARIABLES, FootprintSpec, is_of_session
 from pilotage.core.model.spec import ARRAY_VARIABLES
 from pilotage.core.results import Footprint
 
@@ -35,7 +35,7 @@ _ONLY_READ = (Use.DECLARED, Use.FED)
 _NOT_FILES = (b"/dev/", b"/proc/", b"/sys/")
 
 
-def declarations(subject: Subject) -> dict[bytes, Use]:
+def declarations(subject: FootprintSpec) -> dict[bytes, Use]:
     """One that is both an input and an output is edited in place, like a file that is only named."""
     outputs = {path: Use.READ if path in subject.inputs else Use.MADE for path in subject.outputs}
     return dict.fromkeys(subject.inputs, Use.DECLARED) | outputs
@@ -64,7 +64,9 @@ def _version(status: os.stat_result) -> tuple[int, int, int]:
 class FootprintTaker:
     """Examines a job's files before it starts, and compares them with what `finish` finds after it."""
 
-    def __init__(self, subject: Subject, env: Mapping[bytes, bytes], own: Collection[bytes] = ()) -> None:
+    def __init__(
+        self, subject: FootprintSpec, env: Mapping[bytes, bytes], own: Collection[bytes] = ()
+    ) -> None:
         """`own` names the variables that are set for the job, and do not come from its submitter."""
         self._subject, self._env, self._own = subject, env, own
         self._mentions = mentions = mentions_of(subject, env)

@@ -1,7 +1,7 @@
 """Why the matcher ended or set aside a job, as values. `str` gives the words that are shown and stored.
 
-The store keeps only those words, so `cause_of` reads them back, and nothing else may. The cause of an
-attempt's end is its `Outcome` and `Fault`; its reason is a note for people.
+The store keeps only those words, so `cause_of` reads them back, and nothing else may. They are part of the
+store's format, and must not change. An attempt's cause is its `Outcome` and `Fault`, and not its reason.
 """
 
 import re

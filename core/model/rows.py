@@ -1,6 +1,6 @@
 """What the store keeps. Changing a field here changes the store's format."""
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from pilotage.core.model.ids import Spans
 from pilotage.core.model.limits import Limits
@@ -73,7 +73,7 @@ class Part(Struct, frozen=True, omit_defaults=True):
     chunks: Chunks = ()
     identity: bytes = b""
     dependencies: Dependencies = Dependencies()
-    """Naming parts by ID."""
+    """They name parts by ID, where those of a stage name stages by position."""
     label: str | None = None
     submitted: Sizes | None = None
     """Set if `retry` has changed its template: what the work itself asked for."""
@@ -131,7 +131,7 @@ class Ledger(Struct, omit_defaults=True):
     interruptions: int = 0
     quick_requeues: int = 0
     losses: int = 0
-    company: int | None = None
+    max_suspects: int | None = field(default=None, name="company")  # The store has this key.
     """Set for a repeated suspect: how many such jobs may share its pilot."""
     tried: tuple[str, ...] = ()
     """Pilots on which it failed to launch."""
@@ -154,4 +154,4 @@ class PilotRow(Struct, omit_defaults=True):
     said_gone: bool = False
     """It ended by its own last report, so any later hello is an old one."""
     cause: LeaveCause | None = None
-    """Of its end."""
+    """Why it ended."""

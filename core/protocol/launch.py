@@ -10,7 +10,7 @@ EXIT_OUT_OF_TIME = 5
 LONGEST_DEFAULT_GRACE = 25.0
 
 
-class Launch(Struct, frozen=True):
+class PilotLaunchSpec(Struct, frozen=True):
     """The settings of pilots that Pilotage starts itself, and whom they belong to."""
 
     folder: bytes

@@ -85,9 +85,9 @@ class Report(Struct, frozen=True, tag="report", omit_defaults=True):
     probe: Result | None = None
     allocation: AllocationFacts | None = None
     containers: list[tuple[AttemptKey, dict[str, ContainerStatus]]] = []
-    """Of pods that are still running."""
+    """The containers of pods that are still running."""
     cause: LeaveCause | None = None
-    """Of its leaving."""
+    """Why the pilot is leaving."""
 
 
 class Grant(Struct, frozen=True, array_like=True):

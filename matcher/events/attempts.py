@@ -45,7 +45,7 @@ class AttemptHandler(Handler):
     def finished(self, member: Member, pilot: Pilot, result: Result, now: float) -> None:
         attempt = member.attempt
         if attempt.template.policy.requeue_on_exit:
-            result = retries.as_asked(result, attempt.template.policy)
+            result = retries.apply_requeue_on_exit(result, attempt.template.policy)
         if attempt.abandoned and result.outcome is not Outcome.LOST:
             result = structs.replace(result, outcome=Outcome.CANCELLED, reason=_CANCELLED)
         elif attempt.verdict is not None and result.outcome is Outcome.CANCELLED:
@@ -90,7 +90,7 @@ class AttemptHandler(Handler):
         for member in list(pilot.members.values()):
             self.finished(member, pilot, result, now)
         self._pilots.leave(pilot, state, why, now)
-        self._queue.grew = True  # Jobs that were waiting for it may now go elsewhere.
+        self._queue.needs_full_round = True  # Jobs that were waiting for it may now go elsewhere.
 
     def _write(self, member: Member, pilot: Pilot, result: Result, now: float) -> None:
         row = member.row
@@ -131,7 +131,7 @@ class AttemptHandler(Handler):
         elif result.outcome is Outcome.LAUNCH_FAILED:
             blame.note_failed_launch(self._jobs, member, pilot, result, now)
             self._pilots.refresh(pilot)
-            self._queue.grew = True
+            self._queue.needs_full_round = True
         elif result.checkpointed and pilot.seconds_left(now) < now - (member.row.started_at or now):
             self._jobs.edit_ledger(member.row.job).barred = pilot.id
 
@@ -170,7 +170,7 @@ class AttemptHandler(Handler):
     def _close(self, attempt: OpenAttempt, row: AttemptRow, result: Result, now: float) -> None:
         job = attempt.job
         if self._jobs.batch(attempt.batch).max_running is not None:
-            self._queue.grew = True
+            self._queue.needs_full_round = True
         self._granting.close(attempt)
         if attempt.abandoned:
             if self._jobs.state(job) is State.WAITING:  # It was retried meanwhile.
@@ -178,13 +178,13 @@ class AttemptHandler(Handler):
         elif result.outcome is Outcome.SUCCEEDED:
             self._lifecycle.conclude(job, State.DONE, result.reason)
         else:
-            self._try_again(attempt, row, result, now)
+            self._retry_or_fail(attempt, row, result, now)
         attempt.members.clear()  # They point back to it, and would wait for the garbage collector.
 
-    def _try_again(self, attempt: OpenAttempt, row: AttemptRow, result: Result, now: float) -> None:
+    def _retry_or_fail(self, attempt: OpenAttempt, row: AttemptRow, result: Result, now: float) -> None:
         job, jobs = attempt.job, self._jobs
         policy = jobs.part_of(job).part.template.policy  # A resume may have changed it since the grant.
-        state, reason, delay = retries.decide(attempt, row, result, policy, jobs.edit_ledger(job))
+        state, reason, delay = retries.decide_retry(attempt, row, result, policy, jobs.edit_ledger(job))
         if state is State.WAITING and (why_not := self._lifecycle.must_not_restart(job)):
             state, reason = State.KILLED, why_not
         if result.outcome is not Outcome.RETURNED and (state is State.WAITING or row.started_at is None):

@@ -163,7 +163,7 @@ class PilotHandler(Handler):
             pilot.phase, pilot.trouble = phase, trouble
             self._pilots.refresh(pilot)
             self._sessions.consider_opening(self._sessions.attached.get(pilot.offer.run or ""), now)
-            self._queue.grew = True
+            self._queue.needs_full_round = True
 
     def _note_attempts(self, pilot: Pilot, report: Report, now: float) -> None:
         members = pilot.members

@@ -115,7 +115,7 @@ class Sessions(Handler):
         if session.opens_at is not None and (
             len(ready) >= session.attach.expected or now >= session.opens_at
         ):
-            session.is_open = self._queue.grew = True
+            session.is_open = self._queue.needs_full_round = True
             for pilot in session.live_pilots():
                 pilot.scope = session.scope
 

@@ -64,8 +64,10 @@ def suspect(ledger: Ledger, policy: Policy, *, among: int, is_sole: bool, was_al
     """
     ledger.losses += 1
     if ledger.losses >= 2:
-        ledger.company = min(max(among // 4, 1), among if ledger.company is None else ledger.company)
+        ledger.max_suspects = min(
+            max(among // 4, 1), among if ledger.max_suspects is None else ledger.max_suspects
+        )
     spare = policy.max_reschedules - ledger.reschedules
     if is_sole and spare <= 1:
-        ledger.company = ALONE
+        ledger.max_suspects = ALONE
     return is_sole and (was_alone or spare > 0)

@@ -29,7 +29,7 @@ class RetryDecision(NamedTuple):
     """Seconds before it may be matched again."""
 
 
-def as_asked(result: Result, policy: Policy) -> Result:
+def apply_requeue_on_exit(result: Result, policy: Policy) -> Result:
     """An exit with a `--requeue-on-exit` code is an interruption that the job chose."""
     if result.outcome in (Outcome.FAILED, Outcome.INTERRUPTED) and result.exit_code in policy.requeue_on_exit:
         reason = f"it asked to be requeued (exit code {result.exit_code})"
@@ -42,20 +42,22 @@ def may_have_run(row: AttemptRow) -> bool:
     return row.started_at is not None or row.outcome in (Outcome.LOST, Outcome.INTERRUPTED)
 
 
-def decide(
+def decide_retry(
     attempt: OpenAttempt, row: AttemptRow, result: Result, policy: Policy, ledger: Ledger
 ) -> RetryDecision:
     """For an attempt that did not succeed. Writes its cost in `ledger`."""
     ledger.attempts = attempt.number
     if result.checkpointed or result.outcome is Outcome.FAILED:  # Its pilot outlived it, so it is no suspect.
-        ledger.losses, ledger.company = 0, None
+        ledger.losses, ledger.max_suspects = 0, None
     seconds = None if row.started_at is None else (row.ended_at or row.started_at) - row.started_at
     maybe_ran = any(may_have_run(member.row) for member in attempt.members)
     ledger.returned += result.outcome is Outcome.RETURNED and not maybe_ran
-    return judge(result, policy, ledger, seconds=seconds, charged=attempt.charged, maybe_ran=maybe_ran)
+    return charge_attempt(
+        result, policy, ledger, seconds=seconds, charged=attempt.charged, maybe_ran=maybe_ran
+    )
 
 
-def judge(
+def charge_attempt(
     result: Result, policy: Policy, ledger: Ledger, *, seconds: float | None, charged: bool, maybe_ran: bool
 ) -> RetryDecision:
     """`seconds` is how long the payload ran, or None if it is not known to have started."""
@@ -66,10 +68,12 @@ def judge(
     chose_to_go = result.checkpointed and result.exit_code in policy.requeue_on_exit
     if policy.at_most_once and maybe_ran and not chose_to_go:
         return RetryDecision(State.FAILED, f"{reason}; it may have run, and is --at-most-once")
-    asked = chose_to_go and result.exit_code == policy.reschedule_exit
-    if outcome is Outcome.INTERRUPTED and seconds is not None and not asked:
+    wants_reschedule = chose_to_go and result.exit_code == policy.reschedule_exit
+    if outcome is Outcome.INTERRUPTED and seconds is not None and not wants_reschedule:
         return _interrupted(result, reason, ledger, seconds)
-    if asked or (outcome in (Outcome.LAUNCH_FAILED, Outcome.LOST) and charged and result.fault is None):
+    if wants_reschedule or (
+        outcome in (Outcome.LAUNCH_FAILED, Outcome.LOST) and charged and result.fault is None
+    ):
         ledger.reschedules += 1
         if ledger.reschedules > policy.max_reschedules:
             return RetryDecision(

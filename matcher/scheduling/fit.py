@@ -1,6 +1,6 @@
 """Could this job fit there? Matching, `why`, a run's end and the fleets all ask here.
 
-The answer leaves aside what runs on the pilots now, since that passes by itself.
+The answer ignores the jobs that are running, since they will end.
 """
 
 from collections.abc import Sequence
@@ -13,7 +13,7 @@ from pilotage.matcher.state.pilot import Pilot
 
 
 class Obstacle(IntEnum):
-    """What keeps a job from a pilot. The lower, the less likely it is to pass."""
+    """What keeps a job from a pilot. Lower values are more permanent."""
 
     SIZE = 0  # It lacks the resources, a tag or a container runtime.
     TIME = 1  # Its walltime ends too soon.

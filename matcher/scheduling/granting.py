@@ -121,8 +121,8 @@ class Granting:
             attempt.remaining += 1
             member.devices = pilot.space.take(need, devices)
             pilot.members[member.key] = member
-            if (ledger := self._jobs.ledgers.get(row.job)) and ledger.company is not None:
-                pilot.suspects[member.key] = ledger.company
+            if (ledger := self._jobs.ledgers.get(row.job)) and ledger.max_suspects is not None:
+                pilot.suspects[member.key] = ledger.max_suspects
         return member
 
     def _output_from(self, pilot: Pilot, batch: int) -> int:

@@ -35,9 +35,9 @@ class Matching:
     def match(self, now: float, thorough: bool) -> None:
         queue = self.queue
         freed = [pilot for pilot in self.pilots.freed.values() if pilot.is_accepting]
-        pilots = self.pilots.accepting() if queue.buckets and (thorough or queue.grew) else freed
+        pilots = self.pilots.accepting() if queue.buckets and (thorough or queue.needs_full_round) else freed
         self.pilots.freed.clear()
-        queue.grew = False
+        queue.needs_full_round = False
         if not pilots and not thorough:
             return
         self._now, self._claimed = now, {}
@@ -122,7 +122,7 @@ class Matching:
             count = self._claimed[pilot].lets_in(
                 pilot, shape.resources, bucket.demand.limit, self._now, count
             )
-        count = pilot.company_for(bucket.restrictions.company, count)
+        count = pilot.room_for_suspects(bucket.restrictions.max_suspects, count)
         if shape.container and pilot.health.runtime.reason is not None:
             return min(count, self._now >= pilot.health.runtime.next_trial)
         return count
@@ -157,7 +157,9 @@ class Matching:
     def _serve_gangs(self, bucket: Bucket) -> None:
         while self.allowance(bucket) > 0:
             pilots = [
-                pilot for pilot in self._in_scope(bucket) if pilot.company_for(bucket.restrictions.company, 1)
+                pilot
+                for pilot in self._in_scope(bucket)
+                if pilot.room_for_suspects(bucket.restrictions.max_suspects, 1)
             ]
             unclaimed = [(pilot, pilot.space) for pilot in pilots if pilot not in self._claimed]
             layout = lay_out(bucket.demand, unclaimed, self.admits(bucket, self._now))
@@ -182,7 +184,7 @@ class Matching:
         return layout if harmless else None
 
     def _reserved_layout(self, bucket: Bucket) -> list[Pilot] | None:
-        """Returns the layout of its reservation, if still valid. Only keeping to it makes room appear."""
+        """Returns its reserved layout, if still valid. If the pilots changed, none would ever empty."""
         if bucket not in self.reservations:
             return None
         layout, admits = self.reservations[bucket].layout, self.admits(bucket, self._now)
@@ -207,7 +209,10 @@ class Matching:
             self.reservations.pop(bucket, None)
             return
         self.reservations[bucket] = reservation = Reservation(
-            bucket.first_in(layout[0].scope) or 0, demand, layout, whole=bucket.restrictions.company == ALONE
+            bucket.first_in(layout[0].scope) or 0,
+            demand,
+            layout,
+            whole=bucket.restrictions.max_suspects == ALONE,
         )
         self._claimed.update(dict.fromkeys(layout, reservation))
 
@@ -255,7 +260,7 @@ def _suits(pilot: Pilot, bucket: Bucket, shape: MemberShape, now: float) -> bool
 
 
 def _could_starve(bucket: Bucket, narrowest: int) -> bool:
-    demand, company = bucket.demand, bucket.restrictions.company
-    if company is not None and not demand.gang:
-        return company == ALONE  # Other suspects wait for each other, not for room.
+    demand, max_suspects = bucket.demand, bucket.restrictions.max_suspects
+    if max_suspects is not None and not demand.gang:
+        return max_suspects == ALONE  # Other suspects wait for each other, not for room.
     return demand.is_wide or demand.shapes[0].resources.cpus > narrowest

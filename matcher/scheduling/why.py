@@ -90,7 +90,7 @@ def _its_turn(matching: Matching, bucket: Bucket, job: int, now: float) -> str:
             "the most that --max-running allows"
         )
     own = matching.reservations.get(bucket)
-    if bucket.restrictions.company == ALONE:
+    if bucket.restrictions.max_suspects == ALONE:
         return "pilots were lost while it ran, so it waits to have one to itself"
     if own is not None and own.job == job:
         names = ", ".join(sorted(pilot.name for pilot in own.shares)[:8])
@@ -114,7 +114,7 @@ def _restrictions(
     if bucket.restrictions.tried and bucket.restrictions.tried.isdisjoint(pilot.id for pilot in pilots):
         names = ", ".join(pilot.name for pilot in pilots[:3])
         return f"it failed to launch, and waits for room on another pilot ({names})"
-    if bucket.restrictions.company is not None:
+    if bucket.restrictions.max_suspects is not None:
         return "pilots were lost while it ran, so it waits for one with room and few other such jobs"
     batch = matching.jobs.part_of(job).part.batch
     for pilot in pilots:

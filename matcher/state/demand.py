@@ -53,13 +53,13 @@ class Restrictions(Struct, frozen=True, cache_hash=True):
 
     tried: frozenset[str] = frozenset()
     barred: str | None = None
-    company: int | None = None
+    max_suspects: int | None = None
     """How many suspects of lost pilots may share its pilot. These fields are its ledger's."""
 
 
 UNRESTRICTED = Restrictions()
 ALONE = 0
-"""The company of a suspect that is about to fail: no job at all may share its pilot."""
+"""The `max_suspects` of a suspect that is about to fail: no job at all may share its pilot."""
 
 
 def demand_of(template: Template, batch: BatchRow) -> Demand:
@@ -90,6 +90,6 @@ def demand_of(template: Template, batch: BatchRow) -> Demand:
 
 
 def restrictions_of(ledger: Ledger | None) -> Restrictions:
-    if ledger is None or not (ledger.tried or ledger.barred or ledger.company is not None):
+    if ledger is None or not (ledger.tried or ledger.barred or ledger.max_suspects is not None):
         return UNRESTRICTED
-    return Restrictions(frozenset(ledger.tried), ledger.barred, ledger.company)
+    return Restrictions(frozenset(ledger.tried), ledger.barred, ledger.max_suspects)

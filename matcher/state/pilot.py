@@ -90,7 +90,7 @@ class Pilot:
         self.space = self.total.copy()
         self.members: dict[AttemptKey, Member] = {}
         self.suspects: dict[AttemptKey, int] = {}
-        """Attempts of repeated suspects, with the company that each allows."""
+        """Attempts of repeated suspects, each with its `max_suspects`."""
         self.health, self.rate = Health(), JobRate()
 
         self.phase = Phase.STARTING
@@ -123,14 +123,14 @@ class Pilot:
     def is_isolating(self) -> bool:
         return ALONE in self.suspects.values()
 
-    def company_for(self, company: int | None, at_most: int) -> int:
-        """Returns how many more jobs may come that allow only `company` suspects on their pilot."""
-        if self.is_isolating or (company == ALONE and self.members):
+    def room_for_suspects(self, max_suspects: int | None, at_most: int) -> int:
+        """Returns how many more jobs may come that allow only `max_suspects` suspects on their pilot."""
+        if self.is_isolating or (max_suspects == ALONE and self.members):
             return 0
-        if company is None:
+        if max_suspects is None:
             return at_most
         here = len({job for job, _, _ in self.suspects})
-        return max(min(at_most, min([company or 1, *self.suspects.values()]) - here), 0)
+        return max(min(at_most, min([max_suspects or 1, *self.suspects.values()]) - here), 0)
 
     def seconds_left(self, now: float | None) -> float:
         """With no `now`, returns the time that it had when it joined."""

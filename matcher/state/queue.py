@@ -43,7 +43,7 @@ class Queue:
         self.buckets: dict[tuple[Demand, Restrictions], Bucket] = {}
         self.delayed: dict[int, float] = {}
         """Waiting jobs that are kept out of the buckets until then."""
-        self.grew = False
+        self.needs_full_round = False
         self.widths: Counter[int] = Counter()
         """How many buckets there are, by the CPUs that their jobs (or a gang's widest role) need."""
         self._moved: set[Bucket] = set()
@@ -80,7 +80,7 @@ class Queue:
                 self.take(bucket, start, stop)
         for job in [job for job in self.delayed if job in ids]:
             del self.delayed[job]
-        self.grew = True  # What they had reserved is free for others.
+        self.needs_full_round = True  # What they had reserved is free for others.
 
     def bucket_of(self, job: int) -> Bucket | None:
         bucket = self.buckets.get(self._key(job))
@@ -101,7 +101,7 @@ class Queue:
         self._moved.add(bucket)
         bucket.ids.add(start, stop)
         bucket.count += stop - start
-        self.grew = True
+        self.needs_full_round = True
 
     def _key(self, job: int) -> tuple[Demand, Restrictions]:
         return self.demand(self._jobs.columns.parts.get(job)), restrictions_of(self._jobs.ledgers.get(job))

@@ -305,9 +305,9 @@ def test_a_drained_pilot_finishes_its_job_returns_new_ones_and_leaves():
     assert (rig.agent.phase, rig.pool.calls) == (Phase.DRAINING, [])
     rig.finish(1)
     assert (rig.reported(), rig.sent[-1].phase) == ({FIRST: "succeeded", SECOND: "returned"}, Phase.GONE)
-    assert not rig.agent.said_farewell
+    assert not rig.agent.departure_acknowledged
     rig.order(command=Command.FAREWELL)
-    assert rig.agent.said_farewell
+    assert rig.agent.departure_acknowledged
 
 
 def test_a_stopping_pilot_interrupts_what_runs_and_returns_the_rest():

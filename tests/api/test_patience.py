@@ -1,10 +1,10 @@
 """When a client that has no answer repeats its request."""
 
-from pilotage.connection.patience import Silence
+from pilotage.connection.patience import WaitTimer
 
 
 def test_a_request_is_repeated_soon_after_a_long_outage():
-    silence = Silence(ask_again_after=5)
+    silence = WaitTimer(ask_again_after=5)
     silence.count("the state folder hangs")
     asked = [seconds for seconds in range(300) if is_time_at(silence, seconds)]
     assert asked == [6, 17, 38, 79, 140, 201, 262]

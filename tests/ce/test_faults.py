@@ -70,15 +70,15 @@ def test_a_hanging_launch_does_not_hold_up_a_shutdown(make_rig):
     assert rig.result(key).outcome == Outcome.RETURNED
 
 
-def test_jobs_run_on_when_the_template_is_killed(rig):
+def test_jobs_run_on_when_the_fork_server_is_killed(rig):
     key = rig.submit("echo $PPID > worker; until [ -e go ]; do sleep 0.02; done")
-    template = parent_of(int(rig.until_file("worker")))
-    os.kill(template, signal.SIGKILL)
-    rig.until(lambda: not os.path.exists(f"/proc/{template}"))
+    fork_server = parent_of(int(rig.until_file("worker")))
+    os.kill(fork_server, signal.SIGKILL)
+    rig.until(lambda: not os.path.exists(f"/proc/{fork_server}"))
     assert rig.run("touch go").outcome == rig.result(key).outcome == Outcome.SUCCEEDED
 
 
-def test_nothing_is_left_when_the_template_and_the_worker_are_both_killed(rig):
+def test_nothing_is_left_when_the_fork_server_and_the_worker_are_both_killed(rig):
     key = rig.submit(MESSY)
     worker = int(rig.until_file("worker"))
     for pid in (parent_of(worker), worker):
@@ -109,9 +109,9 @@ def owned(tmp_path):
 
 def test_workers_clean_up_when_their_owner_is_killed(owned, tmp_path):
     owner, worker = owned
-    template = parent_of(worker)
+    fork_server = parent_of(worker)
     owner.kill()
-    wait_until(lambda: not is_alive(template))
+    wait_until(lambda: not is_alive(fork_server))
     assert not is_alive(worker)
     assert processes_with(f"{tmp_path}/scratch/") == []
     assert os.listdir(tmp_path / "scratch") == []

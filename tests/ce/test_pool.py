@@ -163,7 +163,7 @@ def test_a_running_job_is_announced_and_shows_in_ps(make_rig):
     ((started, at),) = rig.until(rig.pool.take_started)
     worker = int(rig.until_file("worker"))
     assert read_proc(worker, "cmdline").startswith(b"pilotage worker n1: job 1")
-    assert read_proc(parent_of(worker), "cmdline").startswith(b"pilotage template n1")
+    assert read_proc(parent_of(worker), "cmdline").startswith(b"pilotage fork-server n1")
     assert os.getsid(worker) != os.getsid(0)
     (rig.folder / "go").touch()
     assert select.select([rig.pool], [], [], 90)[0]

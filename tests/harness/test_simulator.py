@@ -296,7 +296,7 @@ SABOTAGE = {
     "a member left out": (Granting, "_open_gang", omits_a_member, "no partial gang"),
     "roles start together": (gangs, "pending_roles", lambda *_: set(), "start order"),
     "retry jumps the order": (Admission, "_still_dependent", lambda _, __, ids: ids - ids, "dependencies"),
-    "losses spend retries": (retries, "judge", charges_retries, "retries"),
+    "losses spend retries": (retries, "charge_attempt", charges_retries, "retries"),
     "every suspect charged": (blame, "suspect", lambda *_, **__: True, "never blamed for the node"),
     "node clocks believed": (attempts, "_on_our_clock", lambda _, at, *__: at, "no negative duration"),
     "own stall counted": (Pilots, "tick", counts_its_stall, "no false loss"),

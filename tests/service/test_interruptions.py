@@ -17,7 +17,7 @@ from pilotage.inputs.options.job_options import job_options
 from pilotage.inputs.work import file_work
 from pilotage.service import stop_matcher
 from pilotage.store.folder import StateFolder
-from pilotage.submit.resume.terms import Terms
+from pilotage.submit.resume.terms import ResumeOptions
 from pilotage.submit.submission import submit
 from waiting import wait_until
 
@@ -39,7 +39,7 @@ def test_a_submit_that_dies_before_its_last_request_queues_nothing(pilotage):
     tasks = pilotage.folder / pilotage.write("tasks", "".join(f"echo {n}\n" for n in range(LINES)))
     channel = Dying(StateFolder(pilotage.state), Settings(request_timeout=PATIENCE))
     with pytest.raises(Died):
-        submit(channel, file_work(str(tasks), job_options({}, Settings())), Terms({}))
+        submit(channel, file_work(str(tasks), job_options({}, Settings())), ResumeOptions({}))
     channel.close()
     assert pilotage.records("batches") == []
     assert pilotage.submit("tasks") == {"batch": 1, "first": 1, "last": LINES}

@@ -16,7 +16,7 @@ from pilotage.matcher.server.persistence import Persistence
 from pilotage.matcher.server.queries import look_up
 from pilotage.store.db import database
 from pilotage.store.db.commit import commit
-from pilotage.submit.resume.terms import Choice, Terms
+from pilotage.submit.resume.terms import ResumeMode, ResumeOptions
 from pilotage.submit.submission import submit
 
 TIMEOUT = 30.0
@@ -144,7 +144,9 @@ class World(Persistence):
 
     def submit(self, work, resume=False, limit=None):
         return submit(
-            self, work, Terms({b"PATH": b"/bin"}, b"/state", Choice.REDO if resume else None, limit)
+            self,
+            work,
+            ResumeOptions({b"PATH": b"/bin"}, b"/state", ResumeMode.REDO if resume else None, limit),
         )
 
     def pilot(self, name, cpus=1, *, walltime=None, tags=(), containers=False, allocation=None, **amounts):

@@ -9,7 +9,7 @@ import pytest
 from pilotage.client import Client
 from pilotage.core.protocol import requests
 from pilotage.selection import selector
-from pilotage.web.data.board import Board
+from pilotage.web.data.board import DashboardData
 from pilotage.web.encoding import to_json
 from pilotage.web.views import jobs as job_list
 from pilotage.web.views import timeline as timelines
@@ -31,7 +31,7 @@ def client(pilotage, monkeypatch):
 def board(pilotage, client):
     pilotage.start("matcher", "start")
     wait_until(lambda: client.status().matcher.alive, 120)
-    return Board(client)
+    return DashboardData(client)
 
 
 def join(pilotage, client, name, *args):
@@ -70,7 +70,7 @@ def test_every_attempt_is_drawn_once_with_what_it_held(pilotage, client, board):
     join(pilotage, client, "n2", "--cpus", 1)
     client.wait()
     expected = [*over, (3, "interrupted", 0.5, "n1"), (3, "succeeded", 0.5, "n2")]
-    assert boxes(board) == boxes(Board(client)) == expected
+    assert boxes(board) == boxes(DashboardData(client)) == expected
     assert overview(board)["reschedules"] == {"failed": 1, "interrupted": 1}
     assert [len(row["reschedules"]) for row in timelines.timeline(board)["rows"]] == [1, 0]
     assert b'pilotage_attempts_total{outcome="succeeded"} 2.0' in metrics(board)
@@ -159,7 +159,7 @@ def test_time_left_and_the_oldest_matched_job(pilotage, client, board):
 
 def test_the_starts_of_lasting_matchers_are_known_and_those_for_a_moment_are_not(client):
     client.submit("true")
-    board, began = Board(client), time.time()
+    board, began = DashboardData(client), time.time()
     for _ in range(2):
         client.start_matcher()
         client.stop_matcher()

@@ -35,7 +35,7 @@ class FolderSnapshot:
         return sum(self.status.counts.get(state, 0) for state in UNFINISHED)
 
 
-class Board:
+class DashboardData:
     """The dashboard's data. One thread refreshes it, and others read it."""
 
     def __init__(self, client: Client) -> None:

@@ -13,7 +13,7 @@ from pilotage.core.protocol.requests import BLOCK, Selector
 from pilotage.output.logs import LogReader
 from pilotage.records import JobRecord
 from pilotage.selection import selector
-from pilotage.web.data.board import Board
+from pilotage.web.data.board import DashboardData
 from pilotage.web.data.search import jobs_with, searchable_text
 from pilotage.web.data.source import span_of
 
@@ -22,7 +22,7 @@ _SEARCH_SECONDS = 0.5
 _MEMBERS = 64
 
 
-def find_jobs(board: Board, chosen: Selector, text: str, start: int) -> dict[str, Any]:
+def find_jobs(board: DashboardData, chosen: Selector, text: str, start: int) -> dict[str, Any]:
     """A search that takes long returns early: `next` is where to go on, also if the page is not full."""
     words, enough = text.casefold().split(), time.monotonic() + _SEARCH_SECONDS
     scope = IdSet([(start, board.snapshot.status.last_job + 1)])
@@ -44,7 +44,7 @@ def find_jobs(board: Board, chosen: Selector, text: str, start: int) -> dict[str
     return {"jobs": jobs, "next": following}
 
 
-def _matches(board: Board, number: int, ids: IdSet, chosen: Selector, words: list[str]) -> IdSet:
+def _matches(board: DashboardData, number: int, ids: IdSet, chosen: Selector, words: list[str]) -> IdSet:
     block = board.history.totals.blocks.get(number)
     sketch = block and block.sketch
     if sketch and (chosen.states or frozenset(sketch.counts)).isdisjoint(sketch.counts):

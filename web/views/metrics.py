@@ -9,11 +9,11 @@ from prometheus_client.registry import Collector
 
 from pilotage.core.model.states import Outcome, PilotState
 from pilotage.records import labelled
-from pilotage.web.data.board import Board
+from pilotage.web.data.board import DashboardData
 from pilotage.web.views.overview import jobs_per_second
 
 
-def metrics(board: Board) -> bytes:
+def metrics(board: DashboardData) -> bytes:
     registry = CollectorRegistry()
     registry.register(_Collector(board))
     with board.history.lock:
@@ -23,7 +23,7 @@ def metrics(board: Board) -> bytes:
 class _Collector(Collector):
     """Gives Prometheus the dashboard's numbers."""
 
-    def __init__(self, board: Board) -> None:
+    def __init__(self, board: DashboardData) -> None:
         self._board = board
 
     def collect(self) -> Iterator[Metric]:

@@ -11,7 +11,7 @@ from pilotage.core.model.causes import UnmetDependency, cause_of
 from pilotage.core.model.states import UNFINISHED, UNSUCCESSFUL, State
 from pilotage.core.protocol.requests import BLOCK
 from pilotage.records import BatchRecord, labelled
-from pilotage.web.data.board import Board, FolderSnapshot
+from pilotage.web.data.board import DashboardData, FolderSnapshot
 from pilotage.web.data.history import Totals
 
 ROWS = 200
@@ -21,7 +21,7 @@ _FEWEST_FOR_A_PACE = 20
 _PILOT_ORDER = ("quarantined", "draining", "active", "lost", "ended")
 
 
-def overview(board: Board) -> dict[str, Any]:
+def overview(board: DashboardData) -> dict[str, Any]:
     snapshot, history = board.snapshot, board.history
     status = snapshot.status
     batches = sorted(snapshot.batches, key=lambda batch: (not _left(batch), -batch.batch))

@@ -12,7 +12,7 @@ from pilotage.core.model.states import Outcome
 from pilotage.core.units import LARGEST
 from pilotage.records import PilotRecord
 from pilotage.web.data.allocations import AllocationEntry
-from pilotage.web.data.board import Board, FolderSnapshot
+from pilotage.web.data.board import DashboardData, FolderSnapshot
 from pilotage.web.data.history import Totals
 from pilotage.web.data.intervals import (
     FAILING,
@@ -39,7 +39,9 @@ JsonObject = dict[str, Any]
 _Entry = tuple[AllocationEntry | None, PilotRecord | None]
 
 
-def timeline(board: Board, start: float | None = None, end: float | None = None, page: int = 0) -> JsonObject:
+def timeline(
+    board: DashboardData, start: float | None = None, end: float | None = None, page: int = 0
+) -> JsonObject:
     """With no end: up to the present. A negative start counts back from the end."""
     snapshot = board.snapshot
     with board.history.lock:

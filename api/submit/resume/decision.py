@@ -17,19 +17,19 @@ from pilotage.submit.resume.staleness.history import JobHistory
 from pilotage.submit.resume.staleness.replacements import Replacements, find_replacements
 from pilotage.submit.resume.staleness.rerun import Rerun
 from pilotage.submit.resume.staleness.review import Review
-from pilotage.submit.resume.terms import Choice, ResumeVerdict, Terms
+from pilotage.submit.resume.terms import ResumeMode, ResumeOptions, ResumeVerdict
 
 _WORTH_ASKING_CORE_HOURS = 1.0
 
 
 def decide(
-    source: QuerySource, work: Work, pairing: Pairing, terms: Terms
+    source: QuerySource, work: Work, pairing: Pairing, terms: ResumeOptions
 ) -> tuple[list[Reuse], ResumeVerdict]:
     """A job of the work's earlier form is taken over only if `--keep-done` accepts it."""
     is_round = terms.follows(pairing.earlier.round)
     replacements = Replacements() if is_round else find_replacements(source, work, pairing)
     review = _review(source, pairing, terms, replacements)
-    if terms.choice is Choice.KEEP_DONE:
+    if terms.choice is ResumeMode.KEEP_DONE:
         # An edited command runs even under --keep-done, unless it is what the user was asked about.
         if review and replacements.edited:
             rerun = Rerun(review, replacements.ids & review.done)
@@ -40,7 +40,9 @@ def decide(
     return pairing.reuses, replace(verdict, again=verdict.again - replacements.ids)
 
 
-def _review(source: QuerySource, pairing: Pairing, terms: Terms, replacements: Replacements) -> Review | None:
+def _review(
+    source: QuerySource, pairing: Pairing, terms: ResumeOptions, replacements: Replacements
+) -> Review | None:
     pairing = pairing.including(replacements.places)
     if not pairing.ids:
         return None
@@ -49,13 +51,13 @@ def _review(source: QuerySource, pairing: Pairing, terms: Terms, replacements: R
     return Review(pairing, history, terms, done, replacements) if done else None
 
 
-def _judge(source: QuerySource, review: Review, terms: Terms, is_round: bool) -> ResumeVerdict:
+def _judge(source: QuerySource, review: Review, terms: ResumeOptions, is_round: bool) -> ResumeVerdict:
     compared = (*report.comparison(review), *report.other_variables(source, review))
     if is_round:
         return _keep_for_round(review, compared)
-    if terms.choice is Choice.KEEP_DONE:
+    if terms.choice is ResumeMode.KEEP_DONE:
         return _keep(review, compared)
-    return _run_again(review, compared, insists=terms.choice is Choice.REDO)
+    return _run_again(review, compared, insists=terms.choice is ResumeMode.REDO)
 
 
 def _keep_for_round(review: Review, compared: tuple[str, ...]) -> ResumeVerdict:

@@ -7,11 +7,11 @@ from pilotage.submit.resume.pairing.pairs import Pairing
 from pilotage.submit.resume.staleness.history import JobHistory
 from pilotage.submit.resume.staleness.replacements import Replacements
 from pilotage.submit.resume.staleness.review import Review
-from pilotage.submit.resume.terms import Terms
+from pilotage.submit.resume.terms import ResumeOptions
 from pilotage.submit.submission import RequestTarget, amend
 
 
-def look_back(channel: RequestTarget, work: Work, terms: Terms, ids: IdSet) -> list[str]:
+def look_back(channel: RequestTarget, work: Work, terms: ResumeOptions, ids: IdSet) -> list[str]:
     """Returns what the user should hear."""
     history = JobHistory(channel, ids)
     if not history.footprints:

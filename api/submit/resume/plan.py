@@ -7,7 +7,7 @@ from pilotage.core.model.spec import Work
 from pilotage.submit.resume.pairing.identity import identities
 from pilotage.submit.resume.pairing.pairs import Pairing
 from pilotage.submit.resume.pairing.reuse import Reuse
-from pilotage.submit.resume.terms import Choice, ResumeVerdict, Terms
+from pilotage.submit.resume.terms import ResumeMode, ResumeOptions, ResumeVerdict
 
 
 class ResumePlan(Struct, frozen=True):
@@ -20,14 +20,14 @@ class ResumePlan(Struct, frozen=True):
     verdict: ResumeVerdict = field(default_factory=ResumeVerdict)
 
 
-def plan_for(source: QuerySource, work: Work, terms: Terms) -> ResumePlan:
+def plan_for(source: QuerySource, work: Work, terms: ResumeOptions) -> ResumePlan:
     nothing: list[Reuse] = [[] for _ in work.stages]
     if work.key is None:
         return ResumePlan([b""] * len(nothing), nothing)
     if terms.choice is None:
         return ResumePlan(identities(work.stages), nothing)
     pairing = Pairing(source, work.stages, terms.home)
-    if terms.choice is Choice.FRESH and not terms.follows(pairing.earlier.round):
+    if terms.choice is ResumeMode.FRESH and not terms.follows(pairing.earlier.round):
         return ResumePlan(pairing.identities, nothing)
     if not pairing.earlier.last_batch:
         return ResumePlan(pairing.identities, nothing, 0)

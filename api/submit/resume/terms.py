@@ -14,7 +14,7 @@ from pilotage.core.model.spec import Work
 from pilotage.core.protocol.requests import Amendment
 
 
-class Choice(Enum):
+class ResumeMode(Enum):
     """What becomes of Done jobs."""
 
     ASK = auto()  # Those that are out of date run again, unless that is costly or destroys something.
@@ -23,21 +23,21 @@ class Choice(Enum):
     FRESH = auto()  # All run again.
 
 
-def in_rounds(work: Work, choice: Choice) -> tuple[Work, Choice]:
+def in_rounds(work: Work, choice: ResumeMode) -> tuple[Work, ResumeMode]:
     """A single command never resumes, but an allocation that is requeued has to go on with its job."""
     if work.key is not None:
         return work, choice
-    return structs.replace(work, key=f"rounds of {find_allocation().id}"), Choice.FRESH
+    return structs.replace(work, key=f"rounds of {find_allocation().id}"), ResumeMode.FRESH
 
 
 @dataclass(frozen=True)
-class Terms:
+class ResumeOptions:
     """Where and how work is submitted, as far as a resume needs to know."""
 
     environ: Mapping[bytes, bytes]
     home: bytes = b""
     """The state folder."""
-    choice: Choice | None = None
+    choice: ResumeMode | None = None
     """None if this is no resume."""
     limit: int | None = None
 

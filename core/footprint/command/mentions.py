@@ -13,7 +13,7 @@ from pilotage.core.footprint.command.bash import VARIABLE, Shell, Word
 from pilotage.core.footprint.command.scripts import SUFFIX
 from pilotage.core.footprint.paths import UNKNOWN, absolute, without_detours
 from pilotage.core.footprint.record import Use
-from pilotage.core.footprint.subject import Subject
+from pilotage.core.footprint.subject import FootprintSpec
 
 _REDIRECTIONS = {b"<": Use.FED, b"<>": Use.READ, b">": Use.MADE, b">|": Use.MADE, b">>": Use.APPENDED}
 _PRECEDENCE = (Use.REMOVED, Use.FED, Use.READ, Use.DECLARED, Use.APPENDED, Use.MADE)
@@ -189,7 +189,7 @@ class Mentions:
                 self.add_file(Word(attached[1]), cwd, use)
 
 
-def mentions_of(subject: Subject, env: Mapping[bytes, bytes]) -> Mentions:
+def mentions_of(subject: FootprintSpec, env: Mapping[bytes, bytes]) -> Mentions:
     mentions, command, cwd = Mentions(env, subject.cwd), subject.command, subject.cwd
     if subject.setup is not None:  # It may change the folder and the variables.
         line = command if isinstance(command, bytes) else os.fsencode(shlex.join(map(os.fsdecode, command)))

@@ -14,7 +14,7 @@ from pilotage.core.footprint.files.content import bytes_of, describe, is_folder,
 from pilotage.core.footprint.paths import UNKNOWN, absolute, is_within, without_detours
 from pilotage.core.footprint.programs.editable import editable_folders
 from pilotage.core.footprint.record import Seen, Use
-from pilotage.core.footprint.subject import Subject
+from pilotage.core.footprint.subject import FootprintSpec
 
 # What comes with the machine, and what only sets up a shell. Many sites keep users' files in /share.
 _SYSTEM = re.compile(
@@ -185,7 +185,7 @@ class CodeSearch:
             self._follow_source(text, folder, candidate.cwd, (folder, *candidate.roots))
 
 
-def may_read(subject: Subject, variable: bytes) -> bool:
+def may_read(subject: FootprintSpec, variable: bytes) -> bool:
     """Its name is in the command, or in the user's code that the command leads to, compiled or not."""
     command = subject.command
     if variable in (command if isinstance(command, bytes) else b" ".join(command)) + (subject.setup or b""):

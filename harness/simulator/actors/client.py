@@ -15,7 +15,7 @@ from pilotage.harness.simulator.cluster import Cluster
 from pilotage.harness.simulator.stand_ins.network import FakeLink
 from pilotage.harness.simulator.timeline import require
 from pilotage.records import Submission
-from pilotage.submit.resume.terms import Choice, Terms
+from pilotage.submit.resume.terms import ResumeMode, ResumeOptions
 from pilotage.submit.submission import submit
 
 T = TypeVar("T")
@@ -68,7 +68,7 @@ class SimulatedClient:
         return self.call(query, kind)
 
     def submit(self, work: Work) -> Submission:
-        submission = submit(self, work, Terms({b"PATH": b"/bin"}, b"/state", Choice.REDO, None))
+        submission = submit(self, work, ResumeOptions({b"PATH": b"/bin"}, b"/state", ResumeMode.REDO, None))
         self._timeline.tell(f"{self._name} has submitted {work.source}: jobs {submission.ids}")
         return submission
 

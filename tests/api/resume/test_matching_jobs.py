@@ -14,7 +14,7 @@ from pilotage.core.protocol import requests
 from pilotage.inputs.options.mpi import as_gangs
 from pilotage.records import job_record
 from pilotage.submit.resume.pairing.identity import identities
-from pilotage.submit.resume.terms import Choice, Terms
+from pilotage.submit.resume.terms import ResumeMode, ResumeOptions
 from pilotage.submit.submission import submit
 
 
@@ -123,7 +123,7 @@ def test_extending_an_array_reruns_what_follows_all_of_it_but_not_what_follows_e
 
 def test_fresh_runs_everything_and_retires_what_was_left(world):
     world.run(stage(2))
-    fresh = submit(world, Work("work", [stage(2)], "work"), Terms({}, choice=Choice.FRESH))
+    fresh = submit(world, Work("work", [stage(2)], "work"), ResumeOptions({}, choice=ResumeMode.FRESH))
     assert (str(fresh.ids), world.states()) == ("3-4", ["Killed", "Killed", "Waiting", "Waiting"])
     assert str(world.run(stage(2)).ids) == "3-4"
 
@@ -137,7 +137,7 @@ def test_a_resume_names_the_variables_that_changed(world):
     world.pilot("a", 2)
     for value in (b"1", b"2"):
         environ = {b"SEED": value, b"SHLVL": value, b"SLURM_JOB_ID": value, b"HOME": b"/home"}
-        submission = submit(world, work, Terms(environ, choice=Choice.ASK))
+        submission = submit(world, work, ResumeOptions(environ, choice=ResumeMode.ASK))
         world.flush()
         world.run_out()
     assert submission.notes[-1] == "Changed, but mentioned by no command or script: $SEED."
@@ -222,5 +222,5 @@ def test_work_is_queued_once_whatever_happens_amid_its_submission(world, event):
         "the matcher restarts": lambda _: world.restart(),
     }[event]
     work = Work("work", [stage(lines=["a", "b"])], "work")
-    submission = submit(Meddler(world, meddle), work, Terms({}, choice=Choice.ASK))
+    submission = submit(Meddler(world, meddle), work, ResumeOptions({}, choice=ResumeMode.ASK))
     assert (str(submission.ids), world.counts()) == ("1-2", {"Waiting": 2})

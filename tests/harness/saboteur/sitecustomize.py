@@ -40,7 +40,7 @@ def results_unread(module):
 
 @breaks("agent.job_agent")
 def cancels_ignored(module):
-    disable(module.JobAgent, "_steer")
+    disable(module.JobAgent, "_apply_job_orders")
 
 
 @breaks("agent.uplink")
@@ -117,12 +117,20 @@ def no_quarantine(module):
 
 @breaks("matcher.policy.retries")
 def endless_reschedules(module):
-    wrap(module, "judge", lambda judge, *args, **keywords: judge(*args, **keywords | {"charged": False}))
+    wrap(
+        module,
+        "charge_attempt",
+        lambda real, *args, **keywords: real(*args, **keywords | {"charged": False}),
+    )
 
 
 @breaks("matcher.policy.retries")
 def bystanders_charged(module):
-    wrap(module, "judge", lambda judge, *args, **keywords: judge(*args, **keywords | {"charged": True}))
+    wrap(
+        module,
+        "charge_attempt",
+        lambda real, *args, **keywords: real(*args, **keywords | {"charged": True}),
+    )
 
 
 @breaks("matcher.events.pilots")
@@ -219,7 +227,7 @@ def no_take_over(module):
 
 @breaks("connection.patience")
 def doubt_ignored(module):
-    wrap(module.Patience, "count", lambda count, self, trouble, **_: count(self, trouble))
+    wrap(module.TimeoutPolicy, "count", lambda count, self, trouble, **_: count(self, trouble))
 
 
 @breaks("store.ownership")

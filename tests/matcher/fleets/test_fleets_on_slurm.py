@@ -9,7 +9,7 @@ import pytest
 
 from commands import pilotage  # noqa: F401
 from pilotage.client import Client
-from pilotage.web.data.board import Board
+from pilotage.web.data.board import DashboardData
 from pilotage.web.views.timeline import timeline
 from waiting import wait_until
 
@@ -88,7 +88,7 @@ def test_cpu_and_gpu_jobs_are_worked_off_through_a_restart_and_a_cancelled_alloc
 
     wait_until(lambda: all(each["ended_at"] for fleet in site.fleets() for each in fleet["allocations"]), 60)
     with Client(run.state) as client:
-        board = Board(client)
+        board = DashboardData(client)
         board.refresh()
     story = timeline(board)
     shown = [row["allocation"] for row in story["rows"] if "allocation" in row]

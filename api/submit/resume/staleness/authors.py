@@ -35,7 +35,7 @@ class Author(Enum):
 
     WORK = auto()
     LIKELY_WORK = auto()  # It happened while a job ran that could have done it.
-    TIDYING_JOB = auto()  # It was removed by the time that another program of the work had run.
+    TIDYING_JOB = auto()  # Another program of the work removed it, as a last `rm tmp/*` would.
     OTHER_JOB = auto()
     USER = auto()
 
@@ -110,7 +110,7 @@ class Authors:
         )
 
     def bystanders(self, path: bytes, reader: int) -> list[int]:
-        """The jobs that may merely have been running when someone saved the file."""
+        """The jobs that seem to have written the file, but may only have run while the user edited it."""
         is_odd = path in self._writes and self._written_only_by_programs_of(path, reader)
         return [write.job for write in self._writes[path]] if is_odd else []
 

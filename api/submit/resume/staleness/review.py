@@ -19,14 +19,19 @@ from pilotage.submit.resume.staleness.changes import JobChanges
 from pilotage.submit.resume.staleness.current_files import CurrentFiles
 from pilotage.submit.resume.staleness.history import JobHistory
 from pilotage.submit.resume.staleness.replacements import Replacements
-from pilotage.submit.resume.terms import Terms
+from pilotage.submit.resume.terms import ResumeOptions
 
 
 class Review:
     """Which of the jobs `done` are out of date, and why."""
 
     def __init__(
-        self, pairing: Pairing, history: JobHistory, terms: Terms, done: IdSet, replacements: Replacements
+        self,
+        pairing: Pairing,
+        history: JobHistory,
+        terms: ResumeOptions,
+        done: IdSet,
+        replacements: Replacements,
     ) -> None:
         self.pairing, self.history, self.environ, self.done = pairing, history, terms.environ, done
         self.current = CurrentFiles(terms.home)

@@ -1,4 +1,4 @@
-"""The template: a bare interpreter that forks the workers, and cleans up after one that dies.
+"""The fork server: a bare interpreter that forks the workers, and cleans up after one that dies.
 
 It adopts orphans, so a dead worker's job becomes its children. Every child that it did not fork is such a
 stray, and is killed. Folders are removed by short-lived children, so that forking never waits for a disk.
@@ -22,7 +22,7 @@ from msgspec.msgpack import Decoder
 
 from pilotage.ce.errors import describe_error
 from pilotage.ce.event_loop import EventLoop
-from pilotage.ce.messages import CleanUpAfter, Dismiss, Fork, Gone, Setup, ToTemplate, encode
+from pilotage.ce.messages import CleanUpAfter, Dismiss, Fork, Gone, Setup, ToForkServer, encode
 from pilotage.ce.output.capture import ConsoleSink
 from pilotage.ce.processes import linux, tree
 from pilotage.ce.scratch import folders as scratch
@@ -36,10 +36,10 @@ _LARGEST_REQUEST = 256 * 1024
 _KILL_INTERVAL = 0.01
 _LONGEST_STOP = 0.25
 
-_decode_request = Decoder[ToTemplate](ToTemplate).decode
+_decode_request = Decoder[ToForkServer](ToForkServer).decode
 
 
-class TemplateProcess:
+class ForkServer:
     """Forks a worker for each request of the pool, and reports each one's end."""
 
     def __init__(self, control: socket.socket, setup: Setup) -> None:
@@ -199,15 +199,15 @@ def main() -> None:
     control = _detach()
     setup = _decode_request(control.recv(_LARGEST_REQUEST))
     assert isinstance(setup, Setup)
-    set_title(f"template {setup.name}".rstrip())
+    set_title(f"fork-server {setup.name}".rstrip())
     sys.path += [entry for entry in map(os.fsdecode, setup.import_path) if entry not in sys.path]
     os.chdir("/")
-    template = TemplateProcess(control, setup)
+    fork_server = ForkServer(control, setup)
     _, hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(setup.open_files, hard_limit), hard_limit))
     linux.adopt_orphans()
     gc.freeze()  # So that the workers' collectors leave the shared pages alone.
-    template.serve()
+    fork_server.serve()
     os._exit(0)
 
 
