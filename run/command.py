@@ -24,7 +24,7 @@ from pilotage.records import Submission, labelled
 from pilotage.run.followers import Followers
 from pilotage.run.printer import OutputPrinter
 from pilotage.run.supervisor import POLL_SECONDS, EarlyEnd, Supervisor
-from pilotage.submit.resume.terms import Choice, Terms
+from pilotage.submit.resume.terms import ResumeMode, ResumeOptions
 
 _WARNINGS = (signal.SIGUSR1, signal.SIGUSR2)
 _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, *_WARNINGS)
@@ -65,7 +65,7 @@ def run(
     *,
     quiet: bool = False,
     prints_kept: bool = False,
-    choice: Choice = Choice.ASK,
+    choice: ResumeMode = ResumeMode.ASK,
     limit: int | None = None,
     environ: Mapping[bytes, bytes] | None = None,
 ) -> RunResult:
@@ -114,7 +114,7 @@ def run(
     )
 
 
-def _look_back(client: Client, work: Work, terms: Terms, ids: IdSet, observer: RunObserver) -> None:
+def _look_back(client: Client, work: Work, terms: ResumeOptions, ids: IdSet, observer: RunObserver) -> None:
     from pilotage.submit.resume.final_check import look_back
 
     try:

@@ -19,7 +19,7 @@ _IMAGE_FILES = (b".sif", b".simg", b".img", b".sqsh", b".squashfs")
 _SANDBOX = b"JDL_OUTPUTS"
 
 
-class Subject(Struct, frozen=True, array_like=True, gc=False):
+class FootprintSpec(Struct, frozen=True, array_like=True, gc=False):
     """A job's command, folder and declared files: all that is needed to take its footprint."""
 
     command: tuple[bytes, ...] | bytes
@@ -34,7 +34,7 @@ class Subject(Struct, frozen=True, array_like=True, gc=False):
     """Whether a missing output fails it: not in a gang, behind a container's binds, or in a JDL."""
 
 
-def subject_of(template: Template, program: Program, blanks: Blanks) -> Subject:
+def subject_of(template: Template, program: Program, blanks: Blanks) -> FootprintSpec:
     """A declaration may list several paths, one on each line."""
     fill = blanks.fill
     inputs = [path for text in template.inputs for path in fill(text).splitlines()]
@@ -45,7 +45,7 @@ def subject_of(template: Template, program: Program, blanks: Blanks) -> Subject:
         # What runs is the copy, whatever has become of the file.
         command = (*interpreter_of(batch_job.script), b"-c", batch_job.body, *blanks.words(program)[1:])
         streams = [expand_pattern(stream, JobNames.of(batch_job, blanks)) for stream in streams]
-    return Subject(
+    return FootprintSpec(
         command,
         fill(program.cwd),
         program.setup,
