@@ -14,7 +14,11 @@ import tempfile
 import time
 
 from measuring import ENVIRON, PILOTAGE
+from pilotage import Client
+from pilotage.core.payload.stand_in_program import SERVER_VARIABLE
 from pilotage.core.payload.stand_ins import real_command
+from pilotage.integrations.slurm.dispatch import dispatch
+from pilotage.integrations.slurm.invocation import Invocation
 
 _SBATCH = ("--parsable", "--job-name=stand-ins", "--output=/dev/null", "--wrap=sleep 3600")
 
@@ -25,10 +29,20 @@ def answer(*argv: str) -> tuple[float, str]:
     return time.perf_counter() - start, said.strip()
 
 
+def queue(jobs: int) -> None:
+    """Through the handler of `sbatch`, with no process for each call."""
+    name = os.environ[SERVER_VARIABLE]
+    with Client() as client, open(os.devnull, "w") as null:
+        call = Invocation(
+            "sbatch", _SBATCH, os.environ, os.getcwd(), null, sys.stderr, client, submitter=name
+        )
+        for _ in range(jobs):
+            dispatch(call)
+
+
 def measure(calls: int, queued: int) -> None:
     """Runs as the tool. The commands take turns, so that other load falls on all alike."""
-    for _ in range(queued):
-        answer("sbatch", *_SBATCH)
+    queue(queued)
     commands = {"bare Python": [sys.executable, "-c", "pass"]}
     sides = {"our": ("sbatch", "squeue", "scancel", [])}
     if os.environ.get("SLURM_CONF") and real_command("sbatch"):

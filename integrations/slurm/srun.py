@@ -31,6 +31,7 @@ from pilotage.progress import Progress
 from pilotage.records import labelled
 
 _POLL_SECONDS = 0.05
+_OF_THE_JOB = ("cpus-per-gpu", "dependency", "ntasks-per-gpu", "signal", "time", "time-min")
 
 
 def main(call: Invocation) -> int:
@@ -70,7 +71,7 @@ def _run_as_job(call: Invocation, request: Request) -> int:
     client, ids = call.client, IdSet()
     with TemporaryDirectory(prefix="srun-", dir=client.dir, ignore_cleanup_errors=True) as folder:
         streams = SrunStreams(Path(folder))
-        work = work_for(call, _as_batch_job(call, request, streams))
+        work = work_for(call, _as_batch_job(request, streams))
         try:
             ids = submit(call, structs.replace(work, source=shlex.join(["srun", *call.arguments])[:1000])).ids
             streams.start_input()
@@ -88,12 +89,13 @@ def _run_as_job(call: Invocation, request: Request) -> int:
     return highest_exit_code(client, ids)
 
 
-def _as_batch_job(call: Invocation, request: Request, streams: SrunStreams) -> Request:
+def _as_batch_job(request: Request, streams: SrunStreams) -> Request:
     """The files, the folder and the variables that were asked for are the step's, and not the job's."""
-    line = f"exec {shlex.join(['srun', *call.arguments])} {streams.input_redirection}"
+    flags = [each.word for name, each in request.given.items() if name not in _OF_THE_JOB]
+    step = shlex.join(["srun", *flags, "--", *map(os.fsdecode, request.words)])
     return structs.replace(
         request,
-        script=os.fsencode(f"#!/bin/bash -p\n{line}\n"),
+        script=os.fsencode(f"#!/bin/bash -p\nexec {step} {streams.input_redirection}\n"),
         words=request.words[:1],
         no_requeue=True,
         input=None,
