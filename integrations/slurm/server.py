@@ -20,7 +20,6 @@ from typing import Any, Self
 from pilotage.client import Client
 from pilotage.core.model.limits import Limits
 from pilotage.core.payload.stand_in_program import EXIT, HANDLE_ALONE, READ, WRITE, is_own_user
-from pilotage.core.process.signals import start_without_signals
 from pilotage.integrations.slurm.dispatch import dispatch
 from pilotage.integrations.slurm.invocation import Invocation, submitter_of
 
@@ -100,7 +99,7 @@ class StandInServer:
 
     def _add_thread(self) -> None:
         with suppress(RuntimeError):  # The user's limit on processes counts threads too.
-            start_without_signals(threading.Thread(target=self._take_calls, daemon=True))
+            threading.Thread(target=self._take_calls, daemon=True).start()
             self._threads += 1
 
     def _take_calls(self) -> None:
