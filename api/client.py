@@ -148,7 +148,7 @@ class Client(JobControl):
         """Queue all of `work` or none. With a `choice`, it resumes the same work's earlier jobs."""
         return self.submit_on(work, self.terms(choice, limit, environ))
 
-    def submit_on(self, work: Work, terms: "Terms") -> Submission:
+    def submit_on(self, work: Work, terms: "ResumeOptions") -> Submission:
         from pilotage.submit.submission import submit
 
         channel = self.channel
