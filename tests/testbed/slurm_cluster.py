@@ -27,11 +27,12 @@ class EndedJob:
 class SlurmCluster:
     """Nodes n1, n2, ... with the given CPUs, and 8000 MB and two fake GPUs each. KillWait is 5 s.
 
-    CPUs such as "4x2" are 4 cores of 2 threads. `conf` is more lines of slurm.conf.
+    CPUs such as "4x2" are 4 cores of 2 threads. `conf` is more lines of slurm.conf. `accounting` makes sacct work.
     """
 
-    def __init__(self, folder, cpus, version, conf):
-        self.folder, self._version, self._extra_conf = folder, version, conf
+    def __init__(self, folder, cpus, version, conf, accounting):
+        self.folder, self._version = folder, version
+        self._setup = {"SLURM_EXTRA_CONF": conf, "SLURM_ACCOUNTING": "1" if accounting else ""}
         self.cpus = {f"n{number}": count for number, count in enumerate(cpus, 1)}
         self.conf = folder / "slurm.conf"
 
@@ -108,7 +109,7 @@ class SlurmCluster:
 
     def start(self):
         sizes = str(len(self.cpus)), ",".join(map(str, self.cpus.values()))
-        self.run(SCRIPT, "up", self.folder, *sizes, env={"SLURM_EXTRA_CONF": self._extra_conf})
+        self.run(SCRIPT, "up", self.folder, *sizes, env=self._setup)
 
     def reset(self):
         """Start afresh if a test left a job, or a node that is not idle."""
@@ -136,12 +137,12 @@ def _new_slurm():
 
 
 @contextlib.contextmanager
-def running_cluster(cpus, version=None, conf=""):
+def running_cluster(cpus, version=None, conf="", accounting=False):
     """`version` is one of VERSIONS, or None for the Slurm on PATH."""
     # Not under pytest's folder: the paths of the daemons' sockets must be short.
     with tempfile.TemporaryDirectory(prefix="slurm-", dir="/tmp") as folder:
         os.chmod(folder, 0o755)
-        cluster = SlurmCluster(Path(folder), cpus, version, conf)
+        cluster = SlurmCluster(Path(folder), cpus, version, conf, accounting)
         try:
             cluster.start()
             yield cluster
