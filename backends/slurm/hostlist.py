@@ -1,9 +1,11 @@
 """Slurm's compressed lists: of hosts, such as `n[08-11],gpu3`, and of counts, such as `4(x2),2`."""
 
 import itertools
+import math
 import re
 from collections.abc import Iterable
 
+_MOST_HOSTS = 2**20
 _PATTERN = re.compile(r"(?:[^\s,\[\]]|\[[^\[\]]*\])+")
 _BRACKETS = re.compile(r"\[([^\[\]]*)\]")
 _RANGE = re.compile(r"([0-9]+)(?:-([0-9]+))?")
@@ -52,6 +54,8 @@ def compress_counts(counts: Iterable[int]) -> str:
 def _expand_pattern(pattern: str) -> list[str]:
     pieces = _BRACKETS.split(pattern)  # Plain text and the insides of brackets, in turns.
     choices = [_expand_ranges(piece) if position % 2 else [piece] for position, piece in enumerate(pieces)]
+    if math.prod(map(len, choices)) > _MOST_HOSTS:
+        raise ValueError(f"too many hosts in {pattern!r}")
     return ["".join(parts) for parts in itertools.product(*choices)]
 
 
@@ -61,6 +65,8 @@ def _expand_ranges(ranges: str) -> list[str]:
         match = _RANGE.fullmatch(item)
         if not match or (last := int(match[2] or match[1])) < int(match[1]):
             raise ValueError(f"bad range {item!r} in a host list")
+        if len(numbers) + last - int(match[1]) >= _MOST_HOSTS:
+            raise ValueError(f"too many hosts in the range {item!r}")
         # Each range is padded to the width of its own first number: n[8-11] starts at n8, not n08.
         numbers += [str(number).zfill(len(match[1])) for number in range(int(match[1]), last + 1)]
     return numbers

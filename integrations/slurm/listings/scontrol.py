@@ -1,0 +1,212 @@
+"""`scontrol`: showing jobs, nodes and host lists, and requeueing jobs."""
+
+import os
+import re
+from collections.abc import Callable, Iterable
+
+from pilotage.backends.slurm.hostlist import compress_hostlist
+from pilotage.core.errors import InputError
+from pilotage.core.model.ids import IdSet
+from pilotage.core.model.states import QUEUED
+from pilotage.core.protocol.requests import ListQueue, Requeue
+from pilotage.core.text import printable
+from pilotage.integrations.slurm import VERSION
+from pilotage.integrations.slurm.invocation import Invocation
+from pilotage.integrations.slurm.listings import CLUSTER, MIN_JOB_AGE, PARTITION, descriptions, selection
+from pilotage.integrations.slurm.listings.jobs import ListedJob
+from pilotage.integrations.slurm.listings.nodes import host_order, live_nodes
+from pilotage.integrations.slurm.listings.options import Flags, Options
+
+_FLAGS = Flags(
+    "-o/oneliner -d/details -a/all -Q/quiet -M/clusters= hide local federation sibling -h/help",
+    "-F/future -u/uid= -v/verbose json yaml",
+)
+_JOB_IDS = re.compile(r"(?:job(?:id)?=)?([0-9]+(?:[_.+,][][0-9a-z_.+,:*-]*)?)", re.I)
+
+
+def main(call: Invocation) -> int:
+    options = Options(call, _FLAGS)
+    if options.describe_command():
+        return 0
+    words = options.words
+    if len(words) > 1 and words[0].lower() == "show":
+        words = [words[0], *words[1].split("=", 1), *words[2:]]  # `show job=5` is `show job 5`.
+    name = next((name for name in _COMMANDS if _is_spelt(name, words)), None)
+    arguments = words[len(name.split()) :] if name else words[1:]
+    if name in (None, "show jobs", "show jobid", "write batch_script") and _is_for_the_site(call, arguments):
+        exit_code = call.run_real(call.arguments)
+        if exit_code is not None:
+            return exit_code
+    if name is None:
+        said = " ".join(words[: 2 if words and words[0].lower() == "show" else 1])
+        raise InputError(
+            f"'{printable(said, 100)}' is not supported by Pilotage's scontrol, which has: {_KNOWN}"
+        )
+    options.refuse_unsupported(takes_words=True)
+    return _COMMANDS[name](call, options, arguments)
+
+
+def _is_spelt(name: str, words: list[str]) -> bool:
+    """Each word may be cut to three letters."""
+    wanted = name.split()
+    return len(words) >= len(wanted) and all(
+        len(word) > 2 and full.startswith(word.lower()) for full, word in zip(wanted, words, strict=False)
+    )
+
+
+def _id_lists(words: Iterable[str]) -> list[str]:
+    return [found[1] for word in words if (found := _JOB_IDS.fullmatch(word))]
+
+
+def _is_for_the_site(call: Invocation, words: list[str]) -> bool:
+    ours, foreign = selection.split_ids(call, _id_lists(words))
+    return bool(foreign and not ours)
+
+
+def _print_records(call: Invocation, options: Options, records: Iterable[list[str]]) -> None:
+    joint, end = (" ", "\n") if "oneliner" in options else ("\n   ", "\n\n")
+    call.stdout.writelines(joint.join(lines) + end for lines in records)
+
+
+def _at_most_one(arguments: list[str]) -> str | None:
+    if len(arguments) > 1:
+        raise InputError(f"too many arguments: {printable(arguments[1], 100)}")
+    return arguments[0] if arguments else None
+
+
+def _jobs_named(call: Invocation, word: str) -> list[ListedJob]:
+    query = ListQueue(selection.references([word]))
+    return [*selection.find_jobs(call, query, selection.calendar_of(call))]
+
+
+def _show_jobs(call: Invocation, options: Options, arguments: list[str]) -> int:
+    if (word := _at_most_one(arguments)) is None:
+        calendar = selection.calendar_of(call)
+        if not (jobs := [*selection.find_jobs(call, ListQueue(since=calendar.now - MIN_JOB_AGE), calendar)]):
+            print("No jobs in the system", file=call.stdout)
+    elif not (jobs := _jobs_named(call, word)):
+        print(selection.UNKNOWN_JOB, file=call.stderr)
+        return 1
+    lines = selection.folded(jobs)
+    # An array's own record comes first.
+    _print_records(call, options, map(descriptions.job_lines, lines if word is None else lines[::-1]))
+    return 0
+
+
+def _write_script(call: Invocation, _: Options, arguments: list[str]) -> int:
+    jobs = _jobs_named(call, arguments[0]) if arguments else []
+    if not (batch_job := jobs[0].template.batch_job if jobs else None):
+        raise InputError("job script retrieval failed: Invalid job id specified")
+    if (name := _at_most_one(arguments[1:]) or f"slurm-{arguments[0]}.sh") == "-":
+        call.stdout.write(os.fsdecode(batch_job.script))
+        return 0
+    try:
+        with open(os.path.join(call.cwd, name), "wb") as file:
+            file.write(batch_job.script)
+    except OSError as error:
+        raise InputError(f"cannot write {printable(name)}: {error.strerror}") from None
+    print(f"batch script for job {arguments[0]} written to {name}", file=call.stdout)
+    return 0
+
+
+def _requeue(call: Invocation, options: Options, arguments: list[str]) -> int:
+    if not arguments:
+        raise InputError("too few arguments for keyword:requeue")
+    ours, foreign = selection.split_ids(call, (re.sub(r"(?i)^job(id)?=", "", word) for word in arguments))
+    exit_code = call.run_real([*options.typed_without(), "requeue", ",".join(foreign)]) if foreign else 0
+    ids, problems = IdSet(), dict.fromkeys(foreign if exit_code is None else (), "Invalid job id specified")
+    for word in ours:
+        jobs = _jobs_named(call, word)
+        if not all(job.may_requeue for job in jobs):
+            problems[word] = "Requested operation is presently disabled"
+        elif spans := [span for job in jobs if job.entry.state not in QUEUED for span in job.spans]:
+            ids.update(spans)
+        else:
+            problems[word] = "Job is pending execution" if jobs else "Invalid job id specified"
+    if ids:
+        with call.client.channel.session():
+            call.client.channel.call(Requeue(ids.spans()), int)
+    for word, problem in problems.items():
+        print(f"{problem} for job {word}", file=call.stderr)
+    return exit_code or int(bool(problems))
+
+
+def _hosts(call: Invocation, arguments: list[str]) -> list[str]:
+    own = call.environ.get("SLURM_JOB_NODELIST") or call.environ.get("SLURM_NODELIST")
+    if (text := _at_most_one(arguments)) is None and not (text := own):
+        raise InputError("host list is empty")
+    if text.startswith("/"):
+        try:
+            text = os.fsdecode(call.read(text))
+        except OSError as error:
+            raise InputError(f"cannot read {printable(text)}: {error.strerror}") from None
+    return selection.hosts_in(text)
+
+
+def _show_hostnames(call: Invocation, _: Options, arguments: list[str]) -> int:
+    call.stdout.writelines(f"{name}\n" for name in _hosts(call, arguments))
+    return 0
+
+
+def _show_hostlist(call: Invocation, _: Options, arguments: list[str]) -> int:
+    print(compress_hostlist(_hosts(call, arguments)), file=call.stdout)
+    return 0
+
+
+def _show_sorted_hostlist(call: Invocation, _: Options, arguments: list[str]) -> int:
+    print(compress_hostlist(sorted(_hosts(call, arguments), key=host_order)), file=call.stdout)
+    return 0
+
+
+def _show_nodes(call: Invocation, options: Options, arguments: list[str]) -> int:
+    nodes = {node.name: node for node in live_nodes(call)}
+    names = _hosts(call, arguments) if arguments else [*nodes]
+    _print_records(call, options, (descriptions.node_lines(nodes[name]) for name in names if name in nodes))
+    for name in names:
+        if name not in nodes:
+            print(f"Node {name} not found", file=call.stdout)
+    if not names:
+        print("No nodes in the system", file=call.stdout)
+    return int(not nodes.keys() >= {*names})
+
+
+def _show_partitions(call: Invocation, options: Options, arguments: list[str]) -> int:
+    lines = descriptions.partition_lines(_at_most_one(arguments) or PARTITION, live_nodes(call))
+    _print_records(call, options, [lines])
+    return 0
+
+
+def _show_config(call: Invocation, _: Options, arguments: list[str]) -> int:
+    calendar = selection.calendar_of(call)
+    print(f"Configuration data as of {calendar.show(calendar.now)}", file=call.stdout)
+    call.stdout.writelines(f"{key:23} = {value}\n" for key, value in descriptions.CONFIGURATION.items())
+    return 0
+
+
+Subcommand = Callable[[Invocation, Options, list[str]], int]
+
+
+def _saying(text: str) -> Subcommand:
+    def say(call: Invocation, *_: object) -> int:
+        print(text, file=call.stdout)
+        return 0
+
+    return say
+
+
+_COMMANDS: dict[str, Subcommand] = {
+    "show jobs": _show_jobs,
+    "show jobid": _show_jobs,
+    "show hostnames": _show_hostnames,
+    "show hostlist": _show_hostlist,
+    "show hostlistsorted": _show_sorted_hostlist,
+    "show nodes": _show_nodes,
+    "show partitions": _show_partitions,
+    "show configuration": _show_config,
+    "show reservations": _saying("No reservations in the system"),
+    "requeue": _requeue,
+    "write batch_script": _write_script,
+    "ping": _saying(f"Slurmctld(primary) at {CLUSTER} is UP"),
+    "version": _saying(f"slurm {VERSION}"),
+}
+_KNOWN = ", ".join(_COMMANDS)
