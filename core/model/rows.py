@@ -81,6 +81,8 @@ class Part(Struct, frozen=True, omit_defaults=True):
     """Set if `retry` has changed its template: what the work itself asked for."""
     array: int = 0
     """The job whose ID stands for all of its jobs: as in Slurm the last, and after a resume the same."""
+    demand: bytes = b""
+    """A digest of what its jobs ask of a pilot, so that a matcher need read only one of many alike."""
 
     @property
     def array_job(self) -> int:

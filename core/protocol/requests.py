@@ -115,6 +115,7 @@ class QueuePart(Struct, frozen=True):
     """What the entries of one submission share."""
 
     template: Template
+    """Without a batch script's text."""
     array: int
     """The job whose ID is the array's, or 0."""
     submitted_at: float

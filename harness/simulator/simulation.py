@@ -93,7 +93,7 @@ class Simulation:
         user, random = self._user, self._random
         usual = (user.submit, user.submit, user.resume, user.cancel, user.retry, self._explain_waits)
         commands = random.choices(usual, k=random.randint(1, 4))
-        rare = (user.submit_hopeless, user.drain, self._start_run)
+        rare = (user.submit_hopeless, user.drain, user.sbatch, user.requeue, self._start_run)
         commands += [each for each in rare if random.random() < 0.2]
         random.shuffle(commands)
         return list(zip(sorted(draw_moment(random) for _ in commands), commands, strict=True))

@@ -8,7 +8,19 @@ from pilotage.agent.node.gpus import CUDA, Gpus
 from pilotage.agent.node.offer import Node
 from pilotage.core.model.fleets import FleetSpec, NodeShape
 from pilotage.core.model.resources import WHOLE, Resources
-from pilotage.core.model.spec import Dependencies, Needs, Policy, Program, Role, Stage, Template, Work
+from pilotage.core.model.slurm_ids import JobRef
+from pilotage.core.model.spec import (
+    Condition,
+    Dependencies,
+    Needs,
+    Policy,
+    Program,
+    Role,
+    Stage,
+    Template,
+    When,
+    Work,
+)
 from pilotage.harness.simulator.stand_ins.pool import REQUEUE_CODE, Payload
 
 _GIB = 2**30
@@ -57,6 +69,19 @@ def draw_work(random: Random, name: str, nodes: list[Node], last_job: int) -> Wo
         key=name,
         max_running=random.choice((None, None, None, 2)),
         max_failures=random.choice((*[None] * 7, 2)),
+    )
+
+
+def draw_batch_job(random: Random, base: int, last_job: int) -> Work:
+    """A job or an array as from `sbatch`, with a `--dependency` on jobs up to `last_job`."""
+    stage = _plain(random)
+    conditions = tuple(
+        Condition(when, None if when is When.ALONE else JobRef(base + random.randint(1, last_job)))
+        for when in random.choices([*When], k=random.randint(1, 3))
+    )
+    needs = Dependencies(conditions=conditions, any_of=random.random() < 0.3)
+    return Work(
+        "sbatch", [replace(stage, template=replace(stage.template, name=(b"x",)), dependencies=needs)]
     )
 
 

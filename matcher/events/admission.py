@@ -219,7 +219,7 @@ class Admission(Handler):
 
     def _queue_up(self, ids: IdSet, dependent: IdSet, anew: bool) -> None:
         jobs = self._jobs
-        jobs.admissions += 1
+        jobs.revivals += anew
         for job, attempts, returned in jobs.archive.attempt_counts(jobs.having(ids, FINAL).spans()):
             jobs.set_ledger(job, Ledger(attempts, returned))
         blocked, waiting = ids & dependent, ids - dependent

@@ -27,16 +27,11 @@ class ImpasseFinder(Handler):
     def fail_misfits(self, scope: IdSet, able: Able, gone: list[Pilot]) -> None:
         """A job is not failed if it fitted one of the pilots that are `gone`."""
         jobs = self._jobs
-        misfits: dict[Demand, str | None] = {}
-        for indexed, ids in list(jobs.by_part(jobs.having(scope, QUEUED))):
-            demand = self._queue.demand(indexed.part.id)
-            if demand not in misfits:
-                misfit = lasting_misfit(demand, able(ids.first()) + gone)
-                misfits[demand] = describe_misfit(misfit) if misfit else None
-            if problem := misfits[demand]:
-                self._lifecycle.end_all(
-                    jobs.having(ids, QUEUED), State.FAILED, f"no pilot of this run can fit it: {problem}"
-                )
+        for state in (State.WAITING, State.BLOCKED):  # What comes after a misfit is Skipped instead.
+            for demand, ids in self._queue.by_demand(jobs.having(scope, {state})).items():
+                if misfit := lasting_misfit(demand, able(ids.first()) + gone):
+                    reason = f"no pilot of this run can fit it: {describe_misfit(misfit)}"
+                    self._lifecycle.end_all(jobs.having(ids, QUEUED), State.FAILED, reason)
 
     def stranded(self, scope: IdSet, in_use: IdSet, fleet_will_serve: Callable[[Demand], bool]) -> str | None:
         """Returns a message if all that is left of `scope` waits for other jobs that nobody will run."""
@@ -48,7 +43,7 @@ class ImpasseFinder(Handler):
         if not waiting or jobs.having(awaited, {State.MATCHED, State.RUNNING}) or waiting & in_use:
             return None
         free = [pilot for pilot in self._pilots.live.values() if pilot.offer.run is None]
-        demands = (self._queue.demand(indexed.part.id) for indexed, _ in jobs.by_part(waiting))
+        demands = self._queue.by_demand(waiting)
         if any(not lasting_misfit(demand, free) or fleet_will_serve(demand) for demand in demands):
             return None
         return (
@@ -61,11 +56,11 @@ class ImpasseFinder(Handler):
         jobs, awaited = self._jobs, IdSet()
         while blocked := jobs.having(ids, {State.BLOCKED}):
             ids = IdSet()
-            for indexed, _ in jobs.by_part(blocked):
+            for indexed, owned in jobs.by_part(blocked):
                 needs = indexed.part.dependencies
-                ids |= IdSet(needs.named_ids)
+                ids.update(jobs.archive.named_sources(indexed.part, owned.last()).spans())
                 for source in (*needs.after, *needs.after_each, *needs.after_any):
-                    ids |= IdSet(jobs.part(source).part.ids)
+                    ids.update(jobs.part(source).part.ids)
             ids -= awaited
             awaited |= ids
         return awaited

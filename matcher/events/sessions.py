@@ -30,6 +30,8 @@ class AttachedSession:
         """The newest of each name, live or not."""
         self.opens_at: float | None = None
         self.is_open = False
+        self.checked = IdSet()
+        """The jobs that were tried for fit since the pilots last changed or a job was revived."""
         self.checked_version: tuple[int, int] | None = None
 
     def live_pilots(self) -> list[Pilot]:
@@ -167,8 +169,10 @@ class Sessions(Handler):
         return [pilot for pilot in pilots if pilot.offer.run is None or pilot.offer.run in runs]
 
     def _fail_misfits(self, session: AttachedSession, scope: IdSet) -> None:
-        version = (self._pilots.version, self._jobs.admissions)
+        version = (self._pilots.version, self._jobs.revivals)
         if session.checked_version != version:
-            session.checked_version = version
+            session.checked_version, session.checked = version, IdSet()
+        if new := (scope & self._jobs.everything()) - session.checked:
+            session.checked.update(new.spans())
             gone = [pilot for pilot in session.pilots.values() if pilot.row.ended_at is not None]
-            self._impasses.fail_misfits(scope, self._able, gone)
+            self._impasses.fail_misfits(new, self._able, gone)

@@ -105,5 +105,6 @@ class Conditions:
             if self._jobs.state(first) is not State.ABSENT:
                 source = self._jobs.part_of(first)
                 positions = positions_of(((index, index + 1, 1),), source.part.indices)
-                return [span for each in positions for span in source.ids.between(*each)] or condition.ids
+                found = IdSet(span for each in positions for span in source.ids.between(*each))
+                return list(found.common(IdSet(condition.ids))) or condition.ids
         return condition.ids

@@ -3,11 +3,15 @@
 from collections.abc import Iterator
 from hashlib import blake2b
 
+from msgspec.msgpack import encode
+from msgspec.structs import replace
+
 from pilotage.core.model.ids import IdSet
 from pilotage.core.model.rows import AttemptRow, BatchRow, FootprintRow, Ledger, Part, Tally
 from pilotage.core.model.states import TRANSITIONS, State
 from pilotage.core.protocol.messages import AttemptKey
 from pilotage.core.results import Footprint
+from pilotage.matcher.state.demand import demand_of
 from pilotage.store.db.archive import Archive, IndexedPart
 from pilotage.store.db.changes import NO_CHANGES, StoreChanges, StoreSnapshot
 
@@ -26,8 +30,8 @@ class Jobs:
         self.columns = snapshot.columns
         self.ledgers = snapshot.ledgers
         self.changes = StoreChanges()
-        self.admissions = 0
-        """Changes whenever jobs are queued or revived."""
+        self.revivals = 0
+        """Changes whenever earlier jobs are queued again."""
         self._reasons: dict[str, int] = {}
         self._tallies: dict[int, Tally] = {}
         self._new_parts: dict[int, IndexedPart] = {}
@@ -113,6 +117,8 @@ class Jobs:
         self.changes.batches[batch.id] = batch
 
     def add_part(self, part: Part, owned: IdSet) -> None:
+        demand = demand_of(part.template, self.batch(part.batch))
+        part = replace(part, demand=blake2b(encode(demand), digest_size=12).digest())
         self.counters.part = part.id
         self.changes.counters = self.counters
         self.changes.parts.append(part)

@@ -1,12 +1,14 @@
 """Waiting jobs, in buckets by what they ask for: matching looks at buckets, however many jobs are in them."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from functools import lru_cache
 from operator import attrgetter
 
 from pilotage.core.model.ids import IdSet
 from pilotage.matcher.state.demand import UNRESTRICTED, Demand, Restrictions, demand_of, restrictions_of
 from pilotage.matcher.state.jobs import Jobs
+
+_FEW_PARTS = 1000
 
 
 class Bucket:
@@ -54,8 +56,18 @@ class Queue:
             if restrictions_of(self._jobs.ledgers[job]) is not UNRESTRICTED:
                 plain.remove(job, job + 1)
                 self.add_one(job)
-        for start, stop, part in self._jobs.columns.parts.runs(plain.spans()):
-            self._join(self.demand(part), UNRESTRICTED, start, stop)
+        for demand, alike in self.by_demand(plain).items():
+            for start, stop in alike.spans():
+                self._join(demand, UNRESTRICTED, start, stop)
+
+    def by_demand(self, ids: IdSet) -> dict[Demand, IdSet]:
+        runs = list(self._jobs.columns.parts.runs(ids.spans()))
+        parts = {part for *_, part in runs}
+        alike = self._jobs.archive.first_alike(min(parts), max(parts)) if len(parts) > _FEW_PARTS else {}
+        groups: dict[Demand, IdSet] = defaultdict(IdSet)
+        for start, stop, part in runs:
+            groups[self.demand(alike.get(part, part))].add(start, stop)
+        return groups
 
     def add_one(self, job: int) -> None:
         self._join(*self._key(job), job, job + 1)

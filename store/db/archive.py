@@ -1,17 +1,17 @@
 """Reading what has been committed. Parts, batches and rows never change, so they are cached."""
 
 import sqlite3
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator
 from functools import cached_property, lru_cache
-from itertools import accumulate, chain, starmap
+from itertools import accumulate, chain, islice, starmap
 from typing import Any, TypeVar
 
 import msgspec
 from msgspec.msgpack import decode
 
 from pilotage.core.model.fleets import FleetRow
-from pilotage.core.model.ids import IdSequence, IdSet, Span, Spans
+from pilotage.core.model.ids import MAX_JOB_ID, IdSequence, IdSet, Span, Spans
 from pilotage.core.model.rows import AttemptRow, BatchRow, FootprintRow, Ledger, Part, PilotRow, Tally
 from pilotage.core.model.slurm_ids import id_base
 from pilotage.core.model.spec import Environment, Row, Text, index_at
@@ -28,10 +28,10 @@ def format_of(connection: sqlite3.Connection) -> int:
 class IndexedPart:
     """A part, with the way from a job's ID to its index and row."""
 
-    __slots__ = ("_chunk_starts", "ids", "part", "size")
+    __slots__ = ("_chunk_starts", "ids", "part")
 
-    def __init__(self, part: Part, size: int = 0) -> None:
-        self.part, self.size = part, size
+    def __init__(self, part: Part) -> None:
+        self.part = part
         self.ids = IdSequence(part.ids)
         self._chunk_starts = list(accumulate((count for _, count in part.chunks), initial=0))
 
@@ -52,12 +52,17 @@ class _NamedPart(msgspec.Struct):
     ids: Spans
 
 
+class _PartDemand(msgspec.Struct):
+    id: int
+    demand: bytes = b""
+
+
 class Archive:
     """Reads the store's tables, and never writes them."""
 
     def __init__(self, connection: sqlite3.Connection) -> None:
         self._connection, self._sql = connection, connection.execute
-        self.part = lru_cache(4096)(self._part)
+        self.part = lru_cache(4096)(lambda part: IndexedPart(self._row(Part, "parts", part)))
         self.batch = lru_cache(1024)(lambda batch: self._row(BatchRow, "batches", batch))
         self.environment = lru_cache(32)(lambda digest: self._blob_as(Environment, digest))
         self.reason = lru_cache(1024)(self._reason)
@@ -83,6 +88,13 @@ class Archive:
         """The jobs that a singleton waits for. Its own part need not have been committed."""
         spans = self.jobs_named(part.template.name).spans() + part.ids
         return [(start, min(stop, job)) for start, stop in spans if start < job]
+
+    def named_sources(self, part: Part, job: int) -> IdSet:
+        """What a job waits for by ID or by name, as opposed to other stages."""
+        is_singleton = any(condition.job is None for condition in part.dependencies.conditions)
+        return IdSet(
+            part.dependencies.named_ids + (self.earlier_namesakes(part, job) if is_singleton else [])
+        )
 
     def counters(self) -> Counters:
         return decode(self._one("SELECT data FROM counters"), type=Counters)
@@ -147,6 +159,17 @@ class Archive:
             "OR started_at IS NOT NULL THEN number END) FROM attempts WHERE job >= ? AND job < ? GROUP BY job"
         )
         return self._by_span(query, spans)
+
+    def first_active(self, since: float, start: int) -> int:
+        """No job from `start` up to this one was submitted since then, or had an attempt that ended later."""
+        query = "SELECT min(job) FROM attempts WHERE job >= ? AND ifnull(ended_at, 9e99) >= ?"
+        (tried,) = self._sql(query, [start, since]).fetchone()
+
+        def is_later(number: int) -> bool:
+            return all(batch.created_at >= since for batch in islice(self._batches("id >= ?", number), 1))
+
+        later = next(self._batches("id >= ?", bisect_left(range(MAX_JOB_ID), True, key=is_later)), None)
+        return min(tried or MAX_JOB_ID, later.ids[0][0] if later else MAX_JOB_ID)
 
     def attempt_progress(self, span: Span) -> tuple[int, int, int]:
         """How many rows these jobs' attempts have, and how many of those have started and ended."""
@@ -225,6 +248,12 @@ class Archive:
     def parts_of(self, batch: int) -> list[Part]:
         return list(self._select(Part, "parts WHERE batch = ? ORDER BY id", batch))
 
+    def first_alike(self, low: int, high: int) -> dict[int, int]:
+        """For each of these parts, the first among them that asks the same of a pilot."""
+        firsts: dict[bytes, int] = {}
+        parts = self._select(_PartDemand, "parts WHERE id BETWEEN ? AND ?", low, high)
+        return {part.id: firsts.setdefault(part.demand, part.id) for part in parts if part.demand}
+
     def parts_like(self, identities: Iterable[bytes], after_batch: int = 0) -> Iterator[Part]:
         """The parts that a resume may take jobs from."""
         query = (
@@ -250,10 +279,6 @@ class Archive:
         if not isinstance(found[0], bytes):
             raise msgspec.DecodeError("a row holds a value of the wrong type")
         return found[0]
-
-    def _part(self, number: int) -> IndexedPart:
-        data = self._one("SELECT data FROM parts WHERE id = ?", number)
-        return IndexedPart(decode(data, type=Part), len(data))
 
     def _row(self, kind: type[T], table: str, number: int) -> T:
         return decode(self._one(f"SELECT data FROM {table} WHERE id = ?", number), type=kind)

@@ -2,7 +2,7 @@
 
 import time
 
-from pilotage.core.model.ids import IdSet, Spans
+from pilotage.core.model.ids import Spans
 from pilotage.core.model.states import ACTIVE, UNFINISHED, State
 from pilotage.core.protocol.requests import JobPage, JobRow
 from pilotage.core.units import format_duration, plural
@@ -49,9 +49,7 @@ def _final(job: JobRow, opening: str) -> str:
 def _blockers(job: JobRow, archive: Archive, columns: JobColumns) -> str:
     indexed = archive.part(job.part)
     needs = indexed.part.dependencies
-    sources: list[tuple[str | None, Spans]] = [(None, IdSet(needs.named_ids).spans())]
-    if any(condition.job is None for condition in needs.conditions):
-        sources.append((None, IdSet(archive.earlier_namesakes(indexed.part, job.id)).spans()))
+    sources: list[tuple[str | None, Spans]] = [(None, archive.named_sources(indexed.part, job.id).spans())]
     for source in map(archive.part, needs.after + needs.after_any):
         sources.append((source.part.label, source.part.ids))
     position = indexed.ids.position_of(job.id)

@@ -4,10 +4,13 @@ from collections.abc import Iterable, Iterator
 from itertools import groupby
 from operator import attrgetter
 
+from msgspec.msgpack import encode
+from msgspec.structs import replace
+
 from pilotage.core.model.ids import MAX_JOB_ID, IdSet, Span
 from pilotage.core.model.rows import AttemptRow
 from pilotage.core.model.slurm_ids import JobRef
-from pilotage.core.model.spec import indices_between, positions_of
+from pilotage.core.model.spec import Template, indices_between, positions_of
 from pilotage.core.model.states import PRESENT, UNFINISHED, State
 from pilotage.core.protocol.requests import ListQueue, QueueEntry, QueuePage, QueuePart
 from pilotage.store.db.archive import Archive
@@ -38,6 +41,9 @@ def queue_page(query: ListQueue, archive: Archive, columns: JobColumns) -> Queue
     if query.names is not None:
         ids &= IdSet(_spans(archive.jobs_named((name,)) for name in query.names))
     ids.remove(0, query.start)
+    if query.since is not None and query.jobs is None and ids:  # Most of an old folder is skipped unread.
+        unfinished = (start for start, _, state in columns.states.runs(ids.spans()) if state in UNFINISHED)
+        ids.remove(0, min(next(unfinished, MAX_JOB_ID), archive.first_active(query.since, ids.first())))
     page = QueuePage(archive.id_base, [], {}, {}, [reference for reference in found if not found[reference]])
     size = 0
     for count, entry in enumerate(_entries(ids, PRESENT & (query.states or PRESENT), archive, columns)):
@@ -50,13 +56,19 @@ def queue_page(query: ListQueue, archive: Archive, columns: JobColumns) -> Queue
             page.entries.append(entry)
             size += 200 * len(entry.attempts)
             if part.id not in page.parts:
-                size += archive.part(part.id).size
+                template = _without_script(part.template)
+                size += len(encode(template))
                 page.parts[part.id] = QueuePart(
-                    part.template, part.array_job, batch.created_at, part.dependencies, batch.max_running
+                    template, part.array_job, batch.created_at, part.dependencies, batch.max_running
                 )
     pilots = map(archive.pilot, {attempt.pilot for entry in page.entries for attempt in entry.attempts})
     page.pilots = {pilot.id: pilot.offer for pilot in pilots if pilot}
     return page
+
+
+def _without_script(template: Template) -> Template:
+    batch_job = template.batch_job
+    return template if batch_job is None else replace(template, batch_job=replace(batch_job, script=b""))
 
 
 def _spans(sets: Iterable[IdSet]) -> Iterator[Span]:

@@ -37,6 +37,7 @@ from pilotage.matcher.server.liveness import Liveness
 from pilotage.matcher.server.loop import MatcherLoop
 from pilotage.matcher.server.persistence import Persistence
 from pilotage.matcher.server.recovery import Recovery
+from pilotage.matcher.state.conditions import Conditions
 from pilotage.matcher.state.jobs import Jobs
 from pilotage.matcher.state.lifecycle import Lifecycle
 from pilotage.matcher.state.pilot import Space
@@ -297,6 +298,7 @@ SABOTAGE = {
     "roles start together": (gangs, "pending_roles", lambda *_: set(), "start order"),
     "retry jumps the order": (Admission, "_still_dependent", lambda _, __, ids: ids - ids, "dependencies"),
     "losses spend retries": (retries, "charge_attempt", charges_retries, "retries"),
+    "conditions ignored": (Conditions, "_sources", lambda *_: [(1, 2)], "dependencies"),
     "every suspect charged": (blame, "suspect", lambda *_, **__: True, "never blamed for the node"),
     "node clocks believed": (attempts, "_on_our_clock", lambda _, at, *__: at, "no negative duration"),
     "own stall counted": (Pilots, "tick", counts_its_stall, "no false loss"),

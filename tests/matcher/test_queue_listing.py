@@ -91,3 +91,26 @@ def test_pages_miss_no_job(world):
     for _ in range(600):
         world.sbatch()
     assert listed(world) == list(range(1, 601))
+
+
+def test_a_window_skips_old_jobs_unread_and_misses_none_that_is_new(world):
+    pilot = world.pilot("a", 2)
+    world.sbatch(count=3000), world.run_out()
+    slow, waiting = world.add(), world.add(cpus=3)
+    world.now = 2000.0
+    pilot.finish(slow, seconds=0)
+    world.cancel(waiting, cancelled := world.add(cpus=3))
+    page = world.ask(ListQueue(since=1500))
+    assert ([entry.job for entry in page.entries], page.next) == ([slow, cancelled], None)
+
+
+def test_a_new_matcher_reads_one_of_many_submissions_that_ask_the_same(world):
+    for number in range(1100):
+        world.sbatch(line=f"echo {number}", cpus=1 + number % 2)
+    world.restart()
+    assert world.machine.jobs.archive.part.cache_info().misses == 2
+    assert world.pilot("a").jobs == [1]
+    assert {bucket.demand.width: bucket.count for bucket in world.machine.queue.in_order()} == {
+        1000: 549,
+        2000: 550,
+    }

@@ -46,7 +46,7 @@ class SimulatedClient:
     def call(self, request: AnyRequest, kind: type[T]) -> T:
         """Blocks. Only the simulation's main line may do that, since a hanging matcher blocks as well."""
         replies: list[Answer | Refusal] = []
-        if is_command := isinstance(request, requests.Publish | requests.Retry):
+        if is_command := isinstance(request, requests.Publish | requests.Retry | requests.Requeue):
             self._checks.begin_command()
             if self._timeline.chance(3 * self._folder.failures):  # It is this change that fills the disk.
                 self._folder.full_until = self._timeline.now + 0.1

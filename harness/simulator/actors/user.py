@@ -25,6 +25,16 @@ class SimulatedUser:
         self._works.append(workload.draw_work(self._random, name, self._nodes, self._checks.last_job))
         self.client.submit(self._works[-1])
 
+    def sbatch(self) -> None:
+        base = self.client.read(requests.ListQueue([]), requests.QueuePage).base
+        for _ in range(self._random.randint(1, 2)):
+            self.client.submit(workload.draw_batch_job(self._random, base, self._checks.last_job))
+
+    def requeue(self) -> None:
+        ids = self._some_jobs().ids or []
+        self._checks.requeued.update(ids)
+        self._tell(f"user has requeued {ids}: {self.client.call(requests.Requeue(ids), int)} jobs")
+
     def submit_hopeless(self) -> None:
         self.client.submit(self._random.choice((workload.misfit_work, workload.deadly_work))(self._random))
 

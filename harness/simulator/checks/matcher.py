@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from pilotage.core.model.ids import IdSet
 from pilotage.core.model.resources import Resources
 from pilotage.core.model.rows import GANG, AttemptRow, Ledger
-from pilotage.core.model.spec import Template
+from pilotage.core.model.spec import Condition, Template, When
 from pilotage.core.model.states import (
     ACTIVE,
     FINAL,
@@ -49,7 +49,7 @@ class MatcherChecks:
         """As last stored, by job."""
         self.rows: dict[AttemptKey, AttemptRow] = {}
         self.open: dict[AttemptKey, AttemptRow] = {}
-        self.run_scope = IdSet()
+        self.run_scope, self.requeued = IdSet(), IdSet()
         self.run_pilots: set[str] = set()
         self._misfits: set[int] = set()
         self._verdicts: dict[int, list[AttemptRow]] = defaultdict(list)
@@ -220,23 +220,25 @@ class MatcherChecks:
                 self._check_failure(job, changes)
 
     def _check_move(self, job: int, old: State, new: State, commanded: bool) -> None:
-        onward = TRANSITIONS[old]
+        onward, needs = TRANSITIONS[old], self._machine.jobs.part_of(job).part.dependencies
         legal = new in onward or (State.WAITING in onward and new in _BY_WAITING)
         legal |= commanded and State.BLOCKED in onward and new is State.SKIPPED
         require(legal, "legal moves", (job, old.label, new.label))
         if old in FINAL:
             self._revivals[job] += 1
         if old is State.DONE:
-            require(bool(self._machine.jobs.part_of(job).part.dependencies), "legal moves", job)
+            require(needs or job in self.requeued, "legal moves", job)
             self._withdrawn[job] += 1
         wins = sum(row.outcome == Outcome.SUCCEEDED for row in self._verdicts[job]) - self._withdrawn[job]
         require(wins == (new is State.DONE), "one accepted result", f"job {job} is {new.label} with {wins}")
         if new is State.SKIPPED:
             needed, _ = self._sources(job)
-            require(UNSUCCESSFUL.intersection(needed), "dependencies", f"job {job} was skipped for nothing")
+            is_hopeless = UNSUCCESSFUL.intersection(needed) or not self._meets_conditions(job, if_open=True)
+            require(is_hopeless, "dependencies", f"job {job} was skipped for nothing")
         elif new in (State.WAITING, State.MATCHED) and old not in ACTIVE and old is not State.WAITING:
             needed, awaited = self._sources(job)
             met = set(needed) <= {State.DONE} and FINAL.issuperset(awaited)
+            met &= self._meets_conditions(job, if_open=False)
             require(met, "dependencies", f"job {job} was released early")
 
     def _sources(self, job: int) -> tuple[list[State], list[State]]:
@@ -249,6 +251,33 @@ class MatcherChecks:
         needed += [source for part in needs.after for source in IdSet(jobs.part(part).part.ids)]
         awaited = [source for part in needs.after_any for source in IdSet(jobs.part(part).part.ids)]
         return [self.states[source] for source in needed], [self.states[source] for source in awaited]
+
+    def _meets_conditions(self, job: int, if_open: bool) -> bool:
+        needs = self._machine.jobs.part_of(job).part.dependencies
+        verdicts = (self._verdict_on(condition, job) for condition in needs.conditions)
+        return (any if needs.any_of else all)(if_open if each is None else each for each in verdicts)
+
+    def _verdict_on(self, condition: Condition, job: int) -> bool | None:
+        """None while it is open."""
+        jobs, sources = self._machine.jobs, [*IdSet(condition.ids)]
+
+        def index_of(each: int) -> int | None:
+            return jobs.archive.values_of(jobs.part_of(each), each)[0]
+
+        if condition.when is When.ALONE:
+            name = jobs.part_of(job).part.template.name
+            sources = [each for each in range(1, job) if jobs.part_of(each).part.template.name == name]
+        elif condition.when is When.COUNTERPART_SUCCEEDED and index_of(job) is not None:
+            sources = [each for each in sources if index_of(each) == index_of(job)] or sources
+        elif condition.when is When.STARTED:
+            started = {row.job for row in self.rows.values() if row.started_at is not None}
+            sources = [each for each in sources if each not in started]
+        states = {self.states[each] for each in sources}
+        if not states <= FINAL:
+            return None
+        if condition.when in (When.SUCCEEDED, When.COUNTERPART_SUCCEEDED):
+            return states == {State.DONE}
+        return condition.when is not When.FAILED or states != {State.DONE}
 
     def _check_failure(self, job: int, changes: StoreChanges) -> None:
         revivals = self._revivals[job]
