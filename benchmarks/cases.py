@@ -131,6 +131,15 @@ CASES = {
         ],
         runs=1,
     ),
+    "submissions": Case(
+        "The matcher after many one-job submissions, as from sbatch",
+        {"1,000": scale.submissions(1000), "100,000": scale.submissions(100_000)},
+        [
+            Target(("100,000", figure), ("1,000", figure), at_most=1.5)
+            for figure in ("submit ms", "list by ID ms", "list the unfinished ms", COST)
+        ],
+        runs=1,
+    ),
     "start-up": Case(
         "Whole commands, through bin/pilotage",
         {"import zmq": pilots.import_zmq, "run -- true": pilots.run_true, "status": pilots.status},

@@ -1,18 +1,28 @@
 """The matcher alone, under simulated pilots and long queues."""
 
 import json
+import os
 import resource
 import threading
 import time
+import timeit
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from statistics import median
+from typing import Any
 
 import contenders
 from measuring import PILOTAGE, Figures, cpu_seconds, matcher, megabytes, run, timed
 from pilotage.client import Client
+from pilotage.connection.paging import queue_pages
+from pilotage.core.model.slurm_ids import JobRef
+from pilotage.core.model.states import UNFINISHED
+from pilotage.core.protocol.requests import ListQueue
+from pilotage.inputs.formats.batch_script import batch_work
+from pilotage.inputs.formats.batch_script.reading import read_sbatch
+from pilotage.inputs.options.job_options import job_options
 from pilotage.store.folder import StateFolder
 from simulated_pilots import SimulatedFleet
 
@@ -131,6 +141,42 @@ def questions(jobs: int) -> Callable[[float], Figures]:
                 f"{name} ms": median(timed(PILOTAGE, *words, "--dir", folder) for _ in range(5)) * 1000
                 for name, words in commands.items()
             }
+
+    return measure
+
+
+def _milliseconds(call: Callable[[], object]) -> float:
+    return median(timeit.repeat(call, number=1, repeat=9)) * 1000
+
+
+def submissions(jobs: int) -> Callable[[float], Figures]:
+    """What a tool's requests cost after that many `sbatch` calls: while all wait, and once all have run."""
+
+    def measure(share: float) -> Figures:
+        count, figures = _sized(jobs, share), {}
+        with Client(".pilotage") as client:
+            request = read_sbatch(["--wrap=true"], {}, os.getcwdb(), bytes)
+            work = batch_work(request, job_options({}, client.settings))
+            sbatch = partial(client.submit_on, work, client.terms(None, None, {}))
+
+            def squeue_ms(**conditions: Any) -> float:
+                return _milliseconds(lambda: list(queue_pages(client.channel, ListQueue(**conditions))))
+
+            with matcher(), client.channel.session():
+                first, *_ = (sbatch().slurm_id for _ in range(count))
+                figures["submit ms"] = _milliseconds(sbatch)
+                figures["list by ID ms"] = squeue_ms(jobs=[JobRef(first)])
+                figures["status ms"] = _milliseconds(client.status)
+            start = time.perf_counter()
+            with matcher() as pid:
+                figures["seconds to restart"] = time.perf_counter() - start
+                with _fleet(4) as fleet:
+                    figures |= _cost(pid, fleet, count, 16)
+                    fleet.work(lambda: fleet.finished == count + 9, 16)
+                figures["list by name ms"] = squeue_ms(names=[b"other"])
+                figures["list the unfinished ms"] = squeue_ms(states=UNFINISHED, since=time.time())
+                figures["matcher MB"] = megabytes(pid, "Rss")
+        return figures
 
     return measure
 

@@ -64,7 +64,6 @@ class Sessions(Handler):
         session.attach, session.heard = attach, self._pilots.clock
         if attach.scope is not None:
             session.scope, session.is_open = IdSet(attach.scope), False
-            session.checked_version = None
         if attach.dead_launches or attach.command:
             self._end_pilots(attach, now)
         self.consider_opening(session, now)

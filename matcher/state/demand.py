@@ -32,13 +32,15 @@ class Demand(Struct, frozen=True, cache_hash=True):
     limit: float | None
     """The longest that it can run."""
     batch: int
-    """Its batch, where that limits how many run or it is a gang. Otherwise 0."""
+    """Its batch, where that limits how many run. Otherwise 0."""
     max_running: int | None
     may_prefetch: bool
     in_one_allocation: bool = False
     """Its members make one Slurm step."""
     spread: Shape | None = None
     """Set for a batch job that may span nodes. Its layout names a pilot for each task."""
+    owner: int | str | None = None
+    """Gangs start in order, so those that different runs may own wait apart: by `as-slurm`, else by batch."""
 
     @property
     def width(self) -> int:
@@ -82,7 +84,7 @@ def demand_of(template: Template, batch: BatchRow) -> Demand:
         priority=needs.priority,
         seconds=seconds,
         limit=needs.time,
-        batch=batch.id if shapes or batch.max_running is not None else 0,
+        batch=0 if batch.max_running is None else batch.id,
         max_running=batch.max_running,
         may_prefetch=needs.resources.cpus > 0
         and not (
@@ -90,6 +92,7 @@ def demand_of(template: Template, batch: BatchRow) -> Demand:
         ),
         in_one_allocation=template.mpi is not None and template.mpi.family == "srun",
         spread=template.spread,
+        owner=(batch.submitter if isinstance(batch.submitter, str) else batch.id) if shapes else None,
     )
 
 

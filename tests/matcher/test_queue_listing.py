@@ -5,14 +5,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from matcher_rig import stage
+from matcher_rig import role, stage
 from pilotage.connection.paging import queue_pages
 from pilotage.core.errors import InputError
 from pilotage.core.model.ids import MAX_JOB_ID
 from pilotage.core.model.slurm_ids import JobRef, id_base
-from pilotage.core.model.spec import Array
+from pilotage.core.model.spec import Array, Work
 from pilotage.core.model.states import State
 from pilotage.core.protocol.requests import Forget, ListQueue
+from pilotage.submit.resume.terms import ResumeOptions
+from pilotage.submit.submission import submit
 
 
 def listed(world, *jobs, **conditions):
@@ -114,3 +116,11 @@ def test_a_new_matcher_reads_one_of_many_submissions_that_ask_the_same(world):
         1000: 549,
         2000: 550,
     }
+
+
+def test_one_tools_gangs_share_a_bucket_and_another_tools_do_not(world):
+    for tool in ("one", "other", "one", "one"):
+        submit(world, Work("sbatch", [stage(roles=[role("node", 2)])]), ResumeOptions({}, submitter=tool))
+    assert [list(bucket.ids) for bucket in world.machine.queue.in_order()] == [[1, 3, 4], [2]]
+    world.pilot("a", 2)
+    assert world.run_out() == [1, 2, 3, 4]
