@@ -30,7 +30,7 @@ CALLS = [
     "sbatch --no-such-flag ../job.sh",
     "sbatch --array=5-1 ../job.sh",
     "sbatch --time=soon ../job.sh",
-    "sbatch -d afterok:60000000 ../job.sh",
+    "sbatch -d afterlunch:1 ../job.sh",
     "srun",
     "srun --no-such-flag true",
     "srun --jobid=60000000 true",
