@@ -13,20 +13,28 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
+from msgspec.msgpack import encode
+
 import contenders
 from measuring import PILOTAGE, Figures, cpu_seconds, matcher, megabytes, run, timed
 from pilotage.client import Client
 from pilotage.connection.paging import queue_pages
 from pilotage.core.model.slurm_ids import JobRef
+from pilotage.core.model.spec import Work
 from pilotage.core.model.states import UNFINISHED
-from pilotage.core.protocol.requests import ListQueue
+from pilotage.core.protocol.requests import ListQueue, NewPart, Publish, PutBlob
 from pilotage.inputs.formats.batch_script import batch_work
 from pilotage.inputs.formats.batch_script.reading import read_sbatch
 from pilotage.inputs.options.job_options import job_options
+from pilotage.matcher.machine import Matcher
+from pilotage.store.db import database
+from pilotage.store.db.archive import Archive
+from pilotage.store.db.commit import commit
 from pilotage.store.folder import StateFolder
 from simulated_pilots import SimulatedFleet
 
 CPUS = 128
+_CALLS = 50
 
 
 def _sized(full: int, share: float) -> int:
@@ -146,7 +154,20 @@ def questions(jobs: int) -> Callable[[float], Figures]:
 
 
 def _milliseconds(call: Callable[[], object]) -> float:
-    return median(timeit.repeat(call, number=1, repeat=9)) * 1000
+    return min(timeit.repeat(call, number=1, repeat=_CALLS)) * 1000
+
+
+def _repeat_submission(store: Path, work: Work, times: int) -> None:
+    """By the matcher's own code, but with no socket and no sync, which would take minutes."""
+    with closing(database.open_to_write(store, lambda: None)) as connection:
+        connection.execute("PRAGMA synchronous = OFF")
+        archive = Archive(connection)
+        machine = Matcher(archive.snapshot(), archive, None, time.time())
+        environment = machine.handle(PutBlob(encode({})), time.time())
+        for number in range(times):
+            parts = [NewPart(work.stages[0].template, b"")]
+            machine.handle(Publish(str(number), work.source, environment, parts), time.time())
+            commit(connection, machine.take_changes())
 
 
 def submissions(jobs: int) -> Callable[[float], Figures]:
@@ -162,8 +183,9 @@ def submissions(jobs: int) -> Callable[[float], Figures]:
             def squeue_ms(**conditions: Any) -> float:
                 return _milliseconds(lambda: list(queue_pages(client.channel, ListQueue(**conditions))))
 
+            first = sbatch().slurm_id
+            _repeat_submission(client.folder.database, work, count - 1)
             with matcher(), client.channel.session():
-                first, *_ = (sbatch().slurm_id for _ in range(count))
                 figures["submit ms"] = _milliseconds(sbatch)
                 figures["list by ID ms"] = squeue_ms(jobs=[JobRef(first)])
                 figures["status ms"] = _milliseconds(client.status)
@@ -172,7 +194,7 @@ def submissions(jobs: int) -> Callable[[float], Figures]:
                 figures["seconds to restart"] = time.perf_counter() - start
                 with _fleet(4) as fleet:
                     figures |= _cost(pid, fleet, count, 16)
-                    fleet.work(lambda: fleet.finished == count + 9, 16)
+                    fleet.work(lambda: fleet.finished == count + _CALLS, 16)
                 figures["list by name ms"] = squeue_ms(names=[b"other"])
                 figures["list the unfinished ms"] = squeue_ms(states=UNFINISHED, since=time.time())
                 figures["matcher MB"] = megabytes(pid, "Rss")

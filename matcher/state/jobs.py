@@ -43,6 +43,7 @@ class Jobs:
             return None
         changes, self.changes = self.changes, StoreChanges()
         self._new_parts.clear()
+        self.archive.attempts_will_change(changes.attempts)
         if len(self._tallies) > 1000:
             self._tallies.clear()
         return changes

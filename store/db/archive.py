@@ -11,14 +11,15 @@ import msgspec
 from msgspec.msgpack import decode
 
 from pilotage.core.model.fleets import FleetRow
-from pilotage.core.model.ids import MAX_JOB_ID, IdSequence, IdSet, Span, Spans
+from pilotage.core.model.ids import IdSequence, IdSet, Span, Spans
 from pilotage.core.model.rows import AttemptRow, BatchRow, FootprintRow, Ledger, Part, PilotRow, Tally
 from pilotage.core.model.slurm_ids import id_base
 from pilotage.core.model.spec import Environment, Row, Text, index_at
 from pilotage.store.db.changes import Counters, StoreSnapshot
-from pilotage.store.db.columns import JobColumns
+from pilotage.store.db.columns import PAGE, JobColumns
 
 T = TypeVar("T")
+_END = "ifnull(ended_at, 9e99)"
 
 
 def format_of(connection: sqlite3.Connection) -> int:
@@ -69,6 +70,8 @@ class Archive:
         self._rows = lru_cache(16)(lambda digest: self._blob_as(list[Row], digest))
         self._named: dict[Text | None, IdSet] = {}
         self._last_named = 0
+        self._last_ends: dict[int, float | None] = {}
+        """By page of jobs: when the last of their attempts ended."""
 
     @cached_property
     def id_base(self) -> int:
@@ -160,16 +163,30 @@ class Archive:
         )
         return self._by_span(query, spans)
 
-    def first_active(self, since: float, start: int) -> int:
-        """No job from `start` up to this one was submitted since then, or had an attempt that ended later."""
-        query = "SELECT min(job) FROM attempts WHERE job >= ? AND ifnull(ended_at, 9e99) >= ?"
-        (tried,) = self._sql(query, [start, since]).fetchone()
+    def first_tried_since(self, since: float, start: int, stop: int) -> int:
+        """The first job from `start` on with an attempt that had not ended by then, or else `stop`."""
+        rows = "FROM attempts WHERE job >= ? AND job < ?"
+        for page in range(start // PAGE, -(-stop // PAGE)):
+            low, high = page * PAGE, (page + 1) * PAGE
+            if page not in self._last_ends:
+                (self._last_ends[page],) = self._sql(f"SELECT max({_END}) {rows}", [low, high]).fetchone()
+            if (self._last_ends[page] or 0) >= since:
+                query = f"SELECT min(job) {rows} AND {_END} >= ?"
+                if job := self._sql(query, [max(low, start), high, since]).fetchone()[0]:
+                    return min(int(job), stop)
+        return stop
 
+    def attempts_will_change(self, keys: Iterable[tuple[int, int, int]]) -> None:
+        if self._last_ends:
+            for job, _, _ in keys:
+                self._last_ends.pop(job // PAGE, None)
+
+    def first_submitted_since(self, since: float) -> int | None:
         def is_later(number: int) -> bool:
             return all(batch.created_at >= since for batch in islice(self._batches("id >= ?", number), 1))
 
-        later = next(self._batches("id >= ?", bisect_left(range(MAX_JOB_ID), True, key=is_later)), None)
-        return min(tried or MAX_JOB_ID, later.ids[0][0] if later else MAX_JOB_ID)
+        first = bisect_left(range(self.counters().batch + 1), True, key=is_later)
+        return next((batch.ids[0][0] for batch in self._batches("id >= ?", first)), None)
 
     def attempt_progress(self, span: Span) -> tuple[int, int, int]:
         """How many rows these jobs' attempts have, and how many of those have started and ended."""

@@ -89,10 +89,16 @@ class Column:
                 elif high - low < PAGE:
                     counts.update(page[low:high])
                 else:
-                    if number not in self._counts:
-                        self._counts[number] = Counter(page)
-                    counts.update(self._counts[number])
+                    counts.update(self._counted(number, page))
         return counts
+
+    def mixed_pages_without(self, values: Set[int]) -> IdSet:
+        """The jobs that a search for `values` can leave out, and which would be slow to look through."""
+        return IdSet(
+            (number * PAGE, (number + 1) * PAGE)
+            for number, page in enumerate(self._pages)
+            if not isinstance(page, int) and values.isdisjoint(self._counted(number, page))
+        )
 
     def lacking(self, values: Iterable[int]) -> Set[int]:
         """Returns those of `values` that no job has."""
@@ -129,6 +135,11 @@ class Column:
             high = min(PAGE, low + stop - start)
             yield number, low, high
             start += high - low
+
+    def _counted(self, number: int, page: "array[int]") -> Counter[int]:
+        if number not in self._counts:
+            self._counts[number] = Counter(page)
+        return self._counts[number]
 
     def _reach(self, number: int) -> None:
         if number >= len(self._pages):

@@ -41,12 +41,14 @@ def queue_page(query: ListQueue, archive: Archive, columns: JobColumns) -> Queue
     if query.names is not None:
         ids &= IdSet(_spans(archive.jobs_named((name,)) for name in query.names))
     ids.remove(0, query.start)
-    if query.since is not None and query.jobs is None and ids:  # Most of an old folder is skipped unread.
-        unfinished = (start for start, _, state in columns.states.runs(ids.spans()) if state in UNFINISHED)
-        ids.remove(0, min(next(unfinished, MAX_JOB_ID), archive.first_active(query.since, ids.first())))
+    states = PRESENT & (query.states or PRESENT)
+    if query.jobs is None:  # Most of an old folder is skipped unread.
+        ids -= columns.states.mixed_pages_without(states)
+        if ids and query.since is not None:
+            ids.remove(0, _first_since(query.since, ids, archive, columns))
     page = QueuePage(archive.id_base, [], {}, {}, [reference for reference in found if not found[reference]])
     size = 0
-    for count, entry in enumerate(_entries(ids, PRESENT & (query.states or PRESENT), archive, columns)):
+    for count, entry in enumerate(_entries(ids, states, archive, columns)):
         if count == _PAGE_ENTRIES or size > _PAGE_BYTES:
             page.next = entry.job
             break
@@ -64,6 +66,14 @@ def queue_page(query: ListQueue, archive: Archive, columns: JobColumns) -> Queue
     pilots = map(archive.pilot, {attempt.pilot for entry in page.entries for attempt in entry.attempts})
     page.pilots = {pilot.id: pilot.offer for pilot in pilots if pilot}
     return page
+
+
+def _first_since(since: float, ids: IdSet, archive: Archive, columns: JobColumns) -> int:
+    """All of `ids` before this one had ended by then."""
+    runs = columns.states.runs((ids - columns.states.mixed_pages_without(UNFINISHED)).spans())
+    unfinished = next((start for start, _, state in runs if state in UNFINISHED), None)
+    stop = min(filter(None, (unfinished, archive.first_submitted_since(since), archive.counters().job + 1)))
+    return archive.first_tried_since(since, ids.first(), stop)
 
 
 def _without_script(template: Template) -> Template:

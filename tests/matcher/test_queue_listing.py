@@ -12,7 +12,7 @@ from pilotage.core.model.ids import MAX_JOB_ID
 from pilotage.core.model.slurm_ids import JobRef, id_base
 from pilotage.core.model.spec import Array, Work
 from pilotage.core.model.states import State
-from pilotage.core.protocol.requests import Forget, ListQueue
+from pilotage.core.protocol.requests import Forget, ListQueue, Requeue
 from pilotage.submit.resume.terms import ResumeOptions
 from pilotage.submit.submission import submit
 
@@ -99,11 +99,14 @@ def test_a_window_skips_old_jobs_unread_and_misses_none_that_is_new(world):
     pilot = world.pilot("a", 2)
     world.sbatch(count=3000), world.run_out()
     slow, waiting = world.add(), world.add(cpus=3)
+    assert listed(world, since=1500) == [slow, waiting]
     world.now = 2000.0
     pilot.finish(slow, seconds=0)
     world.cancel(waiting, cancelled := world.add(cpus=3))
     page = world.ask(ListQueue(since=1500))
     assert ([entry.job for entry in page.entries], page.next) == ([slow, cancelled], None)
+    world.ask(Requeue([(7, 8)])), pilot.finish(7, seconds=0)
+    assert listed(world, since=1500) == [7, slow, cancelled]
 
 
 def test_a_new_matcher_reads_one_of_many_submissions_that_ask_the_same(world):
