@@ -41,6 +41,7 @@ TypedCommand = str | bytes | Sequence[object]
 """A string is a bash line, and a list is an argv."""
 
 _STREAM = re.compile(rb"-|/dev/stdin|/(?:dev|proc/\w+)/fd/\d+")
+_WAITING = "Not applied: sbatch's --wait. `pilotage run` always waits, and `submit` has a --wait of its own."
 
 
 def file_work(
@@ -75,7 +76,12 @@ def _batch_script_work(
     origin = _origin(source, options)
     words = [b"sbatch" if source == STDIN else origin, *map(as_bytes, arguments)]
     typed, _ = SBATCH.split([] if array is None else [(f"--array={as_text(array)}", "")])
-    work = batch_work(script_request(text, source_name(source), words, os.environ, typed), options)
+    request = script_request(text, source_name(source), words, os.environ, typed)
+    for flag in sorted(request.given.keys() & {"help", "test-only", "version"}):
+        raise request.given[flag].error("sbatch would run nothing; remove it, or use --dry-run in its place")
+    work = batch_work(request, options)
+    if request.wait:
+        work = structs.replace(work, notices=(*work.notices, _WAITING))
     return checked_work(work, ("script", words, text if _STREAM.fullmatch(origin) else b""), options)
 
 

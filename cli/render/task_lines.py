@@ -21,8 +21,9 @@ def print_task_list(pages: Iterable[JobPage]) -> None:
     for page in pages:
         for job in page.jobs:
             template = page.parts[job.part][1]
-            if template.roles or template.needs_container:
+            if template.roles or template.needs_container or template.batch_job:
                 what = "a gang or an MPI job" if template.roles else "a job in a container"
+                what = "a batch job" if template.batch_job else what
                 say(f"job {job.id} is {what}, which no line can run; use `pilotage retry`")
                 line = b'echo "job %d is %s" >&2; exit 1' % (job.id, what.encode())
             else:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from pilotage.core.model.batch_job import BatchJob
 from pilotage.core.model.spec import Blanks
 
-_SYMBOL = re.compile(rb"%(%|([0-9]*)([AaJjNnstux]))")
+_SYMBOL = re.compile(rb"%(?:%|([0-9]*)([AaJjNnstux])|([0-9]+))")
 _NO_INDEX = 2**32 - 2
 _WIDEST = 10
 
@@ -20,6 +20,7 @@ class JobNames(NamedTuple):
     array: int | None = None
     index: int | None = None
     node: bytes = b""
+    """Its short host name."""
     node_number: int = 0
     step: int | None = None
     """None for the script itself."""
@@ -49,10 +50,10 @@ def expand_pattern(pattern: bytes, names: JobNames) -> bytes:
     }
 
     def expanded(symbol: re.Match[bytes]) -> bytes:
-        value = values.get(symbol[3], b"%")
+        value = values.get(symbol[2], symbol[3] or b"%")
         if isinstance(value, bytes):
             return value
-        step = b".%d" % names.step if symbol[3] == b"J" and names.step is not None else b""
-        return b"%0*d%s" % (min(int(symbol[2][:9] or 0), _WIDEST), value, step)
+        step = b".%d" % names.step if symbol[2] == b"J" and names.step is not None else b""
+        return b"%0*d%s" % (min(int(symbol[1][:9] or 0), _WIDEST), value, step)
 
     return _SYMBOL.sub(expanded, pattern)

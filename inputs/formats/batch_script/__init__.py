@@ -31,6 +31,7 @@ _REPEATED = {
     "gpus": b"SLURM_GPUS",
     "gpus-per-node": b"SLURM_GPUS_PER_NODE",
     "gpus-per-task": b"SLURM_GPUS_PER_TASK",
+    "hint": b"SLURM_HINT",
     "ntasks-per-core": b"SLURM_NTASKS_PER_CORE",
     "ntasks-per-socket": b"SLURM_NTASKS_PER_SOCKET",
     "partition": b"SLURM_JOB_PARTITION",
@@ -56,9 +57,9 @@ def batch_work(request: Request, options: JobOptions) -> Work:
             f"For --exclusive a job takes {plural(cpus, 'CPU')} on a node; --cpus N asks for less."
         )
     template = sized(_template(request, shape, options), shape)
-    indices, throttle = request.array or ((), None)
+    indices, throttle, step = request.array or ((), None, 1)
     if indices:
-        template = structs.replace(template, kind="array", array=Array.of(indices))
+        template = structs.replace(template, kind="array", array=structs.replace(Array.of(indices), step=step))
     stage = Stage(template, indices, dependencies=dependencies_of(request, options.dependencies))
     source = shlex.join(map(os.fsdecode, request.words)) or os.fsdecode(request.wrap or b"-")
     limits = options.max_running or throttle, options.max_failures

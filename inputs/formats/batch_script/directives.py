@@ -11,7 +11,7 @@ from pilotage.inputs.text.reading import error_at
 
 _DIRECTIVE = re.compile(rb"(?m)^#(?:SBATCH|SLURM(?=[ \t]+-))(.*)")
 _FOREIGN = re.compile(rb"(?m)^(#PBS|#BSUB)[ \t]+-")
-_PIECE = re.compile(r"""(\s+)|(#.*)|\\(.?)|"((?:\\.|[^"\\])*)"|'((?:\\.|[^'\\])*)'|(["'])|(.)""", re.ASCII)
+_PIECE = re.compile(r"""(\s+)|(#.*)|\\(\S?)|"((?:\\.|[^"\\])*)"|'((?:\\.|[^'\\])*)'|(["'])|(.)""", re.ASCII)
 
 
 def read_directives(script: bytes, name: str) -> list[Given]:
@@ -62,6 +62,8 @@ def _words(line: str, name: str, number: int) -> Iterator[str]:
         space, comment, escaped, double, single, unmatched, plain = piece.groups()
         if unmatched:
             raise error_at(name, number, f"the quote {unmatched} is not closed")
+        if piece[0] == "\\":  # It does not keep a space from ending the word.
+            continue
         if not (space or comment):
             word = (word or "") + (escaped or plain or re.sub(r"\\(.)", r"\1", double or single or ""))
         elif word is not None:

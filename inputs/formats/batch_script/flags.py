@@ -38,9 +38,9 @@ _OF_BOTH = {
     Treatment.UNUSED: """
         acctg-freq= comment= cpu-freq= extra= gpu-bind= gpu-freq= gres-flags= hint= mem-bind= -k/no-kill?
         -F/nodefile= ntasks-per-core= ntasks-per-socket= -s/oversubscribe power= priority= profile= spread-job
-        threads-per-core= use-min-nodes""",
+        oom-kill-step? propagate? segment= stepmgr threads-per-core= tres-bind= use-min-nodes""",
     Treatment.REFUSED: """
-        bb= bbf= container= deadline= gid= gpus-per-socket= -H/hold propagate? tres-per-task= uid=""",
+        bb= bbf= container= deadline= gid= gpus-per-socket= -H/hold tres-per-task= uid=""",
 }
 _OF_SBATCH = {
     Treatment.HONOURED: "-a/array= ignore-pbs no-requeue parsable requeue -W/wait wrap=",

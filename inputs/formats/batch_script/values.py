@@ -22,6 +22,8 @@ _EXPORTED = re.compile(rb"""(?:"[^"]*"|'[^']*'|[^,])+""")
 class ArrayRequest(NamedTuple):
     indices: Indices
     throttle: int | None
+    step: int
+    """What Slurm tells the tasks: the first that is written, whatever the other ranges have."""
 
 
 def _matched(pattern: str, text: str, expected: str) -> re.Match[str]:
@@ -121,14 +123,16 @@ def as_export(text: str) -> Export:
 
 def as_array(text: str) -> ArrayRequest:
     """The indices are a set, and are run in rising order."""
-    listed, percent, throttle = text.partition("%")
-    ranges = sorted(parse_ranges(listed.removeprefix("[").removesuffix("]")), key=lambda each: each.start)
+    listed, _, throttle = text.partition("%")
+    ranges = parse_ranges(listed.removeprefix("[").removesuffix("]").removesuffix(","))
+    step = next((each.step for each, item in zip(ranges, listed.split(","), strict=False) if ":" in item), 1)
+    ranges.sort(key=lambda each: each.start)
     refuse_too_many(count := sum(map(len, ranges)))
     if any(earlier[-1] >= later.start for earlier, later in pairwise(ranges)):
         if count > _MOST_OVERLAPPING:
             raise InputError(f"ranges that overlap may hold at most {_MOST_OVERLAPPING:,} indices")
         ranges = [range(index, index + 1) for index in sorted(set().union(*ranges))]
-    return ArrayRequest(_joined(ranges), as_number(throttle) or None if percent else None)
+    return ArrayRequest(_joined(ranges), as_number(throttle or "0") or None, step)
 
 
 def _joined(ranges: list[range]) -> Indices:
