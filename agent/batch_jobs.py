@@ -19,19 +19,17 @@ from pilotage.core.protocol.messages import GangPlan
 from pilotage.gang.steps.allocation import VARIABLE, JobAllocation, JobNode
 
 _OF_THE_NODE = (b"HOSTNAME", b"SLURMD_NODENAME", b"SLURM_CLUSTER_NAME", b"SLURM_CONF")
-_OF_ANY_LOGIN = (b"HOME", b"LOGNAME", b"SHELL", b"USER")
+_OF_ANY_LOGIN = (b"HOME", b"SHELL")
 _ALWAYS_EXPORTED = (b"SLURM_", b"PILOTAGE_")
 _UNBOUND_MPI = plain_variables(UNBOUND_MPI)
-# What the job was given wins over the profiles. Folders that were put before the default PATH stay first.
-_LOG_IN = (
-    b"""{
-_given=$(export -p) _first=${PATH%%%s}
-. /etc/profile
-for _file in ~/.bash_profile ~/.bash_login ~/.profile; do [ -r "$_file" ] && { . "$_file"; break; }; done
-_path=$PATH; eval "$_given"; cd "$PWD"; [ "$_first" = "$PATH" ] || PATH=$_first$_path
-} </dev/null >/dev/null 2>&1"""
-    % DEFAULT_PATH
-)
+# The profiles run in a subshell, since one may exit or start another shell. What the job was given wins over
+# them, and folders that were put before the default PATH stay first.
+_LOG_IN = b"""_given=$(export -p) _first=${PATH%%%s}
+eval "$({
+  . /etc/profile
+  for _file in ~/.bash_profile ~/.bash_login ~/.profile; do [ -r "$_file" ] && { . "$_file"; break; }; done
+} </dev/null >/dev/null 2>&1; export -p; export -pf)" 2>/dev/null
+_path=$PATH; eval "$_given"; [ "$_first" = "$PATH" ] || PATH=$_first$_path"""
 
 
 def exported(environment: Environment, export: Export | None) -> Environment:
@@ -82,6 +80,8 @@ def as_batch_job(job: Job, batch_job: BatchJob, allocation: JobAllocation, resta
         **batch_job.variables,
         **plain_variables(job.env),
     }
+    if devices := env.get(b"CUDA_VISIBLE_DEVICES"):
+        env[b"SLURM_JOB_GPUS"] = devices
     if allocation.nodes[allocation.here].cpus > 1 or len(allocation.nodes) > 1:
         env = {name: value for name, value in _UNBOUND_MPI.items() if name not in (job.base_env or {})} | env
     job = structs.replace(job, env=env, files={VARIABLE: msgpack.encode(allocation)})
@@ -91,13 +91,17 @@ def as_batch_job(job: Job, batch_job: BatchJob, allocation: JobAllocation, resta
         )
     if allocation.here:  # It only holds its node for the steps, until the script ends.
         return structs.replace(job, time_limit=None)
-    steps = [_LOG_IN] if export and not export.takes_all else []
+    steps = []
+    if export and not export.takes_all:
+        steps.append(_LOG_IN % DEFAULT_PATH)
+        env = dict.fromkeys((b"LOGNAME", b"USER"), batch_job.user) | env
     if batch_job.stdin:
         steps.append(b"exec <" + quoted(expand_pattern(batch_job.stdin, names)))
     if job.setup:
         steps.append(job.setup)
     return structs.replace(
         job,
+        env=env,
         script=batch_job.script,
         setup=b"\n".join(steps) or None,
         open_mode="append" if batch_job.append else "truncate",

@@ -159,7 +159,7 @@ def job_record(job: JobRow, page: JobPage) -> JobRecord:
         template = page.template_of(job, job.attempts[-1])
     last = attempts[-1] if attempts else None
     concluded = last if job.state in (State.DONE, State.FAILED, State.KILLED) else None
-    blanks = Blanks(job.row, job.index, job.id, last.number if last else 1)
+    blanks = page.blanks_of(job, next((row for row in reversed(job.attempts) if row.member <= 0), None))
     resources, command = template.needs.resources, blanks.command(template.program)
     if template.roles:
         resources = Resources()

@@ -7,7 +7,6 @@ from functools import cache
 
 from pilotage.core.errors import InputError
 from pilotage.core.model.rows import AttemptRow
-from pilotage.core.model.spec import Blanks
 from pilotage.core.payload.redirection import DISCARDED, files_of, set_aside_path
 from pilotage.core.protocol.requests import GetHomes, Homes, JobPage, JobRow
 from pilotage.core.text import printable
@@ -29,8 +28,7 @@ class OutputFiles:
         self._changed: dict[int, bytes] = {}
 
     def named(self, job: JobRow, page: JobPage, row: AttemptRow) -> bytes | None:
-        blanks = Blanks(job.row, job.index, job.id, row.number)
-        path = files_of(page.template_of(job, row), row.member, blanks)[self._stream]
+        path = files_of(page.template_of(job, row), row.member, page.blanks_of(job, row))[self._stream]
         return None if path == DISCARDED else path
 
     def find(self, job: JobRow, page: JobPage, row: AttemptRow) -> bytes | None:

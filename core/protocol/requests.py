@@ -11,7 +11,7 @@ from pilotage.core.model.limits import Limits
 from pilotage.core.model.resources import Resources
 from pilotage.core.model.rows import AttemptRow, BatchRow, Chunks, FootprintRow, Part, PilotRow, Round, Tally
 from pilotage.core.model.slurm_ids import JobRef
-from pilotage.core.model.spec import Dependencies, Indices, Row, Seconds, Template, Text
+from pilotage.core.model.spec import Blanks, Dependencies, Indices, Row, Seconds, Template, Text
 from pilotage.core.model.states import LeaveCause, State
 from pilotage.core.process.identity import ProcessIdentity
 from pilotage.core.protocol.messages import Command, Offer, SignalTarget
@@ -83,6 +83,12 @@ class JobPage(Struct, frozen=True):
     def template_of(self, job: JobRow, attempt: AttemptRow) -> Template:
         """The one that was in force. A resume or a retry may have given the job another since."""
         return (self.parts.get(attempt.part) or self.parts[job.part])[1]
+
+    def blanks_of(self, job: JobRow, attempt: AttemptRow | None) -> Blanks:
+        """With no attempt, a batch job's file names keep their %N."""
+        number, pilot = (attempt.number, self.pilot_names.get(attempt.pilot, "")) if attempt else (1, "%N")
+        ids = self.id_base, self.array_ids.get(job.part, 0)
+        return Blanks(job.row, job.index, job.id, number, *ids, pilot.partition(".")[0].encode())
 
 
 class ListQueue(Request, frozen=True, omit_defaults=True):

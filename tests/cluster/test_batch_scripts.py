@@ -66,7 +66,7 @@ def files_in(folder):
 
 
 @pytest.mark.filterwarnings("ignore:Not applied", "ignore:The #SBATCH in line")
-def test_scripts_leave_the_same_files(slurm, pilotage, monkeypatch):  # noqa: F811
+def test_scripts_leave_the_same_files(slurm, pilotage, monkeypatch):
     monkeypatch.setenv("MY_A", "outer")
     monkeypatch.setenv("MY_B", "outer")
     monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
