@@ -96,7 +96,7 @@ def as_batch_job(job: Job, batch_job: BatchJob, allocation: JobAllocation, resta
         steps.append(_LOG_IN % DEFAULT_PATH)
         env = dict.fromkeys((b"LOGNAME", b"USER"), batch_job.user) | env
     if batch_job.stdin:
-        steps.append(b"exec <" + quoted(expand_pattern(batch_job.stdin, names)))
+        steps.append(b"exec <%s || exit" % quoted(expand_pattern(batch_job.stdin, names)))
     if job.setup:
         steps.append(job.setup)
     return structs.replace(
@@ -141,5 +141,13 @@ def _size_variables(allocation: JobAllocation) -> Environment:
         b"SLURM_GPUS_ON_NODE": nodes[0].gpus,
         b"SLURM_JOB_CPUS_PER_NODE": compress_counts([node.cpus for node in nodes]),
         b"SLURM_TASKS_PER_NODE": compress_counts(counts),
+        b"SLURM_CPUS_PER_GPU": shape.cpus_per_gpu,
+        b"SLURM_CPUS_PER_TASK": shape.cpus_per_task,
+        b"SLURM_MEM_PER_CPU": shape.mem_per_cpu,
+        b"SLURM_MEM_PER_GPU": shape.mem_per_gpu,
+        b"SLURM_MEM_PER_NODE": shape.mem,
+        b"SLURM_NTASKS_PER_GPU": shape.tasks_per_gpu,
+        b"SLURM_NTASKS_PER_NODE": shape.tasks_per_node,
+        b"SLURM_OVERCOMMIT": int(shape.overcommit),
     }
     return {name: os.fsencode(str(value)) for name, value in values.items() if value}

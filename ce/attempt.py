@@ -67,6 +67,7 @@ class Attempt:
     """Why the attempt is being ended, if the payload did not end first."""
     warning: int | None = None
     """The checkpoint signal that it was sent."""
+    on_ending: Callable[[Outcome], None] | None = None
     held_until = 0.0
     """Until then a SIGTERM to the worker can still make the exit an interruption."""
     pipelines: PipelineWatch | None = None
@@ -173,6 +174,8 @@ class Attempt:
     def decide(self, outcome: Outcome, reason: str, fault: Fault | None = None) -> None:
         if not self.is_over:
             self.ending = Ending(outcome, reason, fault)
+            if self.on_ending:
+                self.on_ending(outcome)
 
     def mark_long(self) -> None:
         """A job that lasts is worth a message of its start. That of a short one shows in its result."""

@@ -7,7 +7,6 @@ import os
 import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from typing import cast
 
 from msgspec.structs import replace
 
@@ -15,11 +14,11 @@ from pilotage.ce.attempt import Attempt
 from pilotage.ce.errors import LaunchError, describe_error
 from pilotage.ce.inner import InnerCE
 from pilotage.ce.pipelines import PipelineWatch
+from pilotage.ce.worker.batch_script import prepare_script
 from pilotage.ce.worker.file_thread import FileThread
 from pilotage.ce.worker.footprints import FootprintWatch
 from pilotage.ce.worker.output_files import FileOpener, named_files
 from pilotage.core.errors import is_out_of_room, is_passing
-from pilotage.core.model.batch_job import interpreter_of
 from pilotage.core.model.states import Outcome
 from pilotage.core.text import printable
 
@@ -44,7 +43,7 @@ class PayloadLauncher:
     def launch(self, attempt: Attempt, base_env: Mapping[bytes, bytes]) -> None:
         _set_variables(attempt, base_env)
         if attempt.job.script is not None:
-            _copy_script(attempt, attempt.job.script)
+            prepare_script(attempt, attempt.job.script)
         if (subject := attempt.job.subject) is None:
             self._prepare(attempt)
         else:
@@ -144,14 +143,6 @@ def _set_variables(attempt: Attempt, base_env: Mapping[bytes, bytes]) -> None:
     if deadline is not None:
         own[b"PILOTAGE_DEADLINE"] = b"%d" % deadline
     attempt.env = {**base_env, **own}
-
-
-def _copy_script(attempt: Attempt, script: bytes) -> None:
-    """Its interpreter is started by name, since scratch may be mounted with noexec."""
-    path = attempt.scratch.write_private(b"slurm_script", script)
-    os.chmod(path, 0o700)
-    arguments = cast(tuple[bytes, ...], attempt.job.command)[1:]
-    attempt.job = replace(attempt.job, command=(*interpreter_of(script), path, *arguments))
 
 
 def _watch_pipelines(attempt: Attempt) -> None:

@@ -32,6 +32,8 @@ class FootprintSpec(Struct, frozen=True, array_like=True, gc=False):
     digests: tuple[tuple[bytes, bytes], ...] = ()
     owes_outputs: bool = False
     """Whether a missing output fails it: not in a gang, behind a container's binds, or in a JDL."""
+    exported: tuple[bytes, ...] | None = None
+    """If given, the job takes only these variables from its submitter."""
 
 
 def subject_of(template: Template, program: Program, blanks: Blanks) -> FootprintSpec:
@@ -54,6 +56,7 @@ def subject_of(template: Template, program: Program, blanks: Blanks) -> Footprin
         tuple(path for text in template.outputs for path in fill(text).splitlines()),
         template.digests,
         not (template.roles or program.binds or program.pod or _SANDBOX in dict(program.env)),
+        export.names if batch_job and (export := batch_job.export) and not export.takes_all else None,
     )
 
 

@@ -215,13 +215,17 @@ class FootprintTaker:
                 if before is None or after.digest != before.digest:
                     yield after
 
+    def _is_inherited(self, name: bytes) -> bool:
+        exported = self._subject.exported
+        return not is_of_session(name) and (exported is None or name in exported)
+
     def _code_record(self, seen: dict[bytes, Seen]) -> CodeRecord:
         code, env = self._code, self._env
         variables = {
             name: b"" if name in INDEX_VARIABLES and name in self._own else digest_of_value(env.get(name))
             for name in sorted(code.variables)
             if name in INDEX_VARIABLES
-            or (name not in self._own and (name in ARRAY_VARIABLES or not is_of_session(name)))
+            or (name not in self._own and (name in ARRAY_VARIABLES or self._is_inherited(name)))
         }
         files = tuple(each for path, each in code.files.items() if seen.get(path, each).use in INPUTS)
         on_path = {} if b"PATH" in self._own else code.on_path

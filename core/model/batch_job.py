@@ -123,7 +123,7 @@ class BatchJob(Struct, frozen=True, omit_defaults=True):
     labels: dict[str, bytes] = {}
     """The values of flags that only choose an allocation or describe the job, such as "partition"."""
     variables: dict[bytes, bytes] = {}
-    """Those in which Slurm repeats a flag, such as SLURM_CPUS_PER_TASK."""
+    """Those in which Slurm repeats a flag, such as SLURM_JOB_ACCOUNT."""
 
     @property
     def body(self) -> bytes:

@@ -40,9 +40,11 @@ def _with_sizes(template: Template, sizes: Sizes) -> Template:
         else role
         for role in template.roles
     )
-    if template.batch_job and (shape := template.spread):  # There a size is for each task, and each node.
-        if sizes.cpus is not None:
-            shape = structs.replace(shape, cpus_per_task=max(-(-sizes.cpus // WHOLE), 1))
+    if template.batch_job:
+        shape = template.batch_job.shape
+        if sizes.cpus is not None:  # For a job that may span nodes, they are for each task.
+            tasks = 1 if template.spread else shape.task_count
+            shape = structs.replace(shape, cpus_per_task=max(-(-sizes.cpus // WHOLE) // tasks, 1))
         if sizes.mem is not None:
             shape = structs.replace(shape, mem=-(-sizes.mem >> 20), mem_per_cpu=None, mem_per_gpu=None)
         template = structs.replace(template, batch_job=structs.replace(template.batch_job, shape=shape))

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from commands import COMMAND, pilotage  # noqa: F401 (a fixture)
+from commands import COMMAND
 
 
 def lines_of(pilotage, name):
@@ -26,7 +26,8 @@ def test_the_copy_runs_under_its_own_interpreter_with_its_arguments(pilotage):
 def test_a_resume_runs_only_what_is_due(pilotage):
     def run(directives, command="./task", exit_code=0):
         body = f"echo $SLURM_ARRAY_TASK_ID $SLURM_ARRAY_JOB_ID >&3\n{command} $SLURM_ARRAY_TASK_ID"
-        pilotage.write("job.sh", f"#!/bin/bash\n#SBATCH {directives}\nexec 3>>${{RAN:-}}$(echo ran)\n{body}\n")
+        # The resume must not see this file's name, or it would miss what the test clears from it.
+        pilotage.write("job.sh", f"#!/bin/bash\n#SBATCH {directives}\nexec 3>>$(echo ran)\n{body}\n")
         pilotage.write("ran", "")
         said = pilotage("run", "job.sh", exit_code=exit_code).stderr
         return dict(map(str.split, lines_of(pilotage, "ran"))), said
@@ -58,6 +59,17 @@ def test_a_padded_time_is_told_at_once(pilotage):
     assert lines_of(pilotage, "out") == ["ran"]
 
 
+def test_a_time_out_is_noted_as_by_slurm_and_a_retry_shows_its_new_size(pilotage):
+    body = 'echo $SLURM_MEM_PER_NODE $SLURM_RESTART_COUNT; [ "$SLURM_RESTART_COUNT" ] || sleep 100'
+    pilotage.write("job.sh", f"#!/bin/sh\n#SBATCH --mem=100 -o out --open-mode=append\n{body}\n")
+    pilotage("run", "job.sh", "--time", "1s", exit_code=1)
+    pilotage("retry", 1, "--mem", "200M", "--time", "1m")
+    pilotage("run")
+    first, second, note = [line for line in lines_of(pilotage, "out") if line != "Terminated"]
+    assert (first, second) == ("100", "200 1")
+    assert note.endswith("DUE TO TIME LIMIT ***")
+
+
 def test_dry_run_shows_what_the_directives_mean(pilotage):
     pilotage.write("job.sh", "#!/bin/sh\n#SBATCH -a 1-9 -c 2 -t 90\ntrue\n")
     shown = pilotage("run", "job.sh", "--array", "4-5", "--dry-run").stdout
@@ -71,6 +83,7 @@ def test_a_profile_that_exits_does_not_keep_the_script_from_running(pilotage):
     env = {"HOME": str(pilotage.folder), "A": "a", "B": "b"}
     pilotage("run", "job.sh", env=env)
     assert lines_of(pilotage, "out") == ["ac", "hi"]
+    assert "0 to run" in pilotage("run", "job.sh", env=env).stderr
     pilotage.write(".bash_profile", "exit 0")
     pilotage("run", "job.sh", "--fresh", env=env, exit_code=1)
     assert lines_of(pilotage, "out")[-1] == "a"
@@ -86,6 +99,8 @@ def test_scratch_may_be_mounted_with_noexec(pilotage):
 
 
 def test_a_script_runs_in_an_image(pilotage, apptainer):
-    pilotage.write("job.sh", "#!/bin/sh\n#SBATCH -J boxed -o out\necho $SLURM_JOB_NAME $1; ls -d /.singularity.d\n")
-    pilotage("run", "job.sh", "x", "--image", apptainer.sif, env=apptainer.env)
+    pilotage.write(
+        "job.sh", "#!/bin/sh\n#SBATCH -J boxed -o out\necho $SLURM_JOB_NAME $1; ls -d /.singularity.d\n"
+    )
+    pilotage("run", "job.sh", "x", "--image", apptainer.image, env=apptainer.env)
     assert lines_of(pilotage, "out") == ["/.singularity.d", "boxed x"]

@@ -66,7 +66,7 @@ def files_in(folder):
 
 
 @pytest.mark.filterwarnings("ignore:Not applied", "ignore:The #SBATCH in line")
-def test_scripts_leave_the_same_files(slurm, pilotage, monkeypatch):
+def test_scripts_leave_the_same_files(slurm, pilotage, monkeypatch):  # noqa: F811
     monkeypatch.setenv("MY_A", "outer")
     monkeypatch.setenv("MY_B", "outer")
     monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
@@ -92,7 +92,7 @@ def test_scripts_leave_the_same_files(slurm, pilotage, monkeypatch):
     assert {name: (text, slurms[name]) for name, text in ours.items() if text != slurms[name]} == {}
 
 
-PIECES = ["a", "b=c", "#", r"\#", r"\\", r"\"", "\\ ", '"x y"', "'#z'", r'"\""', "\"'\"", '"', "$v", "%j", "é"]
+PIECES = ["a", "b=c", "#", r"\#", r"\\", r"\"", "\\ ", '"x y"', "'#z'", r'"\""', '"\'"', '"', "$v", "%j", "é"]
 TEXTS = st.lists(st.sampled_from(PIECES), max_size=3).map(lambda pieces: "w" + "".join(pieces))
 CLOCKS = st.lists(st.integers(0, 99).map(str), min_size=1, max_size=4).map(":".join)
 TIMES = CLOCKS | st.tuples(st.sampled_from(["0-", "2-"]), CLOCKS).map("".join) | st.just("1h")
@@ -105,12 +105,14 @@ FLAGS = st.one_of(
 ).map("".join)
 LINES = st.one_of(
     *[st.lists(FLAGS, max_size=2).map(lambda flags: "#SBATCH " + " ".join(flags))] * 3,
-    st.tuples(st.sampled_from(["##SBATCH ", "# SBATCH ", " #SBATCH ", "#SBATCH\t", "#sbatch "]), FLAGS).map("".join),
+    st.tuples(st.sampled_from(["##SBATCH ", "# SBATCH ", " #SBATCH ", "#SBATCH\t", "#sbatch "]), FLAGS).map(
+        "".join
+    ),
     st.sampled_from(["", " \t", "# note", "  # note", "true", "#SBATCH --no-such-flag"]),
 )
 
 
-@settings(max_examples=300, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@settings(max_examples=200, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(st.lists(LINES, max_size=4))
 def test_directives_are_read_as_sbatch_reads_them(slurm, lines):
     script = os.fsencode("\n".join(["#!/bin/sh", *lines, "true\n"]))

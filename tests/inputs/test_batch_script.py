@@ -4,9 +4,10 @@ import os
 import re
 
 import pytest
+from msgspec.structs import replace
 
 from pilotage.core.errors import InputError
-from pilotage.core.model.batch_job import TimeWarning
+from pilotage.core.model.batch_job import Shape, TimeWarning
 from pilotage.core.model.resources import Resources
 from pilotage.core.model.spec import Array
 from pilotage.core.payload.file_patterns import JobNames, expand_pattern
@@ -52,7 +53,15 @@ def test_size(read, flags, cpus, mem, gpus):
 
 @pytest.mark.parametrize(
     ("text", "minutes"),
-    [("5", 5), ("5:01", 6), ("1:00:00", 60), ("1-2", 1560), ("1-0:30", 1470), ("0", None), ("UNLIMITED", None)],
+    [
+        ("5", 5),
+        ("5:01", 6),
+        ("1:00:00", 60),
+        ("1-2", 1560),
+        ("1-0:30", 1470),
+        ("0", None),
+        ("UNLIMITED", None),
+    ],
 )
 def test_time_is_in_whole_minutes(read, text, minutes):
     assert template_of(read(f"-t {text}")).needs.time == (minutes and minutes * 60)
@@ -82,12 +91,12 @@ def test_command_line_beats_variables_which_beat_the_script():
 def test_pilotages_options_beat_all(read):
     work = read(
         "-c8 --mem-per-cpu=1G -t 600 -J a -o x -D /tmp -a 1-9%4",
-        **{"cpus": 2, "mem": "1G", "time": "90s", "name": "b", "stdout": "y", "cwd": "/", "max_running": 1},
+        cpus=2, mem="1G", time="90s", name="b", stdout="y", cwd="/", max_running=1,
     )
     template = template_of(work)
     assert (template.needs.resources, template.needs.time) == (Resources(2000, 1024 * MIB), 90)
     assert (template.name, template.program.stdout, template.program.cwd) == ((b"b",), (b"y",), (b"/",))
-    assert template.batch_job.variables == {b"SLURM_CPUS_PER_TASK": b"2", b"SLURM_MEM_PER_NODE": b"1024"}
+    assert template.batch_job.shape == Shape(cpus_per_task=2, mem=1024)
     assert work.max_running == 1
 
 
@@ -114,8 +123,6 @@ def test_a_late_directive_is_ignored_and_named(saved, options):
 
 
 def test_exclusive_takes_a_whole_pilot(saved, options):
-    from msgspec.structs import replace
-
     work = file_work(saved("job.sh", script("--exclusive")), replace(options(), pilot_cpus=6000))
     assert template_of(work).needs.resources.cpus == 6000
 

@@ -59,7 +59,9 @@ def batch_work(request: Request, options: JobOptions) -> Work:
     template = sized(_template(request, shape, options), shape)
     indices, throttle, step = request.array or ((), None, 1)
     if indices:
-        template = structs.replace(template, kind="array", array=structs.replace(Array.of(indices), step=step))
+        template = structs.replace(
+            template, kind="array", array=structs.replace(Array.of(indices), step=step)
+        )
     stage = Stage(template, indices, dependencies=dependencies_of(request, options.dependencies))
     source = shlex.join(map(os.fsdecode, request.words)) or os.fsdecode(request.wrap or b"-")
     limits = options.max_running or throttle, options.max_failures
@@ -145,17 +147,6 @@ def _repeated_flags(request: Request) -> dict[bytes, bytes]:
     variables = {
         name: os.fsencode(given[flag].value or "") for flag, name in _REPEATED.items() if flag in given
     }
-    numbers = {
-        b"SLURM_CPUS_PER_GPU": request.cpus_per_gpu,
-        b"SLURM_CPUS_PER_TASK": request.cpus_per_task,
-        b"SLURM_MEM_PER_CPU": request.mem_per_cpu,
-        b"SLURM_MEM_PER_GPU": request.mem_per_gpu,
-        b"SLURM_MEM_PER_NODE": request.mem,
-        b"SLURM_NTASKS_PER_GPU": request.ntasks_per_gpu,
-        b"SLURM_NTASKS_PER_NODE": request.ntasks_per_node,
-        b"SLURM_OVERCOMMIT": request.overcommit,
-    }
-    variables |= {name: b"%d" % number for name, number in numbers.items() if number}
     if request.open_mode is not None:
         variables[b"SLURM_OPEN_MODE"] = b"a" if request.open_mode else b"t"
     if request.export and request.export.text.upper() != b"ALL":
