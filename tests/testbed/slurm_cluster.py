@@ -27,7 +27,8 @@ class EndedJob:
 class SlurmCluster:
     """Nodes n1, n2, ... with the given CPUs, and 8000 MB and two fake GPUs each. KillWait is 5 s.
 
-    CPUs such as "4x2" are 4 cores of 2 threads. `conf` is more lines of slurm.conf. `accounting` makes sacct work.
+    CPUs such as "4x2" are 4 cores of 2 threads. `conf` is more lines of slurm.conf.
+    `accounting` makes sacct work.
     """
 
     def __init__(self, folder, cpus, version, conf, accounting):

@@ -13,6 +13,8 @@ T = TypeVar("T")
 _LETTER = re.compile(r"%(\.?)([0-9]{0,4})(.?)([^%]*)", re.S)
 _NAME = re.compile(r"([^:]*)(?::(\.?)([0-9]{0,4})(.*))?", re.S)
 _DEFAULT_WIDTH = 20
+# Slurm cuts no duration. It does cut IDs, but ours are longer than the site's for which a format was written.
+_NEVER_CUT = ("JOBID", "ARRAY_JOB_ID", "TIME", "TIME_LIMIT", "TIME_LEFT")
 
 
 @dataclass(frozen=True)
@@ -34,8 +36,16 @@ class Column(Generic[T]):
     is_right: bool = False
     suffix: str = ""
 
-    def cell(self, value: object) -> str:
-        text = str(value)[: self.width or None]
+    def heading(self) -> str:
+        return self._padded(self.field.header[: self.width or None])
+
+    def cell(self, row: T) -> str:
+        text = str(self.field.value(row))
+        if self.field.header not in _NEVER_CUT:
+            return self._padded(text[: self.width or None])
+        return self._padded(text) + " " * (len(text) >= self.width > 0 and not self.suffix)
+
+    def _padded(self, text: str) -> str:
         return (text.rjust(self.width) if self.is_right else text.ljust(self.width)) + self.suffix
 
 
@@ -55,7 +65,7 @@ class FieldTable(Generic[T]):
             text = "|".join(f"%{letter}" for letter in letters)
         columns: list[Column[T]] = [_literal(text.partition("%")[0])]
         for dot, width, letter, suffix in _LETTER.findall(text):
-            if letter in ("%", ""):
+            if dot + width + letter in ("%", ""):
                 columns.append(_literal(letter + suffix))
             else:
                 columns.append(Column(self._field(letter), int(width or 0), bool(dot), suffix))
@@ -82,9 +92,9 @@ class FieldTable(Generic[T]):
 
 def print_table(columns: Sequence[Column[T]], rows: Iterable[T], has_header: bool, stream: TextIO) -> None:
     if has_header:
-        print("".join(column.cell(column.field.header) for column in columns), file=stream)
+        print("".join(column.heading() for column in columns), file=stream)
     for row in rows:
-        stream.write("".join(column.cell(column.field.value(row)) for column in columns) + "\n")
+        stream.write("".join(column.cell(row) for column in columns) + "\n")
 
 
 def print_accounts(

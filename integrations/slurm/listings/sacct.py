@@ -139,7 +139,7 @@ def _window(options: Options, calendar: Calendar) -> tuple[float, float | None]:
 def _states_between(job: ListedJob, since: float, until: float) -> set[str]:
     """Those that the job had at some time in between."""
     ended = job.ended or math.inf
-    periods = [(states.PENDING.name, job.submitted, job.started or ended)]
+    periods: list[tuple[str, float, float]] = [(states.PENDING.name, job.submitted, job.started or ended)]
     if job.started:
         periods.append((states.RUNNING.name, job.started, ended))
     if job.ended:

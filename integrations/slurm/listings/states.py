@@ -59,7 +59,7 @@ _NAMES = {word: shown.name for _, shown in _SHOWN for word in (shown.name, shown
 
 def states_named(words: Iterable[str]) -> set[str]:
     """The long names of those among them that a job of ours can have."""
-    names = set()
+    names: set[str] = set()
     for word in words:
         if word.upper() == "ALL":
             names.update(_NAMES.values())
