@@ -21,6 +21,7 @@ _FLAGS = Flags(
     "-o/oneliner -d/details -a/all -Q/quiet -M/clusters= hide local federation sibling -h/help",
     "-F/future -u/uid= -v/verbose json yaml",
 )
+_MOST_BYTES = 2**26
 _JOB_IDS = re.compile(r"(?:job(?:id)?=)?([0-9]+(?:[_.+,][][0-9a-z_.+,:*-]*)?)", re.I)
 
 
@@ -33,7 +34,7 @@ def main(call: Invocation) -> int:
         words = [words[0], *words[1].split("=", 1), *words[2:]]  # `show job=5` is `show job 5`.
     name = next((name for name in _COMMANDS if _is_spelt(name, words)), None)
     arguments = words[len(name.split()) :] if name else words[1:]
-    if name in (None, "show jobs", "show jobid", "write batch_script") and _is_for_the_site(call, arguments):
+    if name in (None, "show jobs", "show jobid") and _is_for_the_site(call, arguments):
         exit_code = call.run_real(call.arguments)
         if exit_code is not None:
             return exit_code
@@ -93,22 +94,6 @@ def _show_jobs(call: Invocation, options: Options, arguments: list[str]) -> int:
     return 0
 
 
-def _write_script(call: Invocation, _: Options, arguments: list[str]) -> int:
-    jobs = _jobs_named(call, arguments[0]) if arguments else []
-    if not (batch_job := jobs[0].template.batch_job if jobs else None):
-        raise InputError("job script retrieval failed: Invalid job id specified")
-    if (name := _at_most_one(arguments[1:]) or f"slurm-{arguments[0]}.sh") == "-":
-        call.stdout.write(os.fsdecode(batch_job.script))
-        return 0
-    try:
-        with open(os.path.join(call.cwd, name), "wb") as file:
-            file.write(batch_job.script)
-    except OSError as error:
-        raise InputError(f"cannot write {printable(name)}: {error.strerror}") from None
-    print(f"batch script for job {arguments[0]} written to {name}", file=call.stdout)
-    return 0
-
-
 def _requeue(call: Invocation, options: Options, arguments: list[str]) -> int:
     if not arguments:
         raise InputError("too few arguments for keyword:requeue")
@@ -137,7 +122,7 @@ def _hosts(call: Invocation, arguments: list[str]) -> list[str]:
         raise InputError("host list is empty")
     if text.startswith("/"):
         try:
-            text = os.fsdecode(call.read(text))
+            text = os.fsdecode(call.read(text, _MOST_BYTES))
         except OSError as error:
             raise InputError(f"cannot read {printable(text)}: {error.strerror}") from None
     return selection.hosts_in(text)
@@ -205,7 +190,6 @@ _COMMANDS: dict[str, Subcommand] = {
     "show configuration": _show_config,
     "show reservations": _saying("No reservations in the system"),
     "requeue": _requeue,
-    "write batch_script": _write_script,
     "ping": _saying(f"Slurmctld(primary) at {CLUSTER} is UP"),
     "version": _saying(f"slurm {VERSION}"),
 }

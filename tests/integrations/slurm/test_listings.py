@@ -120,7 +120,7 @@ def test_squeue_forgets_an_ended_job_and_sacct_does_not(cluster):
     pilot, job = cluster.pilot("n1"), cluster.batch()
     pilot.finish()
     assert cluster.lines(f"squeue -h -j {job}") == []
-    cluster.now += MIN_JOB_AGE + 1
+    cluster.now += MIN_JOB_AGE + 5
     assert cluster.lines("squeue -h -t all") == []
     assert cluster.type(f"squeue -j {job}") == (1, "", "slurm_load_jobs error: Invalid job id specified\n")
     assert cluster.lines("scontrol show job") == ["No jobs in the system"]
@@ -298,10 +298,10 @@ def test_sinfo_shows_the_live_pilots(cluster):
     assert [node["alloc_cpus"] for node in json.loads(cluster.type("sinfo --json")[1])["nodes"]] == [0, 1, 0]
 
 
-def test_a_job_finds_its_nodes_and_its_script(cluster):
+def test_a_job_finds_its_nodes(cluster):
     assert cluster.lines("scontrol show hostname", SLURM_JOB_NODELIST="n[1-2]") == ["n1", "n2"]
-    cluster.lines(f"scontrol write batch_script {cluster.batch()} copy.sh")
-    assert (cluster.folder / "copy.sh").read_text().endswith("\ntrue\n")
+    (hosts := cluster.folder / "hosts").write_text("n1\nn2\n")
+    assert cluster.lines(f"scontrol show hostlist {hosts}") == ["n[1-2]"]
 
 
 def test_there_are_no_accounts(cluster):

@@ -70,7 +70,6 @@ scontrol show hostnames a[08-11],b,c[1,3]
 scontrol show hostlist a1,a2,a3,b,a09,a10,c1,c3
 scontrol show hostlistsorted b,a2,a1,a10
 scontrol show reservation
-scontrol write batch_script {ok} -
 scontrol show node nowhere
 sinfo -h -o '%a %l %L %s %p %c %D %F %A %z %r %h %g %f %E'
 sinfo -h -N -o '%N %c'
