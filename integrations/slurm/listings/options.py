@@ -22,23 +22,33 @@ class Flags(NamedTuple):
     variables: Mapping[str, str] = {}
     """The flag that each variable stands for."""
     synonyms: Mapping[str, str] = {}
+    """The name under which a flag's values are kept, if not its own."""
 
 
 class Options:
+    """The flags of one call, by name. Those that are typed win over variables."""
+
     def __init__(self, call: Invocation, flags: Flags) -> None:
         self._call, self._flags = call, flags
-        self._known = known = sorted(
-            {*_FLAG.findall(f"{flags.honoured} {flags.refused} help usage -V/version")}
-        )
-        names = {spelling: name for letter, name, _ in known for spelling in (f"-{letter}", f"--{name}")}
+        known = _FLAG.findall(f"{flags.honoured} {flags.refused} help usage -V/version")
         letters = "".join(letter + ":" * len(equals) for letter, _, equals in known if letter)
         try:
             typed, self.words = getopt.gnu_getopt(
-                list(call.arguments), letters, [name + equals for _, name, equals in known]
+                list(call.arguments), letters, [*{name + equals for _, name, equals in known}]
             )
         except getopt.GetoptError as error:
             raise InputError(printable(error.msg, 200)) from None
-        self._typed = [(flags.synonyms.get(names[flag], names[flag]), value) for flag, value in typed]
+        meanings = {
+            spelling: (flags.synonyms.get(name, name), equals)
+            for letter, name, equals in known
+            for spelling in (f"-{letter}", f"--{name}")
+        }
+        self._typed = [(meanings[flag][0], value) for flag, value in typed]
+        # Slurm's commands differ in their plurals, so a flag is passed on by its letter if it has one.
+        spellings = {f"--{name}": f"-{letter}" for letter, name, _ in known if letter}
+        self._spelt = [
+            [spellings.get(flag, flag), *([value] if meanings[flag][1] else [])] for flag, value in typed
+        ]
         self._values = {
             name: [value]
             for variable, name in flags.variables.items()
@@ -65,16 +75,8 @@ class Options:
 
     def typed_without(self, *names: str) -> list[str]:
         """The other flags, for the real command."""
-        # A letter is passed where there is one, since Slurm's commands differ in their plurals.
-        spellings = {
-            name: (f"-{letter}" if letter else f"--{name}", equals) for letter, name, equals in self._known
-        }
-        words = []
-        for name, value in self._typed:
-            if name not in names:
-                flag, equals = spellings[name]
-                words += [flag, value] if equals else [flag]
-        return words
+        kept = (words for (name, _), words in zip(self._typed, self._spelt, strict=True) if name not in names)
+        return [word for words in kept for word in words]
 
     def refuse_unsupported(self, takes_words: bool = False) -> None:
         for _, name, _ in _FLAG.findall(self._flags.refused):

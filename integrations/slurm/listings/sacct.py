@@ -22,7 +22,7 @@ from pilotage.integrations.slurm.listings.sacct_fields import (
 )
 
 _FLAGS = Flags(
-    """-j/jobs= names= -s/states= -S/starttime= -E/endtime= -u/users= uid= -r/partitions= -A/accounts=
+    """-j/jobs= name= -s/states= -S/starttime= -E/endtime= -u/users= uid= -r/partitions= -A/accounts=
     -q/qos= -N/nodelist= -W/wckeys= -X/allocations -o/format= fields= -b/brief -n/noheader -p/parsable
     -P/parsable2 delimiter= units= noconvert json -e/helpformat -M/clusters= -L/allclusters -a/allusers
     local federation -h/help""",
@@ -30,7 +30,7 @@ _FLAGS = Flags(
     -F/flags= -g/group= gid= -l/long -i/nnodes= -I/ncpus= -R/reason= -K/timelimit-max=
     -k/timelimit-min= -T/truncate use-local-uid -v/verbose whole-hetjob yaml""",
     {"SACCT_FORMAT": "format"},
-    {"uid": "users", "fields": "format"},
+    {"name": "names", "uid": "users", "fields": "format"},
 )
 _DEFAULT = "JobID,JobName,Partition,Account,AllocCPUS,State,ExitCode"
 _BRIEF = "JobID,State,ExitCode"

@@ -30,7 +30,7 @@ _FILTERS = (
 )
 _FLAGS = Flags(
     """-n/names= jobname= -t/states= -u/users= me -p/partitions= -A/accounts= -q/qos= -R/reservation=
-    -w/nodelist= wckeys= -s/signal= -b/batch -f/full -Q/quiet -v/verbose -M/clusters= ctld -H/hurry""",
+    -w/nodelist= wckey= -s/signal= -b/batch -f/full -Q/quiet -v/verbose -M/clusters= ctld -H/hurry""",
     "-i/interactive sibling=",
     {
         "SCANCEL_ACCOUNT": "accounts",
@@ -44,7 +44,7 @@ _FLAGS = Flags(
         "SCANCEL_USER": "users",
         "SCANCEL_WCKEY": "wckeys",
     },
-    {"jobname": "names"},
+    {"jobname": "names", "wckey": "wckeys"},
 )
 _UNKNOWN = "Invalid job id specified"
 

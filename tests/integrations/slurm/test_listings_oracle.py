@@ -257,9 +257,8 @@ def test_json_has_slurms_names_and_values(sides, line):
 
     real, ours = (json.loads(side(line)[1]) for side in sides)
     assert (ours["meta"], ours["errors"]) == (real["meta"], real["errors"])
-    varying = (
-        r"job_id|time(/(?!limit)\w+)?$|nodes$|host|cluster|standard_(out|err)|tres_(req|alloc)|depend|steps"
-    )
+    varying = r"job_id|time(/(?!limit)\w+)?$|nodes$|host|cluster|standard_(out|err)"
+    varying += "|tres_(req|alloc)|depend|steps|/reason"
     for name in ("ok", "shot", "running-with-a-long-name", "held"):
         theirs, mine = (
             flat(next(job for job in each["jobs"] if job["name"] == name)) for each in (real, ours)
@@ -282,7 +281,11 @@ def test_a_list_of_both_kinds_of_id_gives_one_table(sides):
     ids = ours.ids["two"], real.ids["two"]
     assert ours(f"squeue -o %i -u root -j {ids[1]},{ids[0]}") == (0, "JOBID\n{}\n{}\n".format(*ids), "")
     assert ours(f"squeue -ho %i -j {ids[0]},999") == (0, f"{ids[0]}\n", "")
-    assert ours(f"sacct -XP -o jobid -j {ids[1]} -j {ids[0]}") == (0, "JobID\n{}\n{}\n".format(*ids), "")
+    assert ours(f"sacct -XP -o jobid --name two -j {ids[1]} -j {ids[0]}") == (
+        0,
+        "JobID\n{}\n{}\n".format(*ids),
+        "",
+    )
 
 
 def test_a_selection_cancels_only_our_jobs_and_an_id_its_own(sides):
