@@ -22,6 +22,9 @@ def main(command: str, folder: str, server: str, submitter: str, handler: list[s
     if _signal.getsignal(_signal.SIGINT) != _signal.SIG_IGN:
         _signal.signal(_signal.SIGINT, _signal.SIG_DFL)
     _signal.signal(_signal.SIGPIPE, _signal.SIG_DFL)
+    # A job that requeues itself is stopped at once, and would take this call's death for a refusal.
+    if command == "scontrol" and "requeue" in sys.argv and not server:
+        _signal.signal(_signal.SIGTERM, _signal.SIG_IGN)
     # No socket may take the place of a stream that is closed.
     while (spare := posix.open("/dev/null", posix.O_RDWR)) <= 2:
         posix.set_inheritable(spare, True)
