@@ -6,10 +6,10 @@ from collections.abc import Mapping
 
 from msgspec import msgpack, structs
 
-from pilotage.backends.slurm.hostlist import compress_counts, compress_hostlist
 from pilotage.ce.job import Job, plain_variables
 from pilotage.ce.processes.spawn import DEFAULT_PATH
 from pilotage.core.bash.quoting import quoted
+from pilotage.core.hostlist import compress_counts, compress_hostlist
 from pilotage.core.model.batch_job import BatchJob, Export, Shape
 from pilotage.core.model.resources import WHOLE, Resources
 from pilotage.core.model.spec import Environment

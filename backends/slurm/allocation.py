@@ -5,7 +5,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from pilotage.backends.interface import BackendError, NodeShare
-from pilotage.backends.slurm.hostlist import expand_counts, expand_hostlist
+from pilotage.core.hostlist import expand_counts, expand_hostlist
 from pilotage.core.model.slurm_ids import LAST_SITE_ID
 from pilotage.core.payload.stand_ins import OUTER_ALLOCATION
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 
 from pilotage.backends.commands import CommandFailed, run_with_deadline
 from pilotage.backends.interface import BackendError
-from pilotage.backends.slurm.hostlist import expand_hostlist
+from pilotage.core.hostlist import expand_hostlist
 
 FINAL_STATES = frozenset(
     {

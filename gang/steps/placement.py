@@ -8,8 +8,8 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from pilotage.backends.slurm.hostlist import expand_hostlist
 from pilotage.core.errors import InputError
+from pilotage.core.hostlist import expand_hostlist
 from pilotage.gang.steps.allocation import JobAllocation
 from pilotage.inputs.formats.batch_script.request import Request
 

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Mapping, Sequence
 
-from pilotage.backends.slurm.hostlist import compress_counts, compress_hostlist
+from pilotage.core.hostlist import compress_counts, compress_hostlist
 from pilotage.core.model.batch_job import Export
 from pilotage.core.model.spec import Environment
 from pilotage.gang.steps.allocation import VARIABLE, JobAllocation

@@ -2,7 +2,7 @@
 
 import os
 
-from pilotage.backends.slurm.hostlist import compress_hostlist
+from pilotage.core.hostlist import compress_hostlist
 from pilotage.core.model.ids import MAX_JOB_ID
 from pilotage.core.model.spec import MAX_JOBS_PER_BATCH
 from pilotage.integrations.slurm import VERSION

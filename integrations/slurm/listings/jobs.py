@@ -11,7 +11,7 @@ from itertools import pairwise
 
 from msgspec import structs
 
-from pilotage.backends.slurm.hostlist import compress_hostlist
+from pilotage.core.hostlist import compress_hostlist
 from pilotage.core.model.batch_job import Shape
 from pilotage.core.model.ids import Spans
 from pilotage.core.model.resources import Resources

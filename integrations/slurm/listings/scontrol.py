@@ -4,8 +4,8 @@ import os
 import re
 from collections.abc import Callable, Iterable
 
-from pilotage.backends.slurm.hostlist import compress_hostlist
 from pilotage.core.errors import InputError
+from pilotage.core.hostlist import compress_hostlist
 from pilotage.core.model.ids import IdSet
 from pilotage.core.model.states import QUEUED
 from pilotage.core.protocol.requests import ListQueue, Requeue

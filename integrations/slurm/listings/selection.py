@@ -5,9 +5,9 @@ import re
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
-from pilotage.backends.slurm.hostlist import expand_hostlist
 from pilotage.connection.paging import queue_pages
 from pilotage.core.errors import InputError
+from pilotage.core.hostlist import expand_hostlist
 from pilotage.core.model.ids import MAX_JOB_ID
 from pilotage.core.model.slurm_ids import LAST_SITE_ID, JobRef
 from pilotage.core.protocol.requests import ListQueue, QueuePage

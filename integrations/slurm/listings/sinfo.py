@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
-from pilotage.backends.slurm.hostlist import compress_hostlist
 from pilotage.core.errors import InputError
+from pilotage.core.hostlist import compress_hostlist
 from pilotage.core.text import printable
 from pilotage.integrations.slurm import VERSION
 from pilotage.integrations.slurm.invocation import Invocation

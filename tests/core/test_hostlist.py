@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pilotage.backends.slurm.hostlist import expand_counts, expand_hostlist
+from pilotage.core.hostlist import expand_counts, expand_hostlist
 
 
 @pytest.mark.parametrize(
