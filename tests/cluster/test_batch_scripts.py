@@ -1,5 +1,6 @@
 """The same batch scripts under real Slurm and under Pilotage, which must not be told apart."""
 
+import json
 import os
 import re
 import subprocess
@@ -90,6 +91,29 @@ def test_scripts_leave_the_same_files(slurm, pilotage, monkeypatch):  # noqa: F8
     assert len(slurms) > 2 * len(CASES)
     assert ours.keys() == slurms.keys()
     assert {name: (text, slurms[name]) for name, text in ours.items() if text != slurms[name]} == {}
+
+
+def test_in_an_allocation_each_task_is_a_job_of_its_own(site):
+    site.write("job.sh", f"#!/bin/bash\n#SBATCH -a 1-2 -t 60 -o out.%a\n{VARIABLES}\n")
+    lines = "pilotage run job.sh; echo refused with $?; pilotage run job.sh --min-time 0"
+    allocation = site.sbatch(lines, "-N2", "-n4", "--mem=500", "-t10", "--array=7")
+    said = site.ended(allocation, 0).output
+    assert re.search(r"(?s)asks for 1h, but the allocation has (9m|10m).*--min-time.*refused with 2", said)
+    seen = dict(line.split("=", 1) for line in (site.folder / "out.2").read_text().splitlines())
+    assert int(seen["SLURM_JOB_ID"].removeprefix("@")) > 2**26
+    assert (seen["SLURM_ARRAY_TASK_MAX"], seen["SLURM_NNODES"], seen["SLURM_JOB_NAME"]) == ("2", "1", "job.sh")
+    assert not seen.keys() & {"SLURM_NTASKS", "SLURM_MEM_PER_NODE", "SLURM_STEP_ID", "SLURM_OVERLAP"}
+
+
+def test_a_fleet_takes_its_arguments_from_a_script(site):
+    site.write("job.sh", "#!/bin/sh\n#SBATCH -p nowhere -A lab --gres=gpu:1 -c 2 -t 60\ntrue\n")
+    adding = "fleet", "add", "--walltime", "10m", "--script", "job.sh"
+    assert "partition" in site(*adding, exit_code=2).stderr
+    site.start_matcher()
+    assert "1 GPU" in site(*adding, "--", "--partition=main").stdout
+    arguments = json.loads(site("fleet", "list", "--json").stdout)["sbatch_args"]
+    assert arguments == ["--partition=nowhere", "--account=lab", "--gres=gpu:1", "--partition=main"]
+    assert "asks for 1h, but the allocation has 10m" in site("submit", "job.sh").stderr
 
 
 PIECES = ["a", "b=c", "#", r"\#", r"\\", r"\"", "\\ ", '"x y"', "'#z'", r'"\""', '"\'"', '"', "$v", "%j", "é"]

@@ -15,6 +15,8 @@ SEEDS = [
     ("in.txt", b"#!/bin/bash\necho 'a # b' \\\n c $LAUNCHER_JID\ncd a; b &\nwait\ncat <<<E\n"),
     ("in.txt", b"#DISBATCH PREFIX a \n#DISBATCH REPEAT 2 start 1 step 2 b\n#DISBATCH BARRIER CHECK\nc\n"),
     ("in.txt", b"#SWARM -t 2 -g 1.5 --time=1-2:03 --gres gpu:2 -m a,b -J n --maxrunning 2\na\n"),
+    ("in.txt", b"#!/bin/sh\n#SBATCH -a 1-9:2,4%2 -J 'a b' -t 1-2:3 --mem=1G -n3 -N2 -G a:2 # c\na\n"),
+    ("in.txt", b"#!/bin/sh\n#SBATCH --signal=B:USR1@9 --export=A,B=1 -o %A\\%a -d afterok:1_2 --nice\n"),
     ("each", b"in/a.tar.gz\n# b\nc d\n"),
     ("table", b'sep=;\nTitle\n#a;n\nA;"n";c d\n"x ""y""";1;3\n;;\n# z;2;3\n'),
     ("words", b"array=1-9:2,12\ncpus=0.5\nmem=4GiB\ntime=1h30m\nenv=A={index}\ncheckpoint_signal=USR1@5m"),

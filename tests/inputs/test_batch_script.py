@@ -171,6 +171,11 @@ def test_a_bad_script_is_refused(saved, options, text, cause):
         file_work(saved("job.sh", text), options())
 
 
+def test_a_no_break_space_does_not_make_it_a_task_list(saved, options):
+    with pytest.raises(InputError, match=r"line 2: .* is not a flag"):
+        file_work(saved("job.sh", "#!/bin/sh\n#SBATCH\xa0-c2\na\nb\n"), options())
+
+
 def test_a_bad_variable_is_refused_by_name(read, monkeypatch):
     monkeypatch.setenv("SBATCH_TIMELIMIT", "soon")
     with pytest.raises(InputError, match="SBATCH_TIMELIMIT: --time: 'soon'"):

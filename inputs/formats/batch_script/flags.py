@@ -73,7 +73,7 @@ _SBATCH_NAMESAKES = """
     output overcommit partition power profile qos requeue reservation signal spread-job thread-spec
     threads-per-core use-min-nodes wait wait-all-nodes wckey"""
 _SBATCH_VARIABLES = {"SBATCH_ARRAY_INX": "array", "SBATCH_MEM_PER_NODE": "mem", "SBATCH_TIMELIMIT": "time"}
-_SRUN_NAMESAKES = "exact open-mode overcommit overlap wait"
+_SRUN_NAMESAKES = "distribution exact open-mode overcommit overlap wait"
 _SRUN_VARIABLES = {
     "SLURM_EXPORT_ENV": "export",
     "SLURM_KILL_BAD_EXIT": "kill-on-bad-exit",

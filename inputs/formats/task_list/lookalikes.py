@@ -16,7 +16,7 @@ _OTHER_LANGUAGE = re.compile(rb"#!.*\b(python|perl|Rscript|ruby|julia|node|t?csh
 
 
 def is_batch_script(text: bytes) -> bool:
-    return b"#SBATCH" in text and re.search(rb"(?m)^#SBATCH(?![^\s-])", text) is not None
+    return text.startswith(b"#SBATCH") or b"\n#SBATCH" in text
 
 
 def is_jdl(text: bytes) -> bool:
