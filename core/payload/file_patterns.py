@@ -18,7 +18,7 @@ class JobNames(NamedTuple):
     name: bytes
     user: bytes
     array: int | None = None
-    index: int | None = None
+    array_index: int | None = None
     node: bytes = b""
     """Its short host name."""
     node_number: int = 0
@@ -38,7 +38,7 @@ def expand_pattern(pattern: bytes, names: JobNames) -> bytes:
         return re.sub(rb"(?s)\\(.?)", rb"\1", pattern)
     values: dict[bytes, bytes | int] = {
         b"A": names.array or names.job,
-        b"a": _NO_INDEX if names.index is None else names.index,
+        b"a": _NO_INDEX if names.array_index is None else names.array_index,
         b"J": names.job,
         b"j": names.job,
         b"N": names.node,

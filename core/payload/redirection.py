@@ -32,9 +32,9 @@ def given_paths(template: Template, member: int, blanks: Blanks) -> Paths:
     """From the member's folder. Members of a gang that name one file would empty it, so each has its own."""
     if template.batch_job:
         program = template.role_of(member)[0].program if template.roles else template.program
-        names = JobNames.of(template.batch_job, blanks)
+        job = JobNames.of(template.batch_job, blanks)
         stdout, stderr = _filled(program.stdout, blanks), _filled(program.stderr, blanks)
-        return stdout and expand_pattern(stdout, names), stderr and expand_pattern(stderr, names)
+        return stdout and expand_pattern(stdout, job), stderr and expand_pattern(stderr, job)
     if not template.roles:
         return _filled(template.program.stdout, blanks), _filled(template.program.stderr, blanks)
     role, rank = template.role_of(member)

@@ -101,7 +101,11 @@ def test_in_an_allocation_each_task_is_a_job_of_its_own(site):
     assert re.search(r"(?s)asks for 1h, but the allocation has (9m|10m).*--min-time.*refused with 2", said)
     seen = dict(line.split("=", 1) for line in (site.folder / "out.2").read_text().splitlines())
     assert int(seen["SLURM_JOB_ID"].removeprefix("@")) > 2**26
-    assert (seen["SLURM_ARRAY_TASK_MAX"], seen["SLURM_NNODES"], seen["SLURM_JOB_NAME"]) == ("2", "1", "job.sh")
+    assert (seen["SLURM_ARRAY_TASK_MAX"], seen["SLURM_NNODES"], seen["SLURM_JOB_NAME"]) == (
+        "2",
+        "1",
+        "job.sh",
+    )
     assert not seen.keys() & {"SLURM_NTASKS", "SLURM_MEM_PER_NODE", "SLURM_STEP_ID", "SLURM_OVERLAP"}
 
 

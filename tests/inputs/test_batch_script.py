@@ -91,7 +91,13 @@ def test_command_line_beats_variables_which_beat_the_script():
 def test_pilotages_options_beat_all(read):
     work = read(
         "-c8 --mem-per-cpu=1G -t 600 -J a -o x -D /tmp -a 1-9%4",
-        cpus=2, mem="1G", time="90s", name="b", stdout="y", cwd="/", max_running=1,
+        cpus=2,
+        mem="1G",
+        time="90s",
+        name="b",
+        stdout="y",
+        cwd="/",
+        max_running=1,
     )
     template = template_of(work)
     assert (template.needs.resources, template.needs.time) == (Resources(2000, 1024 * MIB), 90)
@@ -114,6 +120,8 @@ def test_flags_end_at_the_script_or_command(saved, tmp_path, options):
 def test_what_does_not_apply_is_named_once(read):
     (notice,) = read("-p a -A b", "-p c --mail-type=END").notices
     assert notice.endswith(": --partition, --account, --mail-type.")
+    assert read("--gres=gpu:a100:2").notices[0].endswith(": the GPU type in --gres.")
+    assert read("--gres=gpu:2").notices == read("-G 1").notices == ()
 
 
 def test_a_late_directive_is_ignored_and_named(saved, options):

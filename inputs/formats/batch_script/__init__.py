@@ -2,6 +2,7 @@
 
 import os
 import pwd
+import re
 import shlex
 from contextlib import suppress
 
@@ -22,6 +23,7 @@ from pilotage.inputs.options.job_options import JobOptions
 from pilotage.inputs.options.values import OptionError
 
 _NOT_APPLIED = (Treatment.ALLOCATION, Treatment.UNUSED)
+_GPU_TYPE = re.compile(r"(?:^|[:,])(?!gpu\b|gres\b|none$|\d+(?:,|$))\w")
 # Slurm repeats these flags to the job as they were given.
 _REPEATED = {
     "account": b"SLURM_JOB_ACCOUNT",
@@ -156,7 +158,11 @@ def _repeated_flags(request: Request) -> dict[bytes, bytes]:
 
 def _notices(request: Request) -> list[str]:
     notices = []
-    if flags := [f"--{each.flag.name}" for each in request.treated_as(*_NOT_APPLIED)]:
+    flags = [f"--{each.flag.name}" for each in request.treated_as(*_NOT_APPLIED)]
+    for name in _REPLACED["gpus"]:
+        if name in request.given and _GPU_TYPE.search(request.given[name].value or ""):
+            flags.append(f"the GPU type in --{name}")
+    if flags:
         notices.append(f"Not applied, since the jobs run in the pilots' allocation: {', '.join(flags)}.")
     if line := late_directive(request.script):
         notices.append(f"The #SBATCH in line {line} is ignored, as by sbatch: it follows the first command.")
