@@ -49,7 +49,7 @@ class BatchStart(NamedTuple):
 
 
 def linked_mpi(command: Sequence[str]) -> LinkedMpi | None:
-    return next(filter(None, map(_linked, islice(_files(command), _FILES_EXAMINED))), None)
+    return next(filter(None, map(mpi_of, islice(_files(command), _FILES_EXAMINED))), None)
 
 
 def choose(command: Sequence[str], asked: str | None, linked: LinkedMpi | None) -> Mpiexec | BatchStart:
@@ -94,7 +94,7 @@ def _words(text: str) -> list[str]:
     return re.findall(r"[\w./+-]+", text)[:2000]
 
 
-def _linked(path: str) -> LinkedMpi | None:
+def mpi_of(path: str) -> LinkedMpi | None:
     for name, version, library in _LIBRARY.findall(_output(["ldd", path])):
         if name.startswith("mpich") or version == "12":
             return LinkedMpi(path, "mpich", library)

@@ -85,7 +85,9 @@ def _flags(launcher: Mpiexec, hostfile: Path, places: RankPlaces, address: str |
         # PRRTE knows a daemon by its host's own name, so pilots on one host must share a daemon.
         heads = places.by_host_name() if launcher.is_prrte else {place: place for place in places.members}
         hosts = [
-            "localhost" if head == places.own else remote_shell.alias_of(places.members[head])
+            "localhost"
+            if launcher.is_prrte and head == places.own
+            else remote_shell.alias_of(places.members[head])
             for head in map(heads.__getitem__, places.by_rank)
         ]
         hostfile.write_text("".join(f"{host}\n" for host in hosts))

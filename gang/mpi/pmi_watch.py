@@ -43,6 +43,7 @@ class PmiWatch:
 
     def close(self) -> None:
         self._launcher.close()
+        self._rank.close()
 
     def _note(self, request: bytes) -> None:
         """Each request waits for its answer, so it arrives by itself."""

@@ -17,6 +17,8 @@ _FIRST_PAUSE, _LONGEST_PAUSE = 0.02, 0.5
 
 
 class _Steps(Struct):
+    """What the file holds."""
+
     started: int = 0
     held: dict[int, list[Holding]] = {}
     """By the process of each step's `srun`."""

@@ -15,6 +15,7 @@ class StepTask(Struct, frozen=True):
     """One task of a step."""
 
     rank: int
+    argv: tuple[bytes, ...]
     variables: Environment
     files: tuple[bytes | None, bytes | None, bytes | None]
     """For stdin, stdout and stderr: a path on the task's node, or None for the stream of `srun`."""
@@ -25,9 +26,8 @@ class StepTask(Struct, frozen=True):
 class StartTasks(Struct, frozen=True, tag=True):
     """The first message to a node."""
 
-    argv: tuple[bytes, ...]
     path: bytes
-    """Where the program is looked for."""
+    """Where programs are looked for."""
     cwd: bytes
     env: Environment
     umask: int
@@ -53,6 +53,8 @@ class Input(Struct, frozen=True, tag=True):
 
 
 class SignalTasks(Struct, frozen=True, tag=True):
+    """Send a signal to every task, and to all that is below it."""
+
     number: int
 
 
@@ -65,6 +67,8 @@ class InputTaken(Struct, frozen=True, tag=True):
 
 
 class Printed(Struct, frozen=True, tag=True):
+    """Output for the stdout (1) or stderr (2) of `srun`."""
+
     stream: int
     data: bytes
 
@@ -81,8 +85,14 @@ class LoneRank(Struct, frozen=True, tag=True):
     family: str
 
 
+class LeftMpi(Struct, frozen=True, tag=True):
+    """A task has aborted, or has ended without MPI_Finalize."""
+
+    rank: int
+
+
 ToNode = StartTasks | Input | SignalTasks | EndTasks
-FromNode = InputTaken | Printed | TaskExited | LoneRank
+FromNode = InputTaken | Printed | TaskExited | LoneRank | LeftMpi
 
 
 class StepPipe(Generic[T]):

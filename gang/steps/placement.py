@@ -39,12 +39,12 @@ class StepSize:
         excluded = request.given.get("exclude")
         self._usable = self._usable_nodes(self._names_in(excluded.value if excluded else None))
         self._least, self._most = request.nodes or (_number(environ, "SLURM_NNODES") or len(job.nodes),) * 2
-        if self._least > len(job.nodes):
-            raise InputError(f"Only allocated {len(job.nodes)} nodes asked for {self._least}")
         if request.nodes is None:
             self._least = self._most = max(min(self._least, len(self._usable)), len(self._required))
         self._per_node = request.ntasks_per_node or _number(environ, "SLURM_NTASKS_PER_NODE")
-        self._tasks = request.ntasks or _number(environ, "SLURM_NTASKS")
+        gpus = request.gpus or (request.shape.gpus_per_node or job.nodes[0].gpus) * self._least
+        by_gpus = gpus * (request.ntasks_per_gpu or 0)
+        self._tasks = request.ntasks or by_gpus or _number(environ, "SLURM_NTASKS")
         self._reconcile()
         self._cpus_per_task = request.cpus_per_task or job.shape.cpus_per_task or 1
         if not request.cpus_per_task and not self.place([]):  # A job's -c does not bind a step of more tasks.
@@ -74,7 +74,8 @@ class StepSize:
             wanted = self._gpus_wanted(len(ranks), total) or 0
             if wanted > len(gpus[at]):
                 return None
-            taken = sorted(cpus[at])[: len(ranks) * self._cpus_per_task if self._is_exact else None]
+            exactly = max(len(ranks) * self._cpus_per_task, wanted * (self._request.cpus_per_gpu or 0))
+            taken = sorted(cpus[at])[: exactly if self._is_exact else None]
             holdings.append(Holding(at, ranks, taken, sorted(gpus[at])[:wanted]))
         return holdings
 
@@ -83,9 +84,10 @@ class StepSize:
         if each := self.gpus_per_task:
             return [holding.gpus[at * each : (at + 1) * each] for at in range(len(holding.ranks))]
         is_open = self._gpus_wanted(1, 1) is None
-        return [[*range(self._job.nodes[holding.node].gpus)] if is_open else holding.gpus] * len(
-            holding.ranks
-        )
+        gpus = [*range(self._job.nodes[holding.node].gpus)] if is_open else holding.gpus
+        if gpus and (sharing := self._request.ntasks_per_gpu or self._job.shape.tasks_per_gpu):
+            return [[gpus[at // sharing % len(gpus)]] for at in range(len(holding.ranks))]
+        return [gpus] * len(holding.ranks)
 
     @property
     def _is_exact(self) -> bool:
@@ -109,6 +111,8 @@ class StepSize:
             self._per_node = None
         elif per_node and tasks > per_node * self._least:
             self._per_node = None
+        if self._least > (allocated := len(self._job.nodes)):
+            raise InputError(f"Only allocated {allocated} nodes asked for {self._least}")
         if len(self._required) > self._most or self._least > len(self._usable):
             raise self._refusal(_NO_SUCH_NODES)
 

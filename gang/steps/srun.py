@@ -16,6 +16,7 @@ from pilotage.gang.steps.ledger import reserved
 from pilotage.gang.steps.messages import StartTasks, StepTask
 from pilotage.gang.steps.mpi import launcher_for, start_launcher
 from pilotage.gang.steps.placement import Holding, StepSize
+from pilotage.gang.steps.programs import commands_by_rank
 from pilotage.gang.steps.step import SIGNALS, Step, complain
 from pilotage.gang.steps.streams import open_stream
 from pilotage.gang.steps.variables import step_variables, task_variables
@@ -52,8 +53,8 @@ def _check(request: Request, job: JobAllocation) -> None:
         raise request.given["jobid"].error("a step can be started only from inside its own job")
     if request.signal and not request.time:
         raise request.given["signal"].error("a step's warning needs its own --time; give the flag to sbatch")
-    for flag in request.given.keys() & {"test-only", "ntasks-per-gpu", "cpus-per-gpu"}:
-        raise request.given[flag].error("it is honoured for a job, and not for a step within one")
+    if request.test_only:
+        raise request.given["test-only"].error("it is honoured for a job, and not for a step within one")
 
 
 def _run(request: Request, job: JobAllocation, given: Environment) -> int:
@@ -83,9 +84,14 @@ class _StepPlan:
         self._patterns = [None if pattern == b"all" else pattern for pattern in patterns]
         self._tasks = sum(len(holding.ranks) for holding in room)
         is_daemon = os.path.basename(request.words[0]) in _MPI_DAEMONS
-        self._may_be_mpi = self._tasks > 1 and request.mpi != "none" and not is_daemon
+        self._commands = [request.words] * self._tasks
+        if request.multi_prog:
+            self._commands = commands_by_rank(request.words, self._tasks)
+        self._may_be_mpi = request.mpi != "none" and not is_daemon
         self._mpi_id = os.urandom(12).hex()
-        self._launcher = launcher_for(request.words, request.mpi) if self._may_be_mpi else None
+        self._launcher = (
+            launcher_for(self._commands[0], request.mpi, self._tasks) if self._may_be_mpi else None
+        )
 
     def own_streams(self) -> dict[int, int]:
         """Ours, or a file that all tasks share: it must have one writer, since nodes cannot append to one."""
@@ -103,7 +109,6 @@ class _StepPlan:
         os.umask(umask := os.umask(0))
         return {
             holding.node: StartTasks(
-                argv=request.words,
                 path=env.get(b"PATH") or given.get(b"PATH", os.fsencode(os.defpath)),
                 cwd=self._cwd,
                 env=env | {b"PWD": self._cwd} if request.chdir else env,
@@ -115,7 +120,7 @@ class _StepPlan:
                 label_width=len(str(self._tasks - 1)) * request.label,
                 unbuffered=request.unbuffered,
                 mpi_id=self._mpi_id if self._launcher else None,
-                watches_mpi=self._may_be_mpi,
+                watches_mpi=self._may_be_mpi and self._tasks > 1,
             )
             for node_number, holding in enumerate(self._room)
         }
@@ -135,7 +140,7 @@ class _StepPlan:
             names = self._names._replace(node=node, node_number=node_number, task=rank)
             stdin, stdout, stderr = (self._file_of(pattern, names) for pattern in self._patterns)
             variables = task_variables(holding, node_number, local, gpus)
-            tasks.append(StepTask(rank, variables, (stdin, stdout, stderr), gpus))
+            tasks.append(StepTask(rank, self._commands[rank], variables, (stdin, stdout, stderr), gpus))
         return tasks
 
     def _file_of(self, pattern: bytes | None, names: JobNames) -> bytes | None:

@@ -16,6 +16,7 @@ from pilotage.core.model.spec import Environment
 from pilotage.core.payload.own_variables import marked
 from pilotage.core.process.signals import SignalInbox
 from pilotage.gang.mpi import rank_proxy
+from pilotage.gang.mpi.pmi_watch import PmiWatch
 from pilotage.gang.mpi.shared_memory import shared_memory
 from pilotage.gang.mpi.wrong_mpi import WrongMpiDetector
 from pilotage.gang.processes import given_environment
@@ -44,6 +45,7 @@ class TaskStarter:
         self._running: dict[int, int] = {}
         """Each task's rank, by its process."""
         self._proxies: dict[int, socket.socket] = {}
+        self._pmis: dict[int, PmiWatch] = {}
         self._files: dict[bytes, int] = {}
         self._inputs = {task.rank: TaskInput(self._loop) for task in order.tasks if task.files[0] is None}
         self._outputs: dict[int, list[TaskOutput]] = {task.rank: [] for task in order.tasks}
@@ -96,10 +98,23 @@ class TaskStarter:
             return
         self._proxies[task.rank] = proxy
         descriptors, _, given = rank_proxy.receive_offer(proxy)
-        pmi = dict(enumerate(descriptors[3:], 3))
-        self._start(task, rank_proxy.launchers_variables(given) | ({b"PMI_FD": b"3"} if pmi else {}), pmi)
-        for descriptor in descriptors[:3]:
+        for descriptor in descriptors[:3]:  # The launcher would wait for whoever still holds its pipes.
             os.close(descriptor)
+        offered = rank_proxy.launchers_variables(given)
+        if len(descriptors) == 3:
+            self._start(task, offered, {})
+            return
+        pmi = self._pmis[task.rank] = PmiWatch(descriptors[3])
+        os.set_inheritable(descriptors[3], False)
+        for descriptor in pmi.descriptors():
+            self._loop.watch(descriptor, partial(self._relay_pmi, task.rank, pmi, descriptor))
+        self._start(task, offered | {b"PMI_FD": b"3"}, {3: pmi.programs_end.detach()})
+
+    def _relay_pmi(self, rank: int, pmi: PmiWatch, descriptor: int) -> None:
+        if not pmi.pass_on(descriptor):
+            self._loop.unwatch(descriptor)
+        elif pmi.abort_code:
+            self._pipe.send(messages.LeftMpi(rank))
 
     def _start(self, task: StepTask, offered: Environment, descriptors: dict[int, int]) -> None:
         env = self._env | task.variables | offered
@@ -114,7 +129,7 @@ class TaskStarter:
         # A signal must not find the child while it still has our handlers.
         signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
         if not (pid := os.fork()):
-            _become_task(self._order, env, descriptors)
+            _become_task(self._order, task.argv, env, descriptors)
         signal.pthread_sigmask(signal.SIG_SETMASK, ())
         self._unstarted.remove(task.rank)
         self._running[pid] = task.rank
@@ -185,8 +200,14 @@ class TaskStarter:
         for output in self._outputs[rank]:
             output.read()
         self._pipe.send(messages.TaskExited(rank, returncode))
+        if pmi := self._pmis.pop(rank, None):
+            if pmi.is_midway:  # MPICH's launcher would leave the ranks on other nodes waiting for it.
+                self._pipe.send(messages.LeftMpi(rank))
+            for descriptor in pmi.descriptors():
+                self._loop.unwatch(descriptor)
+            pmi.close()
         if proxy := self._proxies.pop(rank, None):
-            # The launcher ends the other ranks only if this one left MPI midway, which it can tell by itself.
+            # Any other code would make the launcher end the other tasks, which Slurm leaves running.
             with proxy, suppress(OSError):
                 proxy.sendall(b"0\n")
 
@@ -195,9 +216,11 @@ class TaskStarter:
             self._pipe.send(messages.LoneRank(family))
 
 
-def _become_task(order: StartTasks, env: Environment, descriptors: dict[int, int]) -> NoReturn:
+def _become_task(
+    order: StartTasks, argv: tuple[bytes, ...], env: Environment, descriptors: dict[int, int]
+) -> NoReturn:
     """In the child. As under Slurm, a program that cannot be run ends with the number of the error."""
-    name, code = order.argv[0], 1
+    name, code = argv[0], 1
     try:
         os.setpgid(0, 0)
         for number, descriptor in descriptors.items():
@@ -210,7 +233,7 @@ def _become_task(order: StartTasks, env: Environment, descriptors: dict[int, int
             with suppress(ValueError):  # This node's hard limit is lower.
                 resource.setrlimit(limit, (soft, resource.getrlimit(limit)[1]))
         program = name if b"/" in name else search_path(name, order.path + b":.") or name
-        os.execve(program, order.argv, env | {b"SLURM_TASK_PID": b"%d" % os.getpid()})
+        os.execve(program, argv, env | {b"SLURM_TASK_PID": b"%d" % os.getpid()})
     except OSError as error:
         code = error.errno or code
         os.write(2, b"slurmstepd: error: execve(): %s: %s\n" % (name, os.strerror(code).encode()))

@@ -23,12 +23,14 @@ from pilotage.inputs.formats.batch_script.request import Request
 SIGNALS = (*starter.PASSED_ON, signal.SIGTERM, signal.SIGCHLD)
 # Less than a pipe holds, so that sending one never waits for a node that is sending to us.
 _PIECE = 16384
-_LAST_REPORTS_SECONDS = 2.0
+_LAST_WORDS_SECONDS = 2.0
 _END, _KILL = messages.EndTasks(), messages.SignalTasks(signal.SIGKILL)
 _ADVICE = {"mpich": "MPICH: add --mpi=pmi2", "openmpi": "Open MPI: add --mpi=pmix"}
 
 
 class _StepNode(NamedTuple):
+    """The task starter on one node, and the process of ours that leads to it."""
+
     name: str
     pipe: StepPipe[FromNode]
     pid: int
@@ -54,15 +56,13 @@ class Step:
         """`orders` are by node."""
         for node, order in orders.items():
             (theirs_in, outgoing), (incoming, theirs_out) = os.pipe(), os.pipe()
-            pid = (_fork_starter if node == self._job.here else partial(_call_starter, node))(
-                theirs_in, theirs_out
-            )
+            start = _fork_starter if node == self._job.here else partial(_call_starter, node)
+            pid = start(theirs_in, theirs_out)
             os.close(theirs_in)
             os.close(theirs_out)
             pipe = StepPipe[FromNode](incoming, outgoing, FromNode)
-            self._nodes.append(
-                _StepNode(self._job.nodes[node].name, pipe, pid, {t.rank for t in order.tasks})
-            )
+            ranks = {task.rank for task in order.tasks}
+            self._nodes.append(_StepNode(self._job.nodes[node].name, pipe, pid, ranks))
         for each, order in zip(self._nodes, orders.values(), strict=True):
             each.pipe.send(order)
             self._loop.watch(each.pipe.incoming, partial(self._hear, each))
@@ -81,7 +81,7 @@ class Step:
             loop.turn()
         if launcher:
             try:
-                launcher.wait(_LAST_REPORTS_SECONDS)
+                launcher.wait(_LAST_WORDS_SECONDS)
             except subprocess.TimeoutExpired:
                 tree.send(tree.with_descendants([launcher.pid]), signal.SIGKILL)
         return self._code
@@ -97,6 +97,8 @@ class Step:
                     self._note_taken(node)
                 case messages.TaskExited(rank, returncode):
                     self._note_exit(node, rank, returncode)
+                case messages.LeftMpi(rank):
+                    self._fail(f"{node.name}: task {rank} aborted, or did not call MPI_Finalize", _KILL)
                 case messages.LoneRank(family):
                     self._fail(
                         f"a task would run as a lone rank of {_ADVICE[family]}, and put its mpiexec on PATH",
@@ -148,8 +150,8 @@ class Step:
                 self._tell_all(messages.SignalTasks(number))
         if self._launcher and self._launcher.poll() is not None and not self._is_ending:
             self._launcher = None
-            # Ranks that outlast it wait for one that has aborted. The others' reports may be on their way.
-            self._loop.call_later(_LAST_REPORTS_SECONDS, partial(self._end, "MPI has ended the step", _KILL))
+            # Ranks that outlast it wait for one that has left. Reports of the others may be on their way.
+            self._loop.call_later(_LAST_WORDS_SECONDS, partial(self._tell_all, _KILL))
 
     def _print(self, stream: int, data: bytes) -> None:
         try:

@@ -1,6 +1,7 @@
 """The variables of a step's tasks."""
 
 import os
+import re
 from collections.abc import Mapping, Sequence
 
 from pilotage.core.hostlist import compress_counts, compress_hostlist
@@ -11,6 +12,10 @@ from pilotage.gang.steps.placement import Holding
 from pilotage.inputs.formats.batch_script.request import Request
 
 _ALWAYS_EXPORTED = (b"SLURM_", b"PILOTAGE_", b"TMPDIR")
+# A step that a task starts must not join that task's MPI world.
+_OF_ONE_RANK = re.compile(
+    rb"PMI_(FD|PORT|ID|RANK|SIZE)$|PMIX_(?!MCA_)|OMPI_COMM_|OMPI_MCA_(ess|orte_\w+_uri)"
+)
 _OF_ONE_NODE = (
     *(VARIABLE, b"PILOTAGE_SCRATCH", b"PILOTAGE_PILOT", b"PILOTAGE_CPUS", b"PILOTAGE_HOSTFILE"),
     *(b"PILOTAGE_ROLE", b"PILOTAGE_RANK", b"SLURMD_NODENAME"),
@@ -32,10 +37,10 @@ def step_variables(
         "SLURM_CPUS_PER_TASK": request.cpus_per_task,
         "SLURM_JOB_NAME": request.job_name and os.fsdecode(request.job_name),
         "SLURM_LABELIO": 1 if request.label else None,
-        # Open MPI 4 refuses to run in a step with no launcher, even where one rank is all there is.
-        "OMPI_MCA_schizo": "^slurm" if counts == [1] and b"OMPI_MCA_schizo" not in given else None,
+        **dict.fromkeys(("SLURM_LAUNCH_NODE_IPADDR", "SLURM_SRUN_COMM_HOST"), job_address(job)),
     }
-    return _exported(given, request.export) | _encoded(values)
+    exported = _exported(given, request.export)
+    return {name: exported[name] for name in exported if not _OF_ONE_RANK.match(name)} | _encoded(values)
 
 
 def task_variables(holding: Holding, node_number: int, local: int, gpus: Sequence[int]) -> Environment:
@@ -59,6 +64,17 @@ def on_this_node(env: Environment, own: Environment) -> Environment:
     if b"TMPDIR" in env and env[b"TMPDIR"] == env.get(b"PILOTAGE_SCRATCH"):
         here[b"TMPDIR"] = own[b"PILOTAGE_SCRATCH"]
     return env | here
+
+
+def job_address(job: JobAllocation) -> str:
+    """Where the job's other nodes reach this one."""
+    if len(job.nodes) == 1:
+        return "127.0.0.1"
+    # A job of one node can do without these imports.
+    from pilotage.core.protocol.listener import own_addresses
+    from pilotage.gang.mpi.launcher import matchers_network
+
+    return matchers_network() or own_addresses()[0]
 
 
 def _exported(given: Environment, export: Export | None) -> Environment:

@@ -34,13 +34,13 @@ def _size_problem(demand: Demand, pilots: Sequence[Pilot]) -> str:
     for shape in demand.shapes:
         if problem := _shape_problem(demand, shape, pilots):
             return problem
-    if spread := demand.spread:
-        tasks, (fewest, most) = spread.task_count, spread.node_range
+    if asked := demand.spread:
+        tasks, (fewest, most) = asked.task_count, asked.node_range
         nodes = f" on {plural(fewest, 'node')}" if fewest > 1 or most < tasks else ""
         largest = max((pilot.offer.resources for pilot in pilots), key=lambda each: each.cpus)
         return (
             f"its {tasks} tasks{nodes} cannot be laid out on {plural(len(pilots), 'pilot')}: a node with one "
-            f"task needs {spread.on_node(1).describe()}, and the largest pilot has {largest.describe()}"
+            f"task needs {asked.on_node(1).describe()}, and the largest pilot has {largest.describe()}"
         )
     wanted, offered = Resources(), Resources()
     for shape in demand.shapes:

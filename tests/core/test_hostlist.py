@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pilotage.core.hostlist import expand_counts, expand_hostlist
+from pilotage.core.hostlist import compress_counts, compress_hostlist, expand_counts, expand_hostlist
 
 
 @pytest.mark.parametrize(
@@ -43,3 +43,16 @@ def test_what_slurm_compresses_expands_to_the_same_names(slurm):
 
 def test_counts_are_repeated():
     assert expand_counts("4(x2),2,128(x1)") == [4, 4, 2, 128]
+
+
+STEMS, NUMBERS = ["n", "gpu-", "a1b", "10.0.0."], ["", "0", "1", "2", "02", "03", "9", "09", "10", "11"]
+
+
+@given(st.lists(st.sampled_from([stem + number for stem in STEMS for number in NUMBERS])))
+def test_a_compressed_list_expands_to_the_same_names(names):
+    assert expand_hostlist(compress_hostlist(names)) == names
+
+
+def test_lists_are_compressed_as_by_slurm():
+    assert compress_hostlist(["n08", "n09", "n10", "n12", "gpu3"]) == "n[08-10,12],gpu3"
+    assert compress_counts([4, 4, 2]) == "4(x2),2"

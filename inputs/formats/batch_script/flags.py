@@ -49,13 +49,13 @@ _OF_SBATCH = {
 }
 _OF_SRUN = {
     Treatment.HONOURED: """
-        exact jobid= -K/kill-on-bad-exit? -l/label mpi= -w/nodelist= overlap -r/relative= -u/unbuffered
-        -W/wait=""",
+        exact jobid= -K/kill-on-bad-exit? -l/label mpi= multi-prog -w/nodelist= overlap -r/relative=
+        -u/unbuffered -W/wait= external-launcher""",
     Treatment.UNUSED: """
         accel-bind= cpu-bind= cpu_bind= -X/disable-status msg-timeout= quit-on-interrupt resv-ports?
         slurmd-debug= -T/threads=""",
     Treatment.REFUSED: """
-        bcast? bcast-exclude= compress? epilog= het-group= -I/immediate? multi-prog -Z/no-allocate
+        bcast? bcast-exclude= compress? epilog= het-group= -I/immediate? -Z/no-allocate
         -E/preserve-env prolog= pty send-libs? task-epilog= task-prolog= x11?""",
 }
 _SYNONYMS = {
@@ -63,6 +63,7 @@ _SYNONYMS = {
     "cluster": "clusters",
     "cpu_bind": "cpu-bind",
     "usage": "help",
+    "external-launcher": "overlap",
 }
 
 # Each of these flags has a variable of the same name, after SBATCH_ or SLURM_.

@@ -91,6 +91,7 @@ class Request(Struct, frozen=True, kw_only=True):
     label: Annotated[bool, _is_set] = False
     unbuffered: Annotated[bool, _is_set] = False
     mpi: Annotated[str | None, str] = None
+    multi_prog: Annotated[bool, _is_set] = False
     nodelist: Annotated[str | None, str] = None
     relative: Annotated[int | None, parse.as_number] = None
 
