@@ -18,7 +18,7 @@ _NEVER_CUT = ("JOBID", "ARRAY_JOB_ID", "TIME", "TIME_LIMIT", "TIME_LEFT")
 
 
 @dataclass(frozen=True)
-class Field(Generic[T]):
+class ListField(Generic[T]):
     """One thing that can be shown of each job, or of each group of nodes."""
 
     names: str
@@ -30,8 +30,10 @@ class Field(Generic[T]):
 
 
 @dataclass(frozen=True)
-class Column(Generic[T]):
-    field: Field[T]
+class ListColumn(Generic[T]):
+    """A field as one format places it."""
+
+    field: ListField[T]
     width: int = 0
     is_right: bool = False
     suffix: str = ""
@@ -50,11 +52,13 @@ class Column(Generic[T]):
 
 
 class FieldTable(Generic[T]):
-    def __init__(self, subject: str, *fields: Field[T]) -> None:
+    """A command's fields, by the letters and names that its formats use."""
+
+    def __init__(self, subject: str, *fields: ListField[T]) -> None:
         self._subject = subject
         self._fields = {name: field for field in fields for name in field.names.split()}
 
-    def columns(self, options: Options, default: str) -> list[Column[T]]:
+    def columns(self, options: Options, default: str) -> list[ListColumn[T]]:
         if options.was_typed("format") and options.was_typed("Format"):
             raise InputError("-O (--Format) is incompatible with -o (--format)")
         if options.was_typed("Format") or ("Format" in options and "format" not in options):
@@ -63,12 +67,12 @@ class FieldTable(Generic[T]):
         if text == "%all":
             letters = sorted((name for name in self._fields if len(name) == 1), key=str.swapcase)
             text = "|".join(f"%{letter}" for letter in letters)
-        columns: list[Column[T]] = [_literal(text.partition("%")[0])]
+        columns: list[ListColumn[T]] = [_literal(text.partition("%")[0])]
         for dot, width, letter, suffix in _LETTER.findall(text):
             if dot + width + letter in ("%", ""):
                 columns.append(_literal(letter + suffix))
             else:
-                columns.append(Column(self._field(letter), int(width or 0), bool(dot), suffix))
+                columns.append(ListColumn(self._field(letter), int(width or 0), bool(dot), suffix))
         return columns
 
     def sorted(self, rows: Iterable[T], keys: str) -> list[T]:
@@ -79,18 +83,20 @@ class FieldTable(Generic[T]):
             ordered.sort(key=field.order or field.value, reverse=sign == "-")  # type: ignore[arg-type]
         return ordered
 
-    def _named_column(self, item: str) -> Column[T]:
+    def _named_column(self, item: str) -> ListColumn[T]:
         name, dot, width, suffix = _NAME.findall(item)[0]
         field = self._field(name.lower() if len(name) > 1 else item + ":")
-        return Column(field, int(width or 0) if ":" in item else _DEFAULT_WIDTH, bool(dot), suffix)
+        return ListColumn(field, int(width or 0) if ":" in item else _DEFAULT_WIDTH, bool(dot), suffix)
 
-    def _field(self, name: str) -> Field[T]:
+    def _field(self, name: str) -> ListField[T]:
         if name not in self._fields:
             raise InputError(f"Invalid {self._subject} format specification: {printable(name, 100)}")
         return self._fields[name]
 
 
-def print_table(columns: Sequence[Column[T]], rows: Iterable[T], has_header: bool, stream: TextIO) -> None:
+def print_table(
+    columns: Sequence[ListColumn[T]], rows: Iterable[T], has_header: bool, stream: TextIO
+) -> None:
     if has_header:
         print("".join(column.heading() for column in columns), file=stream)
     for row in rows:
@@ -126,5 +132,5 @@ def _fitted(text: str, width: int) -> str:
     return (text.rjust(width) if width > 0 else text.ljust(-width)) + " "
 
 
-def _literal(text: str) -> Column[Any]:
-    return Column(Field("", "", lambda _: ""), suffix=text)
+def _literal(text: str) -> ListColumn[Any]:
+    return ListColumn(ListField("", "", lambda _: ""), suffix=text)

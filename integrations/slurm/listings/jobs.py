@@ -150,9 +150,9 @@ class ListedJob:
 
     @cached_property
     def nodes(self) -> list[str]:
-        """The names of its pilots, with the script's first."""
-        pilots = self._page.pilots
-        return [*dict.fromkeys(pilots[row.pilot].name for row in self.members if row.pilot in pilots)]
+        """One for each of its pilots, with the script's first."""
+        offers = map(self._page.pilots.get, dict.fromkeys(row.pilot for row in self.members))
+        return [offer.node or offer.name for offer in offers if offer]
 
     @property
     def node_list(self) -> str:

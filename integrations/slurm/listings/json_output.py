@@ -14,10 +14,10 @@ from pilotage.integrations.slurm.listings.notation import pairs, trackable
 from pilotage.integrations.slurm.listings.sacct_fields import accounted_exit, accounted_state
 from pilotage.integrations.slurm.listings.squeue_fields import gpus_asked
 
-Record = dict[str, object]
+JsonRecord = dict[str, object]
 
 
-def print_json(key: str, records: Iterable[Record], stream: TextIO, is_accounting: bool = False) -> None:
+def print_json(key: str, records: Iterable[JsonRecord], stream: TextIO, is_accounting: bool = False) -> None:
     major, minor, micro = map(int, VERSION.split("."))
     plugin = {
         "type": f"openapi/{'db' * is_accounting}v0.0.38",
@@ -28,7 +28,7 @@ def print_json(key: str, records: Iterable[Record], stream: TextIO, is_accountin
     print(json.dumps(document, indent=2), file=stream)
 
 
-def queued_job(job: ListedJob) -> Record:
+def queued_job(job: ListedJob) -> JsonRecord:
     amounts = pairs(trackable(job.resources, job.node_count))
     return {
         **_in_both(job),
@@ -72,9 +72,9 @@ def queued_job(job: ListedJob) -> Record:
     }
 
 
-def accounted_job(job: ListedJob) -> Record:
+def accounted_job(job: ListedJob) -> JsonRecord:
     code, number = accounted_exit(job)
-    exit_code: Record = {"status": "ERROR" if code else "SUCCESS", "return_code": code}
+    exit_code: JsonRecord = {"status": "ERROR" if code else "SUCCESS", "return_code": code}
     if number:
         name = signal.strsignal(number) if number < signal.NSIG else None
         exit_code = {"status": "SIGNALED", "return_code": None, "signal": {"signal_id": number, "name": name}}
@@ -106,7 +106,7 @@ def accounted_job(job: ListedJob) -> Record:
     }
 
 
-def listed_node(node: ListedNode) -> Record:
+def listed_node(node: ListedNode) -> JsonRecord:
     return {
         "name": node.name,
         "hostname": node.host,
@@ -125,7 +125,7 @@ def listed_node(node: ListedNode) -> Record:
     }
 
 
-def _in_both(job: ListedJob) -> Record:
+def _in_both(job: ListedJob) -> JsonRecord:
     return {
         "account": job.label("account"),
         "cluster": CLUSTER,

@@ -9,6 +9,8 @@ from pilotage.integrations.slurm.listings.notation import whole
 
 
 class ListedNode(NamedTuple):
+    """What one pilot offers and uses, in whole CPUs and GPUs."""
+
     name: str
     host: str
     features: str
@@ -33,13 +35,13 @@ class ListedNode(NamedTuple):
 
 
 def live_nodes(call: Invocation) -> list[ListedNode]:
-    """By name, with shorter numbers first. Of two pilots with one name, the newer stands for the node."""
+    """By name, with shorter numbers first."""
     views: list[PilotView] = []
     while page := call.client.channel.read(ListPilots(len(views)), list[PilotView]):
         views += page
     gone = (PilotState.LOST, PilotState.ENDED)
-    nodes = {view.row.offer.name: _node(view) for view in views if view.row.state not in gone}
-    return [nodes[name] for name in sorted(nodes, key=host_order)]
+    nodes = [_node(view) for view in views if view.row.state not in gone]
+    return sorted(nodes, key=lambda node: host_order(node.name))
 
 
 def host_order(name: str) -> tuple[str, int, str]:
@@ -49,7 +51,7 @@ def host_order(name: str) -> tuple[str, int, str]:
 def _node(view: PilotView) -> ListedNode:
     row, offered, used = view.row, view.row.offer.resources, view.used
     return ListedNode(
-        name=row.offer.name,
+        name=row.offer.node or row.offer.name,
         host=row.offer.process.host,
         features=",".join(row.offer.tags),
         cpus=whole(offered.cpus),

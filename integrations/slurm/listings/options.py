@@ -13,7 +13,7 @@ from pilotage.integrations.slurm.invocation import Invocation
 _FLAG = re.compile(r"(?:-(\w)/)?([\w-]+)(=?)")
 
 
-class Flags(NamedTuple):
+class CommandFlags(NamedTuple):
     """Each is written as `-j/jobs=`: its letter if it has one, its name, and `=` if it takes a value."""
 
     honoured: str
@@ -28,7 +28,7 @@ class Flags(NamedTuple):
 class Options:
     """The flags of one call, by name. Those that are typed win over variables."""
 
-    def __init__(self, call: Invocation, flags: Flags) -> None:
+    def __init__(self, call: Invocation, flags: CommandFlags) -> None:
         self._call, self._flags = call, flags
         known = _FLAG.findall(f"{flags.honoured} {flags.refused} help usage -V/version")
         letters = "".join(letter + ":" * len(equals) for letter, _, equals in known if letter)

@@ -13,7 +13,7 @@ from pilotage.integrations.slurm.listings import selection, states
 from pilotage.integrations.slurm.listings.columns import print_accounts
 from pilotage.integrations.slurm.listings.jobs import ListedJob
 from pilotage.integrations.slurm.listings.notation import UNITS, Calendar
-from pilotage.integrations.slurm.listings.options import Flags, Options
+from pilotage.integrations.slurm.listings.options import CommandFlags, Options
 from pilotage.integrations.slurm.listings.sacct_fields import (
     ID_WIDTH,
     AccountField,
@@ -21,7 +21,7 @@ from pilotage.integrations.slurm.listings.sacct_fields import (
     accounted_state,
 )
 
-_FLAGS = Flags(
+_FLAGS = CommandFlags(
     """-j/jobs= name= -s/states= -S/starttime= -E/endtime= -u/users= uid= -r/partitions= -A/accounts=
     -q/qos= -N/nodelist= -W/wckeys= -X/allocations -o/format= fields= -b/brief -n/noheader -p/parsable
     -P/parsable2 delimiter= units= noconvert json -e/helpformat -M/clusters= -L/allclusters -a/allusers

@@ -20,7 +20,7 @@ from pilotage.integrations.slurm.listings.squeue_fields import priority
 
 ID_WIDTH = -12
 _IMPOSED_EXITS = {"CA": (0, 0), "TO": (0, 0), "OOM": (0, 125)}
-Value = Callable[[ListedJob], object]
+JobValue = Callable[[ListedJob], object]
 
 
 class AccountField(NamedTuple):
@@ -28,8 +28,8 @@ class AccountField(NamedTuple):
 
     name: str
     width: int
-    of_job: Value
-    of_step: Value
+    of_job: JobValue
+    of_step: JobValue
 
 
 def accounted_state(job: ListedJob) -> states.SlurmState:
@@ -67,11 +67,11 @@ def _blank(_: ListedJob) -> str:
     return ""
 
 
-def _of_job(name: str, width: int, value: Value) -> AccountField:
+def _of_job(name: str, width: int, value: JobValue) -> AccountField:
     return AccountField(name, width, value, _blank)
 
 
-def _of_both(name: str, width: int, value: Value) -> AccountField:
+def _of_both(name: str, width: int, value: JobValue) -> AccountField:
     return AccountField(name, width, value, value)
 
 

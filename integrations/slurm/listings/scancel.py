@@ -13,7 +13,7 @@ from pilotage.core.text import printable
 from pilotage.integrations.slurm.invocation import Invocation
 from pilotage.integrations.slurm.listings import selection
 from pilotage.integrations.slurm.listings.jobs import ListedJob
-from pilotage.integrations.slurm.listings.options import Flags, Options
+from pilotage.integrations.slurm.listings.options import CommandFlags, Options
 from pilotage.integrations.slurm.listings.states import RUNNING, own_states, states_named
 
 _FILTERS = (
@@ -28,7 +28,7 @@ _FILTERS = (
     "nodelist",
     "wckeys",
 )
-_FLAGS = Flags(
+_FLAGS = CommandFlags(
     """-n/names= jobname= -t/states= -u/users= me -p/partitions= -A/accounts= -q/qos= -R/reservation=
     -w/nodelist= wckey= -s/signal= -b/batch -f/full -Q/quiet -v/verbose -M/clusters= ctld -H/hurry""",
     "-i/interactive sibling=",

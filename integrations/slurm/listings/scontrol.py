@@ -15,9 +15,9 @@ from pilotage.integrations.slurm.invocation import Invocation
 from pilotage.integrations.slurm.listings import CLUSTER, MIN_JOB_AGE, PARTITION, descriptions, selection
 from pilotage.integrations.slurm.listings.jobs import ListedJob
 from pilotage.integrations.slurm.listings.nodes import host_order, live_nodes
-from pilotage.integrations.slurm.listings.options import Flags, Options
+from pilotage.integrations.slurm.listings.options import CommandFlags, Options
 
-_FLAGS = Flags(
+_FLAGS = CommandFlags(
     "-o/oneliner -d/details -a/all -Q/quiet -M/clusters= hide local federation sibling -h/help",
     "-F/future -u/uid= -v/verbose json yaml",
 )
@@ -144,15 +144,14 @@ def _show_sorted_hostlist(call: Invocation, _: Options, arguments: list[str]) ->
 
 
 def _show_nodes(call: Invocation, options: Options, arguments: list[str]) -> int:
-    nodes = {node.name: node for node in live_nodes(call)}
-    names = _hosts(call, arguments) if arguments else [*nodes]
-    _print_records(call, options, (descriptions.node_lines(nodes[name]) for name in names if name in nodes))
-    for name in names:
-        if name not in nodes:
-            print(f"Node {name} not found", file=call.stdout)
+    nodes = live_nodes(call)
+    live = {node.name for node in nodes}
+    names = {*_hosts(call, arguments)} if arguments else live
+    _print_records(call, options, (descriptions.node_lines(node) for node in nodes if node.name in names))
+    call.stdout.writelines(f"Node {name} not found\n" for name in sorted(names - live))
     if not names:
         print("No nodes in the system", file=call.stdout)
-    return int(not nodes.keys() >= {*names})
+    return int(not names <= live)
 
 
 def _show_partitions(call: Invocation, options: Options, arguments: list[str]) -> int:

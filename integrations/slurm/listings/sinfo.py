@@ -9,11 +9,11 @@ from pilotage.core.text import printable
 from pilotage.integrations.slurm import VERSION
 from pilotage.integrations.slurm.invocation import Invocation
 from pilotage.integrations.slurm.listings import CLUSTER, PARTITION, selection
-from pilotage.integrations.slurm.listings.columns import Field, FieldTable, print_table
+from pilotage.integrations.slurm.listings.columns import FieldTable, ListField, print_table
 from pilotage.integrations.slurm.listings.nodes import ListedNode, live_nodes
-from pilotage.integrations.slurm.listings.options import Flags, Options
+from pilotage.integrations.slurm.listings.options import CommandFlags, Options
 
-_FLAGS = Flags(
+_FLAGS = CommandFlags(
     """-p/partitions= -n/nodes= -t/states= -N/Node -s/summarize -l/long -R/list-reasons -e/exact -o/format=
     -O/Format= json -h/noheader -S/sort= -M/clusters= -a/all -r/responding hide local federation noconvert""",
     "-d/dead -i/iterate= -T/reservation -v/verbose yaml",
@@ -48,22 +48,22 @@ class NodeGroup(NamedTuple):
     nodes: list[ListedNode]
 
 
-def _least(names: str, header: str, amount: Callable[[ListedNode], int]) -> Field[NodeGroup]:
+def _least(names: str, header: str, amount: Callable[[ListedNode], int]) -> ListField[NodeGroup]:
     """Nodes that differ in it may share a line, which then shows the least and a `+`."""
 
     def value(group: NodeGroup) -> str:
         amounts = {amount(node) for node in group.nodes} or {0}
         return f"{min(amounts)}{'+' * (len(amounts) > 1)}"
 
-    return Field(names, header, value, lambda group: min(map(amount, group.nodes), default=0))
+    return ListField(names, header, value, lambda group: min(map(amount, group.nodes), default=0))
 
 
-def _alike(names: str, header: str, value: Callable[[ListedNode], str], absent: str) -> Field[NodeGroup]:
-    return Field(names, header, lambda group: (group.nodes and value(group.nodes[0])) or absent)
+def _alike(names: str, header: str, value: Callable[[ListedNode], str], absent: str) -> ListField[NodeGroup]:
+    return ListField(names, header, lambda group: (group.nodes and value(group.nodes[0])) or absent)
 
 
-def _fixed(names: str, header: str, value: object) -> Field[NodeGroup]:
-    return Field(names, header, lambda _: value)
+def _fixed(names: str, header: str, value: object) -> ListField[NodeGroup]:
+    return ListField(names, header, lambda _: value)
 
 
 def _node_counts(group: NodeGroup) -> list[int]:
@@ -103,14 +103,16 @@ _FIELDS = FieldTable[NodeGroup](
     _CPUS,
     _least("m memory", "MEMORY", lambda node: node.memory),
     _least("X sockets", "SOCKETS", lambda node: node.cpus),
-    Field("z socketcorethread", "S:C:T", lambda group: f"{_CPUS.value(group)}:1:1"),
-    Field("P partition", "PARTITION", lambda group: group.partition + "*" * (group.partition == PARTITION)),
-    Field("R partitionname", "PARTITION", lambda group: group.partition),
-    Field("N nodelist", "NODELIST", lambda group: compress_hostlist(node.name for node in group.nodes)),
-    Field("D nodes", "NODES", lambda group: len(group.nodes)),
-    Field("A nodeai", "NODES(A/I)", lambda group: _slashed(_node_counts(group)[:2])),
-    Field("F nodeaiot", "NODES(A/I/O/T)", lambda group: _slashed(_node_counts(group))),
-    Field("C cpusstate", "CPUS(A/I/O/T)", lambda group: _slashed(_cpu_counts(group))),
+    ListField("z socketcorethread", "S:C:T", lambda group: f"{_CPUS.value(group)}:1:1"),
+    ListField(
+        "P partition", "PARTITION", lambda group: group.partition + "*" * (group.partition == PARTITION)
+    ),
+    ListField("R partitionname", "PARTITION", lambda group: group.partition),
+    ListField("N nodelist", "NODELIST", lambda group: compress_hostlist(node.name for node in group.nodes)),
+    ListField("D nodes", "NODES", lambda group: len(group.nodes)),
+    ListField("A nodeai", "NODES(A/I)", lambda group: _slashed(_node_counts(group)[:2])),
+    ListField("F nodeaiot", "NODES(A/I/O/T)", lambda group: _slashed(_node_counts(group))),
+    ListField("C cpusstate", "CPUS(A/I/O/T)", lambda group: _slashed(_cpu_counts(group))),
     _fixed("a available", "AVAIL", "up"),
     _fixed("l time", "TIMELIMIT", "infinite"),
     _fixed("L defaulttime", "DEFAULTTIME", "n/a"),
@@ -157,10 +159,10 @@ def main(call: Invocation) -> int:
     columns = _FIELDS.columns(options, default.format_map(widths))
     dividing = [column.field for column in columns if column.field in _DIVIDING]
     alike: dict[object, list[ListedNode]] = {}
-    for node in nodes:
+    for number, node in enumerate(nodes):
         shown = [field.value(NodeGroup(PARTITION, [node])) for field in dividing]
         sizes = (node.cpus, node.memory) if "exact" in options else None
-        alike.setdefault(node.name if "Node" in options else (*shown, sizes), []).append(node)
+        alike.setdefault(number if "Node" in options else (*shown, sizes), []).append(node)
     lines = [*alike.values()] or ([] if "Node" in options or "list-reasons" in options else [[]])
     groups = [NodeGroup(partition, line) for partition in partitions for line in lines]
     has_header = "noheader" not in options

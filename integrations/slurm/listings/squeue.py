@@ -9,11 +9,11 @@ from pilotage.integrations.slurm.invocation import Invocation
 from pilotage.integrations.slurm.listings import CLUSTER, MIN_JOB_AGE, selection
 from pilotage.integrations.slurm.listings.columns import print_table
 from pilotage.integrations.slurm.listings.jobs import ListedJob
-from pilotage.integrations.slurm.listings.options import Flags, Options
+from pilotage.integrations.slurm.listings.options import CommandFlags, Options
 from pilotage.integrations.slurm.listings.squeue_fields import job_fields
 from pilotage.integrations.slurm.listings.states import own_states, states_named
 
-_FLAGS = Flags(
+_FLAGS = CommandFlags(
     """-j/jobs= -n/names= -t/states= -u/users= me -p/partitions= -A/accounts= -q/qos= -R/reservation=
     -w/nodelist= -o/format= -O/Format= -l/long start json -h/noheader -r/array -S/sort= noconvert
     -M/clusters= -a/all hide local federation sibling -P/priority""",

@@ -4,7 +4,7 @@ import math
 import os
 
 from pilotage.integrations.slurm.listings import CLUSTER
-from pilotage.integrations.slurm.listings.columns import Field, FieldTable
+from pilotage.integrations.slurm.listings.columns import FieldTable, ListField
 from pilotage.integrations.slurm.listings.jobs import ListedJob, group_name, user_name
 from pilotage.integrations.slurm.listings.notation import pairs, short_duration, size, trackable
 
@@ -33,92 +33,94 @@ def _reason_or_nodes(job: ListedJob) -> str:
     return f"({job.state.reason})" if job.state.code in _EXPLAINED else job.node_list
 
 
-def _labelled(names: str, header: str, flag: str, absent: str = NULL) -> Field[ListedJob]:
-    return Field(names, header, lambda job: job.label(flag, absent))
+def _labelled(names: str, header: str, flag: str, absent: str = NULL) -> ListField[ListedJob]:
+    return ListField(names, header, lambda job: job.label(flag, absent))
 
 
-def _fixed(names: str, header: str, value: object) -> Field[ListedJob]:
-    return Field(names, header, lambda _: value)
+def _fixed(names: str, header: str, value: object) -> ListField[ListedJob]:
+    return ListField(names, header, lambda _: value)
 
 
 def job_fields(unit: str) -> FieldTable[ListedJob]:
     """Sizes are in `unit`, if that is not empty."""
-    memory = Field[ListedJob](
+    memory = ListField[ListedJob](
         "m minmemory", "MIN_MEMORY", lambda job: size(job.least_memory, unit), lambda job: job.least_memory
     )
     return FieldTable("job", memory, *_FIELDS)
 
 
-_FIELDS: list[Field[ListedJob]] = [
-    Field(
+_FIELDS: list[ListField[ListedJob]] = [
+    ListField(
         "i jobarrayid",
         "JOBID",
         lambda job: job.full_id,
         lambda job: (job.array_id or job.id, job.indices[:1]),
     ),
-    Field("A jobid", "JOBID", lambda job: job.id),
-    Field("F arrayjobid", "ARRAY_JOB_ID", lambda job: job.array_id or job.id),
-    Field("K arraytaskid", "ARRAY_TASK_ID", lambda job: job.task_ids or "N/A", lambda job: job.indices[:1]),
-    Field("j name", "NAME", lambda job: job.name),
-    Field("t statecompact", "ST", lambda job: job.state.code),
-    Field("T state", "STATE", lambda job: job.state.name),
-    Field("r reason", "REASON", lambda job: job.state.reason),
-    Field("R reasonlist", "NODELIST(REASON)", _reason_or_nodes),
-    Field("E dependency", "DEPENDENCY", lambda job: job.dependency or NULL),
-    Field("exit_code", "EXIT_CODE", lambda job: job.wait_status),
-    Field("restartcnt", "RESTART_COUNT", lambda job: job.restarts),
-    Field("requeue", "REQUEUE", lambda job: int(job.may_requeue)),
-    Field("p priority", "PRIORITY", lambda job: f"{priority(job) / (2**32 - 1):.14f}", priority),
-    Field("Q prioritylong", "PRIORITY", priority),
-    Field("y nice", "NICE", lambda job: -job.template.needs.priority),
+    ListField("A jobid", "JOBID", lambda job: job.id),
+    ListField("F arrayjobid", "ARRAY_JOB_ID", lambda job: job.array_id or job.id),
+    ListField(
+        "K arraytaskid", "ARRAY_TASK_ID", lambda job: job.task_ids or "N/A", lambda job: job.indices[:1]
+    ),
+    ListField("j name", "NAME", lambda job: job.name),
+    ListField("t statecompact", "ST", lambda job: job.state.code),
+    ListField("T state", "STATE", lambda job: job.state.name),
+    ListField("r reason", "REASON", lambda job: job.state.reason),
+    ListField("R reasonlist", "NODELIST(REASON)", _reason_or_nodes),
+    ListField("E dependency", "DEPENDENCY", lambda job: job.dependency or NULL),
+    ListField("exit_code", "EXIT_CODE", lambda job: job.wait_status),
+    ListField("restartcnt", "RESTART_COUNT", lambda job: job.restarts),
+    ListField("requeue", "REQUEUE", lambda job: int(job.may_requeue)),
+    ListField("p priority", "PRIORITY", lambda job: f"{priority(job) / (2**32 - 1):.14f}", priority),
+    ListField("Q prioritylong", "PRIORITY", priority),
+    ListField("y nice", "NICE", lambda job: -job.template.needs.priority),
     # Times.
-    Field(
+    ListField(
         "V submittime", "SUBMIT_TIME", lambda job: job.calendar.show(job.submitted), lambda job: job.submitted
     ),
-    Field("eligibletime", "ELIGIBLE_TIME", lambda job: job.calendar.show(job.eligible, "N/A")),
-    Field(
+    ListField("eligibletime", "ELIGIBLE_TIME", lambda job: job.calendar.show(job.eligible, "N/A")),
+    ListField(
         "S starttime",
         "START_TIME",
         lambda job: job.calendar.show(job.started or job.ended, "N/A"),
         lambda job: job.started or math.inf,
     ),
-    Field("e endtime", "END_TIME", _end, lambda job: job.expected_end or math.inf),
-    Field("M timeused", "TIME", lambda job: short_duration(job.elapsed), lambda job: job.elapsed),
-    Field(
+    ListField("e endtime", "END_TIME", _end, lambda job: job.expected_end or math.inf),
+    ListField("M timeused", "TIME", lambda job: short_duration(job.elapsed), lambda job: job.elapsed),
+    ListField(
         "l timelimit", "TIME_LIMIT", lambda job: short_duration(job.limit), lambda job: job.limit or math.inf
     ),
-    Field(
+    ListField(
         "L timeleft",
         "TIME_LEFT",
         lambda job: short_duration(_time_left(job)),
         lambda job: _time_left(job) if job.limit else math.inf,
     ),
-    Field("mintime", "TIME_MIN", lambda job: short_duration(int(job.template.needs.min_time or 0))),
-    Field(
+    ListField("mintime", "TIME_MIN", lambda job: short_duration(int(job.template.needs.min_time or 0))),
+    ListField(
         "pendingtime",
         "PENDING_TIME",
         lambda job: max((job.started or job.ended or int(job.calendar.now)) - job.submitted, 0),
     ),
     # Sizes and places.
-    Field("C numcpus maxcpus", "CPUS", lambda job: job.cpus),
-    Field("c mincpus", "MIN_CPUS", lambda job: job.least_cpus),
-    Field("cpus-per-task", "CPUS_PER_TASK", lambda job: job.shape.cpus_per_task or 1),
-    Field("numtasks", "TASKS", lambda job: job.shape.task_count),
-    Field("ntpernode", "NTASKS_PER_NODE", lambda job: job.shape.tasks_per_node or 0),
-    Field("D numnodes", "NODES", lambda job: job.node_count),
-    Field("b tres-per-node gres", "TRES_PER_NODE", lambda job: gpus_asked(job.shape.gpus_per_node)),
-    Field("tres-per-job", "TRES_PER_JOB", lambda job: gpus_asked(job.shape.gpus)),
-    Field("tres-per-task", "TRES_PER_TASK", lambda job: gpus_asked(job.shape.gpus_per_task)),
-    Field("tres-alloc tres", "TRES_ALLOC", lambda job: pairs(trackable(job.resources, job.node_count))),
-    Field("N nodelist", "NODELIST", lambda job: job.node_list),
-    Field("B batchhost", "EXEC_HOST", lambda job: job.nodes[0] if job.nodes else "n/a"),
-    Field("o command", "COMMAND", lambda job: job.command or NULL),
-    Field("Z workdir", "WORK_DIR", lambda job: job.folder),
-    Field("stdin", "STDIN", lambda job: job.files[0]),
-    Field("stdout", "STDOUT", lambda job: job.files[1]),
-    Field("stderr", "STDERR", lambda job: job.files[2]),
+    ListField("C numcpus maxcpus", "CPUS", lambda job: job.cpus),
+    ListField("c mincpus", "MIN_CPUS", lambda job: job.least_cpus),
+    ListField("cpus-per-task", "CPUS_PER_TASK", lambda job: job.shape.cpus_per_task or 1),
+    ListField("numtasks", "TASKS", lambda job: job.shape.task_count),
+    ListField("ntpernode", "NTASKS_PER_NODE", lambda job: job.shape.tasks_per_node or 0),
+    ListField("D numnodes", "NODES", lambda job: job.node_count),
+    ListField("b tres-per-node gres", "TRES_PER_NODE", lambda job: gpus_asked(job.shape.gpus_per_node)),
+    ListField("tres-per-job", "TRES_PER_JOB", lambda job: gpus_asked(job.shape.gpus)),
+    ListField("tres-per-task", "TRES_PER_TASK", lambda job: gpus_asked(job.shape.gpus_per_task)),
+    ListField("tres-alloc tres", "TRES_ALLOC", lambda job: pairs(trackable(job.resources, job.node_count))),
+    ListField("N nodelist", "NODELIST", lambda job: job.node_list),
+    ListField("B batchhost", "EXEC_HOST", lambda job: job.nodes[0] if job.nodes else "n/a"),
+    ListField("o command", "COMMAND", lambda job: job.command or NULL),
+    ListField("Z workdir", "WORK_DIR", lambda job: job.folder),
+    ListField("stdin", "STDIN", lambda job: job.files[0]),
+    ListField("stdout", "STDOUT", lambda job: job.files[1]),
+    ListField("stderr", "STDERR", lambda job: job.files[2]),
     # What the job only said of itself.
-    Field("P partition", "PARTITION", lambda job: job.partition),
+    ListField("P partition", "PARTITION", lambda job: job.partition),
     _labelled("a account", "ACCOUNT", "account"),
     _labelled("k comment", "COMMENT", "comment"),
     _labelled("f feature", "FEATURES", "constraint"),
@@ -129,8 +131,8 @@ _FIELDS: list[Field[ListedJob]] = [
     _labelled("n reqnodes", "REQ_NODES", "nodelist", ""),
     _labelled("x", "EXC_NODES", "exclude", ""),
     # What is the same for all of our jobs.
-    Field("u username", "USER", lambda _: user_name()),
-    Field("g groupname", "GROUP", lambda _: group_name()),
+    ListField("u username", "USER", lambda _: user_name()),
+    ListField("g groupname", "GROUP", lambda _: group_name()),
     _fixed("U userid", "UID", os.getuid()),
     _fixed("G groupid", "GROUP", os.getgid()),
     _fixed("cluster", "CLUSTER", CLUSTER),

@@ -2,9 +2,9 @@
 
 from pilotage.integrations.slurm.invocation import Invocation
 from pilotage.integrations.slurm.listings.columns import print_headings
-from pilotage.integrations.slurm.listings.options import Flags, Options
+from pilotage.integrations.slurm.listings.options import CommandFlags, Options
 
-_FLAGS = Flags(
+_FLAGS = CommandFlags(
     """-n/noheader -p/parsable -P/parsable2 -o/format= -A/accounts= -a/all -u/users= -U/Users -M/clusters=
     -h/help"""
 )

@@ -184,7 +184,7 @@ def sides(slurm_is_installed, tmp_path_factory):
         both[0].submit_all()
         pilotage.start_matcher()
         for name in ("n1", "n2"):
-            pilotage.start_pilot("--name", name, "--cpus", 4, "--mem", "8000M")
+            pilotage.start_pilot("--name", name, "--cpus", 4, "--mem", "8000M", env={"SLURMD_NODENAME": name})
         both[1].submit_all()
         for step in (Side.settle, Side.await_accounts):
             for side in both:
