@@ -9,11 +9,11 @@ from msgspec import msgpack, structs
 from pilotage.ce.job import Job, plain_variables
 from pilotage.ce.processes.spawn import DEFAULT_PATH
 from pilotage.core.bash.quoting import quoted
-from pilotage.core.hostlist import compress_counts, compress_hostlist
+from pilotage.core.hostlist import compress_counts
 from pilotage.core.model.batch_job import BatchJob, Export, Shape
 from pilotage.core.model.resources import WHOLE, Resources
 from pilotage.core.model.spec import Environment
-from pilotage.core.payload.file_patterns import JobNames, expand_pattern
+from pilotage.core.payload.file_patterns import expand_pattern
 from pilotage.core.payload.remote_shell import UNBOUND_MPI, alias_of
 from pilotage.core.protocol.messages import GangPlan
 from pilotage.gang.steps.allocation import VARIABLE, JobAllocation, JobNode
@@ -75,7 +75,8 @@ def as_batch_job(job: Job, batch_job: BatchJob, allocation: JobAllocation, resta
     names, export, warning = allocation.names, batch_job.export, batch_job.signal
     env = {
         **dict(export.values if export else ()),
-        **_job_variables(batch_job, names, restarts),
+        **allocation.variables(),
+        **_job_variables(batch_job, restarts),
         **_size_variables(allocation),
         **batch_job.variables,
         **plain_variables(job.env),
@@ -109,17 +110,11 @@ def as_batch_job(job: Job, batch_job: BatchJob, allocation: JobAllocation, resta
     )
 
 
-def _job_variables(batch_job: BatchJob, names: JobNames, restarts: int) -> Environment:
+def _job_variables(batch_job: BatchJob, restarts: int) -> Environment:
     return {
-        **dict.fromkeys((b"SLURM_JOB_ID", b"SLURM_JOBID"), b"%d" % names.job),
         **dict.fromkeys((b"SLURM_GTIDS", b"SLURM_LOCALID", b"SLURM_NODEID", b"SLURM_PROCID"), b"0"),
         **({b"SLURM_RESTART_COUNT": b"%d" % restarts} if restarts else {}),
         b"ENVIRONMENT": b"BATCH",
-        b"SLURM_JOB_GID": b"%d" % os.getgid(),
-        b"SLURM_JOB_NAME": names.name,
-        b"SLURM_JOB_PARTITION": b"pilotage",
-        b"SLURM_JOB_UID": b"%d" % os.getuid(),
-        b"SLURM_JOB_USER": names.user,
         b"SLURM_PRIO_PROCESS": b"0",
         b"SLURM_SUBMIT_DIR": batch_job.submit_dir,
         b"SLURM_SUBMIT_HOST": batch_job.submit_host,
@@ -131,10 +126,7 @@ def _size_variables(allocation: JobAllocation) -> Environment:
     tasks = shape.task_count if shape.tasks or shape.tasks_per_node or shape.tasks_per_gpu else 0
     counts = [node.tasks if tasks else max(node.cpus // (shape.cpus_per_task or 1), 1) for node in nodes]
     values = {
-        **dict.fromkeys(
-            (b"SLURM_JOB_NODELIST", b"SLURM_NODELIST"), compress_hostlist([n.name for n in nodes])
-        ),
-        **dict.fromkeys((b"SLURM_JOB_NUM_NODES", b"SLURM_NNODES"), len(nodes)),
+        b"SLURM_NNODES": len(nodes),
         **dict.fromkeys((b"SLURM_NPROCS", b"SLURM_NTASKS"), tasks),
         b"SLURMD_NODENAME": nodes[allocation.here].name,
         b"SLURM_CPUS_ON_NODE": nodes[0].cpus,

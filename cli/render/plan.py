@@ -56,6 +56,11 @@ def _conditions(work: Work, stage: Stage) -> Iterator[str]:
     each_with = "each with" if len(stage) > 1 else "with"
     if mpi := stage.template.mpi:
         yield f"{each_with} {plural(mpi.ranks, 'MPI rank')} of {needs.resources.describe()}"
+    elif shape := stage.template.spread:
+        fewest, most = shape.node_range
+        yield f"{each_with} {shape.task_count} tasks on {f'{fewest} to ' * (fewest < most)}{most} nodes"
+        fullest = shape.on_node(shape.tasks_per_node or shape.task_count - fewest + 1)
+        yield f"up to {fullest.describe()} on each"
     else:
         yield "a gang" if stage.template.roles else f"{each_with} {needs.resources.describe()}"
     if needs.time:
@@ -83,7 +88,7 @@ def _job_lines(stage: Stage, blanks: Blanks) -> Iterator[str]:
     template = stage.template
     name = "" if template.name is None else f"{printable(blanks.fill(template.name))}: "
     yield f"  {name}{printable(blanks.command(template.program))}".rstrip()
-    for role in () if template.mpi else template.roles:
+    for role in () if template.mpi or template.spread else template.roles:
         yield f"    {_shown_role(role)}: {printable(blanks.command(role.program)) or 'idle'}"
 
 

@@ -1,10 +1,13 @@
 """What the pilot tells `srun` of the batch job around it, in a private file."""
 
+import os
 from typing import Self
 
 from msgspec import Struct, msgpack
 
+from pilotage.core.hostlist import compress_hostlist
 from pilotage.core.model.batch_job import Shape
+from pilotage.core.model.spec import Environment
 from pilotage.core.payload.file_patterns import JobNames
 
 VARIABLE = b"PILOTAGE_STEPS"
@@ -37,6 +40,20 @@ class JobAllocation(Struct, frozen=True):
     def read(cls, path: bytes) -> Self:
         with open(path, "rb") as file:
             return msgpack.decode(file.read(), type=cls)
+
+    def variables(self) -> Environment:
+        """Those that the script gets, and a task even if they were taken from its `srun`."""
+        names, nodelist = self.names, os.fsencode(compress_hostlist(node.name for node in self.nodes))
+        return {
+            **dict.fromkeys((b"SLURM_JOB_ID", b"SLURM_JOBID"), b"%d" % names.job),
+            **dict.fromkeys((b"SLURM_JOB_NODELIST", b"SLURM_NODELIST"), nodelist),
+            b"SLURM_JOB_GID": b"%d" % os.getgid(),
+            b"SLURM_JOB_NAME": names.name,
+            b"SLURM_JOB_NUM_NODES": b"%d" % len(self.nodes),
+            b"SLURM_JOB_PARTITION": b"pilotage",
+            b"SLURM_JOB_UID": b"%d" % os.getuid(),
+            b"SLURM_JOB_USER": names.user,
+        }
 
     def gpu_variables(self, chosen: list[int]) -> dict[str, str]:
         """Those that show a task only some of this node's GPUs."""

@@ -39,7 +39,7 @@ class TaskStarter:
         self._own = given_environment()
         self._job = JobAllocation.read(self._own[VARIABLE])
         self._loop, self._stack = EventLoop(), ExitStack()
-        self._env = on_this_node(order.env, self._own)
+        self._env = on_this_node(order.env, self._own, self._job)
         self._detector = WrongMpiDetector() if order.watches_mpi else None
         self._unstarted = {task.rank for task in order.tasks}
         self._running: dict[int, int] = {}

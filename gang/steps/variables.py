@@ -18,7 +18,7 @@ _OF_ONE_RANK = re.compile(
 )
 _OF_ONE_NODE = (
     *(VARIABLE, b"PILOTAGE_SCRATCH", b"PILOTAGE_PILOT", b"PILOTAGE_CPUS", b"PILOTAGE_HOSTFILE"),
-    *(b"PILOTAGE_ROLE", b"PILOTAGE_RANK", b"SLURMD_NODENAME"),
+    *(b"PILOTAGE_ROLE", b"PILOTAGE_RANK"),
 )
 
 
@@ -39,7 +39,8 @@ def step_variables(
         "SLURM_LABELIO": 1 if request.label else None,
         **dict.fromkeys(("SLURM_LAUNCH_NODE_IPADDR", "SLURM_SRUN_COMM_HOST"), job_address(job)),
     }
-    exported = _exported(given, request.export)
+    defaults = job.variables() | {b"SLURM_JOB_NAME": os.path.basename(request.words[0])}
+    exported = defaults | _exported(given, request.export)
     return {name: exported[name] for name in exported if not _OF_ONE_RANK.match(name)} | _encoded(values)
 
 
@@ -58,9 +59,10 @@ def task_variables(holding: Holding, node_number: int, local: int, gpus: Sequenc
     )
 
 
-def on_this_node(env: Environment, own: Environment) -> Environment:
+def on_this_node(env: Environment, own: Environment, job: JobAllocation) -> Environment:
     """The step's variables, with those that describe a node taken from the job's `own` here."""
     here = {name: own[name] for name in _OF_ONE_NODE if name in own}
+    here[b"SLURMD_NODENAME"] = os.fsencode(job.nodes[job.here].name)
     if b"TMPDIR" in env and env[b"TMPDIR"] == env.get(b"PILOTAGE_SCRATCH"):
         here[b"TMPDIR"] = own[b"PILOTAGE_SCRATCH"]
     return env | here

@@ -39,7 +39,7 @@ def main(call: Invocation) -> int:
         if program := real_command("srun", call.environ):
             os.execve(program, ["srun", *call.arguments], with_real_commands(call.environ))
         raise InputError(f"Unable to confirm allocation for job {job}: Invalid job id specified")
-    if STEPS_VARIABLE.decode() in call.environ:
+    if STEPS_VARIABLE.decode() in call.environ and not {"-h", "--help", "--usage"} & {*call.arguments[:1]}:
         from pilotage.gang.steps.srun import srun
 
         return srun(list(call.arguments))

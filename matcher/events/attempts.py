@@ -161,7 +161,7 @@ class AttemptHandler(Handler):
         self, attempt: OpenAttempt, summary: AttemptRow, member: Member, result: Result, now: float
     ) -> None:
         if gangs.decides(attempt, member, result):
-            if result.reason and member.role:
+            if result.reason and member.role and not (attempt.template.spread and member.role.leader):
                 rank = attempt.template.role_of(member.row.member)[1]
                 result = structs.replace(result, reason=f"{member.role.name} {rank}: {result.reason}")
             attempt.verdict = result

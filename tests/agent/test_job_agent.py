@@ -4,12 +4,14 @@ import math
 import signal
 
 import pytest
+from msgspec.structs import replace
 
 from matcher_rig import resources, role, stage
 from pilotage.agent.job_agent import PREFETCH_PATIENCE, JobAgent
 from pilotage.agent.node.gpus import CUDA, Gpus
 from pilotage.agent.node.offer import Node
 from pilotage.agent.tasks import JobMaker
+from pilotage.core.model.batch_job import BatchJob, TimeWarning
 from pilotage.core.model.settings import Settings
 from pilotage.core.model.states import Outcome
 from pilotage.core.process.identity import ProcessIdentity
@@ -109,10 +111,11 @@ class Rig:
         self.serial += 1
         return self.hear(Orders(self.serial, 1.0, **fields))
 
-    def grant(self, *keys, prefetched=False, devices=(), environments=None, **options):
+    def grant(self, *keys, prefetched=False, devices=(), environments=None, batch_job=None, **options):
+        template = replace(stage(**options).template, batch_job=batch_job)
         return self.order(
             grants=[Grant(key, 1, devices=devices, prefetched=prefetched) for key in keys],
-            parts={1: Description(1, stage(**options).template, b"digest")},
+            parts={1: Description(1, template, b"digest")},
             environments={b"digest": {}} if environments is None else environments,
             gangs={job: GangPlan(["a", "a"], 10000, [0, 0]) for job, _, _ in keys if "roles" in options},
         )
@@ -338,6 +341,20 @@ def test_near_its_walltime_it_warns_once_then_stops_then_kills():
         assert rig.pool.calls == calls
     rig.wait(1)
     assert ("hurry" in rig.pool.calls, rig.agent.departure) == (True, OUT_OF_TIME)
+
+
+def test_a_batch_jobs_signal_warns_of_the_pilots_end_unless_its_own_limit_comes_first(monkeypatch):
+    monkeypatch.setattr("pilotage.agent.tasks.with_stand_ins", lambda job, *_: job)
+    batch_job = BatchJob(b"#!/bin/sh", b"job", b"user", b"/", b"host", signal=TimeWarning(10, 20, True))
+    rig = Rig(3, walltime=60, grace=4)
+    rig.grant(FIRST, batch_job=batch_job)
+    rig.grant(SECOND, batch_job=batch_job, time=50)
+    assert [job.timed_signal for job in rig.pool.jobs.values()] == [None, (30, 10, True)]
+    rig.wait(39)
+    assert rig.pool.calls == []
+    rig.grant((3, 1, 0), batch_job=batch_job)
+    rig.wait(10)
+    assert rig.pool.calls == [("warn", 1, 10)]
 
 
 @pytest.mark.parametrize("slurm_answers", [True, False])

@@ -36,6 +36,8 @@ srun -N1 -n2 -K sh -c '[ $SLURM_PROCID = 0 ] && exit 3; exec sleep 100' 2>/dev/n
 echo "exit code $?"
 srun -N1 -n1 nonesuch 2>/dev/null
 echo "exit code $?"
+env -u SLURM_JOB_USER -u SLURM_JOB_NAME -u SLURM_NODELIST -u SLURMD_NODENAME \
+    srun -N1 -n1 sh -c 'echo $SLURM_JOB_USER $SLURM_JOB_NAME ${SLURM_NODELIST:+list} ${SLURMD_NODENAME:+name}'
 export KEPT=1 DROPPED=2
 srun -N1 -n1 --export=KEPT,NEW=3 -D / /bin/sh -c 'echo "$KEPT/$DROPPED/$NEW" "$(pwd)"'
 srun -N1 -n2 -o shared.out sh -c 'echo output; echo error >&2'

@@ -107,12 +107,12 @@ def test_signals_reach_the_tasks_or_the_script_and_a_cancel_gives_all_their_grac
     wait_until(lambda: not processes_with("task-61235"), 60, "the tasks to be gone")
 
 
-@pytest.mark.parametrize(("flag", "who"), [("B:USR1", "script"), ("USR1", "task")])
+@pytest.mark.parametrize(("flag", "who"), [("B:USR1@58", "script"), ("USR1@50", "task")])
 def test_the_warning_comes_before_the_time_limit(nodes, flag, who):
     listen = 'trap "echo $0; exit" USR1; sleep 600 & wait'
     step = "" if who == "script" else "srun"
     output = nodes.run_script(
-        f"--time=1 --signal={flag}@55", f"exec {step} bash -c '{listen}' {who} 2>/dev/null"
+        f"--time=1 --signal={flag}", f"exec {step} bash -c '{listen}' {who} 2>/dev/null"
     )
     assert output == f"{who}\n"
 
