@@ -1,3 +1,4 @@
+import math
 import sys
 
 import click
@@ -63,6 +64,7 @@ def _mention_padded_time(work: Work, client: Client) -> None:
 
     if not work.stages[0].template.needs.time:
         return
-    fleets = [fleet.walltime for fleet in client.fleets() if fleet.state != "removed"]
-    if problem := time_problem(work, max(fleets) if fleets else time_left(None)):
+    times = [fleet.walltime for fleet in client.fleets() if fleet.state != "removed"]
+    times += [pilot.seconds_left or math.inf for pilot in client.pilots() if pilot.state == "active"]
+    if problem := time_problem(work, max(times) if times else time_left(None)):
         say(f"The jobs will wait: {problem}.")

@@ -57,6 +57,9 @@ def test_a_padded_time_is_told_at_once(pilotage):
     assert not pilotage.state.exists()
     pilotage("run", "job.sh", "--walltime", "1h", "--min-time", 0)
     assert lines_of(pilotage, "out") == ["ran"]
+    pilotage.start_matcher()
+    pilotage.start_pilot("--walltime", "1h")
+    assert "The jobs will wait: the script asks for 2d" in pilotage("submit", "job.sh").stderr
 
 
 def test_a_time_out_is_noted_as_by_slurm_and_a_retry_shows_its_new_size(pilotage):
