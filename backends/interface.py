@@ -151,6 +151,9 @@ class Scheduler(Protocol):
     def cancel(self, spec: FleetSpec, allocation_ids: Sequence[str], only_pending: bool = False) -> None:
         """With no IDs, it cancels all of the fleet's allocations. It never touches another fleet's."""
 
+    def cancel_command(self, allocation_ids: Sequence[str]) -> str:
+        """What a user can type to end these allocations."""
+
 
 class MpiStarter(Protocol):
     """A batch system's own way to start the ranks of an MPI job."""

@@ -1,7 +1,7 @@
 #!/bin/bash -p
 # `pilotage run`, in one allocation after another until the work is done:
 #
-#     sbatch --nodes 2 --time 4:00:00 bin/until-done.sbatch tasks.txt --checkpoint-signal USR1@5m
+#     sbatch --nodes 2 --exclusive --time 4:00:00 bin/until-done.sbatch tasks.txt --checkpoint-signal USR1@5m
 #
 # When the run ends for lack of time, the job puts itself back in Slurm's queue, with all the options that
 # it was submitted with. It does so at most $MAX_ROUNDS times. scancel ends it for good.

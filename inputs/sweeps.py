@@ -79,7 +79,7 @@ def command_program(
     if isinstance(command, bytes):
         program = options.program(placeholders, line=placeholders.compile(command))
     else:
-        program = options.program(placeholders, argv=tuple(map(placeholders.compile, command)))
+        program = options.program(placeholders, argv=placeholders.compile_argv(command))
     return structs.replace(program, quoting=quoting_of(program))
 
 

@@ -96,9 +96,7 @@ def run(
             if notice := _awaited_elsewhere(client, work, ids):
                 observer.notice(notice)
         if supervisor.launcher.has_gpus and not _uses_gpus(work):
-            observer.notice(
-                "This allocation has GPUs, and no job asks for one, so none will see any: add --gpus 1."
-            )
+            observer.notice("This allocation's GPUs stay idle. If your program uses one, add --gpus 1.")
         owner = _CommandOwner(client, supervisor, observer, ids, outer.enter_context(SignalInbox(_SIGNALS)))
         with client.channel.patience.until(partial(supervisor.gives_up, owner)):
             to_print = IdSet() if quiet else ids - (IdSet() if prints_kept else done_before)

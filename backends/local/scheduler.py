@@ -25,9 +25,13 @@ class LocalScheduler(Scheduler):
         self._children: dict[str, subprocess.Popen[bytes]] = {}
 
     def try_out(self, spec: FleetSpec) -> Resources:
-        if spec.arguments or spec.nodes > 1 or spec.max_allocations > 1:
+        if spec.nodes > 1 or spec.max_allocations > 1:
             # Two allocations would give out the same CPUs and GPUs.
-            raise InputError("a local fleet has one allocation of one node, and takes no arguments after --")
+            raise InputError(
+                "a local fleet has one allocation of one node: drop --nodes and --max-allocations"
+            )
+        if spec.arguments:
+            raise InputError("a local fleet takes no arguments after --")
         memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
         return Resources(len(os.sched_getaffinity(0)) * WHOLE, memory)
 
@@ -72,6 +76,10 @@ class LocalScheduler(Scheduler):
             if name == spec.job_name and (allocation_id in allocation_ids or not allocation_ids):
                 with suppress(ProcessLookupError):
                     os.kill(pid, signal.SIGTERM)
+
+    def cancel_command(self, allocation_ids: Sequence[str]) -> str:
+        pids = [str(pid) for pid, allocation_id, _ in _marked_processes() if allocation_id in allocation_ids]
+        return f"kill {' '.join(pids)}" if pids else "stop their pilots, on the machine where the matcher ran"
 
     def _running(self) -> dict[str, str]:
         """Names by ID. A child that has only just started may not show its variables yet."""

@@ -100,6 +100,9 @@ class SlurmScheduler(Scheduler):
     def has_stopped(self, spec: FleetSpec, allocation_id: str, nodes: int) -> bool:
         return job_has_stopped(allocation_id, nodes, _cluster_flags(spec), _environ(spec))
 
+    def cancel_command(self, allocation_ids: Sequence[str]) -> str:
+        return f"scancel {' '.join(allocation_ids)}"
+
     def cancel(self, spec: FleetSpec, allocation_ids: Sequence[str], only_pending: bool = False) -> None:
         # The name keeps a reused ID from hitting another job.
         flags = [f"--user={os.getuid()}", f"--name={spec.job_name}", *["--state=PENDING"] * only_pending]

@@ -9,7 +9,7 @@ from pilotage.core.units import plural
 def drain(client: Client, flags: Flags) -> None:
     """Ask a pilot to take no more jobs, finish those that it runs, and leave.
 
-    NAME is a pilot's name or ID, as `pilotage pilots` shows it. A matcher must be running.
+    NAME is a pilot's name, or its ID from `pilotage pilots --json`. A matcher must be running.
 
     \b
     Example:

@@ -1,5 +1,6 @@
 import click
 
+from pilotage.backends import scheduler_named
 from pilotage.cli.flags.common import Flags, command, flag, matcher_flags, start_timeout_flag
 from pilotage.cli.render.console import say
 from pilotage.client import Client
@@ -57,9 +58,9 @@ def stop(client: Client, flags: Flags) -> None:
         say("The matcher has stopped, but its `pilotage run` starts another. Ctrl-C or scancel ends it.")
     else:
         say("The matcher has stopped.")
-        on_slurm = [fleet for fleet in client.fleets() if fleet.backend == "slurm"]
-        if held := [each.id for fleet in on_slurm for each in fleet.allocations if not each.ended_at]:
-            say(
-                f"The fleets' allocations stay until their pilots give up (--matcher-timeout); "
-                f"to end them now: scancel {' '.join(held)}"
-            )
+        for fleet in client.fleets():
+            if held := [each.id for each in fleet.allocations if not each.ended_at]:
+                say(
+                    f"Fleet {fleet.id}'s allocations stay until their pilots give up (--matcher-timeout); "
+                    f"to end them now: {scheduler_named(fleet.backend).cancel_command(held)}"
+                )

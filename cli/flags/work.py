@@ -94,9 +94,17 @@ def work_from(flags: Flags, client: Client) -> Work | None:
     if len(sweeps) > 1:
         raise click.UsageError(f"--{sweeps[0]} and --{sweeps[1]} cannot be combined")
     if files and command is not None:
+        if sweeps == ["each"]:
+            raise click.UsageError(
+                "--each takes one file that lists the items: write `ls *.txt | pilotage run --each - -- ...`"
+            )
         raise click.UsageError(f"give either a file ({printable(files[0])}) or a command after --, not both")
     if command is None and (sweeps or len(files) > 1):
-        raise click.UsageError("WORK is one file, or a command with -- before it")
+        raise click.UsageError(
+            f"--{sweeps[0]} takes a command, with -- before it"
+            if sweeps
+            else "give one file, or a command with -- before it"
+        )
     given = {key: flags[key] for key in OPTION_KEYS if flags[key] not in (None, (), False)}
     if flags["pipefail"] is not None:
         given["pipefail"] = flags["pipefail"]

@@ -1,7 +1,7 @@
 """Finding `{name}` in a user's words, and telling it from braces that belong to the command."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 from pilotage.core.errors import InputError
 from pilotage.core.model.spec import ATTEMPT, INDEX, JOB_ID, Text
@@ -48,6 +48,20 @@ class Placeholders:
             else:
                 self._refuse_misspelling(name)
         return tuple(piece for piece in [*pieces, literal + word[done:]] if piece != b"")
+
+    def compile_argv(self, words: Sequence[bytes]) -> tuple[Text, ...]:
+        """Refuses `{Sample ID}` with no quotes, which the user's shell has cut into two words."""
+        for match in _BRACES.finditer(b"\0".join(words)):
+            name = decode(match["name"] or b"")
+            if (
+                "\0" in name
+                and not match["escape"]
+                and self._number(name := name.replace("\0", " ")) is not None
+            ):
+                raise InputError(
+                    printable(f"the shell has split {{{name}}}; quote it, or write {{{canonical(name)}}}")
+                )
+        return tuple(map(self.compile, words))
 
     def _number(self, name: str) -> int | None:
         return self._numbers.get(canonical(name)) if name == name.strip() else None

@@ -61,7 +61,7 @@ def _why_not_ask(
         return (
             "has asked for enough"
             if tracker.is_wanted
-            else "asks for nothing: no waiting job needs its nodes"
+            else "asks for nothing: no job waits that fits its nodes and its walltime"
         )
     if now < fleet.next_try or (fleet.failures and awaited):  # After a failure, one at a time.
         return f"is backing off: {fleet.failure}"

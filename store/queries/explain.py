@@ -24,7 +24,7 @@ def explain_stored(page: JobPage, archive: Archive, columns: JobColumns, live: s
         stale = f"No matcher is running, so this may be stale; {_START_MATCHER} finds out."
         return f"{opening} {_whereabouts(job, page)}. {stale if live is None else live}".rstrip()
     if columns.retired.get(job.id) and job.state is not State.DONE:
-        return f"{opening}: {job.reason}. It is no longer in its work, so it will not run again."
+        return f"{opening}: {job.reason}. The work no longer has this job, so it will not run again."
     return _final(job, opening)
 
 

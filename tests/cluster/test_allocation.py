@@ -25,14 +25,14 @@ def test_each_job_gets_its_own_gpu_of_the_allocation(site):
     job = site.sbatch_run(options, "--gpus", 1, "--array", "1-4", "--", "sh", "-c", payload)
     site.wait_until_up(4)
     site.release()
-    assert "no job asks for one" not in site.ended(job, 0).output
+    assert "GPUs stay idle" not in site.ended(job, 0).output
     assert sorted(site("logs", "all").stdout.split()) == ["n1:0", "n1:1", "n2:0", "n2:1"]
 
 
 def test_gpus_that_would_stay_idle_are_pointed_out(site):
     job = site.sbatch_run("--gres=gpu:1", "--", "sh", "-c", 'echo "sees [${CUDA_VISIBLE_DEVICES-all}]"')
     said = site.ended(job, 0).output
-    assert "no job asks for one" in said
+    assert "GPUs stay idle" in said
     assert "sees []" in said
 
 

@@ -179,6 +179,12 @@ def test_a_misspelt_name_with_punctuation_is_refused(table):
         table("dose (mg)\n1", "echo '{dose (ml)}'")
 
 
+def test_a_name_that_the_shell_has_split_is_refused(table, commands):
+    with pytest.raises(InputError, match=r"split {Sample ID}; quote it, or write {sample_id}"):
+        table("Sample ID,R\na,1", "touch {Sample ID}.bam")
+    assert commands(table("Sample ID,R\na,1", "find {R} {a b}")) == ["find 1 '{a' 'b}'"]
+
+
 def test_no_variable_is_silently_wrong_or_empty(table, variables):
     text = "a.b,a/b,c.d,c_d,2x,größe\n1,2,3,4,5,6"
     assert variables(table(text, "x")) == [{"c_d": "4", "_2x": "5", "größe": "6"}]

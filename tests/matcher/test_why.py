@@ -130,6 +130,6 @@ def test_it_says_what_can_be_done_about_a_finished_job(world):
         "Job 3 is Killed: it was cancelled. `pilotage retry 3` queues it again.",
         (
             "Job 4 is Killed: its line was edited or deleted. "
-            "It is no longer in its work, so it will not run again."
+            "The work no longer has this job, so it will not run again."
         ),
     ]

@@ -77,7 +77,7 @@ def _keep(review: Review, compared: tuple[str, ...]) -> ResumeVerdict:
         return ResumeVerdict(review.done, refusal=refusal)
     review.stale.update(review.changes.doubtful)
     review.add_descendants()
-    causes = review.stale.under("Out of date, but kept for good:")
+    causes = review.stale.under("Out of date, but kept, now and in later runs:")
     return ResumeVerdict(
         review.done, notes=(*causes, *compared), amendments=partial(amendments.accepted, review)
     )

@@ -26,7 +26,7 @@ def comparison(review: Review) -> Iterator[str]:
         compared.append(listed(changes.variables_compared))
     if changes.jobs_with_files:
         compared.append(f"the files of {plural(changes.jobs_with_files, 'job')}")
-    yield f"Compared: {'; '.join(['the commands', *compared])}."
+    yield f"Checked for changes: {'; '.join(['the commands', *compared])}."
     if changes.system_changed:
         yield f"System programs that have changed: {listed_paths(changes.system_changed)}."
 

@@ -63,6 +63,9 @@ class FakeScheduler:
     def has_stopped(self, spec: FleetSpec, allocation_id: str, nodes: int) -> bool:
         return any(each.id == allocation_id and each.state is ListedState.ENDED for each in self._all())
 
+    def cancel_command(self, allocation_ids: Sequence[str]) -> str:
+        return f"cancel {' '.join(allocation_ids)}"
+
     def cancel(self, spec: FleetSpec, allocation_ids: Sequence[str], only_pending: bool = False) -> None:
         self._may_fail("cancel")
         for each in self.live():

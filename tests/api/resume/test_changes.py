@@ -639,7 +639,7 @@ def test_an_edited_parent_asks_before_its_childs_edited_output_is_overwritten(pr
 
     run("echo 1 >mid")
     project.write("out", "corrected")
-    with pytest.raises(InputError, match=r"(?s)the command changed.*comes before changed.*changes to out"):
+    with pytest.raises(InputError, match=r"(?s)the command changed.*waits for changed.*changes to out"):
         run("echo  1 >mid")
     assert [run("echo  1 >mid", resume=each) for each in ("keep-done", True)] == [[], []]
     assert run("echo 2 >mid", resume="redo") == ["a", "b"]

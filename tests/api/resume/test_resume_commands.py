@@ -15,7 +15,9 @@ def test_a_mended_program_runs_again_and_a_dry_run_says_so_first(pilotage):
     write_sim(pilotage, "echo old $1")
     pilotage("run", *SIM)
     write_sim(pilotage, "echo new $1")
-    said = "Out of date, and so run again:\n  2 jobs: ./sim changed\nCompared: the commands; ./sim.\n"
+    said = (
+        "Out of date, and so run again:\n  2 jobs: ./sim changed\nChecked for changes: the commands; ./sim.\n"
+    )
     assert said in pilotage("run", "--dry-run", "--limit", 2, *SIM).stdout
     assert len(pilotage.jobs()) == 3
     assert said in pilotage("run", "--limit", 2, *SIM).stderr

@@ -137,7 +137,7 @@ def test_nothing_is_asked_for_jobs_that_could_not_run_there(site):
     run.submit("--cpus", 64, "--", "true")
     run.submit("--time", "1h", "--", "true")
     run.submit("--after", 1, "--", "true")
-    site.wait_until_it_says("no waiting job needs")
+    site.wait_until_it_says("no job waits that fits")
     assert "64 CPUs" in run("why", 1).stdout
     assert "a walltime of 10m" in run("why", 2).stdout
     assert site.fleets()[0]["allocations"] == site.queue() == []

@@ -25,6 +25,7 @@ def test_its_allocation_is_not_called_a_job_of_slurm(pilotage):  # noqa: F811
     pilotage(*ADD, "--idle-timeout", "5s", "--cpus", 1)
     pilotage.submit("--", "true")
     wait_until(lambda: "Running as allocation " in pilotage("fleet", "list").stdout, 60)
-    assert "scancel" not in pilotage("matcher", "stop").stderr
+    said = pilotage("matcher", "stop").stderr
+    assert "scancel" not in said and "to end them now: kill " in said
     pilotage.start_matcher()
     wait_until(lambda: pilotage.look("fleets")[0]["allocations"][0]["state"] == "ended", 60)

@@ -141,7 +141,7 @@ def _difference(old: JobVersion, new: JobVersion, is_edit: bool) -> tuple[CauseK
     if before.name != now.name:
         return CauseKind.FORM, b"--name"
     has_predecessors = old.stage.dependencies or new.stage.dependencies
-    return CauseKind.FORM, b"a job that comes before" if has_predecessors else b"the work"
+    return CauseKind.FORM, b"a job that it waits for" if has_predecessors else b"the work"
 
 
 def _setting(program: Program) -> list[tuple[bytes, object]]:
