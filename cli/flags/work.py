@@ -98,9 +98,14 @@ def work_from(flags: Flags, client: Client) -> Work | None:
     sweeps = [form for form in _SWEEPS if flags[form] not in (None, ())]
     if len(sweeps) > 1:
         raise click.UsageError(f"--{sweeps[0]} and --{sweeps[1]} cannot be combined")
-    is_typed_command = len(files) > 1 and files[0] != "-" and not os.path.exists(files[0])
-    if is_typed_command or (sweeps and (sweeps != ["array"] if files else command is None)):
-        raise click.UsageError("WORK is one file, or a command with -- before it")
+    if sweeps == ["each"] and files and command is not None:
+        raise click.UsageError(
+            "--each takes one file that lists the items: write `ls *.txt | pilotage run --each - -- ...`"
+        )
+    if sweeps and (sweeps != ["array"] if files else command is None):
+        raise click.UsageError(f"--{sweeps[0]} takes a command, with -- before it")
+    if len(files) > 1 and files[0] != "-" and not os.path.exists(files[0]):
+        raise click.UsageError("give one file, or a command with -- before it")
     given = {key: flags[key] for key in OPTION_KEYS if flags[key] not in (None, (), False)}
     if flags["pipefail"] is not None:
         given["pipefail"] = flags["pipefail"]
