@@ -1,0 +1,1 @@
+from programs import programs  # noqa: F401 (a fixture)
