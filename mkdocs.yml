@@ -26,6 +26,7 @@ nav:
       - tutorial/laptop.md
       - tutorial/slurm.md
   - How-to guides:
+      - how-to/sbatch.md
       - how-to/many-inputs.md
       - how-to/migrating.md
       - how-to/resources.md
@@ -49,6 +50,10 @@ nav:
       - reference/resources.md
       - reference/resume.md
       - reference/workflows.md
+      - reference/batch-scripts.md
+      - reference/srun.md
+      - reference/as-slurm.md
+      - reference/slurm-commands.md
       - reference/gangs.md
       - reference/mpi.md
       - reference/containers.md

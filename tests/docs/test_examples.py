@@ -25,6 +25,7 @@ USERS_FILES = {
     "data/a.fq": "1\n2\n",
     "samples.csv": "sample,gb,rate\nA,0.1,2\n",
     "workflow.yaml": "jobs:\n  a: x\n",
+    "job.sbatch": "#!/bin/sh\n#SBATCH --array=1-3\ntrue\n",
     "my-mpi.sif": "",
     **dict.fromkeys(("sim", "align", "fit", "ana", "prepare.sh", "tidy.sh"), '#!/bin/sh\necho "$0 $*"\n'),
 }
@@ -149,8 +150,9 @@ def run_for_real(pilotage, script):
     return result.stdout
 
 
-def test_the_readmes_first_command_runs(pilotage):
-    assert "primes up to 1000: 168\n" in run_for_real(pilotage, blocks("README.md")[0].text)
+def test_the_readmes_command_for_a_fresh_clone_runs(pilotage):
+    [block] = [block for block in blocks("README.md") if "run by" in block.marks]
+    assert "primes up to 1000: 168\n" in run_for_real(pilotage, block.text)
 
 
 def test_the_first_workflow_runs(pilotage):

@@ -1,4 +1,4 @@
-"""On each platform that users have: the README's first command, a gang, and a run in a Slurm allocation."""
+"""On each platform that users have: the README's task list, a gang, and a run in a Slurm allocation."""
 
 import ctypes
 import json
