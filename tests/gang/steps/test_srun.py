@@ -102,6 +102,9 @@ def test_signals_reach_the_tasks_or_the_script_and_a_cancel_gives_all_their_grac
     await_output(nodes, "script USR2")
     assert "script USR1" not in nodes.output
     assert "task-61235 USR2" not in nodes.output
+    signal_job(nodes, job, signal.SIGUSR2, SignalTarget.FULL)
+    await_output(nodes, "script USR2", 2)
+    wait_until(lambda: nodes.output.count("task-61235 USR2") >= 2, 90, "the tasks to get it too")
     nodes("cancel", job)
     await_output(nodes, "task-61235 TERM", 2)
     wait_until(lambda: not processes_with("task-61235"), 60, "the tasks to be gone")
