@@ -16,7 +16,7 @@ from pilotage.core.model.spec import Environment
 from pilotage.core.payload.file_patterns import expand_pattern
 from pilotage.core.payload.remote_shell import UNBOUND_MPI, alias_of
 from pilotage.core.protocol.messages import GangPlan
-from pilotage.gang.steps.allocation import VARIABLE, JobAllocation, JobNode
+from pilotage.gang.steps.allocation import STEPS_VARIABLE, JobAllocation, JobNode
 
 _OF_THE_NODE = (b"HOSTNAME", b"SLURMD_NODENAME", b"SLURM_CLUSTER_NAME", b"SLURM_CONF")
 _OF_ANY_LOGIN = (b"HOME", b"SHELL")
@@ -33,7 +33,7 @@ _path=$PATH; eval "$_given"; [ "$_first" = "$PATH" ] || PATH=$_first$_path"""
 
 
 def exported(environment: Environment, export: Export | None) -> Environment:
-    """What a job takes of its submitter's variables. An array's are those of the submitter's own job."""
+    """What a job inherits. SLURM_ARRAY_* are dropped, since they describe the submitter's own job."""
     if export is None or export.takes_all:
         return {name: value for name, value in environment.items() if not name.startswith(b"SLURM_ARRAY_")}
     names = {*_OF_ANY_LOGIN, *export.names}
@@ -85,7 +85,7 @@ def as_batch_job(job: Job, batch_job: BatchJob, allocation: JobAllocation, resta
         env[b"SLURM_JOB_GPUS"] = devices
     if allocation.nodes[allocation.here].cpus > 1 or len(allocation.nodes) > 1:
         env = {name: value for name, value in _UNBOUND_MPI.items() if name not in (job.base_env or {})} | env
-    job = structs.replace(job, env=env, files={VARIABLE: msgpack.encode(allocation)})
+    job = structs.replace(job, env=env, files={STEPS_VARIABLE: msgpack.encode(allocation)})
     if warning and job.time_limit:
         job = structs.replace(
             job, timed_signal=(warning.delay(job.time_limit), warning.number, warning.to_shell)

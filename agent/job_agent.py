@@ -43,7 +43,8 @@ from pilotage.gang.members import remote_command
 
 PREFETCH_PATIENCE = 0.5
 _CHECK_SECONDS = 0.1
-_FROZEN_SECONDS = _TIME_TO_SET_A_HANDLER = 5.0
+_FROZEN_SECONDS = 5.0
+_TIME_TO_SET_A_HANDLER = 5.0
 _PAUSED = "neither the matcher nor the state folder has renewed the lease, so the jobs are paused"
 _PROBE = Job(0, (b"/bin/sh", b"-c", b":"), cpus=0, cwd=b"/", base_env={}, launch_timeout=10)
 

@@ -13,7 +13,7 @@ from pilotage.gang.processes import own_module
 
 
 def with_stand_ins(job: Job, state_folder: bytes, allocation: Allocation) -> Job:
-    """A container has a PATH of its own, and no Python of ours."""
+    """A job in a container gets none, since it has a PATH of its own and no Python of ours."""
     env = plain_variables(job.env) | plain_variables(
         {OUTER_ALLOCATION: f"{allocation.id or ''} {allocation.restarts}"}
     )

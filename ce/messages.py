@@ -40,7 +40,7 @@ class Warn(PoolMessage, frozen=True):
 
 
 class SendSignal(PoolMessage, frozen=True):
-    """Send a signal to the job's own process, to the tasks of its steps, or with both to its group too."""
+    """Send a signal to the job's own process or its steps' tasks. With both, its process group gets it."""
 
     number: int
     to_shell: bool

@@ -5,6 +5,8 @@ import math
 import re
 from collections.abc import Iterable
 
+from pilotage.core.errors import InputError
+
 _MOST_HOSTS = 2**20
 _PATTERN = re.compile(r"(?:[^\s,\[\]]|\[[^\[\]]*\])+")
 _BRACKETS = re.compile(r"\[([^\[\]]*)\]")
@@ -19,6 +21,14 @@ def expand_hostlist(text: str) -> list[str]:
     return [name for pattern in _PATTERN.findall(text) for name in _expand_pattern(pattern)]
 
 
+def hosts_in(text: str) -> list[str]:
+    """As `expand_hostlist`, for a list that a user gave."""
+    try:
+        return expand_hostlist(text)
+    except ValueError as error:
+        raise InputError(str(error)) from None
+
+
 def expand_counts(text: str) -> list[int]:
     """One count per node. Raises ValueError if the list is malformed."""
     counts: list[int] = []
@@ -30,12 +40,11 @@ def expand_counts(text: str) -> list[int]:
 
 
 def compress_hostlist(names: Iterable[str]) -> str:
-    """Their order is kept."""
+    """A host list of these names, in the order given."""
     runs: list[tuple[str, list[list[str]]]] = []
     for name in names:
-        stem = (
-            name if "." in name else name.rstrip("0123456789")
-        )  # Launchers cannot read ranges of addresses.
+        # Launchers cannot read ranges of addresses.
+        stem = name if "." in name else name.rstrip("0123456789")
         if not (number := name[len(stem) :]) or not runs or runs[-1][0] != stem or not runs[-1][1][0][0]:
             runs.append((stem, [[number]]))
         elif number == str(int((last := runs[-1][1][-1])[-1]) + 1).zfill(len(last[0])):

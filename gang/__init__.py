@@ -1,1 +1,1 @@
-"""How a gang runs on its pilots: what each member is given, MPI's start-up, and `pilotage exec`."""
+"""How a gang runs on its pilots: what each member is given, MPI's start-up, `pilotage exec` and `srun`."""

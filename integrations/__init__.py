@@ -1,1 +1,1 @@
-"""Adapters for other tools. Each is imported only by its tool."""
+"""Adapters for other tools: the plugins for DIRAC and Snakemake, and our stand-ins for Slurm's commands."""

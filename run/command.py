@@ -21,8 +21,8 @@ from pilotage.core.protocol.requests import Selector
 from pilotage.core.units import plural
 from pilotage.progress import Progress, StallWatch
 from pilotage.records import Submission, labelled
-from pilotage.run.followers import Followers
 from pilotage.run.printer import OutputPrinter
+from pilotage.run.sbatch_watch import SbatchWatch
 from pilotage.run.supervisor import POLL_SECONDS, EarlyEnd, Supervisor
 from pilotage.submit.resume.terms import ResumeMode, ResumeOptions
 
@@ -100,7 +100,7 @@ def run(
             observer.notice("This allocation's GPUs stay idle. If your program uses one, add --gpus 1.")
         owner = _CommandOwner(client, supervisor, observer, ids, outer.enter_context(SignalInbox(_SIGNALS)))
         if work and submission and work.stages[0].template.batch_job:
-            owner.followers = Followers(client.channel, submission.batch + 1)
+            owner.sbatch_watch = SbatchWatch(client.channel, submission.batch + 1)
         with client.channel.patience.until(partial(supervisor.gives_up, owner)):
             to_print = IdSet() if quiet else ids - (IdSet() if prints_kept else done_before)
             early_end = owner.see_through(to_print, done_before)
@@ -151,7 +151,7 @@ class _CommandOwner:
     ) -> None:
         self._client, self._supervisor, self._observer = client, supervisor, observer
         self.scope, self._signals = ids, signals
-        self.followers: Followers | None = None
+        self.sbatch_watch: SbatchWatch | None = None
         self._began = time.monotonic()
         self._printer = OutputPrinter(client.folder, observer.output)
         self._stall = StallWatch(client, for_run=True)
@@ -211,7 +211,7 @@ class _CommandOwner:
         self._more_to_print = bool(answer.ended or (self._unreported and not unreported))
         self.progress = Progress(labelled(answer.counts), time.monotonic() - self._began)
         # The batches are looked at last, since a job may submit another just before it ends.
-        if self.followers and (grown := self.followers.added_to(self.scope)) is not self.scope:
+        if self.sbatch_watch and (grown := self.sbatch_watch.added_to(self.scope)) is not self.scope:
             self.scope = grown
             self._watch(0)
         self._observer.progress(self.progress)

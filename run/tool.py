@@ -21,7 +21,7 @@ from pilotage.core.units import plural
 from pilotage.progress import Progress, StallWatch
 from pilotage.records import labelled
 from pilotage.run.command import RunResult
-from pilotage.run.followers import Followers
+from pilotage.run.sbatch_watch import SbatchWatch
 from pilotage.run.supervisor import POLL_SECONDS, Supervisor
 from pilotage.run.tool_process import ToolProcess
 
@@ -78,7 +78,7 @@ class _ToolOwner:
         self._client, self._supervisor, self._tool = client, supervisor, tool
         self._notify, self._signals = notify, signals
         last_batch = client.channel.read(requests.FindParts([]), requests.EarlierParts).last_batch
-        self._followers = Followers(client.channel, last_batch + 1, tool.name)
+        self._sbatch_watch = SbatchWatch(client.channel, last_batch + 1, tool.name)
         self._stall = StallWatch(client)
         self.scope = IdSet()
         self.jobs_left: int | None = None
@@ -93,7 +93,7 @@ class _ToolOwner:
             return self._wait_for_jobs()
         if self._process is not None:
             self._wait_for_tool(self._process)
-            self.scope = self._followers.added_to(self.scope)
+            self.scope = self._sbatch_watch.added_to(self.scope)
         elif self._supervisor.has_all_pilots or time.monotonic() - self._began > _WAIT_FOR_PILOTS:
             self._start_tool()  # It may begin by asking `sinfo` which nodes there are.
         else:
@@ -120,7 +120,7 @@ class _ToolOwner:
 
     def finish(self) -> RunResult:
         self.end_tool()
-        self.scope = self._followers.added_to(self.scope)
+        self.scope = self._sbatch_watch.added_to(self.scope)
         if self._cancels and self.scope:
             self._client.cancel(self.scope)
         progress, early_end = self._watch(0), self._supervisor.early_end
@@ -166,7 +166,7 @@ class _ToolOwner:
     def _wait_for_jobs(self) -> bool:
         # The batches are looked at last, since a job may submit another just before it ends.
         progress, watched = self._watch(POLL_SECONDS), self.scope
-        self.scope = self._followers.added_to(watched)
+        self.scope = self._sbatch_watch.added_to(watched)
         self.jobs_left = progress.unfinished + len(self.scope) - len(watched)
         self.take_signals()
         if self.jobs_left and time.monotonic() > self._tell_at:

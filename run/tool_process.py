@@ -30,7 +30,7 @@ class ToolProcess:
     def check(self) -> None:
         if self.exit_code is None and (status := self._process.poll()) is not None:
             self.exit_code = exit_code(status)
-            for end in self._kill_switch:  # What it started in the background is its user's affair.
+            for end in self._kill_switch:  # What it started in the background may go on running.
                 fcntl.fcntl(end, fcntl.F_SETOWN, 0)
 
     def pass_on(self, number: signal.Signals) -> None:

@@ -15,7 +15,7 @@ def inherited(environ: Mapping[bytes, bytes]) -> Environment:
 
 
 def inherited_limits(given: Limits | None = None) -> Limits:
-    """Of those `given`, or else of this process's."""
+    """The limits that jobs inherit, out of those `given` or else this process's own."""
     names = propagated_limits(os.environ)
     if given is None:
         return own_limits(names)

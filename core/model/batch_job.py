@@ -7,7 +7,7 @@ from msgspec import Meta, Struct
 
 from pilotage.core.model.resources import WHOLE, Resources
 
-Count = Annotated[int, Meta(ge=0, le=2**31 - 1)]
+_ShapeNumber = Annotated[int, Meta(ge=0, le=2**31 - 1)]
 
 HEAD = re.compile(rb"(?:[ \t\r\f\v]*+(?:#.*+)?(?:\n|\Z))*+")
 """The blank lines and comments with which a script starts. Its directives are among them."""
@@ -20,29 +20,30 @@ def interpreter_of(script: bytes) -> list[bytes]:
 
 BATCH_ROLE, NODE_ROLE = "batch", "node"
 """In a job that may span nodes, the member that runs the script, and those that hold the other nodes."""
-_SLURMS_TICK = 30.0
+_SLURM_CHECK_SECONDS = 30.0
+"""How often Slurm looks for warnings that are due."""
 
 
 class Shape(Struct, frozen=True, omit_defaults=True):
     """The size of a job or a step, in the terms in which it was asked for. None is "not given"."""
 
-    nodes: Count | None = None
-    max_nodes: Count | None = None
-    tasks: Count | None = None
-    tasks_per_node: Count | None = None
-    tasks_per_gpu: Count | None = None
-    cpus_per_task: Count | None = None
-    cpus_per_gpu: Count | None = None
-    min_cpus: Count | None = None
+    nodes: _ShapeNumber | None = None
+    max_nodes: _ShapeNumber | None = None
+    tasks: _ShapeNumber | None = None
+    tasks_per_node: _ShapeNumber | None = None
+    tasks_per_gpu: _ShapeNumber | None = None
+    cpus_per_task: _ShapeNumber | None = None
+    cpus_per_gpu: _ShapeNumber | None = None
+    min_cpus: _ShapeNumber | None = None
     """For each node."""
-    mem: Count | None = None
+    mem: _ShapeNumber | None = None
     """MiB for each node. 0 is no limit."""
-    mem_per_cpu: Count | None = None
-    mem_per_gpu: Count | None = None
-    gpus: Count | None = None
+    mem_per_cpu: _ShapeNumber | None = None
+    mem_per_gpu: _ShapeNumber | None = None
+    gpus: _ShapeNumber | None = None
     """In all."""
-    gpus_per_node: Count | None = None
-    gpus_per_task: Count | None = None
+    gpus_per_node: _ShapeNumber | None = None
+    gpus_per_task: _ShapeNumber | None = None
     overcommit: bool = False
 
     @property
@@ -85,7 +86,7 @@ class TimeWarning(Struct, frozen=True):
 
     def delay(self, time_limit: float) -> float:
         """One that is due before the start comes as late as under Slurm, so that a handler can be set."""
-        return time_limit - self.lead if self.lead < time_limit else min(_SLURMS_TICK, time_limit / 2)
+        return time_limit - self.lead if self.lead < time_limit else min(_SLURM_CHECK_SECONDS, time_limit / 2)
 
 
 class Export(Struct, frozen=True):

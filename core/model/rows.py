@@ -80,7 +80,7 @@ class Part(Struct, frozen=True, omit_defaults=True):
     submitted: Sizes | None = None
     """Set if `retry` has changed its template: what the work itself asked for."""
     array: int = 0
-    """The job whose ID stands for all of its jobs: as in Slurm the last, and after a resume the same."""
+    """The job whose ID is the array's. As in Slurm it is the last one, and a resume keeps it."""
     demand: bytes = b""
     """A digest of what its jobs ask of a pilot, so that a matcher need read only one of many alike."""
 

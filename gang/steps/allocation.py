@@ -10,7 +10,7 @@ from pilotage.core.model.batch_job import Shape
 from pilotage.core.model.spec import Environment
 from pilotage.core.payload.file_patterns import JobNames
 
-VARIABLE = b"PILOTAGE_STEPS"
+STEPS_VARIABLE = b"PILOTAGE_STEPS"
 """Holds the path of the file."""
 
 
@@ -34,7 +34,7 @@ class JobAllocation(Struct, frozen=True):
     devices: dict[str, list[str]] = {}
     """This node's GPUs, under each variable that names them."""
     device_counters: tuple[str, ...] = ()
-    """The variables that only count the GPUs which another has left."""
+    """The variables that number the GPUs from 0, among those that `devices` leaves visible."""
 
     @classmethod
     def read(cls, path: bytes) -> Self:
@@ -42,7 +42,7 @@ class JobAllocation(Struct, frozen=True):
             return msgpack.decode(file.read(), type=cls)
 
     def variables(self) -> Environment:
-        """Those that the script gets, and a task even if they were taken from its `srun`."""
+        """Those that name the job. A task gets them even if the script has unset them."""
         names, nodelist = self.names, os.fsencode(compress_hostlist(node.name for node in self.nodes))
         return {
             **dict.fromkeys((b"SLURM_JOB_ID", b"SLURM_JOBID"), b"%d" % names.job),

@@ -47,7 +47,7 @@ class StartTasks(Struct, frozen=True, tag=True):
 
 
 class Input(Struct, frozen=True, tag=True):
-    """A piece of stdin, or nothing at its end. The next is sent once every node has taken it."""
+    """A piece of stdin, which is empty at its end. The next is sent once every node has taken it."""
 
     data: bytes
 
@@ -74,6 +74,8 @@ class Printed(Struct, frozen=True, tag=True):
 
 
 class TaskExited(Struct, frozen=True, tag=True):
+    """A task has ended, or will never start."""
+
     rank: int
     returncode: int
     """-N after signal N."""

@@ -10,7 +10,7 @@ from pilotage.core.errors import InputError
 from pilotage.core.model.batch_job import NODE_ROLE
 from pilotage.core.text import printable
 from pilotage.gang.mpi.detection import BatchStart, Mpiexec, choose, linked_mpi, mpi_of
-from pilotage.gang.steps.allocation import VARIABLE, JobAllocation
+from pilotage.gang.steps.allocation import STEPS_VARIABLE, JobAllocation
 from pilotage.gang.steps.placement import Holding
 
 _PLUGINS = {"pmi2": "mpich", "pmix": "openmpi", "cray": None, "": None}
@@ -44,7 +44,7 @@ def start_launcher(
     nodes = dict(sorted((rank, holding.node) for holding in room for rank in holding.ranks))
     hosts = {at: job.nodes[at].host for at in (job.here, *nodes.values())}
     places = RankPlaces([*nodes.values()], job.here, hosts, NODE_ROLE, {at: at for at in nodes.values()})
-    folder = Path(os.fsdecode(os.environb[VARIABLE])).with_name(f"mpi-{mpi_id}")
+    folder = Path(os.fsdecode(os.environb[STEPS_VARIABLE])).with_name(f"mpi-{mpi_id}")
     folder.mkdir()
     address = matchers_network() if len(job.nodes) > 1 else "127.0.0.1"
     words, env = mpiexec_command(launcher, folder, places, address)

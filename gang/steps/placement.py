@@ -9,9 +9,9 @@ from pathlib import Path
 from msgspec import Struct
 
 from pilotage.core.errors import InputError
-from pilotage.core.hostlist import expand_hostlist
+from pilotage.core.hostlist import hosts_in
 from pilotage.gang.steps.allocation import JobAllocation
-from pilotage.inputs.formats.batch_script.request import Request
+from pilotage.inputs.formats.batch_script.request import SlurmRequest
 
 _NO_SUCH_NODES = "Requested node configuration is not available"
 _ORDERS = ("block", "cyclic", "*", "")
@@ -29,7 +29,7 @@ class Holding(Struct, frozen=True):
 class StepSize:
     """What one `srun` asks of its job. What its flags leave open is taken from the job's variables."""
 
-    def __init__(self, request: Request, job: JobAllocation, environ: Mapping[str, str]) -> None:
+    def __init__(self, request: SlurmRequest, job: JobAllocation, environ: Mapping[str, str]) -> None:
         self._request, self._job = request, job
         self.warnings: list[str] = []
         self.order = (request.distribution or "").partition(":")[0].partition(",")[0]
@@ -167,10 +167,7 @@ class StepSize:
 
     def _names_in(self, text: str | None) -> list[str]:
         """A list with a slash in it is the name of a file."""
-        try:
-            return expand_hostlist(Path(text).read_text() if text and os.sep in text else text or "")
-        except ValueError as error:
-            raise InputError(str(error)) from None
+        return hosts_in(os.fsdecode(Path(text).read_bytes()) if text and os.sep in text else text or "")
 
     def _refusal(self, problem: str) -> InputError:
         return InputError(f"Unable to create step for job {self._job.names.job}: {problem}")

@@ -11,17 +11,17 @@ from pilotage.core.model.spec import Environment
 from pilotage.core.payload.file_patterns import JobNames, expand_pattern
 from pilotage.core.process.signals import SignalInbox
 from pilotage.gang.processes import given_environment
-from pilotage.gang.steps.allocation import VARIABLE, JobAllocation
+from pilotage.gang.steps.allocation import STEPS_VARIABLE, JobAllocation
 from pilotage.gang.steps.ledger import reserved
 from pilotage.gang.steps.messages import StartTasks, StepTask
 from pilotage.gang.steps.mpi import launcher_for, start_launcher
 from pilotage.gang.steps.placement import Holding, StepSize
 from pilotage.gang.steps.programs import commands_by_rank
-from pilotage.gang.steps.step import SIGNALS, Step, complain
+from pilotage.gang.steps.step import SIGNALS, Step, print_problem
 from pilotage.gang.steps.streams import open_stream
 from pilotage.gang.steps.variables import step_variables, task_variables
 from pilotage.inputs.formats.batch_script.reading import read_srun
-from pilotage.inputs.formats.batch_script.request import Request
+from pilotage.inputs.formats.batch_script.request import SlurmRequest
 
 _NULL = b"/dev/null"
 _OF_ONE_NODE = re.compile(rb"%[0-9]*[tnN]")
@@ -36,17 +36,19 @@ def srun(arguments: list[str]) -> int:
     try:
         request = read_srun(arguments, os.environ)
         given = given_environment()
-        job = JobAllocation.read(given[VARIABLE])
+        job = JobAllocation.read(given[STEPS_VARIABLE])
         _check(request, job)
         return _run(request, job, given)
     except PilotageError as error:
-        complain(error)
+        print_problem(error)
     except OSError as error:
-        complain(f"{os.fsdecode(error.filename)}: {error.strerror}" if error.filename else error.strerror)
+        print_problem(
+            f"{os.fsdecode(error.filename)}: {error.strerror}" if error.filename else error.strerror
+        )
     return 1
 
 
-def _check(request: Request, job: JobAllocation) -> None:
+def _check(request: SlurmRequest, job: JobAllocation) -> None:
     if not request.words:
         raise InputError("No command given to execute.")
     if request.jobid not in (None, job.names.job):
@@ -57,13 +59,13 @@ def _check(request: Request, job: JobAllocation) -> None:
         raise request.given["test-only"].error("it is honoured for a job, and not for a step within one")
 
 
-def _run(request: Request, job: JobAllocation, given: Environment) -> int:
+def _run(request: SlurmRequest, job: JobAllocation, given: Environment) -> int:
     size = StepSize(request, job, os.environ)
     for warning in size.warnings * (not request.quiet):
-        complain(warning, "Warning")
+        print_problem(warning, "Warning")
     # A step within a step would wait for its own parent.
     overlaps = request.overlap or b"SLURM_STEP_ID" in given
-    with reserved(os.path.dirname(given[VARIABLE]), size.place, overlaps) as (number, room):
+    with reserved(os.path.dirname(given[STEPS_VARIABLE]), size.place, overlaps) as (number, room):
         number += job.here * _STEPS_OF_A_NODE  # Each node numbers the steps that are started on it.
         plan = _StepPlan(request, job, size, room, job.names._replace(step=number))
         step = Step(request, job, number, plan.own_streams())
@@ -76,7 +78,12 @@ class _StepPlan:
     """A step that has its room: what each node is to start, and where the streams lead."""
 
     def __init__(
-        self, request: Request, job: JobAllocation, size: StepSize, room: Sequence[Holding], names: JobNames
+        self,
+        request: SlurmRequest,
+        job: JobAllocation,
+        size: StepSize,
+        room: Sequence[Holding],
+        names: JobNames,
     ) -> None:
         self._request, self._job, self._size, self._room, self._names = request, job, size, room, names
         self._cwd = os.path.normpath(os.path.join(os.getcwdb(), request.chdir or b""))
@@ -94,7 +101,7 @@ class _StepPlan:
         )
 
     def own_streams(self) -> dict[int, int]:
-        """Ours, or a file that all tasks share: it must have one writer, since nodes cannot append to one."""
+        """Those that `srun` serves: its own, or a file of all tasks, since NFS loses concurrent appends."""
         streams: dict[int, int] = {}
         for number, pattern in enumerate(self._patterns):
             if pattern is None or pattern.isdigit():
@@ -144,7 +151,7 @@ class _StepPlan:
         return tasks
 
     def _file_of(self, pattern: bytes | None, names: JobNames) -> bytes | None:
-        """A number stands for the one task that has our stream."""
+        """A pattern that is a number names the one task which gets the stream of `srun`."""
         if pattern is not None and pattern.isdigit():
             return None if int(pattern) == names.task else _NULL
         return self._path(pattern, names) if pattern and _is_opened_by_node(pattern) else None

@@ -21,7 +21,7 @@ from pilotage.gang.mpi.shared_memory import shared_memory
 from pilotage.gang.mpi.wrong_mpi import WrongMpiDetector
 from pilotage.gang.processes import given_environment
 from pilotage.gang.steps import messages
-from pilotage.gang.steps.allocation import VARIABLE, JobAllocation
+from pilotage.gang.steps.allocation import STEPS_VARIABLE, JobAllocation
 from pilotage.gang.steps.messages import StartTasks, StepPipe, StepTask, ToNode, write_all
 from pilotage.gang.steps.streams import TaskInput, TaskOutput, open_stream
 from pilotage.gang.steps.variables import on_this_node
@@ -37,7 +37,7 @@ class TaskStarter:
     def __init__(self, pipe: StepPipe[ToNode], order: StartTasks, signals: SignalInbox) -> None:
         self._pipe, self._order, self._signals = pipe, order, signals
         self._own = given_environment()
-        self._job = JobAllocation.read(self._own[VARIABLE])
+        self._job = JobAllocation.read(self._own[STEPS_VARIABLE])
         self._loop, self._stack = EventLoop(), ExitStack()
         self._env = on_this_node(order.env, self._own, self._job)
         self._detector = WrongMpiDetector() if order.watches_mpi else None
@@ -49,7 +49,7 @@ class TaskStarter:
         self._files: dict[bytes, int] = {}
         self._inputs = {task.rank: TaskInput(self._loop) for task in order.tasks if task.files[0] is None}
         self._outputs: dict[int, list[TaskOutput]] = {task.rank: [] for task in order.tasks}
-        self._owes_receipt = self._was_terminated = False
+        self._must_acknowledge = self._was_terminated = False
 
     def run(self, early: list[ToNode]) -> None:
         with self._stack:
@@ -83,7 +83,7 @@ class TaskStarter:
             for task in order.tasks:
                 self._start(task, {}, {})
             return
-        memory = shared_memory(f"{order.mpi_id}-{self._job.here}", os.path.dirname(self._own[VARIABLE]))
+        memory = shared_memory(f"{order.mpi_id}-{self._job.here}", os.path.dirname(self._own[STEPS_VARIABLE]))
         self._env = self._stack.enter_context(memory) | self._env
         for task in order.tasks:
             server = socket.create_server(
@@ -160,7 +160,7 @@ class TaskStarter:
         for order in orders or ():
             match order:
                 case messages.Input(data):
-                    self._owes_receipt = True
+                    self._must_acknowledge = True
                     for each in self._inputs.values():
                         each.add(data)
                 case messages.SignalTasks(number):
@@ -175,22 +175,25 @@ class TaskStarter:
     def _signal(self, number: int) -> None:
         tree.send(tree.own_descendants(), number)
         if number in (signal.SIGTERM, signal.SIGKILL):
-            while self._unstarted:
-                self._pipe.send(messages.TaskExited(self._unstarted.pop(), -number))
+            self._drop_unstarted(number)
+
+    def _drop_unstarted(self, number: int) -> None:
+        """Reports the tasks that still wait for their MPI proxy as ended by this signal."""
+        while self._unstarted:
+            self._pipe.send(messages.TaskExited(self._unstarted.pop(), -number))
 
     def _acknowledge_input(self) -> None:
-        if self._owes_receipt and all(
+        if self._must_acknowledge and all(
             len(each.backlog) < _MOST_PIECES_OF_INPUT for each in self._inputs.values()
         ):
-            self._owes_receipt = False
+            self._must_acknowledge = False
             self._pipe.send(messages.InputTaken())
 
     def _take_signals(self) -> None:
         # Only the job's end brings us a SIGTERM. The tasks then get their own, and the job's grace.
         if signal.SIGTERM in self._signals.take():
             self._was_terminated = True
-            while self._unstarted:
-                self._pipe.send(messages.TaskExited(self._unstarted.pop(), -signal.SIGTERM))
+            self._drop_unstarted(signal.SIGTERM)
         with suppress(ChildProcessError):
             while (ended := os.waitpid(-1, os.WNOHANG))[0]:
                 if (rank := self._running.pop(ended[0], None)) is not None:

@@ -18,12 +18,12 @@ from pilotage.gang.processes import exit_code, own_module
 from pilotage.gang.steps import messages, starter
 from pilotage.gang.steps.allocation import JobAllocation
 from pilotage.gang.steps.messages import FromNode, StartTasks, StepPipe, ToNode, write_all
-from pilotage.inputs.formats.batch_script.request import Request
+from pilotage.inputs.formats.batch_script.request import SlurmRequest
 
 SIGNALS = (*starter.PASSED_ON, signal.SIGTERM, signal.SIGCHLD)
 # Less than a pipe holds, so that sending one never waits for a node that is sending to us.
 _PIECE = 16384
-_LAST_WORDS_SECONDS = 2.0
+_LAUNCHER_GRACE_SECONDS = 2.0
 _END, _KILL = messages.EndTasks(), messages.SignalTasks(signal.SIGKILL)
 _ADVICE = {"mpich": "MPICH: add --mpi=pmi2", "openmpi": "Open MPI: add --mpi=pmix"}
 
@@ -41,12 +41,14 @@ class _StepNode(NamedTuple):
 class Step:
     """`streams` has the descriptor behind each of stdin, stdout and stderr that the tasks take from us."""
 
-    def __init__(self, request: Request, job: JobAllocation, number: int, streams: Mapping[int, int]) -> None:
+    def __init__(
+        self, request: SlurmRequest, job: JobAllocation, number: int, streams: Mapping[int, int]
+    ) -> None:
         self._request, self._job, self._streams = request, job, dict(streams)
         self._title = f"StepId={job.names.job}.{number}"
         self._loop = EventLoop()
         self._nodes: list[_StepNode] = []
-        self._owing: set[int] = set()
+        self._unacknowledged: set[int] = set()
         """The starters that have yet to take the last piece of input."""
         self._launcher: subprocess.Popen[bytes] | None = None
         self._code = 0
@@ -65,7 +67,7 @@ class Step:
             self._nodes.append(_StepNode(self._job.nodes[node].name, pipe, pid, ranks))
         for each, order in zip(self._nodes, orders.values(), strict=True):
             each.pipe.send(order)
-            self._loop.watch(each.pipe.incoming, partial(self._hear, each))
+            self._loop.watch(each.pipe.incoming, partial(self._read_reports, each))
 
     def wait(self, signals: SignalInbox, launcher: subprocess.Popen[bytes] | None) -> int:
         """Returns the highest exit code of a task."""
@@ -81,14 +83,14 @@ class Step:
             loop.turn()
         if launcher:
             try:
-                launcher.wait(_LAST_WORDS_SECONDS)
+                launcher.wait(_LAUNCHER_GRACE_SECONDS)
             except subprocess.TimeoutExpired:
                 tree.send(tree.with_descendants([launcher.pid]), signal.SIGKILL)
         return self._code
 
-    def _hear(self, node: _StepNode) -> None:
+    def _read_reports(self, node: _StepNode) -> None:
         if (reports := node.pipe.receive()) is None:
-            self._part_from(node)
+            self._close_node(node)
         for report in reports or ():
             match report:
                 case messages.Printed(stream, data):
@@ -105,7 +107,7 @@ class Step:
                         _KILL,
                     )
 
-    def _part_from(self, node: _StepNode) -> None:
+    def _close_node(self, node: _StepNode) -> None:
         self._nodes.remove(node)
         self._loop.unwatch(node.pipe.incoming)
         os.close(node.pipe.incoming)
@@ -120,7 +122,7 @@ class Step:
         self._code = max(self._code, exit_code(returncode))
         if returncode:
             how = signal.strsignal(-returncode) if returncode < 0 else f"Exited with exit code {returncode}"
-            complain(f"{node.name}: task {rank}: {how}")
+            print_problem(f"{node.name}: task {rank}: {how}")
         if returncode and self._request.kill_on_bad_exit:
             self._end(f"Terminating {self._title}")
         elif seconds := self._request.wait:
@@ -129,7 +131,7 @@ class Step:
     def _fail(self, problem: str, order: ToNode = _END) -> None:
         self._code = max(self._code, 1)
         if not self._is_ending:
-            complain(problem)
+            print_problem(problem)
         self._is_ending = True
         self._tell_all(order)
 
@@ -151,7 +153,7 @@ class Step:
         if self._launcher and self._launcher.poll() is not None and not self._is_ending:
             self._launcher = None
             # Ranks that outlast it wait for one that has left. Reports of the others may be on their way.
-            self._loop.call_later(_LAST_WORDS_SECONDS, partial(self._tell_all, _KILL))
+            self._loop.call_later(_LAUNCHER_GRACE_SECONDS, partial(self._tell_all, _KILL))
 
     def _print(self, stream: int, data: bytes) -> None:
         try:
@@ -164,7 +166,7 @@ class Step:
             self._fail(f"cannot write the tasks' output: {error.strerror}")
 
     def _await_input(self) -> None:
-        if 0 in self._streams and not self._owing:
+        if 0 in self._streams and not self._unacknowledged:
             self._loop.watch(self._streams[0], self._pass_input_on)
 
     def _pass_input_on(self) -> None:
@@ -175,15 +177,15 @@ class Step:
         except OSError:  # It is closed, or not for reading.
             data = b""
         self._loop.unwatch(self._streams[0] if data else self._streams.pop(0))
-        self._owing = {node.pid for node in self._nodes}
+        self._unacknowledged = {node.pid for node in self._nodes}
         self._tell_all(messages.Input(data))
 
     def _note_taken(self, node: _StepNode) -> None:
-        self._owing.discard(node.pid)
+        self._unacknowledged.discard(node.pid)
         self._await_input()
 
 
-def complain(problem: object, kind: str = "error") -> None:
+def print_problem(problem: object, kind: str = "error") -> None:
     with suppress(OSError):
         write_all(2, os.fsencode(f"srun: {kind}: {problem}\n"))
 

@@ -31,7 +31,7 @@ class TaskInput:
         self.is_open = True
 
     def add(self, data: bytes) -> None:
-        """Nothing marks the end."""
+        """Empty `data` is the end of the input."""
         if self.is_open:
             self.backlog.append(data)
             self._loop.watch(self._inlet, self._write, select.POLLOUT)

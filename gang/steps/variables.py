@@ -7,9 +7,9 @@ from collections.abc import Mapping, Sequence
 from pilotage.core.hostlist import compress_counts, compress_hostlist
 from pilotage.core.model.batch_job import Export
 from pilotage.core.model.spec import Environment
-from pilotage.gang.steps.allocation import VARIABLE, JobAllocation
+from pilotage.gang.steps.allocation import STEPS_VARIABLE, JobAllocation
 from pilotage.gang.steps.placement import Holding
-from pilotage.inputs.formats.batch_script.request import Request
+from pilotage.inputs.formats.batch_script.request import SlurmRequest
 
 _ALWAYS_EXPORTED = (b"SLURM_", b"PILOTAGE_", b"TMPDIR")
 # A step that a task starts must not join that task's MPI world.
@@ -17,13 +17,13 @@ _OF_ONE_RANK = re.compile(
     rb"PMI_(FD|PORT|ID|RANK|SIZE)$|PMIX_(?!MCA_)|OMPI_COMM_|OMPI_MCA_(ess|orte_\w+_uri)"
 )
 _OF_ONE_NODE = (
-    *(VARIABLE, b"PILOTAGE_SCRATCH", b"PILOTAGE_PILOT", b"PILOTAGE_CPUS", b"PILOTAGE_HOSTFILE"),
+    *(STEPS_VARIABLE, b"PILOTAGE_SCRATCH", b"PILOTAGE_PILOT", b"PILOTAGE_CPUS", b"PILOTAGE_HOSTFILE"),
     *(b"PILOTAGE_ROLE", b"PILOTAGE_RANK"),
 )
 
 
 def step_variables(
-    given: Environment, request: Request, job: JobAllocation, step: int, room: Sequence[Holding]
+    given: Environment, request: SlurmRequest, job: JobAllocation, step: int, room: Sequence[Holding]
 ) -> Environment:
     """What all tasks get. `given` is the environment of `srun`."""
     counts = [len(holding.ranks) for holding in room]

@@ -12,7 +12,7 @@ from pilotage.core.payload.stand_in_program import SERVER_VARIABLE
 from pilotage.core.payload.stand_ins import BASHRC, HANDLER_MODULE, lay_out, without_stand_ins
 from pilotage.core.protocol.requests import ListFleets
 from pilotage.gang.processes import own_module
-from pilotage.gang.steps.allocation import VARIABLE as STEPS_VARIABLE
+from pilotage.gang.steps.allocation import STEPS_VARIABLE
 from pilotage.inputs.formats.batch_script.allocation import time_left
 from pilotage.integrations.slurm.server import StandInServer
 from pilotage.integrations.slurm.time_budget import TimeBudget

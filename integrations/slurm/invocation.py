@@ -8,6 +8,7 @@ from typing import TextIO
 from pilotage.client import Client
 from pilotage.core.model.limits import Limits
 from pilotage.core.payload.stand_ins import real_command
+from pilotage.gang.processes import exit_code
 
 
 def read_input(path: str | None, most: int) -> bytes:
@@ -40,7 +41,7 @@ class Invocation:
     submitter: int | str | None = None
     """The job that calls, or else the name of the `as-slurm` whose tool does."""
     notify: Callable[[str], None] = field(default=lambda notice: None)
-    """Tells the user, past a tool that would take the words for a part of the answer."""
+    """Tells the user directly, since a tool would parse a notice as a part of the answer."""
 
     def ask_real(self, arguments: Sequence[str]) -> "subprocess.CompletedProcess[str] | None":
         """Runs Slurm's own command of this name, and captures its output. None if there is none."""
@@ -60,4 +61,4 @@ class Invocation:
             return None
         self.stdout.write(done.stdout)
         self.stderr.write(done.stderr)
-        return done.returncode if done.returncode >= 0 else 128 - done.returncode
+        return exit_code(done.returncode)

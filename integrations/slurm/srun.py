@@ -15,9 +15,9 @@ from pilotage.core.model.ids import IdSet
 from pilotage.core.model.slurm_ids import LAST_SITE_ID
 from pilotage.core.payload.stand_ins import real_command, with_real_commands
 from pilotage.core.protocol.requests import Watch, WatchAnswer
-from pilotage.gang.steps.allocation import VARIABLE as STEPS_VARIABLE
+from pilotage.gang.steps.allocation import STEPS_VARIABLE
 from pilotage.inputs.formats.batch_script.reading import read_srun
-from pilotage.inputs.formats.batch_script.request import Request
+from pilotage.inputs.formats.batch_script.request import SlurmRequest
 from pilotage.integrations.slurm.invocation import Invocation
 from pilotage.integrations.slurm.srun_streams import SrunStreams
 from pilotage.integrations.slurm.submitting import (
@@ -64,7 +64,7 @@ def _job_named(call: Invocation) -> int | None:
     return None
 
 
-def _run_as_job(call: Invocation, request: Request) -> int:
+def _run_as_job(call: Invocation, request: SlurmRequest) -> int:
     for number in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) == signal.SIG_DFL:
             signal.signal(number, lambda number, _: sys.exit(128 + number))
@@ -89,7 +89,7 @@ def _run_as_job(call: Invocation, request: Request) -> int:
     return highest_exit_code(client, ids)
 
 
-def _as_batch_job(request: Request, streams: SrunStreams) -> Request:
+def _as_batch_job(request: SlurmRequest, streams: SrunStreams) -> SlurmRequest:
     """The files, the folder and the variables that were asked for are the step's, and not the job's."""
     flags = [each.word for name, each in request.given.items() if name not in _OF_THE_JOB]
     step = shlex.join(["srun", *flags, "--", *map(os.fsdecode, request.words)])

@@ -14,7 +14,7 @@ from pilotage.core.model.spec import Work
 from pilotage.core.model.states import UNSUCCESSFUL
 from pilotage.inputs.formats.batch_script import batch_work
 from pilotage.inputs.formats.batch_script.allocation import time_problem
-from pilotage.inputs.formats.batch_script.request import Request
+from pilotage.inputs.formats.batch_script.request import SlurmRequest
 from pilotage.inputs.options.job_options import job_options
 from pilotage.integrations.slurm import VERSION
 from pilotage.integrations.slurm.invocation import Invocation
@@ -22,7 +22,7 @@ from pilotage.integrations.slurm.time_budget import TimeBudget
 from pilotage.records import JobRecord, Submission
 
 
-def answers_at_once(call: Invocation, request: Request) -> bool:
+def answers_at_once(call: Invocation, request: SlurmRequest) -> bool:
     """Whether the request only asks a question, which has then been answered."""
     if request.help:
         print(
@@ -39,13 +39,13 @@ def answers_at_once(call: Invocation, request: Request) -> bool:
     return request.help or request.version or request.test_only
 
 
-def work_for(call: Invocation, request: Request) -> Work:
+def work_for(call: Invocation, request: SlurmRequest) -> Work:
     options = structs.replace(job_options({}, call.client.settings), folder=os.fsencode(call.cwd))
     budget = TimeBudget.given_in(call.environ)
     if request.time is not None and budget.min_time is not None:
         request = structs.replace(request, time_min=budget.min_time)
     work = batch_work(request, options)
-    # A job may be run by later pilots, and what it submits can wait for those too.
+    # Only a tool's call is refused: what a job submits can wait for later pilots.
     if isinstance(call.submitter, str) and (problem := time_problem(work, budget.seconds)):
         raise InputError(f"Batch job submission failed: {problem}")
     for notice in () if request.quiet else work.notices:

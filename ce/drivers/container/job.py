@@ -37,9 +37,8 @@ def _plan(attempt: Attempt, image: bytes) -> ContainerPlan:
     else:
         argv = job.command
     folders = [job.cwd] * (job.cwd not in _SYSTEM_FOLDERS) + [scratch.path]
-    if (
-        needs_bash or job.files or job.script or job.ready or attempt.pipelines
-    ):  # A long script is passed as a file too.
+    # A long script is passed as a file too.
+    if needs_bash or job.files or job.script or job.ready or attempt.pipelines:
         folders.append(scratch.private_folder())
     # The runtime carries variables as JSON, which mangles all but UTF-8.
     fragile = {name: value for name, value in attempt.env.items() if not _is_utf8(value) and name != b"PATH"}

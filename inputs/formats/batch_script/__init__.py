@@ -1,10 +1,8 @@
 """Batch scripts, and all else that is written for `sbatch`, as work. Pilotage's own options win."""
 
 import os
-import pwd
 import re
 import shlex
-from contextlib import suppress
 
 from msgspec import structs
 
@@ -12,12 +10,13 @@ from pilotage.backends import find_launcher
 from pilotage.core.model.batch_job import BatchJob, Shape
 from pilotage.core.model.resources import WHOLE
 from pilotage.core.model.spec import Array, Program, Stage, Template, Work
+from pilotage.core.process.user import user_name
 from pilotage.core.text import printable
 from pilotage.core.units import plural
 from pilotage.inputs.formats.batch_script.dependencies import dependencies_of
 from pilotage.inputs.formats.batch_script.directives import late_directive
 from pilotage.inputs.formats.batch_script.flags import Treatment
-from pilotage.inputs.formats.batch_script.request import Request
+from pilotage.inputs.formats.batch_script.request import SlurmRequest
 from pilotage.inputs.formats.batch_script.sizing import sized
 from pilotage.inputs.options.job_options import JobOptions
 from pilotage.inputs.options.values import OptionError
@@ -49,8 +48,8 @@ _REPLACED = {
 }
 
 
-def batch_work(request: Request, options: JobOptions) -> Work:
-    """It has no key, so it runs whatever ran before."""
+def batch_work(request: SlurmRequest, options: JobOptions) -> Work:
+    """The work has no key for a resume, so its jobs run even if the same ones are Done."""
     request = _overridden(request, options)
     shape, notices = request.shape, _notices(request)
     if request.exclusive:
@@ -70,7 +69,7 @@ def batch_work(request: Request, options: JobOptions) -> Work:
     return Work(printable(source, 1000), [stage], None, *limits, tuple(notices))
 
 
-def _overridden(request: Request, options: JobOptions) -> Request:
+def _overridden(request: SlurmRequest, options: JobOptions) -> SlurmRequest:
     """Pilotage's sizes are for each task (CPUs) and for each node (memory and GPUs)."""
     if refused := options.given & {"ranks", "ranks_per_node", "mpi", "pipefail"}:
         raise OptionError(min(refused), "it is not for a batch script, which runs just as it is written")
@@ -93,13 +92,13 @@ def _overridden(request: Request, options: JobOptions) -> Request:
     return structs.replace(request, given=given, **fields | dict(own[key] for key in options.given & {*own}))
 
 
-def _template(request: Request, shape: Shape, options: JobOptions) -> Template:
+def _template(request: SlurmRequest, shape: Shape, options: JobOptions) -> Template:
     default_name = b"wrap" if request.wrap is not None else b"sbatch"
     name = request.job_name or os.path.basename((*request.words, default_name)[0])
     batch_job = BatchJob(
         script=request.script,
         name=name,
-        user=_user(),
+        user=os.fsencode(user_name()),
         submit_dir=options.folder,
         submit_host=os.fsencode(os.uname().nodename),
         shape=shape,
@@ -129,7 +128,7 @@ def _template(request: Request, shape: Shape, options: JobOptions) -> Template:
     )
 
 
-def _program(request: Request, options: JobOptions, default_name: bytes) -> Program:
+def _program(request: SlurmRequest, options: JobOptions, default_name: bytes) -> Program:
     program = options.program(argv=tuple((word,) for word in request.words or [default_name]))
     if request.chdir and "cwd" not in options.given:
         program = structs.replace(
@@ -144,7 +143,7 @@ def _program(request: Request, options: JobOptions, default_name: bytes) -> Prog
     )
 
 
-def _repeated_flags(request: Request) -> dict[bytes, bytes]:
+def _repeated_flags(request: SlurmRequest) -> dict[bytes, bytes]:
     given = request.given
     variables = {
         name: os.fsencode(given[flag].value or "") for flag, name in _REPEATED.items() if flag in given
@@ -156,7 +155,7 @@ def _repeated_flags(request: Request) -> dict[bytes, bytes]:
     return variables
 
 
-def _notices(request: Request) -> list[str]:
+def _notices(request: SlurmRequest) -> list[str]:
     notices = []
     flags = [f"--{each.flag.name}" for each in request.treated_as(*_NOT_APPLIED)]
     for name in _REPLACED["gpus"]:
@@ -171,9 +170,3 @@ def _notices(request: Request) -> list[str]:
 
 def _cpus_of_a_node(options: JobOptions) -> int:
     return max(options.pilot_cpus // WHOLE, 1) if options.pilot_cpus else min(find_launcher().nodes.values())
-
-
-def _user() -> bytes:
-    with suppress(KeyError):  # A container may have no entry for its user.
-        return os.fsencode(pwd.getpwuid(os.getuid()).pw_name)
-    return b"%d" % os.getuid()

@@ -6,10 +6,10 @@ from pilotage.core.errors import InputError
 from pilotage.core.model.slurm_ids import JobRef
 from pilotage.core.model.spec import Condition, Dependencies, When
 from pilotage.core.text import printable
-from pilotage.inputs.formats.batch_script.request import Request
+from pilotage.inputs.formats.batch_script.request import SlurmRequest
 
 
-def dependencies_of(request: Request, others: Dependencies) -> Dependencies:
+def dependencies_of(request: SlurmRequest, others: Dependencies) -> Dependencies:
     """`others` are those of Pilotage's own `--after`."""
     try:
         return replace(parse_dependency(request.dependency or ""), after_ids=others.after_ids)

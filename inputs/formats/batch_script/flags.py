@@ -17,7 +17,7 @@ from pilotage.inputs.options.values import nearest
 class Treatment(Enum):
     """What Pilotage does with a flag."""
 
-    HONOURED = "It has a field in `Request`."
+    HONOURED = "It has a field in `SlurmRequest`."
     ALLOCATION = "It chooses an allocation. It does not apply to a job, and a fleet can take it."
     UNUSED = "It changes no result. It does not apply."
     REFUSED = "It could change a result."
@@ -89,7 +89,9 @@ _SRUN_VARIABLES = {
 }
 
 
-class Flag(NamedTuple):
+class SlurmFlag(NamedTuple):
+    """One flag of `sbatch` or `srun`, under its long name."""
+
     name: str
     takes: str
     """As in the tables: "=", "?" or nothing."""
@@ -99,7 +101,7 @@ class Flag(NamedTuple):
 class Given(NamedTuple):
     """One use of a flag."""
 
-    flag: Flag
+    flag: SlurmFlag
     value: str | None
     place: str
     """Its file and line, or its variable. It is empty for the command line."""
@@ -118,11 +120,11 @@ class FlagTable:
     def __init__(
         self, own: Mapping[Treatment, str], prefix: str, namesakes: str, variables: Mapping[str, str]
     ) -> None:
-        self._by_name: dict[str, Flag] = {}
-        self._by_letter: dict[str, Flag] = {}
+        self._by_name: dict[str, SlurmFlag] = {}
+        self._by_letter: dict[str, SlurmFlag] = {}
         for treatment, text in (*_OF_BOTH.items(), *own.items()):
             for letter, name, takes in re.findall(r"(?:-(\w)/)?([\w-]+)([=?]?)", text):
-                self._by_name[name] = self._by_letter[letter] = Flag(
+                self._by_name[name] = self._by_letter[letter] = SlurmFlag(
                     _SYNONYMS.get(name, name), takes, treatment
                 )
         self._variables = {prefix + name.upper().replace("-", "_"): name for name in namesakes.split()}
@@ -155,7 +157,7 @@ class FlagTable:
             elif re.fullmatch(r"(?i)|yes|0*[1-9][0-9]*", value):
                 yield Given(flag, None, variable)
 
-    def _long(self, word: str, place: str) -> Iterator[tuple[Flag, str | None]]:
+    def _long(self, word: str, place: str) -> Iterator[tuple[SlurmFlag, str | None]]:
         """A name may be cut short, as long as it stands for only one flag."""
         name, equals, value = word[2:].partition("=")
         names = [name] if name in self._by_name else [each for each in self._by_name if each.startswith(name)]
@@ -166,7 +168,7 @@ class FlagTable:
             raise _error(place, f"unrecognized option '--{printable(name, 80)}'{hint}")
         yield flags.pop(), value if equals else None
 
-    def _short(self, word: str, place: str) -> Iterator[tuple[Flag, str | None]]:
+    def _short(self, word: str, place: str) -> Iterator[tuple[SlurmFlag, str | None]]:
         for end, letter in enumerate(word[1:], 2):
             if (flag := self._by_letter.get(letter)) is None:
                 raise _error(place, f"unrecognized option '-{printable(letter)}'")

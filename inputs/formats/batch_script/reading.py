@@ -1,4 +1,4 @@
-"""A command line of `sbatch` or `srun`, with its variables and its script, as one `Request`."""
+"""A command line of `sbatch` or `srun`, with its variables and its script, as one `SlurmRequest`."""
 
 import os
 import re
@@ -11,7 +11,7 @@ from pilotage.core.text import printable
 from pilotage.core.units import format_size
 from pilotage.inputs.formats.batch_script.directives import read_directives, refuse_foreign_directives
 from pilotage.inputs.formats.batch_script.flags import SBATCH, SRUN, FlagTable, Given
-from pilotage.inputs.formats.batch_script.request import Request, request_from
+from pilotage.inputs.formats.batch_script.request import SlurmRequest, request_from
 from pilotage.inputs.text.reading import STDIN, error_at, normalise, read_text, source_name
 
 MAX_SCRIPT_BYTES = 4 * 2**20
@@ -21,7 +21,7 @@ _STREAM = re.compile(rb"/dev/stdin|/(?:dev|proc/self)/fd/[0-9]+")
 
 def read_sbatch(
     argv: Sequence[str], environ: Mapping[str, str], folder: bytes, read_stream: Callable[[bytes], bytes]
-) -> Request:
+) -> SlurmRequest:
     """`folder` is the caller's, and `read_stream` reads its /dev/stdin or /dev/fd/N."""
     given, words = _split(SBATCH, argv)
     typed = request_from(given)
@@ -41,14 +41,14 @@ def read_sbatch(
     return script_request(script, printable(words[0]), [path, *words[1:]], environ, given)
 
 
-def read_srun(argv: Sequence[str], environ: Mapping[str, str]) -> Request:
+def read_srun(argv: Sequence[str], environ: Mapping[str, str]) -> SlurmRequest:
     given, words = _split(SRUN, argv)
     return request_from(SRUN.in_variables(environ), given, words=words)
 
 
 def script_request(
     script: bytes, name: str, words: Sequence[bytes], environ: Mapping[str, str], typed: Iterable[Given] = ()
-) -> Request:
+) -> SlurmRequest:
     """What was typed wins over the variables, and they win over the script."""
     if len(script) > MAX_SCRIPT_BYTES:
         raise InputError(f"{name} is larger than a batch script's limit of {format_size(MAX_SCRIPT_BYTES)}")

@@ -24,7 +24,7 @@ def _as_file(value: str) -> bytes | None:
     return b"/dev/null" if value.lower() == "none" else os.fsencode(value) or None
 
 
-class Request(Struct, frozen=True, kw_only=True):
+class SlurmRequest(Struct, frozen=True, kw_only=True):
     """Each honoured flag under its own name, with its parser. None is "not given"."""
 
     words: tuple[bytes, ...] = ()
@@ -122,12 +122,12 @@ class Request(Struct, frozen=True, kw_only=True):
 
 _PARSERS: dict[str, Callable[[str | None], object]] = {
     field.name: field.type.__metadata__[0]
-    for field in structs.fields(Request)
+    for field in structs.fields(SlurmRequest)
     if get_origin(field.type) is Annotated
 }
 
 
-def request_from(*layers: Iterable[Given], words: Sequence[bytes] = (), script: bytes = b"") -> Request:
+def request_from(*layers: Iterable[Given], words: Sequence[bytes] = (), script: bytes = b"") -> SlurmRequest:
     """Each layer wins over those before it, and within one the last use of a flag does."""
     given: dict[str, Given] = {}
     values: dict[str, Any] = {}
@@ -146,7 +146,7 @@ def request_from(*layers: Iterable[Given], words: Sequence[bytes] = (), script: 
                 del given[rival]
             given[name] = each
     fields = {_field(name): value for name, value in values.items() if name in given}
-    return Request(words=tuple(words), script=script, given=given, **fields)
+    return SlurmRequest(words=tuple(words), script=script, given=given, **fields)
 
 
 def _rivals(name: str) -> set[str]:

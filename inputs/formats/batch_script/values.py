@@ -20,10 +20,12 @@ _EXPORTED = re.compile(rb"""(?:"[^"]*"|'[^']*'|[^,])+""")
 
 
 class ArrayRequest(NamedTuple):
+    """The value of `--array`. `throttle` is its %N."""
+
     indices: Indices
     throttle: int | None
     step: int
-    """What Slurm tells the tasks: the first that is written, whatever the other ranges have."""
+    """For SLURM_ARRAY_TASK_STEP: as under Slurm, the first step that is written in any range."""
 
 
 def _matched(pattern: str, text: str, expected: str) -> re.Match[str]:

@@ -94,6 +94,10 @@ class FieldTable(Generic[T]):
         return self._fields[name]
 
 
+def fixed_field(names: str, header: str, value: object) -> ListField[Any]:
+    return ListField(names, header, lambda _: value)
+
+
 def print_table(
     columns: Sequence[ListColumn[T]], rows: Iterable[T], has_header: bool, stream: TextIO
 ) -> None:
@@ -133,4 +137,4 @@ def _fitted(text: str, width: int) -> str:
 
 
 def _literal(text: str) -> ListColumn[Any]:
-    return ListColumn(ListField("", "", lambda _: ""), suffix=text)
+    return ListColumn(fixed_field("", "", ""), suffix=text)

@@ -5,9 +5,10 @@ import os
 from pilotage.core.hostlist import compress_hostlist
 from pilotage.core.model.ids import MAX_JOB_ID
 from pilotage.core.model.spec import MAX_JOBS_PER_BATCH
+from pilotage.core.process.user import group_name, user_name
 from pilotage.integrations.slurm import VERSION
 from pilotage.integrations.slurm.listings import CLUSTER, MIN_JOB_AGE, PARTITION
-from pilotage.integrations.slurm.listings.jobs import ListedJob, group_name, user_name
+from pilotage.integrations.slurm.listings.jobs import ListedJob
 from pilotage.integrations.slurm.listings.nodes import ListedNode
 from pilotage.integrations.slurm.listings.notation import long_duration, pairs, size, trackable
 from pilotage.integrations.slurm.listings.squeue_fields import NULL, gpus_asked, priority

@@ -1,12 +1,9 @@
 """A job as Slurm would know it."""
 
-import grp
 import math
 import os
-import pwd
 from collections.abc import Iterator
-from contextlib import suppress
-from functools import cache, cached_property, reduce
+from functools import cached_property, reduce
 from itertools import pairwise
 
 from msgspec import structs
@@ -23,20 +20,6 @@ from pilotage.core.payload.redirection import files_of
 from pilotage.core.protocol.requests import QueueEntry, QueuePage
 from pilotage.integrations.slurm.listings import PARTITION, states
 from pilotage.integrations.slurm.listings.notation import Calendar, index_list, whole
-
-
-@cache
-def user_name() -> str:
-    with suppress(KeyError):  # A container may have no entry for its user.
-        return pwd.getpwuid(os.getuid()).pw_name
-    return str(os.getuid())
-
-
-@cache
-def group_name() -> str:
-    with suppress(KeyError):
-        return grp.getgrgid(os.getgid()).gr_name
-    return str(os.getgid())
 
 
 class ListedJob:
@@ -144,9 +127,9 @@ class ListedJob:
     @property
     def dependency(self) -> str:
         """Empty once it is met."""
-        fate = {State.BLOCKED: "unfulfilled", State.SKIPPED: "failed"}.get(self.entry.state)
+        status = {State.BLOCKED: "unfulfilled", State.SKIPPED: "failed"}.get(self.entry.state)
         order = self.part.dependencies
-        return ("?" if order.any_of else ",").join(f"{each}({fate})" for each in order.conditions if fate)
+        return ("?" if order.any_of else ",").join(f"{each}({status})" for each in order.conditions if status)
 
     @cached_property
     def nodes(self) -> list[str]:
@@ -211,6 +194,10 @@ class ListedJob:
         return int(self.attempt.ended_at or self.calendar.now) if self.attempt else self.submitted
 
     @property
+    def pending_time(self) -> int:
+        return max((self.started or self.ended or int(self.calendar.now)) - self.submitted, 0)
+
+    @property
     def elapsed(self) -> int:
         return max((self.ended or int(self.calendar.now)) - self.started, 0) if self.started else 0
 
@@ -241,5 +228,5 @@ class ListedJob:
 
 
 def _shown(text: Text) -> str:
-    """A listing has no rows, so placeholders stay open."""
+    """A listing does not fetch the jobs' rows, so each placeholder is shown as `{}`."""
     return "".join(os.fsdecode(piece) if isinstance(piece, bytes) else "{}" for piece in text)

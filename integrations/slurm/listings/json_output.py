@@ -6,9 +6,10 @@ import signal
 from collections.abc import Iterable
 from typing import TextIO
 
+from pilotage.core.process.user import group_name, user_name
 from pilotage.integrations.slurm import VERSION
 from pilotage.integrations.slurm.listings import CLUSTER, PARTITION
-from pilotage.integrations.slurm.listings.jobs import ListedJob, group_name, user_name
+from pilotage.integrations.slurm.listings.jobs import ListedJob
 from pilotage.integrations.slurm.listings.nodes import ListedNode
 from pilotage.integrations.slurm.listings.notation import pairs, trackable
 from pilotage.integrations.slurm.listings.sacct_fields import accounted_exit, accounted_state

@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 from pilotage.core.model.resources import Resources
 from pilotage.core.model.states import State
+from pilotage.core.process.user import group_name, user_name
 from pilotage.integrations.slurm.listings import CLUSTER, states
-from pilotage.integrations.slurm.listings.jobs import ListedJob, group_name, user_name
+from pilotage.integrations.slurm.listings.jobs import ListedJob
 from pilotage.integrations.slurm.listings.notation import (
     cpu_time,
     long_duration,
@@ -60,7 +61,7 @@ def _step_cpus(job: ListedJob) -> int:
 
 
 def _waited(job: ListedJob) -> str:
-    return long_duration(max((job.started or job.ended or int(job.calendar.now)) - job.submitted, 0))
+    return long_duration(job.pending_time)
 
 
 def _blank(_: ListedJob) -> str:

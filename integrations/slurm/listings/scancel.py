@@ -46,7 +46,6 @@ _FLAGS = CommandFlags(
     },
     {"jobname": "names", "wckey": "wckeys"},
 )
-_UNKNOWN = "Invalid job id specified"
 
 
 def main(call: Invocation) -> int:
@@ -121,6 +120,6 @@ def _report_missed(call: Invocation, options: Options, jobs: list[ListedJob], wo
             is_running[name] = is_running.get(name, False) or job.state is RUNNING
     missed = [word for word in words if not is_running.get(word.partition("_[")[0].removesuffix("_*"))]
     for word in missed if "quiet" not in options else ():
-        cause = "Job is pending execution" if word in is_running else _UNKNOWN
+        cause = "Job is pending execution" if word in is_running else selection.INVALID_ID
         print(f"scancel: error: Kill job error on job id {word}: {cause}", file=call.stderr)
     return int(bool(missed))

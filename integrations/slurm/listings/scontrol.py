@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Iterable
 
 from pilotage.core.errors import InputError
-from pilotage.core.hostlist import compress_hostlist
+from pilotage.core.hostlist import compress_hostlist, hosts_in
 from pilotage.core.model.ids import IdSet
 from pilotage.core.model.states import QUEUED
 from pilotage.core.protocol.requests import ListQueue, Requeue
@@ -99,7 +99,7 @@ def _requeue(call: Invocation, options: Options, arguments: list[str]) -> int:
         raise InputError("too few arguments for keyword:requeue")
     ours, foreign = selection.split_ids(call, (re.sub(r"(?i)^job(id)?=", "", word) for word in arguments))
     exit_code = call.run_real([*options.typed_without(), "requeue", ",".join(foreign)]) if foreign else 0
-    ids, problems = IdSet(), dict.fromkeys(foreign if exit_code is None else (), "Invalid job id specified")
+    ids, problems = IdSet(), dict.fromkeys(foreign if exit_code is None else (), selection.INVALID_ID)
     for word in ours:
         jobs = _jobs_named(call, word)
         if not all(job.may_requeue for job in jobs):
@@ -107,7 +107,7 @@ def _requeue(call: Invocation, options: Options, arguments: list[str]) -> int:
         elif spans := [span for job in jobs if job.entry.state not in QUEUED for span in job.spans]:
             ids.update(spans)
         else:
-            problems[word] = "Job is pending execution" if jobs else "Invalid job id specified"
+            problems[word] = "Job is pending execution" if jobs else selection.INVALID_ID
     if ids:
         with call.client.channel.session():
             call.client.channel.call(Requeue(ids.spans()), int)
@@ -125,7 +125,7 @@ def _hosts(call: Invocation, arguments: list[str]) -> list[str]:
             text = os.fsdecode(call.read(text, _MOST_BYTES))
         except OSError as error:
             raise InputError(f"cannot read {printable(text)}: {error.strerror}") from None
-    return selection.hosts_in(text)
+    return hosts_in(text)
 
 
 def _show_hostnames(call: Invocation, _: Options, arguments: list[str]) -> int:

@@ -7,17 +7,19 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from pilotage.connection.paging import queue_pages
 from pilotage.core.errors import InputError
-from pilotage.core.hostlist import expand_hostlist
+from pilotage.core.hostlist import hosts_in
 from pilotage.core.model.ids import MAX_JOB_ID
 from pilotage.core.model.slurm_ids import LAST_SITE_ID, JobRef
+from pilotage.core.process.user import user_name
 from pilotage.core.protocol.requests import ListQueue, QueuePage
 from pilotage.core.text import printable
 from pilotage.integrations.slurm.invocation import Invocation
-from pilotage.integrations.slurm.listings.jobs import ListedJob, user_name
+from pilotage.integrations.slurm.listings.jobs import ListedJob
 from pilotage.integrations.slurm.listings.notation import Calendar
 from pilotage.integrations.slurm.listings.options import Options
 
-UNKNOWN_JOB = "slurm_load_jobs error: Invalid job id specified"
+INVALID_ID = "Invalid job id specified"
+UNKNOWN_JOB = f"slurm_load_jobs error: {INVALID_ID}"
 # For each flag that selects jobs, the values that a job answers to.
 _ATTRIBUTES: dict[str, Callable[[ListedJob], Iterable[str]]] = {
     "accounts": lambda job: [job.label("account")],
@@ -52,13 +54,6 @@ def references(words: Iterable[str]) -> list[JobRef]:
 
 def names_in(options: Options) -> list[bytes] | None:
     return [*map(os.fsencode, options.items("names"))] if "names" in options else None
-
-
-def hosts_in(text: str) -> list[str]:
-    try:
-        return expand_hostlist(text)
-    except ValueError as error:
-        raise InputError(str(error)) from None
 
 
 def calendar_of(call: Invocation) -> Calendar:

@@ -4,12 +4,12 @@ from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from pilotage.core.errors import InputError
-from pilotage.core.hostlist import compress_hostlist
+from pilotage.core.hostlist import compress_hostlist, hosts_in
 from pilotage.core.text import printable
 from pilotage.integrations.slurm import VERSION
 from pilotage.integrations.slurm.invocation import Invocation
 from pilotage.integrations.slurm.listings import CLUSTER, PARTITION, selection
-from pilotage.integrations.slurm.listings.columns import FieldTable, ListField, print_table
+from pilotage.integrations.slurm.listings.columns import FieldTable, ListField, fixed_field, print_table
 from pilotage.integrations.slurm.listings.nodes import ListedNode, live_nodes
 from pilotage.integrations.slurm.listings.options import CommandFlags, Options
 
@@ -62,10 +62,6 @@ def _alike(names: str, header: str, value: Callable[[ListedNode], str], absent: 
     return ListField(names, header, lambda group: (group.nodes and value(group.nodes[0])) or absent)
 
 
-def _fixed(names: str, header: str, value: object) -> ListField[NodeGroup]:
-    return ListField(names, header, lambda _: value)
-
-
 def _node_counts(group: NodeGroup) -> list[int]:
     """Allocated, idle, other and all."""
     busy = sum(node.used_cpus > 0 for node in group.nodes)
@@ -113,28 +109,28 @@ _FIELDS = FieldTable[NodeGroup](
     ListField("A nodeai", "NODES(A/I)", lambda group: _slashed(_node_counts(group)[:2])),
     ListField("F nodeaiot", "NODES(A/I/O/T)", lambda group: _slashed(_node_counts(group))),
     ListField("C cpusstate", "CPUS(A/I/O/T)", lambda group: _slashed(_cpu_counts(group))),
-    _fixed("a available", "AVAIL", "up"),
-    _fixed("l time", "TIMELIMIT", "infinite"),
-    _fixed("L defaulttime", "DEFAULTTIME", "n/a"),
-    _fixed("s size", "JOB_SIZE", "1-infinite"),
-    _fixed("B maxcpuspernode", "MAX_CPUS_PER_NODE", "UNLIMITED"),
-    _fixed("r root", "ROOT", "no"),
-    _fixed("h oversubscribe", "OVERSUBSCRIBE", "NO"),
-    _fixed("g groups", "GROUPS", "all"),
-    _fixed("S allocnodes", "ALLOCNODES", "all"),
-    _fixed("p prioritytier priority", "PRIO_TIER", 1),
-    _fixed("I priorityjobfactor", "PRIO_JOB_FACTOR", 1),
-    _fixed("M preemptmode", "PREEMPT_MODE", "OFF"),
-    _fixed("d disk", "TMP_DISK", 0),
-    _fixed("w weight", "WEIGHT", 1),
-    _fixed("Y cores", "CORES", 1),
-    _fixed("Z threads", "THREADS", 1),
-    _fixed("e freemem", "FREE_MEM", "N/A"),
-    _fixed("O cpusload", "CPU_LOAD", "N/A"),
-    _fixed("u U user userlong", "USER", "Unknown"),
-    _fixed("H timestamp", "TIMESTAMP", "Unknown"),
-    _fixed("v version", "VERSION", VERSION),
-    _fixed("V cluster", "CLUSTER", "N/A"),
+    fixed_field("a available", "AVAIL", "up"),
+    fixed_field("l time", "TIMELIMIT", "infinite"),
+    fixed_field("L defaulttime", "DEFAULTTIME", "n/a"),
+    fixed_field("s size", "JOB_SIZE", "1-infinite"),
+    fixed_field("B maxcpuspernode", "MAX_CPUS_PER_NODE", "UNLIMITED"),
+    fixed_field("r root", "ROOT", "no"),
+    fixed_field("h oversubscribe", "OVERSUBSCRIBE", "NO"),
+    fixed_field("g groups", "GROUPS", "all"),
+    fixed_field("S allocnodes", "ALLOCNODES", "all"),
+    fixed_field("p prioritytier priority", "PRIO_TIER", 1),
+    fixed_field("I priorityjobfactor", "PRIO_JOB_FACTOR", 1),
+    fixed_field("M preemptmode", "PREEMPT_MODE", "OFF"),
+    fixed_field("d disk", "TMP_DISK", 0),
+    fixed_field("w weight", "WEIGHT", 1),
+    fixed_field("Y cores", "CORES", 1),
+    fixed_field("Z threads", "THREADS", 1),
+    fixed_field("e freemem", "FREE_MEM", "N/A"),
+    fixed_field("O cpusload", "CPU_LOAD", "N/A"),
+    fixed_field("u U user userlong", "USER", "Unknown"),
+    fixed_field("H timestamp", "TIMESTAMP", "Unknown"),
+    fixed_field("v version", "VERSION", VERSION),
+    fixed_field("V cluster", "CLUSTER", "N/A"),
 )
 
 
@@ -177,7 +173,7 @@ def main(call: Invocation) -> int:
 
 def _selected(nodes: list[ListedNode], options: Options) -> list[ListedNode]:
     if "nodes" in options:
-        names = {*selection.hosts_in(options.last("nodes"))}
+        names = {*hosts_in(options.last("nodes"))}
         nodes = [node for node in nodes if node.name in names]
     words = options.last("states", "drain" if "list-reasons" in options else "all").lower().split(",")
     if unknown := {*words} - _STATES.keys():

@@ -3,9 +3,10 @@
 import math
 import os
 
+from pilotage.core.process.user import group_name, user_name
 from pilotage.integrations.slurm.listings import CLUSTER
-from pilotage.integrations.slurm.listings.columns import FieldTable, ListField
-from pilotage.integrations.slurm.listings.jobs import ListedJob, group_name, user_name
+from pilotage.integrations.slurm.listings.columns import FieldTable, ListField, fixed_field
+from pilotage.integrations.slurm.listings.jobs import ListedJob
 from pilotage.integrations.slurm.listings.notation import pairs, short_duration, size, trackable
 
 NULL = "(null)"
@@ -35,10 +36,6 @@ def _reason_or_nodes(job: ListedJob) -> str:
 
 def _labelled(names: str, header: str, flag: str, absent: str = NULL) -> ListField[ListedJob]:
     return ListField(names, header, lambda job: job.label(flag, absent))
-
-
-def _fixed(names: str, header: str, value: object) -> ListField[ListedJob]:
-    return ListField(names, header, lambda _: value)
 
 
 def job_fields(unit: str) -> FieldTable[ListedJob]:
@@ -96,11 +93,7 @@ _FIELDS: list[ListField[ListedJob]] = [
         lambda job: _time_left(job) if job.limit else math.inf,
     ),
     ListField("mintime", "TIME_MIN", lambda job: short_duration(int(job.template.needs.min_time or 0))),
-    ListField(
-        "pendingtime",
-        "PENDING_TIME",
-        lambda job: max((job.started or job.ended or int(job.calendar.now)) - job.submitted, 0),
-    ),
+    ListField("pendingtime", "PENDING_TIME", lambda job: job.pending_time),
     # Sizes and places.
     ListField("C numcpus maxcpus", "CPUS", lambda job: job.cpus),
     ListField("c mincpus", "MIN_CPUS", lambda job: job.least_cpus),
@@ -119,7 +112,7 @@ _FIELDS: list[ListField[ListedJob]] = [
     ListField("stdin", "STDIN", lambda job: job.files[0]),
     ListField("stdout", "STDOUT", lambda job: job.files[1]),
     ListField("stderr", "STDERR", lambda job: job.files[2]),
-    # What the job only said of itself.
+    # Flags that the job gave, and that do not apply to it.
     ListField("P partition", "PARTITION", lambda job: job.partition),
     _labelled("a account", "ACCOUNT", "account"),
     _labelled("k comment", "COMMENT", "comment"),
@@ -133,18 +126,18 @@ _FIELDS: list[ListField[ListedJob]] = [
     # What is the same for all of our jobs.
     ListField("u username", "USER", lambda _: user_name()),
     ListField("g groupname", "GROUP", lambda _: group_name()),
-    _fixed("U userid", "UID", os.getuid()),
-    _fixed("G groupid", "GROUP", os.getgid()),
-    _fixed("cluster", "CLUSTER", CLUSTER),
-    _fixed("batchflag", "BATCH_FLAG", 1),
-    _fixed("d mintmpdisk", "MIN_TMP_DISK", 0),
-    _fixed("h oversubscribe", "OVER_SUBSCRIBE", "OK"),
-    _fixed("s selectjobinfo", "", ""),
-    _fixed("z sct", "S:C:T", "*:*:*"),
-    _fixed("H sockets", "SOCKETS_PER_NODE", "*"),
-    _fixed("I cores", "CORES_PER_SOCKET", "*"),
-    _fixed("J threads", "THREADS_PER_CORE", "*"),
-    _fixed("O contiguous", "CONTIGUOUS", 0),
-    _fixed("X corespec", "CORE_SPEC", "N/A"),
-    _fixed("Y schednodes", "SCHEDNODES", NULL),
+    fixed_field("U userid", "UID", os.getuid()),
+    fixed_field("G groupid", "GROUP", os.getgid()),
+    fixed_field("cluster", "CLUSTER", CLUSTER),
+    fixed_field("batchflag", "BATCH_FLAG", 1),
+    fixed_field("d mintmpdisk", "MIN_TMP_DISK", 0),
+    fixed_field("h oversubscribe", "OVER_SUBSCRIBE", "OK"),
+    fixed_field("s selectjobinfo", "", ""),
+    fixed_field("z sct", "S:C:T", "*:*:*"),
+    fixed_field("H sockets", "SOCKETS_PER_NODE", "*"),
+    fixed_field("I cores", "CORES_PER_SOCKET", "*"),
+    fixed_field("J threads", "THREADS_PER_CORE", "*"),
+    fixed_field("O contiguous", "CONTIGUOUS", 0),
+    fixed_field("X corespec", "CORE_SPEC", "N/A"),
+    fixed_field("Y schednodes", "SCHEDNODES", NULL),
 ]

@@ -5,14 +5,14 @@ from pilotage.core.model.ids import IdSet
 from pilotage.core.protocol import requests
 
 
-class Followers:
+class SbatchWatch:
     """Looks through the batches from `first_batch` on. `name` is what a tool's stand-ins submit under."""
 
     def __init__(self, source: QuerySource, first_batch: int, name: str | None = None) -> None:
         self._source, self._next_batch, self._name = source, first_batch, name
 
     def added_to(self, scope: IdSet) -> IdSet:
-        """`scope` itself if no job has followed since the last call."""
+        """`scope` itself if no job has been submitted since the last call."""
         found = IdSet()
         while page := self._source.read(requests.ListBatches(self._next_batch), list[requests.BatchView]):
             for batch in (view.batch for view in page):
