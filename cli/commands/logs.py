@@ -1,8 +1,9 @@
 import click
 
 from pilotage.cli.flags.common import Flags, command, flag, selection_flags, selection_from
-from pilotage.cli.render.console import STDOUT, say, write_all
+from pilotage.cli.render.console import STDOUT, say
 from pilotage.client import Client
+from pilotage.core.process.streams import write_all
 
 
 @command(

@@ -3,7 +3,6 @@
 import fcntl
 import io
 import os
-import select
 import stat
 import sys
 import time
@@ -12,6 +11,7 @@ from contextlib import suppress
 from itertools import chain, islice
 from typing import TypeVar
 
+from pilotage.core.process.streams import write_all
 from pilotage.core.text import printable
 
 T = TypeVar("T")
@@ -46,15 +46,6 @@ def stdout_starts_empty() -> bool:
     if stat.S_ISREG(mode):
         return not fcntl.fcntl(STDOUT, fcntl.F_GETFL) & os.O_APPEND
     return stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode)
-
-
-def write_all(descriptor: int, data: bytes) -> None:
-    rest = memoryview(data)
-    while rest:
-        try:
-            rest = rest[os.write(descriptor, rest) :]
-        except BlockingIOError:  # Another process that shares the stream made it non-blocking.
-            select.select([], [descriptor], [])
 
 
 def say(*messages: str) -> None:

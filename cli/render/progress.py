@@ -8,8 +8,9 @@ import time
 from contextlib import suppress
 from typing import Self
 
-from pilotage.cli.render.console import STDERR, STDOUT, allows_colour, say, shown_counts, write_all
+from pilotage.cli.render.console import STDERR, STDOUT, allows_colour, say, shown_counts
 from pilotage.cli.render.summary import resume_lines
+from pilotage.core.process.streams import write_all
 from pilotage.core.units import format_duration
 from pilotage.progress import Progress
 from pilotage.records import Submission

@@ -7,6 +7,7 @@ from msgspec import Struct, msgpack
 
 from pilotage.ce.messages import frame_reader
 from pilotage.core.model.spec import Environment
+from pilotage.core.process.streams import write_all
 
 T = TypeVar("T")
 
@@ -117,8 +118,3 @@ class StepPipe(Generic[T]):
             return None
         self._frames.feed(data)
         return [*map(self._decoder.decode, self._frames)]
-
-
-def write_all(descriptor: int, data: bytes) -> None:
-    while data:
-        data = data[os.write(descriptor, data) :]

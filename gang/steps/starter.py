@@ -15,6 +15,7 @@ from pilotage.ce.processes.spawn import search_path
 from pilotage.core.model.spec import Environment
 from pilotage.core.payload.own_variables import marked
 from pilotage.core.process.signals import SignalInbox
+from pilotage.core.process.streams import write_all
 from pilotage.gang.mpi import rank_proxy
 from pilotage.gang.mpi.pmi_watch import PmiWatch
 from pilotage.gang.mpi.shared_memory import shared_memory
@@ -22,7 +23,7 @@ from pilotage.gang.mpi.wrong_mpi import WrongMpiDetector
 from pilotage.gang.processes import given_environment
 from pilotage.gang.steps import messages
 from pilotage.gang.steps.allocation import STEPS_VARIABLE, JobAllocation
-from pilotage.gang.steps.messages import StartTasks, StepPipe, StepTask, ToNode, write_all
+from pilotage.gang.steps.messages import StartTasks, StepPipe, StepTask, ToNode
 from pilotage.gang.steps.streams import TaskInput, TaskOutput, open_stream
 from pilotage.gang.steps.variables import on_this_node
 

@@ -14,10 +14,11 @@ from pilotage.ce.event_loop import EventLoop
 from pilotage.ce.processes import tree
 from pilotage.core.model.batch_job import NODE_ROLE
 from pilotage.core.process.signals import SignalInbox
+from pilotage.core.process.streams import write_all
 from pilotage.gang.processes import exit_code, own_module
 from pilotage.gang.steps import messages, starter
 from pilotage.gang.steps.allocation import JobAllocation
-from pilotage.gang.steps.messages import FromNode, StartTasks, StepPipe, ToNode, write_all
+from pilotage.gang.steps.messages import FromNode, StartTasks, StepPipe, ToNode
 from pilotage.inputs.formats.batch_script.request import SlurmRequest
 
 SIGNALS = (*starter.PASSED_ON, signal.SIGTERM, signal.SIGCHLD)
