@@ -65,9 +65,11 @@ class Recovery:
         state = self._state
         self._liveness.spooled.clear()
         while True:
+            must_reopen = isinstance(error, FolderUnavailableError) or not state.is_open
+            if must_reopen:
+                self._wait_out(error)  # It raises to give up, so it must stay outside the `try`.
             try:
-                if isinstance(error, FolderUnavailableError) or not state.is_open:
-                    self._wait_out(error)
+                if must_reopen:
                     state.open(self._clock, self._sessions())
                     self._writes_again()
                     break

@@ -111,6 +111,22 @@ def test_a_submit_that_was_stored_is_not_refused_once_the_store_has_been_opened_
     assert (list(submission.ids), cluster.checks.last_job) == ([1], 1)
 
 
+def test_a_matcher_that_was_told_to_stop_gives_up_on_a_folder_that_keeps_failing(monkeypatch):
+    cluster = Cluster(1)
+    matcher, timeline = SimulatedMatcher(cluster, scheduler=None), cluster.timeline
+    sleep = matcher.sleep
+
+    def sleep_unless_stuck(*arguments):
+        require(timeline.now < 60, "it gives up", timeline.story())
+        sleep(*arguments)
+
+    monkeypatch.setattr(matcher, "sleep", sleep_unless_stuck)
+    matcher.files.fails_until = math.inf
+    timeline.after(5, matcher.terminate)
+    timeline.run_until(30, lambda: not matcher.is_up)
+    assert not matcher.is_up and timeline.now > 15  # It has first waited for the folder to come back.
+
+
 def run_command(monkeypatch, capsys, seeds):
     monkeypatch.setattr(sys, "argv", ["simulator", seeds])
     return command.main(), *capsys.readouterr()
