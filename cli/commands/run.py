@@ -78,7 +78,8 @@ def run(client: Client, flags: Flags) -> int:
 def _refuse_padded_time(work: Work, walltime: float | None) -> None:
     from pilotage.inputs.formats.batch_script.allocation import time_left, time_problem
 
-    if work.stages[0].template.needs.time and (problem := time_problem(work, time_left(walltime))):
+    needs = work.stages[0].template.needs
+    if (needs.time or needs.min_time) and (problem := time_problem(work, time_left(walltime))):
         raise InputError(problem)
 
 

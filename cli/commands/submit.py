@@ -62,7 +62,8 @@ def _mention_padded_time(work: Work, client: Client) -> None:
     """It is no error, since a pilot with more time may yet join."""
     from pilotage.inputs.formats.batch_script.allocation import time_left, time_problem
 
-    if not work.stages[0].template.needs.time:
+    needs = work.stages[0].template.needs
+    if not (needs.time or needs.min_time):
         return
     times = [fleet.walltime for fleet in client.fleets() if fleet.state != "removed"]
     times += [pilot.seconds_left or math.inf for pilot in client.pilots() if pilot.state == "active"]

@@ -116,11 +116,6 @@ class BatchJob(Struct, frozen=True, omit_defaults=True):
     append: bool = False
     export: Export | None = None
     signal: TimeWarning | None = None
-    requeue: bool = True
-    dependency: str | None = None
-    """As it was given."""
-    throttle: int | None = None
-    """The %N of an array."""
     labels: dict[str, bytes] = {}
     """The values of flags that only choose an allocation or describe the job, such as "partition"."""
     variables: dict[bytes, bytes] = {}

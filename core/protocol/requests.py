@@ -79,6 +79,8 @@ class JobPage(Struct, frozen=True):
     id_base: int = 0
     array_ids: dict[int, int] = {}
     """By part: its `SLURM_ARRAY_JOB_ID`, or 0."""
+    nodes: dict[str, str] = {}
+    """By pilot: what its batch jobs call their node."""
 
     def template_of(self, job: JobRow, attempt: AttemptRow) -> Template:
         """The one that was in force. A resume or a retry may have given the job another since."""
@@ -86,9 +88,9 @@ class JobPage(Struct, frozen=True):
 
     def blanks_of(self, job: JobRow, attempt: AttemptRow | None) -> Blanks:
         """With no attempt, a batch job's file names keep their %N."""
-        number, pilot = (attempt.number, self.pilot_names.get(attempt.pilot, "")) if attempt else (1, "%N")
+        number, node = (attempt.number, self.nodes.get(attempt.pilot, "")) if attempt else (1, "%N")
         ids = self.id_base, self.array_ids.get(job.part, 0)
-        return Blanks(job.row, job.index, job.id, number, *ids, pilot.partition(".")[0].encode())
+        return Blanks(job.row, job.index, job.id, number, *ids, node.encode())
 
 
 class ListQueue(Request, frozen=True, omit_defaults=True):

@@ -157,10 +157,12 @@ class Queries:
                 break
         else:
             following = None
-        pilots = map(self._archive.pilot, {attempt.pilot for job in jobs for attempt in job.attempts})
-        names = {pilot.id: pilot.offer.name for pilot in pilots if pilot}
+        used = {attempt.pilot for job in jobs for attempt in job.attempts}
+        pilots = [*filter(None, map(self._archive.pilot, used))]
+        names = {pilot.id: pilot.offer.name for pilot in pilots}
+        nodes = {pilot.id: pilot.offer.node for pilot in pilots if pilot.offer.node}
         array_ids = {number: self._archive.array_id(self._archive.part(number).part) for number in parts}
-        return JobPage(jobs, parts, names, following, self._archive.id_base, array_ids)
+        return JobPage(jobs, parts, names, following, self._archive.id_base, array_ids, nodes)
 
     def _job_rows(self, selector: Selector, start: int) -> Iterator[JobRow]:
         archive, columns = self._archive, self._columns

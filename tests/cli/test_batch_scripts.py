@@ -62,6 +62,19 @@ def test_a_padded_time_is_told_at_once(pilotage):
     assert "The jobs will wait: the script asks for 2d" in pilotage("submit", "job.sh").stderr
 
 
+def test_a_least_time_that_is_too_long_is_told_too(pilotage):
+    pilotage.write("job.sh", "#!/bin/sh\n#SBATCH --time-min 2-0\necho ran\n")
+    assert "asks for 2d" in pilotage("run", "job.sh", "--walltime", "1h", exit_code=2).stderr
+
+
+def test_logs_find_a_file_that_is_named_after_the_node_whatever_the_pilot_is_called(pilotage):
+    pilotage.write("job.sh", "#!/bin/sh\n#SBATCH -o %N.out\necho ran\n")
+    pilotage.start_matcher()
+    pilotage.start_pilot("--name", "other")
+    pilotage("submit", "--wait", "job.sh")
+    assert pilotage("logs", 1).stdout == "ran\n"
+
+
 def test_a_time_out_is_noted_as_by_slurm_and_a_retry_shows_its_new_size(pilotage):
     body = 'echo $SLURM_MEM_PER_NODE $SLURM_RESTART_COUNT; [ "$SLURM_RESTART_COUNT" ] || sleep 100'
     pilotage.write("job.sh", f"#!/bin/sh\n#SBATCH --mem=100 -o out --open-mode=append\n{body}\n")

@@ -106,9 +106,6 @@ def _template(request: SlurmRequest, shape: Shape, options: JobOptions) -> Templ
         append=bool(request.open_mode),
         export=request.export,
         signal=request.signal,
-        requeue=not request.no_requeue,
-        dependency=request.dependency,
-        throttle=request.array.throttle if request.array else None,
         labels={each.flag.name: os.fsencode(each.value or "") for each in request.treated_as(*_NOT_APPLIED)},
         variables=_repeated_flags(request),
     )
