@@ -45,7 +45,7 @@ def measure(calls: int, queued: int) -> None:
     queue(queued)
     commands = {"bare Python": [sys.executable, "-c", "pass"]}
     sides = {"our": ("sbatch", "squeue", "scancel", [])}
-    if os.environ.get("SLURM_CONF") and real_command("sbatch"):
+    if os.path.getsize(os.environ.get("SLURM_CONF", os.devnull)) and real_command("sbatch"):
         sides["Slurm's"] = (*map(real_command, ("sbatch", "squeue", "scancel")), ["--hold"])
     for side, (sbatch, squeue, _, flags) in sides.items():
         commands[f"{side} sbatch"] = [sbatch, *flags, *_SBATCH]
