@@ -20,7 +20,6 @@ from pilotage.gang.steps.programs import commands_by_rank
 from pilotage.gang.steps.step import SIGNALS, Step, print_problem
 from pilotage.gang.steps.streams import open_stream
 from pilotage.gang.steps.variables import step_variables, task_variables
-from pilotage.inputs.formats.batch_script.reading import read_srun
 from pilotage.inputs.formats.batch_script.request import SlurmRequest
 
 _NULL = b"/dev/null"
@@ -31,10 +30,9 @@ _PASSED_LIMITS = range(resource.RLIMIT_AS + 1)  # Linux numbers first the ten th
 _STEPS_OF_A_NODE = 1_000_000
 
 
-def srun(arguments: list[str]) -> int:
+def srun(request: SlurmRequest) -> int:
     """It forks, so no other thread may be running."""
     try:
-        request = read_srun(arguments, os.environ)
         given = given_environment()
         job = JobAllocation.read(given[STEPS_VARIABLE])
         _check(request, job)

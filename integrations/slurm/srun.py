@@ -39,11 +39,11 @@ def main(call: Invocation) -> int:
         if program := real_command("srun", call.environ):
             os.execve(program, ["srun", *call.arguments], with_real_commands(call.environ))
         raise InputError(f"Unable to confirm allocation for job {job}: Invalid job id specified")
-    if STEPS_VARIABLE.decode() in call.environ and not {"-h", "--help", "--usage"} & {*call.arguments[:1]}:
+    request = read_srun(call.arguments, call.environ)
+    if STEPS_VARIABLE.decode() in call.environ and not (request.help or request.version):
         from pilotage.gang.steps.srun import srun
 
-        return srun(list(call.arguments))
-    request = read_srun(call.arguments, call.environ)
+        return srun(request)
     if request.jobid is not None:
         raise InputError("--jobid: a step of one of Pilotage's jobs can be started only from within that job")
     if not (request.words or request.help or request.version):

@@ -143,3 +143,7 @@ def test_a_job_whose_second_node_is_killed_does_not_succeed(nodes):
     os.kill(int(starter), signal.SIGKILL)
     nodes.wait_for(job, "Failed")
     assert "its tasks could not be started, or were lost" in nodes.output
+
+
+def test_a_question_among_the_flags_is_answered_and_starts_no_step(nodes):
+    assert nodes.run_script("-N1", "srun -n1 --version").startswith("slurm ")
