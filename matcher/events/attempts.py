@@ -30,7 +30,7 @@ class AttemptHandler(Handler):
         attempt, row = member.attempt, member.row
         if row.started_at is not None:
             return
-        row.started_at = _on_our_clock(at, pilot, row.matched_at, now)
+        row.started_at, pilot.has_started_a_job = _on_our_clock(at, pilot, row.matched_at, now), True
         self._jobs.save(row)
         blame.note_start(self._jobs, self._pilots, member, pilot, now)
         if not attempt.abandoned and self._jobs.state(attempt.job) is State.MATCHED:
@@ -121,6 +121,7 @@ class AttemptHandler(Handler):
             seconds = max((result.ended_at or result.started_at) - result.started_at, 0.0)
             row.started_at = _on_our_clock(result.started_at, pilot, row.matched_at, now - seconds)
             row.ended_at = row.started_at + seconds
+            pilot.has_started_a_job = True
             pilot.rate.note(seconds, now)
             self._tally(member, result, seconds)
         row.freed_at = max(now, row.ended_at)

@@ -20,7 +20,7 @@ from pilotage.matcher.fleets.scheduler_calls import (
     SubmitAllocation,
 )
 from pilotage.matcher.fleets.sizing import UNSURE_SECONDS, next_submit, surplus_allocations
-from pilotage.matcher.fleets.tracking import JOIN_SECONDS, RUNNING, FleetTracker
+from pilotage.matcher.fleets.tracking import ENDED, JOIN_SECONDS, RUNNING, FleetTracker
 from pilotage.matcher.fleets.wants import NodesWanted, fleets_for, runnable, wants_of, why_unfit
 from pilotage.matcher.scheduling.matching import Matching
 from pilotage.matcher.state.demand import Demand
@@ -42,6 +42,7 @@ class Provisioner:
         self._listed_at, self._is_listing = -math.inf, False
         self._is_provisioning = False
         """Only a matcher that outlasts its command ticks, and so gets nodes for its fleets."""
+        matching.pilots.on_leave = self._note_leave
 
     def __bool__(self) -> bool:
         return bool(self._trackers)
@@ -120,6 +121,13 @@ class Provisioner:
         calls += self._listing_due(pilots, now)
         self._save()
         return calls
+
+    def _note_leave(self, pilot: Pilot, now: float) -> None:
+        """A pilot can come and go between two ticks, and its allocation has then not failed to start."""
+        for tracker in self._trackers.values():
+            allocation = tracker.find(pilot.offer.allocation or "")
+            if allocation is not None and allocation.state is not ENDED:
+                tracker.take_pilots(allocation, [pilot], now)
 
     def _hear_submit(
         self, tracker: FleetTracker, call: SubmitAllocation, reply: SchedulerReply, now: float

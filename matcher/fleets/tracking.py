@@ -92,9 +92,7 @@ class FleetTracker:
             self.changed_at = now  # It is probably ending.
         is_busy = len(ready) < len(pilots) or any(pilot.members for pilot in pilots)
         last_job = now if is_busy else max((pilot.rate.last_at for pilot in pilots), default=0.0)
-        if any(
-            pilot.rate.last_at or any(m.row.started_at for m in pilot.members.values()) for pilot in pilots
-        ):
+        if any(pilot.has_started_a_job for pilot in pilots):
             if not allocation.worked:
                 fleet.failures, fleet.failure, fleet.next_try = 0, None, 0.0
             allocation.worked = True

@@ -95,7 +95,7 @@ class Pilot:
 
         self.phase = Phase.STARTING
         self.lease = lease
-        self.is_quiet = False
+        self.is_quiet = self.has_started_a_job = False
         self.death: Death | None = None
         self.first_serial = self.serial = serial
         self.last_report = -1

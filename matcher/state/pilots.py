@@ -1,7 +1,7 @@
 """The live pilots: their leases, and the orders that are waiting to go out to them."""
 
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from pilotage.core.model.rows import PilotRow
 from pilotage.core.model.states import PilotState
@@ -47,6 +47,7 @@ class Pilots:
         """Pilots that may have room for more."""
         self.notes: list[str] = []
         """For the log."""
+        self.on_leave: Callable[[Pilot, float], None] = lambda pilot, now: None
         self._outbox: dict[str, tuple[Pilot, Orders]] = {}
         self._forgotten: deque[str] = deque(maxlen=10_000)
         """Pilots that said they were gone, and whose rows were dropped."""
@@ -78,6 +79,7 @@ class Pilots:
         self.version += 1
         pilot.row.ended_at, pilot.row.said_gone = now, pilot.phase is Phase.GONE
         self._record(pilot, state, reason)
+        self.on_leave(pilot, now)
 
     def forget(self, unused: Iterable[PilotRow]) -> None:
         changes = self._jobs.changes

@@ -94,6 +94,18 @@ def test_allocations_that_die_at_start_end_in_a_pause(world):
     assert "paused" in world.fleet().note and "no pilot joined" in world.fleet().note
 
 
+def test_a_pilot_that_comes_and_goes_between_two_ticks_is_no_failure(world):
+    world.add_fleet()
+    world.add(50)
+    world.wait(2)
+    pilot = world.start("1")
+    pilot.start()
+    world.end(pilot, "FAILED")
+    world.wait(5)
+    assert (world.fleet().allocations[0].joined, world.fleet().failures) == (1, 0)
+    assert list(world.slurm.queue()) == ["2"]
+
+
 def test_a_submit_limit_is_tried_again_when_an_allocation_ends(world):
     world.add_fleet(max_allocations=3)
     world.add(50)
