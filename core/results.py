@@ -29,6 +29,14 @@ class ContainerStatus(Struct, frozen=True):
     ended_at: Epoch | None = None
 
 
+class Usage(Struct, frozen=True, array_like=True, gc=False):
+    """What a running job's processes use together, as last sampled."""
+
+    cpus: Annotated[float, Meta(ge=0, le=1e6)]
+    """CPU seconds for each second since the sample before."""
+    mem: _Bytes
+
+
 class Footprint(Struct, frozen=True, array_like=True):
     """The MessagePack of the two parts that `core/footprint/record.py` describes."""
 
