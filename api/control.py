@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 
+from pilotage.connection.paging import pieces
 from pilotage.core.errors import InputError
 from pilotage.core.protocol import requests
 from pilotage.core.protocol.requests import Selector
@@ -10,6 +11,8 @@ from pilotage.progress import Duration, JobWaiter, Progress
 from pilotage.reader import Reader
 from pilotage.records import JobRecord
 from pilotage.selection import Jobs, selector
+
+_SPANS_IN_A_CHANGE = 10_000
 
 
 class JobControl(Reader):
@@ -55,9 +58,8 @@ class JobControl(Reader):
 
     def cancel(self, jobs: Jobs) -> int:
         """Kill the unfinished ones. Returns how many."""
-        chosen = _named(jobs)
-        with self.channel.session():
-            return self.channel.call(requests.Cancel(chosen), int)
+        # The last go first, so that none of them starts, or is Skipped, because an earlier one has ended.
+        return self._change(jobs, requests.Cancel, last_first=True)
 
     def retry(
         self,
@@ -69,9 +71,16 @@ class JobControl(Reader):
     ) -> int:
         """Queue the unsuccessful ones again, with the jobs that come after them. Returns how many."""
         needs = parsed("cpus", as_amount, cpus), parsed("mem", as_size, mem), parsed("time", as_timeout, time)
-        request = requests.Retry(_named(jobs), *needs)
-        with self.channel.session():
-            return self.channel.call(request, int)
+        return self._change(jobs, lambda piece: requests.Retry(piece, *needs))
+
+    def _change(
+        self, jobs: Jobs, request_for: Callable[[Selector], requests.JobChange], last_first: bool = False
+    ) -> int:
+        """Widely scattered jobs are changed in several requests. Returns how many were changed."""
+        chosen, channel = _named(jobs), self.channel
+        with channel.session():
+            in_order = pieces(channel, chosen, _SPANS_IN_A_CHANGE)[:: -1 if last_first else 1]
+            return sum(channel.call(request_for(piece), int) for piece in in_order)
 
 
 def _named(jobs: Jobs) -> Selector:

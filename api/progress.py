@@ -1,16 +1,19 @@
 """Waiting for jobs: how far they have come, and noticing when they come no further."""
 
 import time
+from collections import Counter, deque
 from collections.abc import Callable, Iterator
 from datetime import timedelta
+from itertools import cycle
 from typing import TypeAlias
 
 from msgspec import Struct
 
+from pilotage.connection.paging import in_groups
 from pilotage.core.errors import InputError, UnreachableError, WaitTimeoutError
-from pilotage.core.model.ids import MAX_JOB_ID, IdSet
+from pilotage.core.model.ids import MAX_JOB_ID, IdSet, Spans
 from pilotage.core.model.states import UNFINISHED, State
-from pilotage.core.protocol.requests import Selector, Watch, WatchAnswer
+from pilotage.core.protocol.requests import Counts, Selector, Watch, WatchAnswer
 from pilotage.core.units import format_duration, plural
 from pilotage.inputs.options.values import as_duration, parsed
 from pilotage.reader import Reader
@@ -85,43 +88,51 @@ class JobWaiter:
             self.ids = client.select(jobs)
         client.knew_matcher |= not client.stale
 
-    def _watch(self, ids: IdSet, seconds: float, report: bool = False) -> tuple[Progress, IdSet]:
+    def _watch(self, ids: Spans, seconds: float, report: bool = False) -> WatchAnswer:
         """After `seconds`, or when all are final. With `report`, also some of those that are."""
         if self._timeout is not None:
             seconds = min(seconds, max(self._timeout - self._elapsed, 0))
-        answer = self._ask(Watch(ids.spans(), seconds, ids.spans() if report else []))
-        return Progress(labelled(answer.counts), self._elapsed), IdSet(answer.ended)
+        return self._ask(Watch(ids, seconds, ids if report else []))
 
-    def _check_time(self, progress: Progress) -> None:
-        if progress.unfinished and self._timeout is not None and progress.seconds >= self._timeout:
-            left = plural(progress.unfinished, "job")
+    def _progress(self, *groups: Counts) -> Progress:
+        return Progress(labelled(sum(map(Counter, groups), Counter[State]())), self._elapsed)
+
+    def _check_time(self, unfinished: int) -> None:
+        if self._timeout is not None and self._elapsed >= self._timeout:
+            left = plural(unfinished, "job")
             raise WaitTimeoutError(f"{left} still unfinished after {format_duration(self._timeout)}")
 
     def wait(
         self, on_progress: Callable[[Progress], None] | None, on_notice: Callable[[str], None] | None
     ) -> Progress:
-        stall = StallWatch(self._client)
+        """Widely scattered jobs are watched in groups, which take turns."""
+        stall, groups = StallWatch(self._client), in_groups(self.ids.spans()) or [[]]
+        counts = [self._watch(group, 0).counts for group in groups]
+        turns = cycle(range(len(groups)))
         while True:
-            progress, _ = self._watch(self.ids, 0.5)
+            if any(map(_unfinished, counts)):
+                turn = next(turn for turn in turns if _unfinished(counts[turn]))
+                counts[turn] = self._watch(groups[turn], 0.5).counts
+            progress = self._progress(*counts)
             if on_progress:
                 on_progress(progress)
             if not progress.unfinished:
                 return progress
-            self._check_time(progress)
+            self._check_time(progress.unfinished)
             if on_notice and (notice := stall.check(progress, self.ids)):
                 on_notice(notice)
 
     def endings(self) -> Iterator[JobRecord]:
-        ids = self.ids
-        while ids:
-            progress, ended = self._watch(ids, 0.1, report=True)
-            if not progress.total:  # They were forgotten meanwhile.
-                return
-            if ended:
+        groups = deque(map(IdSet, in_groups(self.ids.spans())))
+        while groups:
+            answer = self._watch((ids := groups.popleft()).spans(), 0.1, report=True)
+            if ended := IdSet(answer.ended):
                 ids -= ended
                 yield from self._client.jobs(ended)
-            else:
-                self._check_time(progress)
+            elif answer.counts:
+                self._check_time(len(ids) + sum(map(len, groups)))
+            if ids and answer.counts:  # With no counts, they were forgotten meanwhile.
+                groups.append(ids)
 
     @property
     def _elapsed(self) -> float:
@@ -134,7 +145,7 @@ class JobWaiter:
             client.knew_matcher |= channel.connector.answered_live
             if not (channel.connector.answered_live or channel.has_store()):
                 raise InputError(f"nothing has been submitted to {client.folder}, or it was removed")
-            if channel.connector.answered_live or not any(answer.counts.get(state) for state in UNFINISHED):
+            if channel.connector.answered_live or not _unfinished(answer.counts):
                 return answer
             if not (client.knew_matcher or channel.connector.view.claim):
                 raise UnreachableError(
@@ -154,3 +165,7 @@ class JobWaiter:
             silence <= settings.matcher_timeout and channel.connector.view.claim
         )
         return silence > settings.request_timeout and not patient
+
+
+def _unfinished(counts: Counts) -> bool:
+    return any(counts.get(state) for state in UNFINISHED)

@@ -2,9 +2,9 @@
 
 import os
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Self
+from typing import Self, Unpack
 
 from pilotage.connection.channel import Channel
 from pilotage.connection.paging import batch_records, job_pages, pilot_records, selected_ids
@@ -14,7 +14,7 @@ from pilotage.core.model.settings import Settings
 from pilotage.core.protocol import requests
 from pilotage.core.protocol.requests import Selector
 from pilotage.records import BatchRecord, JobRecord, MatcherRecord, PilotRecord, Status, job_record, labelled
-from pilotage.selection import HasId, Jobs, selector
+from pilotage.selection import HasId, JobFilters, Jobs, filtered, selector
 from pilotage.store.folder import StateFolder
 
 
@@ -69,20 +69,20 @@ class Reader:
         )
         return Status(labelled(answer.counts), matcher, answer.pilots, answer.as_of, answer.trouble)
 
-    def select(
-        self, jobs: Jobs = None, *, batch: int | None = None, state: str | Iterable[str] = ()
-    ) -> IdSet:
-        """The IDs of the jobs that meet every condition given."""
-        return selected_ids(self.channel, selector(jobs, batch, state))
+    def choose(self, jobs: Jobs = None, **filters: Unpack[JobFilters]) -> Selector:
+        """Like `select`, but the jobs' states are left for the matcher to test when it uses the result."""
+        return filtered(self.channel, jobs, filters)
+
+    def select(self, jobs: Jobs = None, **filters: Unpack[JobFilters]) -> IdSet:
+        """The IDs of the jobs that pass every filter given."""
+        return selected_ids(self.channel, self.choose(jobs, **filters))
 
     def pages(self, jobs: Selector) -> Iterator[requests.JobPage]:
         return job_pages(self.channel, jobs)
 
-    def jobs(
-        self, jobs: Jobs = None, *, batch: int | None = None, state: str | Iterable[str] = ()
-    ) -> Iterator[JobRecord]:
+    def jobs(self, jobs: Jobs = None, **filters: Unpack[JobFilters]) -> Iterator[JobRecord]:
         """In ID order, a page at a time. IDs of which none exists are an error."""
-        for page in self.pages(selector(jobs, batch, state)):
+        for page in self.pages(self.choose(jobs, **filters)):
             for job in page.jobs:
                 yield job_record(job, page)
 

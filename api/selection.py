@@ -1,14 +1,18 @@
-"""Naming jobs: by ID, range, handle, batch or state."""
+"""Naming jobs: by ID, range, handle, batch, state, name, parameter or outcome."""
 
-from collections.abc import Iterable
-from typing import Protocol, TypeAlias
+from collections.abc import Iterable, Mapping
+from typing import Protocol, TypeAlias, TypedDict
 
+from msgspec.structs import replace
+
+from pilotage.connection.paging import QuerySource, searched_ids, selected_ids
 from pilotage.core.errors import InputError
 from pilotage.core.model.ids import MAX_JOB_ID, IdSet, Spans
-from pilotage.core.model.states import PRESENT, State
-from pilotage.core.protocol.requests import Selector
+from pilotage.core.model.states import PRESENT, Outcome, State
+from pilotage.core.protocol.requests import SearchJobs, Selector
 from pilotage.core.text import printable
 from pilotage.core.units import parse_ranges
+from pilotage.inputs.options import values as parse
 
 
 class HasId(Protocol):
@@ -21,6 +25,36 @@ class HasId(Protocol):
 Ids: TypeAlias = "int | str | HasId | Iterable[Ids]"
 """An ID, a range as typed or "all", a job's handle or record, a batch's handle, or several of these."""
 Jobs: TypeAlias = "Ids | Selector | None"
+
+
+class JobFilters(TypedDict, total=False):
+    """What narrows a selection. A job must pass each filter, by any of that filter's values."""
+
+    batch: int | None
+    state: str | Iterable[str]
+    name: str | Iterable[str] | None
+    where: Mapping[str, object] | str | Iterable[str] | None
+    outcome: str | Iterable[str] | None
+
+
+def filtered(source: QuerySource, jobs: Jobs, filters: JobFilters) -> Selector:
+    """Names, parameters and outcomes are looked up now, and become IDs. A replaced job has to be named."""
+    for key in filters.keys() - JobFilters.__optional_keys__:
+        raise InputError(parse.unknown("filter", key, JobFilters.__annotations__))
+    chosen = selector(jobs, filters.get("batch"), filters.get("state", ()))
+    names = parse.parsed("name", _as_globs, filters.get("name"))
+    where = parse.parsed("where", _as_conditions, filters.get("where")) or {}
+    outcomes = parse.parsed("outcome", _as_outcomes, filters.get("outcome"))
+    if names is None and outcomes is None and not where:
+        return chosen
+    # A parameter is not unknown just because no job that has it is in the right state.
+    among = selected_ids(source, replace(chosen, states=None))
+    is_named = chosen.ids is not None or chosen.batch is not None
+    found, parameters = searched_ids(source, SearchJobs(among.spans(), names, where, outcomes, is_named))
+    if among and (missing := [name for name in where if name not in parameters]):
+        known = f"theirs are {printable(', '.join(parameters), 1000)}" if parameters else "they have none"
+        raise parse.OptionError("where", f"no job here has the parameter '{missing[0][:80]}': {known}")
+    return replace(chosen, ids=found.spans())
 
 
 def selector(ids: Jobs = None, batch: int | None = None, states: str | Iterable[str] = ()) -> Selector:
@@ -62,3 +96,29 @@ def _state(label: str) -> State:
             return state
     names = ", ".join(state.label for state in sorted(PRESENT))
     raise InputError(f"there is no state '{printable(label)}': the states are {names}")
+
+
+def _as_globs(value: object) -> tuple[bytes, ...]:
+    return tuple(map(parse.as_nonblank, _several(value)))
+
+
+def _as_conditions(value: object) -> dict[str, frozenset[bytes]]:
+    """From items like NAME=VALUE, or from a mapping of each name to one value or several."""
+    conditions: dict[str, frozenset[bytes]] = {}
+    for name, values in value.items() if isinstance(value, Mapping) else parse.as_pairs(_several(value)):
+        key = printable(parse.as_text(name))
+        conditions[key] = conditions.get(key, frozenset()).union(map(parse.as_bytes, _several(values)))
+    return conditions
+
+
+def _as_outcomes(value: object) -> frozenset[Outcome]:
+    outcomes = {outcome.value: outcome for outcome in Outcome}
+    texts = (parse.as_text(each).lower().replace("-", "_") for each in _several(value))
+    words = [word.strip() for text in texts for word in text.split(",")]
+    if unknown := [word for word in words if word not in outcomes]:
+        raise InputError(f"there is no outcome '{printable(unknown[0], 80)}': they are {', '.join(outcomes)}")
+    return frozenset(outcomes[word] for word in words)
+
+
+def _several(value: object) -> list[object]:
+    return list(value) if isinstance(value, Iterable) and not isinstance(value, str | bytes) else [value]

@@ -12,6 +12,7 @@ from pilotage.core.protocol.requests import BatchView, JobPage, PilotView, Selec
 from pilotage.records import BatchRecord, PilotRecord, batch_record, pilot_record
 
 T = TypeVar("T")
+SPANS_IN_A_QUERY = 2000
 
 
 class QuerySource(Protocol):
@@ -20,22 +21,53 @@ class QuerySource(Protocol):
     def read(self, query: requests.Query, kind: type[T]) -> T: ...
 
 
+def in_groups(spans: Spans, size: int = SPANS_IN_A_QUERY) -> list[Spans]:
+    return [spans[at : at + size] for at in range(0, len(spans), size)]
+
+
+def pieces(source: QuerySource, jobs: Selector, size: int = SPANS_IN_A_QUERY) -> list[Selector]:
+    """Cuts up a scattered selection, in ID order, since the matcher serves no pilot during a request."""
+    if jobs.ids is None or len(jobs.ids) <= size:
+        return [jobs]
+
+    def has_jobs(spans: Spans) -> bool:
+        return bool(source.read(requests.Select(Selector(spans), start=1), Spans))
+
+    # IDs of which none exists are an error, but only if that holds for the whole selection.
+    groups = in_groups(IdSet(jobs.ids).spans(), size)
+    present = [group for group in groups if has_jobs(group[:1]) or has_jobs(group)]
+    return [replace(jobs, ids=group) for group in present or groups[:1]]
+
+
 def selected_ids(source: QuerySource, jobs: Selector, start: int = 0, last: float = math.inf) -> IdSet:
     """From the ID `start` on, and at least as far as `last`."""
     found = IdSet()
-    while start <= last and (page := source.read(requests.Select(jobs, start), Spans)):
-        for span in page:
-            found.add(*span)
-        start = found.last() + 1
+    for piece in pieces(source, jobs):
+        while start <= last and (page := source.read(requests.Select(piece, start), Spans)):
+            found.update(page)
+            start = found.last() + 1
     return found
 
 
+def searched_ids(source: QuerySource, search: requests.SearchJobs) -> tuple[IdSet, list[str]]:
+    """The jobs that were found, and the parameters of all that were searched."""
+    found, parameters = IdSet(), dict[str, None]()
+    for left in map(IdSet, in_groups(search.ids)):
+        while left:
+            page = source.read(replace(search, ids=left.spans()), requests.SearchPage)
+            found.update(page.found)
+            parameters |= dict.fromkeys(page.parameters)
+            left.remove(0, page.next or left.last() + 1)
+    return found, list(parameters)
+
+
 def job_pages(source: QuerySource, jobs: Selector) -> Iterator[JobPage]:
-    start: int | None = 0
-    while start is not None:
-        page: JobPage = source.read(requests.ListJobs(jobs, start), JobPage)
-        yield page
-        start = page.next
+    for piece in pieces(source, jobs):
+        start: int | None = 0
+        while start is not None:
+            page: JobPage = source.read(requests.ListJobs(piece, start), JobPage)
+            yield page
+            start = page.next
 
 
 def queue_pages(source: QuerySource, query: requests.ListQueue) -> Iterator[requests.QueuePage]:

@@ -13,5 +13,7 @@ def cancel(client: Client, flags: Flags) -> None:
     Examples:
       pilotage cancel 7
       pilotage cancel --batch 2 --state Waiting
+      pilotage cancel --name 'align*' --where sample=s7
     """
-    print(f"Cancelled {plural(client.cancel(selection_from(flags, required=True)), 'job')}.")
+    count = client.cancel(selection_from(client, flags, required=True))
+    print(f"Cancelled {plural(count, 'job')}.")

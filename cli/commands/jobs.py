@@ -32,7 +32,7 @@ def jobs(client: Client, flags: Flags) -> None:
     """
     if flags["json"] + flags["csv"] + flags["commands"] > 1:
         raise click.UsageError("give only one of --json, --csv and --commands")
-    selection, states = selection_from(flags), Counter[str]()
+    selection, states = selection_from(client, flags), Counter[str]()
 
     def counted() -> Iterator[JobRecord]:
         for job in client.jobs(selection):

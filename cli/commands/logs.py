@@ -27,5 +27,5 @@ def logs(client: Client, flags: Flags) -> None:
       pilotage logs --state Failed --stderr
     """
     choices = {name: flags[name] for name in ("stderr", "attempt", "container", "follow")}
-    for piece in client.logs(selection_from(flags, required=True), **choices, on_notice=say):
+    for piece in client.logs(selection_from(client, flags, required=True), **choices, on_notice=say):
         write_all(STDOUT, piece)

@@ -22,7 +22,7 @@ def retry(client: Client, flags: Flags) -> None:
     Example:
       pilotage retry --state Failed --mem 8G
     """
-    selection = selection_from(flags, required=True)
+    selection = selection_from(client, flags, required=True)
     count = client.retry(selection, cpus=flags["cpus"], mem=flags["mem"], time=flags["time"])
     print(f"Queued {plural(count, 'job')} again.", flush=True)
     if not count and (chosen := client.select(selection)):

@@ -22,7 +22,7 @@ def wait(client: Client, flags: Flags) -> int:
     Example:
       pilotage wait --batch 2 --timeout 1h
     """
-    return wait_for(client, flags, selection_from(flags), flags["batch"], flags["timeout"])
+    return wait_for(client, flags, selection_from(client, flags), flags["batch"], flags["timeout"])
 
 
 def wait_for(client: Client, flags: Flags, jobs: Jobs, batch: int | None, timeout: str | None) -> int:

@@ -15,7 +15,7 @@ from pilotage.core.protocol.requests import Selector
 from pilotage.core.text import printable
 from pilotage.inputs.options.values import as_words
 from pilotage.inputs.settings import load_settings
-from pilotage.selection import selector
+from pilotage.selection import JobFilters
 
 Flags = Mapping[str, Any]
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
@@ -89,11 +89,18 @@ def _client_for(flags: Flags) -> Client:
     return client
 
 
-def selection_from(flags: Flags, *, required: bool = False) -> Selector:
-    if required and not (flags["ids"] or flags["state"] or flags["batch"] is not None):
-        raise click.UsageError("say which jobs: IDS (as in 7, 1-100 or all), --batch N or --state S")
-    return selector(
-        ",".join(flags["ids"]) if flags["ids"] else None, flags["batch"], as_words(flags["state"])
+def selection_from(client: Client, flags: Flags, *, required: bool = False) -> Selector:
+    if required and all(flags[name] in (None, ()) for name in ("ids", *JobFilters.__annotations__)):
+        raise click.UsageError(
+            "say which jobs: IDS (as in 7, 1-100 or all), --batch, --state, --name, --where or --outcome"
+        )
+    return client.choose(
+        ",".join(flags["ids"]) if flags["ids"] else None,
+        batch=flags["batch"],
+        state=as_words(flags["state"]),
+        name=flags["name"] or None,
+        where=flags["where"],
+        outcome=flags["outcome"] or None,
     )
 
 
@@ -121,6 +128,13 @@ selection_flags = together(
         "--state S",
         "Choose only the jobs in this state: Blocked, Waiting, Matched, Running, Done, Failed, Killed or "
         "Skipped.",
+        multiple=True,
+    ),
+    flag("--name GLOB", "Choose only the jobs whose name fits, as in 'align*'.", multiple=True),
+    flag("--where PARAM=VALUE", "Choose only the jobs whose parameter has exactly this value.", multiple=True),
+    flag(
+        "--outcome OUTCOME",
+        "Choose only the jobs whose last attempt ended so, as in out_of_memory or timed_out.",
         multiple=True,
     ),
 )

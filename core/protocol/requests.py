@@ -12,7 +12,7 @@ from pilotage.core.model.resources import Resources
 from pilotage.core.model.rows import AttemptRow, BatchRow, Chunks, FootprintRow, Part, PilotRow, Round, Tally
 from pilotage.core.model.slurm_ids import JobRef
 from pilotage.core.model.spec import Blanks, Dependencies, Indices, Row, Seconds, Template, Text
-from pilotage.core.model.states import LeaveCause, State
+from pilotage.core.model.states import LeaveCause, Outcome, State
 from pilotage.core.process.identity import ProcessIdentity
 from pilotage.core.protocol.messages import Command, Offer, SignalTarget
 from pilotage.core.results import Footprint
@@ -53,6 +53,25 @@ class Select(Request, frozen=True):
 
     selector: Selector
     start: Number = 0
+
+
+class SearchJobs(Request, frozen=True, omit_defaults=True):
+    """Asks which of these jobs meet every condition given. A condition is met by any of its values."""
+
+    ids: IdSpans
+    names: tuple[bytes, ...] | None = None
+    """Globs."""
+    where: dict[str, frozenset[bytes]] = {}
+    outcomes: frozenset[Outcome] | None = None
+    """Of the last attempt."""
+    with_replaced: bool = False
+
+
+class SearchPage(Struct, frozen=True):
+    found: Spans
+    parameters: list[str]
+    """Those that the jobs which were looked at have."""
+    next: int | None
 
 
 class ListJobs(Request, frozen=True):
@@ -495,7 +514,7 @@ class Detach(Request, frozen=True):
     session: str
 
 
-JobQuery = Select | ListJobs | ListQueue | Explain | Watch | Summarize | Survey
+JobQuery = Select | SearchJobs | ListJobs | ListQueue | Explain | Watch | Summarize | Survey
 ResumeQuery = GetBlob | FindParts | FindVersion | GetHomes | GetFootprints | GetPeriods
 Query = GetStatus | ListBatches | ListPilots | ListFleets | JobQuery | ResumeQuery
 """Answered from the store alone if no matcher is running."""

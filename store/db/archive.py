@@ -2,7 +2,7 @@
 
 import sqlite3
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from functools import cached_property, lru_cache
 from itertools import accumulate, chain, islice, starmap
 from typing import Any, TypeVar
@@ -134,6 +134,16 @@ class Archive:
         digest, place = indexed.locate_row(position)
         return index, self._rows(digest)[place]
 
+    def rows_between(self, indexed: IndexedPart, low: int, high: int) -> list[Row]:
+        """The rows at the positions from `low` up to `high`."""
+        if not indexed.part.chunks:
+            return [()] * (high - low)
+        rows: list[Row] = []
+        while (position := low + len(rows)) < high:
+            digest, place = indexed.locate_row(position)
+            rows += self._rows(digest)[place : place + high - position]
+        return rows
+
     def blob(self, digest: bytes) -> bytes:
         """Empty if there is no such blob."""
         found = self._sql("SELECT content FROM blobs WHERE digest = ?", [digest]).fetchone()
@@ -154,6 +164,16 @@ class Archive:
             "AND number = (SELECT max(number) FROM attempts WHERE job = this.job)"
         )
         return starmap(AttemptRow, self._by_span(query, spans))
+
+    def last_ended_as(self, outcomes: Collection[str], span: Span) -> Iterator[int]:
+        """The jobs whose last attempt has one of these outcomes. A gang's own row comes before its members'."""
+        query = (
+            "SELECT job FROM attempts AS this WHERE job >= ? AND job < ? "
+            f"AND outcome IN ({', '.join('?' * len(outcomes))}) "
+            "AND NOT EXISTS (SELECT 1 FROM attempts WHERE job = this.job AND number > this.number) "
+            "AND member = (SELECT min(member) FROM attempts WHERE job = this.job AND number = this.number)"
+        )
+        return (job for (job,) in self._sql(query, [*span, *outcomes]))
 
     def attempt_counts(self, spans: Iterable[Span]) -> Iterator[tuple[int, int, int]]:
         """Each job that has had attempts, how many, and how many of them were handed back."""

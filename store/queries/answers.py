@@ -16,6 +16,7 @@ from pilotage.store.db.archive import Archive
 from pilotage.store.db.columns import JobColumns
 from pilotage.store.queries.explain import explain_stored
 from pilotage.store.queries.listing import queue_page
+from pilotage.store.queries.search import JobSearch
 
 ALL_IDS = [(1, MAX_JOB_ID + 1)]
 _PAGE_ROWS = 1000
@@ -66,6 +67,8 @@ class Queries:
         match query:
             case requests.Select():
                 return list(islice(self._matching(query.selector, query.start), _PAGE_SPANS))
+            case requests.SearchJobs():
+                return JobSearch(query, self._archive, self._columns).page(IdSet(query.ids))
             case requests.ListJobs():
                 return self._job_page(query.selector, query.start)
             case requests.ListQueue():
