@@ -25,6 +25,7 @@ from pilotage.selection import selector
 if TYPE_CHECKING:
     from pilotage.core.model.finding import Finding
     from pilotage.fleets import FleetRecord
+    from pilotage.forgetting import Batches
     from pilotage.handles import Batch, Job
     from pilotage.inputs.options.job_options import JobOptions
     from pilotage.submit.resume.plan import ResumePlan
@@ -186,15 +187,11 @@ class Client(JobControl):
         variables = without_own(os.environb if environ is None else environ)
         return ResumeOptions(variables, os.fsencode(self.dir), choice, limit)
 
-    def forget(self, batch: "int | Batch") -> int:
-        """Drop a finished batch and its output, but for jobs that a later batch resumed. Returns how many."""
-        dropped, gone, number = 0, False, batch if isinstance(batch, int) else batch.number
-        selector(batch=number)
-        with self.channel.session():
-            while not gone:
-                step, gone = self.channel.call(requests.Forget(number), tuple[int, bool])
-                dropped += step
-        return dropped
+    def forget(self, batch: "Batches") -> int:
+        """Drop finished batches and their output, but for jobs that a later one resumed. Returns how many."""
+        from pilotage.forgetting import forget
+
+        return forget(self.channel, batch).jobs
 
     def drain(self, name: str) -> int:
         """Let the pilots of that name or ID finish their jobs and leave. Returns how many."""

@@ -6,7 +6,7 @@ from typing import Protocol, TypeVar
 
 from msgspec.structs import replace
 
-from pilotage.core.model.ids import IdSet, Spans
+from pilotage.core.model.ids import MAX_JOB_ID, IdSet, Spans
 from pilotage.core.protocol import requests
 from pilotage.core.protocol.requests import BatchView, JobPage, PilotView, Selector
 from pilotage.records import BatchRecord, PilotRecord, batch_record, pilot_record
@@ -77,11 +77,16 @@ def queue_pages(source: QuerySource, query: requests.ListQueue) -> Iterator[requ
         yield (page := source.read(replace(query, start=page.next), requests.QueuePage))
 
 
-def batch_records(source: QuerySource) -> Iterator[BatchRecord]:
-    start = 0
-    while page := source.read(requests.ListBatches(start), list[BatchView]):
-        yield from map(batch_record, page)
+def batch_views(source: QuerySource, start: int = 0, last: float = math.inf) -> Iterator[BatchView]:
+    """From the batch `start` on, and at least as far as `last`."""
+    start = min(max(start, 0), MAX_JOB_ID)
+    while start <= last and (page := source.read(requests.ListBatches(start), list[BatchView])):
+        yield from page
         start = page[-1].batch.id + 1
+
+
+def batch_records(source: QuerySource) -> Iterator[BatchRecord]:
+    return map(batch_record, batch_views(source))
 
 
 def pilot_records(source: QuerySource) -> Iterator[PilotRecord]:
