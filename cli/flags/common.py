@@ -131,7 +131,9 @@ selection_flags = together(
         multiple=True,
     ),
     flag("--name GLOB", "Choose only the jobs whose name fits, as in 'align*'.", multiple=True),
-    flag("--where PARAM=VALUE", "Choose only the jobs whose parameter has exactly this value.", multiple=True),
+    flag(
+        "--where PARAM=VALUE", "Choose only the jobs whose parameter has exactly this value.", multiple=True
+    ),
     flag(
         "--outcome OUTCOME",
         "Choose only the jobs whose last attempt ended so, as in out_of_memory or timed_out.",

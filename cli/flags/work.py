@@ -65,7 +65,9 @@ work_flags = together(
     flag("--stderr PATH|none", "Write each job's stderr to its own file, or discard it with none."),
     _repeated("--input PATH", "A file that the job reads. If it changes, a resume runs the job again."),
     _repeated("--output PATH", "A file that the job makes. If it is gone, a resume runs the job again."),
-    flag("--image IMAGE", "Run each job in a container: a SIF file, a folder, docker://... or oras://..."),
+    flag(
+        "--image IMAGE|none", "Run each job in a container: a SIF file, a folder, docker://... or oras://..."
+    ),
     _repeated("--bind SRC[:DST[:ro]]", "Show the path SRC in the container, at DST. ro makes it read-only."),
     flag("--cpus N", "How many CPUs each job needs. Fractions and 0 are allowed. [default: 1]"),
     flag("--mem SIZE", "How much memory each job needs, as in 512M or 4G. This is also its limit."),

@@ -50,6 +50,12 @@ def _as_output(value: object) -> bytes:
     return b"/dev/null" if path == b"none" else parse.with_home(path)
 
 
+def _as_image(value: object) -> bytes | None:
+    """`none` switches off an image that the defaults gave."""
+    image = parse.as_nonblank(value)
+    return None if image == b"none" else image
+
+
 def _as_paths(value: object) -> list[bytes]:
     return [parse.with_home(parse.as_nonblank(item)) for item in parse.as_items(value)]
 
@@ -102,7 +108,7 @@ class JobOptions(Struct, frozen=True, kw_only=True):
     stderr: Annotated[bytes | None, _as_output] = None
     input: Annotated[tuple[bytes, ...], _as_paths] = ()
     output: Annotated[tuple[bytes, ...], _as_paths] = ()
-    image: Annotated[bytes | None, parse.as_nonblank] = None
+    image: Annotated[bytes | None, _as_image] = None
     bind: Annotated[tuple[bytes, ...], _as_binds] = ()
 
     cpus: Annotated[int, parse.as_amount] = WHOLE
@@ -166,7 +172,7 @@ class JobOptions(Struct, frozen=True, kw_only=True):
             return tuple(dict.fromkeys([*getattr(self, key), *value]))
         if key == "bind":
             return tuple(dict.fromkeys([*self.bind, *(_absolute_bind(bind, self.folder) for bind in value)]))
-        if key == "image" and not REMOTE.match(value):
+        if key == "image" and value and not REMOTE.match(value):
             return parse.absolute(value, self.folder)
         return value
 

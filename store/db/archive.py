@@ -166,7 +166,7 @@ class Archive:
         return starmap(AttemptRow, self._by_span(query, spans))
 
     def last_ended_as(self, outcomes: Collection[str], span: Span) -> Iterator[int]:
-        """The jobs whose last attempt has one of these outcomes. A gang's own row comes before its members'."""
+        """The jobs whose last attempt has one of these outcomes. Of a gang, its own row counts."""
         query = (
             "SELECT job FROM attempts AS this WHERE job >= ? AND job < ? "
             f"AND outcome IN ({', '.join('?' * len(outcomes))}) "

@@ -66,6 +66,21 @@ def test_options_come_from_the_job_then_the_defaults_then_the_command_line(read)
     assert (work.max_running, work.max_failures) == (3, 9)
 
 
+def test_none_switches_a_default_image_off(read):
+    work = read(
+        "defaults: {image: /a.sif}\n"
+        "jobs:\n"
+        "  inside: x\n"
+        "  outside: {run: x, image: none}\n"
+        "  named: {run: x, image: ./none}\n"
+        "  mixed: {gang: {a: x, b: {run: x, image: none}}}\n"
+    )
+    inside, outside, named, mixed = (stage.template for stage in work.stages)
+    assert (inside.program.image, outside.program.image) == (b"/a.sif", None)
+    assert named.program.image.endswith(b"/none")
+    assert [role.program.image for role in mixed.roles] == [b"/a.sif", None]
+
+
 def test_bytes_of_a_legacy_encoding_arrive_intact(read):
     [stage] = read(b"jobs:\r\n  caf\xe9: {run: cat caf\xe9\x85 \xc3\xa9}\r\n").stages
     assert (stage.template.program.line, stage.template.name) == (
