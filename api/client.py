@@ -234,13 +234,28 @@ class Client(JobControl):
         from pilotage.fleets import add_fleet, describe_fleet
         from pilotage.service import ensure_service
 
-        if isinstance(sbatch_args, str):
-            raise InputError('the arguments for sbatch are a list, as in ["--partition=compute"]')
         counts = _count("max_allocations", max_allocations), _count("nodes", nodes)
         with self._with(settings) as client:
             spec = describe_fleet(client, sbatch_args, *counts, backend, script)
             ensure_service(client)
             return add_fleet(client, spec)
+
+    def modify_fleet(
+        self,
+        fleet: int,
+        sbatch_args: Sequence[str] | None = None,
+        *,
+        max_allocations: int | None = None,
+        nodes: int | None = None,
+        script: FilePath | None = None,
+        **settings: object,
+    ) -> "FleetRecord":
+        """What is not given stays as it is. `sbatch_args` and `script` replace all earlier arguments."""
+        from pilotage.fleets import modify_fleet
+
+        given = {"max_allocations": max_allocations, "nodes": nodes}
+        limits = {name: _count(name, value) for name, value in given.items() if value is not None}
+        return modify_fleet(self, _count("fleet", fleet), sbatch_args, script, limits, settings)
 
     def fleets(self) -> "list[FleetRecord]":
         from pilotage.fleets import list_fleets
@@ -325,6 +340,8 @@ class Client(JobControl):
         for notice in work.notices:
             warnings.warn(notice, stacklevel=3)
         submission = self.submit_work(work, choice=choices[resume])
+        for warning in submission.warnings:
+            warnings.warn(warning, stacklevel=3)
         return Batch(self, submission.batch, submission.ids, submission.notes)
 
 

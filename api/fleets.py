@@ -1,14 +1,14 @@
 """Fleets: letting the matcher ask a batch system for allocations as the queue needs them."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from msgspec import structs
 
 from pilotage.backends import NAMES, find_launcher, scheduler_named
-from pilotage.backends.every_node import batch_script, run_on_every_node
+from pilotage.backends.every_node import batch_script, run_on_every_node, script_argv
 from pilotage.backends.interface import BackendError
 from pilotage.core.errors import InputError, UnreachableError
 from pilotage.core.model.fleets import FleetRow, FleetSpec, NodeShape
@@ -67,28 +67,57 @@ def describe_fleet(
         raise InputError("a fleet needs --walltime: how long each of its allocations lasts")
     if backend not in NAMES:
         raise InputError(f"backend: expected {' or '.join(NAMES)}, not {backend!r}")
-    if script is not None:
-        from pilotage.inputs.formats.batch_script.allocation import fleet_arguments
-
-        arguments = [*fleet_arguments(script), *arguments]
     spec = FleetSpec(
         token=token,
         walltime=settings.walltime,
         max_allocations=max_allocations,
         nodes=nodes,
         idle_timeout=DEFAULT_IDLE_TIMEOUT if settings.idle_timeout is None else settings.idle_timeout,
-        arguments=tuple(map(os.fsencode, arguments)),
+        arguments=_arguments(arguments, script),
         estimate=NodeShape(Resources()),
-        script=batch_script(_pilot_argv(client.dir, structs.replace(settings, idle_timeout=None))),
+        script=_script(client.dir, settings),
         log=os.fsencode(client.folder.logs / f"fleet-{token[:12]}.log"),
         cwd=os.getcwdb(),
         environment=inherited(os.environb),
         backend=backend,
     )
-    try:
-        return structs.replace(spec, estimate=_as_told(scheduler_named(spec.backend).try_out(spec), settings))
-    except BackendError as error:
-        raise UnreachableError(f"cannot try this fleet's arguments: {error}") from None
+    return _tried_out(spec, settings)
+
+
+def modify_fleet(
+    client: Reader,
+    fleet: int,
+    arguments: Sequence[str] | None,
+    script: str | os.PathLike[str] | None,
+    limits: Mapping[str, int],
+    flags: Mapping[str, object],
+) -> FleetRecord:
+    """Only `flags` change its pilots' settings, and not the client's variables or file."""
+    from pilotage.inputs.settings import with_flags
+
+    has_arguments = arguments is not None or script is not None
+    if not (has_arguments or limits or any(value is not None for value in flags.values())):
+        raise InputError("say what to change, such as --max-allocations, --walltime, or arguments after --")
+    row = _row(client, fleet)
+    old = row.spec
+    before = structs.replace(PilotLaunchSpec.of_argv(script_argv(old.script)).settings, walltime=old.walltime)
+    settings = with_flags(before, flags)
+    spec = structs.replace(old, walltime=settings.walltime, **limits)
+    if settings.idle_timeout is not None:
+        spec = structs.replace(spec, idle_timeout=settings.idle_timeout)
+    if structs.replace(settings, idle_timeout=None) != before:
+        spec = structs.replace(spec, script=_script(client.dir, settings))
+    if has_arguments:
+        spec = structs.replace(spec, arguments=_arguments(arguments or (), script))
+    scheduler = scheduler_named(spec.backend)
+    if (row.live() or row.unsure_until) and scheduler.query_key(spec) != scheduler.query_key(old):
+        raise InputError(f"fleet {fleet} has allocations on another cluster: add a new fleet instead")
+    tried = _tried_out(spec, settings)
+    # A new limit leaves the nodes as they are, whichever of them the trial has picked this time.
+    spec = spec if spec.asks_as(old) else tried
+    with client.channel.session():
+        client.channel.call(requests.ModifyFleet(fleet, spec), object)
+    return _record(_row(client, fleet), client.stale)
 
 
 def add_fleet(client: Reader, spec: FleetSpec) -> int:
@@ -124,12 +153,40 @@ def run_pilots_on_every_node(folder: Path, settings: Settings) -> int:
     return run_on_every_node(launcher, _pilot_argv(folder, settings))
 
 
+def _arguments(given: Sequence[str], script: str | os.PathLike[str] | None) -> tuple[bytes, ...]:
+    if isinstance(given, str):
+        raise InputError('the arguments for sbatch are a list, as in ["--partition=compute"]')
+    if script is not None:
+        from pilotage.inputs.formats.batch_script.allocation import fleet_arguments
+
+        given = [*fleet_arguments(script), *given]
+    return tuple(map(os.fsencode, given))
+
+
+def _tried_out(spec: FleetSpec, settings: Settings) -> FleetSpec:
+    try:
+        return structs.replace(spec, estimate=_as_told(scheduler_named(spec.backend).try_out(spec), settings))
+    except BackendError as error:
+        raise UnreachableError(f"cannot try this fleet's arguments: {error}") from None
+
+
+def _script(folder: Path, settings: Settings) -> bytes:
+    """The matcher gives idle allocations back, so the pilots have no idle timeout of their own."""
+    return batch_script(_pilot_argv(folder, structs.replace(settings, idle_timeout=None)))
+
+
 def _pilot_argv(folder: Path, settings: Settings) -> list[str]:
     return PilotLaunchSpec(os.fsencode(folder), settings, on_nodes=True).argv()
 
 
 def _rows(client: Reader) -> list[FleetRow]:
     return client.channel.read(requests.ListFleets(), list[FleetRow])
+
+
+def _row(client: Reader, fleet: int) -> FleetRow:
+    if (row := next((row for row in _rows(client) if row.id == fleet and not row.removed), None)) is None:
+        raise InputError(f"there is no fleet {fleet}: `pilotage fleet list` lists them")
+    return row
 
 
 def _as_told(node: Resources, settings: Settings) -> NodeShape:

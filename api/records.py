@@ -141,6 +141,8 @@ class Submission(Struct, frozen=True):
     """What a resume has to say: what runs again and why, and what it compared."""
     slurm_id: int = 0
     """The ID under which Slurm's commands show its first job or array."""
+    warnings: tuple[str, ...] = ()
+    """Of jobs that no fleet can run."""
 
     def as_json(self) -> dict[str, int]:
         return {"batch": self.batch, "first": self.ids.first(), "last": self.ids.last()}

@@ -24,6 +24,11 @@ def batch_script(argv: Sequence[str]) -> bytes:
     return os.fsencode(f"#!/bin/bash -p\nexec {shlex.join([*python_module(__name__), *argv])}\n")
 
 
+def script_argv(script: bytes) -> list[str]:
+    """The words of a `batch_script`'s command, which end with its `argv`."""
+    return shlex.split(os.fsdecode(script), comments=True)
+
+
 def run_on_every_node(launcher: Launcher, argv: Sequence[str]) -> int:
     """Returns the highest exit code."""
     steps: list[LaunchedStep] = []

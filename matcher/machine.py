@@ -9,7 +9,7 @@ read-only archive.
 from collections.abc import Iterator
 from typing import overload
 
-from msgspec import Raw, msgpack
+from msgspec import Raw, msgpack, structs
 
 from pilotage.core.model.ids import IdSet
 from pilotage.core.model.states import State
@@ -147,6 +147,9 @@ class Matcher:
             case requests.ChangeFleet():
                 self.provisioner.change(request.fleet, request.remove, now)
                 return None
+            case requests.ModifyFleet():
+                self.provisioner.modify(request.fleet, request.spec, now)
+                return None
             case _:
                 return self._control(request)
 
@@ -170,4 +173,5 @@ class Matcher:
         published = self._admission.publish(request, self.sessions.in_use(), now)
         if batch := published.batch:
             self.pilots.notes.append(f"batch {batch.id} was queued from {batch.source}")
+            return structs.replace(published, warnings=self.provisioner.warnings_for(IdSet(batch.ids)))
         return published

@@ -10,6 +10,7 @@ from pilotage.cli.flags.common import (
     matcher_flags,
     offer_flags,
     pilot_flags,
+    settings_from,
 )
 from pilotage.cli.render.console import print_json, print_records, say
 from pilotage.cli.render.listings import print_fleets
@@ -18,7 +19,10 @@ from pilotage.core.errors import InputError
 from pilotage.core.text import printable
 from pilotage.service import ensure_service
 
-_COUNT: Flags = {"type": click.IntRange(1, 100_000), "default": 1}
+_COUNT = click.IntRange(1, 100_000)
+_script_flag = flag(
+    "--script FILE", "Take the partition, account and the like from this batch script.", type=PATH
+)
 _fleet_argument = click.argument("ids", nargs=-1, metavar="[ID | all]")
 
 
@@ -42,22 +46,33 @@ class _AddCommand(click.Command):
             raise click.UsageError(f"{error.format_message()} Options for sbatch go after --.", ctx) from None
 
 
+class _ModifyCommand(_AddCommand):
+    """Passes what follows `--` as `sbatch_args`, since click would take it for IDs."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        at = args.index("--") if "--" in args else len(args)
+        rest = super().parse_args(ctx, args[:at])
+        ctx.params["sbatch_args"] = args[at + 1 :] if at < len(args) else None
+        return rest
+
+
 @fleet.add_command
 @command(
     "Add a fleet.",
     flag(
         "--max-allocations N",
         "How many allocations may be pending or running at once. [default: 1]",
-        **_COUNT,
+        type=_COUNT,
+        default=1,
     ),
-    flag("--nodes N", "The most nodes to ask for in one allocation. [default: 1]", **_COUNT),
+    flag("--nodes N", "The most nodes to ask for in one allocation. [default: 1]", type=_COUNT, default=1),
     flag(
         "--backend NAME",
         "Where the nodes come from: slurm, or local for the matcher's own machine. [default: slurm]",
         type=click.Choice(backends.NAMES),
         default="slurm",
     ),
-    flag("--script FILE", "Take the partition, account and the like from this batch script.", type=PATH),
+    _script_flag,
     offer_flags,
     pilot_flags,
     matcher_flags,
@@ -93,6 +108,36 @@ def add(client: Client, flags: Flags) -> None:
         print_json([{"id": number}])
     else:
         print(f"Fleet {number} was added. Its nodes should offer {spec.estimate.resources.describe()}.")
+
+
+@fleet.add_command
+@command(
+    "Change a fleet's limits, walltime or nodes.",
+    click.argument("ids", nargs=-1, metavar="[ID | all] [-- SBATCH_ARGS]"),
+    flag("--max-allocations N", "How many allocations may be pending or running at once.", type=_COUNT),
+    flag("--nodes N", "The most nodes to ask for in one allocation.", type=_COUNT),
+    _script_flag,
+    offer_flags,
+    pilot_flags,
+    cls=_ModifyCommand,
+)
+def modify(client: Client, flags: Flags) -> None:
+    """Change what a fleet asks for from now on. Whatever you do not give stays as it is.
+
+    SBATCH_ARGS and --script replace all of its earlier arguments. Pending allocations that no longer suit it
+    are cancelled, and running ones go on. If there is only one fleet, its ID may be left out.
+
+    \b
+    Examples:
+      pilotage fleet modify 1 --max-allocations 20
+      pilotage fleet modify 1 --walltime 12h -- --partition=long --account=x
+    """
+    changes = {name: flags[name] for name in ("sbatch_args", "max_allocations", "nodes", "script")}
+    for number in _chosen(client, flags["ids"]):
+        client.modify_fleet(number, **changes, **settings_from(flags))
+        print(f"Fleet {number} was modified.")
+    if client.stale:
+        say("No matcher runs, so this takes effect at `pilotage matcher start --detach`.")
 
 
 @fleet.add_command

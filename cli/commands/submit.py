@@ -45,7 +45,7 @@ def submit(client: Client, flags: Flags) -> int:
         _mention_padded_time(work, client)
     resumes = flags["resume"] or choice_flag(flags)
     submission = client.submit_work(work, choice=choice_from(flags) if resumes else None)
-    say(*resume_lines(submission, offer_fresh=False))
+    say(*resume_lines(submission, offer_fresh=False), *submission.warnings)
     ids = submission.ids
     if flags["json"]:
         print_json([submission.as_json()])

@@ -78,15 +78,18 @@ def command(
 def _client_for(flags: Flags) -> Client:
     if flags["dir"] == "":
         raise InputError("--dir: the value is empty")
-    given = {
+    config = None if flags["config"] is None else Path(flags["config"])
+    client = Client(flags["dir"], load_settings(settings_from(flags), config))
+    client.channel.patience.on_notice = say
+    return client
+
+
+def settings_from(flags: Flags) -> dict[str, Any]:
+    return {
         name.removeprefix(SETTING_PREFIX): value
         for name, value in flags.items()
         if name.startswith(SETTING_PREFIX) and value != ()
     }
-    config = None if flags["config"] is None else Path(flags["config"])
-    client = Client(flags["dir"], load_settings(given, config))
-    client.channel.patience.on_notice = say
-    return client
 
 
 def selection_from(client: Client, flags: Flags, *, required: bool = False) -> Selector:

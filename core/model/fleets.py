@@ -41,6 +41,10 @@ class FleetSpec(Struct, frozen=True, omit_defaults=True):
     def job_name(self) -> str:
         return f"pilotage-{self.token[:12]}"
 
+    def asks_as(self, other: "FleetSpec") -> bool:
+        """Whether an allocation of either would do for the other."""
+        return (self.walltime, self.arguments, self.script) == (other.walltime, other.arguments, other.script)
+
 
 class AllocationState(StrEnum):
     PENDING = "pending"
@@ -62,6 +66,8 @@ class AllocationRow(Struct, omit_defaults=True):
     worked: bool = False
     dismissed: str | None = None
     """Why it was given back."""
+    outdated: bool = False
+    """It was asked for before the fleet was modified, so its nodes say nothing of those to come."""
 
 
 class FleetRow(Struct, omit_defaults=True):

@@ -23,6 +23,10 @@ class PilotLaunchSpec(Struct, frozen=True):
     stands_by: bool = False
     """Started ahead of need. It joins at a byte on its stdin, and leaves if that is closed instead."""
 
+    @classmethod
+    def of_argv(cls, argv: list[str]) -> "PilotLaunchSpec":
+        return json.decode(argv[-1], type=cls)
+
     def argv(self) -> list[str]:
         return [*python_module("pilotage.agent"), json.encode(self).decode()]
 

@@ -398,6 +398,7 @@ class Published(Struct, frozen=True):
     retired: int = 0
     slurm_id: int = 0
     """Of its first job or array."""
+    warnings: tuple[str, ...] = ()
 
 
 class Cancel(Request, frozen=True):
@@ -456,6 +457,13 @@ class ChangeFleet(Request, frozen=True):
 
     fleet: Number
     remove: bool
+
+
+class ModifyFleet(Request, frozen=True):
+    """Give a fleet another spec, with the same token."""
+
+    fleet: Number
+    spec: FleetSpec
 
 
 class ListFleets(Request, frozen=True):
@@ -520,7 +528,7 @@ Query = GetStatus | ListBatches | ListPilots | ListFleets | JobQuery | ResumeQue
 """Answered from the store alone if no matcher is running."""
 JobChange = Cancel | Retry | Requeue | SignalJobs
 """Answered with the number of jobs that it applied to."""
-Lasting = Publish | JobChange | Forget | Drain | AddFleet | ChangeFleet
+Lasting = Publish | JobChange | Forget | Drain | AddFleet | ChangeFleet | ModifyFleet
 """Once one of these is sent, its sender has to learn whether it was stored."""
 Change = Lasting | PutBlob | Amend | Execute
 """Answered only after the commit."""

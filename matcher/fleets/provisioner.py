@@ -19,8 +19,9 @@ from pilotage.matcher.fleets.scheduler_calls import (
     SchedulerReply,
     SubmitAllocation,
 )
-from pilotage.matcher.fleets.sizing import UNSURE_SECONDS, next_submit, surplus_allocations
+from pilotage.matcher.fleets.sizing import UNSURE_SECONDS, next_submit, over_the_limit, surplus_allocations
 from pilotage.matcher.fleets.tracking import ENDED, JOIN_SECONDS, RUNNING, FleetTracker
+from pilotage.matcher.fleets.unfit import unfit_warnings
 from pilotage.matcher.fleets.wants import NodesWanted, fleets_for, runnable, wants_of, why_unfit
 from pilotage.matcher.scheduling.matching import Matching
 from pilotage.matcher.state.demand import Demand
@@ -65,12 +66,22 @@ class Provisioner:
 
     def change(self, fleet_id: int, remove: bool, now: float) -> None:
         """Remove a fleet, or end its pause."""
-        tracker = self._trackers.get(fleet_id)
-        if tracker is None or (tracker.fleet.removed and not remove):
-            raise InputError(f"there is no fleet {fleet_id}: `pilotage fleet list` lists them")
+        tracker = self._tracker(fleet_id, even_removed=remove)
         fleet, tracker.changed_at = tracker.fleet, now
         fleet.removed, fleet.failures, fleet.failure, fleet.next_try = remove, 0, None, 0.0
         self._save()
+
+    def modify(self, fleet_id: int, spec: FleetSpec, now: float) -> None:
+        tracker = self._tracker(fleet_id)
+        if spec.token != tracker.fleet.spec.token:
+            raise InputError(f"fleet {fleet_id} is not the one that was to be modified")
+        tracker.modify(spec, now)
+        self._keep_to_limit(tracker.fleet)
+        self._save()
+
+    def warnings_for(self, ids: IdSet) -> tuple[str, ...]:
+        fleets = [fleet for fleet in self._fleets if not fleet.removed]
+        return tuple(unfit_warnings(self._matching, fleets, ids)) if fleets else ()
 
     def explain(self, demand: Demand) -> str:
         fleets = [fleet for fleet in self._fleets if not fleet.removed]
@@ -129,6 +140,16 @@ class Provisioner:
             if allocation is not None and allocation.state is not ENDED:
                 tracker.take_pilots(allocation, [pilot], now)
 
+    def _tracker(self, fleet_id: int, even_removed: bool = False) -> FleetTracker:
+        tracker = self._trackers.get(fleet_id)
+        if tracker is None or (tracker.fleet.removed and not even_removed):
+            raise InputError(f"there is no fleet {fleet_id}: `pilotage fleet list` lists them")
+        return tracker
+
+    def _keep_to_limit(self, fleet: FleetRow) -> None:
+        for allocation in over_the_limit(fleet):
+            allocation.dismissed = "its fleet's limit was lowered"
+
     def _hear_submit(
         self, tracker: FleetTracker, call: SubmitAllocation, reply: SchedulerReply, now: float
     ) -> None:
@@ -138,7 +159,10 @@ class Provisioner:
             tracker.fail(outcome, now)
         else:
             outcome = f"allocation {reply.submitted} of {plural(call.nodes, 'node')} was submitted"
-            tracker.add(reply.submitted, call.nodes, now)
+            allocation = tracker.add(reply.submitted, call.nodes, now)
+            if not call.spec.asks_as(tracker.fleet.spec):
+                tracker.outdate(allocation)
+            self._keep_to_limit(tracker.fleet)
         self._matching.pilots.notes.append(f"fleet {call.fleet}: {outcome}")
 
     def _pilots_by_allocation(self) -> dict[str, list[Pilot]]:

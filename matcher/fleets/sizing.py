@@ -80,6 +80,18 @@ def _allocations_left(fleet: FleetRow) -> int:
     return fleet.spec.max_allocations - sum(allocations_counted(fleet, each.nodes) for each in fleet.live())
 
 
+def over_the_limit(fleet: FleetRow) -> list[AllocationRow]:
+    """The newest pending allocations, as far as a lower limit has left no room for them."""
+    kept = [each for each in fleet.live() if not each.dismissed]
+    excess = sum(allocations_counted(fleet, each.nodes) for each in kept) - fleet.spec.max_allocations
+    found = []
+    for each in reversed(kept):
+        if excess > 0 and each.state is PENDING:
+            excess -= allocations_counted(fleet, each.nodes)
+            found.append(each)
+    return found
+
+
 def surplus_allocations(fleet: FleetRow, want: NodesWanted, now: float) -> list[AllocationRow]:
     """Pending allocations that are not needed, the newest first."""
     awaited = [each for each in fleet.live() if _awaits_pilots(each, now)]

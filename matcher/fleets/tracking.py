@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from pilotage.backends import backend_named
 from pilotage.backends.interface import ListedAllocation, ListedState
-from pilotage.core.model.fleets import AllocationRow, AllocationState, FleetRow, NodeShape
+from pilotage.core.model.fleets import AllocationRow, AllocationState, FleetRow, FleetSpec, NodeShape
 from pilotage.core.protocol.messages import Phase
 from pilotage.core.text import printable
 from pilotage.matcher.state.pilot import Pilot
@@ -48,6 +48,19 @@ class FleetTracker:
         fleet.allocations.append(AllocationRow(allocation_id, nodes, now))
         return fleet.allocations[-1]
 
+    def modify(self, spec: FleetSpec, now: float) -> None:
+        fleet, old, self.changed_at = self.fleet, self.fleet.spec, now
+        if (spec.arguments, spec.estimate) != (old.arguments, old.estimate):
+            fleet.seen = None
+        fleet.spec, fleet.failures, fleet.failure, fleet.next_try = spec, 0, None, 0.0
+        for allocation in () if spec.asks_as(old) else fleet.live():
+            self.outdate(allocation)
+
+    def outdate(self, allocation: AllocationRow) -> None:
+        allocation.outdated = True
+        if allocation.state is PENDING:
+            allocation.dismissed = allocation.dismissed or "its fleet was modified"
+
     def fail(self, reason: str, now: float) -> None:
         fleet = self.fleet
         fleet.failures, fleet.failure = fleet.failures + 1, printable(reason, 600)
@@ -85,7 +98,7 @@ class FleetTracker:
             self._start(allocation, now)
         if len(ready) > allocation.joined:
             allocation.joined, self.busy_at[allocation.id] = len(ready), now
-            for offer in (pilot.offer for pilot in ready):
+            for offer in () if allocation.outdated else (pilot.offer for pilot in ready):
                 if fleet.seen is None or offer.resources.holds(fleet.seen.resources):
                     fleet.seen = NodeShape(offer.resources, offer.tags, offer.containers)
         if not pilots and allocation.joined and now - self.busy_at.get(allocation.id, now) < JOIN_SECONDS:

@@ -122,7 +122,7 @@ def why_unfit(fleet: FleetRow, demand: Demand) -> str:
             f"and a walltime of {format_duration(fleet.spec.walltime)} "
             f"leaves about {format_duration(_usable_seconds(fleet))}"
         )
-    estimate = " (an estimate: if its nodes have more, add it again with --cpus, --mem or --gpus)"
+    estimate = " (an estimate: if its nodes have more, give `fleet modify` their --cpus, --mem or --gpus)"
     return describe_misfit(misfit) + (estimate if fleet.seen is None else "")
 
 

@@ -29,3 +29,17 @@ def test_its_allocation_is_not_called_a_job_of_slurm(pilotage):  # noqa: F811
     assert "scancel" not in said and "to end them now: kill " in said
     pilotage.start_matcher()
     wait_until(lambda: pilotage.look("fleets")[0]["allocations"][0]["state"] == "ended", 60)
+
+
+def test_modify_changes_only_what_it_is_given(pilotage):  # noqa: F811
+    pilotage.start_matcher()
+    pilotage(*ADD, "--idle-timeout", "1s", "--cpus", 1, "--tag", "it's")
+    said = pilotage("submit", "--cpus", 2, "--tag", "it's", "--time", "15m", "--", "true").stderr
+    assert "No fleet can ever run job 1" in said
+    assert "say what to change" in pilotage("fleet", "modify", exit_code=2).stderr
+    assert "no arguments" in pilotage("fleet", "modify", 1, "--", "-px", exit_code=2).stderr
+    pilotage("fleet", "modify", "--cpus", 2, "--walltime", "20m", env={"PILOTAGE_CONFIG_TAGS": "other"})
+    pilotage.wait_for(1, "Done")
+    wait_until(lambda: pilotage.look("fleets")[0]["allocations"][0]["state"] == "ended", 60)
+    [fleet] = pilotage.look("fleets")
+    assert (fleet["walltime"], fleet["idle_timeout"], fleet["node"]["cpus"]) == (1200, 1, 2)

@@ -3,10 +3,12 @@
 from itertools import pairwise
 
 import pytest
+from msgspec.structs import replace
 
 from fleet_rig import FleetWorld
-from matcher_rig import role
+from matcher_rig import resources, role, stage
 from pilotage.backends.interface import BackendError
+from pilotage.core.model.fleets import NodeShape
 from pilotage.core.model.spec import Mpi
 from pilotage.core.protocol import requests
 from pilotage.core.protocol.messages import Command
@@ -53,7 +55,7 @@ def test_a_run_may_count_on_a_fleet_for_the_jobs_that_fit_it(world):
     world.wait(1)
     demands = [world.machine.queue.bucket_of(job).demand for job in (1, 2)]
     assert list(map(world.machine.sessions.fleet_will_serve, demands)) == [True, False]
-    assert "add it again with --cpus" in world.machine.provisioner.explain(demands[1])
+    assert "give `fleet modify` their --cpus" in world.machine.provisioner.explain(demands[1])
 
 
 def test_gpu_nodes_are_asked_for_only_for_gpu_jobs(world):
@@ -220,3 +222,54 @@ def test_a_fleet_with_no_allocation_goes_on_after_a_listing_that_failed(world, m
     world.slurm.refusal = None
     world.wait(60)
     assert world.slurm.queue() == {"1": 1}
+
+
+def modify(world, **changes):
+    world.ask(requests.ModifyFleet(1, replace(world.fleet().spec, **changes)))
+
+
+def test_a_new_limit_keeps_what_runs_and_the_oldest_that_are_pending(world):
+    world.add_fleet(max_allocations=4)
+    world.add(50)
+    world.wait(10)
+    pilot = world.start("4")
+    world.wait(1)
+    modify(world, max_allocations=2)
+    world.reboot()
+    world.wait(60)
+    assert list(world.slurm.queue()) == ["1", "4"] and not is_drained(pilot)
+    modify(world, max_allocations=3)
+    world.wait(10)
+    assert list(world.slurm.queue()) == ["1", "4", "5"] and not world.fleet().failures
+
+
+def test_other_nodes_replace_the_pending_ones_even_one_that_is_being_submitted(world):
+    world.add_fleet(max_allocations=3)
+    world.add(50)
+    world.wait(2)
+    world.start("1")
+    world.wait(1)
+    assert len(world.slurm.jobs) == 3 and len(world.fleet().live()) == 2
+    modify(world, arguments=(b"-pbig",), estimate=NodeShape(resources(64)))
+    world.add(cpus=64)
+    world.wait(60)
+    assert world.fleet().shape.resources == resources(64)
+    assert list(world.slurm.queue()) == ["1", "4", "5"]
+    submitted = [call.spec.arguments for _, call in world.calls if isinstance(call, SubmitAllocation)]
+    assert submitted[3:] == [(b"-pbig",)] * 2
+
+
+def test_a_submission_hears_of_the_jobs_that_no_fleet_and_no_pilot_fits(world):
+    def warnings(*stages):
+        return world.run(*stages, key=None).warnings
+
+    assert not warnings(stage(cpus=99))
+    world.add_fleet()
+    assert not warnings(stage(cpus=4))
+    too_large, too_long = warnings(stage(), stage(3, cpus=5), stage(time=7200.0, after=(0,)))
+    assert "No fleet can ever run jobs 4-6" in too_large and "5 CPUs" in too_large
+    assert "job 7" in too_long and "a walltime of 1h" in too_long
+    assert warnings(*(stage(2, cpus=cpus) for cpus in range(5, 10)))[3] == "Nor can one run 4 more jobs."
+    world.pilot("by-hand", 5)
+    world.add_fleet(gpus=1)
+    assert not warnings(stage(cpus=5), stage(gpus=1))
