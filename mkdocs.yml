@@ -62,6 +62,7 @@ nav:
       - reference/service.md
       - reference/fleets.md
       - reference/monitoring.md
+      - reference/on-end.md
       - reference/python.md
       - reference/snakemake.md
       - reference/dirac.md

@@ -4,12 +4,14 @@ from collections.abc import Callable, Iterator
 
 from pilotage.connection.paging import pieces
 from pilotage.core.errors import InputError
+from pilotage.core.model.ids import IdSet
 from pilotage.core.protocol import requests
 from pilotage.core.protocol.requests import Selector
-from pilotage.inputs.options.values import as_amount, as_size, as_timeout, parsed
+from pilotage.hooks import await_hooks
+from pilotage.inputs.options.values import as_amount, as_duration, as_size, as_timeout, parsed
 from pilotage.progress import Duration, JobWaiter, Progress
 from pilotage.reader import Reader
-from pilotage.records import JobRecord
+from pilotage.records import HookRecord, JobRecord
 from pilotage.selection import Jobs, selector
 
 _SPANS_IN_A_CHANGE = 10_000
@@ -32,6 +34,16 @@ class JobControl(Reader):
     def as_completed(self, jobs: Jobs = None, timeout: Duration | None = None) -> Iterator[JobRecord]:
         """The record of each job selected now, as it becomes final. `timeout` is for all together."""
         return JobWaiter(self, jobs, timeout).endings()
+
+    def wait_for_hooks(
+        self,
+        jobs: Jobs = None,
+        timeout: Duration | None = None,
+        on_notice: Callable[[str], None] | None = None,
+    ) -> list[HookRecord]:
+        """The `--on-end` of each batch of these jobs, once those that are due have run or time is up."""
+        ids = jobs if isinstance(jobs, IdSet) else self.select(jobs)
+        return await_hooks(self.channel, ids, parsed("timeout", as_duration, timeout), on_notice)
 
     def logs(
         self,

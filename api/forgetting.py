@@ -1,6 +1,8 @@
 """`pilotage forget`: which batches are meant, and dropping them one by one."""
 
+import shutil
 from collections.abc import Iterable
+from functools import partial
 from typing import Protocol, TypeAlias
 
 from msgspec import Struct
@@ -13,7 +15,9 @@ from pilotage.core.model.states import UNFINISHED
 from pilotage.core.protocol.requests import BatchView, Forget
 from pilotage.core.text import printable
 from pilotage.core.units import plural
+from pilotage.hooks import await_hooks
 from pilotage.selection import selector
+from pilotage.store.hook_files import hook_folders
 
 
 class HasNumber(Protocol):
@@ -47,20 +51,31 @@ def forget(channel: Channel, batches: Batches) -> Forgotten:
             try:
                 if ids & needed:
                     raise InputError(f"batch {number} shares jobs with an earlier batch that stays")
-                done.jobs += _forget_one(channel, number)
+                done.jobs += _forget_one(channel, view)
                 done.batches.add(number, number + 1)
             except InputError as error:
                 if not is_all:
                     raise InputError(f"{error}{_so_far(done)}") from None
                 needed |= ids
                 done.kept.append(str(error))
+        _delete_hooks_output(channel)
     return done
 
 
-def _forget_one(channel: Channel, batch: int) -> int:
+def _delete_hooks_output(channel: Channel) -> None:
+    """A batch also goes when a later one takes its last jobs along."""
+    if folders := channel.connector.on_folder(partial(hook_folders, channel.folder)):
+        listed = {view.batch.id for view in batch_views(channel)}
+        for path in (path for path, batch in folders.items() if batch not in listed):
+            channel.connector.on_folder(partial(shutil.rmtree, path, ignore_errors=True))
+
+
+def _forget_one(channel: Channel, view: BatchView) -> int:
     dropped, is_gone = 0, False
+    if view.hook:
+        await_hooks(channel, IdSet(view.batch.ids), states=("due",))
     while not is_gone:
-        step, is_gone = channel.call(Forget(batch), tuple[int, bool])
+        step, is_gone = channel.call(Forget(view.batch.id), tuple[int, bool])
         dropped += step
     return dropped
 

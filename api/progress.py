@@ -90,8 +90,8 @@ class JobWaiter:
 
     def _watch(self, ids: Spans, seconds: float, report: bool = False) -> WatchAnswer:
         """After `seconds`, or when all are final. With `report`, also some of those that are."""
-        if self._timeout is not None:
-            seconds = min(seconds, max(self._timeout - self._elapsed, 0))
+        if (left := self.seconds_left) is not None:
+            seconds = min(seconds, left)
         return self._ask(Watch(ids, seconds, ids if report else []))
 
     def _progress(self, *groups: Counts) -> Progress:
@@ -133,6 +133,10 @@ class JobWaiter:
                 self._check_time(len(ids) + sum(map(len, groups)))
             if ids and answer.counts:  # With no counts, they were forgotten meanwhile.
                 groups.append(ids)
+
+    @property
+    def seconds_left(self) -> float | None:
+        return None if self._timeout is None else max(self._timeout - self._elapsed, 0)
 
     @property
     def _elapsed(self) -> float:

@@ -6,14 +6,26 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Self, Unpack
 
+from msgspec.structs import replace
+
 from pilotage.connection.channel import Channel
-from pilotage.connection.paging import batch_records, job_pages, pilot_records, selected_ids
+from pilotage.connection.paging import batch_views, job_pages, pilot_records, selected_ids
 from pilotage.core.errors import InputError
 from pilotage.core.model.ids import MAX_JOB_ID, IdSet
 from pilotage.core.model.settings import Settings
 from pilotage.core.protocol import requests
 from pilotage.core.protocol.requests import Selector
-from pilotage.records import BatchRecord, JobRecord, MatcherRecord, PilotRecord, Status, job_record, labelled
+from pilotage.hooks import hook_record
+from pilotage.records import (
+    BatchRecord,
+    JobRecord,
+    MatcherRecord,
+    PilotRecord,
+    Status,
+    batch_record,
+    job_record,
+    labelled,
+)
 from pilotage.selection import HasId, JobFilters, Jobs, filtered, selector
 from pilotage.store.folder import StateFolder
 
@@ -90,7 +102,8 @@ class Reader:
         return next(self.jobs(selector(job_id)))
 
     def batches(self) -> Iterator[BatchRecord]:
-        return batch_records(self.channel)
+        for view in batch_views(self.channel):
+            yield replace(batch_record(view), on_end=view.hook and hook_record(self.channel, view.hook))
 
     def pilots(self) -> Iterator[PilotRecord]:
         return pilot_records(self.channel)

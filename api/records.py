@@ -71,6 +71,18 @@ class JobRecord(Record, frozen=True):
     stderr: str | None
 
 
+class HookRecord(Record, frozen=True):
+    """A batch's `--on-end`, and how it fared the last time that the batch ended."""
+
+    batch: int
+    line: str
+    state: str
+    reason: str | None = None
+    exit_code: int | None = None
+    output: str | None = None
+    """The file that holds its stdout and stderr."""
+
+
 class BatchRecord(Record, frozen=True):
     """The jobs of one submission, counted by state."""
 
@@ -81,6 +93,7 @@ class BatchRecord(Record, frozen=True):
     last: int
     total: int
     jobs: dict[str, int]
+    on_end: HookRecord | None = None
 
 
 class PilotRecord(Record, frozen=True):

@@ -24,6 +24,7 @@ from pilotage.matcher.events.sessions import Sessions
 from pilotage.matcher.events.validation import Uploads
 from pilotage.matcher.fleets.provisioner import Provisioner
 from pilotage.matcher.fleets.scheduler_calls import SchedulerCall, SchedulerReply
+from pilotage.matcher.hooks.ends import BatchEnds
 from pilotage.matcher.scheduling.granting import Granting
 from pilotage.matcher.scheduling.matching import Matching
 from pilotage.matcher.state.jobs import Jobs
@@ -56,7 +57,9 @@ class Matcher:
         self._attempts = AttemptHandler(matching, lifecycle)
         self.sessions = Sessions(matching, lifecycle, self._attempts, self.provisioner.will_serve)
         self._pilot_handler = PilotHandler(matching, lifecycle, self._attempts, self.sessions)
-        self._admission, self._forgetting = Admission(matching, lifecycle), Forgetting(matching, lifecycle)
+        self.ends = BatchEnds(jobs)
+        self._admission = Admission(matching, lifecycle)
+        self._forgetting = Forgetting(matching, lifecycle, self.ends)
         self._uploads = Uploads()
         self._ticked = False
         jobs.changes.counters = jobs.counters
@@ -94,6 +97,10 @@ class Matcher:
                 return self.provisioner.tick(self.sessions.in_use(), now)
             case SchedulerReply():
                 self.provisioner.hear(event, now)
+            case events.CheckEnds():
+                self.ends.check(self._stranded(event.is_lasting))
+            case events.HookStarted():
+                self.ends.note_started(event.batch, event.number)
             case events.ChangeOnce(request, token):
                 return self._change_once(request, token, now)
             case _:
@@ -112,6 +119,12 @@ class Matcher:
         """What is to be logged after the commit."""
         notes, self.pilots.notes = self.pilots.notes, []
         return notes
+
+    def _stranded(self, is_lasting: bool) -> IdSet:
+        """The work of runs that have just ended, unless other pilots or a fleet may go on with it."""
+        left, pilots = self.sessions.take_left(), self.pilots.live.values()
+        goes_on = left and is_lasting and (self.provisioner or any(not pilot.offer.run for pilot in pilots))
+        return IdSet() if goes_on else left
 
     def _change_once(self, request: requests.Change, token: bytes, now: float) -> object:
         """The answer is stored with the change, and a repeat gets it again."""
@@ -151,7 +164,9 @@ class Matcher:
                 self.provisioner.modify(request.fleet, request.spec, now)
                 return None
             case _:
-                return self._control(request)
+                count = self._control(request)
+                self.ends.rearm(self.jobs.take_revived())
+                return count
 
     def _control(self, request: requests.JobChange) -> int:
         match request:
@@ -170,8 +185,11 @@ class Matcher:
             return requests.Published(repeated, slurm_id=self.jobs.slurm_id(repeated.ids[0][0]))
         if not self._uploads.check(request):
             return requests.Published(None)
+        earlier = self.jobs.everything()
         published = self._admission.publish(request, self.sessions.in_use(), now)
         if batch := published.batch:
             self.pilots.notes.append(f"batch {batch.id} was queued from {batch.source}")
+            self.jobs.take_revived()  # They answer to the new batch's hook.
+            self.ends.add(batch, request.on_end, IdSet(batch.ids) & earlier)
             return structs.replace(published, warnings=self.provisioner.warnings_for(IdSet(batch.ids)))
         return published

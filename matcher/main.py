@@ -14,6 +14,7 @@ from typing import TypeVar
 from pilotage.backends import find_allocation
 from pilotage.core.errors import PilotageError, StoreError, UnreachableError
 from pilotage.core.model.settings import Settings
+from pilotage.core.process.background import Background
 from pilotage.core.process.identity import ProcessIdentity
 from pilotage.core.process.signals import SignalInbox
 from pilotage.core.process.titles import set_title
@@ -21,6 +22,7 @@ from pilotage.core.protocol.listener import LOOPBACK, Listener
 from pilotage.core.protocol.requests import Attach
 from pilotage.core.protocol.wire import PROTOCOL, Keys
 from pilotage.matcher.fleets.scheduler_calls import SchedulerThread
+from pilotage.matcher.hooks.starter import HookStarter
 from pilotage.matcher.server.lifetime import MatcherLifetime
 from pilotage.matcher.server.liveness import Liveness
 from pilotage.matcher.server.loop import MatcherLoop
@@ -93,7 +95,8 @@ def serve(
         gc.freeze()
         gc.set_threshold(20_000, 50, 100)
         liveness = Liveness(FolderPilotFiles(folder), time, log)
-        loop = MatcherLoop(state, listener, liveness, SchedulerThread(), lifetime, signals.take, time, log)
+        scheduler, hooks = SchedulerThread(), HookStarter(folder, Background, time, log)
+        loop = MatcherLoop(state, listener, liveness, scheduler, hooks, lifetime, signals.take, time, log)
         try:
             loop.serve(signals.fileno(), lambda: (on_ready or _announce)(access))
         except OwnershipLostError as error:

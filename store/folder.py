@@ -48,6 +48,7 @@ class StateFolder:
         self.spool = path / "spool"
         self.leases = path / "leases"
         self.images = path / "images"
+        self.hooks = path / "hooks"
         self.logs = path / "logs"
         self.matcher_log = self.logs / "matcher.log"
         self.matcher_starts = self.logs / "matcher-starts.json"

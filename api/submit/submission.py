@@ -73,6 +73,7 @@ def submit(channel: RequestTarget, work: Work, terms: ResumeOptions) -> Submissi
             round=terms.round,
             limits=inherited_limits(terms.limits),
             submitter=terms.submitter,
+            on_end=work.on_end,
         )
         try:
             published = channel.call(request, requests.Published)
@@ -82,7 +83,14 @@ def submit(channel: RequestTarget, work: Work, terms: ResumeOptions) -> Submissi
             notes = verdict.notes + amend(channel, verdict.amendments(batch.id) if verdict.amendments else ())
             resumed = sum(count for part in parts for first, count in part.reuse if first)
             return Submission(
-                batch.id, IdSet(batch.ids), batch.kept, resumed, published.retired, notes, published.slurm_id, published.warnings
+                batch.id,
+                IdSet(batch.ids),
+                batch.kept,
+                resumed,
+                published.retired,
+                notes,
+                published.slurm_id,
+                published.warnings,
             )
     raise UnreachableError(f"the queue changed under each of {_TRIES} tries to submit; nothing was submitted")
 

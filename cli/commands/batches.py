@@ -1,5 +1,6 @@
 from pilotage.cli.flags.common import Flags, command, json_flag
-from pilotage.cli.render.console import print_records, warn_if_stale
+from pilotage.cli.render.console import print_records, say, warn_if_stale
+from pilotage.cli.render.hooks import hook_lines
 from pilotage.cli.render.listings import print_batches
 from pilotage.client import Client
 
@@ -14,4 +15,6 @@ def batches(client: Client, flags: Flags) -> None:
     """
     found = list(client.batches())
     print_records(found, flags["json"], print_batches)
+    if not flags["json"]:
+        say(*hook_lines((batch.on_end for batch in found if batch.on_end), with_output=False))
     warn_if_stale(client.stale, *(batch.jobs for batch in found))

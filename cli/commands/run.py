@@ -11,6 +11,7 @@ from pilotage.cli.flags.common import (
 )
 from pilotage.cli.flags.work import WorkCommand, choice_flag, choice_from, stale_flags, work_flags, work_from
 from pilotage.cli.render.console import say, stdout_starts_empty
+from pilotage.cli.render.hooks import hook_lines
 from pilotage.cli.render.progress import Display
 from pilotage.cli.render.summary import detail_lines, headline
 from pilotage.client import Client
@@ -118,4 +119,6 @@ def _run(client: Client, work: Work | None, choice: ResumeMode, flags: Flags) ->
         )
         is_up_to_user = result.progress.unfinished and not flags["in_rounds"]
         say(f"The run ended early: {result.stopped}." + (f" {again}" if is_up_to_user else ""))
+    # An allocation ends with this command, and would take a hook with it.
+    say(*hook_lines(client.wait_for_hooks(result.ids, on_notice=say), with_output=True))
     return result.exit_code

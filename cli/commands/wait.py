@@ -1,5 +1,6 @@
 from pilotage.cli.flags.common import Flags, command, flag, selection_flags, selection_from
 from pilotage.cli.render.console import say
+from pilotage.cli.render.hooks import hook_lines
 from pilotage.cli.render.progress import Display
 from pilotage.cli.render.summary import detail_lines, headline
 from pilotage.client import Client
@@ -32,4 +33,5 @@ def wait_for(client: Client, flags: Flags, jobs: Jobs, batch: int | None, timeou
     say(headline(progress))
     with client.channel.patience.through_outages(say):
         say(*detail_lines(client, flags["dir"], waiter.ids, batch))
+        say(*hook_lines(client.wait_for_hooks(waiter.ids, waiter.seconds_left, say), with_output=True))
     return 0 if progress.all_done else 1

@@ -91,6 +91,11 @@ work_flags = together(
     flag("--at-most-once", "If nobody can tell whether a job ran, fail it instead of running it again."),
     _repeated("--requeue-on-exit CODE", "Queue a job again if it exits with CODE, and spend no retry."),
     flag("--max-failures N", "Start no more of these jobs once N have failed."),
+    flag(
+        "--on-end LINE",
+        "Run this line of bash when the batch has ended, however it ended. $PILOTAGE_SUMMARY says how.",
+    ),
+    flag("--on-end-timeout DURATION", "Stop the line of --on-end after this long. [default: 10m]"),
 )
 
 

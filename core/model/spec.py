@@ -276,6 +276,14 @@ class Stage(Struct, frozen=True):
         return count_jobs(self.indices)
 
 
+class Hook(Struct, frozen=True):
+    """A line of bash to run when a batch has ended."""
+
+    line: bytes
+    cwd: bytes
+    timeout: Seconds
+
+
 class Work(Struct, frozen=True):
     """What one `run` or `submit` queues."""
 
@@ -292,6 +300,7 @@ class Work(Struct, frozen=True):
     max_failures: int | None = None
     notices: tuple[str, ...] = ()
     """What the user should hear about how the input was read."""
+    on_end: Hook | None = None
 
     @property
     def is_batch_script(self) -> bool:

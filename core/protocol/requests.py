@@ -6,12 +6,13 @@ from typing import Annotated
 from msgspec import Meta, Raw, Struct
 
 from pilotage.core.model.fleets import FleetSpec
+from pilotage.core.model.hooks import HookRow
 from pilotage.core.model.ids import MAX_JOB_ID, Spans
 from pilotage.core.model.limits import Limits
 from pilotage.core.model.resources import Resources
 from pilotage.core.model.rows import AttemptRow, BatchRow, Chunks, FootprintRow, Part, PilotRow, Round, Tally
 from pilotage.core.model.slurm_ids import JobRef
-from pilotage.core.model.spec import Blanks, Dependencies, Indices, Row, Seconds, Template, Text
+from pilotage.core.model.spec import Blanks, Dependencies, Hook, Indices, Row, Seconds, Template, Text
 from pilotage.core.model.states import LeaveCause, Outcome, State
 from pilotage.core.process.identity import ProcessIdentity
 from pilotage.core.protocol.messages import Command, Offer, SignalTarget
@@ -167,9 +168,23 @@ class ListBatches(Request, frozen=True):
     start: Number = 0
 
 
+class FindHooks(Request, frozen=True):
+    """Answered with a `HookView` for each batch of these jobs, but for hooks that were dropped."""
+
+    ids: IdSpans
+
+
+class HookView(Struct, frozen=True):
+    row: HookRow
+    ids: Spans
+    has_ended: bool
+    """All of the batch's jobs are final now, which the matcher may not have noticed yet."""
+
+
 class BatchView(Struct, frozen=True):
     batch: BatchRow
     counts: Counts
+    hook: HookView | None = None
 
 
 class ListPilots(Request, frozen=True):
@@ -390,6 +405,7 @@ class Publish(Request, frozen=True):
     round: Round | None = None
     limits: Limits | None = None
     submitter: Number | str | None = None
+    on_end: Hook | None = None
 
 
 class Published(Struct, frozen=True):
@@ -524,7 +540,7 @@ class Detach(Request, frozen=True):
 
 JobQuery = Select | SearchJobs | ListJobs | ListQueue | Explain | Watch | Summarize | Survey
 ResumeQuery = GetBlob | FindParts | FindVersion | GetHomes | GetFootprints | GetPeriods
-Query = GetStatus | ListBatches | ListPilots | ListFleets | JobQuery | ResumeQuery
+Query = GetStatus | FindHooks | ListBatches | ListPilots | ListFleets | JobQuery | ResumeQuery
 """Answered from the store alone if no matcher is running."""
 JobChange = Cancel | Retry | Requeue | SignalJobs
 """Answered with the number of jobs that it applied to."""

@@ -128,6 +128,8 @@ class Simulation:
             return "every job that fits finishes"
         if self._run and (not self._run.is_over or self._matcher.state.machine.sessions.attached):
             return "a run leaves nothing behind"
+        if self._cluster.hook_checks.find_unrun(self._checks.states):
+            return "every hook runs"
         return "a fleet gives its nodes back" if self._scheduler.live() else None
 
     def _explain_waits(self) -> list[str]:

@@ -12,6 +12,7 @@ from pilotage.core.model.slurm_ids import JobRef
 from pilotage.core.model.spec import (
     Condition,
     Dependencies,
+    Hook,
     Needs,
     Policy,
     Program,
@@ -25,6 +26,7 @@ from pilotage.harness.simulator.stand_ins.pool import REQUEUE_CODE, Payload
 
 _GIB = 2**30
 _OUTLASTS_A_LEASE = 6.0
+_HOOK = Hook(b"true", b"/", 60.0)
 _SIZES = (
     *[Resources(WHOLE)] * 6,
     Resources(500),
@@ -69,6 +71,7 @@ def draw_work(random: Random, name: str, nodes: list[Node], last_job: int) -> Wo
         key=name,
         max_running=random.choice((None, None, None, 2)),
         max_failures=random.choice((*[None] * 7, 2)),
+        on_end=random.choice((None, _HOOK)),
     )
 
 

@@ -11,7 +11,7 @@ from pilotage.core.errors import InputError
 from pilotage.core.model.ids import Spans
 from pilotage.core.model.resources import WHOLE, Resources
 from pilotage.core.model.settings import Settings
-from pilotage.core.model.spec import Dependencies, Needs, Policy, Program, Template, Text
+from pilotage.core.model.spec import Dependencies, Hook, Needs, Policy, Program, Template, Text
 from pilotage.core.payload.binds import BIND_SYNTAX
 from pilotage.core.payload.image_cache import REMOTE
 from pilotage.core.text import printable
@@ -134,6 +134,8 @@ class JobOptions(Struct, frozen=True, kw_only=True):
     at_most_once: Annotated[bool, parse.as_flag] = False
     requeue_on_exit: Annotated[tuple[int, ...], _as_exit_codes] = ()
     max_failures: Annotated[int | None, parse.as_count] = None
+    on_end: Annotated[bytes | None, parse.as_nonblank] = None
+    on_end_timeout: Annotated[float, parse.as_timeout] = 600.0
 
     folder: bytes
     """The submitter's working folder, from which relative paths start."""
@@ -203,6 +205,12 @@ class JobOptions(Struct, frozen=True, kw_only=True):
             checkpoint_lead=lead,
             launch_timeout=self.launch_timeout,
         )
+
+    @property
+    def hook(self) -> Hook | None:
+        if self.on_end is None and "on_end_timeout" in self.given:
+            raise OptionError("on_end_timeout", "it is the time limit of --on-end, which is not given")
+        return None if self.on_end is None else Hook(self.on_end, self.folder, self.on_end_timeout)
 
     @property
     def dependencies(self) -> Dependencies:

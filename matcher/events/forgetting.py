@@ -5,6 +5,7 @@ from pilotage.core.model.ids import IdSet
 from pilotage.core.model.states import PRESENT, UNFINISHED
 from pilotage.core.units import plural
 from pilotage.matcher.events.handler import Handler
+from pilotage.matcher.hooks.ends import BatchEnds
 from pilotage.matcher.scheduling.matching import Matching
 from pilotage.matcher.state.lifecycle import Lifecycle
 
@@ -15,8 +16,9 @@ _JOBS, _REASONS, _PILOTS = 50_000, 50_000, 2000
 class Forgetting(Handler):
     """Works in steps, which the client asks for one by one, so that a huge store does not stall matching."""
 
-    def __init__(self, matching: Matching, lifecycle: Lifecycle) -> None:
+    def __init__(self, matching: Matching, lifecycle: Lifecycle, ends: BatchEnds) -> None:
         super().__init__(matching, lifecycle)
+        self._ends = ends
         self._swept: dict[int, tuple[int, int]] = {}
         """By batch: the last row of reasons, and of pilots, that has been looked at."""
 
@@ -33,6 +35,7 @@ class Forgetting(Handler):
                 ids -= IdSet(other.ids)
         ids = jobs.having(ids, PRESENT)
         self._check_unneeded(batch_id, ids)
+        self._ends.check_forgettable(batch_id, ids)
         step = ids.head(_JOBS)
         jobs.forget(step)
         if step != ids:
@@ -42,6 +45,7 @@ class Forgetting(Handler):
             return len(step), False
         jobs.changes.unlisted.append(batch_id)
         jobs.changes.emptied += emptied
+        self._ends.forget([batch_id, *emptied])
         return len(step), True
 
     def _check_unneeded(self, batch_id: int, ids: IdSet) -> None:

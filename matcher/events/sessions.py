@@ -54,6 +54,7 @@ class Sessions(Handler):
         self.fleet_will_serve = fleet_will_serve
         self._orphaned: dict[str, float] = {}
         """Since when each pilot's run has not been attached."""
+        self._left = IdSet()
 
     def attach(self, attach: Attach, now: float) -> AttachAnswer:
         session = self.attached.get(attach.session)
@@ -88,7 +89,8 @@ class Sessions(Handler):
         return AttachAnswer(session.scope is not None, pilots, impasse, stranded or next(troubles, None))
 
     def detach(self, session_id: str) -> None:
-        self.attached.pop(session_id, None)
+        if (session := self.attached.pop(session_id, None)) and session.scope:
+            self._left |= session.scope
         for pilot in self._pilots.live.values():
             if pilot.offer.run == session_id:
                 self._pilots.command(pilot, Command.STOP)
@@ -125,6 +127,11 @@ class Sessions(Handler):
         return IdSet(
             span for session in self.attached.values() if session.scope for span in session.scope.spans()
         )
+
+    def take_left(self) -> IdSet:
+        """The work of the runs that have ended since the last call, but for that of live runs."""
+        left, self._left = self._left, IdSet()
+        return left and left - self.in_use()
 
     def tick(self) -> None:
         pilots = self._pilots

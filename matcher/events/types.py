@@ -26,6 +26,19 @@ class Provision(Struct, frozen=True):
     """The fleets are to look at the queue. The answer is the calls to make once it is committed."""
 
 
+class CheckEnds(Struct, frozen=True):
+    """The batches that have hooks are to be looked at. `is_lasting` says that this matcher outlasts runs."""
+
+    is_lasting: bool
+
+
+class HookStarted(Struct, frozen=True):
+    """A batch's hook has been started for the end of this number."""
+
+    batch: int
+    number: int
+
+
 class ReportInPause(Struct, frozen=True):
     """A report came while nothing can be stored. This event alone may come from the standby thread."""
 
@@ -62,4 +75,5 @@ class SessionAlive(Struct, frozen=True):
 
 PilotEvent = Report | Hello | ReportInPause | SpooledResults | LeaseRevoked | PilotDied | GiveUp
 SessionEvent = requests.Attach | requests.Detach | SessionAlive
-MatcherEvent = PilotEvent | SessionEvent | requests.Change | ChangeOnce | Tick | Match | Provision
+HookEvent = CheckEnds | HookStarted
+MatcherEvent = PilotEvent | SessionEvent | HookEvent | requests.Change | ChangeOnce | Tick | Match | Provision

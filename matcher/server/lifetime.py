@@ -33,9 +33,13 @@ class MatcherLifetime:
         return self.serves_pilots and self._signalled_at is None and not self._stopped
 
     @property
+    def is_lasting(self) -> bool:
+        return self._purpose == "service"
+
+    @property
     def runs_fleets(self) -> bool:
         """A matcher that leaves with its command would leave its allocations without one."""
-        return self._purpose == "service" and self.grants_jobs
+        return self.is_lasting and self.grants_jobs
 
     def stop(self) -> None:
         self._stopped = True
@@ -61,7 +65,7 @@ class MatcherLifetime:
             leaving |= any(session.attach.command for session in sessions)
             listening = waited < _LISTEN_AFTER_SIGNAL and bool(pilots or sessions)
             return waited > _LONGEST_SHUTDOWN or not (leaving or listening)
-        if self._purpose == "service":
+        if self.is_lasting:
             return False
         # A matcher must not outlast its allocation: runs in others start their own matcher.
         if any(self._allocation in (None, session.attach.allocation) for session in sessions):

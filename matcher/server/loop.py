@@ -15,8 +15,9 @@ from pilotage.core.process.clock import Clock
 from pilotage.core.protocol import requests
 from pilotage.core.protocol.messages import Hello, Refusal, Report, Stranger
 from pilotage.core.protocol.requests import Answer, Call, Change
-from pilotage.matcher.events.types import ChangeOnce, Match, Provision
+from pilotage.matcher.events.types import ChangeOnce, CheckEnds, Match, Provision
 from pilotage.matcher.fleets.scheduler_calls import SchedulerCall, SchedulerReply
+from pilotage.matcher.hooks.starter import HookStarter
 from pilotage.matcher.machine import TICK_SECONDS
 from pilotage.matcher.server.inbox import Inbox, Transport
 from pilotage.matcher.server.lifetime import MatcherLifetime
@@ -53,6 +54,7 @@ class MatcherLoop:
         transport: Transport,
         liveness: Liveness,
         scheduler: SchedulerCalls,
+        hooks: HookStarter,
         lifetime: MatcherLifetime,
         take_signals: Callable[[], list[signal.Signals]],
         clock: Clock,
@@ -60,7 +62,7 @@ class MatcherLoop:
     ) -> None:
         self._state, self._storage, self._liveness = state, state.storage, liveness
         self._scheduler, self._lifetime, self._signals = scheduler, lifetime, take_signals
-        self._clock, self._log = clock, log
+        self._hooks, self._clock, self._log = hooks, clock, log
         self.inbox = Inbox(transport, clock, log)
         self.standby = Standby(self.inbox, state, clock, log)
         self._routes: dict[str, bytes] = {}
@@ -110,6 +112,7 @@ class MatcherLoop:
 
     def finish(self) -> None:
         self._guarded(self._take_last_news)
+        self._guarded(self._see_hooks_start)
         self._guarded(self._storage.confirm)
         self._write_summary()
 
@@ -156,6 +159,19 @@ class MatcherLoop:
         for pilot in self._state.machine.pilots.live.values():  # The last orders may not have arrived.
             self._liveness.leave_cancels(pilot)
 
+    def _see_hooks_start(self) -> None:
+        """No matcher may follow this one for a long time. A start can make room for a further end."""
+        for _ in range(2):
+            self._check_ends()
+            self._flush()
+            self._hooks.collect(self._state.machine, is_leaving=True)
+        self._flush()
+
+    def _check_ends(self) -> None:
+        if self._recovery.trouble is None:
+            self._hooks.collect(self._state.machine)
+            self._state.machine.handle(CheckEnds(self._lifetime.is_lasting), self._clock.time())
+
     def _read_group(self) -> None:
         now = self._clock.time()
         for route, message in self.inbox.receive(_GROUP_SECONDS, _GROUP_CALLS):
@@ -189,6 +205,7 @@ class MatcherLoop:
             return
         if self._lifetime.serves_pilots:
             self._liveness.tick(machine)
+        self._check_ends()
         if upkeep_is_due:
             self._routes = {
                 pilot: route for pilot, route in self._routes.items() if pilot in machine.pilots.live
@@ -220,6 +237,7 @@ class MatcherLoop:
             elif orders.cancels and pilot in machine.pilots.live:
                 self._liveness.leave_cancels(machine.pilots.live[pilot])
         self._liveness.delete_spooled()
+        self._hooks.start_due(machine)
         for note in machine.take_notes():
             self._log.info("%s", note)
         self._summary_is_stale |= changed
@@ -272,6 +290,7 @@ class MatcherLoop:
             return status(self._state.machine, self._recovery.trouble)
         if isinstance(request, requests.Detach):
             machine.handle(request, now)
+            self._check_ends()
             return self._lifetime.is_over(machine)
         if self._recovery.trouble is not None:
             answer = machine.handle(msgspec.structs.replace(request, dead_launches=[], settled=False), now)

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from pilotage.core.model.ids import IdSet
 from pilotage.core.model.rows import AttemptRow, BatchRow, FootprintRow, Ledger, Part, Tally
-from pilotage.core.model.states import TRANSITIONS, State
+from pilotage.core.model.states import FINAL, QUEUED, TRANSITIONS, State
 from pilotage.core.protocol.messages import AttemptKey
 from pilotage.core.results import Footprint
 from pilotage.matcher.state.demand import demand_of
@@ -32,6 +32,7 @@ class Jobs:
         self.changes = StoreChanges()
         self.revivals = 0
         """Changes whenever earlier jobs are queued again."""
+        self._revived = IdSet()
         self._reasons: dict[str, int] = {}
         self._tallies: dict[int, Tally] = {}
         self._new_parts: dict[int, IndexedPart] = {}
@@ -71,11 +72,18 @@ class Jobs:
         self.columns.reasons.set(job, self._number_of(reason) if reason else 0)
 
     def move_all(self, ids: IdSet, state: State, reason: str | None = None) -> None:
-        for start, _, code in self.columns.states.runs(ids.spans()):
+        for start, stop, code in self.columns.states.runs(ids.spans()):
             if code != state and state not in TRANSITIONS[_STATES[code]]:
                 raise IllegalMove(f"job {start} from {_STATES[code].label} to {state.label}")
+            if state in QUEUED and code in FINAL:
+                self._revived.add(start, stop)
         self.columns.states.fill(ids.spans(), state)
         self.columns.reasons.fill(ids.spans(), self._number_of(reason) if reason and ids else 0)
+
+    def take_revived(self) -> IdSet:
+        """The final jobs that have been queued again since the last call."""
+        revived, self._revived = self._revived, IdSet()
+        return revived
 
     def forget(self, ids: IdSet) -> None:
         self.move_all(ids, State.ABSENT)

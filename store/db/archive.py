@@ -11,6 +11,7 @@ import msgspec
 from msgspec.msgpack import decode
 
 from pilotage.core.model.fleets import FleetRow
+from pilotage.core.model.hooks import HookRow
 from pilotage.core.model.ids import IdSequence, IdSet, Span, Spans
 from pilotage.core.model.rows import AttemptRow, BatchRow, FootprintRow, Ledger, Part, PilotRow, Tally
 from pilotage.core.model.slurm_ids import id_base
@@ -258,6 +259,20 @@ class Archive:
 
     def fleets(self) -> list[FleetRow]:
         return list(self._select(FleetRow, "fleets ORDER BY id"))
+
+    def hooks(self, condition: str = "1", *values: object) -> list[HookRow]:
+        """A store of format 1 has none, and gets its table only when it is next written."""
+        source = f"hooks WHERE {condition} ORDER BY batch"
+        return list(self._select(HookRow, source, *values)) if format_of(self._connection) > 1 else []
+
+    def hook(self, batch: int) -> HookRow | None:
+        return next(iter(self.hooks("batch = ?", batch)), None)
+
+    def hooks_of(self, ids: IdSet) -> list[HookRow]:
+        """Those of the batches that have any of these jobs."""
+        is_near = "(SELECT high >= ? AND low <= ? FROM batches WHERE id = batch)"
+        near = self.hooks(is_near, ids.first(), ids.last()) if ids else []
+        return [row for row in near if any(ids.common(IdSet(self.batch(row.batch).ids)))]
 
     def listed_batch(self, batch: int) -> BatchRow | None:
         return next(self._batches("id = ? AND listed", batch), None)

@@ -3,6 +3,7 @@
 from msgspec import Struct
 
 from pilotage.core.model.fleets import FleetRow
+from pilotage.core.model.hooks import HookRow
 from pilotage.core.model.ids import Spans
 from pilotage.core.model.rows import AttemptRow, BatchRow, FootprintRow, Ledger, Part, PilotRow, Tally
 from pilotage.core.protocol.messages import AttemptKey
@@ -46,6 +47,7 @@ class StoreChanges(Struct):
     ledgers: dict[int, Ledger | None] = {}
     pilots: dict[str, PilotRow] = {}
     fleets: dict[int, FleetRow | None] = {}
+    hooks: dict[int, HookRow | None] = {}
     tallies: dict[int, Tally] = {}
     reasons: dict[int, str] = {}
     segments: list[tuple[int, str]] = []

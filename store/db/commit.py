@@ -60,6 +60,8 @@ def _save_progress(connection: sqlite3.Connection, changes: StoreChanges) -> Non
         _save_or_delete(connection, "ledgers", changes.ledgers)
     if changes.fleets:
         _save_or_delete(connection, "fleets", changes.fleets)
+    if changes.hooks:
+        _save_or_delete(connection, "hooks", changes.hooks)
     if changes.pilots:
         write(
             "INSERT INTO pilots VALUES (?, ?, ?) ON CONFLICT (id) DO UPDATE "

@@ -28,8 +28,9 @@ CREATE TABLE footprints (
     job INTEGER, number INTEGER, member INTEGER, batch INTEGER, code BLOB, files BLOB,
     PRIMARY KEY (job, number, member)) WITHOUT ROWID;
 CREATE TABLE codes (digest BLOB NOT NULL UNIQUE, content BLOB NOT NULL);
+CREATE TABLE hooks (batch INTEGER PRIMARY KEY, data BLOB NOT NULL);
 """
-# Columns named `data` hold the MessagePack of a struct in core/model/rows.py or core/model/fleets.py.
+# Columns named `data` hold the MessagePack of a struct in core/model/: rows.py, fleets.py or hooks.py.
 _SCHEMA = f"""
 PRAGMA application_id = {_APPLICATION_ID};
 PRAGMA user_version = {FORMAT};

@@ -6,10 +6,11 @@ from collections.abc import Iterator
 from itertools import islice, starmap
 
 from pilotage.core.errors import InputError
+from pilotage.core.model.hooks import HookPhase, HookRow
 from pilotage.core.model.ids import MAX_JOB_ID, IdSet, Span, Spans
-from pilotage.core.model.rows import AttemptRow, FootprintRow, Tally
+from pilotage.core.model.rows import AttemptRow, BatchRow, FootprintRow, Tally
 from pilotage.core.model.spec import Template
-from pilotage.core.model.states import FINAL, PRESENT, UNSUCCESSFUL, State
+from pilotage.core.model.states import FINAL, PRESENT, UNFINISHED, UNSUCCESSFUL, State
 from pilotage.core.protocol import requests
 from pilotage.core.protocol.requests import BLOCK, Cause, Counts, EarlierPart, JobPage, JobRow, Selector
 from pilotage.store.db.archive import Archive
@@ -41,7 +42,10 @@ class Queries:
                 return self.status()
             case requests.ListBatches():
                 batches = islice(self._archive.batches_from(query.start), 200)
-                return [requests.BatchView(batch, self.counts(batch.ids)) for batch in batches]
+                return [self._batch_view(batch) for batch in batches]
+            case requests.FindHooks():
+                rows = self._archive.hooks_of(IdSet(query.ids))
+                return [self._hook_view(row) for row in rows if row.phase is not HookPhase.DROPPED]
             case requests.ListPilots():
                 return self.pilots(query.skip)
             case requests.ListFleets():
@@ -62,6 +66,14 @@ class Queries:
     def explain(self, job: int, live: str | None = None) -> str:
         page = self._job_page(Selector([(job, job + 1)]), 0)
         return explain_stored(page, self._archive, self._columns, live)
+
+    def _batch_view(self, batch: BatchRow) -> requests.BatchView:
+        hook = self._archive.hook(batch.id)
+        return requests.BatchView(batch, self.counts(batch.ids), hook and self._hook_view(hook))
+
+    def _hook_view(self, row: HookRow) -> requests.HookView:
+        ids = self._archive.batch(row.batch).ids
+        return requests.HookView(row, ids, UNFINISHED.isdisjoint(self.counts(ids)))
 
     def _answer_about_jobs(self, query: requests.JobQuery) -> object:
         match query:

@@ -1,6 +1,7 @@
 """Which batches `forget` takes a range or "all" to mean."""
 
 from contextlib import nullcontext
+from types import SimpleNamespace
 
 import pytest
 
@@ -9,13 +10,15 @@ from pilotage import InputError
 from pilotage.connection.paging import batch_views
 from pilotage.core.model.ids import IdSet
 from pilotage.forgetting import forget
+from pilotage.store.folder import StateFolder
 
 
 @pytest.fixture
-def world():
+def world(tmp_path):
     """Batches 1 to 3 have ended, with two jobs each."""
     world = World()
-    world.session = nullcontext
+    world.session, world.folder = nullcontext, StateFolder(tmp_path)
+    world.connector = SimpleNamespace(on_folder=lambda step: step())
     for _ in range(3):
         world.add(2)
     world.cancel()

@@ -29,6 +29,8 @@ from pilotage.matcher.events.pilots import PilotHandler
 from pilotage.matcher.events.sessions import Sessions
 from pilotage.matcher.fleets import sizing
 from pilotage.matcher.fleets.provisioner import Provisioner
+from pilotage.matcher.hooks.ends import BatchEnds
+from pilotage.matcher.hooks.starter import HookStarter
 from pilotage.matcher.policy import blame, gangs, retries
 from pilotage.matcher.scheduling import why
 from pilotage.matcher.scheduling.granting import Granting
@@ -60,6 +62,8 @@ SITUATIONS = {
     "a run is interrupted",
     "a run is killed",
     "a run detaches",
+    "a hook is started again",
+    "a hook hears of a run that stopped",
     "an allocation is submitted",
     "the scheduler refuses an allocation",
     "the scheduler does not answer a submit",
@@ -267,6 +271,20 @@ def always_succeeds(real, *arguments):
     return True
 
 
+def stays_armed(real, ends, row, phase):
+    real(ends, row, row.phase)
+
+
+def starts_before_the_commit(real, loop):
+    real(loop)
+    loop._hooks.start_due(loop._state.machine)
+
+
+def counts_nothing(real, ends, row, phase):
+    real(ends, row, phase)
+    row.end.counts.clear()
+
+
 SABOTAGE = {
     "failed commits ignored": (
         Persistence,
@@ -287,6 +305,12 @@ SABOTAGE = {
     "a run's pilots take all": (Sessions, "consider_opening", opens_to_all_jobs, "a run's pilots take only"),
     "dead runs stay attached": (Sessions, "tick", does_nothing, "a run leaves nothing behind"),
     "fleet has no limit": (sizing, "_allocations_left", lambda *_: 9, "fleet limit"),
+    "hooks never started": (HookStarter, "start_due", does_nothing, "every hook runs"),
+    "a retry arms no hook": (BatchEnds, "rearm", does_nothing, "every hook runs"),
+    "hooks stay armed": (BatchEnds, "_end", stays_armed, "a hook runs once"),
+    "hooks do not wait": (BatchEnds, "_has_ended", lambda *_: True, "a hook waits"),
+    "hooks get no counts": (BatchEnds, "_end", counts_nothing, "a hook gets true counts"),
+    "ends not stored first": (MatcherLoop, "_check_ends", starts_before_the_commit, "a hook runs only for"),
     "idle nodes kept": (Provisioner, "_give_back", lambda *_: [], "a fleet gives its nodes back"),
     "results left unread": (JobAgent, "collect_results", does_nothing, "every job that fits finishes"),
     "no reconciliation": (PilotHandler, "_reconcile", does_nothing, "every job that fits finishes"),

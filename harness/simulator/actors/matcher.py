@@ -5,6 +5,7 @@ import signal
 from collections.abc import Callable
 from enum import StrEnum
 from functools import partial
+from typing import TypeVar
 
 from pilotage.core.errors import FolderUnavailableError
 from pilotage.core.protocol import wire
@@ -12,11 +13,12 @@ from pilotage.core.protocol.messages import Orders, ToPilot
 from pilotage.core.protocol.requests import Attach
 from pilotage.harness.simulator.checks.matcher import PILOT_TIMEOUT
 from pilotage.harness.simulator.cluster import Cluster
-from pilotage.harness.simulator.stand_ins.folder import FakePilotFiles
+from pilotage.harness.simulator.stand_ins.folder import FakeBackground, FakePilotFiles
 from pilotage.harness.simulator.stand_ins.network import FakeListener
 from pilotage.harness.simulator.stand_ins.scheduler import FakeScheduler, FakeSchedulerThread
 from pilotage.harness.simulator.stand_ins.storage import FakeStorage
 from pilotage.harness.simulator.timeline import EPOCH, StoryLog
+from pilotage.matcher.hooks.starter import HookStarter
 from pilotage.matcher.server.lifetime import MatcherLifetime
 from pilotage.matcher.server.liveness import Liveness
 from pilotage.matcher.server.loop import MatcherLoop
@@ -26,6 +28,7 @@ from pilotage.store.db.changes import StoreChanges
 from pilotage.store.faults import StoreUnwritableError
 from pilotage.store.folder import Access
 
+T = TypeVar("T")
 _TO_PILOT = wire.Decoder[ToPilot](ToPilot)
 _KEYS = wire.Keys("0" * 40, "0" * 40)
 _GATHER = 0.02
@@ -142,6 +145,7 @@ class SimulatedMatcher:
 
     def _committed(self) -> None:
         self.check(partial(self._checks.check_commit, self.state.changes))
+        self._cluster.hook_checks.check_commit(self.state.changes, self._checks.states)
         self.may_die(CrashPoint.AFTER_COMMIT)
 
     def _start(self) -> None:
@@ -159,12 +163,16 @@ class SimulatedMatcher:
             self,
             Liveness(self.files, self, log, cluster.visible.get),
             FakeSchedulerThread(self._timeline, self._scheduler),
+            HookStarter(self.storage.folder, self._in_background, self, log, cluster.hook_checks.start),
             MatcherLifetime("service", None, self),
             self._take_signals,
             self,
             log,
         )
         self._loop.start()
+
+    def _in_background(self, call: Callable[[], T]) -> FakeBackground[T]:
+        return FakeBackground(call, self._timeline, self._timeline.random.choice((0.0, 0.2, 1.0)), self.sleep)
 
     def _frame_arrived(self) -> None:
         """Pilots' messages gather into groups. A client's would only make its commands slow."""

@@ -1,0 +1,1 @@
+"""`--on-end`: noticing that a batch has ended, and running its line."""
