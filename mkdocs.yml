@@ -49,6 +49,7 @@ nav:
       - reference/jobs.md
       - reference/resources.md
       - reference/resume.md
+      - reference/steering.md
       - reference/workflows.md
       - reference/batch-scripts.md
       - reference/srun.md

@@ -73,6 +73,14 @@ class JobControl(Reader):
         # The last go first, so that none of them starts, or is Skipped, because an earlier one has ended.
         return self._change(jobs, requests.Cancel, last_first=True)
 
+    def hold(self, jobs: Jobs) -> int:
+        """Keep the unfinished ones from starting. One that runs goes on. Returns how many are newly held."""
+        return self._change(jobs, requests.Hold)
+
+    def release(self, jobs: Jobs) -> int:
+        """Undo `hold`. Returns how many were held."""
+        return self._change(jobs, requests.Release)
+
     def retry(
         self,
         jobs: Jobs,

@@ -33,6 +33,14 @@ class Job:
         """False if it was final already."""
         return self.client.cancel(self.id) > 0
 
+    def hold(self) -> bool:
+        """False if it was final or held already."""
+        return self.client.hold(self.id) > 0
+
+    def release(self) -> bool:
+        """False if it was not held."""
+        return self.client.release(self.id) > 0
+
     def retry(
         self, *, cpus: float | None = None, mem: int | str | None = None, time: Duration | None = None
     ) -> bool:
@@ -81,3 +89,9 @@ class Batch:
 
     def cancel(self) -> int:
         return self.client.cancel(self.ids)
+
+    def hold(self) -> int:
+        return self.client.hold(self.ids)
+
+    def release(self) -> int:
+        return self.client.release(self.ids)

@@ -31,6 +31,8 @@ class Progress(Struct, frozen=True):
     """By state, as in `status`."""
     seconds: float
     """Since the waiting began."""
+    held: int = 0
+    """How many of the jobs are held."""
 
     @property
     def total(self) -> int:
@@ -50,12 +52,18 @@ class StallWatch:
 
     def __init__(self, client: Reader, for_run: bool = False) -> None:
         self._client, self._looks_at_later_jobs = client, for_run
+        self._is_for_run = for_run
+        """A run hears of held jobs from the matcher."""
         self._counts: dict[str, int] | None = None
         self._due: float | None = None
 
     def check(self, progress: Progress, ids: IdSet) -> str | None:
         if progress.counts != self._counts:
             self._counts, self._due = progress.counts, time.monotonic() + STALL_SECONDS
+            are_all_blocked = progress.unfinished == progress.counts[State.BLOCKED.label]
+            if progress.held and are_all_blocked and not self._is_for_run:
+                held = plural(progress.held, "job")
+                return f"All that is left is Blocked, with {held} held: `pilotage release` lets them start."
         if self._due is None or time.monotonic() < self._due:
             return None
         self._due = None
@@ -94,8 +102,9 @@ class JobWaiter:
             seconds = min(seconds, left)
         return self._ask(Watch(ids, seconds, ids if report else []))
 
-    def _progress(self, *groups: Counts) -> Progress:
-        return Progress(labelled(sum(map(Counter, groups), Counter[State]())), self._elapsed)
+    def _progress(self, groups: list[WatchAnswer]) -> Progress:
+        counts = sum((Counter(group.counts) for group in groups), Counter[State]())
+        return Progress(labelled(counts), self._elapsed, sum(group.held for group in groups))
 
     def _check_time(self, unfinished: int) -> None:
         if self._timeout is not None and self._elapsed >= self._timeout:
@@ -107,13 +116,13 @@ class JobWaiter:
     ) -> Progress:
         """Widely scattered jobs are watched in groups, which take turns."""
         stall, groups = StallWatch(self._client), in_groups(self.ids.spans()) or [[]]
-        counts = [self._watch(group, 0).counts for group in groups]
+        answers = [self._watch(group, 0) for group in groups]
         turns = cycle(range(len(groups)))
         while True:
-            if any(map(_unfinished, counts)):
-                turn = next(turn for turn in turns if _unfinished(counts[turn]))
-                counts[turn] = self._watch(groups[turn], 0.5).counts
-            progress = self._progress(*counts)
+            if any(_unfinished(answer.counts) for answer in answers):
+                turn = next(turn for turn in turns if _unfinished(answers[turn].counts))
+                answers[turn] = self._watch(groups[turn], 0.5)
+            progress = self._progress(answers)
             if on_progress:
                 on_progress(progress)
             if not progress.unfinished:

@@ -203,7 +203,8 @@ def checked_work(work: Work, known_by: tuple[object, ...] | None, options: JobOp
     stages = as_gangs(work.stages, options.mpi)
     refuse_shared_files(stages)
     limits = work.max_running or options.max_running, work.max_failures or options.max_failures
-    return Work(work.source, stages, key or None, *limits, work.notices, work.on_end or options.hook)
+    hook = work.on_end or options.hook
+    return Work(work.source, stages, key or None, *limits, work.notices, hook, work.held)
 
 
 def _origin(source: InputFile, options: JobOptions) -> bytes:

@@ -21,6 +21,7 @@ from pilotage.matcher.events.attempts import AttemptHandler
 from pilotage.matcher.events.forgetting import Forgetting
 from pilotage.matcher.events.pilots import PilotHandler
 from pilotage.matcher.events.sessions import Sessions
+from pilotage.matcher.events.steering import Steering
 from pilotage.matcher.events.validation import Uploads
 from pilotage.matcher.fleets.provisioner import Provisioner
 from pilotage.matcher.fleets.scheduler_calls import SchedulerCall, SchedulerReply
@@ -60,6 +61,7 @@ class Matcher:
         self.ends = BatchEnds(jobs)
         self._admission = Admission(matching, lifecycle)
         self._forgetting = Forgetting(matching, lifecycle, self.ends)
+        self._steering = Steering(matching, lifecycle, self.sessions)
         self._uploads = Uploads()
         self._ticked = False
         jobs.changes.counters = jobs.counters
@@ -174,6 +176,10 @@ class Matcher:
                 return self._attempts.cancel(self.queries.select(request.selector))
             case requests.Retry():
                 return self._admission.retry(self.queries.select(request.selector), request)
+            case requests.Hold():
+                return self._steering.hold(self.queries.select(request.selector))
+            case requests.Release():
+                return self._steering.release(self.queries.select(request.selector))
             case requests.Requeue():
                 ids = self._admission.check_requeue(IdSet(request.ids))
                 return self._admission.requeue_finished(ids) + self._attempts.take_back(ids)

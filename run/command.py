@@ -166,6 +166,7 @@ class _CommandOwner:
     def see_through(self, to_print: IdSet, kept: IdSet) -> EarlyEnd | None:
         self._unreported, self._printer.stdout_only = to_print, kept
         self._watch(0)
+        self._supervisor.expects_release = False
         if self.jobs_left:
             self._supervisor.supervise(self)
         self._finish_printing()
@@ -209,7 +210,8 @@ class _CommandOwner:
             self._unreported.remove(start, stop)
         self._printer.add(answer.outputs)
         self._more_to_print = bool(answer.ended or (self._unreported and not unreported))
-        self.progress = Progress(labelled(answer.counts), time.monotonic() - self._began)
+        self._supervisor.expects_release |= answer.held > self.progress.held
+        self.progress = Progress(labelled(answer.counts), time.monotonic() - self._began, answer.held)
         # The batches are looked at last, since a job may submit another just before it ends.
         if self.sbatch_watch and (grown := self.sbatch_watch.added_to(self.scope)) is not self.scope:
             self.scope = grown

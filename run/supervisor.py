@@ -24,6 +24,7 @@ from pilotage.run.pilots import RunPilots
 
 POLL_SECONDS = 0.1
 _IMPASSE_SECONDS = 10.0
+_HELD_SECONDS = 600.0
 
 
 class RunOwner(Protocol):
@@ -62,9 +63,12 @@ class Supervisor:
         self.early_end: EarlyEnd | None = None
         self.is_hurried = False
         """The jobs are to get no grace time."""
+        self.expects_release = True
+        """Jobs were held while the run lasted, so their user may be about to release them."""
         self._is_stopping = False
+        self._impasse: Impasse | None = None
         self._known_scope: IdSet | None = None
-        self._impasse_since: float | None = None
+        self._impasse_since = 0.0
         self._trouble: str | None = None
 
     @property
@@ -133,8 +137,9 @@ class Supervisor:
     def _judge(self, answer: AttachAnswer, jobs_left: int | None) -> None:
         """Ends the run if its pilots can do no more."""
         failure, now = self._pilots.update(answer.pilots), time.monotonic()
-        self._impasse_since = (self._impasse_since or now) if answer.impasse else None
-        is_stuck = now - (self._impasse_since or now) > _IMPASSE_SECONDS
+        if answer.impasse is None or answer.impasse is not self._impasse:
+            self._impasse, self._impasse_since = answer.impasse, now
+        is_stuck = now - self._impasse_since > _IMPASSE_SECONDS
         too_late = answer.impasse is Impasse.OUT_OF_TIME
         if jobs_left is not None and (too_late or self._pilots.out_of_time):
             self.end(EXIT_OUT_OF_TIME, f"the pilots' time is up, with {plural(jobs_left, 'job')} left")
@@ -144,6 +149,11 @@ class Supervisor:
             self.end(EXIT_OUT_OF_TIME, "no pilot has enough time left for the jobs that wait")
         elif failure:
             self.end(PilotageError.exit_code, failure)
+        elif answer.impasse is Impasse.HELD:
+            patience = (self._channel.settings.idle_timeout or _HELD_SECONDS) if self.expects_release else 0
+            if jobs_left is not None and now - self._impasse_since >= patience:
+                left = plural(jobs_left, "job")
+                self.end(1, f"nothing can start until `pilotage release`, with {left} left")
         elif is_stuck:
             jobs = "jobs that wait" if jobs_left is None else f"{plural(jobs_left, 'job')} left"
             why = answer.trouble or "the pilots that could fit them are gone"

@@ -74,6 +74,7 @@ def submit(channel: RequestTarget, work: Work, terms: ResumeOptions) -> Submissi
             limits=inherited_limits(terms.limits),
             submitter=terms.submitter,
             on_end=work.on_end,
+            held=work.held,
         )
         try:
             published = channel.call(request, requests.Published)

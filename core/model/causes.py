@@ -16,6 +16,7 @@ class JobCause(StrEnum):
     """The causes that have no details."""
 
     CANCELLED = "it was cancelled"
+    HELD = "it is held"
     REQUEUED = "it was requeued"
     RETIRED = "its line was edited or deleted"
     REPLACED = "it was out of date, and a new job took its place"  # The job stays Done.

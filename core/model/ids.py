@@ -20,9 +20,13 @@ class IdSet:
 
     def __init__(self, spans: Iterable[Span] = ()) -> None:
         # Starts and stops alternate, so an ID is inside when an odd number of edges are at or below it.
-        self._edges: list[int] = []
+        edges: list[int] = []
         for start, stop in sorted(spans):
-            self.add(start, stop)
+            if edges and start <= edges[-1]:
+                edges[-1] = max(edges[-1], stop)
+            elif start < stop:
+                edges += start, stop
+        self._edges = edges
 
     @classmethod
     def of(cls, ids: Iterable[int]) -> IdSet:
@@ -32,8 +36,10 @@ class IdSet:
         self._paint(start, stop, 0)
 
     def update(self, spans: Iterable[Span]) -> None:
-        for start, stop in spans:
-            self.add(start, stop)
+        self._paint_all(IdSet(spans), 0)
+
+    def discard(self, other: IdSet) -> None:
+        self._paint_all(other, 1)
 
     def remove(self, start: int, stop: int) -> None:
         self._paint(start, stop, 1)
@@ -43,6 +49,27 @@ class IdSet:
             edges = self._edges
             low, high = bisect_left(edges, start), bisect_right(edges, stop)
             edges[low:high] = [start] * (low % 2 == needs_edge) + [stop] * (high % 2 == needs_edge)
+
+    def _paint_all(self, other: IdSet, needs_edge: int) -> None:
+        """Splices once, since a splice for each span would move the rest of a long list each time."""
+        if not other:
+            return
+        edges, painted = self._edges, []
+        first = done = bisect_left(edges, other.first())
+        for start, stop in other.spans():
+            low = bisect_left(edges, start, done)
+            painted += edges[done:low]
+            done = bisect_right(edges, stop, low)
+            if low % 2 == needs_edge:
+                painted.append(start)
+            if done % 2 == needs_edge:
+                painted.append(stop)
+        edges[first:done] = painted
+
+    def copy(self) -> IdSet:
+        twin = IdSet()
+        twin._edges = self._edges.copy()
+        return twin
 
     def spans(self) -> Spans:
         return list(zip(self._edges[::2], self._edges[1::2], strict=True))
@@ -87,9 +114,8 @@ class IdSet:
         return IdSet(self.spans() + other.spans())
 
     def __sub__(self, other: IdSet) -> IdSet:
-        rest = IdSet(self.spans())
-        for start, stop in self.common(other):
-            rest.remove(start, stop)
+        rest = self.copy()
+        rest.discard(other if len(other._edges) <= len(self._edges) else self & other)
         return rest
 
     def __contains__(self, job: int) -> bool:

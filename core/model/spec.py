@@ -301,6 +301,8 @@ class Work(Struct, frozen=True):
     notices: tuple[str, ...] = ()
     """What the user should hear about how the input was read."""
     on_end: Hook | None = None
+    held: bool = False
+    """Its new jobs wait for `release`."""
 
     @property
     def is_batch_script(self) -> bool:

@@ -38,18 +38,29 @@ _ENDS = frozenset({State.WAITING, State.DONE, State.FAILED, State.KILLED})
 TRANSITIONS: dict[State, frozenset[State]] = {
     State.ABSENT: QUEUED,
     State.BLOCKED: frozenset({State.WAITING, State.SKIPPED, State.FAILED, State.KILLED}),
-    # Waiting fails when it can never fit, and is blocked again when a resume gives it dependencies.
+    # Waiting fails when it can never fit, and is blocked again by a hold or by new dependencies.
     State.WAITING: frozenset({State.MATCHED, State.BLOCKED, State.FAILED, State.KILLED}),
     # A short job's start and end arrive together, so Matched can go straight to a result.
     State.MATCHED: _ENDS | {State.RUNNING},
     State.RUNNING: _ENDS,
-    # Done waits again when a job that it ran `after_any` is retried.
+    # Done waits again when it is redone, or when a job that it ran `after_any` is retried.
     State.DONE: QUEUED | {State.ABSENT},
     # Retry and resume revive these; forget removes them.
     State.FAILED: QUEUED | {State.ABSENT},
     State.KILLED: QUEUED | {State.ABSENT},
     State.SKIPPED: QUEUED | {State.ABSENT},
 }
+
+
+class HoldMark(IntEnum):
+    """Whether the user holds a job. The numbers are stored."""
+
+    NONE = 0
+    BLOCKED = 1  # It also waits for other jobs.
+    READY = 2  # Nothing else keeps it back, or it was running when it was held.
+
+
+HELD = frozenset({HoldMark.BLOCKED, HoldMark.READY})
 
 
 class Outcome(StrEnum):

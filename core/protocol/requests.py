@@ -218,6 +218,7 @@ class WatchAnswer(Struct, frozen=True):
     counts: Counts
     ended: Spans
     outputs: list[AttemptRow]
+    held: int = 0
 
 
 class Summarize(Request, frozen=True):
@@ -406,6 +407,8 @@ class Publish(Request, frozen=True):
     limits: Limits | None = None
     submitter: Number | str | None = None
     on_end: Hook | None = None
+    held: bool = False
+    """Its new jobs start held."""
 
 
 class Published(Struct, frozen=True):
@@ -426,6 +429,14 @@ class Retry(Request, frozen=True):
     cpus: Number | None = None
     mem: Annotated[int, Meta(ge=0)] | None = None
     time: Seconds | None = None
+
+
+class Hold(Request, frozen=True):
+    selector: Selector
+
+
+class Release(Request, frozen=True):
+    selector: Selector
 
 
 class Requeue(Request, frozen=True):
@@ -512,6 +523,7 @@ class Impasse(StrEnum):
 
     OUT_OF_TIME = "out_of_time"
     UNUSABLE = "unusable"
+    HELD = "held"
 
 
 class RunPilot(Struct, frozen=True, array_like=True):
@@ -542,7 +554,7 @@ JobQuery = Select | SearchJobs | ListJobs | ListQueue | Explain | Watch | Summar
 ResumeQuery = GetBlob | FindParts | FindVersion | GetHomes | GetFootprints | GetPeriods
 Query = GetStatus | FindHooks | ListBatches | ListPilots | ListFleets | JobQuery | ResumeQuery
 """Answered from the store alone if no matcher is running."""
-JobChange = Cancel | Retry | Requeue | SignalJobs
+JobChange = Cancel | Retry | Hold | Release | Requeue | SignalJobs
 """Answered with the number of jobs that it applied to."""
 Lasting = Publish | JobChange | Forget | Drain | AddFleet | ChangeFleet | ModifyFleet
 """Once one of these is sent, its sender has to learn whether it was stored."""

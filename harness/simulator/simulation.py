@@ -84,6 +84,9 @@ class Simulation:
             while unsettled := self._find_unsettled():
                 if timeline.now > _PATIENCE:
                     require(False, unsettled, self._explain_waits()[:3])
+                if self._checks.held:
+                    with suppress(RefusedError):
+                        self._user.release(everything=True)
                 timeline.run_until(timeline.now + _STEP)
             self._matcher.check(partial(self._matcher.state.load, EPOCH + timeline.now, []))
         finally:
@@ -95,6 +98,8 @@ class Simulation:
         commands = random.choices(usual, k=random.randint(1, 4))
         rare = (user.submit_hopeless, user.drain, user.sbatch, user.requeue, self._start_run)
         commands += [each for each in rare if random.random() < 0.2]
+        if random.random() < 0.4:
+            commands += random.choices((user.hold, user.hold, user.release), k=3)
         random.shuffle(commands)
         return list(zip(sorted(draw_moment(random) for _ in commands), commands, strict=True))
 

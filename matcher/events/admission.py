@@ -9,7 +9,16 @@ from pilotage.core.model.causes import JobCause, cause_of
 from pilotage.core.model.ids import MAX_JOB_ID, IdSet, Spans
 from pilotage.core.model.rows import BatchRow, Ledger, Part, Sizes
 from pilotage.core.model.spec import count_jobs
-from pilotage.core.model.states import ACTIVE, FINAL, PRESENT, QUEUED, UNFINISHED, UNSUCCESSFUL, State
+from pilotage.core.model.states import (
+    ACTIVE,
+    FINAL,
+    PRESENT,
+    QUEUED,
+    UNFINISHED,
+    UNSUCCESSFUL,
+    HoldMark,
+    State,
+)
 from pilotage.core.protocol.requests import Amendment, NewPart, Publish, Published, Retry
 from pilotage.matcher.events.handler import Handler
 from pilotage.matcher.policy.resizing import lasting_sizes, resized
@@ -65,6 +74,8 @@ class Admission(Handler):
             for sizes, positions in found:
                 spans = (span for each in positions for span in indexed.ids.between(*each))
                 self._resize(indexed.part, sizes, IdSet(spans))
+        if request.held:
+            jobs.columns.holds.fill(fresh.spans(), HoldMark.BLOCKED)
         self._queue_up(fresh | moving, dependent, anew=bool(old))
         return Published(batch, retired, jobs.slurm_id(ids.first()))
 
@@ -88,7 +99,8 @@ class Admission(Handler):
         revived = jobs.having(revived, UNFINISHED)  # Some are Skipped again at once.
         if followers := self._take_followers(revived):
             # A revived job may have been released by a follower that was still Done.
-            again = followers | self._still_dependent(jobs.having(revived, {State.WAITING}))
+            released = jobs.having(revived, {State.WAITING}) | jobs.only_held(revived)
+            again = followers | self._still_dependent(released)
             self._queue.remove(jobs.having(again, {State.WAITING}))
             self._queue_up(again, self._still_dependent(again), anew=True)
         return len(revived) + len(followers)
@@ -223,7 +235,7 @@ class Admission(Handler):
         for job, attempts, returned in jobs.archive.attempt_counts(jobs.having(ids, FINAL).spans()):
             jobs.set_ledger(job, Ledger(attempts, returned))
         blocked, waiting = ids & dependent, ids - dependent
-        jobs.move_all(blocked, State.BLOCKED)
+        self._lifecycle.block(blocked)
         jobs.move_all(waiting - jobs.having(waiting, {State.WAITING}), State.WAITING)
         self._lifecycle.enqueue(waiting)
         if anew:
@@ -257,7 +269,8 @@ class Admission(Handler):
             for part in jobs.archive.parts_of(batch):
                 if not part.dependencies or part.submitted:
                     continue
-                ahead = jobs.having(IdSet(part.ids), {State.WAITING, State.DONE}) - revived
+                own = IdSet(part.ids) - revived
+                ahead = jobs.having(own, {State.WAITING, State.DONE}) | jobs.only_held(own)
                 followers = ahead and gates.fed_by(jobs.part(part.id), ahead, moved, in_any_way=True)
                 moved.update(followers.spans())
                 for owner, owned in jobs.by_part(followers):

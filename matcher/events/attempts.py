@@ -74,6 +74,7 @@ class AttemptHandler(Handler):
             if attempt.job in ids:
                 attempt.abandoned = True
                 self._stop_members(attempt)
+        self._jobs.drop_holds(ids)
         self._lifecycle.end_all(ids, State.KILLED, JobCause.CANCELLED)
         return len(ids)
 
@@ -197,7 +198,7 @@ class AttemptHandler(Handler):
         self._granting.close(attempt)
         if attempt.abandoned:
             if self._jobs.state(job) is State.WAITING:  # It was retried meanwhile.
-                self._queue.add_one(job)
+                self._lifecycle.requeue(job)
         elif result.outcome is Outcome.SUCCEEDED:
             self._lifecycle.conclude(job, State.DONE, result.reason)
         else:
@@ -218,10 +219,7 @@ class AttemptHandler(Handler):
             self._lifecycle.conclude(job, state, reason)
             return
         jobs.move(job, state, reason)
-        if delay:
-            self._queue.delayed[job] = now + delay
-        else:
-            self._queue.add_one(job)
+        self._lifecycle.requeue(job, now + delay if delay else None)
 
 
 def _on_our_clock(at: float, pilot: Pilot, earliest: float, latest: float) -> float:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from pilotage.core.model.ids import IdSet
-from pilotage.core.model.states import QUEUED, UNFINISHED, State
+from pilotage.core.model.states import QUEUED, UNFINISHED, HoldMark, State
 from pilotage.core.protocol.requests import Impasse
 from pilotage.matcher.events.handler import Handler
 from pilotage.matcher.scheduling.fit import Misfit, Obstacle, fit, lasting_misfit
@@ -13,6 +13,7 @@ from pilotage.matcher.state.pilot import Pilot
 
 Able = Callable[[int], list[Pilot]]
 """Gives the live pilots that may take a job."""
+_UNDER_WAY = UNFINISHED - {State.BLOCKED}
 _IMPASSES = {
     Obstacle.SIZE: Impasse.UNUSABLE,
     Obstacle.TIME: Impasse.OUT_OF_TIME,
@@ -28,7 +29,9 @@ class ImpasseFinder(Handler):
         """A job is not failed if it fitted one of the pilots that are `gone`."""
         jobs = self._jobs
         for state in (State.WAITING, State.BLOCKED):  # What comes after a misfit is Skipped instead.
-            for demand, ids in self._queue.by_demand(jobs.having(scope, {state})).items():
+            queued = jobs.having(scope, {state})
+            # A held job may yet be modified.
+            for demand, ids in self._queue.by_demand(queued - jobs.held(queued)).items():
                 if misfit := lasting_misfit(demand, able(ids.first()) + gone):
                     reason = f"no pilot of this run can fit it: {describe_misfit(misfit)}"
                     self._lifecycle.end_all(jobs.having(ids, QUEUED), State.FAILED, reason)
@@ -36,7 +39,7 @@ class ImpasseFinder(Handler):
     def stranded(self, scope: IdSet, in_use: IdSet, fleet_will_serve: Callable[[Demand], bool]) -> str | None:
         """Returns a message if all that is left of `scope` waits for other jobs that nobody will run."""
         jobs = self._jobs
-        if jobs.having(scope, UNFINISHED - {State.BLOCKED}):
+        if jobs.having(scope, _UNDER_WAY):
             return None
         awaited = self._awaited(scope)
         waiting = jobs.having(awaited, {State.WAITING})
@@ -50,6 +53,19 @@ class ImpasseFinder(Handler):
             f"job {waiting.first()} must run first, but it is not part of this run and no other pilot can "
             "take it; `pilotage run` with no WORK runs all that is queued"
         )
+
+    def held_up(self, scope: IdSet) -> str | None:
+        """Returns a message if nothing that is left of `scope` can start without a release."""
+        jobs = self._jobs
+        if not jobs.columns.holds:
+            return None
+        counts = jobs.columns.states.count(scope.spans())
+        if not counts[State.BLOCKED] or any(counts[state] for state in _UNDER_WAY):
+            return None
+        are_all_held = jobs.columns.holds.count(scope.spans())[HoldMark.READY] == counts[State.BLOCKED]
+        if not are_all_held and jobs.having(self._awaited(scope), _UNDER_WAY):
+            return None
+        return "All that is left of this run is held, or waits for held jobs: see `pilotage release`."
 
     def _awaited(self, ids: IdSet) -> IdSet:
         """All that the Blocked among `ids` wait for, however indirectly."""

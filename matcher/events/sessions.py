@@ -73,10 +73,7 @@ class Sessions(Handler):
         if session.scope and self._is_complete(session, session.scope):
             self._fail_misfits(session, session.scope)
             if not any(pilot.members for pilot in live):
-                stranded = self._impasses.stranded(session.scope, self.in_use(), self.fleet_will_serve)
-                impasse = (
-                    Impasse.UNUSABLE if stranded else self._impasses.find(session.scope, self._able, now)
-                )
+                impasse, stranded = self._impasse(session.scope, now)
         troubles = (
             f"pilot {pilot.name}: {pilot.row.reason}"
             for pilot in live
@@ -133,6 +130,11 @@ class Sessions(Handler):
         left, self._left = self._left, IdSet()
         return left and left - self.in_use()
 
+    def check_again(self, ids: IdSet) -> None:
+        """These jobs were released or modified, so a run may no longer fit them."""
+        for session in self.attached.values():
+            session.checked.discard(ids)
+
     def tick(self) -> None:
         pilots = self._pilots
         patience = max(pilots.timeout, _LEAST_PATIENCE) if pilots.is_exact else _USUAL_PATIENCE
@@ -165,6 +167,13 @@ class Sessions(Handler):
             other.attach.is_run and not other.attach.settled and other.scope and other.scope & scope
             for other in self.attached.values()
         )
+
+    def _impasse(self, scope: IdSet, now: float) -> tuple[Impasse | None, str | None]:
+        if message := self._impasses.held_up(scope):
+            return Impasse.HELD, message
+        if message := self._impasses.stranded(scope, self.in_use(), self.fleet_will_serve):
+            return Impasse.UNUSABLE, message
+        return self._impasses.find(scope, self._able, now), None
 
     def _able(self, job: int) -> list[Pilot]:
         """Live pilots whose work the job is, or is about to be."""

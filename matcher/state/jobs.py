@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from pilotage.core.model.ids import IdSet
 from pilotage.core.model.rows import AttemptRow, BatchRow, FootprintRow, Ledger, Part, Tally
-from pilotage.core.model.states import FINAL, QUEUED, TRANSITIONS, State
+from pilotage.core.model.states import FINAL, HELD, QUEUED, TRANSITIONS, HoldMark, State
 from pilotage.core.protocol.messages import AttemptKey
 from pilotage.core.results import Footprint
 from pilotage.matcher.state.demand import demand_of
@@ -62,6 +62,17 @@ class Jobs:
     def not_retired(self, ids: IdSet) -> IdSet:
         return ids - self.columns.retired.where(ids.spans(), {1})
 
+    def held(self, ids: IdSet) -> IdSet:
+        return self.columns.holds.where(ids.spans(), HELD) if self.columns.holds else IdSet()
+
+    def only_held(self, ids: IdSet) -> IdSet:
+        """Those that are Blocked, and would be Waiting but for a hold."""
+        ready = self.columns.holds.where(ids.spans(), {HoldMark.READY}) if self.columns.holds else IdSet()
+        return self.having(ready, {State.BLOCKED})
+
+    def drop_holds(self, ids: IdSet) -> None:
+        self.columns.holds.fill(self.held(ids).spans(), HoldMark.NONE)
+
     def everything(self) -> IdSet:
         return IdSet([(1, self.counters.job + 1)])
 
@@ -90,6 +101,7 @@ class Jobs:
         self.changes.forgotten += ids.spans()
         self.columns.parts.fill(ids.spans(), 0)  # A page of zeros is stored as one number.
         self.columns.retired.fill(ids.spans(), 0)
+        self.drop_holds(ids)
 
     def drop_unused_reasons(self, numbers: list[int]) -> None:
         if numbers and (unused := self.columns.reasons.lacking(numbers)):

@@ -5,7 +5,7 @@ from collections.abc import Container
 
 from pilotage.core.model.causes import JobCause, UnmetDependency
 from pilotage.core.model.ids import IdSet
-from pilotage.core.model.states import QUEUED, State
+from pilotage.core.model.states import QUEUED, HoldMark, State
 from pilotage.core.units import plural
 from pilotage.matcher.state.conditions import Conditions
 from pilotage.matcher.state.dependencies import Gates, Unblocking
@@ -20,9 +20,31 @@ class Lifecycle:
         self.gates, self._conditions = Gates(jobs), Conditions(jobs)
 
     def enqueue(self, ids: IdSet) -> None:
-        """Puts Waiting jobs in the queue."""
-        held = [job for job in self._jobs.with_ledgers(ids) if job in self._still_open]
-        self._queue.add(ids - IdSet.of(held) if held else ids)
+        """Puts Waiting jobs in the queue, or blocks them if they are held."""
+        ids = self._without_held(ids, HoldMark.READY)
+        ending = [job for job in self._jobs.with_ledgers(ids) if job in self._still_open]
+        self._queue.add(ids - IdSet.of(ending) if ending else ids)
+
+    def requeue(self, job: int, not_before: float | None = None) -> None:
+        """Does the same for one job whose attempt has ended."""
+        if self._jobs.columns.holds.get(job):
+            self.enqueue(IdSet.of([job]))
+        elif not_before:
+            self._queue.delayed[job] = not_before
+        else:
+            self._queue.add_one(job)
+
+    def block(self, ids: IdSet) -> None:
+        """For jobs that are to wait for others. The caller has the gates follow them."""
+        self._jobs.move_all(self._without_held(ids, HoldMark.BLOCKED), State.BLOCKED)
+
+    def _without_held(self, ids: IdSet, mark: HoldMark) -> IdSet:
+        """Blocks the held ones under this mark, and returns the others."""
+        if not (held := self._jobs.held(ids)):
+            return ids
+        self._jobs.columns.holds.fill(held.spans(), mark)
+        self._jobs.move_all(held, State.BLOCKED, JobCause.HELD)
+        return ids - held
 
     def follow(self, blocked: IdSet) -> None:
         """Makes the gates watch Blocked jobs that they do not know yet."""
@@ -34,7 +56,7 @@ class Lifecycle:
         """Rebuilds the gates, as is needed after jobs have been revived or have changed parts."""
         self.gates.clear()
         self._conditions.clear()
-        self.follow(self._jobs.having(self._jobs.everything(), {State.BLOCKED}))
+        self.follow(self._dependent(self._jobs.everything()))
 
     def start(self, job: int) -> None:
         self._jobs.move(job, State.RUNNING)
@@ -45,6 +67,8 @@ class Lifecycle:
         """Gives a job the final state that its attempt led to."""
         self._jobs.move(job, state, reason)
         self._jobs.drop_ledger(job)
+        if state is not State.KILLED and self._jobs.columns.holds:
+            self._jobs.columns.holds.set(job, HoldMark.NONE)
         if self.gates:
             self._apply(self.gates.finished(IdSet([(job, job + 1)]), state is State.DONE))
         if job in self._conditions:
@@ -83,11 +107,16 @@ class Lifecycle:
             self._jobs.drop_ledger(job)
         return self.gates.finished(ids, succeeded=False) + self._conditions.moved(ids)
 
+    def _dependent(self, ids: IdSet) -> IdSet:
+        """Those that still wait for other jobs."""
+        blocked = self._jobs.having(ids, {State.BLOCKED})
+        return blocked - ready if (ready := self._jobs.only_held(blocked)) else blocked
+
     def _apply(self, decided: list[Unblocking]) -> None:
         moves = deque(decided)
         while moves:
             ids, culprit = moves.popleft()
-            if not (ids := self._jobs.having(ids, {State.BLOCKED})):
+            if not (ids := self._dependent(ids)):
                 continue
             if culprit is None:
                 self._jobs.move_all(ids, State.WAITING)

@@ -51,14 +51,13 @@ class Queue:
         self._moved: set[Bucket] = set()
 
     def add(self, ids: IdSet) -> None:
-        plain = IdSet(ids.spans())
+        plain = ids.copy()
         for job in self._jobs.with_ledgers(ids):
             if restrictions_of(self._jobs.ledgers[job]) is not UNRESTRICTED:
                 plain.remove(job, job + 1)
                 self.add_one(job)
         for demand, alike in self.by_demand(plain).items():
-            for start, stop in alike.spans():
-                self._join(demand, UNRESTRICTED, start, stop)
+            self._join(demand, UNRESTRICTED, alike)
 
     def by_demand(self, ids: IdSet) -> dict[Demand, IdSet]:
         runs = list(self._jobs.columns.parts.runs(ids.spans()))
@@ -70,7 +69,7 @@ class Queue:
         return groups
 
     def add_one(self, job: int) -> None:
-        self._join(*self._key(job), job, job + 1)
+        self._join(*self._key(job), IdSet.of([job]))
 
     def end_delays(self, now: float) -> None:
         for job in [job for job, until in self.delayed.items() if until <= now]:
@@ -79,7 +78,10 @@ class Queue:
 
     def take(self, bucket: Bucket, start: int, stop: int) -> None:
         bucket.ids.remove(start, stop)
-        bucket.count -= stop - start
+        self._shrink(bucket, stop - start)
+
+    def _shrink(self, bucket: Bucket, count: int) -> None:
+        bucket.count -= count
         self._moved.add(bucket)
         if not bucket.count:
             del self.buckets[bucket.demand, bucket.restrictions]
@@ -88,8 +90,9 @@ class Queue:
 
     def remove(self, ids: IdSet) -> None:
         for bucket in list(self.buckets.values()):
-            for start, stop in list(bucket.ids.common(ids)):
-                self.take(bucket, start, stop)
+            if taken := bucket.ids & ids:
+                bucket.ids.discard(taken)
+                self._shrink(bucket, len(taken))
         for job in [job for job in self.delayed if job in ids]:
             del self.delayed[job]
         self.needs_full_round = True  # What they had reserved is free for others.
@@ -105,14 +108,14 @@ class Queue:
             bucket.rank = -bucket.demand.priority, bucket.ids.first()
         return sorted(self.buckets.values(), key=attrgetter("rank"))
 
-    def _join(self, demand: Demand, restrictions: Restrictions, start: int, stop: int) -> None:
+    def _join(self, demand: Demand, restrictions: Restrictions, ids: IdSet) -> None:
         bucket = self.buckets.get((demand, restrictions))
         if bucket is None:
             bucket = self.buckets[demand, restrictions] = Bucket(demand, restrictions)
             self.widths[demand.width] += 1
         self._moved.add(bucket)
-        bucket.ids.add(start, stop)
-        bucket.count += stop - start
+        bucket.ids.update(ids.spans())
+        bucket.count += len(ids)
         self.needs_full_round = True
 
     def _key(self, job: int) -> tuple[Demand, Restrictions]:

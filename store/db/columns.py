@@ -14,7 +14,10 @@ from pilotage.core.model.ids import IdSet, Span
 _BITS = 10
 PAGE = 1 << _BITS
 _COLUMNS = 4
-"""A stored page's ID is its number times this, plus its column's place in `JobColumns.stored_order`."""
+"""A stored page's ID is its number times this, plus its column's place in `JobColumns.stored_order`.
+
+Format 1 left no room for more columns, so the next four have the bitwise complements of those IDs.
+"""
 
 
 class Column:
@@ -23,6 +26,10 @@ class Column:
         self._pages: list[int | array[int]] = []
         self._counts: dict[int, Counter[int]] = {}
         self.changed_pages: set[int] = set()
+
+    def __bool__(self) -> bool:
+        """False shows cheaply that every job has 0."""
+        return bool(self._pages)
 
     def get(self, job: int) -> int:
         try:
@@ -38,6 +45,9 @@ class Column:
     def fill(self, spans: Iterable[Span], value: int) -> None:
         for start, stop in spans:
             self._reach((stop - 1) >> _BITS)
+            if stop - start == 1:
+                self.set(start, value)
+                continue
             for number, low, high in self._pieces(start, stop):
                 if self._pages[number] == value:
                     continue
@@ -49,7 +59,11 @@ class Column:
 
     def runs(self, spans: Iterable[Span]) -> Iterator[tuple[int, int, int]]:
         """Start, stop and value of each stretch of equal values."""
+        end = len(self._pages) << _BITS
         for span in spans:
+            if 0 < span[0] + 1 == span[1] <= end:  # Scattered jobs are mostly single ones.
+                yield span[0], span[1], self.get(span[0])
+                continue
             start, stop, current = span[0], span[0], None
             for number, low, high in self._pieces(*span):
                 page = self._pages[number]
@@ -175,14 +189,17 @@ class JobColumns:
         """A number in the table of reasons, or 0."""
         self.retired = Column("B")
         """1 for a job whose line was edited or deleted: it must never start again."""
-        self.stored_order = (self.states, self.parts, self.reasons, self.retired)
+        self.holds = Column("B")
+        """A `HoldMark`."""
+        self.stored_order = (self.states, self.parts, self.reasons, self.retired, self.holds)
 
     def load(self, page_id: int, stored: int | bytes) -> None:
-        self.stored_order[page_id % _COLUMNS].load(page_id // _COLUMNS, stored)
+        number, place = divmod(max(page_id, ~page_id), _COLUMNS)
+        self.stored_order[place + _COLUMNS * (page_id < 0)].load(number, stored)
 
     def take_changed(self) -> list[tuple[int, int | bytes]]:
         return [
-            (number * _COLUMNS + place, page)
+            (number * _COLUMNS + place if place < _COLUMNS else ~(number * _COLUMNS + place % _COLUMNS), page)
             for place, column in enumerate(self.stored_order)
             if column.changed_pages
             for number, page in column.take_changed()

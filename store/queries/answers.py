@@ -10,7 +10,7 @@ from pilotage.core.model.hooks import HookPhase, HookRow
 from pilotage.core.model.ids import MAX_JOB_ID, IdSet, Span, Spans
 from pilotage.core.model.rows import AttemptRow, BatchRow, FootprintRow, Tally
 from pilotage.core.model.spec import Template
-from pilotage.core.model.states import FINAL, PRESENT, UNFINISHED, UNSUCCESSFUL, State
+from pilotage.core.model.states import FINAL, HELD, PRESENT, UNFINISHED, UNSUCCESSFUL, State
 from pilotage.core.protocol import requests
 from pilotage.core.protocol.requests import BLOCK, Cause, Counts, EarlierPart, JobPage, JobRow, Selector
 from pilotage.store.db.archive import Archive
@@ -195,7 +195,9 @@ class Queries:
     def _watch(self, watch: requests.Watch) -> requests.WatchAnswer:
         ended = self._columns.states.where(IdSet(watch.unreported).spans(), FINAL).head(5000).spans()
         outputs = sorted(self._archive.last_outputs(ended), key=lambda attempt: attempt.ended_at or 0)
-        return requests.WatchAnswer(self.counts(IdSet(watch.ids).spans()), ended, outputs)
+        ids = IdSet(watch.ids).spans()
+        marks = self._columns.holds.count(ids if self._columns.holds else ())
+        return requests.WatchAnswer(self.counts(ids), ended, outputs, sum(marks[mark] for mark in HELD))
 
     def _survey(self, blocks: list[int]) -> requests.SurveyAnswer:
         """Sketches only as many of the first blocks as take a moment, since matching waits meanwhile."""

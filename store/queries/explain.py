@@ -3,7 +3,7 @@
 import time
 
 from pilotage.core.model.ids import Spans
-from pilotage.core.model.states import ACTIVE, UNFINISHED, State
+from pilotage.core.model.states import ACTIVE, UNFINISHED, HoldMark, State
 from pilotage.core.protocol.requests import JobPage, JobRow
 from pilotage.core.units import format_duration, plural
 from pilotage.store.db.archive import Archive
@@ -14,6 +14,16 @@ _START_MATCHER = "`pilotage run` or `pilotage matcher start`"
 
 def explain_stored(page: JobPage, archive: Archive, columns: JobColumns, live: str | None) -> str:
     job = page.jobs[0]
+    text, release = _explain(job, page, archive, columns, live), f"`pilotage release {job.id}`"
+    if not (mark := columns.holds.get(job.id)):
+        return text
+    if job.state is not State.BLOCKED:
+        return f"{text} It is held, so it will not start again until {release}."
+    held = f"Job {job.id} is Blocked: it is held, until {release}."
+    return held if mark == HoldMark.READY else f"{held} Besides, {_blockers(job, archive, columns)}."
+
+
+def _explain(job: JobRow, page: JobPage, archive: Archive, columns: JobColumns, live: str | None) -> str:
     opening = f"Job {job.id} is {job.state.label}"
     if job.state is State.BLOCKED:
         return f"{opening}: {_blockers(job, archive, columns)}."
@@ -63,6 +73,7 @@ def _blockers(job: JobRow, archive: Archive, columns: JobColumns) -> str:
     return (
         f"it waits for job {first}{f' ({label})' if label else ''}, "
         f"which is {State(columns.states.get(first)).label}"
+        + " and held" * bool(columns.holds.get(first))
         + (f", and for {plural(others, 'other')}" if others else "")
         + f". `pilotage why {first}` follows the chain"
     )

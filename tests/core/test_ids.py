@@ -30,6 +30,15 @@ def test_operators(left, right):
     assert IdSet(left) - IdSet(right) == IdSet.of(plain(left) - plain(right))
 
 
+@given(spans, spans)
+def test_many_spans_are_added_or_discarded_at_once(left, right):
+    grown, shrunk = IdSet(left), IdSet(left)
+    grown.update(right)
+    shrunk.discard(IdSet(right))
+    assert (list(grown), list(shrunk)) == (sorted(plain(left + right)), sorted(plain(left) - plain(right)))
+    assert (grown, shrunk) == (IdSet.of(grown), IdSet.of(shrunk))
+
+
 @given(spans, numbers)
 def test_lookups(some, number):
     ids, model = IdSet(some), sorted(plain(some))

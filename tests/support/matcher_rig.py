@@ -248,6 +248,12 @@ class World(Persistence):
     def retry(self, *jobs, **sizes):
         return self.ask(requests.Retry(_selector(jobs), **sizes))
 
+    def hold(self, *jobs):
+        return self.ask(requests.Hold(_selector(jobs)))
+
+    def release(self, *jobs):
+        return self.ask(requests.Release(_selector(jobs)))
+
     def why(self, job):
         return self.ask(requests.Explain(job))
 

@@ -54,6 +54,16 @@ class SimulatedUser:
         count = self.client.call(requests.Retry(selector, cpus=cpus), int)
         self._tell(f"user has retried {selector.ids or 'all'} with cpus={cpus}: {count} jobs")
 
+    def hold(self) -> None:
+        selector = self._random.choice((self._some_jobs(), Selector()))
+        count = self.client.call(requests.Hold(selector), int)
+        self._tell(f"user has held {selector.ids or 'all'}: {count} jobs")
+
+    def release(self, everything: bool = False) -> None:
+        selector = Selector() if everything else self._some_jobs()
+        count = self.client.call(requests.Release(selector), int)
+        self._tell(f"user has released {selector.ids or 'all'}: {count} jobs")
+
     def drain(self) -> None:
         self.client.call(requests.Drain(self._random.choice(self._nodes).name), int)
 

@@ -31,6 +31,7 @@ from pilotage.store.db.changes import StoreChanges
 _PAYLOADS_FAULT = (Outcome.FAILED, Outcome.TIMED_OUT)
 # One step can hold several moves, but those between two unfinished states all pass through Waiting.
 _BY_WAITING = TRANSITIONS[State.WAITING] - {State.BLOCKED}
+_PAST_GATES = ACTIVE | {State.WAITING}
 PILOT_TIMEOUT = 3.0
 # Comparing all of memory with the store is slow, and a difference lasts.
 _COMMITS_PER_COMPARISON = 8
@@ -50,6 +51,9 @@ class MatcherChecks:
         self.rows: dict[AttemptKey, AttemptRow] = {}
         self.open: dict[AttemptKey, AttemptRow] = {}
         self.run_scope, self.requeued = IdSet(), IdSet()
+        self.held = IdSet()
+        self._only_held = IdSet()
+        """Both as last stored."""
         self.run_pilots: set[str] = set()
         self._misfits: set[int] = set()
         self._verdicts: dict[int, list[AttemptRow]] = defaultdict(list)
@@ -112,6 +116,9 @@ class MatcherChecks:
 
     def check_loaded(self, machine: Matcher) -> None:
         self._machine, self._loaded_at = machine, self._running_time()
+        require(
+            machine.jobs.held(machine.jobs.everything()) == self.held, "nothing acknowledged lost", "holds"
+        )
         stored = machine.jobs.archive.attempts([(1, len(self.states))])
         rows = {(row.job, row.number, row.member): row for row in stored}
         require(rows == self.rows, "nothing acknowledged lost", "the attempts differ after a restart")
@@ -128,7 +135,13 @@ class MatcherChecks:
             if pilot.state is PilotState.LOST and pilot.id not in self._nodes.dead:
                 silence = self._running_time() - max(self._heard.get(pilot.id, 0), self._loaded_at)
                 require(silence >= PILOT_TIMEOUT / 2, "no false loss", f"{pilot.id} after {silence:.1f}s")
+        before = self.states
         self._check_moves(changes)
+        self.held = machine.jobs.held(machine.jobs.everything())
+        were_only_held, self._only_held = self._only_held, machine.jobs.only_held(self.held)
+        for job in self._only_held - were_only_held:
+            if before[job] not in _PAST_GATES:
+                self._check_released(job)
         for job, ledger in changes.ledgers.items():
             self._check_ledger(job, ledger or Ledger())
         for live in machine.pilots.live.values():
@@ -181,6 +194,7 @@ class MatcherChecks:
         jobs = self._machine.jobs
         require(all(key[1] == number for key in self.open if key[0] == job), "one attempt at a time", job)
         require(not jobs.columns.retired.get(job), "deleted lines never run", job)
+        require(job not in self.held or not jobs.columns.holds.get(job), "held jobs never start", job)
         batch = jobs.batch(jobs.part_of(job).part.batch)
         if batch.max_running is not None:
             running = {key[0] for key in self.open if jobs.part_of(key[0]).part.batch == batch.id}
@@ -223,6 +237,9 @@ class MatcherChecks:
         onward, needs = TRANSITIONS[old], self._machine.jobs.part_of(job).part.dependencies
         legal = new in onward or (State.WAITING in onward and new in _BY_WAITING)
         legal |= commanded and State.BLOCKED in onward and new is State.SKIPPED
+        if new is State.BLOCKED and old in ACTIVE and self._machine.jobs.columns.holds.get(job):
+            self._timeline.reach("a job that was held while it ran has to wait again")
+            legal = True
         require(legal, "legal moves", (job, old.label, new.label))
         if old in FINAL:
             self._revivals[job] += 1
@@ -235,11 +252,14 @@ class MatcherChecks:
             needed, _ = self._sources(job)
             is_hopeless = UNSUCCESSFUL.intersection(needed) or not self._meets_conditions(job, if_open=True)
             require(is_hopeless, "dependencies", f"job {job} was skipped for nothing")
-        elif new in (State.WAITING, State.MATCHED) and old not in ACTIVE and old is not State.WAITING:
-            needed, awaited = self._sources(job)
-            met = set(needed) <= {State.DONE} and FINAL.issuperset(awaited)
-            met &= self._meets_conditions(job, if_open=False)
-            require(met, "dependencies", f"job {job} was released early")
+        elif new in (State.WAITING, State.MATCHED) and old not in _PAST_GATES and job not in self._only_held:
+            self._check_released(job)
+
+    def _check_released(self, job: int) -> None:
+        needed, awaited = self._sources(job)
+        met = set(needed) <= {State.DONE} and FINAL.issuperset(awaited)
+        met &= self._meets_conditions(job, if_open=False)
+        require(met, "dependencies", f"job {job} was released early")
 
     def _sources(self, job: int) -> tuple[list[State], list[State]]:
         """Returns the states of the jobs that must succeed before it, and of those that must only end."""

@@ -33,6 +33,8 @@ def check_indexes(machine: Matcher) -> None:
     waiting = [job for job, state in states.items() if state is State.WAITING and job not in attempts]
     require(queued == waiting, _OWNED, (queued, waiting))
     require(all(bucket.count == len(bucket.ids) for bucket in buckets), _OWNED, "a bucket's count")
+    held = [job for job in waiting if jobs.columns.holds.get(job)]
+    require(not held, "held jobs never start", held)
     active = [job for job, state in states.items() if state in ACTIVE]
     owned = sorted(job for job, attempt in attempts.items() if not attempt.abandoned)
     require(active == owned, _OWNED, (active, owned))
