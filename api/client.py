@@ -103,10 +103,26 @@ class Client(JobControl):
         resume: Resume = False,
         **options: Any,
     ) -> "Batch":
-        """One job for each combination, as `{NAME}`. The last name changes fastest."""
+        """One job for each combination, as `{NAME}`. The last name changes fastest. Text is no range."""
         from pilotage.inputs.python_values import grid_work
 
         return self._queue(grid_work(params, command, self._options(options)), resume)
+
+    def submit_sweep(
+        self,
+        command: Command,
+        *,
+        table: FilePath | Iterable[Mapping[str, object]] | None = None,
+        each: FilePath | Iterable[object] | None = None,
+        param: Mapping[str, Iterable[object]] | None = None,
+        array: Iterable[int] | str | None = None,
+        resume: Resume = False,
+        **options: Any,
+    ) -> "Batch":
+        """The product of what `submit_table`, `submit_each`, `submit_grid` and `submit_array` take."""
+        from pilotage.inputs.python_values import combined_work
+
+        return self._queue(combined_work(command, self._options(options), table, each, param, array), resume)
 
     def submit_file(
         self,
@@ -160,7 +176,7 @@ class Client(JobControl):
         return structs.replace(submission, notes=notes + submission.notes)
 
     def plan(
-        self, work: Work, choice: "ResumeMode", limit: int | None
+        self, work: Work, choice: "ResumeMode | None", limit: int | None
     ) -> tuple["ResumePlan", tuple[str, ...]]:
         """What `submit_work` would do, and what the user should hear of the work's images."""
         from pilotage.submit.resume.plan import plan_for
@@ -320,9 +336,10 @@ class Client(JobControl):
     def _options(self, given: dict[str, Any]) -> "JobOptions":
         from pilotage.inputs.options.job_options import job_options
 
-        if given.get("after") is not None:
-            spans = selector(given["after"]).ids
-            given["after"] = str(self.select() if spans is None else IdSet(spans)) or None
+        for key in ("after", "after_any"):
+            if given.get(key) is not None:
+                spans = selector(given[key]).ids
+                given[key] = str(self.select() if spans is None else IdSet(spans)) or None
         return job_options(given, self.settings)
 
     def _queue(self, work: Work, resume: Resume = False) -> "Batch":

@@ -195,7 +195,7 @@ def job_record(job: JobRow, page: JobPage) -> JobRecord:
         signal=concluded.signal if concluded else None,
         command=command,
         cwd=os.fsdecode(blanks.fill(template.program.cwd)),
-        index=job.index,
+        index=template.index_of(job.index, job.row),
         params={
             name: os.fsdecode(value) for name, value in zip(template.columns, job.row, strict=False) if name
         },

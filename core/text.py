@@ -1,7 +1,7 @@
 """Users' text, made safe to show."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 
 def printable(text: str | bytes, limit: int | None = None) -> str:
@@ -22,3 +22,8 @@ def _escaped(character: str) -> str:
 
 def some_nodes(nodes: Sequence[str]) -> str:
     return ", ".join(nodes[:10]) + (f" and {len(nodes) - 10} more" if len(nodes) > 10 else "")
+
+
+def shown_values(values: Iterable[tuple[str, bytes]]) -> str:
+    """A job's parameters. One with no name is left out."""
+    return printable(", ".join(f"{name}={printable(value, 60)}" for name, value in values if name), 300)

@@ -3,21 +3,34 @@
 import os
 from collections.abc import Iterable, Mapping
 from datetime import timedelta
-from itertools import groupby, product
-from math import prod
+from functools import partial
+from itertools import groupby
 
 from msgspec import structs
 
 from pilotage.core.errors import InputError
-from pilotage.core.model.spec import Row, Stage, Work
+from pilotage.core.model.spec import Row, Work
+from pilotage.core.text import printable
 from pilotage.inputs.formats.task_list.background import run_to_its_end
 from pilotage.inputs.formats.task_list.reader import line_template
 from pilotage.inputs.formats.workflow import read_workflow
+from pilotage.inputs.formats.workflow.sections import ROW_KEYS
 from pilotage.inputs.options.job_options import JobOptions
-from pilotage.inputs.options.values import as_bytes, as_duration
-from pilotage.inputs.sweeps import MAX_GRID_ROWS, item_stages, list_stages, row_stages
+from pilotage.inputs.options.values import OptionError, Reworded, absolute, as_bytes, as_duration
+from pilotage.inputs.sweeps.factors import (
+    Factor,
+    array_factor,
+    items_factor,
+    lines_factor,
+    param_factor,
+    records_factor,
+    table_factor,
+    text_of,
+)
+from pilotage.inputs.sweeps.ranges import Numbers, Values, parse_array
+from pilotage.inputs.sweeps.stages import UserCommand, list_stages
 from pilotage.inputs.text.yaml_text import YamlNode
-from pilotage.inputs.work import as_command, checked_work
+from pilotage.inputs.work import as_command, checked_work, product_work
 
 _SOURCE = "Python"
 _DURATIONS = ("time", "min_time", "launch_timeout", "ready_timeout")
@@ -37,33 +50,57 @@ def list_work(commands: Iterable[object], options: JobOptions) -> Work:
             program = options.program(argv=tuple((word,) for word in range(words)))
             template = structs.replace(template, program=program)
         runs.append((template, rows))
-    return _work("a list of commands", list_stages(runs, options), options, [rows for _, rows in runs])
+    work = Work(f"{_SOURCE}: a list of commands", list_stages(runs, options))
+    return checked_work(work, ("a list of commands", [rows for _, rows in runs]), options)
 
 
 def items_work(items: Iterable[object], command: object, options: JobOptions) -> Work:
     words, given = as_command(command), list(map(as_bytes, items))
-    return _work("a list of items", item_stages(words, options, given, "the list"), options, (words, given))
+    return _work("a list of items", [items_factor(given)], words, options, given)
 
 
 def grid_work(params: Mapping[str, Iterable[object]], command: object, options: JobOptions) -> Work:
-    if not isinstance(params, Mapping) or not params:
-        raise InputError('a grid maps names to their values, as in {"n": [1, 2]}')
-    choices = [[as_bytes(value) for value in _several(values)] for values in params.values()]
-    if not 0 < (count := prod(map(len, choices))) <= MAX_GRID_ROWS:
-        raise InputError(f"a grid has from 1 to {MAX_GRID_ROWS:,} combinations, not {count:,}")
-    return _rows_work("a grid", tuple(params), list(product(*choices)), command, options)
+    factors, content = _param_factors(params)
+    return _work("a grid", factors, as_command(command), options, content)
 
 
 def rows_work(table: Iterable[Mapping[str, object]], command: object, options: JobOptions) -> Work:
-    given = list(table)
-    if not given or not all(isinstance(row, Mapping) for row in given):
-        raise InputError("a table is a file, or one or more rows that each map column names to values")
-    columns = tuple(given[0])
-    for number, row in enumerate(given, 1):
-        if row.keys() != given[0].keys():
-            raise InputError(f"row {number} has the columns {list(row)}, but the first has {list(columns)}")
-    rows: list[Row] = [tuple(as_bytes(row[column]) for column in columns) for row in given]
-    return _rows_work("a table", columns, rows, command, options)
+    factor = records_factor(table)
+    return _work("a table", [factor], as_command(command), options, factor.columns, factor.rows)
+
+
+def combined_work(
+    command: object,
+    options: JobOptions,
+    table: str | os.PathLike[str] | Iterable[Mapping[str, object]] | None,
+    each: str | os.PathLike[str] | Iterable[object] | None,
+    params: Mapping[str, Iterable[object]] | None,
+    array: Iterable[int] | str | None,
+) -> Work:
+    """A file is known by its path, so that an edit of it makes a new version of the same work."""
+    if all(form is None for form in (table, each, params, array)):
+        raise InputError("a sweep needs at least one of table, each, param and array")
+    words, throttle = as_command(command), None
+    factors, content = ([], []) if params is None else _param_factors(params)
+    if array is not None:
+        with Reworded(partial(OptionError, "array")):
+            indices, throttle = parse_array(range_text(array))
+        factors.append(array_factor(indices))
+        content.append(indices)
+    if isinstance(each, str | os.PathLike):
+        factors.append(lines_factor(os.fspath(each)))
+        content.append(absolute(as_bytes(each), options.folder))
+    elif each is not None:
+        factors.append(items_factor(items := list(map(as_bytes, each))))
+        content.append(items)
+    if isinstance(table, str | os.PathLike):
+        factors.append(table_factor(os.fspath(table), text_of(words, options), factors))
+        content.append(absolute(as_bytes(table), options.folder))
+    elif table is not None:
+        factors.append(factor := records_factor(table))
+        content.append((factor.columns, factor.rows))
+    work = _work("a sweep", factors, words, options, content)
+    return structs.replace(work, max_running=work.max_running or throttle)
 
 
 def workflow_work(jobs: Mapping[str, object], options: JobOptions) -> Work:
@@ -84,33 +121,49 @@ def range_text(indices: Iterable[int] | str) -> str:
     return f"{indices.start}-{indices[-1]}:{indices.step}"
 
 
-def _rows_work(
-    what: str, names: Iterable[object], rows: list[Row], command: object, options: JobOptions
+def _work(
+    what: str, factors: list[Factor], words: UserCommand, options: JobOptions, *content: object
 ) -> Work:
-    words, columns = as_command(command), tuple(map(str, names))
-    return _work(what, row_stages(words, options, columns, rows, what), options, (words, columns, rows))
-
-
-def _work(what: str, stages: list[Stage], options: JobOptions, content: object) -> Work:
     """Values have no file's name to be known by, so only the same `content` resumes them."""
-    return checked_work(Work(f"{_SOURCE}: {what}", stages), (what, content), options)
+    work = product_work(f"{_SOURCE}: {what}", factors, words, options)
+    return checked_work(work, (what, (words, *content)), options)
+
+
+def _param_factors(params: object) -> tuple[list[Factor], list[object]]:
+    """Text stays text, whatever it looks like. Also returns the content that the factors are known by."""
+    if not isinstance(params, Mapping) or not params:
+        raise InputError('a grid maps names to their values, as in {"n": [1, 2]}')
+    values = {
+        str(name): Values([Numbers(given)] if isinstance(given, range) else map(as_bytes, _several(given)))
+        for name, given in params.items()
+    }
+    if empty := [name for name in values if not len(values[name])]:
+        raise InputError(
+            f"'{printable(empty[0], 80)}' has no values, and a grid needs some combinations, not 0"
+        )
+    factors = [param_factor(name, each) for name, each in values.items()]
+    return factors, [(name, each.pieces) for name, each in values.items()]
 
 
 def _several(values: object) -> Iterable[object]:
     return values if isinstance(values, Iterable) and not isinstance(values, str | bytes) else [values]
 
 
-def _node(value: object, key: str = "") -> YamlNode:
+def _node(value: object, path: tuple[str, ...] = ()) -> YamlNode:
     """The node that the same value would give if it were read from YAML."""
     if isinstance(value, Mapping):
-        entries = {str(name): _node(item, name) for name, item in value.items() if item is not None}
+        entries = {str(name): _node(item, (*path, name)) for name, item in value.items() if item is not None}
         return YamlNode(entries, _SOURCE, 0)
+    is_data = len(path) > 2 and path[2] in ROW_KEYS  # The path begins with `jobs` and the job's name.
+    if isinstance(value, range) and is_data:
+        is_typable = path[2] == "param" and value and value.step > 0
+        value = f"{value.start}..{value[-1]}:{value.step}" if is_typable else list(value)
     if isinstance(value, list | tuple):
-        return YamlNode([_node(item) for item in value], _SOURCE, 0)
+        return YamlNode([_node(item, path) for item in value], _SOURCE, 0)
     if isinstance(value, range):
         value = range_text(value)
     elif isinstance(value, bool):
         value = str(value)
-    elif key in _DURATIONS and isinstance(value, int | float | timedelta):
+    elif isinstance(value, int | float | timedelta) and path[-1] in _DURATIONS and not is_data:
         value = f"{as_duration(value):f}s"
     return YamlNode(os.fsdecode(as_bytes(value)), _SOURCE, 0, quoted=True)

@@ -23,19 +23,19 @@ from pilotage.inputs.options.job_options import JobOptions
 from pilotage.inputs.options.mpi import as_gangs
 from pilotage.inputs.options.shared_files import refuse_shared_files
 from pilotage.inputs.options.values import OptionError, Reworded, absolute, as_bytes, as_items, as_text
-from pilotage.inputs.placeholders.finding import BUILT_IN, canonical
-from pilotage.inputs.sweeps import (
-    UserCommand,
-    array_stage,
-    grid,
-    item_stages,
-    parse_indices,
-    refuse_too_many,
-    refuse_unusable_variables,
-    row_stages,
+from pilotage.inputs.sweeps.factors import (
+    Factor,
+    array_factor,
+    lines_factor,
+    table_factor,
+    text_of,
+    typed_param_factors,
 )
+from pilotage.inputs.sweeps.ranges import parse_array, refuse_too_many
+from pilotage.inputs.sweeps.stages import UserCommand, command_program
+from pilotage.inputs.sweeps.sweep import Sweep
 from pilotage.inputs.text.invisible import invisible_notices, without_invisible_margins
-from pilotage.inputs.text.reading import STDIN, InputFile, decode, error_at, read_text, source_name
+from pilotage.inputs.text.reading import STDIN, InputFile, read_text, source_name
 
 TypedCommand = str | bytes | Sequence[object]
 """A string is a bash line, and a list is an argv."""
@@ -63,7 +63,8 @@ def file_work(
         problem = f"{source_name(source)} has no #SBATCH line, and only a batch script takes {what}"
         raise InputError(f"{problem}. WORK is a file or a command with -- before it, not both")
     work = read(source, options) if read else _read_task_list(source, text, options)
-    return _resumable(structs.replace(work, source=printable(origin)), (origin,), options)
+    known_by = origin, *_if_streamed([origin], [stage.rows for stage in work.stages])
+    return checked_work(structs.replace(work, source=printable(origin)), (known_by,), options)
 
 
 def _batch_script_work(
@@ -137,63 +138,72 @@ def command_work(command: TypedCommand, options: JobOptions) -> Work:
     return checked_work(Work(_shown(words), [stage]), None, options)
 
 
-def array_work(array: object, command: TypedCommand, options: JobOptions) -> Work:
-    words = as_command(command)
-    with Reworded(partial(OptionError, "array")):
-        indices = parse_indices(array)
-    source = f"--array {printable(as_bytes(array), 80)} -- {_shown(words)}"
-    return _resumable(
-        Work(source, [array_stage(words, options, indices)]), ("array", indices, words), options
-    )
-
-
-def each_work(source: InputFile, command: TypedCommand, options: JobOptions) -> Work:
-    words, name, origin = as_command(command), source_name(source), _origin(source, options)
-    text = without_invisible_margins(read_text(source))
-    lines = [line.strip() for line in text.split(b"\n")]
-    if comment := re.search(rb"(?m)^[ \t]*#[^\s#]", text):
-        fix = "put a space after the # to skip it, or a backslash before the # to run it"
-        line = text.count(b"\n", 0, comment.start()) + 1
-        raise error_at(name, line, f"this line could be a comment or data; {fix}")
-    items = [line[line.startswith(b"\\#") :] for line in lines if line and not line.startswith(b"#")]
-    if not items:
-        raise InputError(f"{name} has only comments and blank lines")
-    if foreign := re.search(r"(?<!\$)\{(?:\.|/|//|/\.|#|%)\}", _shown(words)):
+def sweep_work(
+    command: TypedCommand,
+    options: JobOptions,
+    *,
+    tables: Sequence[InputFile] = (),
+    each: InputFile | None = None,
+    params: Sequence[str] = (),
+    array: object = None,
+) -> Work:
+    """One job for each combination of a row from every table, a line, the parameters and an index."""
+    words, typed = as_command(command), [as_bytes(param) for param in params]
+    if [*tables, each].count(STDIN) > 1:
+        raise InputError("only one table or list can come from stdin")
+    if each is not None and (foreign := re.search(r"(?<!\$)\{(?:\.|/|//|/\.|#|%)\}", _shown(words))):
         raise InputError(
             f"{foreign[0]} is GNU parallel's; here there are {{}}, {{name}}, {{stem}} and {{index}}"
         )
-    stages = item_stages(words, options, items, name)
-    shown = f"--each {printable(origin)} -- {_shown(words)}"
-    work = Work(shown, stages, notices=invisible_notices(text, name))
-    return _resumable(work, ("each", origin, words), options)
+    files = [("table", _origin(table, options)) for table in tables]
+    files += [] if each is None else [("each", _origin(each, options))]
+    flags = [f"--{flag} {printable(path)}" for flag, path in files]
+    flags += [f"--param {printable(param, 80)}" for param in typed]
+    origin: list[object] = [part for file in files for part in file] + ["param", typed] * bool(typed)
+    with Reworded(partial(OptionError, "param")):
+        factors = typed_param_factors(typed)
+    throttle = None
+    if array is not None:
+        with Reworded(partial(OptionError, "array")):
+            indices, throttle = parse_array(array)
+        factors.append(array_factor(indices))
+        flags.append(f"--array {printable(as_bytes(array).partition(b'%')[0], 80)}")
+        origin += ["array", indices]
+    read = [] if each is None else [lines_factor(each)]
+    read += [table_factor(table, text_of(words, options), factors + read) for table in tables]
+    origin += [words, *_if_streamed([path for _, path in files], [factor.rows for factor in read])]
+    work = product_work(f"{' '.join(flags)} -- {_shown(words)}", read + factors, words, options)
+    work = structs.replace(work, max_running=options.max_running or throttle)
+    return checked_work(work, (tuple(origin),), options)
+
+
+def array_work(array: object, command: TypedCommand, options: JobOptions) -> Work:
+    return sweep_work(command, options, array=array)
+
+
+def each_work(source: InputFile, command: TypedCommand, options: JobOptions) -> Work:
+    return sweep_work(command, options, each=source)
 
 
 def table_work(source: InputFile, command: TypedCommand, options: JobOptions) -> Work:
-    from pilotage.inputs.formats.tables import read_table
-
-    words, origin = as_command(command), _origin(source, options)
-    table = read_table(source, _names_used(words, options))
-    refuse_unusable_variables(table.columns, _shown(words))
-    stages = row_stages(words, options, table.columns, table.rows, table.name, table.lines)
-    shown = f"--table {printable(origin)} -- {_shown(words)}"
-    return _resumable(Work(shown, stages, notices=table.notices), ("table", origin, words), options)
+    return sweep_work(command, options, tables=[source])
 
 
 def param_work(params: Sequence[str], command: TypedCommand, options: JobOptions) -> Work:
-    words, typed = as_command(command), [as_bytes(param) for param in params]
-    with Reworded(partial(OptionError, "param")):
-        columns, rows = grid(typed)
-    refuse_unusable_variables(columns, _shown(words))
-    stages = row_stages(words, options, columns, rows, "--param")
-    shown = "".join(f"--param {printable(param, 80)} " for param in typed) + f"-- {_shown(words)}"
-    return _resumable(Work(shown, stages), ("param", typed, words), options)
+    return sweep_work(command, options, params=params)
 
 
-def _resumable(work: Work, origin: tuple[object, ...], options: JobOptions) -> Work:
-    if any(isinstance(part, bytes) and _STREAM.fullmatch(part) for part in origin):
-        # The next list that comes down a pipe is no new version of this one, and must not replace it.
-        origin = (*origin, [stage.rows for stage in work.stages])
-    return checked_work(work, (origin,), options)
+def product_work(source: str, factors: Sequence[Factor], command: UserCommand, options: JobOptions) -> Work:
+    """It has yet to pass `checked_work`."""
+    sweep = Sweep(factors, options, text_of(command, options))
+    program = command_program(command, sweep.options, sweep.placeholders)
+    stages = sweep.stages(sweep.options.template(program, sweep.placeholders))
+    return Work(source, stages, notices=sweep.notices)
+
+
+def _if_streamed(paths: Sequence[bytes], content: object) -> tuple[object, ...]:
+    """The next list that comes down a pipe is no new version of this one, and must not replace it."""
+    return (content,) if any(map(_STREAM.fullmatch, paths)) else ()
 
 
 def checked_work(work: Work, known_by: tuple[object, ...] | None, options: JobOptions) -> Work:
@@ -220,15 +230,3 @@ def as_command(command: object) -> UserCommand:
 
 def _shown(command: UserCommand) -> str:
     return printable(command if isinstance(command, bytes) else shlex.join(map(os.fsdecode, command)), 1000)
-
-
-def _names_used(command: UserCommand, options: JobOptions) -> frozenset[str]:
-    """Whatever looks like {name} in the command and the options; failing that, like $name."""
-    texts = [command] if isinstance(command, bytes) else list(command)
-    texts += [options.name or b"", options.cwd, options.stdout or b"", options.stderr or b""]
-    texts += [*options.input, *options.output, *(text for _, text in (*options.env, *options.per_row))]
-    text = decode(b"\n".join(texts))
-    names = frozenset(map(canonical, re.findall(r"(?<!\$)\{([^{}$,]+)\}", text)))
-    if names.issubset(BUILT_IN):
-        return names.union(map(canonical, re.findall(r"\$\{?([^\W\d]\w*)", text)))
-    return names

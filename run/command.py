@@ -125,7 +125,7 @@ def _look_back(client: Client, work: Work, terms: ResumeOptions, ids: IdSet, obs
 
 def _awaited_elsewhere(client: Client, work: Work, own: IdSet) -> str | None:
     """A run's pilots take only its own work, so they stand idle until others have run what that waits for."""
-    named = IdSet(span for stage in work.stages for span in stage.dependencies.after_ids) - own
+    named = IdSet(span for stage in work.stages for span in stage.dependencies.given_ids) - own
     if not named or not (awaited := client.select(Selector(named.spans(), states=UNFINISHED))):
         return None
     first = (client.select(Selector(awaited.spans(), states=QUEUED)) or awaited).first()

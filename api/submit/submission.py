@@ -138,7 +138,7 @@ def _send_rows(channel: RequestTarget, rows: Sequence[Row]) -> Chunks:
     chunks: list[tuple[bytes, int]] = []
     start, count = 0, _CHUNK_ROWS
     while start < len(rows):
-        chunk = rows[start : start + count]
+        chunk = list(rows[start : start + count])
         content = encode(chunk)
         if len(content) > _CHUNK_BYTES and len(chunk) > 1:
             count = max(len(chunk) * _CHUNK_BYTES // len(content) // 2, 1)

@@ -9,7 +9,15 @@ from pilotage.cli.flags.common import (
     pilot_flags,
     start_timeout_flag,
 )
-from pilotage.cli.flags.work import WorkCommand, choice_flag, choice_from, stale_flags, work_flags, work_from
+from pilotage.cli.flags.work import (
+    WorkCommand,
+    choice_flag,
+    choice_from,
+    show_plan,
+    stale_flags,
+    work_flags,
+    work_from,
+)
 from pilotage.cli.render.console import say, stdout_starts_empty
 from pilotage.cli.render.hooks import hook_lines
 from pilotage.cli.render.progress import Display
@@ -60,6 +68,7 @@ def run(client: Client, flags: Flags) -> int:
       pilotage run --each inputs.txt --stdout 'out/{stem}.txt' -- wc -l {}
       pilotage run --table samples.csv -- ./align {sample} --rate {rate}
       pilotage run --param n=1,2,4 --param mode=fast,exact -- ./fit {n} {mode}
+      pilotage run --table samples.csv --param seed=1..20 -- ./sim {sample} {seed}
       pilotage run workflow.yaml --dry-run
     """
     work = work_from(flags, client)
@@ -72,7 +81,7 @@ def run(client: Client, flags: Flags) -> int:
     if work and work.is_batch_script:
         _refuse_padded_time(work, client.settings.walltime)
     if work and flags["dry_run"]:
-        return _show_plan(client, work, choice, flags["limit"])
+        return show_plan(client, work, choice, flags["limit"])
     return _run(client, work, choice, flags)
 
 
@@ -82,18 +91,6 @@ def _refuse_padded_time(work: Work, walltime: float | None) -> None:
     needs = work.stages[0].template.needs
     if (needs.time or needs.min_time) and (problem := time_problem(work, time_left(walltime))):
         raise InputError(problem)
-
-
-def _show_plan(client: Client, work: Work, choice: ResumeMode, limit: int | None) -> int:
-    from pilotage.cli.render.plan import plan_lines
-
-    plan, notes = client.plan(work, choice, limit)
-    say(*notes)
-    for line in plan_lines(work, limit, plan):
-        print(line)
-    if plan.verdict.refusal:
-        raise InputError(plan.verdict.refusal)
-    return 0
 
 
 def _run(client: Client, work: Work | None, choice: ResumeMode, flags: Flags) -> int:

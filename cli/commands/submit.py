@@ -5,7 +5,15 @@ import click
 
 from pilotage.cli.commands.wait import wait_for
 from pilotage.cli.flags.common import Flags, change_flags, command, flag, json_flag
-from pilotage.cli.flags.work import WorkCommand, choice_flag, choice_from, stale_flags, work_flags, work_from
+from pilotage.cli.flags.work import (
+    WorkCommand,
+    choice_flag,
+    choice_from,
+    show_plan,
+    stale_flags,
+    work_flags,
+    work_from,
+)
 from pilotage.cli.render.console import print_json, say
 from pilotage.cli.render.summary import resume_lines
 from pilotage.client import Client
@@ -19,6 +27,7 @@ from pilotage.core.units import plural
     flag("--wait", "Then wait for the jobs, as `pilotage wait` does."),
     flag("--resume", "Keep the Done jobs of the same work, and queue only the rest."),
     stale_flags,
+    flag("--dry-run", "Show the commands that would be queued, and queue nothing."),
     json_flag,
     work_flags,
     change_flags,
@@ -38,13 +47,17 @@ def submit(client: Client, flags: Flags) -> int:
       pilotage submit --array 1-100 --json -- ./sim {index}
       pilotage submit --after 1-100 --wait -- ./merge
     """
+    if flags["dry_run"] and flags["json"]:
+        raise click.UsageError("--dry-run and --json cannot be combined: there would be no batch to describe")
     if (work := work_from(flags, client)) is None:
         raise click.UsageError("WORK is missing: give a file, - for stdin, or a command after --")
     say(*work.notices)
     if work.is_batch_script:
         _mention_padded_time(work, client)
-    resumes = flags["resume"] or choice_flag(flags)
-    submission = client.submit_work(work, choice=choice_from(flags) if resumes else None)
+    choice = choice_from(flags) if flags["resume"] or choice_flag(flags) else None
+    if flags["dry_run"]:
+        return show_plan(client, work, choice)
+    submission = client.submit_work(work, choice=choice)
     say(*resume_lines(submission, offer_fresh=False), *submission.warnings)
     ids = submission.ids
     if flags["json"]:

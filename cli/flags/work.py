@@ -8,14 +8,16 @@ from functools import partial
 import click
 
 from pilotage.cli.flags.common import PATH, Flags, flag, together
+from pilotage.cli.render.console import say
 from pilotage.client import Client
+from pilotage.core.errors import InputError
 from pilotage.core.model.spec import Work
 from pilotage.inputs import work as forms
 from pilotage.inputs.options.job_options import OPTION_KEYS, JobOptions, job_options
 from pilotage.inputs.options.values import as_words
 from pilotage.submit.resume.terms import ResumeMode
 
-_SWEEPS = ("array", "table", "each", "param")
+_SWEEPS = ("table", "each", "param", "array")
 _CHOICES = {"--fresh": ResumeMode.FRESH, "--redo": ResumeMode.REDO, "--keep-done": ResumeMode.KEEP_DONE}
 
 
@@ -42,15 +44,19 @@ stale_flags = together(
 )
 work_flags = together(
     click.argument("files", nargs=-1, type=PATH, metavar="[FILE [ARG...] | -- CMD ARG...]"),
-    flag("--array RANGE", "Make a job for each {index} in a range such as 1-100, 0-99:3 or 1,4,7-9."),
-    flag("--table FILE", "Make a job for each row of a CSV or TSV file. {column} is a cell.", type=PATH),
-    flag(
+    _repeated("--table FILE", "Make a job for each row of a CSV or TSV file. {column} is a cell.", type=PATH),
+    _repeated(
         "--each FILE",
         "Make a job for each line of FILE, or of stdin for -. {} is the line. If that is in/a.txt, then "
         "{name} is a.txt and {stem} is a.",
         type=PATH,
     ),
-    _repeated("--param NAME=a,b", "Make a job for each combination of the values, each as {NAME}."),
+    _repeated("--param NAME=a,b", "Make a job for each value, as {NAME}. 1..20 is a range of integers."),
+    _repeated(
+        "--array RANGE",
+        "Make a job for each {index} in a range such as 1-100, 0-99:3 or 1,4,7-9. With %N after it, at most "
+        "N run at once. Together, --table, --each, --param and --array make a job for each combination.",
+    ),
     flag("--name NAME", "What to call each job in `pilotage jobs` and `pilotage show`."),
     _repeated("--env K=V", "Set an environment variable for each job."),
     flag("--cwd DIR", "The folder in which the jobs run. [default: the current one]", type=PATH),
@@ -83,8 +89,9 @@ work_flags = together(
     flag("--launch-timeout DURATION", "Try a job again if it takes longer to start. [default: 2m]"),
     flag("--priority N", "Jobs with a higher priority start first. [default: 0]"),
     _repeated("--after IDS", "Start the jobs only once these earlier jobs are Done."),
-    flag("--batch N", "Narrow --after to the jobs of this batch.", type=int),
-    _repeated("--state S", "Narrow --after to the jobs that are now in this state."),
+    _repeated("--after-any IDS", "Start the jobs only once these earlier jobs have ended, in any way."),
+    flag("--batch N", "Narrow --after and --after-any to the jobs of this batch.", type=int),
+    _repeated("--state S", "Narrow --after and --after-any to the jobs that are now in this state."),
     flag("--max-running N", "Run at most N of these jobs at once."),
     flag("--retries N", "How many more attempts a job gets if it runs and fails. [default: 0]"),
     flag("--max-reschedules N", "How often a job that cannot start or is lost is tried again. [default: 3]"),
@@ -102,10 +109,9 @@ work_flags = together(
 def work_from(flags: Flags, client: Client) -> Work | None:
     """None if no WORK was given."""
     files, command = flags["files"], flags["command"]
-    sweeps = [form for form in _SWEEPS if flags[form] not in (None, ())]
-    if len(sweeps) > 1:
-        raise click.UsageError(f"--{sweeps[0]} and --{sweeps[1]} cannot be combined")
-    if sweeps == ["each"] and files and command is not None:
+    sweeps = [form for form in _SWEEPS if flags[form]]
+    each, array = _only("each", flags), _only("array", flags)
+    if each and files and command is not None:
         raise click.UsageError(
             "--each takes one file that lists the items: write `ls *.txt | pilotage run --each - -- ...`"
         )
@@ -122,14 +128,22 @@ def work_from(flags: Flags, client: Client) -> Work | None:
                 f"--{next(iter(given)).replace('_', '-')} is for new jobs, but no WORK is given"
             )
         return None
-    _refuse_redirected_stdin([*files[:1], flags["table"], flags["each"]])
+    _refuse_redirected_stdin([*files[:1], *flags["table"], each])
     options = _options(given, flags, client)
     if files:
-        return forms.file_work(files[0], options, [*files[1:], *(command or ())], flags["array"])
+        return forms.file_work(files[0], options, [*files[1:], *(command or ())], array)
     if not sweeps:
         return forms.command_work(command, options)
-    readers = (forms.array_work, forms.table_work, forms.each_work, forms.param_work)
-    return readers[_SWEEPS.index(sweeps[0])](flags[sweeps[0]], command, options)
+    return forms.sweep_work(
+        command, options, tables=flags["table"], each=each, params=flags["param"], array=array
+    )
+
+
+def _only(form: str, flags: Flags) -> str | None:
+    """With two, a user would expect their product, but both would have the same placeholder."""
+    if len(flags[form]) > 1:
+        raise click.UsageError(f"--{form} is given twice; for a product, make one a --table or a --param")
+    return next(iter(flags[form]), None)
 
 
 def _refuse_redirected_stdin(sources: list[str | None]) -> None:
@@ -150,12 +164,14 @@ def _refuse_redirected_stdin(sources: list[str | None]) -> None:
 
 
 def _options(given: dict[str, object], flags: Flags, client: Client) -> JobOptions:
-    after, narrowed = ",".join(flags["after"]), flags["batch"] is not None or flags["state"]
-    if narrowed and not after:
+    narrowed = flags["batch"] is not None or flags["state"]
+    awaited = {key: ",".join(flags[key]) for key in ("after", "after_any") if flags[key]}
+    if narrowed and not awaited:
         raise click.UsageError("--batch and --state narrow --after, which is not given")
-    if narrowed or after == "all":
-        ids = client.select(after, batch=flags["batch"], state=as_words(flags["state"]))
-        given = given | {"after": str(ids) or None}
+    for key, typed in awaited.items():
+        if narrowed or typed == "all":
+            ids = client.select(typed, batch=flags["batch"], state=as_words(flags["state"]))
+            given = given | {key: str(ids) or None}
     return job_options(given, client.settings)
 
 
@@ -168,3 +184,16 @@ def choice_flag(flags: Flags) -> str | None:
 
 def choice_from(flags: Flags) -> ResumeMode:
     return _CHOICES.get(choice_flag(flags) or "", ResumeMode.ASK)
+
+
+def show_plan(client: Client, work: Work, choice: ResumeMode | None, limit: int | None = None) -> int:
+    """For `--dry-run`. It is refused where the real command would be."""
+    from pilotage.cli.render.plan import plan_lines
+
+    plan, notes = client.plan(work, choice, limit)
+    say(*notes)
+    for line in plan_lines(work, limit, plan):
+        print(line)
+    if plan.verdict.refusal:
+        raise InputError(plan.verdict.refusal)
+    return 0

@@ -1,10 +1,10 @@
-"""`run --dry-run`: what some work would queue."""
+"""`--dry-run`: what some work would queue."""
 
 from collections.abc import Iterator
 
 from pilotage.cli.render.summary import kept_line
 from pilotage.core.model.ids import IdSet
-from pilotage.core.model.spec import Blanks, Role, Stage, Work
+from pilotage.core.model.spec import Blanks, Dependencies, Role, Stage, Work
 from pilotage.core.text import printable
 from pilotage.core.units import format_duration, plural
 from pilotage.submit.resume.pairing.pairs import blanks_at
@@ -19,9 +19,11 @@ def plan_lines(work: Work, limit: int | None, plan: ResumePlan) -> Iterator[str]
     total = sum(map(len, work.stages))
     planned = min(total, limit or total)
     yield f"{plural(planned, 'job')}{f' of {total:,}' if planned < total else ''} from {work.source}"
-    if any(plan.reuses) or plan.verdict.notes:
+    if work.max_running:
+        yield f"At most {work.max_running:,} at once."
+    if (any(plan.reuses) or plan.verdict.notes) and not plan.verdict.refusal:
         yield kept_line(len(plan.verdict.kept), planned)
-    yield from () if plan.verdict.refusal else plan.verdict.notes
+        yield from plan.verdict.notes
     first = 1
     for at, stage in enumerate(work.stages):
         if (count := min(len(stage), planned - first + 1)) <= 0:
@@ -29,7 +31,7 @@ def plan_lines(work: Work, limit: int | None, plan: ResumePlan) -> Iterator[str]
         due = _due(plan.reuses[at], count, plan.verdict.kept)
         jobs = plural(count, "job") + (f" ({count - len(due):,} kept)" if len(due) < count else "")
         title = f"{_title(work, at)}: " if stage.label or len(work.stages) > 1 else ""
-        yield f"\n{title}{', '.join([jobs, *_conditions(work, stage)])}"
+        yield f"\n{title}{', '.join([jobs, *_needs(stage), *_waits(work, stage.dependencies)])}"
         for position in due.head(_JOBS_SHOWN):
             yield from _job_lines(stage, blanks_at(stage, position, first + position))
         if len(due) > _JOBS_SHOWN:
@@ -51,8 +53,8 @@ def _title(work: Work, at: int) -> str:
     return work.stages[at].label or f"group {at + 1}"
 
 
-def _conditions(work: Work, stage: Stage) -> Iterator[str]:
-    needs, waits = stage.template.needs, stage.dependencies
+def _needs(stage: Stage) -> Iterator[str]:
+    needs = stage.template.needs
     each_with = "each with" if len(stage) > 1 else "with"
     if mpi := stage.template.mpi:
         yield f"{each_with} {plural(mpi.ranks, 'MPI rank')} of {needs.resources.describe()}"
@@ -71,15 +73,25 @@ def _conditions(work: Work, stage: Stage) -> Iterator[str]:
     yield from (f"bind {printable(bind)}" for bind in stage.template.program.binds)
     if stage.template.program.pod and (setup := stage.template.program.setup):
         yield f"setup `{printable(setup, 200)}`"
+    if needs.throttle:
+        yield f"at most {needs.throttle.most:,} at once"
+
+
+def _waits(work: Work, waits: Dependencies) -> Iterator[str]:
     for wording, earlier in (
         ("after {}", waits.after),
         ("each after its counterpart in {}", waits.after_each),
         ("after {}, even if that fails", waits.after_any),
     ):
         if earlier:
-            yield wording.format(" and ".join(_title(work, at) for at in earlier))
+            yield wording.format(" and ".join(dict.fromkeys(_title(work, at) for at in earlier)))
+    for link in waits.counterparts:
+        shared = " and ".join(link.parameters)
+        yield f"each after the jobs of {_title(work, link.stages[0])} with the same {shared}"
     if waits.after_ids:
         yield f"after IDs {IdSet(waits.after_ids)}"
+    if waits.after_any_ids:
+        yield f"after IDs {IdSet(waits.after_any_ids)}, even if they fail"
     if waits.conditions:
         yield (" or " if waits.any_of else " and ").join(map(str, waits.conditions))
 

@@ -12,10 +12,11 @@ from itertools import accumulate
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
-from msgspec.structs import astuple
+from msgspec.structs import astuple, replace
 
 from pilotage.core.bash.quoting import STEPS, QuotingStep
 from pilotage.core.model.batch_job import BatchJob, Shape
+from pilotage.core.model.counterparts import Counterparts
 from pilotage.core.model.ids import Span, Spans
 from pilotage.core.model.pod import Pod
 from pilotage.core.model.resources import WHOLE, Resources
@@ -31,6 +32,8 @@ Text = tuple[bytes | int, ...]
 Placeholders are found once, when the user's words are read, so a value is never substituted again.
 """
 INDEX, JOB_ID, ATTEMPT = -1, -2, -3
+INDEX_COLUMN = "index"
+"""Holds an array's index where the array is one factor of a product, whose jobs are numbered as a list."""
 
 Row = tuple[bytes, ...]
 Environment = dict[bytes, bytes]
@@ -79,6 +82,13 @@ class Program(Struct, frozen=True, omit_defaults=True):
         return [] if self.image is None else [self.image]
 
 
+class Throttle(Struct, frozen=True):
+    """How many jobs of one name in a workflow may run at once."""
+
+    label: str
+    most: Annotated[int, Meta(ge=1)]
+
+
 class Needs(Struct, frozen=True, omit_defaults=True):
     """What decides where and when a job runs."""
 
@@ -88,6 +98,7 @@ class Needs(Struct, frozen=True, omit_defaults=True):
     time: Seconds | None = None
     min_time: Seconds | None = None
     priority: int = 0
+    throttle: Throttle | None = None
 
 
 class Policy(Struct, frozen=True, omit_defaults=True):
@@ -177,6 +188,10 @@ class Template(Struct, frozen=True, omit_defaults=True):
         """
         return self.batch_job.shape if self.batch_job and self.roles else None
 
+    def index_of(self, number: int | None, row: Row) -> int | None:
+        """What the job with this number in its stage sees as its index."""
+        return int(row[self.columns.index(INDEX_COLUMN)]) if self.array and self.columns else number
+
     @property
     def programs(self) -> tuple[Program, ...]:
         return self.program, *(role.program for role in self.roles)
@@ -251,13 +266,41 @@ class Dependencies(Struct, frozen=True, omit_defaults=True):
     """Not for a stage that waits for other stages."""
     any_of: bool = False
     """One of `conditions` is enough."""
+    counterparts: tuple[Counterparts, ...] = ()
+    """Like `after_each`, where the jobs do not line up by position."""
+    after_any_ids: Spans = []
+
+    @property
+    def stages(self) -> tuple[int, ...]:
+        """All that it waits for, in any way."""
+        matched = (stage for link in self.counterparts for stage in link.stages)
+        return *self.after, *self.after_any, *self.after_each, *matched
+
+    def shifted(self, by: int) -> "Dependencies":
+        """With that added to the number of every stage."""
+
+        def moved(stages: tuple[int, ...]) -> tuple[int, ...]:
+            return tuple(stage + by for stage in stages)
+
+        return replace(
+            self,
+            after=moved(self.after),
+            after_each=moved(self.after_each),
+            after_any=moved(self.after_any),
+            counterparts=tuple(replace(link, stages=moved(link.stages)) for link in self.counterparts),
+        )
+
+    @property
+    def given_ids(self) -> Spans:
+        """Those of `--after` and `--after-any`."""
+        return self.after_ids + self.after_any_ids
 
     @property
     def named_ids(self) -> Spans:
         return [*self.after_ids, *(span for condition in self.conditions for span in condition.ids)]
 
     def __bool__(self) -> bool:
-        return bool(self.after or self.after_each or self.after_any or self.after_ids or self.conditions)
+        return bool(self.stages or self.given_ids or self.conditions)
 
 
 class Stage(Struct, frozen=True):

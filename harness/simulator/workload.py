@@ -6,7 +6,9 @@ from msgspec.structs import replace
 
 from pilotage.agent.node.gpus import CUDA, Gpus
 from pilotage.agent.node.offer import Node
+from pilotage.core.model.counterparts import Counterparts
 from pilotage.core.model.fleets import FleetSpec, NodeShape
+from pilotage.core.model.ids import IdSet
 from pilotage.core.model.resources import WHOLE, Resources
 from pilotage.core.model.slurm_ids import JobRef
 from pilotage.core.model.spec import (
@@ -19,6 +21,7 @@ from pilotage.core.model.spec import (
     Role,
     Stage,
     Template,
+    Throttle,
     When,
     Work,
 )
@@ -61,10 +64,15 @@ def draw_work(random: Random, name: str, nodes: list[Node], last_job: int) -> Wo
     stages: list[Stage] = []
     for place in range(random.choice((1, 2, 2, 3))):
         stage = _gang(random, nodes) if random.random() < 0.25 else _plain(random)
+        if random.random() < 0.2:
+            needs = replace(stage.template.needs, throttle=Throttle(f"{name}{place}", random.randint(1, 2)))
+            stage = replace(stage, template=replace(stage.template, needs=needs))
         stages.append(replace(stage, label=f"{name}{place}", dependencies=_order(random, stage, stages)))
     if last_job and random.random() < 0.25:
         job = random.randint(1, last_job)
-        stages[0] = replace(stages[0], dependencies=Dependencies(after_ids=[(job, job + 1)]))
+        ids = [(job, job + 1)]
+        outside = random.choice((Dependencies(after_ids=ids), Dependencies(after_any_ids=ids)))
+        stages[0] = replace(stages[0], dependencies=outside)
     return Work(
         name,
         stages,
@@ -205,4 +213,19 @@ def _order(random: Random, stage: Stage, earlier: list[Stage]) -> Dependencies:
     for place, source in enumerate(earlier):
         lines_up = bool(stage.indices) and source.indices == stage.indices
         chosen[random.choice(("after", "after_any", "none", *["after_each"] * 3 * lines_up))] += (place,)
-    return Dependencies(chosen["after"], chosen["after_each"], chosen["after_any"])
+    is_matched = chosen["none"] and random.random() < 0.7
+    links = (_counterparts(random, stage, chosen["none"], earlier),) if is_matched else ()
+    return Dependencies(chosen["after"], chosen["after_each"], chosen["after_any"], counterparts=links)
+
+
+def _counterparts(
+    random: Random, stage: Stage, sources: tuple[int, ...], earlier: list[Stage]
+) -> Counterparts:
+    """One to one, one to many or many to one, in any order. Some of the sources have no follower."""
+    total = sum(len(earlier[source]) for source in sources)
+    places = IdSet.of(random.sample(range(total), random.randint((total + 1) // 2, total)))
+    count = random.randint(1, min(len(stage), len(places)))
+    own, theirs = (
+        tuple(at % count for at in random.sample(range(size), size)) for size in (len(stage), len(places))
+    )
+    return Counterparts(sources, ("row",), own, places.spans(), theirs)

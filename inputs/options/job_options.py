@@ -127,6 +127,7 @@ class JobOptions(Struct, frozen=True, kw_only=True):
 
     priority: Annotated[int, lambda value: parse.as_integer(value, least=-parse.MAX_COUNT)] = 0
     after: Annotated[Spans, parse.as_ids] = []
+    after_any: Annotated[Spans, parse.as_ids] = []
     max_running: Annotated[int | None, parse.as_count] = None
 
     retries: Annotated[int, parse.as_integer]
@@ -155,6 +156,8 @@ class JobOptions(Struct, frozen=True, kw_only=True):
                 raise InputError(parse.unknown("job option", key, _PARSERS))
             if value is None:
                 continue
+            if key != "resource":
+                per_row = [each for each in per_row if each[0] != key]
             try:
                 if key in PER_ROW_KEYS and (texts := _naming_columns(value)):
                     per_row += [(key, text) for text in texts]
@@ -214,7 +217,7 @@ class JobOptions(Struct, frozen=True, kw_only=True):
 
     @property
     def dependencies(self) -> Dependencies:
-        return Dependencies(after_ids=self.after)
+        return Dependencies(after_ids=self.after, after_any_ids=self.after_any)
 
     @property
     def identity(self) -> tuple[object, ...]:

@@ -9,7 +9,7 @@ from itertools import chain
 from pilotage.core.errors import InputError
 from pilotage.core.model.spec import Blanks, Program, Row, Stage
 from pilotage.core.payload.redirection import DISCARDED, files_of
-from pilotage.core.text import printable
+from pilotage.core.text import printable, shown_values
 from pilotage.inputs.placeholders.finding import uses_row
 
 _SAMPLE = 1000
@@ -23,20 +23,20 @@ def refuse_shared_files(stages: Sequence[Stage]) -> None:
     stages = [stage for stage in stages if not stage.template.batch_job]
     stages = [stage for stage in stages if any(map(_redirects, _programs(stage)))]
     seen: set[int] = set()  # Hashes take far less memory than paths.
-    for job, stage, index, path in _files(stages):
+    for job, stage, blanks, path in _files(stages):
         if hash(path) not in seen:
             seen.add(hash(path))
         elif not _is_device(path):
             first = next(each for each in _files(stages) if each[3] == path)
             if first[0] != job:
                 raise InputError(
-                    f"{_shown(first[1], first[2])} and {_shown(stage, index)} would both send their output "
+                    f"{_shown(first[1], first[2])} and {_shown(stage, blanks)} would both send their output "
                     f"to {printable(path)}, and one would overwrite the other. Put {{id}} in the path. Or "
                     "give none, and collect all output with `pilotage run ... > FILE` or `pilotage logs`"
                 )
 
 
-def _files(stages: Sequence[Stage]) -> Iterator[tuple[int, Stage, int | None, bytes]]:
+def _files(stages: Sequence[Stage]) -> Iterator[tuple[int, Stage, Blanks, bytes]]:
     """Each job's files, once each. One member of a gang's role stands for the rest."""
     heads = {index for stage in stages for bounds in stage.indices for index in range(*bounds)[:_SAMPLE]}
     folders: dict[bytes, bytes] = {}
@@ -48,7 +48,7 @@ def _files(stages: Sequence[Stage]) -> Iterator[tuple[int, Stage, int | None, by
             blanks = Blanks(row, index, job, 1)
             for path in {path for member in members for path in files_of(template, member, blanks)}:
                 if path and path != DISCARDED:
-                    yield job, stage, index, _resolved(path, folders)
+                    yield job, stage, blanks, _resolved(path, folders)
 
 
 def _jobs(stage: Stage, heads: set[int]) -> Iterator[tuple[int | None, Row]]:
@@ -60,7 +60,8 @@ def _jobs(stage: Stage, heads: set[int]) -> Iterator[tuple[int | None, Row]]:
     if any(map(uses_row, texts)):
         return zip(chain(*ranges), stage.rows, strict=True)
     samples = (each if len(each) <= _SAMPLE else sorted(filter(each.__contains__, heads)) for each in ranges)
-    return ((index, ()) for sample in samples for index in sample)
+    first = ranges[0].start  # A list's indices follow each other.
+    return ((index, stage.rows[index - first] if stage.rows else ()) for each in samples for index in each)
 
 
 def _resolved(path: bytes, folders: dict[bytes, bytes]) -> bytes:
@@ -87,7 +88,11 @@ def _is_device(path: bytes) -> bool:
     return False
 
 
-def _shown(stage: Stage, index: int | None) -> str:
+def _shown(stage: Stage, blanks: Blanks) -> str:
+    template, index = stage.template, blanks.index
+    if stage.rows and (template.array or stage.label):
+        job = "the job" if stage.label is None else f"job '{stage.label}'"
+        return f"{job} with {shown_values(zip(template.columns, blanks.row, strict=True))}"
     if stage.label is not None:
         return f"job '{stage.label}'" + (f" with index {index}" if index is not None else "")
     return "one job" if index is None else f"the job with index {index}"

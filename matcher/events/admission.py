@@ -179,13 +179,19 @@ class Admission(Handler):
         counts = [sum(stop - start for start, stop in sequence) for sequence in sequences]
         if counts != [count_jobs(part.indices) for part in request.parts] or sum(counts) != len(ids):
             raise InputError("the jobs to resume do not line up with the work")
-        named = IdSet(span for part in request.parts for span in part.dependencies.after_ids)
+        named = IdSet(span for part in request.parts for span in part.dependencies.given_ids)
         if missing := named - self._jobs.having(named, PRESENT):
-            raise InputError(f"--after names job {missing.first()}, which does not exist")
+            is_after = any(missing.first() in IdSet(part.dependencies.after_ids) for part in request.parts)
+            flag = "--after" if is_after else "--after-any"
+            raise InputError(f"{flag} names job {missing.first()}, which does not exist")
 
     def _resolved(self, part: NewPart, own: IdSet) -> NewPart:
-        """Returns the part with the jobs that its conditions name."""
-        conditions = list(part.dependencies.conditions)
+        """Returns the part with the jobs that its conditions name.
+
+        A resume with `--after all` names the work's own jobs, which must not wait for themselves.
+        """
+        needs = part.dependencies
+        conditions = list(needs.conditions)
         for place, condition in enumerate(conditions):
             if condition.job is not None:
                 ids = resolve(condition.job, self._jobs.archive, self._jobs.columns)
@@ -193,21 +199,18 @@ class Admission(Handler):
                     problem = "a job of the same work" if ids else "no job of this state folder"
                     raise InputError(f"Job dependency problem: {condition} names {problem}")
                 conditions[place] = replace(condition, ids=ids.spans())
-        if not conditions:
+        if not (conditions or needs.given_ids):
             return part
-        return replace(part, dependencies=replace(part.dependencies, conditions=tuple(conditions)))
+        after, after_any = ((IdSet(spans) - own).spans() for spans in (needs.after_ids, needs.after_any_ids))
+        needs = replace(needs, conditions=tuple(conditions), after_ids=after, after_any_ids=after_any)
+        return replace(part, dependencies=needs)
 
     def _add_parts(self, batch: BatchRow, parts: list[NewPart], sequences: list[Spans], kept: IdSet) -> IdSet:
         """Returns the jobs that have dependencies. Done jobs stay with the parts that they ran under."""
         base, dependent = self._jobs.counters.part + 1, IdSet()
         for place, (new, sequence) in enumerate(zip(parts, sequences, strict=True)):
-            needs = new.dependencies
-            if needs:
-                after, each, any_ = (
-                    tuple(base + at for at in places)
-                    for places in (needs.after, needs.after_each, needs.after_any)
-                )
-                needs = replace(needs, after=after, after_each=each, after_any=any_)
+            if needs := new.dependencies:
+                needs = needs.shifted(base)
                 dependent.update(sequence)
             part = Part(
                 base + place,

@@ -193,7 +193,8 @@ class AttemptHandler(Handler):
 
     def _close(self, attempt: OpenAttempt, row: AttemptRow, result: Result, now: float) -> None:
         job = attempt.job
-        if self._jobs.batch(attempt.batch).max_running is not None:
+        is_throttled = attempt.label is not None and self._jobs.part_of(job).part.template.needs.throttle
+        if is_throttled or self._jobs.batch(attempt.batch).max_running is not None:
             self._queue.needs_full_round = True
         self._granting.close(attempt)
         if attempt.abandoned:

@@ -75,7 +75,7 @@ class ImpasseFinder(Handler):
             for indexed, owned in jobs.by_part(blocked):
                 needs = indexed.part.dependencies
                 ids.update(jobs.archive.named_sources(indexed.part, owned.last()).spans())
-                for source in (*needs.after, *needs.after_each, *needs.after_any):
+                for source in needs.stages:
                     ids.update(jobs.part(source).part.ids)
             ids -= awaited
             awaited |= ids

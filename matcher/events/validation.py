@@ -6,6 +6,7 @@ from hashlib import blake2b
 import msgspec
 
 from pilotage.core.errors import InputError
+from pilotage.core.model.counterparts import Counterparts
 from pilotage.core.model.spec import (
     ATTEMPT,
     MAX_GANG_MEMBERS,
@@ -64,13 +65,12 @@ class Uploads:
             self._check_rows(part, count)
             _check_roles(part.template)
             needs = part.dependencies
-            earlier = range(len(counts))
+            _require(all(0 <= at < len(counts) for at in needs.stages), "bad dependencies")
             _require(
-                all(at in earlier for at in needs.after + needs.after_each + needs.after_any),
-                "bad dependencies",
+                not (needs.conditions and needs.stages), "it waits both for stages and for a --dependency"
             )
-            on_stages = needs.after or needs.after_each or needs.after_any
-            _require(not (needs.conditions and on_stages), "it waits both for stages and for a --dependency")
+            for link in needs.counterparts:
+                _check_counterparts(link, count, sum(counts[at] for at in link.stages))
             _require(all(counts[at] >= count for at in needs.after_each), "its arrays do not line up")
             counts.append(count)
         _require(
@@ -86,6 +86,15 @@ class Uploads:
         width = min((width for _, width in shapes), default=0)
         placeholders = (piece for text in _texts(part.template) for piece in text if isinstance(piece, int))
         _require(all(ATTEMPT <= piece < width for piece in placeholders), "a placeholder names no column")
+
+
+def _check_counterparts(link: Counterparts, count: int, sources: int) -> None:
+    edges = [0, *(edge for span in link.places for edge in span), sources]
+    places = sum(stop - start for start, stop in link.places)
+    is_whole = edges == sorted(edges) and places == len(link.source_groups) and count <= len(link.groups)
+    groups = set(link.groups)
+    is_matched = groups == set(link.source_groups) and max(groups, default=0) < len(groups)
+    _require(is_whole and is_matched, "bad counterparts")
 
 
 def _check_roles(template: Template) -> None:

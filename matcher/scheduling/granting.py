@@ -30,8 +30,8 @@ class Granting:
     def __init__(self, jobs: Jobs, pilots: Pilots, rows: list[AttemptRow]) -> None:
         self._jobs, self._pilots = jobs, pilots
         self.open: dict[int, OpenAttempt] = {}
-        self.running: Counter[int] = Counter()
-        """Open attempts by batch."""
+        self.running: Counter[int | tuple[int, str]] = Counter()
+        """Open attempts by batch, and by batch and name in a workflow."""
         self.ports: set[int] = set()
         for _, alike in groupby(sorted(rows, key=lambda row: (row.job, row.member)), lambda row: row.job):
             self._restore(list(alike))
@@ -44,7 +44,7 @@ class Granting:
         index, values = jobs.archive.values_of(indexed, job)
         restarts = ledger.attempts - ledger.returned if ledger else 0
         jobs.move(job, State.MATCHED)
-        attempt = self._open(job, ledger.attempts + 1 if ledger else 1, part.batch, part.template)
+        attempt = self._open(job, ledger.attempts + 1 if ledger else 1, part.batch, part)
         numbers: Sequence[int] = range(len(pilots))
         if part.template.spread:
             numbers = [number for number in numbers if not number or pilots[number] is not pilots[number - 1]]
@@ -91,20 +91,22 @@ class Granting:
     def close(self, attempt: OpenAttempt) -> None:
         del self.open[attempt.job]
         self.ports.discard(attempt.port)
-        self.running[attempt.batch] -= 1
-        if not self.running[attempt.batch]:
-            del self.running[attempt.batch]
+        for key in attempt.counted_under:
+            self.running[key] -= 1
+            if not self.running[key]:
+                del self.running[key]
 
     def hand_over(self, ids: IdSet, batch: int) -> None:
         """A resume has taken these jobs over, so those that run count against its `--max-running`."""
         for attempt in self.open.values():
             if attempt.job in ids:
                 attempt.batch = batch
-        self.running = Counter(attempt.batch for attempt in self.open.values())
+        self.running = Counter(key for attempt in self.open.values() for key in attempt.counted_under)
 
-    def _open(self, job: int, number: int, batch: int, template: Template) -> OpenAttempt:
-        attempt = self.open[job] = OpenAttempt(job, number, batch, template, [])
-        self.running[batch] += 1
+    def _open(self, job: int, number: int, batch: int, part: Part) -> OpenAttempt:
+        attempt = self.open[job] = OpenAttempt(job, number, batch, part.template, [], label=part.label)
+        for key in attempt.counted_under:
+            self.running[key] += 1
         return attempt
 
     def _add_member(
@@ -181,7 +183,7 @@ class Granting:
     def _restore(self, rows: list[AttemptRow]) -> None:
         first = rows[0]
         batch, granted = self._jobs.part_of(first.job).part.batch, self._jobs.part(rows[-1].part).part
-        attempt = self._open(first.job, first.number, batch, granted.template)
+        attempt = self._open(first.job, first.number, batch, granted)
         attempt.abandoned = self._jobs.state(first.job) not in ACTIVE
         if first.member == GANG:
             attempt.summary = rows.pop(0)

@@ -70,10 +70,13 @@ class Matching:
         self._prefetch(freed)
 
     def allowance(self, bucket: Bucket) -> int:
-        """How many of its jobs `--max-running` lets start."""
-        if (most := bucket.demand.max_running) is None:
-            return bucket.count
-        return min(bucket.count, most - self.granting.running[bucket.demand.batch])
+        """How many of its jobs `--max-running`, and their own limit in a workflow, let start."""
+        demand, count, running = bucket.demand, bucket.count, self.granting.running
+        if demand.max_running is not None:
+            count = min(count, demand.max_running - running[demand.batch])
+        if demand.throttle:
+            count = min(count, demand.throttle.most - running[demand.batch, demand.throttle.label])
+        return count
 
     def admits(self, bucket: Bucket, now: float) -> Admits:
         """Returns the test for where the bucket's jobs may go if there is room."""

@@ -12,22 +12,11 @@ from pilotage.core.model.spec import Condition, When, index_at, positions_of
 from pilotage.core.model.states import QUEUED, UNFINISHED, UNSUCCESSFUL, State
 from pilotage.matcher.state.dependencies import Unblocking
 from pilotage.matcher.state.jobs import Jobs
+from pilotage.matcher.state.links import MET, NOT_DONE, Standing
 from pilotage.store.db.archive import IndexedPart
 
 _UNSTARTED = QUEUED | {State.MATCHED}
-_NOT_DONE = UNSUCCESSFUL | {State.ABSENT}
 _JOB_BY_JOB = (When.COUNTERPART_SUCCEEDED, When.ALONE)
-
-
-class _Standing(NamedTuple):
-    """How a condition stands. With neither job, it is met."""
-
-    awaited: int | None = None
-    culprit: int | None = None
-    """The job because of which it can never be met."""
-
-
-_MET = _Standing()
 
 
 class _Held(NamedTuple):
@@ -73,11 +62,12 @@ class Conditions:
         part = self._jobs.part(held.part)
         needs = part.part.dependencies
         standings = [self._standing(each.when, self._sources(each, part, job)) for each in needs.conditions]
-        if needs.any_of and _MET in standings:
+        if needs.any_of and MET in standings:
             standings = []
         elif needs.any_of:
             standings = [each for each in standings if each.awaited] or standings
         standings.append(self._standing(When.SUCCEEDED, needs.after_ids))
+        standings.append(self._standing(When.ENDED, needs.after_any_ids))
         if culprit := next((each.culprit for each in standings if each.culprit), None):
             return Unblocking(IdSet(held.spans), culprit)
         awaited = [each.awaited for each in standings if each.awaited]
@@ -85,16 +75,16 @@ class Conditions:
             self._watching[source][held] = None
         return None if awaited else Unblocking(IdSet(held.spans))
 
-    def _standing(self, when: When, sources: Spans) -> _Standing:
+    def _standing(self, when: When, sources: Spans) -> Standing:
         """As in Slurm, an array is judged only when all of it has ended."""
         last = self._jobs.columns.states.last
         if awaited := last(sources, _UNSTARTED if when is When.STARTED else UNFINISHED):
-            return _Standing(awaited)
+            return Standing(awaited)
         if when in (When.SUCCEEDED, When.COUNTERPART_SUCCEEDED):
-            return _Standing(culprit=last(sources, _NOT_DONE))
+            return Standing(culprit=last(sources, NOT_DONE))
         if when is When.FAILED and not last(sources, UNSUCCESSFUL):
-            return _Standing(culprit=sources[-1][1] - 1)
-        return _MET
+            return Standing(culprit=sources[-1][1] - 1)
+        return MET
 
     def _sources(self, condition: Condition, part: IndexedPart, job: int) -> Spans:
         """The jobs that decide a condition for one job. With no counterpart, it waits for the whole array."""

@@ -5,7 +5,7 @@ from msgspec import Struct
 from pilotage.core.model.batch_job import Shape
 from pilotage.core.model.resources import WHOLE, Resources
 from pilotage.core.model.rows import BatchRow, Ledger
-from pilotage.core.model.spec import Template
+from pilotage.core.model.spec import Template, Throttle
 
 # A job must have this long to set its handler before its checkpoint signal is due.
 _BEFORE_CHECKPOINT = 0.5
@@ -32,7 +32,7 @@ class Demand(Struct, frozen=True, cache_hash=True):
     limit: float | None
     """The longest that it can run."""
     batch: int
-    """Its batch, where that limits how many run. Otherwise 0."""
+    """Its batch, where that or a throttle limits how many run. Otherwise 0."""
     max_running: int | None
     may_prefetch: bool
     in_one_allocation: bool = False
@@ -41,6 +41,7 @@ class Demand(Struct, frozen=True, cache_hash=True):
     """Set for a batch job that may span nodes. Its layout names a pilot for each task."""
     owner: int | str | None = None
     """Gangs start in order, so those that different runs may own wait apart: by `as-slurm`, else by batch."""
+    throttle: Throttle | None = None
 
     @property
     def width(self) -> int:
@@ -76,7 +77,8 @@ def demand_of(template: Template, batch: BatchRow) -> Demand:
     seconds = min((each for each in (needs.time, needs.min_time) if each is not None), default=0.0)
     if policy.checkpoint_signal is not None:
         seconds = max(seconds, policy.checkpoint_lead + _BEFORE_CHECKPOINT)
-    limited = batch.max_running is not None or batch.max_failures is not None
+    is_counted = batch.max_running is not None or needs.throttle is not None
+    limited = is_counted or batch.max_failures is not None
     return Demand(
         shapes=shapes or (MemberShape(needs.resources, template.needs_container),),
         gang=bool(shapes),
@@ -84,7 +86,7 @@ def demand_of(template: Template, batch: BatchRow) -> Demand:
         priority=needs.priority,
         seconds=seconds,
         limit=needs.time,
-        batch=0 if batch.max_running is None else batch.id,
+        batch=batch.id if is_counted else 0,
         max_running=batch.max_running,
         may_prefetch=needs.resources.cpus > 0
         and not (
@@ -93,6 +95,7 @@ def demand_of(template: Template, batch: BatchRow) -> Demand:
         in_one_allocation=template.mpi is not None and template.mpi.family == "srun",
         spread=template.spread,
         owner=(batch.submitter if isinstance(batch.submitter, str) else batch.id) if shapes else None,
+        throttle=needs.throttle,
     )
 
 

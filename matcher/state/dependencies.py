@@ -9,12 +9,12 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from pilotage.core.model.ids import IdSet, Spans
-from pilotage.core.model.states import UNFINISHED, UNSUCCESSFUL, State
+from pilotage.core.model.states import UNFINISHED, State
 from pilotage.matcher.state.jobs import Jobs
+from pilotage.matcher.state.links import MET, NOT_DONE, Link, links_of
 from pilotage.store.db.archive import IndexedPart
 
 _BLOCKED = {State.BLOCKED}
-_BAD = UNSUCCESSFUL | {State.ABSENT}
 
 
 class Unblocking(NamedTuple):
@@ -27,7 +27,7 @@ class Unblocking(NamedTuple):
 class _Waiter:
     """The Blocked jobs of one part, and how many gates still hold them back."""
 
-    def __init__(self, part: IndexedPart, ids: IdSet, each: list[IndexedPart]) -> None:
+    def __init__(self, part: IndexedPart, ids: IdSet, each: list[Link]) -> None:
         self.part, self.ids, self.each = part, ids, each
         self.closed_gates = 0
 
@@ -39,8 +39,8 @@ class _Gate:
         self.remaining, self.culprit = remaining, culprit
         self.waiters: list[tuple[_Waiter, bool]] = []
         """Each comes with whether it needs these jobs to succeed, or only to end."""
-        self.pairs: list[tuple[_Waiter, IndexedPart]] = []
-        """The waiters whose jobs each need only the job at the same position of a part."""
+        self.pairs: list[tuple[_Waiter, Link]] = []
+        """The waiters whose jobs each need only their counterparts in a part."""
 
 
 class Gates:
@@ -61,11 +61,11 @@ class Gates:
     def watch(self, part: IndexedPart, blocked: IdSet) -> list[Unblocking]:
         """Begin to follow a part's Blocked jobs. Returns what is decided already."""
         needs = part.part.dependencies
-        waiter = _Waiter(part, blocked, [self._jobs.part(source) for source in needs.after_each])
+        waiter = _Waiter(part, blocked, links_of(self._jobs, part))
         gates = [(self._gate_of(source), True) for source in needs.after]
         gates += [(self._gate_of(source), False) for source in needs.after_any]
-        if needs.after_ids:
-            gates.append((self._new_gate(needs.after_ids), True))
+        by_id = (needs.after_ids, True), (needs.after_any_ids, False)
+        gates += [(self._new_gate(spans), needs_success) for spans, needs_success in by_id if spans]
         for gate, needs_success in gates:
             if needs_success and gate.culprit is not None:
                 return [Unblocking(blocked, gate.culprit)]
@@ -74,10 +74,11 @@ class Gates:
                 gate.waiters.append((waiter, needs_success))
                 waiter.closed_gates += 1
         untouched = True
-        for source in waiter.each:
-            gate = self._gate_of(source.part.id)
-            gate.pairs.append((waiter, source))
-            untouched &= len(gate.remaining) == len(source.ids)
+        for link in waiter.each:
+            for source in link.parts:
+                gate = self._gate_of(source)
+                gate.pairs.append((waiter, link))
+                untouched &= len(gate.remaining) == len(self._jobs.part(source).ids)
         return [] if waiter.each and untouched else list(self._review(waiter))
 
     def finished(self, ids: IdSet, succeeded: bool) -> list[Unblocking]:
@@ -116,14 +117,11 @@ class Gates:
         needs = part.part.dependencies
         after = needs.after + (needs.after_any if in_any_way else ())
         wholes = [needs.named_ids, *(self._jobs.part(source).part.ids for source in after)]
-        if any(IdSet(spans) & ids for spans in wholes):
+        if any(IdSet(spans) & ids for spans in wholes + [needs.after_any_ids] * in_any_way):
             return candidates
-        sources = [self._jobs.part(source) for source in needs.after_each]
-        return IdSet.of(
-            job
-            for job in (candidates if sources else ())
-            if any(source.ids.id_at(part.ids.position_of(job)) in ids for source in sources)
-        )
+        links = links_of(self._jobs, part)
+        fed = (at for link in links for at in link.fed_by(map(part.ids.position_of, candidates), ids))
+        return IdSet.of(map(part.ids.id_at, fed))
 
     def _gate_of(self, part: int) -> _Gate:
         if part not in self._of_part:
@@ -135,7 +133,7 @@ class Gates:
 
     def _new_gate(self, source: Spans) -> _Gate:
         ids = IdSet(source)
-        bad = self._jobs.having(ids, _BAD)
+        bad = self._jobs.having(ids, NOT_DONE)
         gate = _Gate(self._jobs.having(ids, UNFINISHED), bad.first() if bad else None)
         for owner in {owner for *_, owner in self._jobs.columns.parts.runs(gate.remaining.spans())}:
             self._by_owner[owner].append(gate)
@@ -148,8 +146,8 @@ class Gates:
                 Unblocking(waiter.ids, jobs[0]) for waiter, needs_success in gate.waiters if needs_success
             )
             gate.waiters = [(waiter, False) for waiter, needs_success in gate.waiters if not needs_success]
-        for waiter, source in gate.pairs:
-            positions = map(source.ids.position_of, jobs)
+        for waiter, link in gate.pairs:
+            positions = link.decided_by(jobs)
             yield from self._review_each(waiter, (at for at in positions if at < len(waiter.part.ids)))
         if not gate.remaining:
             for waiter, _ in gate.waiters:
@@ -165,14 +163,14 @@ class Gates:
             yield Unblocking(waiter.ids)
 
     def _review_each(self, waiter: _Waiter, positions: Iterator[int]) -> Iterator[Unblocking]:
-        state, ready = self._jobs.state, IdSet()
+        ready = IdSet()
         for position in positions:
             job = waiter.part.ids.id_at(position)
             if job in waiter.ids:
-                sources = [source.ids.id_at(position) for source in waiter.each]
-                if bad := [source for source in sources if state(source) in _BAD]:
-                    yield Unblocking(IdSet.of([job]), bad[0])
-                elif not waiter.closed_gates and all(state(source) is State.DONE for source in sources):
+                standings = [link.standing(position) for link in waiter.each]
+                if culprit := next((each.culprit for each in standings if each.culprit), None):
+                    yield Unblocking(IdSet.of([job]), culprit)
+                elif not waiter.closed_gates and all(each is MET for each in standings):
                     ready.add(job, job + 1)
         if ready:
             yield Unblocking(ready)

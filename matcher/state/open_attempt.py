@@ -26,9 +26,16 @@ class OpenAttempt(Struct, eq=False):
     """Whether losing it, or a failed launch, costs the job a reschedule."""
     abandoned: bool = False
     """The job was cancelled: this attempt only holds its resources until it is confirmed gone."""
+    label: str | None = None
+    """Its job's name in a workflow."""
     port: int = 0
     unconfirmed: set[str] | None = None
     """The pilots of a gang that have yet to say that they hold their members, having tried its port."""
+
+    @property
+    def counted_under(self) -> list[int | tuple[int, str]]:
+        """Its batch, and its name there. Each may limit how many run."""
+        return [self.batch] if self.label is None else [self.batch, (self.batch, self.label)]
 
     def unended(self) -> "list[Member]":
         return [member for member in self.members if member.row.ended_at is None]

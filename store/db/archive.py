@@ -95,10 +95,10 @@ class Archive:
 
     def named_sources(self, part: Part, job: int) -> IdSet:
         """What a job waits for by ID or by name, as opposed to other stages."""
-        is_singleton = any(condition.job is None for condition in part.dependencies.conditions)
-        return IdSet(
-            part.dependencies.named_ids + (self.earlier_namesakes(part, job) if is_singleton else [])
-        )
+        needs = part.dependencies
+        is_singleton = any(condition.job is None for condition in needs.conditions)
+        namesakes = self.earlier_namesakes(part, job) if is_singleton else []
+        return IdSet(needs.named_ids + needs.after_any_ids + namesakes)
 
     def counters(self) -> Counters:
         return decode(self._one("SELECT data FROM counters"), type=Counters)

@@ -2,7 +2,7 @@
 
 import time
 
-from pilotage.core.model.ids import Spans
+from pilotage.core.model.ids import IdSet, Spans
 from pilotage.core.model.states import ACTIVE, UNFINISHED, HoldMark, State
 from pilotage.core.protocol.requests import JobPage, JobRow
 from pilotage.core.units import format_duration, plural
@@ -65,6 +65,12 @@ def _blockers(job: JobRow, archive: Archive, columns: JobColumns) -> str:
     position = indexed.ids.position_of(job.id)
     for source in map(archive.part, needs.after_each):
         sources.append((source.part.label, list(source.ids.between(position, position + 1))))
+    for link in needs.counterparts:
+        parts = [archive.part(source).part for source in link.stages]
+        found = (
+            job for job, group in link.sources(part.ids for part in parts) if group == link.groups[position]
+        )
+        sources.append((parts[0].label, IdSet.of(found).spans()))
     pending = [(label, ids) for label, spans in sources if (ids := columns.states.where(spans, UNFINISHED))]
     if not pending:
         return "it is about to be released"

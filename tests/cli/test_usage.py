@@ -56,7 +56,7 @@ def test_version_and_overview(pilotage):
         ("run ok.txt -- true", "not both"),
         ("run --", "the command is empty"),
         ("run --array 3-1 -- true", "--array:"),
-        ("run --array 1 --each ok.txt -- true", "cannot be combined"),
+        ("run --array 1 --array 2 -- true", "--array is given twice"),
         ("run --cpus 2", "no WORK"),
         ("submit", "WORK is missing"),
         ("cancel", "say which jobs"),

@@ -32,7 +32,7 @@ READERS = list(dict(SEEDS))
 
 def check(reader, content):
     """Any content gives jobs that can be sent and shown, or an explanation. Writes in the working folder."""
-    from msgspec import msgpack
+    from msgspec import msgpack, structs
 
     from pilotage.cli.render.plan import plan_lines
     from pilotage.core.errors import InputError
@@ -48,7 +48,8 @@ def check(reader, content):
     if work is not None:
         plan = ResumePlan([], [[] for _ in work.stages])
         assert all(line.lstrip("\n").isprintable() for line in plan_lines(work, None, plan))
-        assert sum(map(len, msgpack.decode(msgpack.encode(work.stages), type=list[Stage])))
+        stages = [structs.replace(stage, rows=list(stage.rows)) for stage in work.stages]
+        assert sum(map(len, msgpack.decode(msgpack.encode(stages), type=list[Stage])))
 
 
 def read(reader, content):

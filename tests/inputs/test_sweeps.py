@@ -9,7 +9,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from pilotage.core.errors import InputError
-from pilotage.inputs.sweeps import parse_indices
+from pilotage.inputs.sweeps.ranges import parse_indices
 from pilotage.inputs.work import array_work, command_work, each_work, param_work, table_work
 
 

@@ -199,6 +199,12 @@ class MatcherChecks:
         if batch.max_running is not None:
             running = {key[0] for key in self.open if jobs.part_of(key[0]).part.batch == batch.id}
             require(len(running) <= batch.max_running, "max running", sorted(running))
+        if throttle := jobs.part_of(job).part.template.needs.throttle:
+            parts = {key[0]: jobs.part_of(key[0]).part for key in self.open}
+            alike = [
+                each for each, part in parts.items() if (part.batch, part.label) == (batch.id, throttle.label)
+            ]
+            require(len(alike) <= throttle.most, "max running", alike)
 
     def _note_grant(self, pilot: str, grant: Grant, template: Template) -> None:
         key = grant.key
@@ -269,7 +275,11 @@ class MatcherChecks:
         needed = [*IdSet(needs.after_ids)]
         needed += [jobs.part(part).ids.id_at(position) for part in needs.after_each]
         needed += [source for part in needs.after for source in IdSet(jobs.part(part).part.ids)]
+        for link in needs.counterparts:
+            sources = link.sources(jobs.part(part).part.ids for part in link.stages)
+            needed += [source for source, group in sources if group == link.groups[position]]
         awaited = [source for part in needs.after_any for source in IdSet(jobs.part(part).part.ids)]
+        awaited += IdSet(needs.after_any_ids)
         return [self.states[source] for source in needed], [self.states[source] for source in awaited]
 
     def _meets_conditions(self, job: int, if_open: bool) -> bool:

@@ -10,11 +10,12 @@ from pilotage.inputs.formats.batch_script.request import SlurmRequest
 
 
 def dependencies_of(request: SlurmRequest, others: Dependencies) -> Dependencies:
-    """`others` are those of Pilotage's own `--after`."""
+    """`others` are those of Pilotage's own `--after` and `--after-any`."""
     try:
-        return replace(parse_dependency(request.dependency or ""), after_ids=others.after_ids)
+        own = parse_dependency(request.dependency or "")
     except InputError as error:
         raise request.given["dependency"].error(error) from None
+    return replace(others, conditions=own.conditions, any_of=own.any_of)
 
 
 def parse_dependency(text: str) -> Dependencies:

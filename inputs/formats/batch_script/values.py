@@ -12,7 +12,7 @@ from pilotage.core.model.spec import Indices
 from pilotage.core.text import printable
 from pilotage.core.units import parse_ranges
 from pilotage.inputs.options.values import MAX_COUNT, MAX_SECONDS
-from pilotage.inputs.sweeps import refuse_too_many
+from pilotage.inputs.sweeps.ranges import refuse_too_many
 
 _MOST_OVERLAPPING = 1_000_000
 _TIME_FORMS = "MINUTES, MINUTES:SECONDS, HOURS:MINUTES:SECONDS or DAYS-HOURS[:MINUTES[:SECONDS]]"

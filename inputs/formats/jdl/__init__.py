@@ -18,7 +18,7 @@ from pilotage.inputs.formats.jdl.parameters import JOB_ID_MARK, SERIES_ATTRIBUTE
 from pilotage.inputs.formats.jdl.syntax import Attribute, parse
 from pilotage.inputs.options.job_options import JobOptions
 from pilotage.inputs.options.values import absolute, as_bytes, nearest
-from pilotage.inputs.sweeps import list_stages
+from pilotage.inputs.sweeps.stages import list_stages
 from pilotage.inputs.text.reading import STDIN, InputFile, decode, encode, source_name
 
 RESCHEDULE_EXIT = 222

@@ -11,7 +11,7 @@ from pilotage.core.model.spec import INDEX, Row, Stage, Template, Text
 from pilotage.inputs.formats.task_list.background import run_to_its_end
 from pilotage.inputs.formats.task_list.whole_lines import refuse_partial_lines
 from pilotage.inputs.options.job_options import JobOptions
-from pilotage.inputs.sweeps import list_stages, list_template
+from pilotage.inputs.sweeps.stages import list_stages, list_template
 from pilotage.inputs.text.reading import error_at
 
 _HASH = ord("#")

@@ -4,6 +4,7 @@ The digests are stored, so a change here makes every Done job run again.
 """
 
 from collections.abc import Iterator, Sequence
+from functools import cache
 from hashlib import blake2b
 
 from msgspec.msgpack import encode
@@ -21,18 +22,29 @@ def identities(
 ) -> list[bytes]:
     """As they were before `move`. Each includes its predecessors', so an edit renews its descendants too."""
     found: list[bytes] = []
-    wholes: dict[int, bytes] = {}
 
+    @cache
     def whole(source: int) -> bytes:
-        if source not in wholes:
-            rows = move.back.apply_to_rows(list(stages[source].rows))
-            wholes[source] = _digest(found[source], stages[source].indices, rows)
-        return wholes[source]
+        rows = move.back.apply_to_rows(list(stages[source].rows))
+        return _digest(found[source], stages[source].indices, rows)
+
+    @cache
+    def sum_of_rows(source: int) -> int:
+        rows = (tuple(map(move.back.apply, row)) for row in stages[source].rows)
+        return sum(int.from_bytes(_digest(found[source], row)) for row in rows)
+
+    def is_swept(source: int) -> bool:
+        return bool(stages[source].label and stages[source].rows)
 
     for stage in stages:
         needs = stage.dependencies
-        sources = sorted(map(whole, needs.after + needs.after_any))
-        sources += sorted(found[each] for each in needs.after_each)
+        # A workflow job's rows count in any order, and however their needs divide them into stages.
+        awaited = needs.after + needs.after_any
+        swept = [at for at in awaited if is_swept(at)]
+        sources = sorted(whole(at) for at in awaited if not is_swept(at))
+        sources += [b"%d" % sum(map(sum_of_rows, swept))] * bool(swept)
+        matched = [found[link.stages[0]] for link in needs.counterparts]
+        sources += sorted([*matched, *(found[each] for each in needs.after_each)])
         template = move.back.apply_to_template(stage.template)
         found.append(_digest(_identifying(template, format_1), stage.label, sources))
     return found

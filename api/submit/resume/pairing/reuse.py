@@ -25,7 +25,8 @@ def match(stages: list[Stage], earlier: list[EarlierPart], rows_of: RowsOf) -> t
     ):
         return [[(start, stop - start) for start, stop in old.ids] for old in batches[0]], IdSet()
     if stages[0].template.kind == "list":
-        return _match_rows(stages, batches, rows_of)
+        reuses, renumbered = _match_rows(stages, batches, rows_of)
+        return reuses, IdSet() if stages[0].template.array else renumbered  # An array's index is in the row.
     # Should several stages be alike, the second of them continues the second of before.
     reuses = [
         _match_indices(stage.indices, [olds[place] for olds in batches if place < len(olds)])

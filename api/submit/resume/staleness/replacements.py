@@ -21,6 +21,7 @@ from pilotage.submit.resume.staleness.causes import CauseKind, Causes
 from pilotage.submit.resume.staleness.history import JobHistory
 
 _VERSIONS_SEARCHED = 4
+_PREDECESSOR = b"a job that it waits for"
 
 
 class JobVersion(NamedTuple):
@@ -131,7 +132,12 @@ def _difference(old: JobVersion, new: JobVersion, is_edit: bool) -> tuple[CauseK
     if is_edit:
         return CauseKind.COMMAND, b"the row" if old.command == new.command else b"the command"
     if old.identity == new.identity:
-        return None if old.blanks.row == new.blanks.row else (CauseKind.FORM, b"the row")
+        if old.blanks.row == new.blanks.row:
+            return None
+        # In a workflow, a column with no name stands for the job's counterparts.
+        cells = zip(now.columns, old.blanks.row, new.blanks.row, strict=False)
+        is_own = not new.stage.label or any(name and was != value for name, was, value in cells)
+        return CauseKind.FORM, b"the row" if is_own else _PREDECESSOR
     for one, other in zip(_programs(before), _programs(now), strict=True):
         for (name, was), (_, value) in zip(_setting(one), _setting(other), strict=True):
             if was != value:
@@ -141,7 +147,7 @@ def _difference(old: JobVersion, new: JobVersion, is_edit: bool) -> tuple[CauseK
     if before.name != now.name:
         return CauseKind.FORM, b"--name"
     has_predecessors = old.stage.dependencies or new.stage.dependencies
-    return CauseKind.FORM, b"a job that it waits for" if has_predecessors else b"the work"
+    return CauseKind.FORM, _PREDECESSOR if has_predecessors else b"the work"
 
 
 def _setting(program: Program) -> list[tuple[bytes, object]]:

@@ -1,8 +1,9 @@
 """One examination of the work's Done jobs."""
 
 import math
-from collections.abc import Iterator
-from functools import cache
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from functools import cache, lru_cache
 from itertools import repeat
 
 from pilotage.core.footprint.command.bash import Word
@@ -51,14 +52,29 @@ class Review:
             return max(granted_at.get(job, 0.0), accepted_at.get(job, 0.0))
 
         renewed_at = cache(lambda stage: max(run_times(stage)))
+        # A stage is complete before those that wait for it are looked at, so its times are final by then.
+        times_of = lru_cache(16)(lambda stages: [time for stage in stages for time in run_times(stage)])
+
+        def awaited(place: int, candidates: IdSet) -> Iterator[tuple[int, Iterable[tuple[int, float]]]]:
+            """For each stage that is waited for: the jobs, each with when what it needs there last ran."""
+            needs = pairing.stages[place].dependencies
+            for source in needs.after + needs.after_any:
+                yield source, zip(candidates, repeat(renewed_at(source)))
+            for source in needs.after_each:
+                yield source, zip(pairing.jobs_of(place), run_times(source), strict=False)
+            for link in needs.counterparts:
+                times, latest = times_of(link.stages), defaultdict[int, float](float)
+                for at, group in zip(IdSet(link.places), link.source_groups, strict=True):
+                    latest[group] = max(latest[group], times[at])
+                yield (
+                    link.stages[0],
+                    zip(pairing.jobs_of(place), map(latest.__getitem__, link.groups), strict=False),
+                )
+
         # A stage comes after those that it waits for, so one pass reaches every descendant.
-        for place, stage in enumerate(pairing.stages):
+        for place in range(len(pairing.stages)):
             candidates = pairing.ids_of(place) & kept
-            for source in _sources(stage) if candidates else ():
-                if source in stage.dependencies.after_each:
-                    pairs = zip(pairing.jobs_of(place), run_times(source), strict=False)
-                else:
-                    pairs = zip(candidates, repeat(renewed_at(source)))
+            for source, pairs in awaited(place, candidates) if candidates else ():
                 behind = IdSet.of(job for job, time in pairs if job in candidates and time > valid_at(job))
                 name = pairing.stages[source].label or "the lines above"
                 self.stale.add(CauseKind.PREDECESSOR, name.encode(), behind)
@@ -67,7 +83,8 @@ class Review:
 
     def _grants_in_linked_stages(self) -> dict[int, float]:
         """When each job that waits for another, or is waited for, was last given to a pilot."""
-        links = ((at, source) for at, stage in enumerate(self.pairing.stages) for source in _sources(stage))
+        stages = self.pairing.stages
+        links = ((at, source) for at, stage in enumerate(stages) for source in stage.dependencies.stages)
         linked = {place for link in links for place in link}
         ids = IdSet(span for place in linked for span in self.pairing.ids_of(place).spans())
         return {job: period.matched_at for job, period in self.history.last_periods(ids).items()}
@@ -102,7 +119,3 @@ class Review:
             for seen in files_of(row.files).seen + code.files[:1]:
                 if self.current.shares(path := move.apply(seen.path), code.host):
                     yield row, path, seen
-
-
-def _sources(stage: Stage) -> tuple[int, ...]:
-    return stage.dependencies.after + stage.dependencies.after_any + stage.dependencies.after_each

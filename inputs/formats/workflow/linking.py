@@ -1,0 +1,73 @@
+"""What each stage of a workflow waits for, and the order that follows from it."""
+
+from collections.abc import Mapping, Sequence
+from itertools import accumulate, chain
+
+from msgspec import structs
+
+from pilotage.core.errors import InputError
+from pilotage.core.model.spec import Dependencies, Stage
+from pilotage.core.units import plural
+from pilotage.inputs.formats.workflow.matching import MAX_LINKS, TOO_DIVIDED, ParameterMatch
+from pilotage.inputs.formats.workflow.sections import ORDER_KEYS, Section, ordered
+from pilotage.inputs.options.values import Reworded
+from pilotage.inputs.text.yaml_text import YamlNode
+
+
+def linked(
+    stages: list[list[Stage]], jobs: Mapping[str, Section], outside: Dependencies
+) -> tuple[list[Stage], list[str]]:
+    """From the stages of each job. All wait for `outside` too. Also returns what the user should hear."""
+    positions, sections = {name: position for position, name in enumerate(jobs)}, list(jobs.values())
+    links = [[job.references(key, positions, "job") for key in ORDER_KEYS] for job in sections]
+    order = ordered([list(chain(*link)) for link in links], jobs, "jobs")
+    starts = dict(zip(order, accumulate((len(stages[at]) for at in order), initial=0), strict=False))
+
+    def places(others: Sequence[int]) -> tuple[int, ...]:
+        return tuple(starts[other] + at for other in others for at in range(len(stages[other])))
+
+    in_order, notices = [], list[str]()
+    for position in order:
+        job, own, (after, after_each, after_any) = sections[position], stages[position], links[position]
+        needs = structs.replace(outside, after=places(after), after_any=places(after_any))
+        if len(own) > 1 and len(own) * len(needs.stages) > MAX_LINKS:
+            raise job.error(TOO_DIVIDED)
+        own = [structs.replace(stage, dependencies=needs) for stage in own]
+        for other in after_each:
+            own = _after_each(own, stages[other], starts[other], job.entries["after_each"], notices)
+        in_order += own
+    return in_order, notices
+
+
+def _after_each(
+    own: list[Stage], others: list[Stage], start: int, place: YamlNode, notices: list[str]
+) -> list[Stage]:
+    """`others` begin at the position `start`."""
+    problem = f"job '{own[0].label}' is after_each '{others[0].label}', but"
+    with Reworded(lambda error: place.error(f"{problem} {error}")):
+        for each in (own[0], others[0]):
+            if not each.indices:
+                raise InputError(f"'{each.label}' is not an array and has no parameters; use `after`")
+        if not (own[0].rows or others[0].rows):
+            _check_lined_up(own[0], others[0])
+        elif not (match := ParameterMatch(own, others)).is_by_position():
+            matched = match.stages(start)
+            notices += [str(place.error(remark)) for remark in match.remarks()]
+            return matched
+    needs = own[0].dependencies
+    return [
+        structs.replace(own[0], dependencies=structs.replace(needs, after_each=(*needs.after_each, start)))
+    ]
+
+
+def _check_lined_up(stage: Stage, other: Stage) -> None:
+    if stage.indices == other.indices:
+        return
+    if len(stage) != len(other):
+        raise InputError(
+            f"their arrays do not line up: {plural(len(stage), 'element')} against {len(other):,}"
+        )
+    mine, theirs = (chain.from_iterable(range(*bounds) for bounds in each.indices) for each in (stage, other))
+    for index, other_index in zip(mine, theirs, strict=True):
+        if index != other_index:
+            raise InputError(f"their arrays do not line up: index {index} against {other_index}")
