@@ -13,16 +13,17 @@ from pilotage.client import Client
 from pilotage.core.errors import PilotageError
 from pilotage.core.model.ids import MAX_JOB_ID, IdSet
 from pilotage.core.model.spec import Work
-from pilotage.core.model.states import QUEUED, UNFINISHED, State
+from pilotage.core.model.states import QUEUED, UNFINISHED, UNSUCCESSFUL, State
 from pilotage.core.process.signals import SignalInbox
 from pilotage.core.protocol import requests
 from pilotage.core.protocol.launch import EXIT_OUT_OF_TIME
 from pilotage.core.protocol.requests import Selector
+from pilotage.core.text import printable
 from pilotage.core.units import plural
 from pilotage.progress import Progress, StallWatch
 from pilotage.records import Submission, labelled
 from pilotage.run.printer import OutputPrinter
-from pilotage.run.sbatch_watch import SbatchWatch
+from pilotage.run.sbatch_watch import SbatchWatch, submitted_earlier
 from pilotage.run.supervisor import POLL_SECONDS, EarlyEnd, Supervisor
 from pilotage.submit.resume.terms import ResumeMode, ResumeOptions
 
@@ -101,6 +102,8 @@ def run(
         owner = _CommandOwner(client, supervisor, observer, ids, outer.enter_context(SignalInbox(_SIGNALS)))
         if work and submission and work.stages[0].template.batch_job:
             owner.sbatch_watch = SbatchWatch(client.channel, submission.batch + 1)
+            if submission.resumed:
+                owner.scope = ids | _taken_over(client, ids, observer)
         with client.channel.patience.until(partial(supervisor.gives_up, owner)):
             to_print = IdSet() if quiet else ids - (IdSet() if prints_kept else done_before)
             early_end = owner.see_through(to_print, done_before)
@@ -110,6 +113,17 @@ def run(
     return RunResult(
         exit_code, owner.scope, submission.batch if submission else None, owner.progress, stopped
     )
+
+
+def _taken_over(client: Client, ids: IdSet, observer: RunObserver) -> IdSet:
+    """Those that failed are not queued again unasked, since a later job may have taken their place."""
+    earlier = submitted_earlier(client, ids)
+    if earlier and (failed := client.select(Selector(earlier.spans(), states=UNSUCCESSFUL))):
+        observer.notice(
+            f"The kept jobs had submitted {plural(len(failed), 'job')} that did not succeed. "
+            f"To run such jobs again, first give `pilotage retry {printable(str(failed), 200)}`."
+        )
+    return earlier
 
 
 def _look_back(client: Client, work: Work, terms: ResumeOptions, ids: IdSet, observer: RunObserver) -> None:

@@ -43,6 +43,26 @@ def test_a_resume_runs_only_what_is_due(pilotage):
     assert list(run("-a 1-4 --mem=200M", "nice ./task")[0]) == ["1", "2", "3", "4"]
 
 
+def test_a_resume_sees_through_what_a_kept_job_submitted(pilotage):
+    pilotage.write("job.sh", "#!/bin/sh\n#SBATCH -o out\nsbatch -o inner --wrap 'cat $(echo go)'\n")
+    pilotage("run", "job.sh", exit_code=1)
+    assert "pilotage retry 2" in pilotage("run", "job.sh", exit_code=1).stderr
+    pilotage.write("go", "went\n")
+    pilotage("retry", 2)
+    assert "2 Done" in pilotage("run", "job.sh").stderr
+    assert lines_of(pilotage, "inner") == ["went"]
+
+
+def test_a_resume_leaves_out_what_an_earlier_attempt_submitted(pilotage):
+    pilotage.write("job.sh", "#!/bin/sh\n#SBATCH -o out\nsbatch --wait --wrap 'cat $(echo go)'\n")
+    pilotage("run", "job.sh", "-j", 2, exit_code=1)
+    pilotage.write("go", "")
+    assert "2 Done" in pilotage("run", "job.sh", "-j", 2).stderr
+    said = pilotage("run", "job.sh", "-j", 2).stderr
+    assert "0 to run" in said
+    assert "2 Done" in said
+
+
 def test_tasks_that_share_a_file_lose_no_line_and_are_kept(pilotage):
     flags = "-a 1-8 -o all.txt --open-mode=append"
     pilotage.write("job.sh", f"#!/bin/sh\n#SBATCH {flags}\nseq -f $SLURM_ARRAY_TASK_ID.%g 50\n")
