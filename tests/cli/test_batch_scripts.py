@@ -125,6 +125,14 @@ def test_a_profile_that_exits_does_not_keep_the_script_from_running(pilotage):
     assert lines_of(pilotage, "out")[-1] == "a"
 
 
+@pytest.mark.parametrize("shell", ["/bin/bash -el", "/usr/bin/env -S bash --login"])
+def test_a_login_shell_keeps_our_srun_and_its_profile(pilotage, shell):
+    pilotage.write("job.sh", f"#!{shell}\n#SBATCH -o out\nif greet; then srun echo line $LINENO; fi\n")
+    pilotage.write(".bash_profile", "PATH=/usr/bin:/bin; greet() { echo hi; }")
+    pilotage("run", "job.sh", env={"HOME": str(pilotage.folder)})
+    assert lines_of(pilotage, "out") == ["hi", "line 3"]
+
+
 def test_scratch_may_be_mounted_with_noexec(pilotage):
     if subprocess.run(["unshare", "-rm", "true"]).returncode:
         pytest.skip("needs a mount namespace")
