@@ -72,17 +72,18 @@ def _unit(options: Options) -> str | None:
 
 
 def _chosen_fields(options: Options, known: list[AccountField]) -> list[AccountField]:
-    """A name may be cut short, and may end in `%WIDTH`."""
+    """A name may be cut short, and may end in `%WIDTH`. `ALL` stands for every field."""
     items = _BRIEF.split(",") if "brief" in options else []
     if options.was_typed("format") or not items:
         items += options.items("format") or _DEFAULT.split(",")
     fields = []
     for item in filter(None, map(str.strip, items)):
         name, width = re.findall(r"(?s)^(.*?)(?:%(-?[0-9]{1,4}))?\Z", item)[0]
-        field = next((each for each in known if each.name.lower().startswith(name.lower())), None)
-        if field is None:
+        matches = [each for each in known if each.name.lower().startswith(name.lower())]
+        if not matches:
             raise InputError(f'Invalid field requested: "{printable(item, 100)}"')
-        fields.append(field._replace(width=int(width)) if width else field)
+        for field in known if name.upper() == "ALL" else matches[:1]:
+            fields.append(field._replace(width=int(width)) if width else field)
     return fields
 
 

@@ -237,6 +237,7 @@ def test_every_field_of_sacct_has_a_value_in_every_state(cluster):
     names = cluster.lines("sacct --helpformat")
     header, *rows = (row.split("|") for row in cluster.lines(f"sacct -P -o {','.join(names)}"))
     assert (header, [len(row) for row in rows]) == (names, [len(names)] * 5)
+    assert cluster.lines("sacct -P -o all")[0].split("|") == names
     assert cluster.lines("sacct -nP -o TotalCPU,MaxRSS,ReqMem")[:2] == [
         "00:01.250||1.50G",
         "00:01.250|3072K|",
