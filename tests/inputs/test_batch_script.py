@@ -122,6 +122,8 @@ def test_what_does_not_apply_is_named_once(read):
     assert notice.endswith(": --partition, --account, --mail-type.")
     assert read("--gres=gpu:a100:2").notices[0].endswith(": the GPU type in --gres.")
     assert read("--gres=gpu:2").notices == read("-G 1").notices == ()
+    assert read("--kill-on-invalid-dep=yes").notices == ()
+    assert read("--kill-on-invalid-dep=no").notices[0].endswith(": --kill-on-invalid-dep.")
 
 
 def test_a_late_directive_is_ignored_and_named(saved, options):

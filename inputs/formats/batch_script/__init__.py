@@ -22,6 +22,7 @@ from pilotage.inputs.options.job_options import JobOptions
 from pilotage.inputs.options.values import OptionError
 
 _NOT_APPLIED = (Treatment.ALLOCATION, Treatment.UNUSED)
+_ALWAYS_SO = "--kill-on-invalid-dep=yes"
 _GPU_TYPE = re.compile(r"(?:^|[:,])(?!gpu\b|gres\b|none$|\d+(?:,|$))\w")
 # Slurm repeats these flags to the job as they were given.
 _REPEATED = {
@@ -155,7 +156,8 @@ def _repeated_flags(request: SlurmRequest) -> dict[bytes, bytes]:
 
 def _notices(request: SlurmRequest) -> list[str]:
     notices = []
-    flags = [f"--{each.flag.name}" for each in request.treated_as(*_NOT_APPLIED)]
+    unused = request.treated_as(*_NOT_APPLIED)
+    flags = [f"--{each.flag.name}" for each in unused if each.word.lower() != _ALWAYS_SO]
     for name in _REPLACED["gpus"]:
         if name in request.given and _GPU_TYPE.search(request.given[name].value or ""):
             flags.append(f"the GPU type in --{name}")
