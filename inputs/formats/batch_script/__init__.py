@@ -56,8 +56,8 @@ def batch_work(request: SlurmRequest, options: JobOptions) -> Work:
     if request.exclusive:
         shape = structs.replace(shape, min_cpus=(cpus := _cpus_of_a_node(options)))
         notices.append(
-            f"For --exclusive a job takes {plural(cpus, 'CPU')} on a node, and only the GPUs that it asks for. "
-            "--cpus N asks for less."
+            f"For --exclusive a job takes {plural(cpus, 'CPU')} on a node, and only the GPUs that it asks "
+            "for. --cpus N asks for less."
         )
     template = sized(_template(request, shape, options), shape)
     indices, throttle, step = request.array or ((), None, 1)
