@@ -43,6 +43,26 @@ def test_a_resume_runs_only_what_is_due(pilotage):
     assert list(run("-a 1-4 --mem=200M", "nice ./task")[0]) == ["1", "2", "3", "4"]
 
 
+def test_a_resume_sees_through_what_a_kept_job_submitted(pilotage):
+    pilotage.write("job.sh", "#!/bin/sh\n#SBATCH -o out\nsbatch -o inner --wrap 'cat $(echo go)'\n")
+    pilotage("run", "job.sh", exit_code=1)
+    assert "pilotage retry 2" in pilotage("run", "job.sh", exit_code=1).stderr
+    pilotage.write("go", "went\n")
+    pilotage("retry", 2)
+    assert "2 Done" in pilotage("run", "job.sh").stderr
+    assert lines_of(pilotage, "inner") == ["went"]
+
+
+def test_a_resume_leaves_out_what_an_earlier_attempt_submitted(pilotage):
+    pilotage.write("job.sh", "#!/bin/sh\n#SBATCH -o out\nsbatch --wait --wrap 'cat $(echo go)'\n")
+    pilotage("run", "job.sh", "-j", 2, exit_code=1)
+    pilotage.write("go", "")
+    assert "2 Done" in pilotage("run", "job.sh", "-j", 2).stderr
+    said = pilotage("run", "job.sh", "-j", 2).stderr
+    assert "0 to run" in said
+    assert "2 Done" in said
+
+
 def test_tasks_that_share_a_file_lose_no_line_and_are_kept(pilotage):
     flags = "-a 1-8 -o all.txt --open-mode=append"
     pilotage.write("job.sh", f"#!/bin/sh\n#SBATCH {flags}\nseq -f $SLURM_ARRAY_TASK_ID.%g 50\n")
@@ -103,6 +123,14 @@ def test_a_profile_that_exits_does_not_keep_the_script_from_running(pilotage):
     pilotage.write(".bash_profile", "exit 0")
     pilotage("run", "job.sh", "--fresh", env=env, exit_code=1)
     assert lines_of(pilotage, "out")[-1] == "a"
+
+
+@pytest.mark.parametrize("shell", ["/bin/bash -el", "/usr/bin/env -S bash --login"])
+def test_a_login_shell_keeps_our_srun_and_its_profile(pilotage, shell):
+    pilotage.write("job.sh", f"#!{shell}\n#SBATCH -o out\nif greet; then srun echo line $LINENO; fi\n")
+    pilotage.write(".bash_profile", "PATH=/usr/bin:/bin; greet() { echo hi; }")
+    pilotage("run", "job.sh", env={"HOME": str(pilotage.folder)})
+    assert lines_of(pilotage, "out") == ["hi", "line 3"]
 
 
 def test_scratch_may_be_mounted_with_noexec(pilotage):

@@ -22,6 +22,7 @@ from pilotage.inputs.options.job_options import JobOptions
 from pilotage.inputs.options.values import OptionError
 
 _NOT_APPLIED = (Treatment.ALLOCATION, Treatment.UNUSED)
+_ALWAYS_SO = "--kill-on-invalid-dep=yes"
 _GPU_TYPE = re.compile(r"(?:^|[:,])(?!gpu\b|gres\b|none$|\d+(?:,|$))\w")
 # Slurm repeats these flags to the job as they were given.
 _REPEATED = {
@@ -55,8 +56,8 @@ def batch_work(request: SlurmRequest, options: JobOptions) -> Work:
     if request.exclusive:
         shape = structs.replace(shape, min_cpus=(cpus := _cpus_of_a_node(options)))
         notices.append(
-            f"For --exclusive a job takes {plural(cpus, 'CPU')} on a node, and only the GPUs that it asks for. "
-            "--cpus N asks for less."
+            f"For --exclusive a job takes {plural(cpus, 'CPU')} on a node, and only the GPUs that it asks "
+            "for. --cpus N asks for less."
         )
     template = sized(_template(request, shape, options), shape)
     indices, throttle, step = request.array or ((), None, 1)
@@ -155,7 +156,8 @@ def _repeated_flags(request: SlurmRequest) -> dict[bytes, bytes]:
 
 def _notices(request: SlurmRequest) -> list[str]:
     notices = []
-    flags = [f"--{each.flag.name}" for each in request.treated_as(*_NOT_APPLIED)]
+    unused = request.treated_as(*_NOT_APPLIED)
+    flags = [f"--{each.flag.name}" for each in unused if each.word.lower() != _ALWAYS_SO]
     for name in _REPLACED["gpus"]:
         if name in request.given and _GPU_TYPE.search(request.given[name].value or ""):
             flags.append(f"the GPU type in --{name}")
