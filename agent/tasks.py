@@ -180,12 +180,15 @@ class JobMaker:
         description, need, array = task.description, task.need, task.description.template.array
         batch_job = description.template.batch_job
         export = batch_job and (batch_job.export,)
-        key = description.environment, need, array, description.array_id, task.role is None, export
+        # Programs size themselves by this, so a small reservation must not pass for a limit.
+        has_limit = description.template.mem_limit(task.role, need.mem)
+        mem = max(need.mem, description.first_guess) if has_limit else 0
+        key = description.environment, need, mem, array, description.array_id, task.role is None, export
         if (base := self._bases.get(key)) is None:
             if len(self._bases) >= _CACHED:
                 self._bases.clear()
             described = plain_variables(
-                self._allocation.job_variables(_whole_cpus(need), need.mem, gpus=-(-need.gpus // WHOLE))
+                self._allocation.job_variables(_whole_cpus(need), mem, gpus=-(-need.gpus // WHOLE))
             )
             base = self._bases[key] = {
                 **(exported(task.environment, batch_job.export) if batch_job else task.environment),

@@ -8,8 +8,9 @@ import msgspec
 from msgspec import Struct
 
 from pilotage.core.model.ids import IdSet
-from pilotage.core.model.resources import WHOLE, Resources, in_wholes
+from pilotage.core.model.resources import NO_CEILING, WHOLE, Resources, in_wholes
 from pilotage.core.model.rows import GANG, AttemptRow
+from pilotage.core.model.shares import AS_ASKED, Share
 from pilotage.core.model.spec import Blanks, Template
 from pilotage.core.model.states import PRESENT, QUEUED, State
 from pilotage.core.payload.redirection import files_of
@@ -44,6 +45,9 @@ class AttemptRecord(Record, frozen=True, omit_defaults=True):
     members: "list[AttemptRecord] | None" = None
     role: str | None = None
     rank: int | None = None
+    mem: int | None = None
+    """This and the next are set if it was given another size than the first guess."""
+    time: float | None = None
 
 
 class JobRecord(Record, frozen=True):
@@ -69,6 +73,9 @@ class JobRecord(Record, frozen=True):
     stdout: str | None
     """The file that it goes to, if it is not kept in the state folder. Of a gang, the first such file."""
     stderr: str | None
+    max_mem: int | None = None
+    """The ceiling of a range. Of a gang, the highest that a member has."""
+    max_time: float | None = None
 
 
 class HookRecord(Record, frozen=True):
@@ -185,6 +192,7 @@ def job_record(job: JobRow, page: JobPage) -> JobRecord:
             for role in template.roles
         )
     stdout, stderr = _output_files(template, blanks)
+    ceilings = {template.needs.max_mem, *(role.max_mem for role in template.roles)} - {0, NO_CEILING}
     return JobRecord(
         id=job.id,
         batch=batch,
@@ -207,6 +215,8 @@ def job_record(job: JobRow, page: JobPage) -> JobRecord:
         image=None if template.program.image is None else os.fsdecode(template.program.image),
         stdout=stdout,
         stderr=stderr,
+        max_mem=max(ceilings, default=None),
+        max_time=template.needs.max_time,
     )
 
 
@@ -233,6 +243,7 @@ def _member_record(row: AttemptRow, names: dict[str, str]) -> AttemptRecord:
     containers = None
     if row.containers is not None:
         containers = msgspec.msgpack.decode(row.containers, type=dict[str, ContainerStatus])
+    share = msgspec.msgpack.decode(row.share, type=Share) if row.share else AS_ASKED
     return AttemptRecord(
         row.number,
         names.get(row.pilot, row.pilot),
@@ -246,6 +257,8 @@ def _member_record(row: AttemptRow, names: dict[str, str]) -> AttemptRecord:
         row.cpu_seconds,
         row.max_rss_bytes,
         containers,
+        mem=share.mem or None,
+        time=share.time or None,
     )
 
 

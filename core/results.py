@@ -62,6 +62,10 @@ class Result(Struct, frozen=True, omit_defaults=True):
     """It was interrupted, but saved its work: it ended by itself when warned."""
     containers: dict[str, ContainerStatus] | None = None
     footprint: Footprint | None = None
+    mem_used: _Bytes | None = None
+    """The largest sample, counted as `--mem` counts it. None if there was no sample."""
+    evicted: bool = False
+    """It was interrupted below its limit, because its pilot was running out of memory."""
 
 
 KeyedResult = tuple[tuple[int, int, int], Result]

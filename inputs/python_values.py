@@ -158,6 +158,8 @@ def _node(value: object, path: tuple[str, ...] = ()) -> YamlNode:
     if isinstance(value, range) and is_data:
         is_typable = path[2] == "param" and value and value.step > 0
         value = f"{value.start}..{value[-1]}:{value.step}" if is_typable else list(value)
+    if isinstance(value, tuple) and path[-1] in ("mem", "time") and not is_data:
+        value = "..".join(str(_node(end, path).value) for end in value)
     if isinstance(value, list | tuple):
         return YamlNode([_node(item, path) for item in value], _SOURCE, 0)
     if isinstance(value, range):

@@ -7,6 +7,7 @@ read-only archive.
 """
 
 from collections.abc import Iterator
+from functools import partial
 from typing import overload
 
 from msgspec import Raw, msgpack, structs
@@ -57,6 +58,7 @@ class Matcher:
         lifecycle = Lifecycle(jobs, queue, self.granting.open)
         self._attempts = AttemptHandler(matching, lifecycle)
         self.sessions = Sessions(matching, lifecycle, self._attempts, self.provisioner.will_serve)
+        matching.sizing.could_run = partial(self.sessions.could_run, fleet_fits=self.provisioner.fits)
         self._pilot_handler = PilotHandler(matching, lifecycle, self._attempts, self.sessions)
         self.ends = BatchEnds(jobs)
         self._admission = Admission(matching, lifecycle)

@@ -76,14 +76,22 @@ work_flags = together(
     ),
     _repeated("--bind SRC[:DST[:ro]]", "Show the path SRC in the container, at DST. ro makes it read-only."),
     flag("--cpus N", "How many CPUs each job needs. Fractions and 0 are allowed. [default: 1]"),
-    flag("--mem SIZE", "How much memory each job needs, as in 512M or 4G. This is also its limit."),
+    flag(
+        "--mem SIZE",
+        "How much memory each job needs, as in 512M or 4G. This is also its limit. "
+        "2G..32G is a first guess, which corrects itself, and a limit.",
+    ),
     flag("--gpus N", "How many GPUs each job needs. A fraction shares one with other jobs. [default: 0]"),
     _repeated("--resource NAME=N", "Each job needs N of something that pilots offer, such as licences."),
     _repeated("--tag TAG", "Run the jobs only on pilots that have this tag."),
     flag("--ranks N", "Run each job as N MPI ranks. --cpus, --mem and --gpus are then for each rank."),
     flag("--ranks-per-node N", "Put exactly this many ranks on each node. [default: as many as fit]"),
     flag("--mpi mpich|openmpi|srun", "What starts the ranks. [default: the program's own MPI]"),
-    flag("--time DURATION", "Stop a job that runs for longer than this, as in 90s, 10m or 1:30:00."),
+    flag(
+        "--time DURATION",
+        "Stop a job that runs for longer than this, as in 90s, 10m or 1:30:00. "
+        "1h..8h is a first guess, which corrects itself, and a limit.",
+    ),
     flag("--min-time DURATION", "Start a job only on a pilot with this much time left. [default: --time]"),
     flag("--checkpoint-signal SIG@DURATION", "Signal a job this long before its pilot ends, as in USR1@5m."),
     flag("--launch-timeout DURATION", "Try a job again if it takes longer to start. [default: 2m]"),

@@ -83,8 +83,10 @@ def print_job(job: JobRecord) -> None:
         "Index": job.index,
         "Parameters": ", ".join(f"{name}={value}" for name, value in job.params.items()) or None,
         "Needs": ", ".join(describe_amount(name, amount) for name, amount in job.resources.items()),
+        "Mem limit": job.max_mem and format_size(job.max_mem),
         "Tags": ", ".join(job.tags) or None,
-        "Time limit": job.time and format_duration(job.time),
+        "Time guess": job.max_time and job.time and format_duration(job.time),
+        "Time limit": job.time and format_duration(job.max_time or job.time),
         "Priority": job.priority or None,
     }
     for label, value in fields.items():
@@ -100,6 +102,8 @@ def print_job(job: JobRecord) -> None:
 def _attempt_rows(attempt: AttemptRecord, label: str) -> Iterator[tuple[object, ...]]:
     cpu = None if attempt.cpu_seconds is None else format_duration(attempt.cpu_seconds)
     memory = None if attempt.max_rss_bytes is None else format_size(attempt.max_rss_bytes)
+    if attempt.mem:
+        memory = f"{memory or '-'} of {format_size(attempt.mem)}"
     pilot, assigned = attempt.pilot or None, shown_time(attempt.matched_at)
     beginning = label, pilot, assigned, attempt.outcome, attempt.exit_code
     yield *beginning, _run_time(attempt), cpu, memory, attempt.reason or ""

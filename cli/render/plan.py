@@ -6,7 +6,7 @@ from pilotage.cli.render.summary import kept_line
 from pilotage.core.model.ids import IdSet
 from pilotage.core.model.spec import Blanks, Dependencies, Role, Stage, Work
 from pilotage.core.text import printable
-from pilotage.core.units import format_duration, plural
+from pilotage.core.units import format_duration, format_size, plural
 from pilotage.submit.resume.pairing.pairs import blanks_at
 from pilotage.submit.resume.pairing.reuse import Reuse
 from pilotage.submit.resume.plan import ResumePlan
@@ -65,8 +65,11 @@ def _needs(stage: Stage) -> Iterator[str]:
         yield f"up to {fullest.describe()} on each"
     else:
         yield "a gang" if stage.template.roles else f"{each_with} {needs.resources.describe()}"
-    if needs.time:
-        yield f"at most {format_duration(needs.time)}"
+    if needs.max_mem:
+        yield f"growing to {format_size(needs.max_mem)}"
+    if needs.time_limit:
+        guess = f"about {format_duration(needs.time)} and " if needs.time and needs.max_time else ""
+        yield f"{guess}at most {format_duration(needs.time_limit)}"
     yield from (f"tag {tag}" for tag in needs.tags)
     if image := stage.template.program.image:
         yield f"in {printable(image)}"

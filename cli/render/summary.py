@@ -58,6 +58,7 @@ def detail_lines(client: Client, dir_flag: str | None, ids: IdSet, batch: int | 
         yield f"  pilotage show {example}{folder}"
         if any(attempt.started_at for attempt in client.job(example).attempts):
             yield f"  pilotage logs {example} --stderr{folder}"
+    yield from growth_lines(summary.tally)
     yield from waste_lines(summary.tally)
 
 
@@ -72,6 +73,13 @@ def _cause_lines(client: Client, cause: Cause) -> Iterator[str]:
     if cause.state is State.FAILED and job.attempts:
         for line in client.stderr_tail(job.id).rstrip().splitlines()[-_STDERR_LINES:]:
             yield f"    | {printable(os.fsdecode(line).expandtabs(), 300)}"
+
+
+def growth_lines(tally: Tally) -> Iterator[str]:
+    if not tally.outgrown:
+        return
+    peak = f" The largest job used {format_size(tally.peak_rss_bytes)}." if tally.peak_rss_bytes else ""
+    yield f"{plural(tally.outgrown, 'attempt')} ran out of room, at no cost in retries.{peak}"
 
 
 def waste_lines(tally: Tally) -> Iterator[str]:

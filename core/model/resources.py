@@ -10,6 +10,8 @@ from pilotage.core.units import LARGEST, format_size
 
 WHOLE = 1000
 Amount = Annotated[int, Meta(ge=0, le=LARGEST)]
+NO_CEILING = LARGEST
+"""The ceiling of a job with no `--mem`, once the matcher reserves memory for it."""
 
 
 class Resources(Struct, frozen=True, omit_defaults=True):
@@ -93,6 +95,12 @@ class GpuShares:
     def release(self, devices: tuple[int, ...], gpus: int) -> None:
         for device in devices:
             self._free[device] += min(gpus, WHOLE)
+
+
+def rounded_up(amount: int) -> int:
+    """To one of four sizes in each doubling, such as 4G, 5G, 6G and 7G, so that few sizes occur."""
+    step = 1 << max(amount.bit_length() - 3, 0)
+    return -(-amount // step) * step
 
 
 def in_wholes(thousandths: int) -> float:

@@ -4,6 +4,7 @@ from msgspec import Struct, field
 
 from pilotage.core.model.ids import Spans
 from pilotage.core.model.limits import Limits
+from pilotage.core.model.shares import AS_ASKED, Share
 from pilotage.core.model.spec import Dependencies, Indices, Template
 from pilotage.core.model.states import LeaveCause, PilotState
 from pilotage.core.protocol.messages import Offer
@@ -43,6 +44,14 @@ class BatchRow(Struct, frozen=True, omit_defaults=True):
     """If it came from our `sbatch`: the job that called it, or the name of the `as-slurm` whose tool did."""
 
 
+class RecentNeeds(Struct, omit_defaults=True):
+    """What the latest of some alike jobs needed, by job, and what the next ones therefore start with."""
+
+    mem: dict[int, int] = {}
+    seconds: dict[int, int] = {}
+    start: Share = AS_ASKED
+
+
 class Tally(Struct, omit_defaults=True):
     """What a batch's attempts have added up to."""
 
@@ -53,6 +62,10 @@ class Tally(Struct, omit_defaults=True):
     cpu_seconds_asked: float = 0.0
     peak_rss_bytes: int = 0
     mem_asked: int = 0
+    outgrown: int = 0
+    """Attempts that were stopped, so that their jobs would run again with more."""
+    recent: dict[str, RecentNeeds] = {}
+    """By the key of each group of jobs that learn from each other."""
 
 
 class Sizes(Struct, frozen=True, omit_defaults=True):
@@ -118,6 +131,8 @@ class AttemptRow(Struct, array_like=True, gc=False):
     """The part that it was granted under. A resume or a retry may give the job another."""
     freed_at: float | None = None
     """When the matcher heard that it was over and cleaned up, and took its resources back."""
+    share: bytes = b""
+    """The MessagePack of its `Share`, unless it got what it asked for."""
 
 
 class FootprintRow(Struct, frozen=True, array_like=True, gc=False):
@@ -148,6 +163,10 @@ class Ledger(Struct, omit_defaults=True):
     """Pilots on which it failed to launch."""
     barred: str | None = None
     """A pilot too near its end to be worth going back to."""
+    share: Share = AS_ASKED
+    """The least that its next attempt is to get."""
+    outgrown: int = 0
+    """The number of its last attempt that outgrew its share."""
 
 
 class PilotRow(Struct, omit_defaults=True):

@@ -19,7 +19,7 @@ from pilotage.core.model.batch_job import BatchJob, Shape
 from pilotage.core.model.counterparts import Counterparts
 from pilotage.core.model.ids import Span, Spans
 from pilotage.core.model.pod import Pod
-from pilotage.core.model.resources import WHOLE, Resources
+from pilotage.core.model.resources import NO_CEILING, WHOLE, Amount, Resources
 from pilotage.core.model.slurm_ids import JobRef
 
 MAX_JOBS_PER_BATCH = 100_000_000
@@ -99,6 +99,14 @@ class Needs(Struct, frozen=True, omit_defaults=True):
     min_time: Seconds | None = None
     priority: int = 0
     throttle: Throttle | None = None
+    max_mem: Amount = 0
+    """The ceiling of `--mem 2G..32G`, whose first guess is in `resources`. For a gang, see its roles."""
+    max_time: Seconds | None = None
+    """The ceiling of `--time 1h..8h`, whose first guess is `time`."""
+
+    @property
+    def time_limit(self) -> float | None:
+        return self.max_time or self.time
 
 
 class Policy(Struct, frozen=True, omit_defaults=True):
@@ -130,6 +138,7 @@ class Role(Struct, frozen=True, omit_defaults=True):
     leader: bool = False
     per_pilot: Annotated[int, Meta(ge=1)] | None = None
     """Exactly this many members on each pilot that the role uses, but for the last."""
+    max_mem: Amount = 0
 
 
 class Mpi(Struct, frozen=True, omit_defaults=True):
@@ -225,6 +234,11 @@ class Template(Struct, frozen=True, omit_defaults=True):
                 return role, member
             member -= role.replicas
         raise IndexError(member)
+
+    def mem_limit(self, role: Role | None, share: int) -> int:
+        """The memory at which a job or member with this share is killed, or 0 if it has no limit."""
+        ceiling = (self.needs if role is None or self.spread else role).max_mem
+        return 0 if ceiling == NO_CEILING else max(ceiling, share)
 
     @property
     def needs_container(self) -> bool:

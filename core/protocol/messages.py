@@ -12,7 +12,7 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from pilotage.core.model.limits import Limits
-from pilotage.core.model.resources import Resources
+from pilotage.core.model.resources import Amount, Resources
 from pilotage.core.model.spec import Environment, Row, Template
 from pilotage.core.model.states import LeaveCause
 from pilotage.core.process.identity import ProcessIdentity
@@ -90,6 +90,8 @@ class Report(Struct, frozen=True, tag="report", omit_defaults=True):
     """The containers of pods that are still running."""
     cause: LeaveCause | None = None
     """Why the pilot is leaving."""
+    grown: list[tuple[AttemptKey, Amount]] = []
+    """The memory that attempts hold now, where that is more than they were granted."""
 
 
 class Grant(Struct, frozen=True, array_like=True):
@@ -122,6 +124,8 @@ class Description(Struct, frozen=True):
     array_id: int = 0
     id_base: int = 0
     """What Slurm's variables add to a job's ID."""
+    first_guess: int = 0
+    """The memory that was asked for, if the template has another amount. A job is never told of less."""
 
 
 class GangPlan(Struct, frozen=True):

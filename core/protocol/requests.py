@@ -11,6 +11,7 @@ from pilotage.core.model.ids import MAX_JOB_ID, Spans
 from pilotage.core.model.limits import Limits
 from pilotage.core.model.resources import Resources
 from pilotage.core.model.rows import AttemptRow, BatchRow, Chunks, FootprintRow, Part, PilotRow, Round, Tally
+from pilotage.core.model.shares import as_granted
 from pilotage.core.model.slurm_ids import JobRef
 from pilotage.core.model.spec import Blanks, Dependencies, Hook, Indices, Row, Seconds, Template, Text
 from pilotage.core.model.states import LeaveCause, Outcome, State
@@ -104,7 +105,7 @@ class JobPage(Struct, frozen=True):
 
     def template_of(self, job: JobRow, attempt: AttemptRow) -> Template:
         """The one that was in force. A resume or a retry may have given the job another since."""
-        return (self.parts.get(attempt.part) or self.parts[job.part])[1]
+        return as_granted((self.parts.get(attempt.part) or self.parts[job.part])[1], attempt.share)
 
     def blanks_of(self, job: JobRow, attempt: AttemptRow | None) -> Blanks:
         """With no attempt, a batch job's file names keep their %N."""

@@ -22,8 +22,11 @@ from pilotage.inputs.placeholders.finding import ONLY_BUILT_IN, Placeholders
 
 PER_ROW_KEYS = ("cpus", "mem", "gpus", "resource", "ranks", "time", "min_time")
 """Options that may take their value from a table's column."""
+_CEILINGS = {"mem": "max_mem", "time": "max_time"}
+"""Options that take a range, with the field for its upper end."""
 FIXED_AT_SUBMISSION = (
-    "it is fixed when the job is submitted, so it cannot use {attempt} or {id}; `retry` can give a job more"
+    "it is fixed when the job is submitted, so it cannot use {attempt} or {id}; "
+    "with a range, as in --mem 2G..32G, a job gets more when it needs it"
 )
 
 
@@ -112,7 +115,7 @@ class JobOptions(Struct, frozen=True, kw_only=True):
     bind: Annotated[tuple[bytes, ...], _as_binds] = ()
 
     cpus: Annotated[int, parse.as_amount] = WHOLE
-    mem: Annotated[int, parse.as_size] = 0
+    mem: Annotated[int, parse.as_size_range] = 0
     gpus: Annotated[int, _as_gpus] = 0
     resource: Annotated[tuple[tuple[str, int], ...], parse.as_counted] = ()
     tag: Annotated[tuple[str, ...], parse.as_labels] = ()
@@ -120,7 +123,7 @@ class JobOptions(Struct, frozen=True, kw_only=True):
     ranks_per_node: Annotated[int | None, as_ranks] = None
     mpi: Annotated[MpiFamily | None, as_family] = None
 
-    time: Annotated[float | None, parse.as_timeout] = None
+    time: Annotated[float | None, parse.as_timeout_range] = None
     min_time: Annotated[float | None, parse.as_duration] = None
     checkpoint_signal: Annotated[tuple[int, float] | None, _as_checkpoint_signal] = None
     launch_timeout: Annotated[float, parse.as_timeout]
@@ -138,6 +141,8 @@ class JobOptions(Struct, frozen=True, kw_only=True):
     on_end: Annotated[bytes | None, parse.as_nonblank] = None
     on_end_timeout: Annotated[float, parse.as_timeout] = 600.0
 
+    max_mem: int = 0
+    max_time: float | None = None
     folder: bytes
     """The submitter's working folder, from which relative paths start."""
     pilot_cpus: int | None = None
@@ -161,6 +166,8 @@ class JobOptions(Struct, frozen=True, kw_only=True):
             try:
                 if key in PER_ROW_KEYS and (texts := _naming_columns(value)):
                     per_row += [(key, text) for text in texts]
+                elif key in _CEILINGS:
+                    changes[key], changes[_CEILINGS[key]] = _PARSERS[key](value)
                 else:
                     changes[key] = self._merged(key, _PARSERS[key](value))
             except InputError as error:
@@ -192,9 +199,10 @@ class JobOptions(Struct, frozen=True, kw_only=True):
 
     @property
     def needs(self) -> Needs:
-        if self.min_time and self.time and self.min_time > self.time:
+        if self.min_time and self.time and self.min_time > (self.max_time or self.time):
             raise OptionError("min_time", "it is longer than the job's time limit")
-        return Needs(self.resources, self.tag, self.time, self.min_time, self.priority)
+        needs = Needs(self.resources, self.tag, self.time, self.min_time, self.priority)
+        return structs.replace(needs, max_mem=self.max_mem, max_time=self.max_time)
 
     @property
     def policy(self) -> Policy:
@@ -260,7 +268,7 @@ class JobOptions(Struct, frozen=True, kw_only=True):
         return Template(program, name, self.needs, self.policy, mpi=mpi, inputs=inputs, outputs=outputs)
 
 
-_PARSERS: dict[str, Callable[[object], object]] = {
+_PARSERS: dict[str, Callable[[object], Any]] = {
     field.name: field.type.__metadata__[0]
     for field in structs.fields(JobOptions)
     if get_origin(field.type) is Annotated

@@ -77,6 +77,7 @@ def _as_gang(stage: Stage) -> Stage:
         template.needs.resources,
         template.mpi.ranks,
         per_pilot=template.mpi.per_node,
+        max_mem=template.needs.max_mem,
     )
     # The launcher has no command of its own, so it gets no checkpoint signal.
     launcher = Role("launcher", structs.replace(program, argv=(), line=None), Resources(), leader=True)

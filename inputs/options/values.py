@@ -17,6 +17,7 @@ MAX_SEPARATE_IDS = 1_000_000
 _IMPLAUSIBLE_MIB = 16_000_000
 
 _T = TypeVar("_T")
+_N = TypeVar("_N", int, float)
 _TRUTHS = {"true": True, "yes": True, "on": True, "1": True}
 _TRUTHS |= {"false": False, "no": False, "off": False, "0": False}
 
@@ -169,6 +170,37 @@ def as_timeout(value: object) -> float:
     if not (seconds := as_duration(value)):
         raise InputError("the duration must be more than zero")
     return seconds
+
+
+def as_size_range(value: object) -> tuple[int, int]:
+    """A first guess and a ceiling, from `2G..32G` or a pair. One size has the ceiling 0."""
+    first, ceiling = _as_range(value, as_size, "2G..32G")
+    if ceiling and not first:
+        raise InputError("the first guess must be more than zero, as in 100M..32G")
+    return first, ceiling or 0
+
+
+def as_timeout_range(value: object) -> tuple[float, float | None]:
+    """A first guess and a ceiling, from `1h..8h` or a pair. One duration has no ceiling."""
+    return _as_range(value, as_timeout, "1h..8h")
+
+
+def _as_range(value: object, parser: Callable[[object], _N], example: str) -> tuple[_N, _N | None]:
+    if isinstance(value, str | bytes) and ".." in as_text(value):
+        ends: list[object] = [*re.split(r"\s*\.{2,}\s*", as_text(value))]
+    elif isinstance(value, tuple):
+        ends = list(value)
+    else:
+        return parser(value), None
+    if len(ends) != 2 or "" in ends:
+        raise InputError(f"{value!r} is not a range: give a first guess and a ceiling, as in {example}")
+    first, ceiling = map(parser, ends)
+    is_bare = [isinstance(end, str) and re.fullmatch(r"[0-9.]+", end) is not None for end in ends]
+    if is_bare == [True, False] and first:
+        raise InputError(f"{value!r} is ambiguous: give both ends a unit, as in {example}")
+    if ceiling < first:
+        raise InputError(f"the range {value!r} goes down: the ceiling comes last, as in {example}")
+    return first, ceiling if ceiling > first else None
 
 
 def as_items(value: object) -> list[object]:

@@ -1,6 +1,7 @@
 """Jobs coming into the queue by a submission, a resume or a retry."""
 
 from collections.abc import Iterator
+from copy import deepcopy
 
 from msgspec.structs import replace
 
@@ -63,6 +64,7 @@ class Admission(Handler):
         self._mark_replaced(IdSet(request.again) - ids, kept)
         if moving:
             self._queue.remove(moving)
+        self._inherit_learning(batch)
         jobs.columns.retired.fill(old.spans(), 0)
         if old:
             self._granting.hand_over(old, batch.id)
@@ -136,6 +138,16 @@ class Admission(Handler):
                     sequence.append((start, stop))
             sequences.append(sequence)
         return sequences, last
+
+    def _inherit_learning(self, batch: BatchRow) -> None:
+        """A rerun of the same work starts from what the last one had learnt about its sizes."""
+        if batch.key is None or not self._queue.learners:
+            return
+        for earlier in reversed(self._jobs.archive.versions_of(batch.key)):
+            if recent := self._jobs.tally(earlier.id).recent:
+                self._jobs.edit_tally(batch.id).recent = deepcopy(recent)
+                self._queue.add_learners(batch.id)
+                return
 
     def _mark_replaced(self, again: IdSet, kept: IdSet) -> None:
         """A replaced job loses its mark when it is kept after all, as once its successor is forgotten."""

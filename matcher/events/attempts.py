@@ -12,8 +12,11 @@ from pilotage.core.protocol.messages import JobSignal
 from pilotage.core.protocol.requests import SignalJobs
 from pilotage.core.results import ContainerStatus, Result
 from pilotage.core.text import printable
+from pilotage.matcher.events.growth import Growth
 from pilotage.matcher.events.handler import Handler
 from pilotage.matcher.policy import blame, gangs, retries
+from pilotage.matcher.scheduling.matching import Matching
+from pilotage.matcher.state.lifecycle import Lifecycle
 from pilotage.matcher.state.open_attempt import Member, OpenAttempt
 from pilotage.matcher.state.pilot import Pilot
 
@@ -25,6 +28,10 @@ _BELIEVED_SKEW = 1.0
 
 class AttemptHandler(Handler):
     """Records how attempts start and end, and moves their jobs on."""
+
+    def __init__(self, matching: Matching, lifecycle: Lifecycle) -> None:
+        super().__init__(matching, lifecycle)
+        self.growth = Growth(matching, lifecycle)
 
     def started(self, member: Member, pilot: Pilot, at: float, now: float) -> None:
         attempt, row = member.attempt, member.row
@@ -54,6 +61,8 @@ class AttemptHandler(Handler):
             result = structs.replace(result, reason="stopped because its gang ended")
         elif result.reason is not None:
             result = structs.replace(result, reason=printable(result.reason, _REASON_LENGTH))
+        if not attempt.abandoned:
+            result = self.growth.judge(member, pilot, result)
         start_is_news = result.started_at is not None and member.row.started_at is None
         self._write(member, pilot, result, now)
         if start_is_news:
@@ -147,7 +156,8 @@ class AttemptHandler(Handler):
             tally.cpu_seconds += result.cpu_seconds
             tally.cpu_seconds_asked += seconds * member.resources.cpus / WHOLE
             tally.peak_rss_bytes = max(tally.peak_rss_bytes, result.max_rss_bytes or 0)
-            tally.mem_asked = max(tally.mem_asked, member.resources.mem)
+            if not member.row.share:
+                tally.mem_asked = max(tally.mem_asked, member.resources.mem - member.grown)
 
     def _learn_from(self, member: Member, pilot: Pilot, result: Result, now: float) -> None:
         if result.outcome is Outcome.RETURNED:

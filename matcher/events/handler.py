@@ -9,4 +9,4 @@ class Handler:
 
     def __init__(self, matching: Matching, lifecycle: Lifecycle) -> None:
         self._jobs, self._queue, self._pilots = matching.jobs, matching.queue, matching.pilots
-        self._granting, self._lifecycle = matching.granting, lifecycle
+        self._matching, self._granting, self._lifecycle = matching, matching.granting, lifecycle

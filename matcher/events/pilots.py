@@ -179,6 +179,9 @@ class PilotHandler(Handler):
         for key, statuses in report.containers:
             if key in members:
                 self._attempts.note_containers(members[key], statuses)
+        for key, mem in report.grown:
+            if key in members:
+                self._attempts.growth.grown(members[key], pilot, mem)
         if report.results:
             # A result for an attempt that is not open is late or doubled: acknowledged, and refused.
             self._pilots.orders(pilot).acks += [key for key, _ in report.results]

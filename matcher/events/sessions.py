@@ -9,6 +9,7 @@ from pilotage.core.protocol.requests import Attach, AttachAnswer, Impasse, RunPi
 from pilotage.matcher.events.attempts import AttemptHandler
 from pilotage.matcher.events.handler import Handler
 from pilotage.matcher.events.impasse import ImpasseFinder
+from pilotage.matcher.scheduling.fit import lasting_misfit
 from pilotage.matcher.scheduling.matching import Matching
 from pilotage.matcher.state.demand import Demand
 from pilotage.matcher.state.lifecycle import Lifecycle
@@ -134,6 +135,19 @@ class Sessions(Handler):
         """These jobs were released or modified, so a run may no longer fit them."""
         for session in self.attached.values():
             session.checked.discard(ids)
+
+    def could_run(self, job: int, demand: Demand, fleet_fits: Callable[[Demand], bool]) -> bool:
+        """Whether the job would fit a pilot that is here or may yet come. No fleet serves a run's work."""
+        runs = {run: each for run, each in self.attached.items() if each.scope and job in each.scope}
+        if any(
+            each.attach.is_run and not (each.attach.settled or each.attach.command) for each in runs.values()
+        ):
+            return True
+        # After a restart of the matcher, a run's pilots may be back before the run is.
+        others = {run for run, each in self.attached.items() if each.scope is not None} - runs.keys()
+        pilots = [pilot for pilot in self._pilots.live.values() if pilot.offer.run not in others]
+        has_own_pilots = any(each.attach.expected for each in runs.values())
+        return not lasting_misfit(demand, pilots) or (not has_own_pilots and fleet_fits(demand))
 
     def tick(self) -> None:
         pilots = self._pilots

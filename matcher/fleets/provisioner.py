@@ -111,6 +111,10 @@ class Provisioner:
             if isinstance(call, SubmitAllocation):
                 self._hear_submit(owner, call, reply, now)
 
+    def fits(self, demand: Demand) -> bool:
+        """Whether some fleet's nodes would do, even if it is paused."""
+        return bool(fleets_for(self._fleets, demand))
+
     def will_serve(self, demand: Demand) -> bool:
         chosen = fleets_for(self._fleets, demand) if self._is_provisioning else []
         return any(not fleet.is_paused for fleet, _ in chosen)

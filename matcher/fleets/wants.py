@@ -67,9 +67,8 @@ def _successor_lead(fleet: FleetRow) -> float:
 def _outlasting(pilot: Pilot, end: float) -> Iterator[int]:
     for member in pilot.members.values():
         template, started = member.attempt.template, member.row.started_at
-        is_limited = started is None or (
-            template.needs.time is not None and started + template.needs.time <= end
-        )
+        limit = template.needs.time_limit
+        is_limited = started is None or (limit is not None and started + limit <= end)
         if not (is_limited or template.policy.at_most_once or member.attempt.abandoned):
             yield member.attempt.job
 

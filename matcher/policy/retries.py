@@ -52,6 +52,10 @@ def decide_retry(
     seconds = None if row.started_at is None else (row.ended_at or row.started_at) - row.started_at
     maybe_ran = any(may_have_run(member.row) for member in attempt.members)
     ledger.returned += result.outcome is Outcome.RETURNED and not maybe_ran
+    if ledger.outgrown == attempt.number:
+        if policy.at_most_once:
+            return RetryDecision(State.FAILED, f"{result.reason}; it has run, and is --at-most-once")
+        return RetryDecision(State.WAITING, result.reason)
     return charge_attempt(
         result, policy, ledger, seconds=seconds, charged=attempt.charged, maybe_ran=maybe_ran
     )

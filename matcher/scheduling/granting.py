@@ -11,6 +11,7 @@ from msgspec.msgpack import decode, encode
 from pilotage.core.model.ids import IdSet
 from pilotage.core.model.resources import Resources
 from pilotage.core.model.rows import GANG, AttemptRow, Part
+from pilotage.core.model.shares import AS_ASKED, Share, as_granted, first_guess, with_share
 from pilotage.core.model.spec import Role, Template
 from pilotage.core.model.states import ACTIVE, Outcome, State
 from pilotage.core.protocol.messages import Description, GangPlan, Grant
@@ -36,24 +37,28 @@ class Granting:
         for _, alike in groupby(sorted(rows, key=lambda row: (row.job, row.member)), lambda row: row.job):
             self._restore(list(alike))
 
-    def grant(self, job: int, pilots: list[Pilot], now: float, prefetched: bool = False) -> int:
+    def grant(self, job: int, pilots: list[Pilot], now: float, prefetched: bool, share: Share) -> int:
         """Grants all members at once, each to its pilot. Returns how many bytes the job's row takes."""
         jobs = self._jobs
         indexed = jobs.part_of(job)
         part, ledger = indexed.part, jobs.ledgers.get(job)
         index, values = jobs.archive.values_of(indexed, job)
         restarts = ledger.attempts - ledger.returned if ledger else 0
+        template, described, stored_share = part.template, part.id, b""
+        if share != AS_ASKED:  # A pilot takes each size for a part of its own.
+            template, stored_share = with_share(template, share), encode(share)
+            described = -abs(hash((part.id, share.mem, share.time)))
         jobs.move(job, State.MATCHED)
-        attempt = self._open(job, ledger.attempts + 1 if ledger else 1, part.batch, part)
+        attempt = self._open(job, ledger.attempts + 1 if ledger else 1, part.batch, part, template)
         numbers: Sequence[int] = range(len(pilots))
         if part.template.spread:
             numbers = [number for number in numbers if not number or pilots[number] is not pilots[number - 1]]
-        for number, (role, need) in zip(numbers, _members(part.template, numbers), strict=True):
+        for number, (role, need) in zip(numbers, _members(template, numbers), strict=True):
             pilot = pilots[number]
             row = AttemptRow(
                 job, attempt.number, number, pilot.id, part.batch, now, self._output_from(pilot, part.batch)
             )
-            row.part = part.id
+            row.part, row.share = part.id, stored_share
             member = self._add_member(attempt, row, pilot, role, need, None)
             if member.devices:
                 row.devices = encode(member.devices)
@@ -61,10 +66,12 @@ class Granting:
             orders = self._pilots.orders(pilot)
             member.granted_in = orders.serial
             orders.grants.append(
-                Grant(member.key, part.id, index, values, member.devices, prefetched, not restarts, restarts)
+                Grant(
+                    member.key, described, index, values, member.devices, prefetched, not restarts, restarts
+                )
             )
-            if part.id not in orders.parts:
-                self._describe(pilot, part)
+            if described not in orders.parts:
+                orders.parts[described] = self._describe(pilot, part, template)
         if part.template.roles:
             self._open_gang(attempt, pilots, now)
         return sum(map(len, values))
@@ -103,8 +110,8 @@ class Granting:
                 attempt.batch = batch
         self.running = Counter(key for attempt in self.open.values() for key in attempt.counted_under)
 
-    def _open(self, job: int, number: int, batch: int, part: Part) -> OpenAttempt:
-        attempt = self.open[job] = OpenAttempt(job, number, batch, part.template, [], label=part.label)
+    def _open(self, job: int, number: int, batch: int, part: Part, template: Template) -> OpenAttempt:
+        attempt = self.open[job] = OpenAttempt(job, number, batch, template, [], label=part.label)
         for key in attempt.counted_under:
             self.running[key] += 1
         return attempt
@@ -139,7 +146,7 @@ class Granting:
             self._jobs.changes.segments.append((batch, pilot.id))
         return pilot.output_ends[batch]
 
-    def _describe(self, pilot: Pilot, part: Part) -> None:
+    def _describe(self, pilot: Pilot, part: Part, template: Template) -> Description:
         orders, batch = self._pilots.orders(pilot), self._jobs.batch(part.batch)
         digest = batch.environment
         if len(pilot.environments) > _CACHED_ENVIRONMENTS and not orders.parts:
@@ -149,8 +156,9 @@ class Granting:
             orders.environments[digest] = self._jobs.archive.environment(digest)
             pilot.environments.add(digest)
         array_id, base = self._jobs.archive.array_id(part), self._jobs.archive.id_base
-        orders.parts[part.id] = Description(
-            part.batch, part.template, digest, batch.key is not None, batch.limits, array_id, base
+        guess = 0 if template is part.template or template.roles else first_guess(part.template).mem
+        return Description(
+            part.batch, template, digest, batch.key is not None, batch.limits, array_id, base, guess
         )
 
     def _open_gang(self, attempt: OpenAttempt, pilots: list[Pilot], now: float) -> None:
@@ -183,7 +191,8 @@ class Granting:
     def _restore(self, rows: list[AttemptRow]) -> None:
         first = rows[0]
         batch, granted = self._jobs.part_of(first.job).part.batch, self._jobs.part(rows[-1].part).part
-        attempt = self._open(first.job, first.number, batch, granted)
+        template = as_granted(granted.template, rows[-1].share)
+        attempt = self._open(first.job, first.number, batch, granted, template)
         attempt.abandoned = self._jobs.state(first.job) not in ACTIVE
         if first.member == GANG:
             attempt.summary = rows.pop(0)

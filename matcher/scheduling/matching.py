@@ -10,6 +10,7 @@ from pilotage.matcher.scheduling.fit import Obstacle, obstacle_on
 from pilotage.matcher.scheduling.granting import Granting
 from pilotage.matcher.scheduling.layout import Admits, fits_now, lay_out, member_shapes
 from pilotage.matcher.scheduling.reservations import Reservation
+from pilotage.matcher.scheduling.sizing import Sizing
 from pilotage.matcher.state.demand import ALONE, UNRESTRICTED, MemberShape
 from pilotage.matcher.state.jobs import Jobs
 from pilotage.matcher.state.pilot import Pilot
@@ -25,6 +26,7 @@ class Matching:
 
     def __init__(self, jobs: Jobs, queue: Queue, pilots: Pilots, granting: Granting) -> None:
         self.jobs, self.queue, self.pilots, self.granting = jobs, queue, pilots, granting
+        self.sizing = Sizing(jobs, queue)
         self.reservations: dict[Bucket, Reservation] = {}
         self._unplaceable: set[Bucket] = set()
         """Buckets that found no room to reserve. The next thorough round looks at them again."""
@@ -34,6 +36,7 @@ class Matching:
 
     def match(self, now: float, thorough: bool) -> None:
         queue = self.queue
+        self.resize(now)
         freed = [pilot for pilot in self.pilots.freed.values() if pilot.is_accepting]
         pilots = self.pilots.accepting() if queue.buckets and (thorough or queue.needs_full_round) else freed
         self.pilots.freed.clear()
@@ -68,6 +71,10 @@ class Matching:
             if bucket.count and (bucket in reserved or not thorough)
         }
         self._prefetch(freed)
+
+    def resize(self, now: float, anew: bool = False) -> None:
+        for bucket in self.sizing.refresh(now, anew):
+            self.reservations.pop(bucket, None)  # Its layout was for the old size.
 
     def allowance(self, bucket: Bucket) -> int:
         """How many of its jobs `--max-running`, and their own limit in a workflow, let start."""
@@ -148,7 +155,7 @@ class Matching:
                 shape.container for shape in bucket.demand.shapes
             ):
                 pilot.health.runtime.put_off(self._now)  # This job is its trial.
-        return self.granting.grant(job, layout, self._now, prefetched)
+        return self.granting.grant(job, layout, self._now, prefetched, bucket.share)
 
     def _is_better_left(self, bucket: Bucket, batch: int) -> bool:
         """Whether another pilot is not failing this batch. If all are, its jobs should fail quickly."""

@@ -41,7 +41,7 @@ class Reservation:
             ends = [
                 ((member.row.started_at or member.row.matched_at) + limit, member.resources)
                 for member in pilot.members.values()
-                if (limit := member.attempt.template.needs.time) is not None
+                if (limit := member.attempt.template.needs.time_limit) is not None
             ]
             for end, resources in sorted(ends, key=lambda entry: entry[0]):
                 if free.holds(share):

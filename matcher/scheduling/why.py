@@ -3,8 +3,9 @@
 from collections.abc import Callable
 
 from pilotage.core.model.ids import IdSet
+from pilotage.core.model.shares import AS_ASKED, Share
 from pilotage.core.model.states import ACTIVE, PilotState, State
-from pilotage.core.units import format_duration, plural
+from pilotage.core.units import format_duration, format_size, plural
 from pilotage.matcher.policy.gangs import pending_roles
 from pilotage.matcher.scheduling.fit import Misfit, fit
 from pilotage.matcher.scheduling.matching import Matching
@@ -31,7 +32,24 @@ def explain_live(matching: Matching, job: int, now: float, of_fleets: Callable[[
     bucket = matching.queue.bucket_of(job)
     if bucket is None:
         return "it starts once its cancelled attempt is confirmed gone"
-    fleets = of_fleets(bucket.demand)
+    return _waiting(matching, bucket, job, now, of_fleets(bucket.demand)) + _learnt_share(bucket)
+
+
+def _learnt_share(bucket: Bucket) -> str:
+    if bucket.share == AS_ASKED:
+        return ""
+    own = bucket.restrictions.share
+    is_own = own.mem >= bucket.share.mem > 0 or own.time >= bucket.share.time > 0
+    source = "its last attempt" if is_own else "earlier jobs of its batch"
+    return f". Going by {source}, it is to get {_described(bucket.share)}"
+
+
+def _described(share: Share) -> str:
+    sizes = share.mem and f"{format_size(share.mem)} of memory", share.time and format_duration(share.time)
+    return " and ".join(size for size in sizes if size)
+
+
+def _waiting(matching: Matching, bucket: Bucket, job: int, now: float, fleets: str) -> str:
     if fleets and not matching.pilots.live:
         return f"no pilot is connected, and {fleets}"
     waits = _no_pilot(matching, bucket, job, now) or _its_turn(matching, bucket, job, now)
@@ -63,8 +81,10 @@ def _active(matching: Matching, attempt: OpenAttempt, state: State) -> str:
             "It is being launched, and is rescheduled if that takes over "
             f"{format_duration(attempt.template.policy.launch_timeout)}."
         )
-    limit = attempt.template.needs.time
+    limit = attempt.template.needs.time_limit
     ending = "It has no time limit" if limit is None else f"Its time limit is {format_duration(limit)}"
+    if grown := [member.resources.mem for member in members if member.grown]:
+        ending = f"It has grown to {format_size(max(grown))} of memory. {ending}"
     return f"{ending}; `pilotage logs {attempt.job} --follow` shows its output."
 
 

@@ -1,10 +1,13 @@
 """What a waiting job asks of a pilot. Jobs that ask the same wait in one bucket."""
 
+from math import inf
+
 from msgspec import Struct
 
 from pilotage.core.model.batch_job import Shape
 from pilotage.core.model.resources import WHOLE, Resources
-from pilotage.core.model.rows import BatchRow, Ledger
+from pilotage.core.model.rows import BatchRow, Ledger, Part
+from pilotage.core.model.shares import AS_ASKED, Share, first_guess, mem_ranges
 from pilotage.core.model.spec import Template, Throttle
 
 # A job must have this long to set its handler before its checkpoint signal is due.
@@ -54,13 +57,27 @@ class Demand(Struct, frozen=True, cache_hash=True):
         return self.gang or need.cpus > WHOLE or bool(need.mem or need.gpus or need.counted)
 
 
+class SizeGroup(Struct, frozen=True, cache_hash=True):
+    """Jobs of one batch that learn their sizes from each other: those of one step, with one first guess."""
+
+    batch: int
+    key: str
+    """Its name in the batch's tally. A resume that only raises a ceiling finds it again."""
+    guess: Share
+    may_shrink: bool
+    mem_ranges: tuple[tuple[int, int], ...]
+
+
 class Restrictions(Struct, frozen=True, cache_hash=True):
-    """Where a job's past says that it should not go."""
+    """Where the past of a job and of its batch says that it should not go."""
 
     tried: frozenset[str] = frozenset()
     barred: str | None = None
     max_suspects: int | None = None
     """How many suspects of lost pilots may share its pilot. These fields are its ledger's."""
+    share: Share = AS_ASKED
+    group: SizeGroup | None = None
+    """Set once its batch has learnt anything."""
 
 
 UNRESTRICTED = Restrictions()
@@ -74,7 +91,7 @@ def demand_of(template: Template, batch: BatchRow) -> Demand:
         MemberShape(role.resources, role.program.needs_container, role.replicas, role.per_pilot)
         for role in template.roles
     )
-    seconds = min((each for each in (needs.time, needs.min_time) if each is not None), default=0.0)
+    seconds = (needs.time or 0.0) if needs.min_time is None else min(needs.min_time, needs.time_limit or inf)
     if policy.checkpoint_signal is not None:
         seconds = max(seconds, policy.checkpoint_lead + _BEFORE_CHECKPOINT)
     is_counted = batch.max_running is not None or needs.throttle is not None
@@ -85,7 +102,7 @@ def demand_of(template: Template, batch: BatchRow) -> Demand:
         tags=frozenset(needs.tags),
         priority=needs.priority,
         seconds=seconds,
-        limit=needs.time,
+        limit=needs.time_limit,
         batch=batch.id if is_counted else 0,
         max_running=batch.max_running,
         may_prefetch=needs.resources.cpus > 0
@@ -99,7 +116,22 @@ def demand_of(template: Template, batch: BatchRow) -> Demand:
     )
 
 
-def restrictions_of(ledger: Ledger | None) -> Restrictions:
-    if ledger is None or not (ledger.tried or ledger.barred or ledger.max_suspects is not None):
+def group_of(part: Part) -> SizeGroup | None:
+    """None if its sizes are fixed."""
+    template, guess, ranges = part.template, first_guess(part.template), tuple(mem_ranges(part.template))
+    if not (ranges or guess.time):
+        return None
+    # The others would pay most for too low a share, or are told it and may size themselves by it.
+    may_shrink = not (template.policy.at_most_once or template.roles or template.batch_job)
+    step = part.label if part.indices else None  # A single job has nobody else of its step to learn from.
+    key = f"{step or ''}/{guess.mem if ranges else 'fixed'}/{guess.time:g}/{may_shrink:d}"
+    return SizeGroup(part.batch, key, guess, may_shrink, ranges)
+
+
+def restrictions_of(ledger: Ledger | None, group: SizeGroup | None = None) -> Restrictions:
+    if ledger is None:
+        return Restrictions(group=group) if group else UNRESTRICTED
+    if not (group or ledger.tried or ledger.barred or ledger.max_suspects is not None):
         return UNRESTRICTED
-    return Restrictions(frozenset(ledger.tried), ledger.barred, ledger.max_suspects)
+    share = ledger.share if group else AS_ASKED
+    return Restrictions(frozenset(ledger.tried), ledger.barred, ledger.max_suspects, share, group)

@@ -154,12 +154,15 @@ class Jobs:
         self.changes.codes[digest] = footprint.code
         self.changes.footprints.append(FootprintRow(*key, batch, digest, footprint.files))
 
-    def edit_tally(self, batch: int) -> Tally:
-        """Returns the batch's tally, whose changes the next commit stores."""
+    def tally(self, batch: int) -> Tally:
         tally = self._tallies.get(batch)
         if tally is None:
             tally = self._tallies[batch] = self.archive.tally(batch)
-        self.changes.tallies[batch] = tally
+        return tally
+
+    def edit_tally(self, batch: int) -> Tally:
+        """Returns the batch's tally, whose changes the next commit stores."""
+        tally = self.changes.tallies[batch] = self.tally(batch)
         return tally
 
     def set_ledger(self, job: int, ledger: Ledger) -> None:

@@ -56,3 +56,5 @@ class Member(Struct, eq=False):
     released: bool = False
     ready: bool = False
     cancelled: bool = False
+    grown: int = 0
+    """The bytes of its `resources` that it took in place, beyond its grant."""

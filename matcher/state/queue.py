@@ -5,7 +5,15 @@ from functools import lru_cache
 from operator import attrgetter
 
 from pilotage.core.model.ids import IdSet
-from pilotage.matcher.state.demand import UNRESTRICTED, Demand, Restrictions, demand_of, restrictions_of
+from pilotage.core.model.shares import AS_ASKED, Share, with_share
+from pilotage.matcher.state.demand import (
+    UNRESTRICTED,
+    Demand,
+    Restrictions,
+    demand_of,
+    group_of,
+    restrictions_of,
+)
 from pilotage.matcher.state.jobs import Jobs
 
 _FEW_PARTS = 1000
@@ -14,10 +22,12 @@ _FEW_PARTS = 1000
 class Bucket:
     """Waiting jobs that ask for the same, so that any of them fits where one does."""
 
-    __slots__ = ("count", "demand", "ids", "rank", "restrictions")
+    __slots__ = ("asked", "count", "demand", "ids", "rank", "restrictions", "share", "wanted")
 
     def __init__(self, demand: Demand, restrictions: Restrictions) -> None:
-        self.demand, self.restrictions = demand, restrictions
+        self.asked, self.restrictions = demand, restrictions
+        self.demand, self.share, self.wanted = demand, AS_ASKED, AS_ASKED
+        """`Sizing` keeps these: the demand with the share, and the share if pilots were large enough."""
         self.ids = IdSet()
         self.count = 0
         self.rank = (0, 0)
@@ -42,6 +52,9 @@ class Queue:
     def __init__(self, jobs: Jobs) -> None:
         self._jobs = jobs
         self.demand = lru_cache(4096)(self._demand)
+        self.group = lru_cache(4096)(lambda part: group_of(jobs.part(part).part))
+        self.learners = IdSet(span for batch in jobs.archive.learning_batches() for span in batch.ids)
+        """The jobs of batches that have learnt something. Only these wait apart by group."""
         self.buckets: dict[tuple[Demand, Restrictions], Bucket] = {}
         self.delayed: dict[int, float] = {}
         """Waiting jobs that are kept out of the buckets until then."""
@@ -53,11 +66,24 @@ class Queue:
     def add(self, ids: IdSet) -> None:
         plain = ids.copy()
         for job in self._jobs.with_ledgers(ids):
-            if restrictions_of(self._jobs.ledgers[job]) is not UNRESTRICTED:
+            ledger = self._jobs.ledgers[job]
+            if ledger.share != AS_ASKED or restrictions_of(ledger) is not UNRESTRICTED:
                 plain.remove(job, job + 1)
                 self.add_one(job)
+        if self.learners:
+            for indexed, alike in self._jobs.by_part(plain & self.learners):
+                part = indexed.part.id
+                self._join(self.demand(part), restrictions_of(None, self.group(part)), alike)
+            plain -= self.learners
         for demand, alike in self.by_demand(plain).items():
             self._join(demand, UNRESTRICTED, alike)
+
+    def add_learners(self, batch: int) -> None:
+        ids, queued = IdSet(self._jobs.batch(batch).ids), IdSet()
+        for bucket in list(self.buckets.values()):
+            queued.update(self._take_all(bucket, ids).spans())
+        self.learners.update(ids.spans())
+        self.add(queued)
 
     def by_demand(self, ids: IdSet) -> dict[Demand, IdSet]:
         runs = list(self._jobs.columns.parts.runs(ids.spans()))
@@ -80,19 +106,23 @@ class Queue:
         bucket.ids.remove(start, stop)
         self._shrink(bucket, stop - start)
 
+    def _take_all(self, bucket: Bucket, ids: IdSet) -> IdSet:
+        if taken := bucket.ids & ids:
+            bucket.ids.discard(taken)
+            self._shrink(bucket, len(taken))
+        return taken
+
     def _shrink(self, bucket: Bucket, count: int) -> None:
         bucket.count -= count
         self._moved.add(bucket)
         if not bucket.count:
-            del self.buckets[bucket.demand, bucket.restrictions]
+            del self.buckets[bucket.asked, bucket.restrictions]
             self._moved.remove(bucket)
             self.widths -= Counter([bucket.demand.width])
 
     def remove(self, ids: IdSet) -> None:
         for bucket in list(self.buckets.values()):
-            if taken := bucket.ids & ids:
-                bucket.ids.discard(taken)
-                self._shrink(bucket, len(taken))
+            self._take_all(bucket, ids)
         for job in [job for job in self.delayed if job in ids]:
             del self.delayed[job]
         self.needs_full_round = True  # What they had reserved is free for others.
@@ -119,8 +149,10 @@ class Queue:
         self.needs_full_round = True
 
     def _key(self, job: int) -> tuple[Demand, Restrictions]:
-        return self.demand(self._jobs.columns.parts.get(job)), restrictions_of(self._jobs.ledgers.get(job))
+        part = self._jobs.columns.parts.get(job)
+        group = self.group(part) if job in self.learners else None
+        return self.demand(part), restrictions_of(self._jobs.ledgers.get(job), group)
 
-    def _demand(self, part_id: int) -> Demand:
+    def _demand(self, part_id: int, share: Share = AS_ASKED) -> Demand:
         part = self._jobs.part(part_id).part
-        return demand_of(part.template, self._jobs.batch(part.batch))
+        return demand_of(with_share(part.template, share), self._jobs.batch(part.batch))

@@ -153,6 +153,10 @@ class Archive:
     def tally(self, batch: int) -> Tally:
         return next(self._select(Tally, "tallies WHERE batch = ?", batch), Tally())
 
+    def learning_batches(self) -> Iterator[BatchRow]:
+        """Those whose tallies have `recent` needs. The field is stored only if it is set."""
+        return self._batches("id IN (SELECT batch FROM tallies WHERE instr(data, ?))", b"recent")
+
     def attempts(self, spans: Iterable[Span]) -> Iterator[AttemptRow]:
         return starmap(AttemptRow, self._by_span("SELECT * FROM attempts WHERE job >= ? AND job < ?", spans))
 

@@ -45,7 +45,7 @@ def _save_progress(connection: sqlite3.Connection, changes: StoreChanges) -> Non
     granted: list[AttemptRow] = []
     others: list[AttemptRow] = []
     for row in changes.attempts.values():
-        is_grant = row.outcome is None and row.started_at is None and row.containers is None
+        is_grant = row.outcome is None and row.started_at is None and row.containers is None and not row.share
         (granted if is_grant else others).append(row)
     write(_SAVE_ATTEMPT, map(astuple, others))
     write(_SAVE_GRANT, map(attrgetter(*_GRANT_FIELDS), granted))

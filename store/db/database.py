@@ -29,6 +29,7 @@ CREATE TABLE footprints (
     PRIMARY KEY (job, number, member)) WITHOUT ROWID;
 CREATE TABLE codes (digest BLOB NOT NULL UNIQUE, content BLOB NOT NULL);
 CREATE TABLE hooks (batch INTEGER PRIMARY KEY, data BLOB NOT NULL);
+ALTER TABLE attempts ADD COLUMN share BLOB NOT NULL DEFAULT x'';
 """
 # Columns named `data` hold the MessagePack of a struct in core/model/: rows.py, fleets.py or hooks.py.
 _SCHEMA = f"""

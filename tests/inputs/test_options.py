@@ -116,3 +116,33 @@ def test_any_values_give_a_job_or_an_explanation(values):
         assert len(command_work("true", job_options(values, Settings())).stages) == 1
     except InputError as error:
         assert str(error).isprintable()
+
+
+@pytest.mark.parametrize(
+    ("mem", "time"),
+    [
+        ("2G..32G", "1h..8h"),
+        (" 2048 .. 32768", "1:00:00...480m"),
+        (("2G", 32768), (3600, timedelta(hours=8))),
+    ],
+)
+def test_a_range_is_a_first_guess_and_a_ceiling(options, mem, time):
+    ranged = options(mem=mem, time=time)
+    assert ranged.needs == Needs(Resources(1000, 2 << 30), time=3600, max_mem=32 << 30, max_time=8 * 3600)
+    assert ranged.updated({"mem": "1G", "time": "1h..1h"}).needs == Needs(Resources(1000, 1 << 30), time=3600)
+
+
+@pytest.mark.parametrize(
+    ("values", "problem"),
+    [
+        ({"mem": "32G..2G"}, "goes down"),
+        ({"mem": "2..32G"}, "give both ends a unit"),
+        ({"mem": "0..32G"}, "more than zero"),
+        ({"mem": "2G.."}, "a first guess and a ceiling"),
+        ({"mem": "1G..2G..3G"}, "a first guess and a ceiling"),
+        ({"time": "1..8h"}, "ambiguous"),
+    ],
+)
+def test_a_bad_range_is_refused(options, values, problem):
+    with pytest.raises(InputError, match=problem):
+        options(**values)

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from pilotage.core.model.ids import IdSet
 from pilotage.core.model.resources import Resources
 from pilotage.core.model.rows import GANG, AttemptRow, Ledger
+from pilotage.core.model.shares import as_granted
 from pilotage.core.model.spec import Condition, Template, When
 from pilotage.core.model.states import (
     ACTIVE,
@@ -146,8 +147,9 @@ class MatcherChecks:
             self._check_ledger(job, ledger or Ledger())
         for live in machine.pilots.live.values():
             total = live.space.free
-            for key in live.members:
+            for key, member in live.members.items():
                 total = total.plus(_need_of(self._template_of(self.rows[key]), key))
+                total = total.plus(Resources(mem=member.grown))
             require(total == live.offer.resources, "no overbooking", f"the sums for {live.id} are off")
         check_indexes(machine)
         self._commits += 1
@@ -169,7 +171,8 @@ class MatcherChecks:
         return self._timeline.now - self._held_up
 
     def _template_of(self, row: AttemptRow) -> Template:
-        return self._machine.jobs.part(self.rows[row.job, row.number, max(row.member, 0)].part).part.template
+        member = self.rows[row.job, row.number, max(row.member, 0)]
+        return as_granted(self._machine.jobs.part(member.part).part.template, member.share)
 
     def _note_row(self, key: AttemptKey, row: AttemptRow) -> None:
         before = self.rows.get(key)

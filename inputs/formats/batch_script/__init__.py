@@ -119,7 +119,7 @@ def _template(request: SlurmRequest, shape: Shape, options: JobOptions) -> Templ
         needs=structs.replace(
             template.needs,
             time=time,
-            min_time=min_time and min(min_time, time or min_time),
+            min_time=min_time and min(min_time, options.max_time or time or min_time),
             priority=-request.nice,
         ),
         policy=structs.replace(template.policy, at_most_once=options.at_most_once or request.no_requeue),

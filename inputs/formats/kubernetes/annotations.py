@@ -68,7 +68,8 @@ def _with_slurm_flags(field: Field, options: JobOptions) -> JobOptions:
             field.leave_out(f"Slurm's {flag}")
         elif not (flag in _ONLY_ONE and value == "1"):
             raise InputError(f"{printable(f'{flag} {value}'.strip(), 80)} cannot be honoured")
-    return structs.replace(options, mem=mem_per_cpu * options.cpus // WHOLE or options.mem)
+    mem = mem_per_cpu * options.cpus // WHOLE
+    return structs.replace(options, mem=mem, max_mem=0) if mem else options
 
 
 def _binds(field: Field) -> Iterator[str]:

@@ -46,7 +46,7 @@ def mpi_job_stage(
     hosts = ["localhost"] * (spec["runLauncherAsWorker"].flag() or not workers)
     options = _with_policy(with_annotations(options, document["metadata"]), spec)
     working = options if "cpus" in options.given else structs.replace(options, cpus=slots * WHOLE)
-    waiting = structs.replace(options, cpus=0, mem=0, gpus=0, resource=())
+    waiting = structs.replace(options, cpus=0, mem=0, max_mem=0, gpus=0, resource=())
 
     def read(replica: Field, role: str, defaults: JobOptions) -> Template:
         return pod_stage(_as_pod(replica, f"{name}-{role}"), data, folder, defaults).template
@@ -83,6 +83,7 @@ def _with_policy(options: JobOptions, spec: Field) -> JobOptions:
     return structs.replace(
         options,
         time=float(deadline.integer(least=1)) if deadline else options.time,
+        max_time=None if deadline else options.max_time,
         retries=retries.integer(least=0) if retries else options.retries,
     )
 
@@ -115,7 +116,7 @@ def _worker(template: Template, spec: Field, count: int) -> Role:
     )
     pod = structs.replace(pod, containers=(main, *others))
     program = structs.replace(template.program, pod=pod, stdout=None, stderr=None)
-    return Role("worker", program, template.needs.resources, count)
+    return Role("worker", program, template.needs.resources, count, max_mem=template.needs.max_mem)
 
 
 def _launcher(template: Template, spec: Field, hosts: list[str], slots: int, after: tuple[str, ...]) -> Role:
@@ -127,7 +128,8 @@ def _launcher(template: Template, spec: Field, hosts: list[str], slots: int, aft
     volume = Volume(_VOLUME, _files(hosts, slots, is_hydra))
     pod = structs.replace(pod, containers=(main, *others), volumes=(*pod.volumes, volume))
     program = structs.replace(template.program, pod=pod)
-    return Role("launcher", program, template.needs.resources, after=after, leader=True)
+    needs = template.needs
+    return Role("launcher", program, needs.resources, after=after, leader=True, max_mem=needs.max_mem)
 
 
 def _variables(slots: int) -> dict[str, str]:

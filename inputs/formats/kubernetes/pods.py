@@ -111,16 +111,18 @@ def _with_needs(options: JobOptions, spec: Field) -> JobOptions:
         options,
         cpus=request["cpu"] or options.cpus,
         mem=_in_wholes(request["memory"]) or options.mem,
+        max_mem=0 if request["memory"] else options.max_mem,
         gpus=_in_wholes(sum(request[name] for name in _GPUS)) * WHOLE or options.gpus,
         resource=tuple(sorted(counted.items())),
         time=float(deadline.integer(least=1)) if deadline else options.time,
+        max_time=None if deadline else options.max_time,
     )
 
 
 def _memory_limit(spec: Field, options: JobOptions) -> int:
     """A pod has one only if it states one, or each of its containers does."""
     if not _request(spec)["memory"]:
-        return options.mem
+        return options.max_mem or options.mem
     if stated := limits(spec)["memory"]:
         return _in_wholes(stated)
     if all(limits(each)["memory"] for each in spec["containers"].items() + spec["initContainers"].items()):

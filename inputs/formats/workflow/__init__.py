@@ -162,7 +162,7 @@ def _role(name: str, role: Section, sweep: Sweep) -> Role:
     with parse.Reworded(lambda error: role.error(f"its name: {error}")):
         label = parse.as_label(name)
     try:
-        return structs.replace(Role(label, program, options.resources), **fields)
+        return structs.replace(Role(label, program, options.resources, max_mem=options.max_mem), **fields)
     except parse.OptionError as error:
         raise role.error(f"its resources: {error.problem}") from None
 

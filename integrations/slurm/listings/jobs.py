@@ -203,7 +203,7 @@ class ListedJob:
 
     @property
     def limit(self) -> int | None:
-        return math.ceil(time) if (time := self.template.needs.time) else None
+        return math.ceil(time) if (time := self.template.needs.time_limit) else None
 
     @property
     def limit_minutes(self) -> int | None:
