@@ -10,6 +10,7 @@ from typing import Protocol
 
 from pilotage.agent.lease import HeldLease
 from pilotage.agent.lifetime import Lifetime
+from pilotage.agent.memory_guard import MemoryGuard, SampledPool
 from pilotage.agent.node.offer import Node
 from pilotage.agent.node.resources import NodeResources
 from pilotage.agent.queue import TaskQueue
@@ -49,7 +50,7 @@ _PAUSED = "neither the matcher nor the state folder has renewed the lease, so th
 _PROBE = Job(0, (b"/bin/sh", b"-c", b":"), cpus=0, cwd=b"/", base_env={}, launch_timeout=10)
 
 
-class Pool(Protocol):
+class Pool(SampledPool, Protocol):
     """What the agent uses of PoolCE."""
 
     task_results: dict[Key, Result]
@@ -67,6 +68,7 @@ class Pool(Protocol):
     def take_exited(self) -> list[Key]: ...
     def permit(self, until: float) -> None: ...
     def end(self, key: Key, outcome: Outcome, reason: str) -> None: ...
+    def set_time_limit(self, key: Key, seconds: float | None) -> None: ...
     def warn(self, key: Key, signal: int) -> None: ...
     def send_signal(self, key: Key, number: int, *, to_shell: bool, to_steps: bool) -> None: ...
     def run_beside(self, key: Key, argv: Sequence[str | bytes], env: Mapping[bytes, bytes]) -> None: ...
@@ -87,11 +89,13 @@ class JobAgent:
         epoch: Callable[[], float],
         now: float,
         is_port_taken: Callable[[int], bool] = lambda port: False,
+        spare_memory: Callable[[], float] = lambda: math.inf,
     ) -> None:
         """`now` is always on a steady clock. `epoch` gives the node's time of day, only for stamps."""
         self.hello, self.pool, self._maker, self._settings, self._epoch = hello, pool, maker, settings, epoch
         self.resources = NodeResources(node, pool.slots)
         self.queue, self.reporter = TaskQueue(self.resources), Reporter(now)
+        self._memory = MemoryGuard(node, self.resources, self.queue.placed, pool, spare_memory)
         self.lifetime = Lifetime(settings.walltime, settings.grace, node.allocation is not None, now)
         self.lease = HeldLease(now)
         self._permitted_until, self._is_paused = math.inf, False
@@ -166,6 +170,11 @@ class JobAgent:
                 self.queue.release(task)
         if pool.task_results:
             self._take_results(now)
+        if pool.memory_news:
+            self._memory.take_news()
+        if self._memory.book():  # This comes before any waiting job can take the memory that came free.
+            reporter.has_grown = True
+            reporter.at_once(now)
         if pool.trouble != self._trouble:
             self._trouble = pool.trouble
             self.notes.append(self._trouble or "the file system works again")
@@ -204,6 +213,9 @@ class JobAgent:
             self._current_facts(now) if full else None,
             [*(reporter.containers if full else reporter.container_news).items()],
             self.departure.cause if self.departure else None,
+            grown=[(task.key, task.need.mem + task.grown) for task in tasks if task.grown]
+            if full or reporter.has_grown
+            else [],
         )
         if full:
             self.lease.sent(report.serial, now)
@@ -283,7 +295,7 @@ class JobAgent:
         # A pilot that has reported its departure need not return grants: the matcher takes them back.
         for grant in orders.grants if self.phase is not Phase.GONE else ():
             self._take(grant, orders, now)
-        if orders.cancels or orders.releases or orders.executions or orders.signals:
+        if orders.cancels or orders.releases or orders.executions or orders.signals or orders.time_limits:
             self._apply_job_orders(orders, now)
         if orders.probe and not self._probing and self.phase is Phase.ACCEPTING:
             self._probing = True
@@ -337,6 +349,11 @@ class JobAgent:
             if (target := tasks.get(order.key)) and target.in_pool:
                 to_shell, to_steps = order.target != SignalTarget.STEPS, order.target != SignalTarget.BATCH
                 self.pool.send_signal(target.pool_key, order.number, to_shell=to_shell, to_steps=to_steps)
+        for key, seconds in orders.time_limits:
+            if (target := tasks.get(key)) and target.time_limit != seconds:
+                target.time_limit = seconds
+                if target.in_pool and not target.only_holds_a_node:
+                    self.pool.set_time_limit(target.pool_key, seconds)
 
     def _start_what_fits(self, now: float) -> None:
         while self.queue.waiting and (task := self.queue.place_next()):
@@ -381,6 +398,9 @@ class JobAgent:
         for task in [task for task in self.queue.waiting if task.grant.prefetched]:
             if now - task.granted_at > PREFETCH_PATIENCE or self.phase is not Phase.ACCEPTING:
                 self._hand_back(task, "it was prefetched, and no slot came free in time", now)
+        if self.resources.grown:
+            self._hand_back_crowded_out(now)
+        self._memory.set_sampling()
         if self.phase is Phase.STARTING and now >= lifetime.settled_at:
             self._enter(Phase.ACCEPTING, now)
         if now >= lifetime.stop_at:
@@ -392,6 +412,13 @@ class JobAgent:
         self._check_idleness(now)
         is_quiet = not self.queue.tasks and self.phase is Phase.ACCEPTING and lifetime.stop_at - now > 1
         self._next_check = now + (5 * _CHECK_SECONDS if is_quiet else _CHECK_SECONDS)
+
+    def _hand_back_crowded_out(self, now: float) -> None:
+        """Their grants crossed with the report that other jobs had grown."""
+        free, grown = self.resources.free.mem, self.resources.grown
+        for task in [task for task in self.queue.waiting if free < task.need.mem <= free + grown]:
+            if not task.grant.prefetched:
+                self._hand_back(task, "other jobs had grown into its memory", now)
 
     def _warn_of_the_end(self, now: float) -> None:
         for task in self.queue.placed.values():
@@ -411,7 +438,7 @@ class JobAgent:
         if not (template.batch_job and (warning := template.batch_job.signal)):
             return None
         # A job that ends by its own limit is warned of that. One that came late has nothing to save.
-        ends_first = task.granted_at + (template.needs.time or math.inf) < lifetime.stop_at
+        ends_first = task.granted_at + (task.time_limit or math.inf) < lifetime.stop_at
         due = lifetime.warn_at(warning.lead)
         return None if ends_first or due < task.granted_at + _TIME_TO_SET_A_HANDLER else (warning.number, due)
 

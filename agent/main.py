@@ -11,6 +11,7 @@ from pilotage.agent.batch_jobs import node_name
 from pilotage.agent.folder_link import FolderLink
 from pilotage.agent.job_agent import JobAgent
 from pilotage.agent.loop import SIGNALS, PilotLoop
+from pilotage.agent.node.memory import MachineMemory
 from pilotage.agent.node.offer import survey
 from pilotage.agent.tasks import JobMaker
 from pilotage.agent.uplink import Uplink
@@ -102,7 +103,15 @@ def run_pilot(
                 _warn_of_mistakes(folder, node.name, settings)
             maker = JobMaker(node, environ, os.fsencode(folder.path))
             agent = agent_class(
-                Hello(pilot_id, offer), node, pool, maker, settings, time.time, time.monotonic(), is_taken
+                Hello(pilot_id, offer),
+                node,
+                pool,
+                maker,
+                settings,
+                time.time,
+                time.monotonic(),
+                is_taken,
+                MachineMemory().spare,
             )
             folder_link = FolderLink(agent, files)
             owner = launch.owner if launch else None

@@ -95,6 +95,8 @@ class TaskQueue:
         assignment, task.assignment = task.assignment, None
         if assignment is None:
             return
+        if task.grown:
+            task.grown += self._resources.grow(-task.grown)
         assignment.jobs -= 1
         if assignment.last_job == task.key[0]:
             assignment.last_job = None

@@ -26,6 +26,8 @@ class Reporter:
         self.containers: dict[AttemptKey, dict[str, ContainerStatus]] = {}
         """The statuses of every running pod, for full reports."""
         self.container_news: dict[AttemptKey, dict[str, ContainerStatus]] = {}
+        self.has_grown = False
+        """A job has come to hold more memory since the last report."""
         self.probe: Result | None = None
         self.news_due = math.inf
         self.full_due = now
@@ -75,6 +77,7 @@ class Reporter:
         self.serial += 1
         self.results, self.started, self.ready, self.probe = [], [], [], None
         self.container_news.clear()
+        self.has_grown = False
         self.news_due = math.inf
         if full:
             self.full_due = now + (self.heartbeat if self.joined else _HELLO_AGAIN)

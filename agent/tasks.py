@@ -47,6 +47,22 @@ class Task(Struct, eq=False):
     started_at: float | None = None
     ready: bool = False
     warned: bool = False
+    time_limit: float | None = None
+    """The template's, until the matcher orders another."""
+    grown: int = 0
+    """The memory that it holds beyond its `need`."""
+    expected_mem: int = 0
+    """What it will use in a moment, by its last sample."""
+    is_evicted: bool = False
+
+    @property
+    def mem_limit(self) -> int:
+        return self.description.template.mem_limit(self.role, self.need.mem)
+
+    @property
+    def only_holds_a_node(self) -> bool:
+        """It is a further node of a batch job, which ends with the script and so has no time limit."""
+        return bool(self.description.template.batch_job and self.plan and self.plan.places[self.key[2]])
 
     @property
     def pool_key(self) -> Key:
@@ -57,13 +73,15 @@ def task_for(
     grant: Grant, description: Description, environment: Environment, plan: GangPlan | None, now: float
 ) -> Task:
     template = description.template
-    if not template.roles:
-        return Task(grant.key, grant, description, environment, template.needs.resources, now)
-    role = template.role_of(grant.key[2])[0]
-    need = role.resources
-    if plan and (shape := template.spread):
-        need = shape.on_node(plan.places.count(plan.places[grant.key[2]]), template.needs.resources.counted)
-    return Task(grant.key, grant, description, environment, need, now, plan, role, released=False)
+    task = Task(grant.key, grant, description, environment, template.needs.resources, now)
+    task.time_limit = template.needs.time_limit
+    if template.roles:
+        task.plan, task.role, task.released = plan, template.role_of(grant.key[2])[0], False
+        task.need = task.role.resources
+        if plan and (shape := template.spread):
+            tasks = plan.places.count(plan.places[grant.key[2]])
+            task.need = shape.on_node(tasks, template.needs.resources.counted)
+    return task
 
 
 def _subject(
@@ -130,10 +148,10 @@ class JobMaker:
             stdout=stdout,
             stderr=stderr,
             keeps_earlier=attempt > 1 and not task.grant.untried,
-            time_limit=template.needs.time,
+            time_limit=task.time_limit,
             deadline=deadline,
             launch_timeout=template.policy.launch_timeout,
-            mem=task.need.mem,
+            mem=task.mem_limit,
             cpu_set=assigned.cpu_set,
             gpu_kind=self._node.gpus.kind if assigned.devices else None,
             image=program.image,

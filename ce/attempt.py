@@ -6,12 +6,13 @@ from collections.abc import Callable, Mapping, Sequence
 from itertools import filterfalse
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from pilotage.ce import verdict
 from pilotage.ce.errors import LaunchError, describe_error, launch_timed_out
 from pilotage.ce.event_loop import Callback, EventLoop
 from pilotage.ce.job import PlainJob
-from pilotage.ce.messages import FromWorker, Launching, Setup, Started
+from pilotage.ce.messages import FromWorker, Launching, Sampling, Setup, Started
 from pilotage.ce.output.capture import Capture
 from pilotage.ce.pipelines import PipelineWatch
 from pilotage.ce.processes import tree
@@ -23,7 +24,7 @@ from pilotage.ce.verdict import Ending, Exit
 from pilotage.core.model.states import Outcome
 from pilotage.core.results import ContainerStatus, Fault
 from pilotage.core.text import printable
-from pilotage.core.units import format_duration
+from pilotage.core.units import format_duration, format_size
 
 _SHORTEST_WAIT = 0.05
 
@@ -41,6 +42,7 @@ class WorkerContext(Struct):
     """Sets the activity that `ps` shows."""
     progress: "memoryview[float]"
     """Memory that the fork server reads if the worker dies: IDLE, LAUNCHING, or when the payload started."""
+    sampling: Sampling = Sampling()
     permitted_until: float = math.inf
     continued_at: float = -math.inf
     """When the worker last had a SIGCONT."""
@@ -76,9 +78,11 @@ class Attempt:
     is_long = was_told_to_end = False
     _told_start = _may_be_interrupted = False
     _started_on_clock = 0.0
+    _time_counts_from = 0.0
+    """On the clock of `processes`, and later by the time for which its output was held up."""
 
     def __init__(self, worker: WorkerContext, job: PlainJob) -> None:
-        self.worker, self.job = worker, job
+        self.worker, self.job, self.accepted_at = worker, job, time.monotonic()
         self.loop, self.scratch, self.capture = worker.loop, worker.scratch, worker.capture
         self.grace = self._pilot_grace = worker.setup.grace if job.grace is None else job.grace
         self.mem_limit = job.mem
@@ -119,11 +123,9 @@ class Attempt:
         self.worker.progress[0] = self.started_at
         if self.is_long or job.member is not None or job.ready is not None:
             self.report_start()
-        if job.time_limit is not None:
-            self.after_running(job.time_limit, self._time_out)
-        if job.timed_signal is not None:
-            delay, number, to_shell = job.timed_signal
-            self.after_running(delay, lambda: self.send_signal(number, to_shell, not to_shell))
+        self._time_counts_from = self.processes.clock()
+        if job.time_limit is not None or job.timed_signal is not None:
+            self._keep_time()
         for callback in self.on_start:
             callback()
 
@@ -173,9 +175,7 @@ class Attempt:
 
     def decide(self, outcome: Outcome, reason: str, fault: Fault | None = None) -> None:
         if not self.is_over:
-            self.ending = Ending(outcome, reason, fault)
-            if self.on_ending:
-                self.on_ending(outcome)
+            self._decide(Ending(outcome, reason, fault))
 
     def mark_long(self) -> None:
         """A job that lasts is worth a message of its start. That of a short one shows in its result."""
@@ -218,6 +218,25 @@ class Attempt:
         if self.ending is None and (self.exit is None or time.monotonic() < self.held_until):
             self.ending, self.held_until = Ending(Outcome.INTERRUPTED, reason), 0.0
 
+    def run_out_of_memory(self) -> None:
+        self.decide(Outcome.OUT_OF_MEMORY, f"used more than its {format_size(self.mem_limit)} of memory")
+        self.processes.kill()  # With a grace it would go on growing, at its neighbours' cost.
+
+    def evict(self, is_too_big: bool) -> None:
+        self.processes.reap()
+        if not self.is_over:
+            self._decide(verdict.TOO_BIG if is_too_big else verdict.EVICTED)
+        self.processes.kill()
+
+    def set_time_limit(self, seconds: float | None) -> None:
+        """A `timed_signal` that is still to come keeps its distance from the limit."""
+        job, warning = self.job, self.job.timed_signal
+        if warning and job.time_limit is not None:
+            warning = None if seconds is None else (warning[0] + seconds - job.time_limit, *warning[1:])
+        self.job = replace(job, time_limit=seconds, timed_signal=warning)
+        if self.started_at is not None:
+            self._keep_time()
+
     def hurry(self) -> None:
         self.grace = 0.0
         if self.is_over:
@@ -238,12 +257,30 @@ class Attempt:
             shells = [-pid if to_steps else pid for pid in self.payloads] if to_shell else []
             tree.send([*(tree.step_tasks() if to_steps else ()), *shells], number)
 
-    def _time_out(self) -> None:
+    def _decide(self, ending: Ending) -> None:
+        self.ending = ending
+        if self.on_ending:
+            self.on_ending(ending.outcome)
+
+    def _keep_time(self) -> None:
+        """Do what is due, and come back for what is next. After a new limit, the old call does no harm."""
+        job, ran = self.job, self.processes.clock() - self._time_counts_from
+        if job.timed_signal is not None and job.timed_signal[0] <= ran:
+            _, number, to_shell = job.timed_signal
+            self.job = job = replace(job, timed_signal=None)
+            self.send_signal(number, to_shell, not to_shell)
+        limit = math.inf if job.time_limit is None else job.time_limit
+        if limit <= ran:
+            self._time_out(format_duration(limit))
+        elif (due := min(limit, job.timed_signal[0]) if job.timed_signal else limit) < math.inf:
+            self.after_running(due - ran, self._keep_time)
+
+    def _time_out(self, limit: str) -> None:
         self.processes.reap()
-        limit = format_duration(self.job.time_limit or 0)
         if self.capture.is_held_up:
             self.decide(Outcome.INTERRUPTED, f"its {limit} ran out while its output was held up")
         elif owed := self.capture.take_held_up_time():
-            self.after_running(owed, self._time_out)
+            self._time_counts_from += owed
+            self._keep_time()
         else:
             self.decide(Outcome.TIMED_OUT, f"exceeded its time limit of {limit}")

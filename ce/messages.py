@@ -1,11 +1,13 @@
 """What the pool, its fork server and its workers say to each other, over private socket pairs."""
 
+import math
+
 from msgpack import Unpacker
 from msgspec import Raw, Struct
 from msgspec.msgpack import Encoder
 
 from pilotage.core.model.states import Outcome
-from pilotage.core.results import ContainerStatus, Result
+from pilotage.core.results import ContainerStatus, Result, Usage
 
 
 class PoolMessage(Struct, frozen=True, array_like=True, tag=True, gc=False):
@@ -31,6 +33,29 @@ class End(PoolMessage, frozen=True):
     reason: str
     key: int | tuple[int, int]
     """The worker may have moved on to the next job in its line."""
+
+
+class Evict(PoolMessage, frozen=True):
+    """Kill the job at once, since its memory is needed, unless it has exited by itself."""
+
+    key: int | tuple[int, int]
+    is_too_big: bool
+
+
+class SetTimeLimit(PoolMessage, frozen=True):
+    """Change the job's time limit, which still counts from its start."""
+
+    seconds: float | None
+    key: int | tuple[int, int]
+
+
+class Sampling(PoolMessage, frozen=True):
+    """How closely the memory of jobs is to be followed from now on."""
+
+    interval: float = math.inf
+    """The longest time between two samples."""
+    step: float = math.inf
+    """A change of this many bytes is always reported."""
 
 
 class Warn(PoolMessage, frozen=True):
@@ -74,7 +99,8 @@ class Dismiss(PoolMessage, frozen=True):
     """The pool is about to close the socket of a worker or the fork server, and has not died."""
 
 
-ToWorker = RunJob | End | Warn | SendSignal | Hurry | RunBeside | Permit | Abandon | Dismiss
+AboutTheJob = End | Evict | SetTimeLimit | Warn | SendSignal | Hurry | RunBeside
+ToWorker = RunJob | AboutTheJob | Sampling | Permit | Abandon | Dismiss
 
 
 # From a worker to the pool.
@@ -103,6 +129,14 @@ class Containers(PoolMessage, frozen=True):
     """One of a pod's containers has started or ended."""
 
     statuses: dict[str, ContainerStatus]
+
+
+class Used(PoolMessage, frozen=True):
+    """A sample that differs notably from the last one told."""
+
+    usage: Usage
+    expected: int
+    """The memory that the job will have in a moment, if it goes on growing as it does."""
 
 
 class Trouble(PoolMessage, frozen=True):
@@ -134,7 +168,9 @@ class HandedBack(PoolMessage, frozen=True):
     count: int
 
 
-FromWorker = WorkerUp | Launching | Started | Ready | Containers | Trouble | Finished | Saved | HandedBack
+FromWorker = (
+    WorkerUp | Launching | Started | Ready | Containers | Used | Trouble | Finished | Saved | HandedBack
+)
 
 
 # From the pool to the fork server.

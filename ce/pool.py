@@ -21,10 +21,11 @@ from pilotage.ce.processes.limits import count_slots, original_open_files
 from pilotage.ce.supervision.links import NEVER, WorkerLink
 from pilotage.ce.supervision.results import UnsavedResults, no_worker, result_without_worker, unstarted
 from pilotage.ce.supervision.worker_set import WorkerSet
+from pilotage.ce.verdict import EVICTED, TOO_BIG
 from pilotage.core.model.resources import WHOLE, describe_amount
 from pilotage.core.model.states import Outcome
 from pilotage.core.output import OutputSink, Spool
-from pilotage.core.results import ContainerStatus, Result
+from pilotage.core.results import ContainerStatus, Result, Usage
 from pilotage.core.units import format_duration
 
 if TYPE_CHECKING:  # Only the workers need what an inner CE imports.
@@ -78,6 +79,10 @@ class PoolCE:
         """One for each accepted job, once nothing is left of it. The caller pops them."""
         self.container_news: dict[Key, dict[str, ContainerStatus]] = {}
         """For each running pod in which a container has started or ended. The caller may clear it."""
+        self.usage: dict[Key, Usage] = {}
+        """The latest sample of each running job. A job that is short may have none."""
+        self.memory_news: dict[Key, int] = {}
+        """For each job with a new sample, the bytes that it will soon have. The caller may clear it."""
         self.cpus = cpus
         self._capacity = self._free = round(cpus * WHOLE)
         self._grace = grace
@@ -89,6 +94,7 @@ class PoolCE:
         self._ready: list[Key] = []
         self._unsaved = UnsavedResults(self.task_results)
         self._next_check = self._permitted_until = NEVER
+        self._sampling = messages.Sampling()
         self._own_env: dict[bytes, bytes] = {}
         self._stop_reason: str | None = None
         self._is_shut_down = False
@@ -222,6 +228,12 @@ class PoolCE:
         for worker in self._workers.workers():
             self._tell_permit(worker)
 
+    def set_sampling(self, interval: float, step: float) -> None:
+        """Sample every job at least this often, and report each change of `step` bytes in its memory."""
+        self._sampling = messages.Sampling(interval, step)
+        for worker in self._running.values():
+            self._tell_sampling(worker)
+
     @property
     def trouble(self) -> str | None:
         """Why a job's output cannot be written, for as long as it cannot."""
@@ -243,6 +255,22 @@ class PoolCE:
             self._queue.remove(accepted)
             self.task_results[key] = unstarted(outcome, reason)
             self._dispatch()
+
+    def evict(self, key: Key, *, is_too_big: bool = False) -> None:
+        """Kill a running job with no grace, for its memory. It is `evicted`, or else out of memory."""
+        if worker := self._running.get(key):
+            ending = TOO_BIG if is_too_big else EVICTED
+            worker.ending = worker.ending or End(ending.outcome, str(ending.reason), key)
+            worker.send(messages.Evict(key, is_too_big))
+            self._expect_end(worker, 0)
+
+    def set_time_limit(self, key: Key, seconds: float | None) -> None:
+        """Replace a job's `time_limit`, which still counts from its start."""
+        order = messages.SetTimeLimit(seconds, key)
+        if (accepted := self._accepted.get(key)) is not None:
+            accepted.orders += (order,)
+            if accepted.worker:
+                accepted.worker.send(order)
 
     def warn(self, key: Key, signal: int) -> None:
         """Send the job's program its checkpoint signal. However it exits after that, it is interrupted."""
@@ -317,6 +345,7 @@ class PoolCE:
     def _send_job(self, accepted: AcceptedJob, worker: WorkerLink) -> None:
         self._occupy(worker, accepted)
         self._tell_permit(worker)
+        self._tell_sampling(worker)
         base_env = None if worker.base_env is accepted.base_env else plain_variables(accepted.base_env)
         worker.base_env = accepted.base_env
         worker.send(messages.RunJob(accepted.encoded, base_env))
@@ -333,6 +362,11 @@ class PoolCE:
         if worker.permitted_until != self._permitted_until:
             worker.permitted_until = self._permitted_until
             worker.send(messages.Permit(self._permitted_until))
+
+    def _tell_sampling(self, worker: WorkerLink) -> None:
+        if worker.sampling is not self._sampling:
+            worker.sampling = self._sampling
+            worker.send(self._sampling)
 
     def _set_deadline(self, worker: WorkerLink, seconds: float) -> None:
         worker.deadline = monotonic() + seconds
@@ -376,6 +410,8 @@ class PoolCE:
                 self._note_answer(worker, report.patience + _TIME_TO_ANSWER)
             case messages.WorkerUp() if worker.ending is None:
                 self._set_deadline(worker, job.launch_timeout)
+            case messages.Used():
+                self.usage[job.key], self.memory_news[job.key] = report.usage, report.expected
             case messages.Ready():
                 self._ready.append(job.key)
             case messages.Containers():
@@ -413,6 +449,8 @@ class PoolCE:
         accepted = self._accepted[key]
         del self._running[key]
         self._free += accepted.cpus
+        if self.usage.pop(key, None):
+            self.memory_news.pop(key, None)
         if job.pod is not None and result is not None:  # What is known of it outlives its worker.
             self.container_news.pop(key, None)
             result = structs.replace(result, containers=result.containers or worker.containers)

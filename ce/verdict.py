@@ -37,6 +37,10 @@ class Ending(Struct, frozen=True, gc=False):
     fault: Fault | None = None
 
 
+EVICTED = Ending(Outcome.INTERRUPTED, "its pilot ran short of memory")
+TOO_BIG = Ending(Outcome.OUT_OF_MEMORY, "used all of its pilot's memory")
+
+
 def exit_of(wait_status: int) -> Exit:
     number = wait_status & 0x7F
     return Exit(128 + number, number) if number else Exit(wait_status >> 8)

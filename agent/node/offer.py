@@ -1,18 +1,18 @@
 """What a pilot has to offer: what it is told, else its share of the allocation, else the machine's."""
 
 import os
-from collections.abc import Iterator, Mapping
-from contextlib import suppress
-from pathlib import Path
+from collections.abc import Mapping
 
 from msgspec import Struct, structs
 
 from pilotage.agent.node.cpus import first_threads, numa_nodes
 from pilotage.agent.node.gpus import Gpus, count_machine_gpus, find_gpus
+from pilotage.agent.node.memory import MachineMemory, own_cgroups
 from pilotage.backends import find_allocation
 from pilotage.core.errors import InputError
 from pilotage.core.model.resources import WHOLE, Resources
 from pilotage.core.model.settings import Settings
+from pilotage.core.reading import read_or_empty
 from pilotage.core.text import printable
 
 
@@ -25,6 +25,8 @@ class Node(Struct, frozen=True):
     pinned: list[list[int]] = []
     """The CPUs to pin jobs to, by NUMA node. Empty for no pinning."""
     allocation: str | None = None
+    cores: int | None = None
+    """How many CPUs it can really keep busy, whatever it offers."""
 
 
 def survey(settings: Settings, environ: Mapping[str, str]) -> Node:
@@ -41,8 +43,7 @@ def survey(settings: Settings, environ: Mapping[str, str]) -> Node:
         cpus = (share.cpus or min([len(mask), *_cpu_quotas()])) * WHOLE
     mem = settings.mem
     if mem is None:
-        physical = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-        mem = share.mem_bytes or min([physical, *_memory_limits()]) // share.tasks
+        mem = share.mem_bytes or MachineMemory().total // share.tasks
     if settings.gpus is not None and settings.gpus % WHOLE:
         raise InputError("a pilot's --gpus must be a whole number")
     wanted = None if settings.gpus is None else settings.gpus // WHOLE
@@ -59,33 +60,14 @@ def survey(settings: Settings, environ: Mapping[str, str]) -> Node:
         gpus,
         pinned,
         share.allocation_id,
+        len(mask),
     )
-
-
-def _cgroup_values(controller: str, modern: str, legacy: str) -> Iterator[list[str]]:
-    """A limit's words in this process's control group and in each one above it. They are only read."""
-    with suppress(OSError):
-        for line in Path("/proc/self/cgroup").read_text().splitlines():
-            _, controllers, group = line.split(":", 2)
-            if controllers and controller not in controllers.split(","):
-                continue
-            for level in (Path(group), *Path(group).parents):
-                with suppress(OSError):
-                    yield (
-                        Path(f"/sys/fs/cgroup/{controllers}/{level}", legacy if controllers else modern)
-                        .read_text()
-                        .split()
-                    )
-
-
-def _memory_limits() -> list[int]:
-    values = _cgroup_values("memory", "memory.max", "memory.limit_in_bytes")
-    return [int(words[0]) for words in values if words and words[0].isdecimal()]
 
 
 def _cpu_quotas() -> list[int]:
     """In whole CPUs. The older interface keeps the period elsewhere, and it is nearly always 0.1 s."""
-    values = _cgroup_values("cpu", "cpu.max", "cpu.cfs_quota_us")
+    files = (folder / name for folder in own_cgroups("cpu") for name in ("cpu.max", "cpu.cfs_quota_us"))
+    values = (read_or_empty(bytes(file)).split() for file in files)
     return [
-        -(-int(words[0]) // int([*words, "100000"][1])) for words in values if words and words[0].isdecimal()
+        -(-int(words[0]) // int([*words, b"100000"][1])) for words in values if words and words[0].isdigit()
     ]

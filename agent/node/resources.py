@@ -24,6 +24,8 @@ class NodeResources:
 
     def __init__(self, node: Node, slots: int) -> None:
         self.total = self.free = node.resources
+        self.grown = 0
+        """The memory that jobs hold beyond their assignments."""
         self.assignments: dict[Assignment, None] = {}
         self._slots = slots
         self._gpus, self._pins = GpuShares(node.resources.gpus // WHOLE), CpuPins(node.pinned)
@@ -42,6 +44,13 @@ class NodeResources:
         assignment = Assignment(need, self._pins.take(need.cpus), devices if need.gpus else ())
         self.assignments[assignment] = None
         return assignment
+
+    def grow(self, wanted: int) -> int:
+        """Takes as much of this memory as is free, and returns how much. A negative amount is given back."""
+        taken = min(wanted, self.free.mem)
+        self.grown += taken
+        self.free = self.free.minus(Resources(mem=taken))
+        return taken
 
     def release(self, assignment: Assignment) -> None:
         del self.assignments[assignment]

@@ -56,9 +56,9 @@ class JobProcesses:
             tree.freeze_descendants()
         return pid
 
-    def cover_new_groups(self) -> None:
+    def cover_groups_of(self, pids: list[int]) -> None:
         """Programs such as `timeout` and `mpirun` start process groups of their own."""
-        self._kill_switch.cover_only(tree.groups_of(tree.own_descendants()))
+        self._kill_switch.cover_only(tree.groups_of(pids))
 
     def clock(self) -> float:
         """A time that stands still while the processes are paused."""

@@ -1,36 +1,63 @@
-"""How much memory a job's processes use together."""
+"""How much memory a job's processes use together. Mapped files, which the kernel can drop, do not count."""
 
-from collections.abc import Callable
-from itertools import filterfalse
+import time
+from collections.abc import Iterable
 
-from pilotage.ce.processes.tree import field, own_descendants, read_proc
+from pilotage.ce.processes.tree import field, read_proc
+
+_NEGLIGIBLE = 2**22
+# Sharing out the shared pages walks page tables. With no sign of a change, it gets 2% of a CPU at most.
+_REST_FOR_EACH_SECOND, _SHORTEST_REST = 50, 0.2
 
 
 class MemoryMeter:
-    """Samples the worker's descendants, and keeps their peak."""
+    """Counts each page once, although a process's own count has all that it shares with others."""
 
-    def __init__(self, limit: int, ignore: Callable[[int], bool]) -> None:
-        self._ignore = ignore
-        self._limit = limit
-        self.peak = 0
+    def __init__(self) -> None:
+        self.largest_process = 0
+        """The highest peak of any one process, with its mapped files."""
+        self._resident: dict[int, int] = {}
+        self._shmem = self._counted_twice = 0
+        self._recount_at = 0.0
 
-    def exceeded(self) -> bool:
-        """Take a sample. An excess counts when seen twice: a child in vfork shows its parent's pages."""
-        return self._sample() > self._limit > 0 and self._sample() > self._limit
+    def sample(self, pids: Iterable[int], *, exactly: bool = False) -> int:
+        """Unless `exactly`, what the processes share is counted again only if it may have changed much."""
+        statuses = _by_address_space(pids)
+        private = {pid: _bytes(status, b"RssAnon") for pid, status in statuses.items()}
+        resident = {pid: private[pid] + _bytes(status, b"RssShmem") for pid, status in statuses.items()}
+        peaks = (_bytes(status, b"VmHWM") for status in statuses.values())
+        self.largest_process = max(self.largest_process, max(peaks, default=0))
+        at_least, at_most = max(private.values(), default=0), sum(resident.values())
+        if at_most - at_least <= (0 if exactly else _NEGLIGIBLE):
+            return at_most
+        shmem, before = at_most - sum(private.values()), self._resident
+        doubt = abs(shmem - self._shmem) + sum(
+            resident.get(pid) or before.get(pid, 0) for pid in resident.keys() ^ before.keys()
+        )
+        if exactly or doubt > max(_NEGLIGIBLE, at_least // 50) or time.monotonic() >= self._recount_at:
+            self._recount(resident, shmem)
+        return max(at_most - self._counted_twice, at_least)
 
-    def _sample(self) -> int:
-        """Bytes in use, but for mapped files, which the kernel can take back."""
-        resident = {}
-        for pid in filterfalse(self._ignore, own_descendants()):
-            status = read_proc(pid, "status")
-            resident[pid] = _bytes(status, b"RssAnon", b"RssShmem")
-            self.peak = max(self.peak, _bytes(status, b"VmHWM"))
-        used = sum(resident.values())
-        if len(resident) > 1 and (used > self.peak or 0 < self._limit < used):
-            # Sharing out the shared pages walks page tables, so it is done only when it can matter.
-            used = sum(_proportional(pid, at_most) for pid, at_most in resident.items())
-        self.peak = max(self.peak, used)
-        return used
+    def _recount(self, resident: dict[int, int], shmem: int) -> None:
+        began = time.thread_time()
+        self._counted_twice = sum(max(size - _proportional(pid, size), 0) for pid, size in resident.items())
+        self._resident, self._shmem = resident, shmem
+        rest = (time.thread_time() - began) * _REST_FOR_EACH_SECOND
+        self._recount_at = time.monotonic() + max(rest, _SHORTEST_REST)
+
+
+def _by_address_space(pids: Iterable[int]) -> dict[int, bytes]:
+    """Their statuses, but for a child in vfork: it shows its parent's very figures, as no fork does."""
+    statuses = {pid: read_proc(pid, "status") for pid in pids}
+    return {
+        pid: status
+        for pid, status in statuses.items()
+        if _figures(status) != _figures(statuses.get(int(field(status, b"PPid")), b""))
+    }
+
+
+def _figures(status: bytes) -> tuple[bytes, ...]:
+    return field(status, b"VmSize"), field(status, b"RssAnon"), field(status, b"RssFile")
 
 
 def _proportional(pid: int, resident: int) -> int:

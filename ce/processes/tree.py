@@ -69,6 +69,12 @@ def with_descendants(roots: Iterable[int]) -> list[int]:
     return list(dict.fromkeys(found))
 
 
+def cpu_seconds(pids: Iterable[int]) -> float:
+    """Theirs so far, and that of the children that they have waited for."""
+    tables = (read_proc(pid, "stat").rpartition(b")")[2].split() for pid in pids)
+    return sum(int(ticks) for table in tables for ticks in table[11:15]) / os.sysconf("SC_CLK_TCK")
+
+
 def step_tasks() -> list[int]:
     """The tasks of all steps below us, with all that is below them."""
     starters = [pid for pid in own_descendants() if read_proc(pid, "comm").strip() == TASK_STARTER]

@@ -117,6 +117,7 @@ class WorkerLink:
         self.unsaved: dict[int, Key] = {}
         """Its earlier jobs whose output is not safe yet, by the number of their `Saved`."""
         self.permitted_until = NEVER
+        self.sampling = messages.Sampling()
         self.deadline = NEVER
         self.started_at: float | None = None
         self.ending: End | None = None

@@ -182,6 +182,8 @@ class Worker:
                 (self._later.append if self._runner else self._accept)(order)
             elif isinstance(order, messages.Permit):
                 self._permit(order.until)
+            elif isinstance(order, messages.Sampling):
+                self._set_sampling(order)
             elif isinstance(order, messages.Abandon):
                 self._results.abandon(order.number)
             elif isinstance(order, messages.Dismiss):
@@ -198,6 +200,12 @@ class Worker:
         self._context.permitted_until = until
         if attempt and self._context.is_permitted():
             attempt.processes.resume()
+
+    def _set_sampling(self, sampling: messages.Sampling) -> None:
+        is_closer = sampling.interval < self._context.sampling.interval
+        self._context.sampling = sampling
+        if self._runner and is_closer:
+            self._loop.call_later(sampling.interval / 2, self._runner.sample)
 
     def _accept(self, order: RunJob) -> None:
         if order.base_env is not None:
@@ -221,11 +229,15 @@ class Worker:
             if is_new:
                 runner.start(self._base_env)
 
-    def _apply_order(self, runner: AttemptRunner, order: ToWorker) -> None:
+    def _apply_order(self, runner: AttemptRunner, order: messages.AboutTheJob) -> None:
         if isinstance(order, messages.End):
             self._take_signals()  # Slurm's SIGTERM may be why the payload has just exited.
             if order.key == runner.attempt.job.key:
                 runner.end(order.outcome, order.reason)
+        elif isinstance(order, messages.Evict) and order.key == runner.attempt.job.key:
+            runner.evict(order.is_too_big)
+        elif isinstance(order, messages.SetTimeLimit) and order.key == runner.attempt.job.key:
+            runner.attempt.set_time_limit(order.seconds)
         elif isinstance(order, messages.Warn):
             runner.attempt.warn(order.signal)
         elif isinstance(order, messages.SendSignal):

@@ -14,20 +14,18 @@ from pilotage.ce.attempt import Attempt
 from pilotage.ce.errors import describe_error
 from pilotage.ce.inner import InnerCE
 from pilotage.ce.output.thread import JobOutput
-from pilotage.ce.processes.memory import MemoryMeter
 from pilotage.ce.standard import StandardCE
 from pilotage.ce.verdict import Ending
 from pilotage.ce.worker.footprints import FootprintWatch
 from pilotage.ce.worker.launch import PayloadLauncher
 from pilotage.ce.worker.side_processes import ReadyCheck
+from pilotage.ce.worker.usage import UsageWatch
 from pilotage.core.model.states import Outcome
 from pilotage.core.results import Result
 from pilotage.core.text import printable
-from pilotage.core.units import format_size
 
 _LONG_AFTER = 0.25
 _FOOTPRINT_SECONDS_IF_ENDED = 1.0
-_SAMPLE_WITH_LIMIT, _SAMPLE_WITHOUT_LIMIT = 0.25, 10.0
 
 
 class AttemptRunner:
@@ -35,7 +33,7 @@ class AttemptRunner:
 
     output: JobOutput | None = None
     """What it has printed, once its processes are gone."""
-    _meter: MemoryMeter | None = None
+    _usage: UsageWatch | None = None
 
     def __init__(self, attempt: Attempt, launcher: PayloadLauncher, inner: InnerCE) -> None:
         self.attempt, self._launcher, self._inner = attempt, launcher, inner
@@ -47,7 +45,18 @@ class AttemptRunner:
         attempt = self.attempt
         if not attempt.is_over:
             attempt.loop.call_later(min(_LONG_AFTER, attempt.job.launch_timeout / 2), self._begin_watching)
+            if attempt.worker.sampling.interval < _LONG_AFTER:
+                attempt.loop.call_later(attempt.worker.sampling.interval, self.sample)
             self._launcher.launch(attempt, base_env)
+
+    def sample(self) -> None:
+        self._usage = self._usage or UsageWatch(self.attempt)
+        self._usage.sample()
+
+    def evict(self, is_too_big: bool) -> None:
+        if not self.attempt.is_over:
+            self.sample()
+        self.attempt.evict(is_too_big)
 
     def end(self, outcome: Outcome, reason: str) -> None:
         if (footprint := self._launcher.footprint) and footprint.is_finishing:
@@ -83,19 +92,7 @@ class AttemptRunner:
         attempt.worker.show(f"job {attempt.job.id}")
         attempt.mark_long()
         attempt.report_launching()
-        self._meter = MemoryMeter(attempt.mem_limit, lambda pid: attempt.is_runtime(pid))
-        self._sample(self._meter, _SAMPLE_WITH_LIMIT)
-
-    def _sample(self, meter: MemoryMeter, interval: float) -> None:
-        attempt = self.attempt
-        attempt.segments.look()
-        attempt.processes.cover_new_groups()
-        if attempt.started_at is not None and attempt.processes.alive and meter.exceeded():
-            limit = format_size(attempt.mem_limit)
-            attempt.decide(Outcome.OUT_OF_MEMORY, f"used more than its {limit} of memory")
-            attempt.processes.kill()  # With a grace it would go on growing, at its neighbours' cost.
-        later = interval if attempt.mem_limit else min(interval * 2, _SAMPLE_WITHOUT_LIMIT)
-        attempt.loop.call_later(interval, lambda: self._sample(meter, later))
+        self.sample()
 
     def _has_finished(self, footprint: FootprintWatch) -> bool:
         """A file system that hangs costs part of the footprint, and never the result."""
@@ -110,7 +107,7 @@ class AttemptRunner:
 
     def _result(self, footprint: FootprintWatch | None) -> Result:
         attempt = self.attempt
-        exit, started = attempt.exit, attempt.started_at is not None
+        exit, started, usage = attempt.exit, attempt.started_at is not None, self._usage
         ending = verdict.ending_of(exit, attempt.ending, started, attempt.warning)
         if ending.outcome is Outcome.SUCCEEDED and footprint and footprint.unmade:
             missing = printable(footprint.unmade[0], 200)
@@ -123,12 +120,14 @@ class AttemptRunner:
             attempt.started_at,
             max(attempt.ended_at or time.time(), attempt.started_at or 0),
             attempt.processes.cpu_seconds if started else None,
-            attempt.processes.peak_memory(self._meter.peak if self._meter else 0) if started else None,
+            attempt.processes.peak_memory(usage.max_rss if usage else 0) if started else None,
             self.output.receipt if self.output else None,
             ending.fault,
             ending.outcome is Outcome.INTERRUPTED and verdict.has_checkpointed(exit, attempt.warning),
             attempt.containers,
             footprint.record if footprint and started else None,
+            usage.peak if usage and started else None,
+            ending is verdict.EVICTED,
         )
 
     def _tidy(self, result: Result, footprint: FootprintWatch | None) -> Result:

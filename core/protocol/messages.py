@@ -13,7 +13,7 @@ from msgspec import Struct
 
 from pilotage.core.model.limits import Limits
 from pilotage.core.model.resources import Amount, Resources
-from pilotage.core.model.spec import Environment, Row, Template
+from pilotage.core.model.spec import Environment, Row, Seconds, Template
 from pilotage.core.model.states import LeaveCause
 from pilotage.core.process.identity import ProcessIdentity
 from pilotage.core.results import ContainerStatus, Epoch, RandomId, Result
@@ -198,6 +198,8 @@ class Orders(Struct, tag="orders", omit_defaults=True):
     """Seconds of silence after which the pilot's jobs may go to others. With none, it never pauses them."""
     heard: int | None = None
     """The serial of a full report that these orders answer."""
+    time_limits: list[tuple[AttemptKey, Seconds | None]] = []
+    """New limits, counted from each attempt's start. They may be repeated."""
 
 
 class Stranger(Struct, frozen=True, tag="stranger"):

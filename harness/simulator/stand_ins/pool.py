@@ -1,4 +1,4 @@
-"""A pool with no processes. A job's argv says what its payload does, and for how many seconds."""
+"""A pool with no processes. A job's argv says what its payload does, for how long, in what memory."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -8,9 +8,10 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from pilotage.ce.job import Job, Key
+from pilotage.ce.verdict import EVICTED, TOO_BIG
 from pilotage.core.model.states import Outcome
 from pilotage.core.protocol.messages import AttemptKey
-from pilotage.core.results import ContainerStatus, Fault, Result
+from pilotage.core.results import ContainerStatus, Fault, Result, Usage
 from pilotage.harness.simulator.checks.nodes import NodeChecks
 from pilotage.harness.simulator.timeline import Timeline
 
@@ -50,8 +51,14 @@ class _RunningJob(Struct, eq=False):
     """When the launch is over, and from then on when the payload ends."""
     result: Result | None = None
     """What it will end with."""
+    course: tuple[float, Result] | None = None
+    """How long it would run with no time limit, and how it would end."""
+    seconds: float = 0.0
+    """How long it does run."""
     started_at: float | None = None
     ready_at: float = math.inf
+    grows_at: float = math.inf
+    """When it takes the bytes of its third word, if it has one."""
     is_ending: bool = False
     line: list[Job] = []
 
@@ -70,6 +77,8 @@ class FakePool:
         self.slots = slots
         self.task_results: dict[Key, Result] = {}
         self.container_news: dict[Key, dict[str, ContainerStatus]] = {}
+        self.usage: dict[Key, Usage] = {}
+        self.memory_news: dict[Key, int] = {}
         self.trouble: str | None = None
         self.damage: Damage | None = None
         self.is_destroyed = self._is_stopped = False
@@ -103,7 +112,8 @@ class FakePool:
             run.line += jobs
 
     def next_deadline(self) -> float:
-        return min((min(self._due(run), run.ready_at) for run in self._runs.values()), default=math.inf)
+        runs = self._runs.values()
+        return min((min(self._due(run), run.ready_at, run.grows_at) for run in runs), default=math.inf)
 
     def poll(self) -> None:
         now = self._timeline.now
@@ -112,6 +122,8 @@ class FakePool:
                 run.ready_at = math.inf
                 self._checks.ready.add(run.key)
                 self._ready.append(key)
+            if run.grows_at <= now:
+                self._grow(run)
             if run.due <= now and run.result is None:
                 self._start(run)
             elif self._due(run) <= now and run.result is not None:
@@ -150,6 +162,23 @@ class FakePool:
         if run and run.started_at is None and outcome is Outcome.INTERRUPTED:
             outcome = Outcome.RETURNED
         self._cut_short(run, Result(outcome, reason))
+
+    def evict(self, key: Key, *, is_too_big: bool) -> None:
+        ending = TOO_BIG if is_too_big else EVICTED
+        self._cut_short(self._runs[key], Result(ending.outcome, ending.reason, evicted=not is_too_big))
+
+    def set_sampling(self, interval: float, step: float) -> None:
+        """Every change is seen at once."""
+
+    def set_time_limit(self, key: Key, seconds: float | None) -> None:
+        if leading := self._leading(key):
+            self._hand_back(leading.line)
+            leading.line = []
+        if (run := self._runs.get(key)) and not run.is_ending:
+            run.job = replace(run.job, time_limit=seconds)
+            if run.course:
+                began = run.due - run.seconds if run.seconds < math.inf else self._timeline.now
+                self._plan_end(run, run.course, began)
 
     def send_signal(self, key: Key, number: int, *, to_shell: bool, to_steps: bool) -> None:
         """The payloads here take no notice of signals."""
@@ -208,10 +237,10 @@ class FakePool:
             self._finish(run, Result(Outcome.RETURNED, "its pilot's lease had run out"))
             return
         run.started_at = self._epoch()
-        seconds, run.result = self._course_of(job)
-        if job.time_limit is not None and seconds > job.time_limit:
-            seconds, run.result = job.time_limit, Result(Outcome.TIMED_OUT, "it ran out of time", 143)
-        run.due = now + seconds
+        run.course = self._course_of(job)
+        seconds = self._plan_end(run, run.course, now)
+        if job.id and len(job.command) > 2:
+            run.grows_at = now + seconds / 2
         if seconds > _SHORT:
             self._hand_back(run.line)
             run.line = []
@@ -221,6 +250,22 @@ class FakePool:
             self._checks.started(self._name, run.key)
         if seconds > _LAUNCH:  # As in the real pool, a short job's start shows only in its result.
             self._started.append((job.key, run.started_at))
+
+    def _plan_end(self, run: _RunningJob, course: tuple[float, Result], began: float) -> float:
+        (run.seconds, run.result), limit = course, run.job.time_limit
+        if limit is not None and run.seconds > limit:
+            run.seconds, run.result = limit, Result(Outcome.TIMED_OUT, "it ran out of time", 143)
+        run.due = max(began + run.seconds, self._timeline.now)
+        return run.seconds
+
+    def _grow(self, run: _RunningJob) -> None:
+        job, mem, run.grows_at = run.job, int(run.job.command[2]), math.inf
+        if 0 < job.mem < mem:
+            self._cut_short(
+                run, Result(Outcome.OUT_OF_MEMORY, "it used more than its memory", 137, mem_used=mem)
+            )
+        else:
+            self.usage[job.key], self.memory_news[job.key] = Usage(1.0, mem), mem
 
     def _course_of(self, job: Job) -> tuple[float, Result]:
         if not job.id or not job.command:  # A probe ends at once, and an idle member never.
@@ -234,6 +279,9 @@ class FakePool:
 
     def _finish(self, run: _RunningJob, result: Result) -> None:
         del self._runs[run.job.key]
+        if usage := self.usage.pop(run.job.key, None):
+            self.memory_news.pop(run.job.key, None)
+            result = replace(result, max_rss_bytes=usage.mem, mem_used=usage.mem)
         self.task_results[run.job.key] = replace(result, started_at=run.started_at, ended_at=self._epoch())
         if run.job.id:
             self._checks.ended(self._name, run.key, result.outcome)

@@ -85,9 +85,9 @@ def daemons_overlooked(module):
     wrap(module.AttemptRunner, "settle", settle)
 
 
-@breaks("ce.processes.memory")
+@breaks("ce.attempt")
 def no_memory_limit(module):
-    disable(module.MemoryMeter, "exceeded", False)
+    disable(module.Attempt, "run_out_of_memory")
 
 
 @breaks("ce.scratch.folders")
