@@ -37,7 +37,7 @@ from pilotage.core.protocol.messages import (
     SignalTarget,
     Stranger,
 )
-from pilotage.core.results import ContainerStatus, Result
+from pilotage.core.results import ContainerStatus, Result, Usage
 from pilotage.core.units import format_duration
 from pilotage.gang.exec.container_proxy import proxy_command
 from pilotage.gang.members import remote_command
@@ -216,11 +216,16 @@ class JobAgent:
             grown=[(task.key, task.need.mem + task.grown) for task in tasks if task.grown]
             if full or reporter.has_grown
             else [],
+            usage=self._usage() if full else [],
         )
         if full:
             self.lease.sent(report.serial, now)
         reporter.sent(full, now)
         return report
+
+    def _usage(self) -> list[tuple[AttemptKey, Usage]]:
+        placed = self.queue.placed  # A probe is not among these.
+        return [(placed[key].key, usage) for key, usage in self.pool.usage.items() if key in placed]
 
     def cancel(self, keys: list[AttemptKey], now: float) -> None:
         for task in filter(None, map(self.queue.tasks.get, keys)):

@@ -1,6 +1,8 @@
 """What can be done with jobs that are already queued. The handles of jobs need no more than this."""
 
+import warnings
 from collections.abc import Callable, Iterator
+from typing import Any, Unpack
 
 from pilotage.connection.paging import pieces
 from pilotage.core.errors import InputError
@@ -12,7 +14,7 @@ from pilotage.inputs.options.values import as_amount, as_duration, as_size, as_t
 from pilotage.progress import Duration, JobWaiter, Progress
 from pilotage.reader import Reader
 from pilotage.records import HookRecord, JobRecord
-from pilotage.selection import Jobs, selector
+from pilotage.selection import JobFilters, Jobs, selector
 
 _SPANS_IN_A_CHANGE = 10_000
 
@@ -61,6 +63,18 @@ class JobControl(Reader):
         reader = LogReader(self, stderr=stderr, attempt=attempt, container=container, on_notice=on_notice)
         chosen = selector(jobs)
         return reader.follow(chosen) if follow else reader.read(chosen)
+
+    def results(
+        self,
+        jobs: Jobs = None,
+        *,
+        on_notice: Callable[[str], None] = warnings.warn,
+        **filters: Unpack[JobFilters],
+    ) -> Iterator[dict[str, Any]]:
+        """A row for each job, in ID order: its parameters, state, time, memory and last line of output."""
+        from pilotage.output.results import result_rows
+
+        return result_rows(self, self.choose(jobs, **filters), on_notice)
 
     def stderr_tail(self, job_id: int, size: int = 2000) -> bytes:
         """The end of the last attempt's stderr, however much there is before it."""

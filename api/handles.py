@@ -76,7 +76,7 @@ class Batch:
         return Job(self.client, IdSequence(self.ids.spans()).id_at(range(len(self))[position]))
 
     def records(self) -> list[JobRecord]:
-        return list(self.client.jobs(self.ids))
+        return list(self.client.jobs(self.ids, batch=self.number))
 
     def wait(self, timeout: Duration | None = None) -> list[JobRecord]:
         """The records once all are final."""

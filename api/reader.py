@@ -19,15 +19,18 @@ from pilotage.hooks import hook_record
 from pilotage.records import (
     BatchRecord,
     JobRecord,
-    MatcherRecord,
+    Overview,
     PilotRecord,
     Status,
     batch_record,
     job_record,
-    labelled,
+    overview_record,
+    status_record,
 )
 from pilotage.selection import HasId, JobFilters, Jobs, filtered, selector
 from pilotage.store.folder import StateFolder
+
+_BATCHES_IN_A_STATUS = 10
 
 
 class Reader:
@@ -74,12 +77,16 @@ class Reader:
         return not self.channel.connector.answered_live
 
     def status(self) -> Status:
-        answer = self.channel.status()
-        process = answer.matcher
-        matcher = MatcherRecord(
-            not self.stale, process.host if process else None, process.pid if process else None
-        )
-        return Status(labelled(answer.counts), matcher, answer.pilots, answer.as_of, answer.trouble)
+        answer = self.channel.status(_BATCHES_IN_A_STATUS)
+        return status_record(answer, not self.stale)
+
+    def overview(self, rows: int = 20) -> Overview:
+        """What `top` shows, with at most `rows` in each of its lists."""
+        if not (isinstance(rows, int) and 0 < rows <= requests.MOST_ROWS):
+            raise InputError(f"rows: expected a whole number from 1 to {requests.MOST_ROWS}, not {rows!r}")
+        answer = self.channel.read(requests.GetOverview(rows), requests.OverviewAnswer)
+        is_live, waiting = not self.stale, answer.first_waiting
+        return overview_record(answer, is_live, None if waiting is None else self.why(waiting))
 
     def choose(self, jobs: Jobs = None, **filters: Unpack[JobFilters]) -> Selector:
         """Like `select`, but the jobs' states are left for the matcher to test when it uses the result."""
@@ -92,11 +99,18 @@ class Reader:
     def pages(self, jobs: Selector) -> Iterator[requests.JobPage]:
         return job_pages(self.channel, jobs)
 
-    def jobs(self, jobs: Jobs = None, **filters: Unpack[JobFilters]) -> Iterator[JobRecord]:
-        """In ID order, a page at a time. IDs of which none exists are an error."""
-        for page in self.pages(self.choose(jobs, **filters)):
-            for job in page.jobs:
-                yield job_record(job, page)
+    def jobs(
+        self, jobs: Jobs = None, *, sort: str | None = None, **filters: Unpack[JobFilters]
+    ) -> Iterator[JobRecord]:
+        """In ID order and a page at a time, unless sorted. IDs of which none exists are an error."""
+        chosen = self.choose(jobs, **filters)
+        records = (job_record(job, page, chosen.batch) for page in self.pages(chosen) for job in page.jobs)
+        if sort is not None:
+            from pilotage.sorting import sorted_jobs
+
+            yield from sorted_jobs(records, sort)
+        else:
+            yield from records
 
     def job(self, job_id: int) -> JobRecord:
         return next(self.jobs(selector(job_id)))

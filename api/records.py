@@ -12,10 +12,18 @@ from pilotage.core.model.resources import NO_CEILING, WHOLE, Resources, in_whole
 from pilotage.core.model.rows import GANG, AttemptRow
 from pilotage.core.model.shares import AS_ASKED, Share
 from pilotage.core.model.spec import Blanks, Template
-from pilotage.core.model.states import PRESENT, QUEUED, State
+from pilotage.core.model.states import PRESENT, QUEUED, UNFINISHED, State
 from pilotage.core.payload.redirection import files_of
-from pilotage.core.protocol.requests import BatchView, Counts, JobPage, JobRow, PilotView
-from pilotage.core.results import ContainerStatus
+from pilotage.core.protocol.requests import (
+    BatchView,
+    Counts,
+    JobPage,
+    JobRow,
+    OverviewAnswer,
+    PilotView,
+    StatusAnswer,
+)
+from pilotage.core.results import ContainerStatus, Usage
 
 
 class Record(Struct, frozen=True):
@@ -73,6 +81,14 @@ class JobRecord(Record, frozen=True):
     stdout: str | None
     """The file that it goes to, if it is not kept in the state folder. Of a gang, the first such file."""
     stderr: str | None
+    seconds: float | None
+    """For how long its last attempt ran, or has run so far."""
+    seconds_left: float | None
+    """Until a running job reaches its time limit."""
+    cpus_busy: float | None
+    """Now if it runs, and otherwise the mean of its last attempt."""
+    mem_used: int | None
+    """Now if it runs, and otherwise the peak of its last attempt."""
     max_mem: int | None = None
     """The ceiling of a range. Of a gang, the highest that a member has."""
     max_time: float | None = None
@@ -103,6 +119,22 @@ class BatchRecord(Record, frozen=True):
     on_end: HookRecord | None = None
 
 
+class BatchProgress(Record, frozen=True):
+    """How far a batch has come."""
+
+    batch: int
+    source: str
+    jobs: dict[str, int]
+    seconds: float | None
+    """From its submission until now, or until its last attempt ended."""
+    seconds_left: float | None
+    """An estimate, which needs a live matcher, a job that has ended and one that runs."""
+
+    @property
+    def unfinished(self) -> int:
+        return sum(self.jobs[state.label] for state in UNFINISHED)
+
+
 class PilotRecord(Record, frozen=True):
     """A pilot, with what it offers and uses."""
 
@@ -125,6 +157,9 @@ class PilotRecord(Record, frozen=True):
     allocation: str | None
     joined_at: float
     ended_at: float | None
+    cpus_busy: float | None
+    """As measured, whereas `cpus_used` is what its jobs asked for."""
+    mem_used: int | None
 
 
 class MatcherRecord(Record, frozen=True):
@@ -140,10 +175,27 @@ class Status(Record, frozen=True):
     """What `pilotage status` shows."""
 
     jobs: dict[str, int]
+    """Without the replaced ones."""
     matcher: MatcherRecord
     pilots: dict[str, int]
     as_of: float
     trouble: str | None
+    replaced: int
+    batches: list[BatchProgress]
+    """The first few that are unfinished, and then the newest that have ended."""
+
+
+class Overview(Record, frozen=True):
+    """What `pilotage top` shows."""
+
+    status: Status
+    running: list[JobRecord]
+    """The longest-running first."""
+    failures: list[JobRecord]
+    """The latest first."""
+    pilots: list[PilotRecord]
+    why_idle: str | None
+    """If jobs wait and none runs: what `why` says of the first."""
 
 
 class Submission(Struct, frozen=True):
@@ -172,7 +224,35 @@ def labelled(counts: Counts) -> dict[str, int]:
     return {state.label: counts.get(state, 0) for state in sorted(PRESENT)}
 
 
-def job_record(job: JobRow, page: JobPage) -> JobRecord:
+def status_record(answer: StatusAnswer, is_live: bool) -> Status:
+    jobs, process = labelled(answer.counts), answer.matcher
+    jobs[State.DONE.label] -= answer.replaced
+    matcher = MatcherRecord(is_live, process.host if process else None, process.pid if process else None)
+    batches = [
+        BatchProgress(
+            each.batch,
+            each.source,
+            labelled(each.counts),
+            each.seconds,
+            each.seconds_left if is_live else None,
+        )
+        for each in answer.batches
+    ]
+    return Status(jobs, matcher, answer.pilots, answer.as_of, answer.trouble, answer.replaced, batches)
+
+
+def overview_record(answer: OverviewAnswer, is_live: bool, why_idle: str | None) -> Overview:
+    running, failures = (
+        [job_record(job, page) for job in page.jobs] for page in (answer.running, answer.failed)
+    )
+    running.sort(key=lambda job: -(job.seconds or 0))
+    failures.sort(key=lambda job: answer.failure_order.index(job.id))
+    pilots = list(map(pilot_record, answer.pilots))
+    return Overview(status_record(answer.status, is_live), running, failures, pilots, why_idle)
+
+
+def job_record(job: JobRow, page: JobPage, asked_batch: int | None = None) -> JobRecord:
+    """A job that was resumed is in several batches. It is shown as of the one that was asked for."""
     batch, template = page.parts[job.part]
     attempts = [
         _attempt_record(job, list(rows), page) for _, rows in groupby(job.attempts, lambda row: row.number)
@@ -193,9 +273,12 @@ def job_record(job: JobRow, page: JobPage) -> JobRecord:
         )
     stdout, stderr = _output_files(template, blanks)
     ceilings = {template.needs.max_mem, *(role.max_mem for role in template.roles)} - {0, NO_CEILING}
+    seconds = _run_time(job, last, page.as_of) if last else None
+    limit = template.needs.time_limit if job.state is State.RUNNING else None
+    cpus_busy, mem_used = _use(last, seconds, page.usage.get(job.id)) if last else (None, None)
     return JobRecord(
         id=job.id,
-        batch=batch,
+        batch=asked_batch or batch,
         name=None if template.name is None else os.fsdecode(blanks.fill(template.name)),
         state=job.state.label,
         reason=job.reason,
@@ -217,6 +300,26 @@ def job_record(job: JobRow, page: JobPage) -> JobRecord:
         stderr=stderr,
         max_mem=max(ceilings, default=None),
         max_time=template.needs.max_time,
+        seconds=seconds,
+        seconds_left=None if limit is None or seconds is None else max(limit - seconds, 0.0),
+        cpus_busy=cpus_busy,
+        mem_used=mem_used,
+    )
+
+
+def _run_time(job: JobRow, last: AttemptRecord, now: float) -> float | None:
+    # A gang's own start is stored only at its end.
+    starts = [each.started_at for each in last.members or [last] if each.started_at is not None]
+    end = now if job.state is State.RUNNING else last.ended_at
+    return max(end - min(starts), 0.0) if starts and end is not None else None
+
+
+def _use(last: AttemptRecord, seconds: float | None, live: Usage | None) -> tuple[float | None, int | None]:
+    if live is not None:
+        return live.cpus, live.mem
+    return (
+        last.cpu_seconds / seconds if seconds and last.cpu_seconds is not None else None,
+        last.max_rss_bytes,
     )
 
 
@@ -292,4 +395,6 @@ def pilot_record(view: PilotView) -> PilotRecord:
         allocation=offer.allocation,
         joined_at=row.joined_at,
         ended_at=row.ended_at,
+        cpus_busy=view.usage.cpus if view.usage else None,
+        mem_used=view.usage.mem if view.usage else None,
     )

@@ -13,7 +13,7 @@ from pilotage.inputs.options.values import OptionError, unknown
 # Each is the name of a module in `commands/`, and of the click command in it, with - for _.
 COMMANDS = (
     *("run", "submit", "as-slurm", "wait"),
-    *("status", "batches", "pilots", "jobs", "show", "why", "logs"),
+    *("status", "top", "batches", "pilots", "jobs", "show", "why", "logs", "results"),
     *("cancel", "hold", "release", "retry", "forget", "drain"),
     *("matcher", "pilot", "fleet", "exec"),
     *("web", "report", "profile", "doctor", "repro"),

@@ -77,15 +77,15 @@ class Channel:
         except MatcherGone:
             return self.read(query, kind)
 
-    def status(self) -> requests.StatusAnswer:
+    def status(self, batches: int = 0) -> requests.StatusAnswer:
         """From the summary file, if the matcher does not answer soon."""
         connector = self.connector
         try:
             with self.patience.until(lambda silence: silence > _SHORT_WAIT):
-                return self.read(requests.GetStatus(), requests.StatusAnswer)
+                return self.read(requests.GetStatus(batches), requests.StatusAnswer)
         except SilenceError as error:
             if connector.view.claim is None and connector.access is None:  # It is the folder that is slow.
-                return self.read(requests.GetStatus(), requests.StatusAnswer)
+                return self.read(requests.GetStatus(batches), requests.StatusAnswer)
             summary = connector.on_folder(partial(load_json, self.folder.summary, requests.StatusAnswer))
             if summary is None:
                 raise

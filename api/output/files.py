@@ -65,14 +65,18 @@ class OutputFiles:
             if row.ended_at is not None:  # Another host's new file takes a while to show.
                 self._unreadable[row.job] = f"{printable(path)}: {error.strerror}"
 
-    def conclude(self, on_notice: Callable[[str], None] | None) -> None:
-        """Say what was amiss, once all the rest has been given."""
+    def conclude(self, on_notice: Callable[[str], None] | None, strict: bool = True) -> None:
+        """Say what was amiss, once all the rest has been given. If `strict`, a missing file is an error."""
         if on_notice and self._changed:
             job, path = next(iter(self._changed.items()))
             on_notice(f"{printable(path)} has changed since job {job} wrote it{_others(len(self._changed))}.")
         if self._unreadable:
             job, why = next(iter(self._unreadable.items()))
-            raise InputError(f"cannot read the output of job {job}, {why}{_others(len(self._unreadable))}")
+            problem = f"read the output of job {job}, {why}{_others(len(self._unreadable))}"
+            if strict:
+                raise InputError(f"cannot {problem}")
+            if on_notice:
+                on_notice(f"Cannot {problem}.")
 
     def _followed(self, path: bytes, batch: int) -> bytes:
         """The project's folder may have been renamed, with the state folder in it."""

@@ -9,7 +9,7 @@ from pilotage.core.errors import InputError, UnreachableError
 from pilotage.core.model.causes import JobCause, cause_of
 from pilotage.core.model.rows import GANG, AttemptRow
 from pilotage.core.model.spec import Role, Template
-from pilotage.core.model.states import FINAL
+from pilotage.core.model.states import FINAL, State
 from pilotage.core.output import STDERR, STDOUT
 from pilotage.core.protocol.requests import JobPage, JobRow, Selector
 from pilotage.core.text import printable
@@ -19,9 +19,11 @@ from pilotage.store.output.segment_reader import Cursor, Frame, SegmentReader, k
 
 _FOLLOW_SECONDS = 0.1
 _MATCHER_PATIENCE = 10.0
+_USUAL_LINE = 4096
+_HAVE_RUN = FINAL - {State.SKIPPED}
 
 
-class _LoggedJob(NamedTuple):
+class LoggedJob(NamedTuple):
     """A job whose output is to be read."""
 
     row: JobRow
@@ -65,14 +67,36 @@ class LogReader:
             for job in self._jobs(jobs):
                 # The member that failed has more to say than those that were stopped for it.
                 for row in sorted(self._rows(job), key=lambda row: row.outcome in ("cancelled", "succeeded")):
-                    tail = b"".join(self._from_file(job, row, -size))
-                    for data in self._from_segments(row, job.template, self._segments.backwards(row)):
-                        tail = data + tail
-                        if len(tail) >= size:
-                            break
-                    if tail:
+                    if tail := self._end_of(job, row, size):
                         break
-        return tail[-size:]
+        return tail
+
+    def last_lines(self, jobs: Selector, longest: int) -> Iterator[tuple[LoggedJob, bytes]]:
+        """Each job with the end of its last line that is not blank, if it has run to an end."""
+        with self._segments:
+            for job in self._jobs(jobs):
+                rows = self._rows(job) if job.row.state in _HAVE_RUN else []
+                if job.template.roles:
+                    rows.sort(key=lambda row: not job.template.role_of(row.member)[0].leader)
+                yield job, next(filter(None, (self._last_line(job, row, longest) for row in rows)), b"")
+        self._files.conclude(self._on_notice, strict=False)
+
+    def _last_line(self, job: LoggedJob, row: AttemptRow, longest: int) -> bytes:
+        for size in (_USUAL_LINE, 2 * longest):
+            end = self._end_of(job, row, size)
+            *earlier, line = end.rstrip().splitlines() or [b""]
+            if earlier or len(end) < size:
+                break
+        return line[-longest:]
+
+    def _end_of(self, job: LoggedJob, row: AttemptRow, size: int) -> bytes:
+        pieces = [b"".join(self._from_file(job, row, -size))]
+        missing = size - len(pieces[0])
+        for data in self._from_segments(row, job.template, self._segments.backwards(row)):
+            pieces.append(data)
+            if (missing := missing - len(data)) <= 0:
+                break
+        return b"".join(reversed(pieces))[-size:]
 
     def follow(self, jobs: Selector) -> Iterator[bytes]:
         """One job after another, each until it is final, through any new attempts."""
@@ -81,7 +105,7 @@ class LogReader:
                 yield from self._follow(job)
         self._files.conclude(self._on_notice)
 
-    def _follow(self, job: _LoggedJob) -> Iterator[bytes]:
+    def _follow(self, job: LoggedJob) -> Iterator[bytes]:
         cursors: dict[tuple[int, int, int], Cursor] = {}
         places: Counter[tuple[int, int, int]] = Counter()
         number, rows, heard = job.row.id, self._rows(job), time.monotonic()
@@ -111,7 +135,7 @@ class LogReader:
             rows = self._rows(job)
             rows = [row for row in ended_meanwhile if key_of(row) in cursors and row not in rows] + rows
 
-    def _jobs(self, jobs: Selector, patient: bool = False) -> Iterator[_LoggedJob]:
+    def _jobs(self, jobs: Selector, patient: bool = False) -> Iterator[LoggedJob]:
         """A replaced job counts only if it is named."""
         is_named = jobs.ids is not None or jobs.batch is not None
         for page in self._patient_pages(jobs) if patient else self._client.pages(jobs):
@@ -121,7 +145,7 @@ class LogReader:
                 number = self._number(job)
                 shown = [row for row in job.attempts if row.number == number]
                 template = page.template_of(job, shown[-1]) if shown else page.parts[job.part][1]
-                yield _LoggedJob(job, page, template)
+                yield LoggedJob(job, page, template)
 
     def _patient_pages(self, jobs: Selector) -> Iterator[JobPage]:
         """Like a wait, following outlasts a matcher that is only suspended."""
@@ -139,7 +163,7 @@ class LogReader:
         numbers = (row.number for row in job.attempts if row.outcome != "returned")
         return self._attempt or max(numbers, default=0)
 
-    def _rows(self, job: _LoggedJob) -> list[AttemptRow]:
+    def _rows(self, job: LoggedJob) -> list[AttemptRow]:
         template = job.template
         if self._container is not None and self._container not in (names := _container_names(template)):
             has = f"it has {', '.join(names)}" if names else "it is no pod or gang"
@@ -157,7 +181,7 @@ class LogReader:
             if kind == self._kind and self._container in (None, container, role):
                 yield self._segments.data(row, frame)
 
-    def _from_file(self, job: _LoggedJob, row: AttemptRow, start: int = 0) -> Iterator[bytes]:
+    def _from_file(self, job: LoggedJob, row: AttemptRow, start: int = 0) -> Iterator[bytes]:
         if (path := self._files.find(job.row, job.page, row)) is None:
             return iter(())
         role = job.template.role_of(row.member)[0] if job.template.roles else None

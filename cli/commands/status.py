@@ -8,6 +8,8 @@ from pilotage.client import Client
 def status(client: Client, flags: Flags) -> None:
     """Count the jobs and the pilots in each state, and say whether a matcher is running.
 
+    Each unfinished batch, up to ten, has a line with its elapsed time and an estimate of its time left.
+
     \b
     Example:
       pilotage status --json | jq .jobs.Failed

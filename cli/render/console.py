@@ -13,6 +13,7 @@ from typing import TypeVar
 
 from pilotage.core.process.streams import write_all
 from pilotage.core.text import printable
+from pilotage.core.units import format_duration, format_size
 
 T = TypeVar("T")
 STDOUT, STDERR = 1, 2
@@ -86,6 +87,14 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None
 
 def shown_counts(counts: Mapping[str, int]) -> str:
     return ", ".join(f"{count:,} {name}" for name, count in counts.items() if count) or "none"
+
+
+def shown_duration(seconds: float | None) -> str | None:
+    return None if seconds is None else format_duration(seconds)
+
+
+def shown_size(size: int | None) -> str | None:
+    return None if size is None else format_size(size)
 
 
 def shown_time(epoch_seconds: float) -> str:

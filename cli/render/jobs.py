@@ -1,13 +1,11 @@
 """What `show` prints, and what `jobs` streams as a table or as CSV."""
 
-import csv
 import json
-import re
-import sys
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 
-from pilotage.cli.render.console import print_table, shown_time
+from pilotage.cli.render.console import print_table, shown_duration, shown_size, shown_time
+from pilotage.cli.render.spreadsheet import print_csv
 from pilotage.core.model.causes import JobCause, cause_of
 from pilotage.core.model.resources import describe_amount
 from pilotage.core.text import printable
@@ -21,50 +19,45 @@ _ATTEMPT_COLUMNS = ("pilot", "started_at", "ended_at", "cpu_seconds", "max_rss_b
 
 
 def print_jobs(found: Iterable[JobRecord]) -> None:
-    print_table(("ID", "BATCH", "STATE", "EXIT", "ATTEMPTS", "TIME", "PILOT", "JOB"), map(_table_row, found))
+    header = ("ID", "BATCH", "STATE", "EXIT", "ATTEMPTS", "TIME", "LEFT", "MEMORY", "PILOT", "JOB")
+    print_table(header, map(_table_row, found))
 
 
 def _table_row(job: JobRecord) -> tuple[object, ...]:
     last = job.attempts[-1] if job.attempts else None
-    what = printable(f"{job.name}: {job.command}" if job.name else job.command, 200)
+    what = title(job)
     is_replaced = cause_of(job.reason) is JobCause.REPLACED
     if is_replaced or (job.reason and job.state != "Done" and job.exit_code is None):
         what += f"  # {job.reason}"
-    took, pilot = last and _run_time(last), last and last.pilot
-    return job.id, job.batch, job.state, job.exit_code, len(job.attempts), took, pilot, what
+    use = shown_duration(job.seconds), shown_duration(job.seconds_left), shown_size(job.mem_used)
+    return job.id, job.batch, job.state, job.exit_code, len(job.attempts), *use, last and last.pilot, what
+
+
+def title(job: JobRecord) -> str:
+    return printable(f"{job.name}: {job.command}" if job.name else job.command, 200)
 
 
 def _run_time(attempt: AttemptRecord) -> str | None:
-    seconds = _seconds(attempt)
-    return None if seconds is None else format_duration(seconds)
-
-
-def _seconds(attempt: AttemptRecord) -> float | None:
     if attempt.started_at is None or attempt.ended_at is None:
         return None
-    return attempt.ended_at - attempt.started_at
+    return format_duration(attempt.ended_at - attempt.started_at)
 
 
-def print_csv(jobs: Iterable[JobRecord]) -> None:
-    found = iter(jobs)
-    first = list(islice(found, 1))  # So that an error comes before the header.
-    writer = csv.writer(sys.stdout, lineterminator="\n")
-    writer.writerow([*_JOB_COLUMNS, *_RESOURCE_COLUMNS, "attempts", *_ATTEMPT_COLUMNS, "seconds", "params"])
-    for job in chain(first, found):
-        cells = [getattr(job, column) for column in _JOB_COLUMNS]
-        cells += [*(job.resources.get(column, 0) for column in _RESOURCE_COLUMNS), len(job.attempts)]
-        last = job.attempts[-1] if job.attempts else None
-        cells += [*(getattr(last, column, None) for column in _ATTEMPT_COLUMNS), last and _seconds(last)]
-        params = {name: printable(value) for name, value in job.params.items()}
-        cells.append(json.dumps(params, ensure_ascii=False) if params else None)
-        writer.writerow(map(_as_cell, cells))
+def print_jobs_as_csv(jobs: Iterable[JobRecord]) -> None:
+    rows = map(_csv_row, jobs)
+    first = list(islice(rows, 1))  # So that an error comes before the header.
+    header = [*_JOB_COLUMNS, *_RESOURCE_COLUMNS, "attempts", *_ATTEMPT_COLUMNS, "seconds", "params"]
+    print_csv(chain([header], first, rows))
 
 
-def _as_cell(value: object) -> object:
-    if isinstance(value, str):
-        # A spreadsheet must not take text for a formula, even one that splits it at semicolons.
-        return re.sub(r"""(^|;)(?=[ "]*[=+@-])""", r"\1'", printable(value))
-    return round(value, 6) if isinstance(value, float) else value
+def _csv_row(job: JobRecord) -> list[object]:
+    cells = [getattr(job, column) for column in _JOB_COLUMNS]
+    cells += [*(job.resources.get(column, 0) for column in _RESOURCE_COLUMNS), len(job.attempts)]
+    last = job.attempts[-1] if job.attempts else None
+    cells += [*(getattr(last, column, None) for column in _ATTEMPT_COLUMNS), job.seconds]
+    params = {name: printable(value) for name, value in job.params.items()}
+    cells.append(json.dumps(params, ensure_ascii=False) if params else None)
+    return [round(cell, 6) if isinstance(cell, float) else cell for cell in cells]
 
 
 def print_job(job: JobRecord) -> None:
@@ -100,8 +93,7 @@ def print_job(job: JobRecord) -> None:
 
 
 def _attempt_rows(attempt: AttemptRecord, label: str) -> Iterator[tuple[object, ...]]:
-    cpu = None if attempt.cpu_seconds is None else format_duration(attempt.cpu_seconds)
-    memory = None if attempt.max_rss_bytes is None else format_size(attempt.max_rss_bytes)
+    cpu, memory = shown_duration(attempt.cpu_seconds), shown_size(attempt.max_rss_bytes)
     if attempt.mem:
         memory = f"{memory or '-'} of {format_size(attempt.mem)}"
     pilot, assigned = attempt.pilot or None, shown_time(attempt.matched_at)

@@ -4,18 +4,20 @@ import shlex
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
-from pilotage.cli.render.console import print_table, shown_counts, shown_time
+from pilotage.cli.render.console import print_table, shown_counts, shown_duration, shown_time
 from pilotage.core.protocol.messages import in_plain_words
 from pilotage.core.text import printable
 from pilotage.core.units import format_duration, format_size
-from pilotage.records import BatchRecord, PilotRecord, Status
+from pilotage.records import BatchProgress, BatchRecord, PilotRecord, Status
 
 if TYPE_CHECKING:  # `status` starts faster without it.
     from pilotage.fleets import FleetRecord
 
 
 def print_status(found: Status) -> None:
-    print(f"Jobs:     {shown_counts(found.jobs)}")
+    print(f"Jobs:     {job_counts(found)}")
+    for batch in [each for each in found.batches if each.unfinished] or found.batches[:1]:
+        print(f"{f'Batch {batch.batch}:':<9} {_batch_progress(batch)}")
     if found.matcher.alive:
         print(f"Pilots:   {shown_counts(found.pilots)}")
         print(f"Matcher:  running on {printable(found.matcher.host or '')}, pid {found.matcher.pid}")
@@ -23,6 +25,21 @@ def print_status(found: Status) -> None:
         print(f"Matcher:  not running, or out of reach; these counts are as of {shown_time(found.as_of)}")
     if found.trouble:
         print(f"Trouble:  {printable(found.trouble)}")
+
+
+def job_counts(found: Status) -> str:
+    replaced = f" (and {found.replaced:,} replaced by newer jobs)" if found.replaced else ""
+    return shown_counts(found.jobs) + replaced
+
+
+def _batch_progress(batch: BatchProgress) -> str:
+    total = sum(batch.jobs.values())
+    parts = [f"{total - batch.unfinished:,} of {total:,} ended"]
+    if batch.seconds is not None:
+        parts.append(f"{format_duration(batch.seconds)} elapsed")
+    if batch.seconds_left is not None:
+        parts.append(f"about {format_duration(max(batch.seconds_left, 1))} left")
+    return ", ".join(parts)
 
 
 def print_batches(batches: Iterable[BatchRecord]) -> None:
@@ -41,7 +58,6 @@ def print_pilots(pilots: Iterable[PilotRecord]) -> None:
 
 def _pilot_row(pilot: PilotRecord) -> tuple[object, ...]:
     offers = [*pilot.tags, *(f"{name}={count}" for name, count in pilot.resources.items())]
-    notes = [in_plain_words(pilot.reason), pilot.reserved_for and f"reserved for job {pilot.reserved_for}"]
     return (
         pilot.name,
         pilot.state,
@@ -49,10 +65,15 @@ def _pilot_row(pilot: PilotRecord) -> tuple[object, ...]:
         f"{pilot.cpus_used} of {pilot.cpus}",
         format_size(pilot.mem),
         pilot.gpus,
-        None if pilot.seconds_left is None else format_duration(pilot.seconds_left),
+        shown_duration(pilot.seconds_left),
         ",".join(offers + ["containers"] * pilot.containers) or None,
-        "; ".join(str(note) for note in notes if note),
+        pilot_note(pilot),
     )
+
+
+def pilot_note(pilot: PilotRecord) -> str:
+    notes = [in_plain_words(pilot.reason), pilot.reserved_for and f"reserved for job {pilot.reserved_for}"]
+    return "; ".join(str(note) for note in notes if note)
 
 
 def print_fleets(found: Iterable["FleetRecord"]) -> None:

@@ -66,6 +66,10 @@ class Tally(Struct, omit_defaults=True):
     """Attempts that were stopped, so that their jobs would run again with more."""
     recent: dict[str, RecentNeeds] = {}
     """By the key of each group of jobs that learn from each other."""
+    held_seconds: float = 0.0
+    """From each measured attempt's grant until its place was free again."""
+    ended_at: float | None = None
+    """When the last of them ended."""
 
 
 class Sizes(Struct, frozen=True, omit_defaults=True):

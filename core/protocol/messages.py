@@ -16,7 +16,7 @@ from pilotage.core.model.resources import Amount, Resources
 from pilotage.core.model.spec import Environment, Row, Seconds, Template
 from pilotage.core.model.states import LeaveCause
 from pilotage.core.process.identity import ProcessIdentity
-from pilotage.core.results import ContainerStatus, Epoch, RandomId, Result
+from pilotage.core.results import ContainerStatus, Epoch, RandomId, Result, Usage
 
 AttemptKey = tuple[int, int, int]
 """Job ID, attempt number and member."""
@@ -92,6 +92,8 @@ class Report(Struct, frozen=True, tag="report", omit_defaults=True):
     """Why the pilot is leaving."""
     grown: list[tuple[AttemptKey, Amount]] = []
     """The memory that attempts hold now, where that is more than they were granted."""
+    usage: list[tuple[AttemptKey, Usage]] = []
+    """In a full report: what the running attempts use now. It is only shown, and decides nothing."""
 
 
 class Grant(Struct, frozen=True, array_like=True):

@@ -17,7 +17,7 @@ from pilotage.core.model.spec import Blanks, Dependencies, Hook, Indices, Row, S
 from pilotage.core.model.states import LeaveCause, Outcome, State
 from pilotage.core.process.identity import ProcessIdentity
 from pilotage.core.protocol.messages import Command, Offer, SignalTarget
-from pilotage.core.results import Footprint
+from pilotage.core.results import Footprint, Usage
 
 Number = Annotated[int, Meta(ge=0, le=MAX_JOB_ID + 1)]
 IdSpans = list[tuple[Number, Number]]
@@ -36,8 +36,23 @@ class Request(Struct, frozen=True, tag=True):
     """The class's name is its tag on the wire, so no subclass may be renamed."""
 
 
+MOST_ROWS = 200
+Rows = Annotated[int, Meta(ge=0, le=MOST_ROWS)]
+
+
 class GetStatus(Request, frozen=True):
-    pass
+    batches: Rows = 0
+    """How many to time."""
+
+
+class BatchTiming(Struct, frozen=True):
+    """A batch's counts, the time since it was submitted, and an estimate of the time that it still needs."""
+
+    batch: int
+    source: str
+    counts: Counts
+    seconds: float | None
+    seconds_left: float | None
 
 
 class StatusAnswer(Struct, frozen=True):
@@ -48,6 +63,9 @@ class StatusAnswer(Struct, frozen=True):
     pilots: dict[str, int] = {}
     """Live ones, by state."""
     trouble: str | None = None
+    replaced: int = 0
+    """How many of the Done jobs were out of date, and gave their places to new ones."""
+    batches: list[BatchTiming] = []
 
 
 class Select(Request, frozen=True):
@@ -102,6 +120,9 @@ class JobPage(Struct, frozen=True):
     """By part: its `SLURM_ARRAY_JOB_ID`, or 0."""
     nodes: dict[str, str] = {}
     """By pilot: what its batch jobs call their node."""
+    as_of: float = 0.0
+    usage: dict[int, Usage] = {}
+    """By running job, over all its members. Only a live matcher knows it."""
 
     def template_of(self, job: JobRow, attempt: AttemptRow) -> Template:
         """The one that was in force. A resume or a retry may have given the job another since."""
@@ -198,6 +219,23 @@ class PilotView(Struct, frozen=True):
     used: Resources = Resources()
     seconds_left: float | None = None
     reserved_for: int | None = None
+    usage: Usage | None = None
+
+
+class GetOverview(Request, frozen=True):
+    """Asks for all that `top` shows, with at most so many of each kind of row."""
+
+    rows: Rows
+
+
+class OverviewAnswer(Struct, frozen=True):
+    status: StatusAnswer
+    running: JobPage
+    failed: JobPage
+    failure_order: list[int]
+    """The latest first."""
+    pilots: list[PilotView]
+    first_waiting: int | None
 
 
 class Explain(Request, frozen=True):
@@ -553,7 +591,7 @@ class Detach(Request, frozen=True):
 
 JobQuery = Select | SearchJobs | ListJobs | ListQueue | Explain | Watch | Summarize | Survey
 ResumeQuery = GetBlob | FindParts | FindVersion | GetHomes | GetFootprints | GetPeriods
-Query = GetStatus | FindHooks | ListBatches | ListPilots | ListFleets | JobQuery | ResumeQuery
+Query = GetStatus | GetOverview | FindHooks | ListBatches | ListPilots | ListFleets | JobQuery | ResumeQuery
 """Answered from the store alone if no matcher is running."""
 JobChange = Cancel | Retry | Hold | Release | Requeue | SignalJobs
 """Answered with the number of jobs that it applied to."""

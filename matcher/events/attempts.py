@@ -24,6 +24,8 @@ _REASON_LENGTH = 1000
 _CANCELLED = "the job was cancelled"
 # Less than this is as likely to be the network's delay as the clock's error.
 _BELIEVED_SKEW = 1.0
+# A result that is later than this has waited for a matcher, which says nothing about its job.
+_LONGEST_REPORT_DELAY = 1.0
 
 
 class AttemptHandler(Handler):
@@ -133,7 +135,7 @@ class AttemptHandler(Handler):
             row.ended_at = row.started_at + seconds
             pilot.has_started_a_job = True
             pilot.rate.note(seconds, now)
-            self._tally(member, result, seconds)
+            self._tally(member, result, seconds, min(now, row.ended_at + _LONGEST_REPORT_DELAY))
         row.freed_at = max(now, row.ended_at)
         row.outcome, row.reason = result.outcome.value, result.reason
         row.exit_code, row.signal = result.exit_code, result.signal
@@ -148,11 +150,13 @@ class AttemptHandler(Handler):
             self._jobs.save_footprint(member.key, row.batch, result.footprint)
         self._jobs.save(row)
 
-    def _tally(self, member: Member, result: Result, seconds: float) -> None:
+    def _tally(self, member: Member, result: Result, seconds: float, freed_at: float) -> None:
         if result.cpu_seconds is not None:
             tally = self._jobs.edit_tally(member.row.batch)
             tally.measured += 1
             tally.seconds += seconds
+            tally.held_seconds += freed_at - member.row.matched_at
+            tally.ended_at = max(tally.ended_at or 0.0, freed_at)
             tally.cpu_seconds += result.cpu_seconds
             tally.cpu_seconds_asked += seconds * member.resources.cpus / WHOLE
             tally.peak_rss_bytes = max(tally.peak_rss_bytes, result.max_rss_bytes or 0)

@@ -182,6 +182,9 @@ class PilotHandler(Handler):
         for key, mem in report.grown:
             if key in members:
                 self._attempts.growth.grown(members[key], pilot, mem)
+        for key, usage in report.usage:
+            if key in members:
+                members[key].usage = usage
         if report.results:
             # A result for an attempt that is not open is late or doubled: acknowledged, and refused.
             self._pilots.orders(pilot).acks += [key for key, _ in report.results]

@@ -16,6 +16,7 @@ from pilotage.store.db.archive import Archive, IndexedPart
 from pilotage.store.db.changes import NO_CHANGES, StoreChanges, StoreSnapshot
 
 _REMEMBERED_REASONS = 10_000
+_REMEMBERED_FAILURES = 20
 _STATES = tuple(State)
 
 
@@ -81,6 +82,8 @@ class Jobs:
             raise IllegalMove(f"job {job} from {self.state(job).label} to {state.label}")
         self.columns.states.set(job, state)
         self.columns.reasons.set(job, self._number_of(reason) if reason else 0)
+        if state is State.FAILED:
+            self._note_failures([job])
 
     def move_all(self, ids: IdSet, state: State, reason: str | None = None) -> None:
         for start, stop, code in self.columns.states.runs(ids.spans()):
@@ -90,6 +93,8 @@ class Jobs:
                 self._revived.add(start, stop)
         self.columns.states.fill(ids.spans(), state)
         self.columns.reasons.fill(ids.spans(), self._number_of(reason) if reason and ids else 0)
+        if state is State.FAILED and ids:
+            self._note_failures(list(ids.head(_REMEMBERED_FAILURES)))
 
     def take_revived(self) -> IdSet:
         """The final jobs that have been queued again since the last call."""
@@ -181,6 +186,11 @@ class Jobs:
         if len(ids) < len(self.ledgers):
             return [job for job in ids if job in self.ledgers]
         return [job for job in self.ledgers if job in ids]
+
+    def _note_failures(self, jobs: list[int]) -> None:
+        latest = dict.fromkeys(jobs + self.counters.latest_failures)
+        self.counters.latest_failures = list(latest)[:_REMEMBERED_FAILURES]
+        self.changes.counters = self.counters
 
     def _number_of(self, reason: str) -> int:
         if reason not in self._reasons:

@@ -6,7 +6,7 @@ from pilotage.core.model.resources import Resources
 from pilotage.core.model.rows import AttemptRow
 from pilotage.core.model.spec import Role, Template
 from pilotage.core.protocol.messages import AttemptKey
-from pilotage.core.results import Result
+from pilotage.core.results import Result, Usage
 
 
 class OpenAttempt(Struct, eq=False):
@@ -58,3 +58,5 @@ class Member(Struct, eq=False):
     cancelled: bool = False
     grown: int = 0
     """The bytes of its `resources` that it took in place, beyond its grant."""
+    usage: Usage | None = None
+    """Its pilot's latest sample, which is never stored."""

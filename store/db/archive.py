@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 import msgspec
 from msgspec.msgpack import decode
 
+from pilotage.core.model.causes import JobCause
 from pilotage.core.model.fleets import FleetRow
 from pilotage.core.model.hooks import HookRow
 from pilotage.core.model.ids import IdSequence, IdSet, Span, Spans
@@ -71,6 +72,8 @@ class Archive:
         self._rows = lru_cache(16)(lambda digest: self._blob_as(list[Row], digest))
         self._named: dict[Text | None, IdSet] = {}
         self._last_named = 0
+        self._replaced: set[int] = set()
+        self._last_reason = 0
         self._last_ends: dict[int, float | None] = {}
         """By page of jobs: when the last of their attempts ended."""
 
@@ -160,6 +163,14 @@ class Archive:
     def attempts(self, spans: Iterable[Span]) -> Iterator[AttemptRow]:
         return starmap(AttemptRow, self._by_span("SELECT * FROM attempts WHERE job >= ? AND job < ?", spans))
 
+    def open_attempts(self, most: int) -> list[AttemptRow]:
+        """One row for each, from the lowest job on."""
+        query = (
+            "SELECT * FROM attempts INDEXED BY open_attempts WHERE ended_at IS NULL AND member <= 0 "
+            "GROUP BY job, number LIMIT ?"
+        )
+        return list(starmap(AttemptRow, self._sql(query, [most])))
+
     def last_outputs(self, spans: Iterable[Span]) -> Iterator[AttemptRow]:
         """The rows of these jobs' last attempts that have output, or may have."""
         query = (
@@ -247,6 +258,9 @@ class Archive:
     def pilots(self, skip: int, count: int) -> list[PilotRow]:
         return list(self._select(PilotRow, "pilots ORDER BY rowid LIMIT ? OFFSET ?", count, skip))
 
+    def live_pilots(self, most: int) -> list[PilotRow]:
+        return list(self._select(PilotRow, "pilots WHERE live LIMIT ?", most))
+
     def pilots_if_unused(self, after: int, count: int, emptied: list[int]) -> dict[int, PilotRow | None]:
         """The next rows by number: None for a live pilot, or one with jobs of a batch that stays."""
         rows = self._sql(
@@ -260,6 +274,14 @@ class Archive:
     def reason_numbers(self, after: int, count: int) -> list[int]:
         rows = self._sql("SELECT id FROM reasons WHERE id > ? ORDER BY id LIMIT ?", [after, count])
         return [number for (number,) in rows]
+
+    def numbers_of_replaced(self) -> set[int]:
+        """The reasons that mark a job as replaced. Each reason is read for this once."""
+        query, last = "SELECT id FROM reasons WHERE id > ? AND text = ?", self.counters().reason
+        found = self._sql(query, [self._last_reason, JobCause.REPLACED.value])
+        self._replaced.update(number for (number,) in found)
+        self._last_reason = last
+        return self._replaced
 
     def fleets(self) -> list[FleetRow]:
         return list(self._select(FleetRow, "fleets ORDER BY id"))
@@ -283,6 +305,11 @@ class Archive:
 
     def batches_from(self, start: int) -> Iterator[BatchRow]:
         return self._batches("id >= ? AND listed", start)
+
+    def newest_batches(self, most: int) -> list[BatchRow]:
+        """But for those that a later one holds whole."""
+        query = "batches WHERE listed AND NOT superseded ORDER BY id DESC LIMIT ?"
+        return list(self._select(BatchRow, query, most))
 
     def batch_with_token(self, token: str) -> BatchRow | None:
         return next(self._batches("token = ?", token), None)

@@ -24,6 +24,8 @@ class Counters(Struct):
     receipts: dict[bytes, bytes] = {}
     """The answers to the last few changes, by their tokens, so that one that is repeated acts once."""
     homes: Homes = []
+    latest_failures: list[int] = []
+    """The last few jobs to fail, the latest first. Some may have been retried since."""
 
 
 class StoreSnapshot(Struct):

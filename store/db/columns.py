@@ -106,6 +106,13 @@ class Column:
                     counts.update(self._counted(number, page))
         return counts
 
+    def total(self, value: int) -> int:
+        """How many jobs have it. Unlike `count`, this is quick where the jobs have many values."""
+        return sum(
+            PAGE * (page == value) if isinstance(page, int) else self._counted(number, page)[value]
+            for number, page in enumerate(self._pages)
+        )
+
     def mixed_pages_without(self, values: Set[int]) -> IdSet:
         """The jobs that a search for `values` can leave out, and which would be slow to look through."""
         return IdSet(

@@ -17,6 +17,7 @@ from pilotage.store.db.archive import Archive
 from pilotage.store.db.columns import JobColumns
 from pilotage.store.queries.explain import explain_stored
 from pilotage.store.queries.listing import queue_page
+from pilotage.store.queries.progress import BatchTimer, first_jobs
 from pilotage.store.queries.search import JobSearch
 
 ALL_IDS = [(1, MAX_JOB_ID + 1)]
@@ -26,6 +27,7 @@ _PAGE_BYTES = 2 * 2**20
 _FOOTPRINT_ROW_BYTES = 100
 _CAUSES, _EXAMPLES = 50, 5
 _SURVEY_SECONDS = 0.01
+_RUNNING_SEARCHED = 2000
 
 
 class Queries:
@@ -39,7 +41,9 @@ class Queries:
             return self._answer_about_jobs(query)
         match query:
             case requests.GetStatus():
-                return self.status()
+                return self.status(query.batches)
+            case requests.GetOverview():
+                return self.overview(query.rows, time.time())
             case requests.ListBatches():
                 batches = islice(self._archive.batches_from(query.start), 200)
                 return [self._batch_view(batch) for batch in batches]
@@ -51,8 +55,33 @@ class Queries:
             case requests.ListFleets():
                 return self._archive.fleets()
 
-    def status(self) -> requests.StatusAnswer:
-        return requests.StatusAnswer(self.counts(ALL_IDS), time.time(), self._archive.counters().job)
+    def status(self, batches: int = 0, now: float | None = None) -> requests.StatusAnswer:
+        archive, now = self._archive, now or time.time()
+        return requests.StatusAnswer(
+            self.counts(ALL_IDS),
+            now,
+            archive.counters().job,
+            replaced=sum(map(self._columns.reasons.total, archive.numbers_of_replaced())),
+            batches=BatchTimer(archive, self._columns, now).timings(batches) if batches else [],
+        )
+
+    def overview(self, rows: int, now: float) -> requests.OverviewAnswer:
+        archive, columns = self._archive, self._columns
+        oldest = sorted(archive.open_attempts(_RUNNING_SEARCHED), key=lambda row: row.matched_at)
+        running = [row.job for row in oldest if columns.states.get(row.job) == State.RUNNING][:rows]
+        latest = [
+            job for job in archive.counters().latest_failures if columns.states.get(job) == State.FAILED
+        ]
+        failed = list(dict.fromkeys(latest + first_jobs(columns, State.FAILED, rows)))[:rows]
+        queued = (job for state in (State.WAITING, State.BLOCKED) for job in first_jobs(columns, state, 1))
+        return requests.OverviewAnswer(
+            self.status(rows, now),
+            self.job_page(Selector(IdSet.of(running).spans()), 0),
+            self.job_page(Selector(IdSet.of(failed).spans()), 0),
+            failed,
+            list(map(requests.PilotView, archive.live_pilots(rows))),
+            None if oldest else next(queued, None),
+        )
 
     def pilots(self, skip: int) -> list[requests.PilotView]:
         return [requests.PilotView(row) for row in self._archive.pilots(skip, _PAGE_ROWS)]
@@ -64,7 +93,7 @@ class Queries:
         return IdSet(self._matching(selector, 0))
 
     def explain(self, job: int, live: str | None = None) -> str:
-        page = self._job_page(Selector([(job, job + 1)]), 0)
+        page = self.job_page(Selector([(job, job + 1)]), 0)
         return explain_stored(page, self._archive, self._columns, live)
 
     def _batch_view(self, batch: BatchRow) -> requests.BatchView:
@@ -82,7 +111,7 @@ class Queries:
             case requests.SearchJobs():
                 return JobSearch(query, self._archive, self._columns).page(IdSet(query.ids))
             case requests.ListJobs():
-                return self._job_page(query.selector, query.start)
+                return self.job_page(query.selector, query.start)
             case requests.ListQueue():
                 return queue_page(query, self._archive, self._columns)
             case requests.Explain():
@@ -156,7 +185,7 @@ class Queries:
         wanted = PRESENT & (selector.states or PRESENT)
         return ((low, high) for low, high, code in states.runs(ids.spans()) if code in wanted)
 
-    def _job_page(self, selector: Selector, start: int) -> JobPage:
+    def job_page(self, selector: Selector, start: int) -> JobPage:
         jobs: list[JobRow] = []
         parts: dict[int, tuple[int, Template]] = {}
         size = 0
@@ -177,7 +206,7 @@ class Queries:
         names = {pilot.id: pilot.offer.name for pilot in pilots}
         nodes = {pilot.id: pilot.offer.node for pilot in pilots if pilot.offer.node}
         array_ids = {number: self._archive.array_id(self._archive.part(number).part) for number in parts}
-        return JobPage(jobs, parts, names, following, self._archive.id_base, array_ids, nodes)
+        return JobPage(jobs, parts, names, following, self._archive.id_base, array_ids, nodes, time.time())
 
     def _job_rows(self, selector: Selector, start: int) -> Iterator[JobRow]:
         archive, columns = self._archive, self._columns
