@@ -125,3 +125,14 @@ def test_a_bad_job_is_refused_with_its_line(read, monkeypatch, job, cause):
     monkeypatch.setattr(matching, "MAX_MATCHED", 8)
     with pytest.raises(InputError, match=f"^w.yaml, line 3: job 'b'.*{cause}"):
         read(A + job)
+
+
+def test_the_hook_is_read_from_the_top_level_and_nowhere_else(read):
+    hook = read("on_end: echo over\njobs: {a: x}", on_end="lost", on_end_timeout="9s").on_end
+    assert (hook.line, hook.timeout) == (b"echo over", 9)
+    assert read("on_end:\njobs: {a: x}").on_end is None
+    for text in ("jobs: {a: {run: x, on_end: y}}", "defaults: {on_end: y}\njobs: {a: x}"):
+        with pytest.raises(InputError, match="line 1: `on_end` is for the whole workflow"):
+            read(text)
+    with pytest.raises(InputError, match=r"line 2: the workflow: .*which is not given"):
+        read("jobs: {a: x}\non_end_timeout: 1m")

@@ -11,6 +11,7 @@ from pilotage.core.errors import InputError
 from pilotage.core.model.spec import (
     INDEX,
     MAX_GANG_MEMBERS,
+    Hook,
     Program,
     Role,
     Stage,
@@ -23,6 +24,7 @@ from pilotage.inputs.formats.task_list.background import run_to_its_end
 from pilotage.inputs.formats.workflow.linking import linked
 from pilotage.inputs.formats.workflow.parameters import sweep_of
 from pilotage.inputs.formats.workflow.sections import (
+    HOOK_KEYS,
     JOB_KEYS,
     JOB_OPTION_KEYS,
     Entries,
@@ -51,7 +53,7 @@ _ROLE_KEYS = ("run", "after", "ready", *_ROLE_FIELDS, *_ROLE_OPTIONS, "cpus", "m
 def read_workflow(document: YamlNode, options: JobOptions) -> Work:
     """`options` are the defaults of the file's jobs."""
     holders = [key for key in document.mapping("a workflow") if key.startswith(("x-", "."))]  # For anchors.
-    top = document.mapping("a workflow", ["jobs", "defaults", *_BATCH_KEYS, *holders])
+    top = document.mapping("a workflow", ["jobs", "defaults", *_BATCH_KEYS, *HOOK_KEYS, *holders])
     defaults = top["defaults"].mapping("defaults", JOB_OPTION_KEYS) if "defaults" in top else {}
     options = Section("defaults", document, defaults).options(options)
     jobs = sections_of(top["jobs"].mapping("jobs") if "jobs" in top else {}, "job", JOB_KEYS)
@@ -67,7 +69,7 @@ def read_workflow(document: YamlNode, options: JobOptions) -> Work:
     in_order, unfollowed = linked(stages, jobs, options.dependencies)
     limits, misplaced = _batch_limits(top, defaults, sections)
     work = Work(document.file, in_order, notices=(*dict.fromkeys(notices), *unfollowed, *misplaced))
-    return structs.replace(work, **limits)
+    return structs.replace(work, on_end=_hook(document, top, defaults, sections, options), **limits)
 
 
 def _as_command(value: object) -> UserCommand:
@@ -179,3 +181,16 @@ def _batch_limits(top: Entries, defaults: Entries, jobs: list[Section]) -> tuple
             file = given[-1].node.file
             notices.append(f"{file}: {key}: {limits[key]} holds for all of the workflow's jobs together")
     return limits, notices
+
+
+def _hook(
+    document: YamlNode, top: Entries, defaults: Entries, jobs: list[Section], options: JobOptions
+) -> Hook | None:
+    for entries in (defaults, *(job.entries for job in jobs)):
+        for key in filter(entries.__contains__, HOOK_KEYS):
+            raise entries[key].error(f"`{key}` is for the whole workflow, so put it at the top level")
+    given = {key: top[key] for key in HOOK_KEYS if key in top and not top[key].is_null}
+    workflow = Section("the workflow", document, given)
+    options = workflow.options(options)
+    with parse.Reworded(lambda error: workflow.error(error, "on_end_timeout")):
+        return options.hook

@@ -20,6 +20,7 @@ _T = TypeVar("_T")
 Entries = Mapping[str, YamlNode]
 
 ORDER_KEYS = ("after", "after_each", "after_any")
+HOOK_KEYS = ("on_end", "on_end_timeout")
 ROW_KEYS = ("table", "each", "param")
 JOB_OPTION_KEYS = dict.fromkeys(key for key in OPTION_KEYS if key not in ORDER_KEYS)
 JOB_KEYS = dict.fromkeys(("run", "gang", "array", *ROW_KEYS, *ORDER_KEYS, *JOB_OPTION_KEYS))
@@ -44,8 +45,8 @@ class Section(NamedTuple):
             return parser(self._plain(key))
 
     def options(self, defaults: JobOptions) -> JobOptions:
-        if "setup" in self.entries:
-            refuse_folded_commands(self.entries["setup"], self.title, "setup")
+        for key in filter(self.entries.__contains__, ("setup", "on_end")):
+            refuse_folded_commands(self.entries[key], self.title, key)
         if "env" in self.entries and isinstance(variables := self.entries["env"].value, dict):
             _refuse_doubtful_variables(variables, self.title)
         given = {key: self._plain(key) for key in self.entries if key in JOB_OPTION_KEYS}
