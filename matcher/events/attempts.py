@@ -97,6 +97,7 @@ class AttemptHandler(Handler):
             self._stop_members(attempt)
             self._jobs.edit_ledger(attempt.job).attempts = attempt.number
             self._jobs.move(attempt.job, State.WAITING, JobCause.REQUEUED)
+        self._lifecycle.enqueue(IdSet.of(attempt.job for attempt in attempts))  # It blocks the held ones.
         return len(attempts)
 
     def signal(self, request: SignalJobs) -> int:

@@ -91,6 +91,14 @@ def test_a_release_waits_for_a_cancelled_attempt_to_be_gone(world):
     assert list(pilot.held) == [(1, 2, 0)]
 
 
+def test_a_held_job_that_is_requeued_is_blocked_at_once(world):
+    world.add()
+    world.pilot("a").start()
+    world.hold(1)
+    world.ask(requests.Requeue([(1, 2)]))
+    assert (world.state(1), world.reason(1)) == ("Blocked", "it is held")
+
+
 def test_cancel_ends_a_hold(world):
     world.add()
     world.hold(1), world.cancel(1), world.retry(1)
