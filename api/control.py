@@ -2,20 +2,27 @@
 
 import warnings
 from collections.abc import Callable, Iterator
-from typing import Any, Unpack
+from functools import partial
+from typing import Any, TypeAlias, TypeVar, Unpack
 
 from pilotage.connection.paging import pieces
 from pilotage.core.errors import InputError
 from pilotage.core.model.ids import IdSet
+from pilotage.core.model.rows import Sizes
 from pilotage.core.protocol import requests
 from pilotage.core.protocol.requests import Selector
+from pilotage.core.text import printable
+from pilotage.core.units import plural
 from pilotage.hooks import await_hooks
-from pilotage.inputs.options.values import as_amount, as_duration, as_size, as_timeout, parsed
+from pilotage.inputs.options.values import as_duration, as_integer, parsed
 from pilotage.progress import Duration, JobWaiter, Progress
 from pilotage.reader import Reader
 from pilotage.records import HookRecord, JobRecord
 from pilotage.selection import JobFilters, Jobs, selector
 
+Memory: TypeAlias = int | str | tuple[int | str, int | str]
+TimeLimit: TypeAlias = Duration | tuple[Duration, Duration]
+_T = TypeVar("_T")
 _SPANS_IN_A_CHANGE = 10_000
 
 
@@ -95,26 +102,83 @@ class JobControl(Reader):
         """Undo `hold`. Returns how many were held."""
         return self._change(jobs, requests.Release)
 
+    def modify(
+        self,
+        jobs: Jobs,
+        *,
+        cpus: float | None = None,
+        mem: Memory | None = None,
+        gpus: float | None = None,
+        time: TimeLimit | None = None,
+        priority: int | None = None,
+        retries: int | None = None,
+        max_running: int | None = None,
+        on_notice: Callable[[str], None] | None = None,
+    ) -> int:
+        """Change those that are not Done. Returns how many. With no `on_notice`, a caveat is a warning."""
+        sizes = _sizes(cpus=cpus, mem=mem, gpus=gpus, time=time, priority=priority, retries=retries)
+        most = parsed("max_running", as_integer, max_running)
+        if sizes == Sizes() and most is None:
+            raise InputError(
+                "say what to change: --priority, --cpus, --mem, --gpus, --time, --retries or --max-running"
+            )
+        with self.channel.session():
+            answers = self._answers(jobs, lambda piece: requests.Modify(piece, sizes), requests.Modified)
+            if most is not None:
+                self._limit_running(_named(jobs), most, on_notice)
+        for warning in next((answer.warnings for answer in answers if answer.warnings), ()):
+            (on_notice or partial(warnings.warn, stacklevel=2))(warning)
+        return sum(answer.count for answer in answers)
+
     def retry(
         self,
         jobs: Jobs,
         *,
-        cpus: float | str | None = None,
-        mem: int | str | None = None,
-        time: Duration | None = None,
+        done: bool = False,
+        cpus: float | None = None,
+        mem: Memory | None = None,
+        gpus: float | None = None,
+        time: TimeLimit | None = None,
     ) -> int:
-        """Queue the unsuccessful ones again, with the jobs that come after them. Returns how many."""
-        needs = parsed("cpus", as_amount, cpus), parsed("mem", as_size, mem), parsed("time", as_timeout, time)
-        return self._change(jobs, lambda piece: requests.Retry(piece, *needs))
+        """Queue the unsuccessful ones again, and the jobs after them. Returns how many.
+
+        With `done`, the Done ones too, and all of their descendants.
+        """
+        sizes = _sizes(cpus=cpus, mem=mem, gpus=gpus, time=time)
+        return self._change(jobs, lambda piece: requests.Retry(piece, sizes, bool(done)))
+
+    def _limit_running(self, jobs: Selector, most: int, on_notice: Callable[[str], None] | None) -> None:
+        limited = self.channel.call(requests.LimitRunning(jobs, most), list[tuple[int, str | None]])
+        limit = f"at most {plural(most, 'job')}" if most else "any number of jobs"
+        for batch, name in limited:
+            named = "" if name is None else f" of '{printable(name, 80)}'"
+            if on_notice:
+                on_notice(f"Batch {batch} now runs {limit}{named} at once.")
 
     def _change(
         self, jobs: Jobs, request_for: Callable[[Selector], requests.JobChange], last_first: bool = False
     ) -> int:
-        """Widely scattered jobs are changed in several requests. Returns how many were changed."""
+        """Returns how many jobs were changed."""
+        return sum(self._answers(jobs, request_for, int, last_first))
+
+    def _answers(
+        self,
+        jobs: Jobs,
+        request_for: Callable[[Selector], requests.Change],
+        kind: type[_T],
+        last_first: bool = False,
+    ) -> list[_T]:
+        """Widely scattered jobs are changed in several requests."""
         chosen, channel = _named(jobs), self.channel
         with channel.session():
             in_order = pieces(channel, chosen, _SPANS_IN_A_CHANGE)[:: -1 if last_first else 1]
-            return sum(channel.call(request_for(piece), int) for piece in in_order)
+            return [channel.call(request_for(piece), kind) for piece in in_order]
+
+
+def _sizes(**given: object) -> Sizes:
+    from pilotage.inputs.options.job_options import sizes_from
+
+    return sizes_from(given)
 
 
 def _named(jobs: Jobs) -> Selector:

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import Any
 
 from pilotage.control import JobControl
 from pilotage.core.model.ids import IdSequence, IdSet
@@ -41,11 +42,13 @@ class Job:
         """False if it was not held."""
         return self.client.release(self.id) > 0
 
-    def retry(
-        self, *, cpus: float | None = None, mem: int | str | None = None, time: Duration | None = None
-    ) -> bool:
-        """False unless it was Failed, Killed or Skipped."""
-        return self.client.retry(self.id, cpus=cpus, mem=mem, time=time) > 0
+    def modify(self, **changes: Any) -> bool:
+        """Takes what `Client.modify` does. False if it is Done."""
+        return self.client.modify(self.id, **changes) > 0
+
+    def retry(self, *, done: bool = False, **sizes: Any) -> bool:
+        """False unless it was Failed, Killed or Skipped, or with `done` Done."""
+        return self.client.retry(self.id, done=done, **sizes) > 0
 
     def logs(self, *, stderr: bool = False, attempt: int | None = None, container: str | None = None) -> str:
         """Its output so far, as UTF-8. `Client.logs` gives the bytes, and can follow."""
@@ -95,3 +98,6 @@ class Batch:
 
     def release(self) -> int:
         return self.client.release(self.ids)
+
+    def modify(self, **changes: Any) -> int:
+        return self.client.modify(self.ids, **changes)

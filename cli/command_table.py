@@ -14,7 +14,7 @@ from pilotage.inputs.options.values import OptionError, unknown
 COMMANDS = (
     *("run", "submit", "as-slurm", "wait"),
     *("status", "top", "batches", "pilots", "jobs", "show", "why", "logs", "results"),
-    *("cancel", "hold", "release", "retry", "forget", "drain"),
+    *("cancel", "hold", "release", "modify", "retry", "forget", "drain"),
     *("matcher", "pilot", "fleet", "exec"),
     *("web", "report", "profile", "doctor", "repro"),
 )

@@ -155,6 +155,10 @@ class Matcher:
             case requests.Forget():
                 self._uploads.clear()  # Forgetting drops the blobs that no batch uses yet.
                 return self._forgetting.step(request.batch)
+            case requests.Modify():
+                return self._modify(request, now)
+            case requests.LimitRunning():
+                return self._steering.limit_running(self.queries.select(request.selector), request.most)
             case requests.Drain():
                 return self._pilot_handler.drain(request.name)
             case requests.Execute():
@@ -176,8 +180,10 @@ class Matcher:
         match request:
             case requests.Cancel():
                 return self._attempts.cancel(self.queries.select(request.selector))
+            case requests.Retry(selector, sizes, done=True):
+                return self._admission.redo(self.queries.select(selector), sizes, self._attempts.take_back)
             case requests.Retry():
-                return self._admission.retry(self.queries.select(request.selector), request)
+                return self._admission.retry(self.queries.select(request.selector), request.sizes)
             case requests.Hold():
                 return self._steering.hold(self.queries.select(request.selector))
             case requests.Release():
@@ -187,6 +193,11 @@ class Matcher:
                 return self._admission.requeue_finished(ids) + self._attempts.take_back(ids)
             case requests.SignalJobs():
                 return self._attempts.signal(request)
+
+    def _modify(self, request: requests.Modify, now: float) -> requests.Modified:
+        answer = self._steering.modify(ids := self.queries.select(request.selector), request, now)
+        unfit = self.provisioner.warnings_for(ids) if request.sizes.decide_fit else ()
+        return structs.replace(answer, warnings=answer.warnings + unfit)
 
     def _publish(self, request: requests.Publish, now: float) -> requests.Published:
         if repeated := self.jobs.archive.batch_with_token(request.token):

@@ -122,6 +122,12 @@ folder_flags = together(
     ),
     flag("--config FILE", "Read settings from this TOML file.", type=PATH),
 )
+size_flags = together(
+    flag("--cpus N", "Give each job this many CPUs from now on."),
+    flag("--mem SIZE", "Give each job this much memory from now on, as in 8G or 2G..32G."),
+    flag("--gpus N", "Give each job this many GPUs from now on."),
+    flag("--time DURATION", "Give each job this time limit from now on, as in 2h or 1h..8h."),
+)
 json_flag = flag("--json", "Print JSON, with one record on each line.")
 job_argument = click.argument("job", type=_job_id, metavar="ID")
 selection_flags = together(

@@ -4,8 +4,9 @@ from msgspec import Struct, field
 
 from pilotage.core.model.ids import Spans
 from pilotage.core.model.limits import Limits
+from pilotage.core.model.resources import Amount
 from pilotage.core.model.shares import AS_ASKED, Share
-from pilotage.core.model.spec import Dependencies, Indices, Template
+from pilotage.core.model.spec import Dependencies, Indices, Seconds, Template
 from pilotage.core.model.states import LeaveCause, PilotState
 from pilotage.core.protocol.messages import Offer
 
@@ -42,6 +43,8 @@ class BatchRow(Struct, frozen=True, omit_defaults=True):
     limits: Limits | None = None
     submitter: int | str | None = None
     """If it came from our `sbatch`: the job that called it, or the name of the `as-slurm` whose tool did."""
+    submitted_max_running: int | None = None
+    """Set if `modify` has changed `max_running`: what the work itself asked for, with 0 for no limit."""
 
 
 class RecentNeeds(Struct, omit_defaults=True):
@@ -73,11 +76,25 @@ class Tally(Struct, omit_defaults=True):
 
 
 class Sizes(Struct, frozen=True, omit_defaults=True):
-    """What `retry` can change."""
+    """What `retry` and `modify` can change of a job. None leaves it as it is."""
 
-    cpus: int | None = None
-    mem: int | None = None
-    time: float | None = None
+    cpus: Amount | None = None
+    mem: Amount | None = None
+    max_mem: Amount = 0
+    """Counts with `mem`, as `max_time` does with `time`."""
+    gpus: Amount | None = None
+    time: Seconds | None = None
+    """0 is no limit."""
+    max_time: Seconds | None = None
+    priority: int | None = None
+    retries: Amount | None = None
+    max_running: Amount | None = None
+    """Of the jobs of its name in a workflow. 0 is no limit."""
+
+    @property
+    def decide_fit(self) -> bool:
+        """Whether any of them bears on which pilots can run the job."""
+        return any(size is not None for size in (self.cpus, self.mem, self.gpus, self.time))
 
 
 class Part(Struct, frozen=True, omit_defaults=True):
@@ -95,7 +112,7 @@ class Part(Struct, frozen=True, omit_defaults=True):
     """They name parts by ID, where those of a stage name stages by position."""
     label: str | None = None
     submitted: Sizes | None = None
-    """Set if `retry` has changed its template: what the work itself asked for."""
+    """Set if `retry` or `modify` has changed its template: what the work itself asked for."""
     array: int = 0
     """The job whose ID is the array's. As in Slurm it is the last one, and a resume keeps it."""
     demand: bytes = b""

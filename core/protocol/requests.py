@@ -10,10 +10,20 @@ from pilotage.core.model.hooks import HookRow
 from pilotage.core.model.ids import MAX_JOB_ID, Spans
 from pilotage.core.model.limits import Limits
 from pilotage.core.model.resources import Resources
-from pilotage.core.model.rows import AttemptRow, BatchRow, Chunks, FootprintRow, Part, PilotRow, Round, Tally
+from pilotage.core.model.rows import (
+    AttemptRow,
+    BatchRow,
+    Chunks,
+    FootprintRow,
+    Part,
+    PilotRow,
+    Round,
+    Sizes,
+    Tally,
+)
 from pilotage.core.model.shares import as_granted
 from pilotage.core.model.slurm_ids import JobRef
-from pilotage.core.model.spec import Blanks, Dependencies, Hook, Indices, Row, Seconds, Template, Text
+from pilotage.core.model.spec import Blanks, Dependencies, Hook, Indices, Row, Template, Text
 from pilotage.core.model.states import LeaveCause, Outcome, State
 from pilotage.core.process.identity import ProcessIdentity
 from pilotage.core.protocol.messages import Command, Offer, SignalTarget
@@ -465,9 +475,29 @@ class Cancel(Request, frozen=True):
 
 class Retry(Request, frozen=True):
     selector: Selector
-    cpus: Number | None = None
-    mem: Annotated[int, Meta(ge=0)] | None = None
-    time: Seconds | None = None
+    sizes: Sizes = Sizes()
+    done: bool = False
+    """Done jobs too, and all that come after the chosen ones."""
+
+
+class Modify(Request, frozen=True):
+    selector: Selector
+    sizes: Sizes
+    may_shorten: bool = False
+    """An attempt that is under way takes a shorter time limit too."""
+
+
+class Modified(Struct, frozen=True):
+    count: int
+    warnings: tuple[str, ...] = ()
+
+
+class LimitRunning(Request, frozen=True):
+    """Answered with each batch that was given the limit, and the name in its workflow if it is for one."""
+
+    selector: Selector
+    most: Number
+    """0 is no limit."""
 
 
 class Hold(Request, frozen=True):
@@ -595,7 +625,7 @@ Query = GetStatus | GetOverview | FindHooks | ListBatches | ListPilots | ListFle
 """Answered from the store alone if no matcher is running."""
 JobChange = Cancel | Retry | Hold | Release | Requeue | SignalJobs
 """Answered with the number of jobs that it applied to."""
-Lasting = Publish | JobChange | Forget | Drain | AddFleet | ChangeFleet | ModifyFleet
+Lasting = Publish | JobChange | Modify | LimitRunning | Forget | Drain | AddFleet | ChangeFleet | ModifyFleet
 """Once one of these is sent, its sender has to learn whether it was stored."""
 Change = Lasting | PutBlob | Amend | Execute
 """Answered only after the commit."""

@@ -100,6 +100,8 @@ class Simulation:
         commands += [each for each in rare if random.random() < 0.2]
         if random.random() < 0.4:
             commands += random.choices((user.hold, user.hold, user.release), k=3)
+        if random.random() < 0.4:
+            commands += random.choices((user.modify, user.modify, user.limit_running, user.redo), k=2)
         random.shuffle(commands)
         return list(zip(sorted(draw_moment(random) for _ in commands), commands, strict=True))
 

@@ -10,6 +10,7 @@ from msgspec import Struct, structs
 from pilotage.core.errors import InputError
 from pilotage.core.model.ids import Spans
 from pilotage.core.model.resources import WHOLE, Resources
+from pilotage.core.model.rows import Sizes
 from pilotage.core.model.settings import Settings
 from pilotage.core.model.spec import Dependencies, Hook, Needs, Policy, Program, Template, Text
 from pilotage.core.payload.binds import BIND_SYNTAX
@@ -274,6 +275,15 @@ _PARSERS: dict[str, Callable[[object], Any]] = {
     if get_origin(field.type) is Annotated
 }
 OPTION_KEYS = tuple(_PARSERS)
+
+
+def sizes_from(given: Mapping[str, object]) -> Sizes:
+    """The options of `retry` and `modify`. None is "not given"."""
+    fields: dict[str, Any] = {key: parse.parsed(key, _PARSERS[key], value) for key, value in given.items()}
+    for key, ceiling in _CEILINGS.items():
+        if fields.get(key) is not None:
+            fields[key], fields[ceiling] = fields[key]
+    return Sizes(**fields)
 
 
 def job_options(values: Mapping[str, object], settings: Settings) -> JobOptions:

@@ -1,6 +1,6 @@
 """Jobs coming into the queue by a submission, a resume or a retry."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from copy import deepcopy
 
 from msgspec.structs import replace
@@ -20,9 +20,10 @@ from pilotage.core.model.states import (
     HoldMark,
     State,
 )
-from pilotage.core.protocol.requests import Amendment, NewPart, Publish, Published, Retry
+from pilotage.core.protocol.requests import Amendment, NewPart, Publish, Published
 from pilotage.matcher.events.handler import Handler
-from pilotage.matcher.policy.resizing import lasting_sizes, resized
+from pilotage.matcher.events.redoing import LatestParts, check_repeatable, descendants, latest_parts
+from pilotage.matcher.policy.resizing import lasting_sizes
 from pilotage.store.queries.listing import resolve
 
 
@@ -60,6 +61,8 @@ class Admission(Handler):
             submitter=request.submitter,
         )
         jobs.add_batch(batch, request.home)
+        if old or request.again:
+            batch = self._with_lasting_limit(batch)
         retired = self._retire(batch, ids, in_use, request.partial) if request.resumable else 0
         self._mark_replaced(IdSet(request.again) - ids, kept)
         if moving:
@@ -75,7 +78,7 @@ class Admission(Handler):
             indexed = jobs.part(part)
             for sizes, positions in found:
                 spans = (span for each in positions for span in indexed.ids.between(*each))
-                self._resize(indexed.part, sizes, IdSet(spans))
+                jobs.columns.parts.fill(spans, jobs.resized_part(indexed.part, sizes))
         if request.held:
             jobs.columns.holds.fill(fresh.spans(), HoldMark.BLOCKED)
         self._queue_up(fresh | moving, dependent, anew=bool(old))
@@ -88,14 +91,12 @@ class Admission(Handler):
             self._jobs.save_footprint(each.key, each.batch, each.footprint)
         return len(wanted)
 
-    def retry(self, ids: IdSet, request: Retry) -> int:
+    def retry(self, ids: IdSet, sizes: Sizes) -> int:
         jobs = self._jobs
         chosen = jobs.not_retired(jobs.having(ids, UNSUCCESSFUL))
         if not chosen:
             return 0
-        for indexed, owned in jobs.by_part(chosen):
-            jobs.edit_tally(indexed.part.batch).failures = 0
-            self._resize(indexed.part, Sizes(request.cpus, request.mem, request.time), owned)
+        self._start_afresh(chosen, sizes)
         revived = self._lifecycle.gates.with_skipped_descendants(chosen)
         self._queue_up(revived, self._still_dependent(revived), anew=True)
         revived = jobs.having(revived, UNFINISHED)  # Some are Skipped again at once.
@@ -106,6 +107,28 @@ class Admission(Handler):
             self._queue.remove(jobs.having(again, {State.WAITING}))
             self._queue_up(again, self._still_dependent(again), anew=True)
         return len(revived) + len(followers)
+
+    def redo(self, ids: IdSet, sizes: Sizes, take_back: Callable[[IdSet], object]) -> int:
+        """Queues the final ones again, with all their descendants. `take_back` stops those that run."""
+        jobs = self._jobs
+        if not (chosen := jobs.not_retired(jobs.having(ids, FINAL))):
+            return 0
+        parts = latest_parts(jobs, chosen)
+        after = descendants(self._lifecycle.gates, parts, chosen)
+        check_repeatable(jobs, after - chosen)
+        if orphans := self._orphans(parts, after):
+            raise InputError(
+                f"job {orphans.first()} comes after these jobs, and cannot wait for them again, "
+                "since it also came after jobs that have been forgotten"
+            )
+        again = chosen | after
+        count = len(again) - len(jobs.having(again, {State.BLOCKED}))
+        take_back(after)
+        self._queue.remove(jobs.having(after, {State.WAITING}))
+        self._hand_to_latest(parts, jobs.having(again, {State.DONE}))
+        self._start_afresh(chosen, sizes)
+        self._queue_up(again, self._still_dependent(again), anew=True)
+        return count
 
     def check_requeue(self, ids: IdSet) -> IdSet:
         """Returns those that `scontrol requeue` applies to."""
@@ -152,7 +175,8 @@ class Admission(Handler):
     def _mark_replaced(self, again: IdSet, kept: IdSet) -> None:
         """A replaced job loses its mark when it is kept after all, as once its successor is forgotten."""
         jobs = self._jobs
-        jobs.move_all(jobs.having(again, {State.DONE}), State.DONE, JobCause.REPLACED)
+        jobs.move_all(replaced := jobs.having(again, {State.DONE}), State.DONE, JobCause.REPLACED)
+        jobs.columns.retired.fill(replaced.spans(), 1)
         marked = IdSet(
             (start, stop)
             for start, stop, number in jobs.columns.reasons.runs(kept.spans())
@@ -170,7 +194,7 @@ class Admission(Handler):
         )
 
     def _retried(self, new: NewPart, kept: IdSet) -> Iterator[tuple[Sizes, Spans]]:
-        """Yields the sizes that `retry` gave the part's earlier jobs, with the positions of those jobs."""
+        """Yields the sizes that the user gave the part's earlier jobs, with the positions of those jobs."""
         found: dict[int, Spans] = {}
         position = 0
         for first, count in new.reuse:
@@ -181,9 +205,35 @@ class Admission(Handler):
             position += count
         return ((lasting_sizes(self._jobs.part(part).part, new.template), at) for part, at in found.items())
 
-    def _resize(self, part: Part, sizes: Sizes, ids: IdSet) -> None:
-        if changed := resized(part, sizes, self._jobs.counters.part + 1):
-            self._jobs.add_part(changed, ids)
+    def _with_lasting_limit(self, batch: BatchRow) -> BatchRow:
+        """What `modify --max-running` gave the work holds, until the work itself asks for another limit."""
+        for earlier in self._jobs.archive.versions_of(batch.key or "")[-1:]:
+            if earlier.submitted_max_running == (batch.max_running or 0):
+                self._jobs.limit_batch(batch.id, earlier.max_running or 0)
+        return self._jobs.batch(batch.id)
+
+    def _start_afresh(self, chosen: IdSet, sizes: Sizes) -> None:
+        for indexed, _ in self._jobs.by_part(chosen):
+            self._jobs.edit_tally(indexed.part.batch).failures = 0
+        self._lifecycle.resize(chosen, sizes)
+
+    def _hand_to_latest(self, parts: LatestParts, done: IdSet) -> None:
+        """Jobs that a resume kept run as the work now stands, with the sizes that the user gave them."""
+        jobs = self._jobs
+        for latest, own in parts:
+            for owner, owned in jobs.by_part(own & done):
+                if owner.part.batch < latest.part.batch:
+                    sizes = lasting_sizes(owner.part, latest.part.template)
+                    jobs.columns.parts.fill(owned.spans(), jobs.resized_part(latest.part, sizes))
+
+    def _orphans(self, parts: LatestParts, ids: IdSet) -> IdSet:
+        """Those that have run, after jobs which are forgotten now."""
+        jobs, found = self._jobs, IdSet()
+        if forgotten := jobs.having(jobs.everything(), {State.ABSENT}):
+            for part, own in parts:
+                fed = self._lifecycle.gates.fed_by(part, own & ids, forgotten)
+                found |= IdSet.of(job for job, *_ in jobs.archive.attempt_counts(fed.spans()))
+        return found
 
     def _check(self, request: Publish, sequences: list[Spans], ids: IdSet, last_job: int) -> None:
         if last_job >= MAX_JOB_ID:
@@ -268,7 +318,7 @@ class Admission(Handler):
                 jobs.changes.superseded.append(earlier.id)
             elif not partial and (earlier.resumable or lacking != theirs):
                 gone |= lacking
-        gone = jobs.having(gone - in_use, QUEUED | ACTIVE | UNSUCCESSFUL)
+        gone = jobs.having(gone - in_use, PRESENT)
         jobs.columns.retired.fill(gone.spans(), 1)
         queued = jobs.having(gone, QUEUED)
         self._lifecycle.end_all(queued, State.KILLED, JobCause.RETIRED)
@@ -284,7 +334,7 @@ class Admission(Handler):
             for part in jobs.archive.parts_of(batch):
                 if not part.dependencies or part.submitted:
                     continue
-                own = IdSet(part.ids) - revived
+                own = jobs.not_retired(IdSet(part.ids) - revived)
                 ahead = jobs.having(own, {State.WAITING, State.DONE}) | jobs.only_held(own)
                 followers = ahead and gates.fed_by(jobs.part(part.id), ahead, moved, in_any_way=True)
                 moved.update(followers.spans())
@@ -295,11 +345,5 @@ class Admission(Handler):
 
     def _still_dependent(self, ids: IdSet) -> IdSet:
         """A job that has run once may run again although what it needed has been forgotten."""
-        jobs, dependent = self._jobs, IdSet()
-        forgotten = jobs.having(jobs.everything(), {State.ABSENT})
-        for indexed, owned in jobs.by_part(ids):
-            if indexed.part.dependencies:
-                orphans = self._lifecycle.gates.fed_by(indexed, owned, forgotten) if forgotten else IdSet()
-                have_run = IdSet.of(job for job, *_ in jobs.archive.attempt_counts(orphans.spans()))
-                dependent.update((owned - have_run).spans())
-        return dependent
+        parts = [(part, owned) for part, owned in self._jobs.by_part(ids) if part.part.dependencies]
+        return IdSet(span for _, owned in parts for span in owned.spans()) - self._orphans(parts, ids)

@@ -201,6 +201,8 @@ class PilotHandler(Handler):
         for key, member in list(pilot.members.items()):
             if member.role and key in held:
                 self._granting.confirm(member.attempt, pilot)
+            if member.attempt.is_resized and key in held:
+                orders.time_limits.append((key, member.attempt.template.needs.time_limit))
             if key not in held:
                 # Having obeyed later orders, the pilot will never take this grant, so it is safe to repeat.
                 if member.granted_in <= seen:

@@ -1,6 +1,6 @@
 """The commands that are attached to the matcher, and the pilots of those that are a `run`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from pilotage.core.model.ids import IdSet
 from pilotage.core.model.states import Outcome
@@ -130,6 +130,12 @@ class Sessions(Handler):
         """The work of the runs that have ended since the last call, but for that of live runs."""
         left, self._left = self._left, IdSet()
         return left and left - self.in_use()
+
+    def settled_runs(self) -> Iterator[tuple[IdSet, list[Pilot]]]:
+        """The work of each run whose pilots are all here, with the pilots that may take it."""
+        for session in self.attached.values():
+            if session.scope and self._is_complete(session, session.scope):
+                yield session.scope, self._able(session.scope.first())
 
     def check_again(self, ids: IdSet) -> None:
         """These jobs were released or modified, so a run may no longer fit them."""

@@ -1,11 +1,21 @@
 """A user's changes to jobs that are already queued: `hold`, `release` and `modify`."""
 
+from collections.abc import Iterator
+from math import inf
+
+from pilotage.core.errors import InputError
 from pilotage.core.model.causes import JobCause
 from pilotage.core.model.ids import IdSet
-from pilotage.core.model.states import ACTIVE, HoldMark, State
+from pilotage.core.model.rows import Sizes
+from pilotage.core.model.states import ACTIVE, QUEUED, UNFINISHED, UNSUCCESSFUL, HoldMark, State
+from pilotage.core.protocol.requests import Modified, Modify
 from pilotage.matcher.events.handler import Handler
 from pilotage.matcher.events.sessions import Sessions
+from pilotage.matcher.policy.resizing import with_sizes
+from pilotage.matcher.scheduling.fit import lasting_misfit
 from pilotage.matcher.scheduling.matching import Matching
+from pilotage.matcher.scheduling.misfit import describe_misfit, jobs_named
+from pilotage.matcher.state.demand import demand_of
 from pilotage.matcher.state.lifecycle import Lifecycle
 
 
@@ -40,3 +50,66 @@ class Steering(Handler):
         self._lifecycle.enqueue(ready)
         self._sessions.check_again(held)
         return len(held)
+
+    def modify(self, ids: IdSet, request: Modify, now: float) -> Modified:
+        """Jobs that did not succeed are changed too, for a retry or a resume to come."""
+        jobs, sizes = self._jobs, request.sizes
+        ids = self._not_done(ids)
+        if sizes.decide_fit:
+            self._check_runs_fit(jobs.having(ids, QUEUED), sizes)
+            self._sessions.check_again(ids)
+        self._lifecycle.resize(ids, sizes)
+        warnings = [*self._retime(ids, request, now)] if sizes.time is not None else []
+        return Modified(len(ids), tuple(warnings))
+
+    def limit_running(self, ids: IdSet, most: int) -> list[tuple[int, str | None]]:
+        """It is the limit of each batch or, if only some names of a workflow are chosen, of each name."""
+        jobs, limited = self._jobs, list[tuple[int, str | None]]()
+        for batch in sorted({indexed.part.batch for indexed, _ in jobs.by_part(self._not_done(ids))}):
+            parts = [part for part in jobs.archive.parts_of(batch) if not part.submitted]
+            chosen = dict.fromkeys(part.label for part in parts if any(ids.common(IdSet(part.ids))))
+            is_whole = len(chosen) == len({part.label for part in parts})
+            has_own_limit = len(chosen) == 1 and parts[0].template.needs.throttle
+            if None in chosen or (is_whole and not has_own_limit):
+                with self._lifecycle.out_of_the_queue(IdSet(jobs.batch(batch).ids)):
+                    jobs.limit_batch(batch, most)
+                    self._queue.demand.cache_clear()
+                limited.append((batch, None))
+            else:
+                named = IdSet(span for part in parts if part.label in chosen for span in part.ids)
+                self._lifecycle.resize(self._not_done(named), Sizes(max_running=most))
+                limited += [(batch, label) for label in chosen]
+        return limited
+
+    def _not_done(self, ids: IdSet) -> IdSet:
+        return self._jobs.not_retired(self._jobs.having(ids, UNFINISHED | UNSUCCESSFUL))
+
+    def _check_runs_fit(self, ids: IdSet, sizes: Sizes) -> None:
+        """A run fails at once what its pilots cannot fit, so a slip would cost the jobs."""
+        for scope, pilots in self._sessions.settled_runs():
+            for indexed, owned in self._jobs.by_part(ids & scope):
+                demand = demand_of(with_sizes(indexed.part, sizes), self._jobs.batch(indexed.part.batch))
+                if misfit := lasting_misfit(demand, pilots):
+                    raise InputError(
+                        f"job {owned.first()} is left as it is, since no pilot of its run could fit it: "
+                        + describe_misfit(misfit)
+                    )
+
+    def _retime(self, ids: IdSet, request: Modify, now: float) -> Iterator[str]:
+        """Gives the attempts that are under way the new time limit. Yields what the user should hear."""
+        sizes = Sizes(time=request.sizes.time, max_time=request.sizes.max_time)
+        limit, kept, too_long = sizes.max_time or sizes.time or inf, IdSet(), IdSet()
+        for job in self._jobs.having(ids, ACTIVE):
+            attempt = self._granting.open[job]
+            if limit < (attempt.template.needs.time_limit or inf) and not request.may_shorten:
+                kept.add(job, job + 1)
+                continue
+            self._granting.retime(attempt, sizes)
+            for row in (member.row for member in attempt.unended()):
+                left = (row.started_at or now) + limit - now
+                if self._pilots.live[row.pilot].seconds_left(now) < left < inf:
+                    too_long.add(job, job + 1)
+        if kept:
+            yield f"A running job's time is never shortened: for {jobs_named(kept)} it counts at a retry."
+        if too_long:
+            yield f"The pilots' own time is up sooner, so {jobs_named(too_long)} may still be interrupted."

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from pilotage.core.model.fleets import FleetRow
 from pilotage.core.model.ids import IdSet
 from pilotage.core.model.states import QUEUED
-from pilotage.core.text import printable
 from pilotage.core.units import plural
 from pilotage.matcher.fleets.wants import fleets_for, why_unfit
 from pilotage.matcher.scheduling.fit import lasting_misfit
 from pilotage.matcher.scheduling.matching import Matching
+from pilotage.matcher.scheduling.misfit import jobs_named
 from pilotage.matcher.state.demand import Demand
 
 _SHOWN = 3
@@ -23,9 +23,7 @@ def unfit_warnings(matching: Matching, fleets: list[FleetRow], ids: IdSet) -> It
     pilots = [pilot for pilot in matching.pilots.live.values() if not (pilot.offer.run or pilot.command)]
     unfit = [each for each in by_demand if not fleets_for(fleets, each) and lasting_misfit(each, pilots)]
     for demand in unfit[:_SHOWN]:
-        jobs = by_demand[demand]
-        which = f"{'job' if len(jobs) == 1 else 'jobs'} {printable(str(jobs), 80)}"
         reasons = "; ".join(f"for fleet {fleet.id}, {why_unfit(fleet, demand)}" for fleet in fleets)
-        yield f"No fleet can ever run {which}, which will wait: {reasons}."
+        yield f"No fleet can ever run {jobs_named(by_demand[demand])}, which will wait: {reasons}."
     if rest := sum(len(by_demand[demand]) for demand in unfit[_SHOWN:]):
         yield f"Nor can one run {plural(rest, 'more job')}."

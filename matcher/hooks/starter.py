@@ -66,7 +66,8 @@ class HookStarter:
         calls = []
         for row in (row for row in machine.ends.due.values() if row.batch not in busy):
             batch = archive.batch(row.batch)
-            calls.append(HookCall(row, batch.source, batch.environment, batch.limits and batch.limits.umask))
+            umask = batch.limits.umask if batch.limits else None
+            calls.append(HookCall(row, batch.source, batch.environment, umask))
         if calls:
             environments = {call.environment: archive.environment(call.environment) for call in calls}
             order = msgpack.encode(HookOrder(os.fsencode(self._folder.path), calls, environments))

@@ -1,51 +1,120 @@
-"""The sizes that `retry` gives some jobs. They hold through a resume, until the work asks for others."""
+"""The sizes that `retry` and `modify` give some jobs. They last until the work asks for others."""
 
-from msgspec import structs
+from typing import Any
 
-from pilotage.core.model.resources import WHOLE
+from msgspec.structs import replace
+
+from pilotage.core.model.batch_job import Shape
+from pilotage.core.model.resources import WHOLE, Resources
 from pilotage.core.model.rows import Part, Sizes
-from pilotage.core.model.spec import Template
+from pilotage.core.model.spec import Role, Template, Throttle
+
+# Each option with its fields: the two ends of a range are given, and last, together.
+_OPTIONS = (
+    ("cpus",),
+    ("mem", "max_mem"),
+    ("gpus",),
+    ("time", "max_time"),
+    ("priority",),
+    ("retries",),
+    ("max_running",),
+)
 
 
 def resized(part: Part, sizes: Sizes, new_id: int) -> Part | None:
     """Returns a part with these sizes, or None if none differs. It has no identity for a resume to find."""
-    template = _with_sizes(part.template, sizes)
+    template = with_sizes(part, sizes)
     if template == part.template:
         return None
-    submitted = part.submitted or _sizes_of(part.template)
-    return structs.replace(part, id=new_id, template=template, identity=b"", submitted=submitted)
+    return replace(part, id=new_id, template=template, identity=b"", submitted=_submitted(part))
 
 
 def lasting_sizes(earlier: Part, template: Template) -> Sizes:
-    """Returns the sizes that a retry gave `earlier`, but for those that the work has changed since."""
-    assert earlier.submitted is not None
-    all_three = (earlier.submitted, _sizes_of(earlier.template), _sizes_of(template))
-    by_field = zip(*map(structs.astuple, all_three), strict=True)
-    return Sizes(*(given if given != submitted == asked else None for submitted, given, asked in by_field))
+    """Returns the sizes that the user gave `earlier`, but for those that the work has changed since."""
+    all_three = (_submitted(earlier), _sizes_of(earlier.template), _sizes_of(template))
+    lasting: dict[str, Any] = {}
+    for fields in _OPTIONS:
+        submitted, given, asked = ({name: getattr(sizes, name) for name in fields} for sizes in all_three)
+        if given != submitted == asked:
+            lasting |= given
+    return Sizes(**lasting)
+
+
+def with_sizes(part: Part, sizes: Sizes) -> Template:
+    template = _with_resources(part.template, sizes)
+    needs, policy = template.needs, template.policy
+    if sizes.time is not None:
+        needs = replace(needs, time=sizes.time or None, max_time=sizes.max_time)
+    if sizes.priority is not None:
+        needs = replace(needs, priority=sizes.priority)
+    if sizes.max_running is not None and part.label is not None:
+        needs = replace(
+            needs, throttle=Throttle(part.label, sizes.max_running) if sizes.max_running else None
+        )
+    if sizes.retries is not None:
+        policy = replace(policy, retries=sizes.retries)
+    return replace(template, needs=needs, policy=policy)
+
+
+def _submitted(part: Part) -> Sizes:
+    own, stored = _sizes_of(part.template), part.submitted
+    if stored is not None and stored.priority is None:  # A store of format 1 has only these three.
+        return replace(own, cpus=stored.cpus, mem=stored.mem, time=stored.time or 0.0)
+    return stored or own
 
 
 def _sizes_of(template: Template) -> Sizes:
-    return Sizes(template.needs.resources.cpus, template.needs.resources.mem, template.needs.time)
+    needs = template.needs
+    return Sizes(
+        cpus=needs.resources.cpus,
+        mem=needs.resources.mem,
+        max_mem=needs.max_mem,
+        gpus=needs.resources.gpus,
+        time=needs.time or 0.0,
+        max_time=needs.max_time,
+        priority=needs.priority,
+        retries=template.policy.retries,
+        max_running=needs.throttle.most if needs.throttle else 0,
+    )
 
 
-def _with_sizes(template: Template, sizes: Sizes) -> Template:
-    asked = {name: value for name, value in (("cpus", sizes.cpus), ("mem", sizes.mem)) if value is not None}
-    needs = structs.replace(template.needs, resources=structs.replace(template.needs.resources, **asked))
-    if sizes.time is not None:
-        needs = structs.replace(needs, time=sizes.time)
+def _with_resources(template: Template, sizes: Sizes) -> Template:
+    given = {"cpus": sizes.cpus, "mem": sizes.mem, "gpus": sizes.gpus}
+    if not (asked := {name: value for name, value in given.items() if value is not None}):
+        return template
+    ceiling = {} if sizes.mem is None else {"max_mem": sizes.max_mem}
+    needs = replace(template.needs, resources=replace(template.needs.resources, **asked), **ceiling)
     # A role that asked for nothing, such as a launcher, stays that way.
     roles = tuple(
-        structs.replace(role, resources=structs.replace(role.resources, **asked))
-        if role.resources.cpus
+        replace(role, resources=replace(role.resources, **asked), **ceiling)
+        if role.resources != Resources()
         else role
         for role in template.roles
     )
-    if template.batch_job:
-        shape = template.batch_job.shape
-        if sizes.cpus is not None:  # For a job that may span nodes, they are for each task.
-            tasks = 1 if template.spread else shape.task_count
-            shape = structs.replace(shape, cpus_per_task=max(-(-sizes.cpus // WHOLE) // tasks, 1))
-        if sizes.mem is not None:
-            shape = structs.replace(shape, mem=-(-sizes.mem >> 20), mem_per_cpu=None, mem_per_gpu=None)
-        template = structs.replace(template, batch_job=structs.replace(template.batch_job, shape=shape))
-    return structs.replace(template, needs=needs, roles=roles)
+    if (batch_job := template.batch_job) is not None:
+        shape = _shape_with(batch_job.shape, sizes, is_spread=bool(roles))
+        batch_job, roles = replace(batch_job, shape=shape), roles and _roles_for(template, shape)
+    return replace(template, needs=needs, roles=roles, batch_job=batch_job)
+
+
+def _shape_with(shape: Shape, sizes: Sizes, is_spread: bool) -> Shape:
+    """For a job that may span nodes, the CPUs are for each task, and the rest for each node."""
+    tasks = shape.task_count
+    if sizes.cpus is not None:
+        cpus = max(-(-sizes.cpus // WHOLE) // (1 if is_spread else tasks), 1)
+        shape = replace(shape, cpus_per_task=cpus, cpus_per_gpu=None, min_cpus=None)
+    if sizes.mem is not None:
+        shape = replace(shape, mem=-(-sizes.mem >> 20), mem_per_cpu=None, mem_per_gpu=None)
+    if sizes.gpus is not None:
+        gpus = -(-sizes.gpus // WHOLE) or None
+        shape = replace(shape, gpus_per_node=gpus, gpus=None, gpus_per_task=None, tasks_per_gpu=None)
+    return shape if shape.task_count == tasks else replace(shape, tasks=tasks)
+
+
+def _roles_for(template: Template, shape: Shape) -> tuple[Role, ...]:
+    """The script's own task, and what each further task adds."""
+    script, others = template.roles
+    return (
+        replace(script, resources=shape.on_node(1, template.needs.resources.counted)),
+        replace(others, resources=shape.on_node(2).minus(shape.on_node(1))),
+    )

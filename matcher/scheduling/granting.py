@@ -10,7 +10,7 @@ from msgspec.msgpack import decode, encode
 
 from pilotage.core.model.ids import IdSet
 from pilotage.core.model.resources import Resources
-from pilotage.core.model.rows import GANG, AttemptRow, Part
+from pilotage.core.model.rows import GANG, AttemptRow, Part, Sizes
 from pilotage.core.model.shares import AS_ASKED, Share, as_granted, first_guess, with_share
 from pilotage.core.model.spec import Role, Template
 from pilotage.core.model.states import ACTIVE, Outcome, State
@@ -81,6 +81,17 @@ class Granting:
             member.released = True
             if member.row.ended_at is None:
                 self._pilots.orders_about(member).releases.append(member.key)
+
+    def retime(self, attempt: OpenAttempt, time: Sizes) -> None:
+        """Its rows get a part with this time limit, so that a matcher that starts anew knows it too."""
+        jobs, attempt.is_resized = self._jobs, True
+        for member in attempt.unended():
+            row = member.row
+            row.part = jobs.resized_part(jobs.part(row.part).part, time)
+            jobs.save(row)
+            attempt.template = as_granted(jobs.part(row.part).part.template, row.share)
+            limit = attempt.template.needs.time_limit
+            self._pilots.orders_about(member).time_limits.append((member.key, limit))
 
     def confirm(self, attempt: OpenAttempt, pilot: Pilot) -> None:
         if attempt.unconfirmed and pilot.id in attempt.unconfirmed:
@@ -190,9 +201,11 @@ class Granting:
 
     def _restore(self, rows: list[AttemptRow]) -> None:
         first = rows[0]
-        batch, granted = self._jobs.part_of(first.job).part.batch, self._jobs.part(rows[-1].part).part
+        batch = self._jobs.part_of(first.job).part.batch
+        granted = self._jobs.part(max(row.part for row in rows)).part  # `retime` skips ended members.
         template = as_granted(granted.template, rows[-1].share)
         attempt = self._open(first.job, first.number, batch, granted, template)
+        attempt.is_resized = granted.submitted is not None
         attempt.abandoned = self._jobs.state(first.job) not in ACTIVE
         if first.member == GANG:
             attempt.summary = rows.pop(0)

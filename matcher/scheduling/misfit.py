@@ -2,8 +2,10 @@
 
 from collections.abc import Sequence
 
+from pilotage.core.model.ids import IdSet
 from pilotage.core.model.resources import Resources, describe_amount
 from pilotage.core.model.states import PilotState
+from pilotage.core.text import printable
 from pilotage.core.units import format_duration, plural
 from pilotage.matcher.scheduling.fit import Misfit, Obstacle, obstacle_on
 from pilotage.matcher.state.demand import Demand, MemberShape
@@ -91,3 +93,7 @@ def _why_aside(pilot: Pilot) -> str:
     if row.reason:
         return f"pilot {pilot.name} " + (f"is held up: {pilot.trouble}" if pilot.trouble else row.reason)
     return f"pilot {pilot.name} is " + ("too near its end" if pilot.is_accepting else "starting")
+
+
+def jobs_named(ids: IdSet) -> str:
+    return f"{'job' if len(ids) == 1 else 'jobs'} {printable(str(ids), 80)}"

@@ -95,6 +95,11 @@ class Gates:
                 self._of_part.pop(owner, None)
         return moves
 
+    def note_new_owner(self, old: int, new: int) -> None:
+        """Some unfinished jobs have gone from one part to another that differs only in its sizes."""
+        if gates := self._by_owner.get(old):
+            self._by_owner[new] = list(dict.fromkeys(self._by_owner[new] + gates))
+
     def dependants_of(self, ids: IdSet) -> int | None:
         """Returns a Blocked job that needs one of `ids`, if there is one."""
         for part, blocked in self._jobs.by_part(self._jobs.having(self._jobs.everything(), _BLOCKED)):

@@ -7,16 +7,18 @@ from msgspec.msgpack import encode
 from msgspec.structs import replace
 
 from pilotage.core.model.ids import IdSet
-from pilotage.core.model.rows import AttemptRow, BatchRow, FootprintRow, Ledger, Part, Tally
+from pilotage.core.model.rows import AttemptRow, BatchRow, FootprintRow, Ledger, Part, Sizes, Tally
 from pilotage.core.model.states import FINAL, HELD, QUEUED, TRANSITIONS, HoldMark, State
 from pilotage.core.protocol.messages import AttemptKey
 from pilotage.core.results import Footprint
+from pilotage.matcher.policy.resizing import resized
 from pilotage.matcher.state.demand import demand_of
 from pilotage.store.db.archive import Archive, IndexedPart
 from pilotage.store.db.changes import NO_CHANGES, StoreChanges, StoreSnapshot
 
 _REMEMBERED_REASONS = 10_000
 _REMEMBERED_FAILURES = 20
+_REMEMBERED_PARTS = 1000
 _STATES = tuple(State)
 
 
@@ -36,6 +38,8 @@ class Jobs:
         self._revived = IdSet()
         self._reasons: dict[str, int] = {}
         self._tallies: dict[int, Tally] = {}
+        self._resized: dict[tuple[int, Sizes], int] = {}
+        """Scattered jobs are changed in many requests, which share one new part."""
         self._new_parts: dict[int, IndexedPart] = {}
         """Not committed yet, so not in the archive."""
 
@@ -45,6 +49,8 @@ class Jobs:
             return None
         changes, self.changes = self.changes, StoreChanges()
         self._new_parts.clear()
+        if not self.counters.modified_batches.isdisjoint(changes.batches):
+            self.archive.batch.cache_clear()
         self.archive.attempts_will_change(changes.attempts)
         if len(self._tallies) > 1000:
             self._tallies.clear()
@@ -141,6 +147,26 @@ class Jobs:
         self.counters.batch = batch.id
         self.changes.counters = self.counters
         self.changes.batches[batch.id] = batch
+
+    def limit_batch(self, batch_id: int, most: int) -> None:
+        """0 is no limit."""
+        batch = self.batch(batch_id)
+        submitted = batch.max_running if batch.submitted_max_running is None else batch.submitted_max_running
+        self.changes.batches[batch_id] = replace(
+            batch, max_running=most or None, submitted_max_running=submitted or 0
+        )
+        self.counters.modified_batches.add(batch_id)
+        self.changes.counters = self.counters
+
+    def resized_part(self, part: Part, sizes: Sizes) -> int:
+        """The ID of a part that is like this one, with these sizes. It is given no jobs."""
+        if (part.id, sizes) not in self._resized:
+            if len(self._resized) >= _REMEMBERED_PARTS:
+                self._resized.clear()
+            if changed := resized(part, sizes, self.counters.part + 1):
+                self.add_part(changed, IdSet())
+            self._resized[part.id, sizes] = (changed or part).id
+        return self._resized[part.id, sizes]
 
     def add_part(self, part: Part, owned: IdSet) -> None:
         demand = demand_of(part.template, self.batch(part.batch))

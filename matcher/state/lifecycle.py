@@ -1,10 +1,12 @@
 """Moves jobs between the queue, the gates and the final states, keeping the three in step."""
 
 from collections import deque
-from collections.abc import Container
+from collections.abc import Container, Iterator
+from contextlib import contextmanager
 
 from pilotage.core.model.causes import JobCause, UnmetDependency
 from pilotage.core.model.ids import IdSet
+from pilotage.core.model.rows import Sizes
 from pilotage.core.model.states import QUEUED, HoldMark, State
 from pilotage.core.units import plural
 from pilotage.matcher.state.conditions import Conditions
@@ -45,6 +47,22 @@ class Lifecycle:
         self._jobs.columns.holds.fill(held.spans(), mark)
         self._jobs.move_all(held, State.BLOCKED, JobCause.HELD)
         return ids - held
+
+    def resize(self, ids: IdSet, sizes: Sizes) -> None:
+        """Gives the jobs other parts. An attempt that is under way keeps the one that it was granted."""
+        jobs = self._jobs
+        with self.out_of_the_queue(ids):
+            for indexed, owned in jobs.by_part(ids):
+                jobs.columns.parts.fill(owned.spans(), part := jobs.resized_part(indexed.part, sizes))
+                self.gates.note_new_owner(indexed.part.id, part)
+
+    @contextmanager
+    def out_of_the_queue(self, ids: IdSet) -> Iterator[None]:
+        """For a change of what these jobs ask for, which decides their buckets."""
+        waiting = self._jobs.having(ids, {State.WAITING})
+        self._queue.remove(waiting)
+        yield
+        self.enqueue(waiting)
 
     def follow(self, blocked: IdSet) -> None:
         """Makes the gates watch Blocked jobs that they do not know yet."""

@@ -28,6 +28,8 @@ class OpenAttempt(Struct, eq=False):
     """The job was cancelled: this attempt only holds its resources until it is confirmed gone."""
     label: str | None = None
     """Its job's name in a workflow."""
+    is_resized: bool = False
+    """Its time limit may no longer be the one in its grant."""
     port: int = 0
     unconfirmed: set[str] | None = None
     """The pilots of a gang that have yet to say that they hold their members, having tried its port."""

@@ -88,7 +88,11 @@ class Queue:
     def by_demand(self, ids: IdSet) -> dict[Demand, IdSet]:
         runs = list(self._jobs.columns.parts.runs(ids.spans()))
         parts = {part for *_, part in runs}
-        alike = self._jobs.archive.first_alike(min(parts), max(parts)) if len(parts) > _FEW_PARTS else {}
+        alike: dict[int, int] = {}
+        if len(parts) > _FEW_PARTS:
+            alike = self._jobs.archive.first_alike(
+                min(parts), max(parts), self._jobs.counters.modified_batches
+            )
         groups: dict[Demand, IdSet] = defaultdict(IdSet)
         for start, stop, part in runs:
             groups[self.demand(alike.get(part, part))].add(start, stop)

@@ -1,4 +1,4 @@
-"""Reading what has been committed. Parts, batches and rows never change, so they are cached."""
+"""Reading what has been committed. Parts and rows never change and batches seldom, so they are cached."""
 
 import sqlite3
 from bisect import bisect_left, bisect_right
@@ -57,6 +57,7 @@ class _NamedPart(msgspec.Struct):
 
 class _PartDemand(msgspec.Struct):
     id: int
+    batch: int
     demand: bytes = b""
 
 
@@ -331,11 +332,12 @@ class Archive:
     def parts_of(self, batch: int) -> list[Part]:
         return list(self._select(Part, "parts WHERE batch = ? ORDER BY id", batch))
 
-    def first_alike(self, low: int, high: int) -> dict[int, int]:
-        """For each of these parts, the first among them that asks the same of a pilot."""
+    def first_alike(self, low: int, high: int, unknown: Collection[int]) -> dict[int, int]:
+        """For each of these parts, the first that asks the same of a pilot, but for the `unknown` batches."""
         firsts: dict[bytes, int] = {}
         parts = self._select(_PartDemand, "parts WHERE id BETWEEN ? AND ?", low, high)
-        return {part.id: firsts.setdefault(part.demand, part.id) for part in parts if part.demand}
+        known = (part for part in parts if part.demand and part.batch not in unknown)
+        return {part.id: firsts.setdefault(part.demand, part.id) for part in known}
 
     def parts_like(self, identities: Iterable[bytes], after_batch: int = 0) -> Iterator[Part]:
         """The parts that a resume may take jobs from."""

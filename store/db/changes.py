@@ -26,6 +26,8 @@ class Counters(Struct):
     homes: Homes = []
     latest_failures: list[int] = []
     """The last few jobs to fail, the latest first. Some may have been retried since."""
+    modified_batches: set[int] = set()
+    """Those whose `max_running` has changed, which the stored `demand` of their parts does not show."""
 
 
 class StoreSnapshot(Struct):

@@ -89,7 +89,8 @@ def _save_additions(connection: sqlite3.Connection, changes: StoreChanges) -> No
     for batch in changes.batches.values():
         ids = IdSet(batch.ids)
         connection.execute(
-            "INSERT INTO batches (id, token, key, low, high, data) VALUES (?, ?, ?, ?, ?, ?)",
+            "INSERT INTO batches (id, token, key, low, high, data) VALUES (?, ?, ?, ?, ?, ?) "
+            "ON CONFLICT (id) DO UPDATE SET data = excluded.data",
             [batch.id, batch.token, batch.key, ids.first(), ids.last(), encode(batch)],
         )
     write(

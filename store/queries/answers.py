@@ -98,7 +98,7 @@ class Queries:
 
     def _batch_view(self, batch: BatchRow) -> requests.BatchView:
         hook = self._archive.hook(batch.id)
-        return requests.BatchView(batch, self.counts(batch.ids), hook and self._hook_view(hook))
+        return requests.BatchView(batch, self.counts(batch.ids), self._hook_view(hook) if hook else None)
 
     def _hook_view(self, row: HookRow) -> requests.HookView:
         ids = self._archive.batch(row.batch).ids

@@ -33,9 +33,10 @@ def _explain(job: JobRow, page: JobPage, archive: Archive, columns: JobColumns, 
     if job.state in ACTIVE:
         stale = f"No matcher is running, so this may be stale; {_START_MATCHER} finds out."
         return f"{opening} {_whereabouts(job, page)}. {stale if live is None else live}".rstrip()
-    if columns.retired.get(job.id) and job.state is not State.DONE:
-        return f"{opening}: {job.reason}. The work no longer has this job, so it will not run again."
-    return _final(job, opening)
+    if not columns.retired.get(job.id):
+        return _final(job, opening)
+    past = _final(job, opening) if job.state is State.DONE else f"{opening}: {job.reason}."
+    return f"{past} The work no longer has this job, so it will not run again."
 
 
 def _whereabouts(job: JobRow, page: JobPage) -> str:

@@ -155,7 +155,7 @@ def test_exclusive_takes_a_whole_pilot(saved, options):
         ("--array=1-999999999999", "--array: 999,999,999,999 jobs are more than"),
         ("--gres=lscratch:10", "--gres: 'lscratch:10' is not honoured"),
         ("--begin=16:00", "--begin: '16:00' is not honoured"),
-        ("--hold", "--hold: it is not honoured"),
+        ("--uid=me", "--uid: it is not honoured"),
         ("--container=/x", "--container: it is not honoured"),
         ("--signal=NOPE", "--signal: 'NOPE' is not a signal"),
         ("--test-only", "--test-only: sbatch would run nothing"),

@@ -4,6 +4,7 @@ from msgspec.structs import replace
 
 from pilotage.core.model.ids import IdSet
 from pilotage.core.model.resources import WHOLE, Resources
+from pilotage.core.model.rows import Sizes
 from pilotage.core.model.spec import Dependencies, Needs, Policy, Program, Role, Stage, Template, Work
 from pilotage.core.model.states import Outcome, State
 from pilotage.core.process.identity import ProcessIdentity
@@ -245,8 +246,14 @@ class World(Persistence):
     def cancel(self, *jobs):
         return self.ask(requests.Cancel(_selector(jobs)))
 
-    def retry(self, *jobs, **sizes):
-        return self.ask(requests.Retry(_selector(jobs), **sizes))
+    def retry(self, *jobs, done=False, **sizes):
+        return self.ask(requests.Retry(_selector(jobs), Sizes(**sizes), done))
+
+    def modify(self, *jobs, **sizes):
+        return self.ask(requests.Modify(_selector(jobs), Sizes(**sizes)))
+
+    def limit_running(self, most, *jobs):
+        return self.ask(requests.LimitRunning(_selector(jobs), most))
 
     def hold(self, *jobs):
         return self.ask(requests.Hold(_selector(jobs)))

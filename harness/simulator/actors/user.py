@@ -1,14 +1,19 @@
 """The user's commands, drawn by chance."""
 
 from pilotage.agent.node.offer import Node
+from pilotage.core.model.ids import MAX_JOB_ID
 from pilotage.core.model.resources import WHOLE
+from pilotage.core.model.rows import Sizes
 from pilotage.core.model.spec import Work
-from pilotage.core.model.states import ACTIVE
+from pilotage.core.model.states import ACTIVE, State
 from pilotage.core.protocol import requests
 from pilotage.core.protocol.requests import Selector
 from pilotage.harness.simulator import workload
 from pilotage.harness.simulator.actors.client import SimulatedClient
 from pilotage.harness.simulator.cluster import Cluster
+
+# The retries are more than any work has, so that no job has spent too many already.
+_MODIFIED = (Sizes(cpus=500), Sizes(cpus=WHOLE, gpus=0), Sizes(priority=5), Sizes(retries=3), Sizes(time=0.0))
 
 
 class SimulatedUser:
@@ -51,8 +56,25 @@ class SimulatedUser:
     def retry(self) -> None:
         selector = self._random.choice((self._some_jobs(), Selector()))
         cpus = self._random.choice((None, None, WHOLE, 500))
-        count = self.client.call(requests.Retry(selector, cpus=cpus), int)
+        count = self.client.call(requests.Retry(selector, Sizes(cpus=cpus)), int)
         self._tell(f"user has retried {selector.ids or 'all'} with cpus={cpus}: {count} jobs")
+
+    def redo(self) -> None:
+        selector = self._random.choice((self._some_jobs(), Selector(states=frozenset({State.DONE}))))
+        self._checks.requeued.update(selector.ids or [(1, MAX_JOB_ID)])
+        self._checks.has_redone = True
+        count = self.client.call(requests.Retry(selector, done=True), int)
+        self._tell(f"user has redone {selector.ids or 'what is Done'}: {count} jobs")
+
+    def modify(self) -> None:
+        selector = self._random.choice((self._some_jobs(), Selector()))
+        sizes = self._random.choice(_MODIFIED)
+        count = self.client.call(requests.Modify(selector, sizes), requests.Modified).count
+        self._tell(f"user has modified {selector.ids or 'all'} with {sizes}: {count} jobs")
+
+    def limit_running(self) -> None:
+        request = requests.LimitRunning(self._some_jobs(), self._random.randint(0, 2))
+        self._tell(f"user has limited {self.client.call(request, object)} to {request.most}")
 
     def hold(self) -> None:
         selector = self._random.choice((self._some_jobs(), Selector()))

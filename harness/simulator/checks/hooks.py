@@ -24,12 +24,13 @@ class HookChecks:
         """Of each batch whose hook has not been dropped."""
         self._owed: set[int] = set()
         """The batches that have had an unfinished job since their last end."""
+        self._last_batch = 0
         self._stored: dict[tuple[int, int], BatchEnd] = {}
         self._started: set[tuple[int, int]] = set()
 
     def check_commit(self, changes: StoreChanges, states: list[State]) -> None:
         for batch, row in changes.hooks.items():
-            if batch in changes.batches:
+            if batch in changes.batches and batch > self._last_batch:
                 self._ids[batch] = IdSet(changes.batches[batch].ids)
                 self._owed.add(batch)
             if row and row.end and (batch, row.end.number) not in self._stored:
@@ -37,6 +38,7 @@ class HookChecks:
             if row is None or row.phase is HookPhase.DROPPED:
                 self._ids.pop(batch, None)
                 self._owed.discard(batch)
+        self._last_batch = max([self._last_batch, *changes.batches])
         self._owed.update(
             batch for batch, ids in self._ids.items() if any(states[j] in UNFINISHED for j in ids)
         )

@@ -52,6 +52,7 @@ class MatcherChecks:
         self.rows: dict[AttemptKey, AttemptRow] = {}
         self.open: dict[AttemptKey, AttemptRow] = {}
         self.run_scope, self.requeued = IdSet(), IdSet()
+        self.has_redone = False
         self.held = IdSet()
         self._only_held = IdSet()
         """Both as last stored."""
@@ -248,6 +249,9 @@ class MatcherChecks:
         legal |= commanded and State.BLOCKED in onward and new is State.SKIPPED
         if new is State.BLOCKED and old in ACTIVE and self._machine.jobs.columns.holds.get(job):
             self._timeline.reach("a job that was held while it ran has to wait again")
+            legal = True
+        if new is State.BLOCKED and old in ACTIVE and self.has_redone and needs:
+            self._timeline.reach("a running job is stopped, since what it came after is redone")
             legal = True
         require(legal, "legal moves", (job, old.label, new.label))
         if old in FINAL:

@@ -68,7 +68,7 @@ def batch_work(request: SlurmRequest, options: JobOptions) -> Work:
     stage = Stage(template, indices, dependencies=dependencies_of(request, options.dependencies))
     source = shlex.join(map(os.fsdecode, request.words)) or os.fsdecode(request.wrap or b"-")
     limits = options.max_running or throttle, options.max_failures
-    return Work(printable(source, 1000), [stage], None, *limits, tuple(notices))
+    return Work(printable(source, 1000), [stage], None, *limits, tuple(notices), held=request.hold)
 
 
 def _overridden(request: SlurmRequest, options: JobOptions) -> SlurmRequest:

@@ -40,10 +40,10 @@ _OF_BOTH = {
         -F/nodefile= ntasks-per-core= ntasks-per-socket= -s/oversubscribe power= priority= profile= spread-job
         oom-kill-step? propagate? segment= stepmgr threads-per-core= tres-bind= use-min-nodes""",
     Treatment.REFUSED: """
-        bb= bbf= container= deadline= gid= gpus-per-socket= -H/hold tres-per-task= uid=""",
+        bb= bbf= container= deadline= gid= gpus-per-socket= tres-per-task= uid=""",
 }
 _OF_SBATCH = {
-    Treatment.HONOURED: "-a/array= ignore-pbs no-requeue parsable requeue -W/wait wrap=",
+    Treatment.HONOURED: "-a/array= -H/hold ignore-pbs no-requeue parsable requeue -W/wait wrap=",
     Treatment.UNUSED: "batch= get-user-env? kill-on-invalid-dep= -w/nodelist= wait-all-nodes=",
     Treatment.REFUSED: "export-file=",
 }
@@ -55,7 +55,7 @@ _OF_SRUN = {
         accel-bind= cpu-bind= cpu_bind= -X/disable-status msg-timeout= quit-on-interrupt resv-ports?
         slurmd-debug= -T/threads=""",
     Treatment.REFUSED: """
-        bcast? bcast-exclude= compress? epilog= het-group= -I/immediate? -Z/no-allocate
+        bcast? bcast-exclude= compress? epilog= het-group= -H/hold -I/immediate? -Z/no-allocate
         -E/preserve-env prolog= pty send-libs? task-epilog= task-prolog= x11?""",
 }
 _SYNONYMS = {

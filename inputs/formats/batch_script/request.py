@@ -77,6 +77,7 @@ class SlurmRequest(Struct, frozen=True, kw_only=True):
 
     # Only sbatch has these.
     array: Annotated[ArrayRequest | None, parse.as_array] = None
+    hold: Annotated[bool, _is_set] = False
     requeue: Annotated[bool, _is_set] = False
     no_requeue: Annotated[bool, _is_set] = False
     ignore_pbs: Annotated[bool, _is_set] = False

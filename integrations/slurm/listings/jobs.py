@@ -10,6 +10,7 @@ from msgspec import structs
 
 from pilotage.core.hostlist import compress_hostlist
 from pilotage.core.model.batch_job import Shape
+from pilotage.core.model.causes import JobCause, cause_of
 from pilotage.core.model.ids import Spans
 from pilotage.core.model.resources import Resources
 from pilotage.core.model.rows import GANG
@@ -45,6 +46,8 @@ class ListedJob:
 
     def _state(self) -> states.SlurmState:
         state, attempt = self.entry.state, self.attempt
+        if state is State.BLOCKED and cause_of(self.entry.reason) is JobCause.HELD:
+            return states.HELD
         if state is State.WAITING and self.part.max_running:
             return states.THROTTLED
         if state is State.KILLED and any(row.ended_at is None for row in self.members):

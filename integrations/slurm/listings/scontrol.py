@@ -1,4 +1,4 @@
-"""`scontrol`: showing jobs, nodes and host lists, and requeueing jobs."""
+"""`scontrol`: showing jobs, nodes and host lists, and the table of its subcommands."""
 
 import os
 import re
@@ -6,14 +6,18 @@ from collections.abc import Callable, Iterable
 
 from pilotage.core.errors import InputError
 from pilotage.core.hostlist import compress_hostlist, hosts_in
-from pilotage.core.model.ids import IdSet
-from pilotage.core.model.states import QUEUED
-from pilotage.core.protocol.requests import ListQueue, Requeue
+from pilotage.core.protocol.requests import ListQueue
 from pilotage.core.text import printable
 from pilotage.integrations.slurm import VERSION
 from pilotage.integrations.slurm.invocation import Invocation
-from pilotage.integrations.slurm.listings import CLUSTER, MIN_JOB_AGE, PARTITION, descriptions, selection
-from pilotage.integrations.slurm.listings.jobs import ListedJob
+from pilotage.integrations.slurm.listings import (
+    CLUSTER,
+    MIN_JOB_AGE,
+    PARTITION,
+    changes,
+    descriptions,
+    selection,
+)
 from pilotage.integrations.slurm.listings.nodes import host_order, live_nodes
 from pilotage.integrations.slurm.listings.options import CommandFlags, Options
 
@@ -34,7 +38,7 @@ def main(call: Invocation) -> int:
         words = [words[0], *words[1].split("=", 1), *words[2:]]  # `show job=5` is `show job 5`.
     name = next((name for name in _COMMANDS if _is_spelt(name, words)), None)
     arguments = words[len(name.split()) :] if name else words[1:]
-    if name in (None, "show jobs", "show jobid") and _is_for_the_site(call, arguments):
+    if name in (None, "show jobs", "show jobid", "update") and _is_for_the_site(call, arguments):
         exit_code = call.run_real(call.arguments)
         if exit_code is not None:
             return exit_code
@@ -75,45 +79,18 @@ def _at_most_one(arguments: list[str]) -> str | None:
     return arguments[0] if arguments else None
 
 
-def _jobs_named(call: Invocation, word: str) -> list[ListedJob]:
-    query = ListQueue(selection.references([word]))
-    return [*selection.find_jobs(call, query, selection.calendar_of(call))]
-
-
 def _show_jobs(call: Invocation, options: Options, arguments: list[str]) -> int:
     if (word := _at_most_one(arguments)) is None:
         calendar = selection.calendar_of(call)
         if not (jobs := [*selection.find_jobs(call, ListQueue(since=calendar.now - MIN_JOB_AGE), calendar)]):
             print("No jobs in the system", file=call.stdout)
-    elif not (jobs := _jobs_named(call, word)):
+    elif not (jobs := selection.jobs_under(call, word)):
         print(selection.UNKNOWN_JOB, file=call.stderr)
         return 1
     lines = selection.folded(jobs)
     # An array's own record comes first.
     _print_records(call, options, map(descriptions.job_lines, lines if word is None else lines[::-1]))
     return 0
-
-
-def _requeue(call: Invocation, options: Options, arguments: list[str]) -> int:
-    if not arguments:
-        raise InputError("too few arguments for keyword:requeue")
-    ours, foreign = selection.split_ids(call, (re.sub(r"(?i)^job(id)?=", "", word) for word in arguments))
-    exit_code = call.run_real([*options.typed_without(), "requeue", ",".join(foreign)]) if foreign else 0
-    ids, problems = IdSet(), dict.fromkeys(foreign if exit_code is None else (), selection.INVALID_ID)
-    for word in ours:
-        jobs = _jobs_named(call, word)
-        if not all(job.may_requeue for job in jobs):
-            problems[word] = "Requested operation is presently disabled"
-        elif spans := [span for job in jobs if job.entry.state not in QUEUED for span in job.spans]:
-            ids.update(spans)
-        else:
-            problems[word] = "Job is pending execution" if jobs else selection.INVALID_ID
-    if ids:
-        with call.client.channel.session():
-            call.client.channel.call(Requeue(ids.spans()), int)
-    for word, problem in problems.items():
-        print(f"{problem} for job {word}", file=call.stderr)
-    return exit_code or int(bool(problems))
 
 
 def _hosts(call: Invocation, arguments: list[str]) -> list[str]:
@@ -188,7 +165,11 @@ _COMMANDS: dict[str, Subcommand] = {
     "show partitions": _show_partitions,
     "show configuration": _show_config,
     "show reservations": _saying("No reservations in the system"),
-    "requeue": _requeue,
+    "requeue": changes.requeue,
+    "hold": changes.hold,
+    "uhold": changes.hold,
+    "release": changes.release,
+    "update": changes.update,
     "ping": _saying(f"Slurmctld(primary) at {CLUSTER} is UP"),
     "version": _saying(f"slurm {VERSION}"),
 }

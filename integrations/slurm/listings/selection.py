@@ -67,6 +67,11 @@ def find_jobs(call: Invocation, query: ListQueue, calendar: Calendar) -> Iterato
             yield from (ListedJob(entry, page, calendar) for entry in page.entries)
 
 
+def jobs_under(call: Invocation, word: str) -> list[ListedJob]:
+    """Those that one ID stands for."""
+    return [*find_jobs(call, ListQueue(references([word])), calendar_of(call))]
+
+
 def matching(jobs: Iterable[ListedJob], options: Options) -> Iterator[ListedJob]:
     wanted = {
         flag: {*(hosts_in(options.last(flag)) if flag == "nodelist" else options.items(flag))}

@@ -4,7 +4,7 @@ import math
 import os
 
 from pilotage.core.process.user import group_name, user_name
-from pilotage.integrations.slurm.listings import CLUSTER
+from pilotage.integrations.slurm.listings import CLUSTER, states
 from pilotage.integrations.slurm.listings.columns import FieldTable, ListField, fixed_field
 from pilotage.integrations.slurm.listings.jobs import ListedJob
 from pilotage.integrations.slurm.listings.notation import pairs, short_duration, size, trackable
@@ -15,6 +15,8 @@ _EXPLAINED = ("PD", "F", "TO", "OOM")
 
 
 def priority(job: ListedJob) -> int:
+    if job.state is states.HELD:
+        return 0
     return min(max(_MIDDLE_PRIORITY + job.template.needs.priority, 1), 2**32 - 1)
 
 

@@ -18,6 +18,7 @@ class SlurmState(NamedTuple):
 
 PENDING = SlurmState("PENDING", "PD", "Resources")
 THROTTLED = PENDING._replace(reason="JobArrayTaskLimit")
+HELD = PENDING._replace(reason="JobHeldUser")
 RUNNING = SlurmState("RUNNING", "R")
 COMPLETING = SlurmState("COMPLETING", "CG")
 """It was cancelled, and its processes are not all gone yet."""

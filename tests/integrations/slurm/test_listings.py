@@ -304,6 +304,26 @@ def test_a_job_finds_its_nodes(cluster):
     assert cluster.lines(f"scontrol show hostlist {hosts}") == ["n[1-2]"]
 
 
+def test_a_held_job_shows_as_held_until_it_is_released(cluster):
+    first, second = cluster.batch("--hold"), cluster.batch()
+    assert cluster.lines(f"scontrol hold {second}") == []
+    assert cluster.lines("squeue -h -o '%T %r %Q'") == ["PENDING JobHeldUser 0"] * 2
+    pilot = cluster.pilot("a")
+    assert (cluster.lines(f"scontrol release {first},{second}"), pilot.jobs) == ([], [1])
+    pilot.finish(1)
+    assert cluster.type(f"scontrol hold {first}") == (1, "", f"Job has already finished for job {first}\n")
+
+
+def test_update_changes_the_time_limit_the_throttle_and_the_priority(cluster):
+    job = cluster.batch("-a 1-4%1 -t 10")
+    pilot = cluster.pilot("a", 4)
+    assert cluster.lines(f"scontrol update JobId={job} ArrayTaskThrottle=2 nice=7 TimeLimit+=5") == []
+    assert cluster.lines("squeue -h -o '%K %l %y'") == ["3-4%2 15:00 7", "1 15:00 7", "2 15:00 7"]
+    for limit, seconds in (("2", 120), ("UNLIMITED", None)):
+        cluster.lines(f"scontrol update job {job}_1 TimeLimit={limit}")
+        assert pilot.orders[-1].time_limits == [((1, 1, 0), seconds)]
+
+
 def test_there_are_no_accounts(cluster):
     assert cluster.lines("sacctmgr -n -s list user me format=account%256") == []
     assert cluster.lines("sshare -U --format Account%256 --noheader") == []
@@ -322,8 +342,11 @@ def test_there_are_no_accounts(cluster):
         ("scancel {job}.0", ".0"),
         ("scancel -i {job}", "--interactive"),
         ("scancel --me ''", "job id"),
-        ("scontrol hold {job}", "hold"),
-        ("scontrol update JobId={job} TimeLimit=5", "update"),
+        ("scontrol suspend {job}", "suspend"),
+        ("scontrol update JobId={job} Partition=long", "Partition"),
+        ("scontrol update JobId={job} TimeLimit=soon", "soon"),
+        ("scontrol update JobId={job} TimeLimit=+5", "time limit"),
+        ("scontrol update TimeLimit=5", "JobId"),
         ("scontrol show hostnames n[1-99999999999]", "too many hosts"),
         ("scontrol show hostnames n[1-9999]m[1-9999]", "too many hosts"),
         ("scontrol show hostnames", "empty"),

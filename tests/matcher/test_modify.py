@@ -1,0 +1,130 @@
+"""Changing what queued and running jobs ask for."""
+
+import pytest
+
+from matcher_rig import role, stage
+from pilotage.core.model.resources import WHOLE
+from pilotage.core.model.rows import Part, Sizes
+from pilotage.core.model.spec import Throttle
+from pilotage.matcher.policy.resizing import lasting_sizes, resized
+
+GIB = 2**30
+
+
+def template(world, job):
+    return world.machine.jobs.part_of(job).part.template
+
+
+def limits_sent(pilot):
+    return [seconds for _, seconds in pilot.orders[-1].time_limits]
+
+
+def test_priority_and_sizes_decide_the_next_match_after_a_restart_too(world):
+    world.add(4, cpus=8)
+    pilot = world.pilot("a", 1, gpus=1)
+    world.modify(1, cpus=WHOLE, gpus=2 * WHOLE)
+    assert pilot.jobs == []
+    assert world.modify(2, 3, 4, cpus=WHOLE).count == 3
+    world.modify(4, priority=1)
+    world.reboot()
+    assert world.run_out() == [2, 4, 3]
+    assert world.modify(2, 3, priority=9).count == 0
+
+
+def test_jobs_that_wait_for_modified_ones_are_still_released(world):
+    world.run(stage(2), stage(2, after_each=(0,)), stage(after=(1,)))
+    pilot = world.pilot("a")
+    world.modify(1, 2, 3, priority=1)
+    world.modify(2, 3, 5, retries=1)
+    assert (pilot.jobs, world.run_out()) == ([1], [1, 2, 3, 4, 5])
+
+
+def test_retries_count_for_the_running_attempt(world):
+    world.add()
+    pilot = world.pilot("a")
+    world.modify(1, retries=1)
+    pilot.fail()
+    pilot.fail()
+    assert (world.state(1), world.outcomes(1)) == ("Failed", ["failed"] * 2)
+
+
+def test_a_change_outlasts_reruns_until_the_work_asks_for_something_else(world):
+    world.run(stage(2, time=60.0))
+    world.cancel(2)
+    world.modify(priority=3, mem=GIB, max_mem=4 * GIB, time=0.0, retries=2)
+    for _ in range(2):
+        world.run(stage(2, time=60.0))
+    needs = template(world, 2).needs
+    assert (needs.priority, needs.resources.mem, needs.max_mem, needs.time) == (3, GIB, 4 * GIB, None)
+    world.run(stage(2, time=60.0, mem=2 * GIB))
+    needs = template(world, 1).needs
+    assert (needs.priority, needs.resources.mem, needs.max_mem) == (3, 2 * GIB, 0)
+    assert template(world, 1).policy.retries == 2
+
+
+def test_a_size_that_a_released_retry_gave_still_lasts():
+    asked, retried = stage().template, stage(mem=GIB).template
+    part = Part(2, 1, retried, [(1, 2)], submitted=Sizes(cpus=WHOLE, mem=0))
+    assert lasting_sizes(resized(part, Sizes(priority=1), 3), asked) == Sizes(mem=GIB, priority=1)
+
+
+def test_scattered_requests_share_one_part(world):
+    world.add(9)
+    for job in (1, 3, 5):
+        world.modify(job, priority=1)
+    assert world.machine.jobs.counters.part == 2
+
+
+def test_a_longer_time_reaches_a_running_gang_whatever_is_lost(world):
+    world.add(roles=[role("rank", 2)], time=60.0)
+    pilot = world.pilot("a", 2)
+    pilot.start()
+    pilot.is_deaf = True
+    assert world.modify(1, time=600.0, cpus=500).warnings == ()
+    pilot.is_deaf = False
+    world.reboot()
+    assert limits_sent(pilot) == [600, 600]
+    assert world.machine.pilots.live["a"].space.free.cpus == 0
+
+
+def test_a_running_job_is_not_shortened_and_cannot_outlast_its_pilot(world):
+    world.add(time=60.0, retries=1)
+    pilot = world.pilot("a", walltime=100)
+    assert "never shortened" in world.modify(1, time=1.0).warnings[0]
+    pilot.heartbeat()
+    assert limits_sent(pilot) == []
+    assert "may still be interrupted" in world.modify(1, time=200.0).warnings[0]
+
+
+def test_max_running_changes_at_once_and_outlasts_a_restart_and_a_rerun(world):
+    world.run(stage(9), max_running=1)
+    pilot = world.pilot("a", 5)
+    assert (world.limit_running(3, 9), pilot.jobs) == ([(1, None)], [1, 2, 3])
+    world.limit_running(2)
+    world.reboot()
+    for _ in range(2):
+        world.run(stage(9), max_running=1)
+    pilot.finish()
+    assert pilot.jobs == [4, 5]
+    world.run(stage(9), max_running=4)
+    assert pilot.jobs == [4, 5, 6, 7]
+    world.limit_running(0)
+    assert pilot.jobs == [4, 5, 6, 7, 8]
+
+
+def test_a_limit_is_its_own_batchs_among_many_alike(world, monkeypatch):
+    monkeypatch.setattr("pilotage.matcher.state.queue._FEW_PARTS", 1)
+    world.add(2), world.add(2), world.add(2)
+    world.limit_running(1, 1, 5)
+    world.reboot()
+    assert world.pilot("a", 9).jobs == [1, 3, 4, 5]
+
+
+@pytest.mark.parametrize("own", [None, Throttle("b", 3)])
+def test_some_names_of_a_workflow_get_limits_of_their_own(world, own):
+    stages = stage(3, label="a"), stage(3, label="b", throttle=own)
+    world.run(*stages)
+    assert world.limit_running(1, 5) == [(1, "b")]
+    world.run(*stages)
+    assert world.pilot("a", 9).jobs == [1, 2, 3, 4]
+    assert world.limit_running(2) == [(2, None)]
