@@ -28,6 +28,7 @@ nav:
   - How-to guides:
       - how-to/sbatch.md
       - how-to/many-inputs.md
+      - how-to/study.md
       - how-to/migrating.md
       - how-to/resources.md
       - how-to/troubleshooting.md

@@ -20,7 +20,7 @@ _ENDED_BATCHES = 3
 _WIDEST_CELL, _NARROWEST_LAST = 40, 16
 _UNLIMITED = 10_000
 _OTHER_STATES = ("Failed", "Killed", "Skipped", "Running")
-_NO_MATCHER = "No matcher is running, or it is out of reach: Running jobs and pilots may have ended since."
+_NO_MATCHER = "No matcher is running, or it is out of reach."
 
 
 class Panel(NamedTuple):
@@ -65,8 +65,9 @@ def _heading(overview: Overview, folder: str, warning: str | None) -> Iterator[T
 
 
 def _no_matcher(overview: Overview) -> str | None:
-    has_work = any(batch.unfinished for batch in overview.status.batches)
-    return _NO_MATCHER if has_work or overview.pilots else None
+    if overview.running:
+        return f"{_NO_MATCHER} Running jobs may have ended since."
+    return _NO_MATCHER if any(batch.unfinished for batch in overview.status.batches) else None
 
 
 def _wrapped(text: Text, width: int) -> list[Text]:
