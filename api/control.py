@@ -79,7 +79,7 @@ class JobControl(Reader):
         **filters: Unpack[JobFilters],
     ) -> Iterator[dict[str, Any]]:
         """A row for each job, in ID order: its parameters, state, time, memory and last line of output."""
-        from pilotage.output.results import result_rows
+        from pilotage.tables.results import result_rows
 
         return result_rows(self, self.choose(jobs, **filters), on_notice)
 

@@ -106,7 +106,7 @@ class Reader:
         chosen = self.choose(jobs, **filters)
         records = (job_record(job, page, chosen.batch) for page in self.pages(chosen) for job in page.jobs)
         if sort is not None:
-            from pilotage.sorting import sorted_jobs
+            from pilotage.tables.sorting import sorted_jobs
 
             yield from sorted_jobs(records, sort)
         else:

@@ -9,7 +9,7 @@ from pilotage.cli.render.jobs import print_jobs, print_jobs_as_csv
 from pilotage.cli.render.task_lines import print_task_list
 from pilotage.client import Client
 from pilotage.records import JobRecord
-from pilotage.sorting import SORT_KEYS
+from pilotage.tables.sorting import SORT_KEYS
 
 
 @command(

@@ -8,7 +8,7 @@ from pilotage.cli.render.console import say, warn_if_stale
 from pilotage.cli.render.results import in_columns, print_json_rows, print_results
 from pilotage.cli.render.spreadsheet import print_csv
 from pilotage.client import Client
-from pilotage.output.results import ResultRow
+from pilotage.tables.results import ResultRow
 
 
 @command(

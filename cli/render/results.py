@@ -10,8 +10,8 @@ from pilotage.cli.render.console import print_table
 from pilotage.core.errors import InputError
 from pilotage.core.text import printable
 from pilotage.core.units import format_duration, format_size
-from pilotage.output.results import ResultRow
-from pilotage.spool import RecordSpool
+from pilotage.tables.results import ResultRow
+from pilotage.tables.spool import RecordSpool
 
 _MOST_COLUMNS = 16_384  # As in a spreadsheet.
 _WIDEST_CELL = 60

@@ -12,7 +12,7 @@ import pytest
 from commands import PATIENCE
 from pilotage import InputError
 from pilotage.cli.command_table import dispatch
-from pilotage.output.results import LONGEST_LINE
+from pilotage.tables.results import LONGEST_LINE
 
 OWN = {"id", "job_batch", "state", "seconds", "max_rss_bytes"}
 

@@ -8,7 +8,7 @@ from pilotage.core.errors import InputError
 from pilotage.core.model.states import State
 from pilotage.core.text import printable
 from pilotage.records import JobRecord
-from pilotage.spool import RecordSpool
+from pilotage.tables.spool import RecordSpool
 
 SortKey = Callable[[JobRecord], Any]
 SORT_KEYS: dict[str, SortKey] = {

@@ -1,0 +1,1 @@
+"""Tables of many jobs: sorted, or with their results."""
