@@ -195,7 +195,7 @@ def choice_from(flags: Flags) -> ResumeMode:
 
 
 def show_plan(client: Client, work: Work, choice: ResumeMode | None, limit: int | None = None) -> int:
-    """For `--dry-run`. It is refused where the real command would be."""
+    """For `--dry-run`. A resume that would be refused is refused here too."""
     from pilotage.cli.render.plan import plan_lines
 
     plan, notes = client.plan(work, choice, limit)

@@ -98,6 +98,14 @@ def test_a_dry_run_shows_the_plan_and_creates_nothing(pilotage):
     assert "ana 3" not in pilotage("run", "w.yaml", "--dry-run", "--limit", 3).stdout
 
 
+def test_submit_shows_a_product_and_queues_nothing(pilotage):
+    work = "--array", "5-6%3", "--param", "n=1..2", "--after-any", "4", "--", "sim", "{n}", "{index}"
+    lines = pilotage("submit", "--dry-run", *work).stdout.splitlines()
+    assert lines[1:4] == ["At most 3 at once.", "", "4 jobs, each with 1 CPU, after IDs 4, even if they fail"]
+    assert lines[4:] == ["  sim 1 5", "  sim 1 6", "  sim 2 5", "  sim 2 6"]
+    assert not os.listdir(pilotage.folder)
+
+
 def test_a_closed_pipe_ends_a_command_quietly(pilotage):
     reader, writer = os.pipe()
     os.close(reader)

@@ -46,7 +46,8 @@ def test_a_refusal_exits_with_2_until_the_user_chooses(pilotage):
     write_sim(pilotage, "echo new")
     pilotage.write("out2", "mine")
     for command in (("run",), ("run", "--dry-run"), ("submit", "--resume")):
-        assert "overwrite your changes to out2" in pilotage(*command, *work, exit_code=2).stderr
+        refused = pilotage(*command, *work, exit_code=2)
+        assert "overwrite your changes to out2" in refused.stderr and "Resuming" not in refused.stdout
     assert "cannot be combined" in pilotage("run", "--redo", "--keep-done", *work, exit_code=2).stderr
     assert pilotage.submit("--keep-done", *work) == {"batch": 2, "first": 1, "last": 3}
     assert "Out of date" not in pilotage("run", *work).stderr

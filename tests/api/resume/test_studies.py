@@ -1,5 +1,7 @@
 """A study that grows, shrinks or is sorted anew, on a real matcher and pilot."""
 
+from commands import PATIENCE
+
 WORKFLOW = """
 jobs:
   align: {run: "echo {sample}", table: s.csv, mem: "{mb}M"}
@@ -47,3 +49,8 @@ def test_a_changed_input_renews_only_its_own_samples_steps(project):
     project.run("workflow", jobs)
     project.write("a", "another")
     assert project.run("workflow", jobs) == ["first[a,1]", "first[a,2]", "second[a]"]
+
+
+def test_after_any_follows_a_job_that_failed(project):
+    failed = project.client.submit("exit 1")
+    assert project.client.submit("true", after_any=failed).wait(PATIENCE).state == "Done"
