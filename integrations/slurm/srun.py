@@ -82,6 +82,8 @@ def _run_as_job(call: Invocation, request: SlurmRequest) -> int:
             if ids:
                 client.cancel(ids)
             raise
+        finally:
+            streams.stop_input()
         streams.pass_output()
     job = client.job(ids.first())
     if job.reason and own_exit_code(job) is None:

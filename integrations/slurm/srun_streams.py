@@ -26,6 +26,7 @@ class SrunStreams:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._passed = {1: 0, 2: 0}
+        self._may_write = threading.Lock()
         self._has_input = sys.stdin is not None and not os.path.samestat(os.fstat(0), os.stat(os.devnull))
         self.input_redirection = _READ_PIECES % shlex.quote(str(folder)) if self._has_input else ""
 
@@ -35,6 +36,10 @@ class SrunStreams:
     def start_input(self) -> None:
         if self._has_input:
             start_without_signals(threading.Thread(target=self._pass_input, daemon=True))
+
+    def stop_input(self) -> None:
+        """A piece that was written while the folder is being deleted would keep the folder there."""
+        self._may_write.acquire()
 
     def pass_output(self) -> None:
         for descriptor, start in self._passed.items():
@@ -49,15 +54,15 @@ class SrunStreams:
         return self._folder / f"output-{descriptor}"
 
     def _pass_input(self) -> None:
-        with suppress(FileNotFoundError):  # The job has ended, and the folder is gone.
-            for number in count():
-                while (self._folder / str(number - _PIECES_AHEAD)).exists():
-                    time.sleep(0.02)
-                try:
-                    piece = os.read(0, _PIECE_BYTES)
-                except OSError:  # A process in the background may not read its terminal.
-                    piece = b""
+        for number in count():
+            while (self._folder / str(number - _PIECES_AHEAD)).exists():
+                time.sleep(0.02)
+            try:
+                piece = os.read(0, _PIECE_BYTES)
+            except OSError:  # A process in the background may not read its terminal.
+                piece = b""
+            with self._may_write:
                 (draft := self._folder / "draft").write_bytes(piece)
                 draft.rename(self._folder / str(number))
-                if not piece:
-                    return
+            if not piece:
+                return
