@@ -9,7 +9,7 @@ from pilotage.core.model.resources import WHOLE, Resources
 
 _ShapeNumber = Annotated[int, Meta(ge=0, le=2**31 - 1)]
 
-HEAD = re.compile(rb"(?:[ \t\r\f\v]*+(?:#.*+)?(?:\n|\Z))*+")
+HEAD = re.compile(rb"(?>[ \t\r\f\v]*+(?:#.*+)?(?:\n|\Z))*+")
 """The blank lines and comments with which a script starts. Its directives are among them."""
 
 
