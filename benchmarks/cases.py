@@ -131,6 +131,12 @@ CASES = {
         ],
         runs=1,
     ),
+    "steering": Case(
+        "Changing 1,000,000 jobs, and every other one of them",
+        {"all": scale.steering(scattered=False), "scattered": scale.steering(scattered=True)},
+        [],
+        runs=1,
+    ),
     "submissions": Case(
         "The matcher after many one-job submissions, as from sbatch",
         {"1,000": scale.submissions(1000), "100,000": scale.submissions(100_000)},

@@ -3,6 +3,7 @@
 import json
 import os
 import resource
+import shutil
 import threading
 import time
 import timeit
@@ -19,6 +20,7 @@ import contenders
 from measuring import PILOTAGE, Figures, cpu_seconds, matcher, megabytes, run, timed
 from pilotage.client import Client
 from pilotage.connection.paging import queue_pages
+from pilotage.core.model.ids import IdSet
 from pilotage.core.model.slurm_ids import JobRef
 from pilotage.core.model.spec import Work
 from pilotage.core.model.states import UNFINISHED
@@ -235,3 +237,29 @@ def stalls(share: float) -> Figures:
         with _longest_silence(Path("other"), figures, "submit: longest stall, s"):
             run(PILOTAGE, "submit", "--dir", "other", tasks)
     return figures
+
+
+def steering(scattered: bool) -> Callable[[float], Figures]:
+    """Changes to a million jobs that are Done and then queued again, or to every other one of them."""
+
+    def measure(share: float) -> Figures:
+        jobs, figures = _sized(1_000_000, share), {}
+        folder = Path(shutil.copytree(_finished_folder(jobs), "steered", symlinks=True))
+        ids = IdSet.of(range(1, jobs + 1, 2)) if scattered else "all"
+        with matcher(folder) as pid, Client(folder) as client:
+            changes = {
+                "retry --done": partial(client.retry, done=True),
+                "hold": client.hold,
+                "release": client.release,
+                "modify": partial(client.modify, mem="2G..8G", priority=1),
+                "modify --max-running": partial(client.modify, max_running=100),
+            }
+            for name, change in changes.items():
+                with _longest_silence(folder, figures, f"{name}: longest stall, s"):
+                    start, cpu = time.perf_counter(), cpu_seconds(pid)
+                    assert change(ids) == (len(ids) if scattered else jobs)
+                    figures[f"{name}: seconds"] = time.perf_counter() - start
+                    figures[f"{name}: matcher's CPU, s"] = cpu_seconds(pid) - cpu
+        return figures
+
+    return measure

@@ -124,9 +124,8 @@ class Gates:
         wholes = [needs.named_ids, *(self._jobs.part(source).part.ids for source in after)]
         if any(IdSet(spans) & ids for spans in wholes + [needs.after_any_ids] * in_any_way):
             return candidates
-        links = links_of(self._jobs, part)
-        fed = (at for link in links for at in link.fed_by(map(part.ids.position_of, candidates), ids))
-        return IdSet.of(map(part.ids.id_at, fed))
+        fed = (link.fed_by(part.ids, candidates, ids) for link in links_of(self._jobs, part))
+        return IdSet(span for some in fed for span in some.spans())
 
     def _gate_of(self, part: int) -> _Gate:
         if part not in self._of_part:

@@ -31,6 +31,7 @@ class PositionLink:
 
     def __init__(self, jobs: Jobs, source: int) -> None:
         self._jobs, self._ids, self.parts = jobs, jobs.part(source).ids, (source,)
+        self._spans = jobs.part(source).part.ids
 
     def standing(self, position: int) -> Standing:
         source = self._ids.id_at(position)
@@ -42,9 +43,11 @@ class PositionLink:
         """The positions whose standing these jobs have settled."""
         return map(self._ids.position_of, ended)
 
-    def fed_by(self, positions: Iterable[int], ids: IdSet) -> Iterable[int]:
-        """Those that wait for one of `ids`."""
-        return (position for position in positions if self._ids.id_at(position) in ids)
+    def fed_by(self, waiters: IdSequence, candidates: IdSet, ids: IdSet) -> IdSet:
+        """Those of the candidates, which are among `waiters`, that wait for one of `ids`."""
+        stretches = (each for span in IdSet(self._spans).common(ids) for each in self._ids.stretches(*span))
+        places = ((at, min(at + count, len(waiters))) for _, at, count in stretches if at < len(waiters))
+        return IdSet(span for each in places for span in waiters.between(*each)) & candidates
 
 
 class _GroupIndex:
@@ -92,9 +95,10 @@ class GroupLink:
                 self._settled[group] = True
                 yield from self._waiters[group]
 
-    def fed_by(self, positions: Iterable[int], ids: IdSet) -> Iterable[int]:
-        groups = set(map(self._group_of, self._awaited & ids))
-        return (position for position in positions if self._link.groups[position] in groups) if groups else ()
+    def fed_by(self, waiters: IdSequence, candidates: IdSet, ids: IdSet) -> IdSet:
+        if not (groups := set(map(self._group_of, self._awaited & ids))):
+            return IdSet()
+        return IdSet.of(job for job in candidates if self._link.groups[waiters.position_of(job)] in groups)
 
     def _group_of(self, source: int) -> int:
         return self._link.source_groups[self._ids.position_of(source)]

@@ -81,7 +81,19 @@ class Column:
                 yield start, stop, current
 
     def where(self, spans: Iterable[Span], values: Container[int]) -> IdSet:
-        return IdSet((start, stop) for start, stop, value in self.runs(spans) if value in values)
+        found: list[Span] = []
+        unsure: list[Span] = []
+        for span in spans:
+            if span[1] - span[0] < PAGE:
+                unsure.append(span)
+                continue
+            # A page whose jobs all pass, or all fail, is known by its counts without a look at each job.
+            for number, low, high in self._pieces(*span):
+                page = self._pages[number]
+                held = (page,) if isinstance(page, int) else self._counted(number, page)
+                if any(passes := [value in values for value in held]):
+                    (found if all(passes) else unsure).append((number * PAGE + low, number * PAGE + high))
+        return IdSet(found + [(start, stop) for start, stop, value in self.runs(unsure) if value in values])
 
     def last(self, spans: Sequence[Span], values: Container[int]) -> int | None:
         """The last of these jobs that has one of `values`."""

@@ -63,6 +63,7 @@ SITUATIONS = {
     "a run is killed",
     "a run detaches",
     "a hook is started again",
+    "a running job is stopped, since what it came after is redone",
     "a job that was held while it ran has to wait again",
     "a hook hears of a run that stopped",
     "an allocation is submitted",
