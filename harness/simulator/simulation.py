@@ -68,15 +68,18 @@ class Simulation:
         """The newest on each node, apart from the run's."""
 
     def run(self) -> None:
-        timeline = self._timeline
+        timeline, commands = self._timeline, self._draw_commands()
         try:
             if self._has_fleet:
                 self._user.client.call(AddFleet(workload.draw_fleet(self._random, self._nodes)), int)
+            elif any(command == self._start_run for _, command in commands) and timeline.chance(0.4):
+                # Until then the run has the only pilots, so its work stops when it does.
+                timeline.after(3 * FAULTY_SECONDS, self._replace_pilots)
             else:
                 self._replace_pilots()
             self._user.submit()
             Faults(self._cluster, self._matcher, self._scheduler, self._live_pilots).plan()
-            for at, command in self._draw_commands():
+            for at, command in commands:
                 timeline.run_until(at)
                 with suppress(RefusedError):
                     command()

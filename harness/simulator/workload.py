@@ -99,7 +99,8 @@ def draw_batch_job(random: Random, base: int, last_job: int) -> Work:
 def draw_run_work(random: Random, nodes: list[Node]) -> Work:
     """A job that fits nowhere must fail in a run, since the run would wait for it for ever."""
     work = draw_work(random, "r", nodes, 0)
-    return replace(work, stages=[*work.stages, *misfit_work(random).stages[: random.randint(0, 1)]])
+    stages = [*work.stages, *misfit_work(random).stages[: random.randint(0, 1)]]
+    return replace(work, stages=stages, on_end=_HOOK)
 
 
 def draw_fleet(random: Random, nodes: list[Node]) -> FleetSpec:

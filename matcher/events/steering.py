@@ -110,6 +110,6 @@ class Steering(Handler):
                 if self._pilots.live[row.pilot].seconds_left(now) < left < inf:
                     too_long.add(job, job + 1)
         if kept:
-            yield f"A running job's time is never shortened: for {jobs_named(kept)} it counts at a retry."
+            yield f"A running job's time is never shortened: for {jobs_named(kept)} it counts next time."
         if too_long:
             yield f"The pilots' own time is up sooner, so {jobs_named(too_long)} may still be interrupted."

@@ -14,6 +14,7 @@ from pilotage.agent.job_agent import JobAgent
 from pilotage.agent.node.resources import NodeResources
 from pilotage.agent.reporter import Reporter
 from pilotage.core.model.causes import JobCause
+from pilotage.core.model.ids import IdSet
 from pilotage.core.model.states import Outcome, State
 from pilotage.core.results import Result
 from pilotage.harness.simulator import __main__ as command
@@ -23,7 +24,7 @@ from pilotage.harness.simulator.actors.matcher import CrashPoint, SimulatedMatch
 from pilotage.harness.simulator.cluster import Cluster
 from pilotage.harness.simulator.simulation import simulate
 from pilotage.harness.simulator.timeline import require
-from pilotage.matcher.events import attempts
+from pilotage.matcher.events import admission, attempts
 from pilotage.matcher.events.admission import Admission
 from pilotage.matcher.events.pilots import PilotHandler
 from pilotage.matcher.events.sessions import Sessions
@@ -200,8 +201,8 @@ def grants_twice(real, granting, job, pilots, *arguments, **named):
     return size
 
 
-def prefetches_all(real, granting, job, pilots, now, prefetched=False):
-    return real(granting, job, pilots, now, True)
+def prefetches_all(real, granting, job, pilots, now, prefetched, share):
+    return real(granting, job, pilots, now, True, share)
 
 
 def commits_no_grant(real, state):
@@ -307,6 +308,7 @@ SABOTAGE = {
     "a run's pilots take all": (Sessions, "consider_opening", opens_to_all_jobs, "a run's pilots take only"),
     "dead runs stay attached": (Sessions, "tick", does_nothing, "a run leaves nothing behind"),
     "fleet has no limit": (sizing, "_allocations_left", lambda *_: 9, "fleet limit"),
+    "descendants stay Done": (admission, "descendants", lambda *_: IdSet(), "descendants are redone"),
     "hooks never started": (HookStarter, "start_due", does_nothing, "every hook runs"),
     "a retry arms no hook": (BatchEnds, "rearm", does_nothing, "every hook runs"),
     "hooks stay armed": (BatchEnds, "_end", stays_armed, "a hook runs once"),

@@ -21,7 +21,6 @@ class SimulatedUser:
 
     def __init__(self, cluster: Cluster, nodes: list[Node]) -> None:
         self._tell, self._random = cluster.timeline.tell, cluster.timeline.random
-        self._reach = cluster.timeline.reach
         self._checks, self._nodes = cluster.checks, nodes
         self.client = SimulatedClient(cluster, "user")
         self._works: list[Work] = []
@@ -63,10 +62,11 @@ class SimulatedUser:
     def redo(self) -> None:
         selector = self._random.choice((self._some_jobs(), Selector(states=frozenset({State.DONE}))))
         self._checks.requeued.update(selector.ids or [(1, MAX_JOB_ID)])
-        self._checks.has_redone = True
-        count = self.client.call(requests.Retry(selector, done=True), int)
-        if count:
-            self._reach("Done jobs are queued again")
+        self._checks.has_redone = self._checks.is_redoing = True
+        try:
+            count = self.client.call(requests.Retry(selector, done=True), int)
+        finally:
+            self._checks.is_redoing = False
         self._tell(f"user has redone {selector.ids or 'what is Done'}: {count} jobs")
 
     def modify(self) -> None:

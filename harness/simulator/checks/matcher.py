@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter, defaultdict
+from itertools import chain
 
 from msgspec.structs import replace
 
@@ -52,7 +53,7 @@ class MatcherChecks:
         self.rows: dict[AttemptKey, AttemptRow] = {}
         self.open: dict[AttemptKey, AttemptRow] = {}
         self.run_scope, self.requeued = IdSet(), IdSet()
-        self.has_redone = False
+        self.has_redone = self.is_redoing = False
         self.held = IdSet()
         self._only_held = IdSet()
         """Both as last stored."""
@@ -234,6 +235,8 @@ class MatcherChecks:
         if commanded := any(before[job] not in UNFINISHED for job in moved):
             self._commands -= 1
             require(self._commands >= 0, "one change for each command", "jobs were added or revived")
+        if commanded and self.is_redoing and not self._stray_repeats:
+            self._check_redone({job for job in moved if before[job] is State.DONE})
         for job in moved:
             new = self.states[job]
             self._timeline.tell(f"matcher: job {job} is {new.label}")
@@ -242,6 +245,12 @@ class MatcherChecks:
             self._check_move(job, before[job], new, commanded)
             if new is State.FAILED and not (job in self._misfits and job in self.run_scope):
                 self._check_failure(job, changes)
+
+    def _check_redone(self, redone: set[int]) -> None:
+        for job in self._machine.jobs.not_retired(IdSet([(1, len(self.states))])):
+            if self.states[job] in _PAST_GATES | {State.DONE}:
+                is_behind = redone.intersection(chain(*self._predecessors(job)))
+                require(not is_behind, "descendants are redone", f"job {job} came after {is_behind}")
 
     def _check_move(self, job: int, old: State, new: State, commanded: bool) -> None:
         onward, needs = TRANSITIONS[old], self._machine.jobs.part_of(job).part.dependencies
@@ -276,6 +285,10 @@ class MatcherChecks:
 
     def _sources(self, job: int) -> tuple[list[State], list[State]]:
         """Returns the states of the jobs that must succeed before it, and of those that must only end."""
+        needed, awaited = self._predecessors(job)
+        return [self.states[source] for source in needed], [self.states[source] for source in awaited]
+
+    def _predecessors(self, job: int) -> tuple[list[int], list[int]]:
         jobs = self._machine.jobs
         indexed = jobs.part_of(job)
         needs, position = indexed.part.dependencies, indexed.ids.position_of(job)
@@ -286,8 +299,7 @@ class MatcherChecks:
             sources = link.sources(jobs.part(part).part.ids for part in link.stages)
             needed += [source for source, group in sources if group == link.groups[position]]
         awaited = [source for part in needs.after_any for source in IdSet(jobs.part(part).part.ids)]
-        awaited += IdSet(needs.after_any_ids)
-        return [self.states[source] for source in needed], [self.states[source] for source in awaited]
+        return needed, [*awaited, *IdSet(needs.after_any_ids)]
 
     def _meets_conditions(self, job: int, if_open: bool) -> bool:
         needs = self._machine.jobs.part_of(job).part.dependencies

@@ -296,3 +296,27 @@ def test_a_selection_cancels_only_our_jobs_and_an_id_its_own(sides):
     assert [side("squeue -h -n extra -o %t")[1] for side in sides] == ["PD\n", ""]
     assert ours(f"scancel --name extra {ours.ids['extra']} {real.ids['extra']}") == (0, "", "")
     assert real("squeue -h -n extra -o %t")[1] == ""
+
+
+# This comes last, since it adds a job. The job waits for one that never ends.
+CHANGES = r"""
+squeue -h -j {paused} -o '%T %r %Q %K'
+scontrol update JobId={paused} TimeLimit=10 ArrayTaskThrottle=3 Nice=5
+scontrol update job {paused} timelimit=+2
+squeue -h -j {paused} -o '%T %r %l %y %K'
+scontrol release {paused}
+scontrol hold {ok}
+scontrol uhold {paused}
+squeue -h -j {paused} -o '%T %r'
+"""
+
+
+def test_hold_release_and_update_do_as_slurms(sides):
+    def story(side):
+        said = side(f"sbatch {COMMON} --hold -a 1-4%2 -d afterany:{{two}} --wrap true")[1]
+        side.ids["paused"] = said.strip()
+        # Slurm says a refusal twice, in two forms.
+        answers = ((code, out, errors.splitlines()[:1]) for code, out, errors in map(side, lines_of(CHANGES)))
+        return [side.scrubbed(str(answer)) for answer in answers]
+
+    assert story(sides[1]) == story(sides[0])
