@@ -7,9 +7,8 @@ status call loads only what it needs.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from pilotage.client import Client
-    from pilotage.core.errors import InputError, PilotageError
+    from pilotage.core.errors import CallError, InputError, PilotageError
     from pilotage.executor.executor import Executor
-    from pilotage.executor.program.calls import CallError
     from pilotage.handles import Batch, Job
     from pilotage.records import JobRecord
 
@@ -17,7 +16,7 @@ __version__ = "0.1.0"
 
 _HOMES = {
     "Batch": "pilotage.handles",
-    "CallError": "pilotage.executor.program.calls",
+    "CallError": "pilotage.core.errors",
     "Client": "pilotage.client",
     "Executor": "pilotage.executor.executor",
     "InputError": "pilotage.core.errors",

@@ -24,6 +24,10 @@ class InputError(PilotageError, ValueError):
     exit_code = 2
 
 
+class CallError(PilotageError):
+    """A call has no result of its own: it crashed, could not run, or its exception could not travel."""
+
+
 class UnreachableError(PilotageError):
     """The matcher or the batch system cannot be reached or started."""
 

@@ -12,10 +12,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple, ParamSpec, Self, TypeVar
 
-import cloudpickle
-
 from pilotage.client import Client
 from pilotage.core.errors import InputError
+from pilotage.core.pickling import dumps
 from pilotage.embedded import EmbeddedRun
 from pilotage.executor.program.calls import SubmittedCall
 from pilotage.executor.program.engine import Engine
@@ -110,7 +109,7 @@ class Executor(concurrent.futures.Executor):
         """The function and its arguments are pickled now. If they cannot be, the future has the error."""
         try:
             function = fn if isinstance(fn, _Function) else _pickled(fn)
-            call = SubmittedCall(next(_numbers), *function, checked(cloudpickle.dumps((args, kwargs))))
+            call = SubmittedCall(next(_numbers), *function, checked(dumps((args, kwargs))))
         except Exception as error:
             self._engine.accept(self._queue, None)
             failed: Future[_T] = Future()
@@ -142,4 +141,4 @@ def _pickled(function: Callable[..., object]) -> _Function:
     while isinstance(inner, functools.partial):
         inner = inner.func
     kind = getattr(inner, "__code__", None) or getattr(inner, "__qualname__", type(inner))
-    return _Function(kind, checked(cloudpickle.dumps(function)))
+    return _Function(kind, checked(dumps(function)))

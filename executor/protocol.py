@@ -37,7 +37,7 @@ class CallOutcome(IntEnum):
     RETURNED = 0
     RAISED = 1
     FAILED = 2
-    """It crashed, or what it raised has no pickle."""
+    """It crashed."""
 
 
 class CallResult(Struct, frozen=True, array_like=True, gc=False):

@@ -7,7 +7,8 @@ from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
 from typing import Any
 
-from pilotage.core.errors import PilotageError
+from pilotage.core.errors import CallError
+from pilotage.core.pickling import Raised
 from pilotage.executor.protocol import CallOutcome, CallResult, RunnerHello
 from pilotage.inputs.options.job_options import JobOptions
 
@@ -17,17 +18,6 @@ _BUNDLE_BYTES = 2**20
 _FIRST_GUESS = 0.1
 _DECAY = 0.8
 _KINDS = 1000
-
-
-class CallError(PilotageError):
-    """A call has no result of its own: it crashed, could not run, or its exception could not travel."""
-
-
-class RemoteTraceback(Exception):
-    """The `__cause__` of a call's exception, which shows where it was raised."""
-
-    def __str__(self) -> str:
-        return f"\n{self.args[0].rstrip()}"
 
 
 class SubmittedCall:
@@ -49,22 +39,15 @@ class SubmittedCall:
         return self.is_claimed
 
     def settle(self, result: CallResult) -> None:
+        if result.outcome is not CallOutcome.RETURNED:
+            self.fail(Raised(result.value, result.traceback, result.problem).error())
+            return
         try:
-            value = (
-                CallError(result.problem)
-                if result.outcome is CallOutcome.FAILED
-                else pickle.loads(result.value)
-            )
+            value = pickle.loads(result.value)
         except Exception as why:
-            what = f"raised {result.problem}" if result.problem else "returned a value"
-            value = CallError(f"the call {what}, which cannot be unpickled here: {why!r}")
+            self.fail(CallError(f"the call returned a value, which cannot be unpickled here: {why!r}"))
         else:
-            if result.outcome is CallOutcome.RETURNED:
-                self.future.set_result(value)
-                return
-        if result.traceback:
-            value.__cause__ = RemoteTraceback(result.traceback)
-        self.fail(value)
+            self.future.set_result(value)
 
     def fail(self, error: BaseException) -> None:
         if self.claim():

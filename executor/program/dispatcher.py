@@ -11,10 +11,11 @@ from typing import NamedTuple
 import msgspec
 import zmq
 
+from pilotage.core.errors import CallError
 from pilotage.core.protocol.listener import Listener
 from pilotage.core.units import plural
 from pilotage.executor.connection import frames
-from pilotage.executor.program.calls import CallError, CallQueue, ConnectedRunner, SubmittedCall
+from pilotage.executor.program.calls import CallQueue, ConnectedRunner, SubmittedCall
 from pilotage.executor.protocol import Bundle, Dismissal, RunnerHello, RunnerReport
 
 _TURN_SECONDS = 5.0

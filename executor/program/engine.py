@@ -12,13 +12,13 @@ from contextlib import suppress
 import zmq
 
 from pilotage.client import Client
-from pilotage.core.errors import PilotageError
+from pilotage.core.errors import CallError, PilotageError
 from pilotage.core.process.identity import ProcessIdentity
 from pilotage.core.protocol import wire
 from pilotage.core.protocol.listener import LOOPBACK, Listener
 from pilotage.embedded import EmbeddedRun, checking
 from pilotage.executor.connection import RunnerConfig, python_version
-from pilotage.executor.program.calls import CallError, CallQueue, SubmittedCall
+from pilotage.executor.program.calls import CallQueue, SubmittedCall
 from pilotage.executor.program.dispatcher import Dispatcher
 from pilotage.executor.program.runner_jobs import RunnerJobs
 from pilotage.inputs.options.job_options import JobOptions

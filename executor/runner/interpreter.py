@@ -5,12 +5,11 @@ import os
 import pickle
 import sys
 import time
-import traceback
 from contextlib import suppress
 
-import cloudpickle
 import msgspec
 
+from pilotage.core.pickling import Raised, dumps
 from pilotage.executor.protocol import LENGTH, Bundle, CallOutcome, CallResult, checked
 
 
@@ -18,48 +17,10 @@ def _call(function: bytes, arguments: bytes) -> CallResult:
     began = time.perf_counter()
     try:
         args, kwargs = pickle.loads(arguments)
-        value = checked(cloudpickle.dumps(pickle.loads(function)(*args, **kwargs)))
+        value = checked(dumps(pickle.loads(function)(*args, **kwargs)))
     except BaseException as error:
-        return _raised(error, time.perf_counter() - began)
+        return CallResult(CallOutcome.RAISED, time.perf_counter() - began, *Raised.of(error))
     return CallResult(CallOutcome.RETURNED, time.perf_counter() - began, value)
-
-
-def _raised(error: BaseException, seconds: float) -> CallResult:
-    below = error.__traceback__ and error.__traceback__.tb_next
-    text = _encodable("".join(traceback.format_exception(type(error), error, below)))
-    summary = _encodable("".join(traceback.format_exception_only(error))).strip()
-    try:
-        return CallResult(CallOutcome.RAISED, seconds, checked(_pickled(error)), text, summary)
-    except Exception as why:
-        return CallResult(
-            CallOutcome.FAILED, seconds, b"", text, f"the call raised {summary}, which has no pickle: {why!r}"
-        )
-
-
-class _WithoutInit:
-    """Pickles an exception so that it is rebuilt with no call to its `__init__`."""
-
-    def __init__(self, error: BaseException) -> None:
-        self._error = error
-
-    def __reduce__(self) -> tuple[object, ...]:
-        kind = type(self._error)
-        return kind.__new__, (kind,), {**vars(self._error), "args": self._error.args}
-
-
-def _pickled(error: BaseException) -> bytes:
-    """Pickle calls an exception's class with its `args`, which many an `__init__` does not take."""
-    data = cloudpickle.dumps(error)
-    with suppress(Exception):  # The caller then meets the same trouble, and reports it.
-        try:
-            pickle.loads(data)
-        except TypeError:
-            data = cloudpickle.dumps(_WithoutInit(error))
-    return bytes(data)
-
-
-def _encodable(text: str) -> str:
-    return text.encode(errors="backslashreplace").decode()
 
 
 def _may_start(tickets: int) -> bool:
