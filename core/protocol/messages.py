@@ -121,7 +121,7 @@ class Description(Struct, frozen=True):
     environment: bytes
     """A key of `Orders.environments`, in this message or an earlier one."""
     footprints: bool = False
-    """The work can be resumed, so its results are to say what each job used."""
+    """The work can be resumed or declares outputs, so its results are to say what each job used."""
     limits: Limits | None = None
     array_id: int = 0
     id_base: int = 0

@@ -168,9 +168,8 @@ class Granting:
             pilot.environments.add(digest)
         array_id, base = self._jobs.archive.array_id(part), self._jobs.archive.id_base
         guess = 0 if template is part.template or template.roles else first_guess(part.template).mem
-        return Description(
-            part.batch, template, digest, batch.key is not None, batch.limits, array_id, base, guess
-        )
+        footprints = batch.key is not None or bool(template.outputs)
+        return Description(part.batch, template, digest, footprints, batch.limits, array_id, base, guess)
 
     def _open_gang(self, attempt: OpenAttempt, pilots: list[Pilot], now: float) -> None:
         attempt.summary = AttemptRow(attempt.job, attempt.number, GANG, pilots[0].id, attempt.batch, now)
