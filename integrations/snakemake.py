@@ -84,7 +84,7 @@ class SnakemakeExecutor(RemoteExecutor):  # type: ignore[misc]
                 if record.state == "Done":
                     self.report_job_success(by_id.pop(record.id))
                 else:
-                    self.report_job_error(by_id.pop(record.id), msg=self._describe_failure(record))
+                    self._report_failure(by_id.pop(record.id), self._describe_failure(record))
         for info in by_id.values():
             yield info
 
@@ -151,6 +151,11 @@ class SnakemakeExecutor(RemoteExecutor):  # type: ignore[misc]
                 return []
         self._heard_at = time.monotonic()
         return ended
+
+    def _report_failure(self, info: Any, description: str) -> None:
+        if info.job.is_group():  # Snakemake drops the message that comes with a group's error.
+            self.logger.error(f"Group {info.job.groupid}: {description}")
+        self.report_job_error(info, msg=description)
 
     def _describe_failure(self, record: "JobRecord") -> str:
         tail = self._client.stderr_tail(record.id).decode(errors="replace").strip()

@@ -54,7 +54,7 @@ def test_the_documented_rule_gets_its_resources_on_a_running_matcher(snakemake, 
 def test_failures_are_explained_and_the_rest_goes_on(snakemake, programs):
     snakefile = """
 rule all:
-    input: "bad", "wide", "quoted", "good"
+    input: "bad", "wide", "quoted", "good", "grouped"
 rule bad:
     output: "bad"
     shell: "touch bad; echo $((6 * 7)) went wrong >&2; exit 3"
@@ -66,6 +66,11 @@ rule quoted:
     output: "quoted"
     resources: gpu="99"
     shell: "touch quoted"
+rule grouped:
+    output: "grouped"
+    group: "together"
+    resources: gpu=77
+    shell: "touch grouped"
 rule good:
     output: "good"
     shell: "touch good"
@@ -81,6 +86,7 @@ rule good:
     assert "42 went wrong" in said
     assert "it needs 64 CPUs" in said
     assert "it needs 99 GPUs" in said
+    assert "it needs 77 GPUs" in said
     assert [name for name in ("bad", "wide", "good") if (programs.folder / name).exists()] == ["good"]
     wait_until(lambda: not programs.descendants(), PATIENCE)
 
