@@ -7,7 +7,7 @@ status call loads only what it needs.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from pilotage.client import Client
-    from pilotage.core.errors import CallError, InputError, PilotageError
+    from pilotage.core.errors import CallError, InputError, JobError, PilotageError
     from pilotage.executor.executor import Executor
     from pilotage.handles import Batch, Job
     from pilotage.records import JobRecord
@@ -21,10 +21,21 @@ _HOMES = {
     "Executor": "pilotage.executor.executor",
     "InputError": "pilotage.core.errors",
     "Job": "pilotage.handles",
+    "JobError": "pilotage.core.errors",
     "JobRecord": "pilotage.records",
     "PilotageError": "pilotage.core.errors",
 }
-__all__ = ["Batch", "CallError", "Client", "Executor", "InputError", "Job", "JobRecord", "PilotageError"]
+__all__ = [
+    "Batch",
+    "CallError",
+    "Client",
+    "Executor",
+    "InputError",
+    "Job",
+    "JobError",
+    "JobRecord",
+    "PilotageError",
+]
 
 
 def __getattr__(name: str) -> object:

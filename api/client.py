@@ -5,20 +5,23 @@ What reads and checks work is imported when it is used, so that `pilotage status
 
 import os
 import warnings
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
+from copy import copy
+from functools import reduce
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, ParamSpec, Self, TypeAlias
 
 from msgspec import structs
 
 from pilotage.control import JobControl
 from pilotage.core.errors import InputError, PilotageError
 from pilotage.core.model.fleets import FleetRow
-from pilotage.core.model.ids import IdSet
+from pilotage.core.model.ids import MAX_JOB_ID, IdSet, Spans
 from pilotage.core.model.spec import Work
 from pilotage.core.protocol import requests
 from pilotage.core.text import printable
+from pilotage.inputs.options.values import as_integer, plain
 from pilotage.records import MatcherRecord, Submission
 from pilotage.selection import selector
 
@@ -36,6 +39,7 @@ Command: TypeAlias = str | Sequence[object]
 Resume: TypeAlias = bool | Literal["redo", "keep-done"]
 """True is `--resume`, and a word is `--resume` with that flag."""
 FilePath: TypeAlias = str | os.PathLike[str]
+_P = ParamSpec("_P")
 _MOST_IN_A_FLEET = 100_000
 
 
@@ -47,11 +51,53 @@ class Client(JobControl):
     a method stands for, all spelt with `_`.
     """
 
+    _defaults: tuple[dict[str, Any], ...] = ()
+
+    def with_options(self, **options: Any) -> Self:
+        """A view of this client, all of whose jobs have these job options unless they are given others."""
+        view = copy(self)
+        view._defaults = (*self._defaults, self._with_ids(options))
+        view._options({})  # A mistake is reported where it was made.
+        return view
+
+    def call(self, function: Callable[_P, object], /, *args: _P.args, **kwargs: _P.kwargs) -> "Job":
+        """A job that calls the function, and keeps what comes of it for `result`."""
+        from pilotage.calls.submitting import CallSubmission
+
+        with CallSubmission(self.folder, self._options({})) as calls:
+            return self._queue(calls.single(function, args, kwargs), environ=calls.environ)[0]
+
+    def map(
+        self,
+        function: Callable[..., object],
+        items: Iterable[Any],
+        /,
+        *more: Iterable[Any],
+        resume: Resume = False,
+    ) -> "Batch":
+        """One job for each item, as in the built-in `map`. `Batch.results` gives what they return."""
+        from dataclasses import replace
+
+        from pilotage.calls.submitting import CallSubmission
+
+        with CallSubmission(self.folder, self._options({})) as calls:
+            batch = self._queue(calls.mapped(function, items, *more), resume, calls.environ)
+        return replace(batch, order=self._order(batch.number)) if resume and batch else batch
+
+    def batch(self, number: int) -> "Batch":
+        """The handle of an earlier submission, with its jobs in the order of its work."""
+        from pilotage.handles import Batch
+
+        number = as_integer(number, least=1, most=MAX_JOB_ID)
+        if not (order := self._order(number)):
+            raise InputError(f"there is no batch {number}")
+        return Batch(self, number, IdSet(order), order=order)
+
     def submit(self, command: Command, **options: Any) -> "Job":
         from pilotage.inputs.work import command_work
 
         if callable(command):
-            raise InputError("a Client runs commands: to call a function, use pilotage.Executor")
+            raise InputError("submit takes a command: for a function, use `call`, or use pilotage.Executor")
         return self._queue(command_work(command, self._options(options)))[0]
 
     def submit_many(self, commands: Iterable[Command], *, resume: Resume = False, **options: Any) -> "Batch":
@@ -334,16 +380,25 @@ class Client(JobControl):
         return Client(self.dir, with_flags(self._given_settings or load_settings({}), settings))
 
     def _options(self, given: dict[str, Any]) -> "JobOptions":
-        from pilotage.inputs.options.job_options import job_options
+        from pilotage.inputs.options.job_options import JobOptions, job_options
 
+        layers = (*self._defaults, self._with_ids(given))
+        return reduce(JobOptions.updated, layers, job_options({}, self.settings))
+
+    def _with_ids(self, given: dict[str, Any]) -> dict[str, Any]:
         for key in ("after", "after_any"):
             if given.get(key) is not None:
                 spans = selector(given[key]).ids
                 given[key] = str(self.select() if spans is None else IdSet(spans)) or None
-        return job_options(given, self.settings)
+        return given
 
-    def _queue(self, work: Work, resume: Resume = False) -> "Batch":
-        from pilotage.handles import Batch
+    def _order(self, batch: int) -> Spans:
+        return self.channel.read(requests.GetOrder(batch), Spans)
+
+    def _queue(
+        self, work: Work, resume: Resume = False, environ: Mapping[bytes, bytes] | None = None
+    ) -> "Batch":
+        from pilotage.handles import EMPTY_BATCH, Batch
         from pilotage.submit.resume.terms import ResumeMode
 
         choices = {
@@ -354,15 +409,17 @@ class Client(JobControl):
         }
         if resume not in choices:
             raise InputError(f'resume: expected True, False, "redo" or "keep-done", not {resume!r}')
+        if not any(map(len, work.stages)):
+            return Batch(self, EMPTY_BATCH, IdSet())
         for notice in work.notices:
             warnings.warn(notice, stacklevel=3)
-        submission = self.submit_work(work, choice=choices[resume])
+        submission = self.submit_work(work, choice=choices[resume], environ=environ)
         for warning in submission.warnings:
             warnings.warn(warning, stacklevel=3)
         return Batch(self, submission.batch, submission.ids, submission.notes)
 
 
 def _count(name: str, value: object) -> int:
-    if not isinstance(value, int) or not 0 < value <= _MOST_IN_A_FLEET:
+    if not isinstance(value := plain(value), int) or not 0 < value <= _MOST_IN_A_FLEET:
         raise InputError(f"{name}: expected a whole number from 1 to {_MOST_IN_A_FLEET:,}, not {value!r}")
     return value

@@ -6,9 +6,10 @@ from functools import partial
 from typing import Any, TypeAlias, TypeVar, Unpack
 
 from pilotage.connection.paging import pieces
-from pilotage.core.errors import InputError
+from pilotage.core.errors import InputError, JobError
 from pilotage.core.model.ids import IdSet
 from pilotage.core.model.rows import Sizes
+from pilotage.core.model.states import UNSUCCESSFUL, State
 from pilotage.core.protocol import requests
 from pilotage.core.protocol.requests import Selector
 from pilotage.core.text import printable
@@ -18,7 +19,7 @@ from pilotage.inputs.options.values import as_duration, as_integer, parsed
 from pilotage.progress import Duration, JobWaiter, Progress
 from pilotage.reader import Reader
 from pilotage.records import HookRecord, JobRecord
-from pilotage.selection import JobFilters, Jobs, selector
+from pilotage.selection import HasId, JobFilters, Jobs, selector
 
 Memory: TypeAlias = int | str | tuple[int | str, int | str]
 TimeLimit: TypeAlias = Duration | tuple[Duration, Duration]
@@ -35,10 +36,34 @@ class JobControl(Reader):
         timeout: Duration | None = None,
         on_progress: Callable[[Progress], None] | None = None,
         on_notice: Callable[[str], None] | None = None,
+        *,
+        check: bool = False,
     ) -> Progress:
-        """Block until the jobs selected now are final. Needs a live matcher while any is not."""
+        """Block until the jobs selected now are final. Needs a live matcher while any is not.
+
+        With `check`, raises a `JobError` that gives the cause unless all are Done.
+        """
         with self.channel.patience.through_outages(on_notice):
-            return JobWaiter(self, jobs, timeout).wait(on_progress, on_notice)
+            waiter = JobWaiter(self, jobs, timeout)
+            progress = waiter.wait(on_progress, on_notice)
+        if check and (failures := progress.total - progress.counts[State.DONE.label]):
+            from pilotage.output.logs import describe_failure
+
+            # What failed comes before what was skipped for it.
+            found = (self.select(waiter.ids, state=state.label) for state in sorted(UNSUCCESSFUL))
+            if culprits := next(filter(None, found), None):
+                share = f"{failures:,} of {progress.total:,} jobs did not succeed. " * (progress.total > 1)
+                raise JobError(share + describe_failure(self, self.job(culprits.first())))
+        return progress
+
+    def result(self, job: int | HasId, timeout: Duration | None = None) -> Any:
+        """What a job's Python call returned, once it is final. Raises what the call raised."""
+        from pilotage.calls.results import result_of
+
+        if len(ids := self.select(_named(job))) != 1:
+            raise InputError("result takes one job: for those of a map, use batch(NUMBER).results()")
+        self.wait(ids, timeout)
+        return result_of(self, self.job(ids.first()))
 
     def as_completed(self, jobs: Jobs = None, timeout: Duration | None = None) -> Iterator[JobRecord]:
         """The record of each job selected now, as it becomes final. `timeout` is for all together."""
@@ -170,6 +195,8 @@ class JobControl(Reader):
     ) -> list[_T]:
         """Widely scattered jobs are changed in several requests."""
         chosen, channel = _named(jobs), self.channel
+        if chosen.ids == []:
+            return []
         with channel.session():
             in_order = pieces(channel, chosen, _SPANS_IN_A_CHANGE)[:: -1 if last_first else 1]
             return [channel.call(request_for(piece), kind) for piece in in_order]

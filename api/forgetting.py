@@ -7,6 +7,7 @@ from typing import Protocol, TypeAlias
 
 from msgspec import Struct
 
+from pilotage.calls.cleaning import delete_forgotten_calls
 from pilotage.connection.channel import Channel
 from pilotage.connection.paging import batch_views
 from pilotage.core.errors import InputError
@@ -15,7 +16,9 @@ from pilotage.core.model.states import UNFINISHED
 from pilotage.core.protocol.requests import BatchView, Forget
 from pilotage.core.text import printable
 from pilotage.core.units import plural
+from pilotage.handles import EMPTY_BATCH
 from pilotage.hooks import await_hooks
+from pilotage.inputs.options.values import plain
 from pilotage.selection import selector
 from pilotage.store.hook_files import hook_folders
 
@@ -45,6 +48,8 @@ def forget(channel: Channel, batches: Batches) -> Forgotten:
     is_all = isinstance(batches, str) and batches.strip().lower() == "all"
     named = None if is_all else IdSet(_spans(batches))
     done, needed = Forgotten(IdSet()), IdSet()
+    if not (is_all or named):
+        return done
     with channel.session():
         for view in list(batch_views(channel)) if named is None else _named(channel, named):
             number, ids = view.batch.id, IdSet(view.batch.ids)
@@ -59,6 +64,7 @@ def forget(channel: Channel, batches: Batches) -> Forgotten:
                 needed |= ids
                 done.kept.append(str(error))
         _delete_hooks_output(channel)
+        delete_forgotten_calls(channel)
     return done
 
 
@@ -98,7 +104,9 @@ def _so_far(done: Forgotten) -> str:
 
 def _spans(batches: object) -> Spans:
     """A job's handle or a set of job IDs must not pass for the numbers of batches."""
-    if isinstance(number := getattr(batches, "number", batches), int) and not isinstance(number, bool):
+    if getattr(batches, "number", None) == EMPTY_BATCH:
+        return []
+    if isinstance(number := plain(getattr(batches, "number", batches)), int) and not isinstance(number, bool):
         return [(number, number + 1)]
     if isinstance(batches, str | range) and (spans := selector(batches).ids) is not None:
         return spans

@@ -6,12 +6,15 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from pilotage.control import JobControl
-from pilotage.core.model.ids import IdSequence, IdSet
+from pilotage.core.errors import InputError
+from pilotage.core.model.ids import IdSequence, IdSet, Spans
 from pilotage.progress import Duration
 from pilotage.records import JobRecord
 
 # The kernel dates files by a clock that lags by up to this.
 _TICK = 0.01
+EMPTY_BATCH = 0
+"""The number of a batch with no jobs, of which the state folder never hears."""
 
 
 @dataclass(frozen=True)
@@ -25,10 +28,14 @@ class Job:
         """As it is now."""
         return self.client.job(self.id)
 
-    def wait(self, timeout: Duration | None = None) -> JobRecord:
-        """Its record once it is final, however it ended. A TimeoutError leaves the job as it is."""
-        self.client.wait(self.id, timeout)
+    def wait(self, timeout: Duration | None = None, *, check: bool = False) -> JobRecord:
+        """Its record once it is final, or with `check` Done. A TimeoutError leaves the job as it is."""
+        self.client.wait(self.id, timeout, check=check)
         return self.record()
+
+    def result(self, timeout: Duration | None = None) -> Any:
+        """What its call returned, once it is final. Raises what the call raised."""
+        return self.client.result(self.id, timeout)
 
     def cancel(self) -> bool:
         """False if it was final already."""
@@ -61,29 +68,45 @@ class Job:
 
 @dataclass(frozen=True, eq=False)
 class Batch:
-    """The jobs of one submission, in ID order."""
+    """The jobs of one submission, in ID order. Those of `map` are in the order of its items."""
 
     client: JobControl = field(repr=False)
     number: int
     ids: IdSet
     notes: tuple[str, ...] = field(default=(), repr=False)
     """The lines that `submit --resume` prints: what runs again and why, and what was compared."""
+    order: Spans | None = field(default=None, repr=False)
+    """Its IDs by position, if they need not ascend."""
 
     def __len__(self) -> int:
         return len(self.ids)
 
     def __iter__(self) -> Iterator[Job]:
-        return (Job(self.client, job) for job in self.ids)
+        return (Job(self.client, job) for span in self._spans for job in range(*span))
 
     def __getitem__(self, position: int) -> Job:
-        return Job(self.client, IdSequence(self.ids.spans()).id_at(range(len(self))[position]))
+        return Job(self.client, IdSequence(self._spans).id_at(range(len(self))[position]))
+
+    @property
+    def _spans(self) -> Spans:
+        return self.order or self.ids.spans()
 
     def records(self) -> list[JobRecord]:
-        return list(self.client.jobs(self.ids, batch=self.number))
+        records = self.client.jobs(self.ids, batch=self.number) if self.ids else ()
+        positions = IdSequence(self._spans)
+        return sorted(records, key=lambda record: positions.position_of(record.id))
 
-    def wait(self, timeout: Duration | None = None) -> list[JobRecord]:
-        """The records once all are final."""
-        self.client.wait(self.ids, timeout)
+    def results(self, timeout: Duration | None = None) -> list[Any]:
+        """What its calls returned, once all are final. Raises what the first one that failed raised."""
+        from pilotage.calls.results import result_of
+
+        if len(records := self.wait(timeout)) < len(self):
+            raise InputError(f"some jobs of batch {self.number} have been forgotten, with their results")
+        return [result_of(self.client, record) for record in records]
+
+    def wait(self, timeout: Duration | None = None, *, check: bool = False) -> list[JobRecord]:
+        """The records once all are final. With `check`, a `JobError` unless all are Done."""
+        self.client.wait(self.ids, timeout, check=check)
         time.sleep(_TICK)  # A resume must not take a file that the caller writes next for the last job's.
         return self.records()
 

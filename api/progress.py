@@ -18,7 +18,7 @@ from pilotage.core.units import format_duration, plural
 from pilotage.inputs.options.values import as_duration, parsed
 from pilotage.reader import Reader
 from pilotage.records import JobRecord, labelled
-from pilotage.selection import Jobs
+from pilotage.selection import Jobs, selector
 
 Duration: TypeAlias = float | str | timedelta
 STALL_SECONDS = 60.0
@@ -92,8 +92,10 @@ class JobWaiter:
     def __init__(self, client: Reader, jobs: Jobs, timeout: object) -> None:
         self._client, self._began = client, time.monotonic()
         self._timeout = parsed("timeout", as_duration, timeout)
+        chosen = selector(jobs)
+        self._is_for_none = chosen.ids == []
         with client.channel.patience.until(self._gives_up):
-            self.ids = client.select(jobs)
+            self.ids = client.select(chosen)
         client.knew_matcher |= not client.stale
 
     def _watch(self, ids: Spans, seconds: float, report: bool = False) -> WatchAnswer:
@@ -115,6 +117,8 @@ class JobWaiter:
         self, on_progress: Callable[[Progress], None] | None, on_notice: Callable[[str], None] | None
     ) -> Progress:
         """Widely scattered jobs are watched in groups, which take turns."""
+        if self._is_for_none:
+            return self._progress([])
         stall, groups = StallWatch(self._client), in_groups(self.ids.spans()) or [[]]
         answers = [self._watch(group, 0) for group in groups]
         turns = cycle(range(len(groups)))

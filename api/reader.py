@@ -3,6 +3,7 @@
 import os
 import threading
 from collections.abc import Iterator
+from operator import index
 from pathlib import Path
 from typing import Self, Unpack
 
@@ -123,7 +124,7 @@ class Reader:
         return pilot_records(self.channel)
 
     def why(self, job_id: int | HasId) -> str:
-        if not 0 < (number := job_id if isinstance(job_id, int) else job_id.id) <= MAX_JOB_ID:
+        if not 0 < (number := index(job_id.id if isinstance(job_id, HasId) else job_id)) <= MAX_JOB_ID:
             raise InputError(f"there is no job {number}")
         return self.channel.read(requests.Explain(number), str)
 

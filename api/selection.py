@@ -1,7 +1,8 @@
 """Naming jobs: by ID, range, handle, batch, state, name, parameter or outcome."""
 
 from collections.abc import Iterable, Mapping
-from typing import Protocol, TypeAlias, TypedDict
+from operator import index
+from typing import Protocol, TypeAlias, TypedDict, runtime_checkable
 
 from msgspec.structs import replace
 
@@ -15,6 +16,7 @@ from pilotage.core.units import parse_ranges
 from pilotage.inputs.options import values as parse
 
 
+@runtime_checkable
 class HasId(Protocol):
     """A job's handle or record."""
 
@@ -66,14 +68,14 @@ def selector(ids: Jobs = None, batch: int | None = None, states: str | Iterable[
     else:
         spans = _spans(ids)
         base = Selector([(min(max(a, 0), MAX_JOB_ID), min(max(b, 0), MAX_JOB_ID + 1)) for a, b in spans])
-    if batch is not None and not 0 < batch <= MAX_JOB_ID:
+    if batch is not None and not 0 < (batch := index(batch)) <= MAX_JOB_ID:
         raise InputError(f"there is no batch {batch}")
     wanted = frozenset(map(_state, [states] if isinstance(states, str) else states))
     return Selector(base.ids, batch or base.batch, wanted or base.states)
 
 
 def _spans(ids: object) -> Spans:
-    if isinstance(ids, int) and not isinstance(ids, bool):
+    if isinstance(ids := parse.plain(ids), int) and not isinstance(ids, bool):
         return [(ids, ids + 1)]
     if isinstance(ids, str):
         return [span for each in parse_ranges(ids) for span in _spans(each)]

@@ -50,6 +50,12 @@ class WaitTimeoutError(PilotageError, TimeoutError):
     exit_code = 4
 
 
+class JobError(PilotageError):
+    """A job that was waited for ended without being Done."""
+
+    exit_code = 1
+
+
 class OutcomeUnknownError(PilotageError):
     """A change was sent, and no matcher can say whether it was made."""
 

@@ -57,9 +57,9 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         return digest.digest()
 
 
-def dumps(value: object) -> bytes:
+def dumps(value: object, pickler: type[Pickler] = Pickler) -> bytes:
     """`pickle.loads` reads it."""
-    Pickler(file := io.BytesIO()).dump(value)
+    pickler(file := io.BytesIO()).dump(value)
     return file.getvalue()
 
 
@@ -78,13 +78,13 @@ class Raised(NamedTuple):
     summary: str
 
     @classmethod
-    def of(cls, error: BaseException) -> "Raised":
+    def of(cls, error: BaseException, pickler: type[Pickler] = Pickler) -> "Raised":
         """The frame that caught it is left out of the traceback."""
         below = error.__traceback__ and error.__traceback__.tb_next
         text = _encodable("".join(traceback.format_exception(type(error), error, below)))
         summary = _encodable("".join(traceback.format_exception_only(error))).strip()
         try:
-            return cls(_pickled_error(error), text, summary)
+            return cls(_pickled_error(error, pickler), text, summary)
         except Exception as why:
             return cls(b"", text, f"the call raised {summary}, which has no pickle: {why!r}")
 
@@ -112,14 +112,14 @@ class _WithoutInit:
         return kind.__new__, (kind,), {**vars(self._error), "args": self._error.args}
 
 
-def _pickled_error(error: BaseException) -> bytes:
+def _pickled_error(error: BaseException, pickler: type[Pickler]) -> bytes:
     """Pickle calls an exception's class with its `args`, which many an `__init__` does not take."""
-    data = dumps(error)
+    data = dumps(error, pickler)
     with suppress(Exception):  # The caller then meets the same trouble, and reports it.
         try:
             pickle.loads(data)
         except TypeError:
-            data = dumps(_WithoutInit(error))
+            data = dumps(_WithoutInit(error), pickler)
     return data
 
 

@@ -16,7 +16,7 @@ from pilotage.inputs.formats.task_list.reader import line_template
 from pilotage.inputs.formats.workflow import read_workflow
 from pilotage.inputs.formats.workflow.sections import ROW_KEYS
 from pilotage.inputs.options.job_options import JobOptions
-from pilotage.inputs.options.values import OptionError, Reworded, absolute, as_bytes, as_duration
+from pilotage.inputs.options.values import OptionError, Reworded, absolute, as_bytes, as_duration, plain
 from pilotage.inputs.sweeps.factors import (
     Factor,
     array_factor,
@@ -162,7 +162,7 @@ def _node(value: object, path: tuple[str, ...] = ()) -> YamlNode:
         value = "..".join(str(_node(end, path).value) for end in value)
     if isinstance(value, list | tuple):
         return YamlNode([_node(item, path) for item in value], _SOURCE, 0)
-    if isinstance(value, range):
+    if isinstance(value := plain(value), range):
         value = range_text(value)
     elif isinstance(value, bool):
         value = str(value)

@@ -49,6 +49,7 @@ class StateFolder:
         self.leases = path / "leases"
         self.images = path / "images"
         self.hooks = path / "hooks"
+        self.calls = path / "calls"
         self.logs = path / "logs"
         self.matcher_log = self.logs / "matcher.log"
         self.matcher_starts = self.logs / "matcher-starts.json"

@@ -15,11 +15,12 @@ from pilotage.core.protocol.requests import JobPage, JobRow, Selector
 from pilotage.core.text import printable
 from pilotage.output.files import OutputFiles
 from pilotage.reader import Reader
+from pilotage.records import JobRecord
 from pilotage.store.output.segment_reader import Cursor, Frame, SegmentReader, key_of
 
 _FOLLOW_SECONDS = 0.1
 _MATCHER_PATIENCE = 10.0
-_USUAL_LINE = 4096
+_USUAL_LINE, _TAIL_BYTES = 4096, 2000
 _HAVE_RUN = FINAL - {State.SKIPPED}
 
 
@@ -189,6 +190,14 @@ class LogReader:
         if pod and len(pod.all_containers) > 1 and self._container not in (None, role and role.name):
             raise InputError(f"job {row.job}'s containers all write to {printable(path)}: drop --container")
         return self._files.read(path, row, start)
+
+
+def describe_failure(client: Reader, job: JobRecord) -> str:
+    """How a job ended, with the end of its stderr."""
+    name = f" ({printable(job.name, 60)})" if job.name else ""
+    ending = f"Job {job.id}{name} is {job.state}" + (f": {job.reason}" if job.reason else "")
+    tail = LogReader(client, stderr=True).tail(Selector([(job.id, job.id + 1)]), _TAIL_BYTES).strip()
+    return f"{ending}. The end of its stderr:\n{tail.decode(errors='replace')}" if tail else ending
 
 
 def _container_names(template: Template) -> list[str]:

@@ -354,6 +354,12 @@ class EarlierParts(Struct, frozen=True):
     round: Round | None = None
 
 
+class GetOrder(Request, frozen=True):
+    """Answered with a batch's IDs in the order of its work. After a resume they need not ascend."""
+
+    batch: Number
+
+
 class FindVersion(Request, frozen=True):
     """The newest batch before a given one that came from this source, and that may be resumed."""
 
@@ -620,7 +626,7 @@ class Detach(Request, frozen=True):
 
 
 JobQuery = Select | SearchJobs | ListJobs | ListQueue | Explain | Watch | Summarize | Survey
-ResumeQuery = GetBlob | FindParts | FindVersion | GetHomes | GetFootprints | GetPeriods
+ResumeQuery = GetBlob | FindParts | FindVersion | GetOrder | GetHomes | GetFootprints | GetPeriods
 Query = GetStatus | GetOverview | FindHooks | ListBatches | ListPilots | ListFleets | JobQuery | ResumeQuery
 """Answered from the store alone if no matcher is running."""
 JobChange = Cancel | Retry | Hold | Release | Requeue | SignalJobs

@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from typing import TypeVar
@@ -91,8 +92,20 @@ def absolute(path: bytes, folder: bytes | None = None) -> bytes:
     return os.path.normpath(path)
 
 
+def plain(value: object) -> object:
+    """A NumPy number or boolean as Python's own, and any other value as it is."""
+    numpy = sys.modules.get("numpy")
+    if numpy is None or not isinstance(value, numpy.generic):
+        return value
+    if value.dtype.kind == "f":
+        return float(str(value))  # Otherwise the float32 0.1 would become 0.10000000149011612.
+    return value.item() if value.dtype.kind in "biu" else value
+
+
 def as_bytes(value: object) -> bytes:
     """Text for a payload."""
+    if type(value) is not str:
+        value = plain(value)
     if isinstance(value, bool) or not isinstance(value, str | bytes | os.PathLike | int | float):
         raise InputError(f"expected one piece of text or a number, not {_kind_of(value)}")
     text = str(value) if isinstance(value, int | float) else os.fspath(value)
@@ -123,7 +136,7 @@ def as_label(value: object) -> str:
 
 
 def as_flag(value: object) -> bool:
-    if isinstance(value, bool):
+    if isinstance(value := plain(value), bool):
         return value
     if (truth := _TRUTHS.get(as_text(value).lower())) is None:
         raise InputError(f"{as_text(value)!r} is neither true nor false")
@@ -157,7 +170,7 @@ def as_duration(value: object) -> float:
     """Text needs a unit, unless it is zero. A Python number is seconds, and a timedelta is itself."""
     if hasattr(value, "total_seconds"):
         value = value.total_seconds()
-    if isinstance(value, int | float) and not isinstance(value, bool):
+    if isinstance(value := plain(value), int | float) and not isinstance(value, bool):
         seconds = value
     else:
         seconds = 0 if as_text(value) == "0" else parse_duration(as_text(value))

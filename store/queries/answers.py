@@ -136,6 +136,9 @@ class Queries:
                 if (batch := archive.last_version(query.source, query.before)) is None:
                     return requests.Version()
                 return requests.Version([p for p in archive.parts_of(batch.id) if not p.submitted], batch.key)
+            case requests.GetOrder():
+                parts = archive.parts_of(query.batch) if archive.listed_batch(query.batch) else []
+                return [span for part in parts if not part.submitted for span in part.ids]
             case requests.GetHomes():
                 return archive.counters().homes
             case requests.GetFootprints():

@@ -4,10 +4,11 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 
+import numpy as np
 import pytest
 
 from commands import PATIENCE, Pilotage
-from pilotage import Client, InputError, PilotageError
+from pilotage import Client, InputError, JobError, PilotageError
 from waiting import wait_until
 
 GATE = "until test -e {}; do sleep 0.02; done"
@@ -204,7 +205,6 @@ def test_a_thread_that_waits_holds_up_no_other(client, tmp_path):
         (lambda client: client.submit("true", after=10**6), "job 1000000, which does not exist"),
         (lambda client: client.submit_many("true"), "expected a list of commands"),
         (lambda client: client.submit(print), "use pilotage.Executor"),
-        (lambda client: client.submit_many([]), "from 1 to"),
         (lambda client: client.submit_array(range(0), "true"), "there must be some"),
         (lambda client: client.submit_table([{"a": 1}, {"b": 2}], ["true"]), "row 2 has the columns"),
         (
@@ -213,7 +213,6 @@ def test_a_thread_that_waits_holds_up_no_other(client, tmp_path):
         ),
         (lambda client: client.submit_array(3, "true"), "a range, a list or text"),
         (lambda client: client.submit_grid({"n": []}, "true"), "combinations, not 0"),
-        (lambda client: client.submit_each([], "true"), "from 1 to"),
         (lambda client: client.add_fleet(walltime="1h", nodes=0), "^nodes: "),
         (lambda client: client.cancel(None), "say which jobs"),
         (lambda client: client.cancel(1.5), "names no jobs"),
@@ -225,6 +224,64 @@ def test_a_mistake_is_named_and_queues_nothing(client, mistake, complaint):
     with pytest.raises(InputError, match=complaint):
         mistake(client)
     assert client.select() == before
+
+
+@pytest.mark.parametrize("resume", [False, True])
+def test_an_empty_list_is_an_empty_batch(client, tmp_path, resume):
+    bystander = client.submit(["sleep", "600"])
+    for each in (client, Client(tmp_path / "unused")):
+        for batch in (each.submit_many(iter([]), resume=resume), each.submit_each([], "echo {}")):
+            assert (len(batch), list(batch), batch.wait(check=True), batch.cancel()) == (0, [], [], 0)
+            assert (list(batch.as_completed()), each.wait(batch).all_done, each.forget(batch)) == (
+                [],
+                True,
+                0,
+            )
+    assert client.submit("true", after=client.submit_many([])).wait().state == "Done"
+    assert bystander.cancel()
+
+
+def test_a_lone_command_owes_its_output_too(client):
+    record = client.submit("true", output="table.csv").wait()
+    assert (record.state, record.reason) == ("Failed", "did not make its --output table.csv")
+
+
+def test_a_checked_wait_raises_with_the_first_cause(client):
+    jobs = {
+        "a": {"run": "true"},
+        "b": {"run": "echo no input >&2; exit 3"},
+        "c": {"run": "true", "after": "b"},
+    }
+    batch = client.submit_workflow(jobs)
+    with pytest.raises(JobError, match=r"(?s)^2 of 3 jobs .* \(b\) is Failed: .*3.*no input$"):
+        client.wait(batch, check=True)
+    with pytest.raises(JobError, match=rf"^Job {batch[2].id} \(c\) is Skipped: "):
+        batch[2].wait(check=True)
+    assert batch[0].wait(check=True).state == "Done"
+
+
+def test_numpys_numbers_and_booleans_are_options(client):
+    options = {"cpus": np.int64(2), "time": np.int32(60), "priority": np.uint8(3), "at_most_once": np.True_}
+    job = client.submit(["echo", np.int64(7), np.float32(0.1)], mem=np.int64(200), **options)
+    record = job.wait(np.int64(PATIENCE))
+    assert (record.resources["cpus"], record.time, record.priority, job.logs()) == (2, 60, 3, "7 0.1\n")
+    assert client.job(np.int64(job.id)) == record
+    assert client.why(np.int64(job.id)) == job.why()
+    batch = client.submit_grid({"n": np.arange(2)}, ["echo", "{n}"], pipefail=np.False_)
+    assert [each.params for each in batch.wait()] == [{"n": "0"}, {"n": "1"}]
+    flow = client.submit_workflow({"a": {"run": "true", "time": np.int64(9), "at_most_once": np.True_}})
+    assert flow.wait()[0].time == 9
+    with pytest.raises(InputError, match=r"^cpus: "):
+        client.submit("true", cpus=np.True_)
+
+
+def test_a_views_options_add_up_and_leave_the_client_alone(client):
+    view = client.with_options(cpus=2, env={"A": "a"}).with_options(env={"B": "b"}, priority=1)
+    job = view.submit("echo $A$B", priority=2)
+    assert (job.wait().resources, job.record().priority, job.logs()) == ({"cpus": 2}, 2, "ab\n")
+    assert client.submit("true").wait().resources == {"cpus": 1}
+    with pytest.raises(InputError, match="did you mean 'cpus'"):
+        client.with_options(cpu=1)
 
 
 def test_no_handles_mean_no_jobs(client):
