@@ -15,7 +15,7 @@ VARIABLE = "PILOTAGE_CALLS"
 PICKLES, RESULTS = ".pickles", "results"
 UNQUEUED = ".unqueued"
 """A file with this suffix stands beside the pickles until their batch is queued."""
-MAIN = "from pilotage.calls.job import main; main()"
+JOB_MODULE = "pilotage.calls.job"
 RETURNED, RAISED = b"V", b"E"
 """The first byte of a result, before its pickle."""
 KEY_BYTES = 16

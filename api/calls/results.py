@@ -16,7 +16,7 @@ from pilotage.store.faults import folder_error
 
 def result_of(client: Reader, job: JobRecord) -> Any:
     """Each attempt has a file of its own, so one that was given up cannot spoil another's."""
-    if files.MAIN not in job.command:
+    if f"from {files.JOB_MODULE} import" not in job.command:
         raise InputError(f"job {job.id} ran a command, not a Python call: `logs` has its output")
     is_done = job.state == State.DONE.label
     ran = [attempt for attempt in job.attempts if attempt.outcome != Outcome.RETURNED]

@@ -17,6 +17,7 @@ from pilotage.calls import files
 from pilotage.calls.fingerprint import Fingerprint, Fingerprinter, is_users
 from pilotage.core.errors import InputError, StoreError
 from pilotage.core.model.spec import ATTEMPT, JOB_ID, Row, Stage, Template, Text, Work
+from pilotage.core.payload.python_in_image import image_binds, image_command
 from pilotage.core.pickling import dumps
 from pilotage.core.text import printable
 from pilotage.inputs.options.job_options import JobOptions
@@ -28,6 +29,7 @@ from pilotage.store.folder import StateFolder
 
 _FILE_NAME = re.compile(r"(?!-|\w+://)[^\0-\x1f]*(?:/[^\0-\x1f]*|\.\w{1,10})")
 _LONGEST_NAME = 1024
+_LIBRARIES = ("cloudpickle",)
 _KEY, _IMPORTS, _FIRST_ITEM = range(3)
 
 
@@ -40,6 +42,12 @@ class CallSubmission:
         self._folder, self._options = folder, options
         self._path = folder.calls / f"{os.urandom(8).hex()}{files.PICKLES}"
         self._import_path = [os.path.abspath(entry) for entry in sys.path]
+        self._user_folders = list(dict.fromkeys(filter(is_users, self._import_path)))
+        self._python = [_interpreter(), "-P", "-c", f"from {files.JOB_MODULE} import main; main()"]
+        if options.image:
+            self._python, self._import_path = image_command(files.JOB_MODULE, _LIBRARIES), self._user_folders
+            binds = [*image_binds(_LIBRARIES), folder.calls, *filter(os.path.isdir, self._user_folders)]
+            self._options = options.updated({"bind": binds})
         self._has_calls = False
 
     def __enter__(self) -> Self:
@@ -65,8 +73,7 @@ class CallSubmission:
     @property
     def environ(self) -> Mapping[bytes, bytes]:
         """PYTHONPATH tells the job's footprint where the user's modules are."""
-        folders = os.pathsep.join(dict.fromkeys(filter(is_users, self._import_path)))
-        own = {files.VARIABLE: str(self._path), "PYTHONPATH": folders}
+        own = {files.VARIABLE: str(self._path), "PYTHONPATH": os.pathsep.join(self._user_folders)}
         return {**os.environb, **{name.encode(): os.fsencode(value) for name, value in own.items()}}
 
     def single(self, function: Callable[..., object], args: Sequence[object], kwargs: object) -> Work:
@@ -74,7 +81,7 @@ class CallSubmission:
         self._begin(function)
         self._add(key, (args, kwargs), "the arguments")
         self._finish()
-        template = self._template(function, (files.MAIN.encode(),), (key.hex().encode(),))
+        template = self._template(function, (), (key.hex().encode(),))
         stage = Stage(template, dependencies=self._options.dependencies)
         return checked_work(Work(self._source("a call", function), [stage]), None, self._options)
 
@@ -84,9 +91,9 @@ class CallSubmission:
             return Work("", [])
         self._finish()
         # The comment is for the footprint, which follows imports.
-        code = f"{files.MAIN}  # For a resume: import ".encode(), _IMPORTS
+        comment = b"  # For a resume: import ", _IMPORTS
         items = range(len(iterables))
-        template = self._template(function, code, (_KEY,), *((_FIRST_ITEM + each,) for each in items))
+        template = self._template(function, comment, (_KEY,), *((_FIRST_ITEM + each,) for each in items))
         columns = ("", "", "item", *(f"item{each + 1}" for each in items[1:]))
         stages = list_stages([(list_template(template, {}, columns), rows)], self._options)
         digest = blake2b(b"".join(row[_KEY] for row in rows)).digest()
@@ -106,13 +113,11 @@ class CallSubmission:
             imports = ",".join(["pilotage", *sorted(shared.modules | own.modules)])
             yield key.hex().encode(), imports.encode(), *map(_as_word, args)
 
-    def _template(self, function: object, *words: Text) -> Template:
+    def _template(self, function: object, comment: Text, *words: Text) -> Template:
         """The result is an output, so a job without one is not Done, and a resume misses one that is gone."""
         options, calls = self._options, os.fsencode(self._folder.calls)
-        program = options.program(argv=((os.fsencode(_interpreter()),), (b"-P",), (b"-c",), *words))
-        if program.image:
-            program = structs.replace(program, binds=(*program.binds, calls))
-        template = options.template(program)
+        *python, code = ((os.fsencode(word),) for word in self._python)
+        template = options.template(options.program(argv=(*python, code + comment, *words)))
         result = (b"%s/%s/" % (calls, files.RESULTS.encode()), JOB_ID, b".", ATTEMPT)
         name = template.name or (_name_of(function).encode(),)
         return structs.replace(template, name=name, outputs=(*template.outputs, result))

@@ -164,6 +164,24 @@ def test_a_resume_sees_an_edit_of_a_module_or_of_a_file_that_an_item_names(clien
     assert values == [30, 20] and "weights.py" in notes
 
 
+def test_a_call_runs_in_an_image_that_has_only_python(apptainer, tmp_path, monkeypatch):
+    def look(item):
+        from importlib.util import find_spec
+
+        return item, bool(find_spec("pytest")), Path("/bin/busybox").exists()
+
+    monkeypatch.setenv("PATH", apptainer.env["PATH"])
+    monkeypatch.chdir(tmp_path)
+    Path("bin").mkdir()
+    Path("bin/python3").write_text(f'#!/bin/sh\nexec {Path(sys.executable).resolve()} -S "$@"\n')
+    Path("bin/python3").chmod(0o755)
+    python = {"bind": ["/lib", "/lib64", "/usr/lib", sys.base_prefix], "env": {"PATH": tmp_path / "bin"}}
+    with Client("state") as client, client.running(cpus=1):
+        inside = client.with_options(image=apptainer.image, **python)
+        assert inside.map(look, [1]).results(PATIENCE) == [(1, False, True)]
+        assert inside.map(look, [1], resume=True)[0].id == 1
+
+
 def test_forget_deletes_what_no_job_needs(client):
     before, negative = stored(client), partial(int.__mul__, -1)
     first = client.map(negative, [1, 2])
