@@ -172,7 +172,7 @@ class Channel:
         # A connection can break and mend unseen, with the request in it. An `Execute` would act again.
         period = min(_ASK_AGAIN, self.settings.request_timeout / 4)
         silence = self.patience.begin(
-            request.wait if isinstance(request, requests.Watch) else 0.0,
+            request.wait if isinstance(request, requests.Watch | requests.WatchRevision) else 0.0,
             math.inf if isinstance(request, requests.Execute) else period,
         )
         while True:

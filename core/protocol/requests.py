@@ -270,6 +270,23 @@ class WatchAnswer(Struct, frozen=True):
     held: int = 0
 
 
+class Revision(Struct, frozen=True):
+    """Two numbers that mean nothing but that a change makes them differ."""
+
+    pilots: int
+    """Of which pilots there are, and their states."""
+    jobs: int
+    """Of which of the watched jobs wait, and which are final."""
+
+
+class WatchRevision(Request, frozen=True):
+    """Answered with the present `Revision` when it is not the one `seen`, or after `wait` seconds."""
+
+    ids: IdSpans
+    seen: Revision | None
+    wait: Annotated[float, Meta(ge=0, le=10)]
+
+
 class Summarize(Request, frozen=True):
     """Asks how some jobs ended, grouped by cause."""
 
@@ -636,7 +653,7 @@ Lasting = Publish | JobChange | Modify | LimitRunning | Forget | Drain | AddFlee
 Change = Lasting | PutBlob | Amend | Execute
 """Answered only after the commit."""
 SessionRequest = Attach | Detach | StopMatcher
-AnyRequest = Query | Change | SessionRequest
+AnyRequest = Query | Change | SessionRequest | WatchRevision
 
 
 class Call(Struct, frozen=True, tag="call", omit_defaults=True):

@@ -252,7 +252,7 @@ class MatcherLoop:
     def _serve_call(self, route: bytes, call: Call) -> None:
         request, now = call.request, self._clock.time()
         answer: object
-        if isinstance(request, requests.Watch):
+        if isinstance(request, requests.Watch | requests.WatchRevision):
             self._watchers.add(route, call.id, request, self._clock.monotonic())
             return
         if isinstance(request, requests.SessionRequest):
@@ -303,8 +303,8 @@ class MatcherLoop:
         return machine.handle(request, now)
 
     def _answer_watchers(self) -> None:
-        for route, call, watch in self._watchers.take_due(self._state.machine.jobs, self._clock.monotonic()):
-            self._answer(route, call, self._state.machine.queries.answer(watch))
+        for route, call, answer in self._watchers.take_answers(self._state.machine, self._clock.monotonic()):
+            self._answer(route, call, answer)
 
     def _answer(self, route: bytes, call: int, answer: object) -> None:
         if not self.inbox.send(route, Answer(call, msgspec.Raw(msgspec.msgpack.encode(answer)))):

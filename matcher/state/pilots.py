@@ -43,6 +43,8 @@ class Pilots:
                 pilot.health.quarantine.impose(pilot.row.reason or "", now)
         self.version = 0
         """Changes when a pilot comes or goes."""
+        self.revision = self._serial
+        """Changes when a pilot joins or has a new state, and with the matcher."""
         self.freed: dict[str, Pilot] = {}
         """Pilots that may have room for more."""
         self.notes: list[str] = []
@@ -69,6 +71,7 @@ class Pilots:
         pilot.lease.record_in(row, self.is_exact)
         self._jobs.changes.pilots[row.id] = row
         self.version += 1
+        self.revision += 1
         verb = "rejoined" if earlier else "joined"
         self.notes.append(f"pilot {pilot.name} ({row.id}) {verb} with {row.offer.resources.describe()}")
         return pilot
@@ -207,5 +210,6 @@ class Pilots:
         row = pilot.row
         if (row.state, row.reason) != (state, reason):
             row.state, row.reason = state, reason
+            self.revision += 1
             self._jobs.changes.pilots[row.id] = row
             self.notes.append(f"pilot {pilot.name} ({row.id}) is {state}" + (f": {reason}" if reason else ""))
