@@ -66,6 +66,7 @@ nav:
       - reference/monitoring.md
       - reference/on-end.md
       - reference/python.md
+      - reference/executor.md
       - reference/calls.md
       - reference/snakemake.md
       - reference/dirac.md

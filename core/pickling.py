@@ -18,6 +18,8 @@ import cloudpickle
 from pilotage.core.errors import CallError
 
 _CACHED_FUNCTION = type(functools.cache(int))
+_REBUILDERS = (__name__, cloudpickle.Pickler.__module__)
+"""The modules of the functions that rebuild others. They go by name."""
 _KEPT_CACHES = 32
 _caches: dict[bytes, object] = {}
 namespaces: ContextVar[list[dict[str, Any]]] = ContextVar("namespaces")
@@ -31,6 +33,8 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
     def reducer_override(self, value: Any) -> Any:
         kind = type(value)
+        if kind is FunctionType and value.__module__ in _REBUILDERS:  # Finding that out is slow.
+            return NotImplemented
         if kind is CodeType:
             return _code, _code_parts(value, value.co_filename)
         if kind is functools.cached_property:  # It holds a lock in Python 3.11.

@@ -20,6 +20,9 @@ class RunnerConfig(Struct, frozen=True):
     caller: ProcessIdentity
     python: str
     patience: float
+    calls_per_interpreter: int | None
+    interpreter: list[str] = []
+    """The command that starts one."""
 
 
 def frames(message: bytes) -> list[memoryview]:

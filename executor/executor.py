@@ -4,28 +4,56 @@ import concurrent.futures
 import copy
 import functools
 import itertools
+import operator
 import os
+import time
 import weakref
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple, ParamSpec, Self, TypeVar
+from typing import Any, ParamSpec, Self, TypeVar
 
+from msgspec import structs
+
+from pilotage.backends import find_launcher
 from pilotage.client import Client
 from pilotage.core.errors import InputError
-from pilotage.core.pickling import dumps
 from pilotage.embedded import EmbeddedRun
-from pilotage.executor.program.calls import SubmittedCall
+from pilotage.executor.program.calls import CallFuture, CallTerms, PackedFunction, SubmittedCall
+from pilotage.executor.program.dispatcher import WorkerRules
 from pilotage.executor.program.engine import Engine
-from pilotage.executor.protocol import checked
+from pilotage.executor.program.packing import (
+    Packed,
+    ValueHandle,
+    open_places,
+    pack,
+    pack_arguments,
+    pack_for_reuse,
+)
+from pilotage.executor.program.placement import place
+from pilotage.executor.program.surroundings import Snapshot
 from pilotage.inputs.options.job_options import job_options
-from pilotage.inputs.options.values import unknown
+from pilotage.inputs.options.values import current_folder, unknown
 from pilotage.inputs.settings import load_settings
 
 _P = ParamSpec("_P")
 _T = TypeVar("_T")
-_CALL_OPTIONS = ("cpus", "mem", "gpus", "resource", "tag", "env", "cwd", "setup", "priority")
+_RUNNER_OPTIONS = (
+    "cpus",
+    "mem",
+    "gpus",
+    "resource",
+    "tag",
+    "env",
+    "cwd",
+    "setup",
+    "priority",
+    "image",
+    "bind",
+)
+_OPTIONS_OF_ONE_CALL = ("time", "retries")
 _SETTINGS_OF_A_CLIENT = (
     "host",
     "idle_timeout",
@@ -35,19 +63,9 @@ _SETTINGS_OF_A_CLIENT = (
     "request_timeout",
     "start_timeout",
 )
-_FROM_THE_STANDARD_LIBRARY = {
-    "max_workers": "write cpus=N",
-    "initializer": "keep what calls share in a module that they import, or use with_options(setup=...)",
-}
 _IDLE_WHEN_SHARED, _IDLE_WHEN_EMBEDDED = 10.0, 600.0
+_LOOK_SECONDS = 0.1
 _numbers = itertools.count()
-
-
-class _Function(NamedTuple):
-    """A pickled function, with the `kind` of its calls."""
-
-    kind: object
-    pickle: bytes
 
 
 class _EngineReference:
@@ -58,24 +76,43 @@ class Executor(concurrent.futures.Executor):
     """Starts a matcher and pilots of its own, unless `dir` names the folder of a running matcher.
 
     `cpus` is what each pilot offers, or with `dir` the most that calls of the same needs use at once.
-    `settings` are those of `pilotage run`, spelt with `_`.
+    `settings` are those of `pilotage run`, spelt with `_`. The rest are `ProcessPoolExecutor`'s, and of these
+    `mp_context` has no effect.
     """
 
     def __init__(
-        self, cpus: float | None = None, *, dir: str | os.PathLike[str] | None = None, **settings: object
+        self,
+        cpus: float | None = None,
+        mp_context: object = None,
+        initializer: Callable[..., object] | None = None,
+        initargs: Iterable[object] = (),
+        *,
+        max_workers: int | None = None,
+        max_tasks_per_child: int | None = None,
+        dir: str | os.PathLike[str] | None = None,
+        **settings: object,
     ) -> None:
-        for key in settings.keys() & _FROM_THE_STANDARD_LIBRARY.keys():
-            raise InputError(f"there is no {key} here: {_FROM_THE_STANDARD_LIBRARY[key]}")
+        max_workers = _positive("max_workers", max_workers)
+        if cpus is None and dir is None and find_launcher().remote_program is None:
+            cpus = max_workers
         chosen = load_settings({"cpus": cpus, **settings})
         if chosen.cpus == 0:
             raise InputError("cpus: with none, no call could run")
         self._options = job_options({}, chosen)
-        idle = chosen.idle_timeout
+        self._limits = structs.replace(self._options, retries=chosen.retries if "retries" in settings else 0)
+        """The options that hold for each call, and not for its runner."""
+        idle = _IDLE_WHEN_EMBEDDED if dir is None else _IDLE_WHEN_SHARED
+        rules = WorkerRules(
+            max_workers,
+            _positive("max_tasks_per_child", max_tasks_per_child),
+            None if initializer is None else _packed_initializer(initializer, initargs),
+            idle if chosen.idle_timeout is None else chosen.idle_timeout,
+            chosen.max_reschedules,
+        )
         if dir is None:
             run = EmbeddedRun(chosen)
             try:
-                client = Client(run.folder, run.settings)
-                self._engine = Engine(client, run, None, _IDLE_WHEN_EMBEDDED if idle is None else idle)
+                self._engine = Engine(Client(run.folder, run.settings), run, None, rules)
             except BaseException:
                 run.close()
                 raise
@@ -84,46 +121,75 @@ class Executor(concurrent.futures.Executor):
                 raise InputError(f"{foreign[0]} is for an executor's own pilots, and with dir= it has none")
             client = Client(dir, chosen)
             client.channel.require_matcher()
-            limit = None if cpus is None else chosen.cpus
-            self._engine = Engine(client, None, limit, _IDLE_WHEN_SHARED if idle is None else idle)
-        self._queue = self._engine.queue(self._options)
+            self._engine = Engine(client, None, None if cpus is None else chosen.cpus, rules)
         self._reference = _EngineReference()
         weakref.finalize(self._reference, self._engine.close).atexit = False
+        self._given_max_workers, self._first = max_workers, self._engine.surroundings.snapshot()
+        self._placed: tuple[Snapshot, CallTerms] | None = None
+        self._last_future: Callable[[], Future[Any] | None] = lambda: None
+        self._next_look = 0.0
 
     @property
     def dir(self) -> Path:
         """The state folder, for `pilotage status --dir`."""
         return self._engine.client.dir
 
+    @property
+    def _max_workers(self) -> int:
+        """Dask reads this, to know how many tasks to keep submitted."""
+        return self._given_max_workers or self._engine.room(self._terms().queue) or os.cpu_count() or 1
+
     def with_options(self, **options: object) -> Self:
-        """A view of this executor whose calls ask for `cpus`, `mem`, `gpus` and the like."""
+        """A view of this executor whose calls ask for `cpus`, `mem`, `time` and the like."""
         for key in options:
-            if key not in _CALL_OPTIONS:
-                raise InputError(unknown("option for a call", key, _CALL_OPTIONS))
+            if key not in (known := _RUNNER_OPTIONS + _OPTIONS_OF_ONE_CALL):
+                raise InputError(unknown("option for a call", key, known))
         view = copy.copy(self)
-        view._options = self._options.updated(options)
-        view._queue = self._engine.queue(view._options)
+        view._limits = self._limits.updated({key: options.pop(key, None) for key in _OPTIONS_OF_ONE_CALL})
+        if view._limits.needs.max_time:
+            raise InputError("time: a call takes one limit, not a range")
+        # A relative path starts where the program is now, but an earlier `cwd` keeps its meaning.
+        is_fixed = "cwd" in self._options.given and options.get("cwd") is None
+        folder = self._options.folder if is_fixed else current_folder()
+        view._options, view._placed = structs.replace(self._options, folder=folder).updated(options), None
+        view._terms()
         return view
+
+    def put(self, value: _T) -> ValueHandle[_T]:
+        """A handle that stands for the value as it is now. The value travels once to each node."""
+        return ValueHandle(value)
 
     def submit(self, fn: Callable[_P, _T], /, *args: _P.args, **kwargs: _P.kwargs) -> Future[_T]:
         """The function and its arguments are pickled now. If they cannot be, the future has the error."""
-        try:
-            function = fn if isinstance(fn, _Function) else _pickled(fn)
-            call = SubmittedCall(next(_numbers), *function, checked(dumps((args, kwargs))))
-        except Exception as error:
-            self._engine.accept(self._queue, None)
-            failed: Future[_T] = Future()
-            failed.set_exception(error)
-            return failed
-        self._engine.accept(self._queue, call)
-        return call.future
+        return self._submit(self._terms(), fn, args, kwargs)
 
-    def map(self, fn: Callable[..., _T], *iterables: Iterable[Any], **options: Any) -> Iterator[_T]:
-        """As in the standard library. `chunksize` is not needed: quick calls are bundled anyway."""
+    def map(
+        self,
+        fn: Callable[..., _T],
+        *iterables: Iterable[Any],
+        timeout: float | None = None,
+        chunksize: int = 1,
+        buffersize: int | None = None,
+    ) -> Iterator[_T]:
+        """As in the standard library. `chunksize` has no effect: quick calls are bundled anyway."""
+        _positive("chunksize", chunksize)
+        buffersize = _positive("buffersize", buffersize, "None or > 0")
+        deadline = None if timeout is None else time.monotonic() + timeout
         function: Any = fn
         with suppress(Exception):  # Then each future has the error.
-            function = _pickled(fn)
-        return super().map(function, *iterables, **options)
+            function = _packed(fn)
+        terms = self._terms()
+        futures = (self._submit(terms, function, args, {}) for args in zip(*iterables, strict=False))
+        return _results(deque(itertools.islice(futures, buffersize)), futures, deadline)
+
+    def kill(self, future: Future[Any]) -> bool:
+        """Cancel its call, or end it with a `CallError` if it runs. False if it is done already."""
+        return self._engine.kill(future)
+
+    def restart(self) -> None:
+        """Calls that are submitted from now on run in new interpreters, which import each module afresh."""
+        self._engine.require_open()
+        self._engine.surroundings.restart()
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
         self._engine.close(cancel=cancel_futures)
@@ -135,10 +201,74 @@ class Executor(concurrent.futures.Executor):
         self._engine.close(abort=isinstance(error, KeyboardInterrupt))
         self._engine.join()
 
+    def _terms(self) -> CallTerms:
+        surroundings, last = self._engine.surroundings, self._last_future()
+        # Only in the midst of a burst of calls would a close look cost a share of the time.
+        if last is None or last.done() or time.monotonic() > self._next_look:
+            surroundings.look_closely()
+            self._next_look = time.monotonic() + _LOOK_SECONDS
+        now, placed = surroundings.snapshot(), self._placed
+        if placed is None or placed[0] is not now:
+            spec, context = place(self._options, self._first, now)
+            terms = CallTerms(self._engine.queue(spec), context, self._limits.time, self._limits.retries)
+            placed = self._placed = now, terms
+        return placed[1]
 
-def _pickled(function: Callable[..., object]) -> _Function:
+    def _submit(
+        self, terms: CallTerms, fn: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Future[Any]:
+        try:
+            function = fn if isinstance(fn, PackedFunction) else _packed(fn)
+            arguments = pack_arguments(args, kwargs)
+        except Exception as error:
+            self._engine.require_open()
+            failed = CallFuture(terms.queue)
+            failed.set_exception(error)
+            return failed
+        self._engine.accept(call := SubmittedCall(next(_numbers), function, arguments, terms))
+        self._last_future = weakref.ref(call.future)
+        return call.future
+
+
+def _packed(function: Callable[..., object]) -> PackedFunction:
     inner = function
     while isinstance(inner, functools.partial):
         inner = inner.func
     kind = getattr(inner, "__code__", None) or getattr(inner, "__qualname__", type(inner))
-    return _Function(kind, checked(dumps(function)))
+    return PackedFunction(kind, pack(function))
+
+
+def _packed_initializer(initializer: Callable[..., object], initargs: Iterable[object]) -> Packed:
+    if not callable(initializer):
+        raise TypeError("initializer must be a callable")
+    packed = pack_for_reuse((initializer, tuple(initargs)))
+    if any(open_places(packed)):
+        raise InputError("an initializer cannot wait for a future: pass its result")
+    return packed
+
+
+def _positive(name: str, value: int | None, rule: str = "greater than 0") -> int | None:
+    """The errors are worded as the standard library's."""
+    if value is None:
+        return None
+    try:
+        number = operator.index(value)
+    except TypeError:
+        raise TypeError(f"{name} must be an integer or None") from None
+    if number < 1:
+        raise InputError(f"{name} must be {rule}")
+    return number
+
+
+def _results(
+    submitted: deque[Future[_T]], rest: Iterator[Future[_T]], deadline: float | None
+) -> Iterator[_T]:
+    """Each result that is taken has one more call submitted. None is kept once it has been yielded."""
+    try:
+        while submitted:
+            submitted[0].result(None if deadline is None else deadline - time.monotonic())
+            submitted.extend(itertools.islice(rest, 1))
+            yield submitted.popleft().result()
+    finally:
+        for future in submitted:
+            future.cancel()

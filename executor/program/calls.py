@@ -5,61 +5,112 @@ import time
 from collections import deque
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
+
+from msgspec.msgpack import encode
 
 from pilotage.core.errors import CallError
 from pilotage.core.pickling import Raised
-from pilotage.executor.protocol import CallOutcome, CallResult, RunnerHello
-from pilotage.inputs.options.job_options import JobOptions
+from pilotage.executor.program.blobs import Blob
+from pilotage.executor.program.packing import LARGE_BYTES, Packed, for_sending, from_pickle
+from pilotage.executor.program.placement import RunnerSpec
+from pilotage.executor.protocol import CallContext, CallOutcome, CallResult, RunnerHello
 
 _BUNDLE_SECONDS = 0.02
 _BUNDLE_CALLS = 1000
-_BUNDLE_BYTES = 2**20
 _FIRST_GUESS = 0.1
 _DECAY = 0.8
 _KINDS = 1000
 
 
+class PackedFunction(NamedTuple):
+    kind: object
+    """Calls of one kind are expected to take about as long as each other."""
+    packed: Packed
+
+
+class CallTerms(NamedTuple):
+    """Where and how a call runs. Calls that are submitted alike share one."""
+
+    queue: "CallQueue"
+    context: CallContext
+    time_limit: float | None
+    retries: int
+
+
+class CallFuture(Future[Any]):
+    """A future that knows its queue, so that its call can be found and killed."""
+
+    is_killed = is_awaited = False
+    packed: Packed | None = None
+    """While its callbacks run: its result as it came, for the calls that await it."""
+
+    def __init__(self, queue: "CallQueue") -> None:
+        super().__init__()
+        self.queue = queue
+
+
 class SubmittedCall:
     """The pickles of a function and of its arguments, with the future for their result."""
 
-    __slots__ = ("arguments", "function", "future", "is_claimed", "kind", "losses", "number")
+    __slots__ = (
+        "arguments",
+        "failures",
+        "function",
+        "future",
+        "is_claimed",
+        "kind",
+        "losses",
+        "number",
+        "terms",
+    )
 
-    def __init__(self, number: int, kind: object, function: bytes, arguments: bytes) -> None:
-        self.number, self.function, self.arguments = number, function, arguments
-        self.kind = kind
-        """Calls of one kind are expected to take about as long as each other."""
-        self.future: Future[Any] = Future()
+    def __init__(self, number: int, function: PackedFunction, arguments: Packed, terms: CallTerms) -> None:
+        self.number, self.arguments, self.terms = number, arguments, terms
+        self.kind, self.function = function
+        self.future = CallFuture(terms.queue)
         self.is_claimed = False
-        self.losses = 0
+        self.losses = self.failures = 0
 
     def claim(self) -> bool:
         """Past cancelling from now on. False if it was cancelled, and must be dropped."""
         self.is_claimed = self.is_claimed or self.future.set_running_or_notify_cancel()
         return self.is_claimed
 
+    def spend_retry(self) -> bool:
+        """Count a failure. True if the call may run again."""
+        self.failures += 1
+        return self.failures <= self.terms.retries
+
     def settle(self, result: CallResult) -> None:
-        if result.outcome is not CallOutcome.RETURNED:
+        future = self.future
+        if result.outcome is not CallOutcome.RETURNED or future.is_killed:
             self.fail(Raised(result.value, result.traceback, result.problem).error())
             return
         try:
             value = pickle.loads(result.value)
         except Exception as why:
             self.fail(CallError(f"the call returned a value, which cannot be unpickled here: {why!r}"))
-        else:
-            self.future.set_result(value)
+            return
+        future.packed = from_pickle(result.value) if future.is_awaited else None
+        future.set_result(value)
+        future.packed = None
 
-    def fail(self, error: BaseException) -> None:
+    def fail(self, error: BaseException | None = None) -> None:
+        """One that was killed fails for that reason, whatever else became of it."""
         if self.claim():
             with suppress(InvalidStateError):
-                self.future.set_exception(error)
+                self.future.set_exception(
+                    CallError("the call was killed") if self.future.is_killed else error
+                )
 
 
 class CallQueue:
-    """The waiting calls with the same options, and the runners that serve them."""
+    """The waiting calls that need the same runners, and the runners that serve them."""
 
-    def __init__(self, options: JobOptions) -> None:
-        self.options, self.resources = options, options.resources
+    def __init__(self, spec: RunnerSpec, calls_per_interpreter: int | None) -> None:
+        self.spec, self.resources = spec, spec.options.resources
+        self._most = min(calls_per_interpreter or _BUNDLE_CALLS, _BUNDLE_CALLS)
         self.waiting: deque[SubmittedCall] = deque()
         """Any thread appends; only the dispatcher takes."""
         self.runners: dict[bytes, ConnectedRunner] = {}
@@ -67,9 +118,13 @@ class CallQueue:
         self._durations: dict[object, float] = {}
 
     @property
+    def busy(self) -> int:
+        return len(self.runners) - len(self.idle)
+
+    @property
     def demand(self) -> int:
         """How many runners could be busy."""
-        return len(self.waiting) + len(self.runners) - len(self.idle)
+        return len(self.waiting) + self.busy
 
     def learn(self, call: SubmittedCall, seconds: float) -> None:
         """One slow call ends bundling at once, and it takes many quick ones to bring it back."""
@@ -80,24 +135,31 @@ class CallQueue:
     def take_bundle(self) -> list[SubmittedCall]:
         """Several calls only where they are known to be quick, and never more than a fair share."""
         calls: list[SubmittedCall] = []
-        most = min(-(-len(self.waiting) // len(self.runners)), _BUNDLE_CALLS)
-        seconds, size, function = 0.0, 0, b""
+        most = min(-(-len(self.waiting) // len(self.runners)), self._most)
+        seconds, size, blobs = 0.0, 0, dict[int, Blob]()
         while self.waiting and len(calls) < most:
             call = self.waiting[0]
             # A call that was lost with its runner goes alone, so that it can be blamed if that recurs.
             seconds += _FIRST_GUESS if call.losses else self._durations.get(call.kind, _FIRST_GUESS)
-            size += len(call.arguments) + (call.function != function) * len(call.function)
-            if calls and (seconds > _BUNDLE_SECONDS or size > _BUNDLE_BYTES):
+            known = len(blobs)
+            size += _size(call.arguments, blobs)
+            if not calls or call.function != calls[-1].function:
+                size += _size(call.function, blobs)
+            is_full = seconds > _BUNDLE_SECONDS or size > LARGE_BYTES or len(blobs) > known
+            if calls and (is_full or call.terms.context is not calls[0].terms.context):
                 break
             if self.waiting.popleft().claim():
                 calls.append(call)
-                function = call.function
             elif not calls:
                 seconds, size = 0.0, 0
         return calls
 
     def put_back(self, calls: list[SubmittedCall]) -> None:
-        self.waiting.extendleft(reversed(calls))
+        for call in reversed(calls):
+            if call.future.is_killed:
+                call.fail()
+            else:
+                self.waiting.appendleft(call)
 
 
 class ConnectedRunner:
@@ -107,4 +169,12 @@ class ConnectedRunner:
         self.route, self.queue = route, queue
         self.job, self.attempt, self.pilot = hello.job, hello.attempt, hello.pilot
         self.calls: list[SubmittedCall] = []
+        self.blobs: dict[int, Blob] = {}
+        """Those that its bundle needs."""
         self.joined_at = self.idle_since = time.monotonic()
+        self.given_at = 0.0
+
+
+def _size(packed: Packed, blobs: dict[int, Blob]) -> int:
+    """What it adds to a bundle. Its blobs are added to `blobs`."""
+    return len(packed) if isinstance(packed, bytes) else len(encode(for_sending(packed, blobs)))

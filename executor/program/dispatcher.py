@@ -1,26 +1,38 @@
 """Feeds runners, settles futures, and decides when a runner should leave. All on one thread."""
 
-import codecs
-import os
-import sys
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from typing import NamedTuple
 
 import msgspec
 import zmq
 
-from pilotage.core.errors import CallError
+from pilotage.core.errors import CallError, PilotageError
 from pilotage.core.protocol.listener import Listener
 from pilotage.core.units import plural
 from pilotage.executor.connection import frames
-from pilotage.executor.program.calls import CallQueue, ConnectedRunner, SubmittedCall
-from pilotage.executor.protocol import Bundle, Dismissal, RunnerHello, RunnerReport
+from pilotage.executor.program.blocked import BlockedCalls
+from pilotage.executor.program.calls import CallFuture, CallQueue, ConnectedRunner, SubmittedCall
+from pilotage.executor.program.output import OutputRelay
+from pilotage.executor.program.packing import Packed, for_sending
+from pilotage.executor.program.surroundings import Surroundings
+from pilotage.executor.program.transfers import BlobTransfers
+from pilotage.executor.protocol import (
+    BlobsFreed,
+    BlobWanted,
+    Bundle,
+    BundledCall,
+    CallOutcome,
+    Dismissal,
+    KillOrder,
+    PieceWanted,
+    RunnerHello,
+    RunnerReport,
+)
 
 _TURN_SECONDS = 5.0
 """A busy runner gives way to other needs only after this, since starting one is not free."""
-_MESSAGES = msgspec.msgpack.Decoder(RunnerHello | RunnerReport)
+_MESSAGES = msgspec.msgpack.Decoder(RunnerHello | RunnerReport | BlobWanted | PieceWanted)
 
 
 class RoomReport(NamedTuple):
@@ -31,11 +43,28 @@ class RoomReport(NamedTuple):
     draining: set[str]
 
 
+class WorkerRules(NamedTuple):
+    """What holds for all of an executor's runners and interpreters."""
+
+    max_workers: int | None
+    calls_per_interpreter: int | None
+    initializer: Packed | None
+    idle_timeout: float
+    max_losses: int
+
+
 class Dispatcher:
     """Hands queued calls to connected runners, and takes their results."""
 
-    def __init__(self, listener: Listener, max_losses: int, idle_timeout: float) -> None:
-        self._listener, self._max_losses, self._idle_timeout = listener, max_losses, idle_timeout
+    def __init__(
+        self, listener: Listener, rules: WorkerRules, blocked: BlockedCalls, surroundings: Surroundings
+    ) -> None:
+        self._listener, self._rules, self._blocked, self._surroundings = (
+            listener,
+            rules,
+            blocked,
+            surroundings,
+        )
         self.queues: list[CallQueue] = []
         self.submitted: dict[int, CallQueue] = {}
         """The queue of each runner job, for as long as the runner may connect."""
@@ -44,11 +73,11 @@ class Dispatcher:
         self._runners: dict[bytes, ConnectedRunner] = {}
         self._early: dict[bytes, RunnerHello] = {}
         self._has_joined: set[int] = set()
-        self._decoders = [codecs.getincrementaldecoder("utf-8")("replace") for _ in range(2)]
+        self._output, self._transfers = OutputRelay(), BlobTransfers()
 
     @property
     def has_work(self) -> bool:
-        return any(queue.demand for queue in self.queues)
+        return bool(self._blocked) or any(queue.demand for queue in self.queues)
 
     def read(self) -> None:
         for _ in range(len(self._runners) + 1):
@@ -59,8 +88,12 @@ class Dispatcher:
             message = _MESSAGES.decode(b"".join(pieces))
             if isinstance(message, RunnerHello):
                 self._early[route] = message
-            elif runner := self._runners.get(route):
+            elif (runner := self._runners.get(route)) is None:
+                continue
+            elif isinstance(message, RunnerReport):
                 self._take_report(runner, message)
+            else:
+                self._send(runner, self._transfers.answer(runner, message))
 
     def feed(self) -> None:
         # A runner can be quicker than the answer that names its job.
@@ -68,10 +101,11 @@ class Dispatcher:
             if queue := self.submitted.get(hello.job):
                 del self._early[route]
                 self._register(ConnectedRunner(route, hello, queue))
-        for queue in self.queues:
+        wanting = [queue for queue in self.queues if queue.waiting]
+        for queue in sorted(wanting, key=lambda queue: queue.waiting[0].number):
             while queue.waiting and queue.waiting[0].future.cancelled():
                 queue.waiting.popleft().claim()
-            while queue.idle and queue.waiting:
+            while queue.idle and queue.waiting and self._may_start_more():
                 if self._should_give_way(runner := queue.idle[-1]):
                     self._dismiss(runner)
                 elif calls := queue.take_bundle():
@@ -80,8 +114,24 @@ class Dispatcher:
     def retire_idle(self) -> None:
         now = time.monotonic()
         for runner in [runner for queue in self.queues if not queue.waiting for runner in queue.idle]:
-            if now - runner.idle_since > self._idle_timeout or self._should_give_way(runner):
+            if now - runner.idle_since > self._rules.idle_timeout or self._should_give_way(runner):
                 self._dismiss(runner)
+
+    def free_blobs(self) -> None:
+        for runner, blobs in self._transfers.take_freed().items():
+            self._send(runner, BlobsFreed(blobs))
+
+    def kill(self, future: CallFuture) -> None:
+        queue = future.queue
+        for runner in queue.runners.values():
+            for call in runner.calls:
+                if call.future is future:
+                    self._send(runner, KillOrder(call.number))
+                    return
+        for call in list(queue.waiting):  # It was handed back, and has yet to be given out again.
+            if call.future is future:
+                queue.waiting.remove(call)
+                call.fail()
 
     def requeued(self, jobs: set[int], as_of: float) -> None:
         """These jobs were waiting for a pilot at some time after `as_of`."""
@@ -100,6 +150,9 @@ class Dispatcher:
         self.dismissed.discard(job)
 
     def cancel_queued(self) -> None:
+        for call in self._blocked.take_all():
+            call.future.cancel()
+            call.claim()
         for queue in self.queues:
             calls = [queue.waiting.popleft() for _ in range(len(queue.waiting))]
             for call in calls:
@@ -113,6 +166,8 @@ class Dispatcher:
             runner.queue.put_back(runner.calls)
         for queue in self.queues:
             self._fail_queued(queue, error)
+        for call in self._blocked.take_all():
+            call.fail(error())
 
     def _register(self, runner: ConnectedRunner) -> None:
         for earlier in [other for other in runner.queue.runners.values() if other.job == runner.job]:
@@ -123,32 +178,41 @@ class Dispatcher:
         self.dismissed.discard(runner.job)
 
     def _take_report(self, runner: ConnectedRunner, report: RunnerReport) -> None:
-        for stream, decoder, data in zip(
-            (sys.stdout, sys.stderr), self._decoders, (report.stdout, report.stderr), strict=True
-        ):
-            if data:
-                with suppress(OSError, ValueError, AttributeError):
-                    stream.write(decoder.decode(data))
-                    stream.flush()
+        self._output.pass_on(report)
+        self._surroundings.note_imports(report.imported, runner.given_at)
+        if report.initializer_failure:
+            raise PilotageError(f"the initializer failed on {runner.pilot}: {report.initializer_failure}")
         held, done, kept = runner.calls, len(report.results), len(runner.calls) - report.given_back
+        again = []
         for call, result in zip(held, report.results, strict=False):
             runner.queue.learn(call, result.seconds)
-            call.settle(result)
-        runner.queue.put_back(held[kept:])
+            if result.outcome is not CallOutcome.RETURNED and call.spend_retry():
+                again.append(call)
+            else:
+                call.settle(result)
+        runner.queue.put_back(again + held[kept:])
         runner.calls = held[done:kept]
         if held and not runner.calls:
-            runner.idle_since = time.monotonic()
+            runner.idle_since, runner.blobs = time.monotonic(), {}
             runner.queue.idle.append(runner)
 
     def _give(self, runner: ConnectedRunner, calls: list[SubmittedCall]) -> None:
-        pickles, function = [], b""
+        bundled, blobs, last = [], runner.blobs, None
         for call in calls:
-            pickles.append((b"" if call.function == function else call.function, call.arguments))
-            function = call.function
-        runner.calls = calls
-        if not self._send(runner, Bundle(pickles, _import_path(runner.queue.options.folder))):
+            function = None if call.function == last else for_sending(call.function, blobs)
+            arguments, last = for_sending(call.arguments, blobs), call.function
+            bundled.append(BundledCall(call.number, function, arguments, call.terms.time_limit))
+        packed = self._rules.initializer
+        initializer = None if packed is None else for_sending(packed, blobs)
+        sizes = {number: blob.size for number, blob in blobs.items()}
+        runner.calls, runner.given_at = calls, time.time()
+        if not self._send(runner, Bundle(bundled, calls[0].terms.context, initializer, sizes)):
             runner.queue.put_back(calls)
             self._dismiss(runner)
+
+    def _may_start_more(self) -> bool:
+        most = self._rules.max_workers
+        return most is None or sum(queue.busy for queue in self.queues) < most
 
     def _should_give_way(self, runner: ConnectedRunner) -> bool:
         """Whether an idle runner should leave. Between queues, the one with the oldest call goes first."""
@@ -169,6 +233,7 @@ class Dispatcher:
         if runner in runner.queue.idle:
             runner.queue.idle.remove(runner)
         self.dismissed.add(runner.job)
+        self._transfers.forget(runner)
 
     def _lose(self, runner: ConnectedRunner, why: str, is_verdict: bool) -> None:
         self._dismiss(runner)
@@ -176,9 +241,9 @@ class Dispatcher:
         again = []
         for call in runner.calls:
             call.losses += 1
-            if len(runner.calls) == 1 and is_verdict:
+            if len(runner.calls) == 1 and is_verdict and not call.spend_retry():
                 call.fail(CallError(f"the call did not finish, since {why}"))
-            elif len(runner.calls) == 1 and call.losses > self._max_losses:
+            elif len(runner.calls) == 1 and not is_verdict and call.losses > self._rules.max_losses:
                 call.fail(CallError(f"the call was lost {plural(call.losses, 'time')}, last since {why}"))
             else:
                 again.append(call)
@@ -188,14 +253,10 @@ class Dispatcher:
         for _ in range(len(queue.waiting)):
             queue.waiting.popleft().fail(error())
 
-    def _send(self, runner: ConnectedRunner, message: Bundle | Dismissal) -> bool:
+    def _send(self, runner: ConnectedRunner, message: msgspec.Struct) -> bool:
         try:
             pieces: list[bytes | memoryview] = [runner.route, *frames(msgspec.msgpack.encode(message))]
             self._listener.socket.send_multipart(pieces, zmq.NOBLOCK)
         except zmq.ZMQError:
             return False
         return True
-
-
-def _import_path(folder: bytes) -> list[bytes]:
-    return [os.path.join(folder, os.fsencode(entry)) for entry in sys.path if isinstance(entry, str)]

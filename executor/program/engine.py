@@ -1,82 +1,130 @@
-"""The two threads behind an `Executor`, and how they start and end."""
+"""The threads behind an `Executor`, and how they start and end."""
 
 import atexit
 import os
 import sys
 import threading
+import time
 from collections import deque
 from collections.abc import Callable
-from concurrent.futures import BrokenExecutor
+from concurrent.futures import Future
+from concurrent.futures.process import BrokenProcessPool
 from contextlib import suppress
+from functools import partial
+from typing import Any
 
 import zmq
 
+from pilotage.backends import find_launcher
 from pilotage.client import Client
-from pilotage.core.errors import CallError, PilotageError
+from pilotage.core.errors import CallError, InputError, PilotageError
 from pilotage.core.process.identity import ProcessIdentity
 from pilotage.core.protocol import wire
 from pilotage.core.protocol.listener import LOOPBACK, Listener
 from pilotage.embedded import EmbeddedRun, checking
 from pilotage.executor.connection import RunnerConfig, python_version
-from pilotage.executor.program.calls import CallQueue, SubmittedCall
-from pilotage.executor.program.dispatcher import Dispatcher
-from pilotage.executor.program.runner_jobs import RunnerJobs
-from pilotage.inputs.options.job_options import JobOptions
+from pilotage.executor.program.blocked import BlockedCalls
+from pilotage.executor.program.calls import CallFuture, CallQueue, SubmittedCall
+from pilotage.executor.program.dispatcher import Dispatcher, WorkerRules
+from pilotage.executor.program.news import MatcherNews
+from pilotage.executor.program.packing import open_places
+from pilotage.executor.program.placement import RunnerSpec
+from pilotage.executor.program.runner_jobs import RunnerJobs, RunnerLimit
+from pilotage.executor.program.surroundings import Surroundings
 
 _LOOK_SECONDS = 0.1
+_JOIN_SECONDS = 30.0
 _SETTLED_SECONDS, _UNSETTLED_SECONDS = 0.25, 0.05
 
 
 class Engine:
-    """Runs the dispatcher on one thread, and the upkeep of runner jobs on another."""
+    """Runs the dispatcher on one thread, the upkeep of runner jobs on another, and hears news on a third."""
 
-    def __init__(
-        self, client: Client, run: EmbeddedRun | None, cpus: int | None, idle_timeout: float
-    ) -> None:
+    def __init__(self, client: Client, run: EmbeddedRun | None, cpus: int | None, rules: WorkerRules) -> None:
         """It owns `run` from here on. `cpus` limits the runners of each queue."""
-        self.client, self._run, self._pid = client, run, os.getpid()
-        server, runners, settings = wire.Keys.generate(), wire.Keys.generate(), client.settings
+        self.client, self._run, self._rules, self._pid = client, run, rules, os.getpid()
+        self.surroundings, self._blocked = Surroundings(), BlockedCalls(self._post)
+        server, runners = wire.Keys.generate(), wire.Keys.generate()
         self._listener = Listener(_host(client), 0, server, runners.public)
-        self._dispatcher = Dispatcher(self._listener, settings.max_reschedules, idle_timeout)
-        caller, addresses = ProcessIdentity.own(), self._listener.addresses
-        config = RunnerConfig(
-            addresses, server.public, runners, caller, python_version(), settings.start_timeout
+        self._dispatcher = Dispatcher(self._listener, rules, self._blocked, self.surroundings)
+        caller, addresses, patience = (
+            ProcessIdentity.own(),
+            self._listener.addresses,
+            client.settings.start_timeout,
         )
-        self._runner_jobs = RunnerJobs(client, self._dispatcher, self._post, config, cpus)
+        config = RunnerConfig(
+            addresses, server.public, runners, caller, python_version(), patience, rules.calls_per_interpreter
+        )
+        self._needs_runners, self._dispatched, self._finished = (threading.Event() for _ in range(3))
+        self._news, self._limit = (
+            MatcherNews(client, self._needs_runners.set),
+            RunnerLimit(cpus, rules.max_workers),
+        )
+        self._runner_jobs = RunnerJobs(client, self._dispatcher, self._post, config, self._news, self._limit)
+        self._nodes_to_await = 0 if run is None else len(find_launcher().nodes)
         # Re-entrant, since the collector may finalise an executor in the middle of anything.
         self._lock = threading.RLock()
         self._posted: deque[Callable[[], object]] = deque()
         self._wakeup = os.eventfd(0, os.EFD_CLOEXEC | os.EFD_NONBLOCK)
         self._is_woken = self._is_closing = self._is_aborted = False
         self._broken: str | None = None
-        self._needs_runners, self._dispatched, self._finished = (threading.Event() for _ in range(3))
         self._threads = [
             threading.Thread(target=self._dispatch, name="pilotage-dispatch", daemon=True),
             threading.Thread(target=self._run_runner_jobs, name="pilotage-runner-jobs", daemon=True),
+            threading.Thread(target=self._news.listen, name="pilotage-news", daemon=True),
         ]
         for thread in self._threads:
             thread.start()
         atexit.register(self._at_exit)
 
-    def queue(self, options: JobOptions) -> CallQueue:
+    def queue(self, spec: RunnerSpec) -> CallQueue:
         with self._lock:
             queues = self._dispatcher.queues
-            if not (found := next((queue for queue in queues if queue.options == options), None)):
-                queues.append(found := CallQueue(options))
+            if not (found := next((queue for queue in queues if queue.spec == spec), None)):
+                queues.append(found := CallQueue(spec, self._rules.calls_per_interpreter))
             return found
 
-    def accept(self, queue: CallQueue, call: SubmittedCall | None) -> None:
-        """Raises if it takes no more calls. With None, it only checks that."""
+    def room(self, queue: CallQueue) -> int:
+        """How many of the queue's calls could run at once. The first time, it waits for its own pilots."""
+        deadline = time.monotonic() + _JOIN_SECONDS
+        with checking(self._run):
+            while (
+                len(pilots := list(self.client.pilots())) < self._nodes_to_await
+                and time.monotonic() < deadline
+            ):
+                time.sleep(_LOOK_SECONDS)
+        self._nodes_to_await = 0
+        return self._limit.room(queue, pilots)
+
+    def require_open(self) -> None:
+        if self._broken is not None:
+            raise BrokenProcessPool(self._broken)
+        if self._is_closing or os.getpid() != self._pid:
+            raise RuntimeError("cannot schedule new futures after shutdown, or in a forked process")
+
+    def accept(self, call: SubmittedCall) -> None:
+        queue, places = call.terms.queue, [*open_places(call.function), *open_places(call.arguments)]
         with self._lock:
-            if self._broken is not None:
-                raise BrokenExecutor(self._broken)
-            if self._is_closing or os.getpid() != self._pid:
-                raise RuntimeError("cannot schedule new futures after shutdown, or in a forked process")
-            if call is not None:
+            self.require_open()
+            if places:
+                self._blocked.add(call, places)
+            else:
                 queue.waiting.append(call)
                 if not queue.runners and len(queue.waiting) == 1:
                     self._needs_runners.set()
                 self._wake()
+        if places:
+            self._blocked.follow(call, places)
+
+    def kill(self, future: Future[Any]) -> bool:
+        if not isinstance(future, CallFuture) or future.queue not in self._dispatcher.queues:
+            raise InputError("kill takes a future that this executor's submit returned")
+        if future.done():
+            return False
+        if not future.cancel():
+            future.is_killed = True
+            self._post(partial(self._dispatcher.kill, future))
+        return True
 
     def close(self, *, cancel: bool = False, abort: bool = False) -> None:
         """Take no more calls. `cancel` those that wait, and `abort` those that run."""
@@ -116,7 +164,7 @@ class Engine:
             self._wake()
 
     def _leftover_error(self) -> BaseException:
-        return BrokenExecutor(self._broken) if self._broken else CallError("the executor was interrupted")
+        return BrokenProcessPool(self._broken) if self._broken else CallError("the executor was interrupted")
 
     def _dispatch(self) -> None:
         try:
@@ -154,12 +202,14 @@ class Engine:
             self._posted.popleft()()
         dispatcher.feed()
         dispatcher.retire_idle()
+        dispatcher.free_blobs()
 
     def _run_runner_jobs(self) -> None:
         try:
             self._update_runner_jobs()
         except BaseException as error:
             self._break(error)
+        self._news.close()
         self._dispatched.wait()
         try:
             if self._run is not None:
@@ -168,6 +218,7 @@ class Engine:
                 with suppress(PilotageError):  # Runners also leave by themselves.
                     self._runner_jobs.close()
         finally:
+            self._threads[-1].join()
             self.client.close()
             atexit.unregister(self._at_exit)
             self._finished.set()

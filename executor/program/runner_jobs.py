@@ -6,19 +6,21 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import partial
+from typing import NamedTuple
 
 import msgspec
 from msgspec import structs
 
 from pilotage.client import Client
 from pilotage.core.errors import InputError, UnreachableError
+from pilotage.core.model.ids import IdSet
 from pilotage.core.model.resources import WHOLE, Resources
 from pilotage.core.model.states import UNFINISHED, Outcome, PilotState, State
-from pilotage.core.process.interpreter import python_module
 from pilotage.core.units import format_duration
 from pilotage.executor.connection import CONFIG_VARIABLE, RunnerConfig
 from pilotage.executor.program.calls import CallQueue
 from pilotage.executor.program.dispatcher import Dispatcher, RoomReport
+from pilotage.executor.program.news import MatcherNews
 from pilotage.inputs.work import array_work
 from pilotage.progress import STALL_SECONDS
 from pilotage.records import PilotRecord
@@ -29,6 +31,24 @@ _BACK_OFF_SECONDS, _RETRY_SECONDS = 5.0, 0.5
 _EXIT_SECONDS = 60.0
 _VERDICTS = (Outcome.FAILED, Outcome.OUT_OF_MEMORY, Outcome.TIMED_OUT, Outcome.CANCELLED)
 _log = logging.getLogger("pilotage")
+
+
+class RunnerLimit(NamedTuple):
+    """The most that the runners of one queue may be: in CPUs, and in number."""
+
+    cpus: int | None
+    runners: int | None
+
+    def room(self, queue: CallQueue, pilots: list[PilotRecord]) -> int:
+        """How many of the queue's runners the pilots could hold if they held nothing else."""
+        need, room = queue.resources, 0
+        for pilot in pilots:
+            if pilot.state == PilotState.ACTIVE and set(queue.spec.options.tag) <= set(pilot.tags):
+                cpus, gpus = round(pilot.cpus * WHOLE), round(pilot.gpus * WHOLE)
+                total = Resources(cpus, pilot.mem, gpus, tuple(pilot.resources.items()))
+                room += total.holds(need, max(round(pilot.cpus * _RUNNERS_PER_CPU), 1))
+        room = min(room, self.runners or room)
+        return room if self.cpus is None else Resources(self.cpus).holds(Resources(need.cpus), room)
 
 
 class RunnerJobs:
@@ -43,10 +63,15 @@ class RunnerJobs:
         dispatcher: Dispatcher,
         post: Callable[[Callable[[], object]], None],
         config: RunnerConfig,
-        cpus: int | None,
+        news: MatcherNews,
+        limit: RunnerLimit,
     ) -> None:
-        self._client, self._dispatcher, self._post, self._cpus = client, dispatcher, post, cpus
-        self._environment = {CONFIG_VARIABLE: msgspec.json.encode(config).hex()}
+        self._client, self._dispatcher, self._post = client, dispatcher, post
+        self._config, self._news, self._limit = config, news, limit
+        self._pilots: list[PilotRecord] = []
+        self._waiting: set[int] = set()
+        self._pilots_read = self._jobs_read = -1
+        """The news that those two are as of."""
         self._jobs: dict[int, CallQueue] = {}
         self._failed_at: dict[CallQueue, float] = {}
         self._unserved_since: dict[CallQueue, float] = {}
@@ -78,13 +103,8 @@ class RunnerJobs:
             self._client.wait(jobs, _EXIT_SECONDS)
 
     def _round(self) -> None:
-        client, as_of = self._client, time.monotonic()
-        client.channel.require_matcher()
-        waiting = self._unfinished([State.WAITING])
-        self._post(partial(self._dispatcher.requeued, waiting, as_of))
-        for job in sorted(self._jobs.keys() - self._unfinished(UNFINISHED)):
-            self._note_end(job)
-        pilots = list(client.pilots())
+        self._catch_up()
+        waiting, pilots = self._waiting, self._pilots
         active = [pilot for pilot in pilots if pilot.state == PilotState.ACTIVE]
         draining = {p.name for p in pilots if p.state == PilotState.DRAINING} - {p.name for p in active}
         leaving = set(self._dispatcher.dismissed)
@@ -92,12 +112,26 @@ class RunnerJobs:
         wanting = {}
         for queue in list(self._dispatcher.queues):
             queued = sorted(job for job in waiting if self._jobs.get(job) is queue)
-            room = self._room(queue, active)
+            room = self._limit.room(queue, pilots)
             if queued and room:
                 wanting[queue] = queued[0]
             self._adjust(queue, min(queue.demand, max(room, 1)) - serving[queue], queued)
+        self._news.watch(IdSet.of(self._jobs).spans())
         self._dispatcher.room = RoomReport(wanting, draining)
         self.is_settled = len(self._jobs) == sum(len(queue.runners) for queue in self._dispatcher.queues)
+
+    def _catch_up(self) -> None:
+        """Read again only what the matcher has said to have changed."""
+        of_jobs, of_pilots, as_of = self._news.of_jobs, self._news.of_pilots, time.monotonic()
+        if of_jobs != self._jobs_read:
+            self._client.channel.require_matcher()
+            self._waiting = self._unfinished([State.WAITING])
+            self._post(partial(self._dispatcher.requeued, self._waiting, as_of))
+            for job in sorted(self._jobs.keys() - self._unfinished(UNFINISHED)):
+                self._note_end(job)
+        if of_pilots != self._pilots_read:
+            self._pilots = list(self._client.pilots())
+        self._jobs_read, self._pilots_read = of_jobs, of_pilots
 
     def _unfinished(self, states: Iterable[State]) -> set[int]:
         try:
@@ -128,16 +162,6 @@ class RunnerJobs:
         # Perhaps none can start. Wait until those still queued have failed too, which fails the calls.
         return since_failure > _RETRY_SECONDS and queue not in self._jobs.values()
 
-    def _room(self, queue: CallQueue, pilots: list[PilotRecord]) -> int:
-        """How many of the queue's runners the pilots could hold if they held nothing else."""
-        need, room = queue.resources, 0
-        for pilot in pilots:
-            if set(queue.options.tag) <= set(pilot.tags):
-                cpus, gpus = round(pilot.cpus * WHOLE), round(pilot.gpus * WHOLE)
-                total = Resources(cpus, pilot.mem, gpus, tuple(pilot.resources.items()))
-                room += total.holds(need, max(round(pilot.cpus * _RUNNERS_PER_CPU), 1))
-        return room if self._cpus is None else Resources(self._cpus).holds(Resources(need.cpus), room)
-
     def _adjust(self, queue: CallQueue, missing: int, queued: list[int]) -> None:
         now = time.monotonic()
         if missing > 0 and self._may_submit(queue):
@@ -145,6 +169,7 @@ class RunnerJobs:
             self._submit(queue, missing)
         elif queued and not queue.waiting:
             self._client.cancel(selector(queued, states="Waiting"))
+            self._jobs_read = -1
         if not queued or queue.runners:
             self._unserved_since.pop(queue, None)
         elif now - self._unserved_since.setdefault(queue, now) > STALL_SECONDS:
@@ -152,11 +177,13 @@ class RunnerJobs:
             _log.warning("Calls have had no runner for a minute. %s", self._client.why(queued[0]))
 
     def _submit(self, queue: CallQueue, count: int) -> None:
-        options = queue.options.updated({"env": self._environment, "name": "runner", "retries": 0})
-        work = array_work(f"1-{count}", python_module("pilotage.executor.runner.main"), options)
+        spec = queue.spec
+        config = msgspec.json.encode(structs.replace(self._config, interpreter=spec.interpreter)).hex()
+        options = spec.options.updated({"env": {CONFIG_VARIABLE: config}, "name": "runner", "retries": 0})
+        work = array_work(f"1-{count}", spec.command, options)
         # As an array, they would give calls a SLURM_ARRAY_TASK_ID that is not their program's.
         template = structs.replace(work.stages[0].template, kind="list", array=None)
         work = structs.replace(work, key=None, stages=[structs.replace(work.stages[0], template=template)])
-        submitted = dict.fromkeys(self._client.submit_work(work).ids, queue)
+        submitted = dict.fromkeys(self._client.submit_work(work, environ=spec.environ).ids, queue)
         self._jobs |= submitted
         self._post(partial(self._dispatcher.submitted.update, submitted))

@@ -2,25 +2,99 @@
 
 import faulthandler
 import os
-import pickle
 import sys
+import threading
 import time
+from collections.abc import Iterator
 from contextlib import suppress
+from typing import BinaryIO
 
 import msgspec
 
 from pilotage.core.pickling import Raised, dumps
-from pilotage.executor.protocol import LENGTH, Bundle, CallOutcome, CallResult, checked
+from pilotage.executor.protocol import (
+    LENGTH,
+    Bundle,
+    BundledCall,
+    CallBegan,
+    CallOutcome,
+    CallResult,
+    Imported,
+    Initialized,
+    InterpreterEvent,
+    Logged,
+    Parcel,
+    checked,
+)
+from pilotage.executor.runner.initializer import KeptGlobals
+from pilotage.executor.runner.log_forwarding import forward_logs
+from pilotage.executor.runner.process_state import ProcessState
+
+_BUNDLES = msgspec.msgpack.Decoder(Bundle)
 
 
-def _call(function: bytes, arguments: bytes) -> CallResult:
-    began = time.perf_counter()
-    try:
-        args, kwargs = pickle.loads(arguments)
-        value = checked(dumps(pickle.loads(function)(*args, **kwargs)))
-    except BaseException as error:
-        return CallResult(CallOutcome.RAISED, time.perf_counter() - began, *Raised.of(error))
-    return CallResult(CallOutcome.RETURNED, time.perf_counter() - began, value)
+class Interpreter:
+    """Runs the calls of bundles, and tells its runner what happens."""
+
+    def __init__(self, tickets: int, sink: BinaryIO, runner_environ: dict[bytes, bytes]) -> None:
+        self._tickets, self._sink, self._pid = tickets, sink, os.getpid()
+        self._sending = threading.RLock()  # A call's threads may log.
+        self._state, self._kept = ProcessState(runner_environ), KeptGlobals()
+        self._is_initialized = False
+        forward_logs(lambda record: self._send(Logged(record)))
+
+    def run(self, bundle: Bundle) -> None:
+        self._state.adopt(bundle.context)
+        if self._is_initialized or bundle.initializer is None or self._initialize(bundle.initializer):
+            function: bytes | Parcel = b""
+            for call in bundle.calls:
+                if not _may_start(self._tickets):
+                    break
+                function = call.function or function
+                self._report(self._call(function, call))
+        self._send(None)  # Only now may the next bundle's tickets be issued.
+
+    def _initialize(self, initializer: bytes | Parcel) -> bool:
+        try:
+            self._state.enter_folder()
+            with self._kept.learning(initializer) as (function, arguments):
+                function(*arguments)
+            self._state.keep_folder()
+        except BaseException as error:
+            self._report(Initialized(Raised.of(error).traceback))
+            return False
+        self._is_initialized = True
+        self._report(Initialized())
+        return True
+
+    def _call(self, packed: bytes | Parcel, call: BundledCall) -> CallResult:
+        began = time.perf_counter()
+        try:
+            self._state.enter_folder()
+            function, (args, kwargs) = self._kept.lend(packed, call.arguments)
+            if call.time_limit is not None:
+                self._send(CallBegan(call.time_limit))
+            value = checked(dumps(function(*args, **kwargs)))
+        except BaseException as error:
+            return CallResult(CallOutcome.RAISED, time.perf_counter() - began, *Raised.of(error))
+        finally:
+            self._kept.take_back()
+        return CallResult(CallOutcome.RETURNED, time.perf_counter() - began, value)
+
+    def _report(self, event: InterpreterEvent) -> None:
+        _flush_output()
+        if os.getpid() != self._pid:  # The call forked, and returned twice.
+            os._exit(0)
+        if files := self._state.new_modules():
+            self._send(Imported(files))
+        self._send(event)
+
+    def _send(self, event: InterpreterEvent | None) -> None:
+        message = b"" if event is None else msgspec.msgpack.encode(event)
+        with self._sending:
+            self._sink.write(LENGTH.pack(len(message)))
+            self._sink.write(message)
+            self._sink.flush()
 
 
 def _may_start(tickets: int) -> bool:
@@ -37,28 +111,19 @@ def _flush_output() -> None:
             stream.flush()
 
 
+def _messages(source: BinaryIO) -> Iterator[bytes]:
+    while header := source.read(LENGTH.size):
+        yield source.read(*LENGTH.unpack(header))
+
+
 def serve(bundles: int, tickets: int, results: int) -> None:
-    own_path, own_pid, path = list(sys.path), os.getpid(), None
+    """The first message is the runner's own environment, and the rest are bundles."""
     with open(bundles, "rb") as source, open(results, "wb") as sink:
-        while header := source.read(LENGTH.size):
-            bundle = msgspec.msgpack.decode(source.read(*LENGTH.unpack(header)), type=Bundle)
-            if bundle.path != path:
-                path = bundle.path
-                sys.path[:] = dict.fromkeys([*map(os.fsdecode, path), *own_path])
-            function = b""
-            for changed, arguments in bundle.calls:
-                if not _may_start(tickets):
-                    break
-                function = changed or function
-                message = msgspec.msgpack.encode(_call(function, arguments))
-                _flush_output()
-                if os.getpid() != own_pid:  # The call forked, and returned twice.
-                    os._exit(0)
-                sink.write(LENGTH.pack(len(message)))
-                sink.write(message)
-                sink.flush()
-            sink.write(LENGTH.pack(0))  # Only now may the next bundle's tickets be issued.
-            sink.flush()
+        messages = _messages(source)
+        if environ := next(messages, None):
+            interpreter = Interpreter(tickets, sink, msgspec.msgpack.decode(environ))
+            for message in messages:
+                interpreter.run(_BUNDLES.decode(message))
 
 
 def main() -> None:

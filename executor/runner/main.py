@@ -4,6 +4,7 @@ import os
 import sys
 import time
 from contextlib import suppress
+from functools import partial
 
 import msgspec
 import zmq
@@ -12,71 +13,133 @@ from pilotage.core.process.titles import set_title
 from pilotage.core.protocol import wire
 from pilotage.core.units import format_duration
 from pilotage.executor.connection import CONFIG_VARIABLE, RunnerConfig, frames, python_version
-from pilotage.executor.protocol import Bundle, Dismissal, RunnerHello, RunnerReport
+from pilotage.executor.protocol import (
+    BlobCopies,
+    BlobPiece,
+    BlobsFreed,
+    Bundle,
+    CallOutcome,
+    CallResult,
+    Dismissal,
+    KillOrder,
+    RunnerHello,
+    RunnerReport,
+)
+from pilotage.executor.runner import blob_files
 from pilotage.executor.runner.child import InterpreterProcess
 
 _LOOK_SECONDS = 0.25
 _HOLD_SECONDS = 0.1
 """A bundle is meant to take a fraction of this. After it, the calls that wait go back for other runners."""
 _BATCHING_SECONDS = 0.001
-_ORDERS = msgspec.msgpack.Decoder(Bundle | Dismissal)
+_ORDERS = msgspec.msgpack.Decoder(Bundle | KillOrder | Dismissal | BlobCopies | BlobPiece | BlobsFreed)
 _NOTHING = RunnerReport()
+
+
+class _Dismissed(Exception):
+    """The runner was told to leave, or the program that it serves is gone."""
 
 
 class Runner:
     """Passes messages between the dispatcher and one interpreter at a time."""
 
-    def __init__(self, link: wire.Link, child: InterpreterProcess) -> None:
-        self._link, self._socket, self._child = link, link.sockets[0], child
+    def __init__(self, config: RunnerConfig) -> None:
+        self._start_child = partial(InterpreterProcess, config.interpreter, config.calls_per_interpreter)
+        self._child = self._start_child({})  # First, so that it warms up meanwhile.
+        self._link = _connect(config)
+        self._socket = self._link.sockets[0]
         self._report = RunnerReport()
         self._due = 0.0
+        self._next: tuple[Bundle, bytes] | None = None
+        self._to_kill: set[int] = set()
 
     def serve(self) -> None:
-        """Until it is dismissed, or the program that it serves is gone."""
         job, attempt, pilot = (os.environ[f"PILOTAGE_{name}"] for name in ("JOB_ID", "ATTEMPT", "PILOT"))
         self._send(RunnerHello(int(job), int(attempt), pilot))
         try:
-            while self._link.is_connected() and self._turn():
-                pass
+            with suppress(_Dismissed):
+                while True:
+                    self._turn()
         finally:
             self._child.close()
 
-    def _turn(self) -> bool:
-        child = self._child
-        sources: list[wire.Socket | int] = [*child.pipes] if child.is_busy else [self._socket, *child.pipes]
-        left = self._due - time.monotonic()
-        wait = left if left > 0 and child.is_busy else _LOOK_SECONDS
-        ready = wire.poll([(source, zmq.POLLIN) for source in sources], wait)
+    def _turn(self) -> None:
+        child, now = self._child, time.monotonic()
+        until = self._due if child.is_busy and self._due > now else now + _LOOK_SECONDS
+        self._listen(child.pipes, min(until, child.deadline) - now)
         self._report_progress()
-        if self._socket in ready:
-            try:
-                message = b"".join(self._socket.recv_multipart(zmq.NOBLOCK))
-            except zmq.Again:  # The connection has broken since, and took its unread messages along.
-                return False
-            order = _ORDERS.decode(message)
-            if isinstance(order, Dismissal):
-                return False
-            self._child.give(message, len(order.calls))
-            self._due = time.monotonic() + _HOLD_SECONDS
-        elif self._child.held > 1:
+        if self._next and not self._child.is_busy:
+            (bundle, message), self._next = self._next, None
+            self._start(bundle, message)
+        elif len(self._child.held) > 1:
             time.sleep(_BATCHING_SECONDS)  # Waking for each result would cost more than a short call does.
-        return True
+
+    def _listen(self, pipes: list[int], seconds: float) -> BlobCopies | BlobPiece | None:
+        """Wait for an order or for one of `pipes`. An order is carried out, and an answer is returned."""
+        if not self._link.is_connected():
+            raise _Dismissed
+        sources: list[wire.Socket | int] = [self._socket, *pipes]
+        if self._socket not in wire.poll([(source, zmq.POLLIN) for source in sources], seconds):
+            return None
+        try:
+            message = b"".join(self._socket.recv_multipart(zmq.NOBLOCK))
+        except zmq.Again:  # The connection has broken since, and took its unread messages along.
+            raise _Dismissed from None
+        match order := _ORDERS.decode(message):
+            case Bundle():
+                self._next, self._to_kill = (order, message), set()
+            case KillOrder():
+                self._to_kill.add(order.call)
+            case BlobsFreed():
+                blob_files.delete(order.blobs)
+            case Dismissal():
+                raise _Dismissed
+        return order if isinstance(order, BlobCopies | BlobPiece) else None
+
+    def _ask(self, question: msgspec.Struct) -> BlobCopies | BlobPiece:
+        self._send(question)
+        while (answer := self._listen([], _LOOK_SECONDS)) is None:
+            pass
+        return answer
+
+    def _start(self, bundle: Bundle, message: bytes) -> None:
+        if not self._child.suits(bundle.context):
+            self._replace_child(bundle.context.variables)
+        try:
+            for blob, size in bundle.blobs.items():
+                blob_files.fetch(blob, size, self._ask)
+        except OSError as error:
+            problem = f"its data cannot be kept in the scratch folder on {os.uname().nodename}: {error}"
+            failure = CallResult(CallOutcome.FAILED, 0.0, problem=f"the call cannot start, since {problem}")
+            self._send(RunnerReport([failure], given_back=len(bundle.calls) - 1))
+            return
+        if any(call.number in self._to_kill for call in bundle.calls):
+            self._send(RunnerReport(given_back=len(bundle.calls)))
+        else:
+            self._child.give(bundle, message, self._report)
+            self._due = time.monotonic() + _HOLD_SECONDS
 
     def _report_progress(self) -> None:
         child, report = self._child, self._report
         child.collect(report)
+        child.enforce(report, self._to_kill)
         is_late = time.monotonic() >= self._due
         if child.has_died():
             child.account_for_death(report)
-            child.close()
-            child = self._child = InterpreterProcess()
+            self._replace_child(child.variables)
         elif is_late:
             child.take_back(report, spare=1)
-        if (is_late or not child.is_busy) and report != _NOTHING:
+        if (is_late or not self._child.is_busy) and report != _NOTHING:
             self._send(report)
             self._report = RunnerReport()
+        if not self._child.calls_left and not self._child.is_busy:
+            self._replace_child(child.variables)
 
-    def _send(self, message: RunnerHello | RunnerReport) -> None:
+    def _replace_child(self, variables: dict[bytes, bytes | None]) -> None:
+        self._child.close()
+        self._child = self._start_child(variables)
+
+    def _send(self, message: msgspec.Struct) -> None:
         with suppress(zmq.Again):  # The connection is gone, which the loop sees next.
             self._socket.send_multipart(frames(msgspec.msgpack.encode(message)), zmq.NOBLOCK)
 
@@ -108,8 +171,7 @@ def main() -> None:
             f"{config.python}: pickled functions need the same version of Python on both sides"
         )
     set_title(f"runner for process {config.caller.pid} on {config.caller.host}")
-    child = InterpreterProcess()  # First, so that it warms up meanwhile.
-    Runner(_connect(config), child).serve()
+    Runner(config).serve()
 
 
 if __name__ == "__main__":

@@ -21,26 +21,6 @@ from pilotage.executor.program.runner_jobs import RunnerJobs
 from waiting import wait_until
 
 
-@pytest.fixture(scope="module")
-def pool():
-    with Executor(cpus=2, mem="4G", gpus=2) as pool:
-        yield pool
-
-
-@pytest.fixture
-def gate(tmp_path):
-    """A function that marks its arrival with a file, and then waits for the file `open`."""
-
-    def wait(name):
-        (tmp_path / name).touch()
-        while not (tmp_path / "open").exists():
-            time.sleep(0.01)
-        return name
-
-    yield wait
-    (tmp_path / "open").touch()
-
-
 def test_lambdas_closures_and_local_classes(pool):
     class Point:
         def __init__(self, x):
@@ -231,8 +211,14 @@ def test_shutdown_cancels_what_waits_and_lets_the_rest_finish(gate, tmp_path):
 def test_mistakes_are_named(pool, tmp_path):
     with pytest.raises(InputError, match="did you mean 'gpus'"):
         pool.with_options(gpu=1)
-    with pytest.raises(InputError, match="no max_workers here: write cpus=N"):
-        Executor(max_workers=2)
+    with pytest.raises(InputError, match="max_workers must be greater than 0"):
+        Executor(max_workers=0)
+    with pytest.raises(InputError, match="chunksize must be greater than 0"):
+        pool.map(abs, [1], chunksize=-1)
+    with pytest.raises(InputError, match="one limit, not a range"):
+        pool.with_options(time="1m..1h")
+    with pytest.raises(InputError, match="a future that this executor's submit returned"):
+        pool.kill(futures.Future())
     with pytest.raises(InputError, match="with dir= it has none"):
         Executor(dir=tmp_path, mem="1G")
     with pytest.raises(PilotageError, match="no matcher is running"):
