@@ -39,6 +39,7 @@ nav:
       - how-to/long-campaigns.md
       - how-to/service.md
       - how-to/python.md
+      - how-to/notebooks.md
       - how-to/snakemake.md
       - how-to/dashboard.md
   - Reference:
@@ -68,6 +69,7 @@ nav:
       - reference/python.md
       - reference/executor.md
       - reference/calls.md
+      - reference/joblib.md
       - reference/snakemake.md
       - reference/dirac.md
       - reference/pool.md

@@ -15,6 +15,7 @@ from waiting import wait_until
 PAGE = (Path(__file__).resolve().parents[2] / "docs/reference/python.md").read_text()
 GUIDE = (Path(__file__).resolve().parents[2] / "docs/how-to/python.md").read_text()
 REFERENCE = (Path(__file__).resolve().parents[2] / "docs/reference/executor.md").read_text()
+NOTEBOOKS = (Path(__file__).resolve().parents[2] / "docs/how-to/notebooks.md").read_text()
 STUCK = """
 import subprocess, sys, pilotage
 
@@ -28,10 +29,11 @@ with pilotage.Executor(cpus=1, dir=sys.argv[1] if sys.argv[1:] else None) as poo
 """
 
 
-def test_the_documented_examples_run(programs, pilotage):
+@pytest.mark.parametrize("pages", [GUIDE + REFERENCE, NOTEBOOKS], ids=["python", "notebooks"])
+def test_the_documented_examples_run(programs, pilotage, pages):
     pilotage.start_matcher()
     pilotage.start_pilot("--cpus", 4)
-    examples = re.findall(r"```python\n(.*?)```", GUIDE + REFERENCE, re.DOTALL)
+    examples = re.findall(r"```python\n(.*?)```", pages, re.DOTALL)
     assert len(examples) >= 4
     for example in examples:
         promised = re.findall(r"^ *print\(.*\)  # (.*)", example, re.MULTILINE)
