@@ -29,7 +29,18 @@ _ATOMS = frozenset({type(None), type(...), bool, int, float, complex, str})
 _MARSHAL_WITHOUT_SHARING = 2
 _DEFINED_AT_RUN_TIME = 1 << 9  # Py_TPFLAGS_HEAPTYPE
 _BOOKKEEPING = frozenset(
-    {"_value2member_map_", "__dict__", "__weakref__", "__firstlineno__", "__slotnames__", "_abc_impl"}
+    {
+        "_value2member_map_",
+        "__dict__",
+        "__weakref__",
+        "__firstlineno__",
+        "__slotnames__",
+        "_abc_impl",
+        "__annotate_func__",
+        "__classdictcell__",
+        "__annotations_cache__",
+        "__static_attributes__",
+    }
 )
 _OF_CODE = ("name", "code", "consts", "names", "varnames", "freevars", "cellvars", "exceptiontable", "flags")
 _STANDARD_LIBRARY = os.path.dirname(os.__file__)
