@@ -71,7 +71,7 @@ class Engine:
         self._threads = [
             threading.Thread(target=self._dispatch, name="pilotage-dispatch", daemon=True),
             threading.Thread(target=self._run_runner_jobs, name="pilotage-runner-jobs", daemon=True),
-            threading.Thread(target=self._news.listen, name="pilotage-news", daemon=True),
+            threading.Thread(target=self._hear_news, name="pilotage-news", daemon=True),
         ]
         for thread in self._threads:
             thread.start()
@@ -203,6 +203,12 @@ class Engine:
         dispatcher.feed()
         dispatcher.retire_idle()
         dispatcher.free_blobs()
+
+    def _hear_news(self) -> None:
+        try:
+            self._news.listen()
+        except BaseException as error:
+            self._break(error)
 
     def _run_runner_jobs(self) -> None:
         try:

@@ -44,7 +44,7 @@ class ValueHandle(Generic[_T]):
         self.packed, self._kind = pack_for_reuse(value), type(value).__name__
 
     def __repr__(self) -> str:
-        return f"<pilotage handle of a {self._kind}>"
+        return f"<pilotage handle: {self._kind}>"
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("a handle from put() can be passed only to the calls of an Executor")

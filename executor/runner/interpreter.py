@@ -92,8 +92,7 @@ class Interpreter:
     def _send(self, event: InterpreterEvent | None) -> None:
         message = b"" if event is None else msgspec.msgpack.encode(event)
         with self._sending:
-            self._sink.write(LENGTH.pack(len(message)))
-            self._sink.write(message)
+            self._sink.writelines((LENGTH.pack(len(message)), message))
             self._sink.flush()
 
 

@@ -87,16 +87,18 @@ def test_in_an_allocation_every_node_takes_calls(slurm, tmp_path):
     (tmp_path / "spread.py").write_text("""
 import glob, os, time, pilotage
 
-def meet(_):
+def meet(data):
+    assert data == bytes(2**21)
     open("on-" + os.environ["SLURMD_NODENAME"], "w").close()
     while len(glob.glob("on-*")) < 3:
         time.sleep(0.05)
     return os.environ["PILOTAGE_PILOT"]
 
 with pilotage.Executor() as pool:
-    print("pilots:", len(set(pool.with_options(cpus=2).map(meet, range(3)))))
+    room, data = pool._max_workers, pool.put(bytes(2**21))
+    print("room:", room, "pilots:", len(set(pool.with_options(cpus=2).map(meet, [data] * 3))))
 """)
     job = slurm.sbatch(f'"{sys.executable}" spread.py', "--nodes=3", "--cpus-per-task=2", cwd=tmp_path)
     ended = slurm.wait(job)
-    assert (ended.state, ended.output.splitlines()[-1]) == ("COMPLETED", "pilots: 3"), ended.output
+    assert (ended.state, ended.output.splitlines()[-1]) == ("COMPLETED", "room: 6 pilots: 3"), ended.output
     assert list(tmp_path.glob(".pilotage*")) == []
