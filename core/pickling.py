@@ -135,7 +135,9 @@ def _encodable(text: str) -> str:
 def _code_parts(code: CodeType, filename: str) -> tuple[bytes, list[str]]:
     """The source goes along, since a notebook's cell is in no file. Equal code may have another file."""
     last = max(end or 0 for _, end, _, _ in code.co_positions())
-    return marshal.dumps(code), linecache.getlines(filename)[code.co_firstlineno - 1 : last]
+    # Newer versions of Python keep what was typed at the prompt apart from files.
+    typed: Callable[[CodeType], list[str]] = getattr(linecache, "_getlines_from_code", lambda code: [])
+    return marshal.dumps(code), (linecache.getlines(filename) or typed(code))[code.co_firstlineno - 1 : last]
 
 
 def _code(marshalled: bytes, source: list[str]) -> CodeType:
