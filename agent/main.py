@@ -90,6 +90,7 @@ def run_pilot(
                 launch.run if launch else None,
                 launch.number if launch else 0,
                 node_name(os.environ),
+                knows_ceilings=True,
             )
             log.info("pilot %s (pid %d) offers %s", node.name, os.getpid(), node.resources.describe())
             if pool.slots * WHOLE < node.resources.cpus:

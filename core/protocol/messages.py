@@ -43,6 +43,8 @@ class Offer(Struct, frozen=True, omit_defaults=True):
     """Which of that run's launches started it."""
     node: str | None = None
     """Its node's name in a batch job's list of nodes."""
+    knows_ceilings: bool = False
+    """It lets a job run on to the ceiling of a range. An older pilot stops it at its share."""
 
 
 class AllocationFacts(Struct, frozen=True):

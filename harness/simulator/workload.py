@@ -41,6 +41,8 @@ _SIZES = (
     Resources(0, gpus=2 * WHOLE),
     Resources(WHOLE, counted=(("licence", 1),)),
 )
+_MEM_RANGES = ((0, 0), (0, 0), (_GIB, 6 * _GIB), (2 * _GIB, 32 * _GIB), (3 * _GIB, 0))
+_GIB_USED = (0.5, 2.5, 2.5, 3, 3, 3.5, 5, 7, 9)
 _PAYLOADS = [Payload.SUCCEEDS] * 10 + [Payload.FLAKY] * 2 + [Payload.FAILS, Payload.REQUEUES, Payload.BROKEN]
 
 
@@ -142,7 +144,7 @@ def edited(random: Random, work: Work) -> Work:
     stage, template = stages[place], stages[place].template
     edit = random.choice(("resize", "resize", "change", "row", "delete", "nothing"))
     if edit == "resize":
-        needs = replace(template.needs, resources=random.choice(_SIZES))
+        needs = replace(template.needs, resources=random.choice(_SIZES), max_mem=0)
         stages[place] = replace(stage, template=replace(template, needs=needs))
     elif edit == "change":
         stages[place] = replace(stage, template=replace(template, name=(b"%d" % random.getrandbits(30),)))
@@ -177,12 +179,26 @@ def _plain(random: Random) -> Stage:
     kind, is_burst = random.choice(("single", "array", "list")), random.random() < 0.2
     template = _template(random, _program(random, 0.005 if is_burst else None))
     count = 12 if is_burst else random.choice((2, 4))
+    if random.random() < 0.2:
+        return _growing(random, template)
     if kind == "single":
         return Stage(template)
     if kind == "array":
         return Stage(replace(template, kind="array"), ((1, count + 1, 1),))
     rows = [(b"%d" % random.randrange(count),) for _ in range(count)]
     return Stage(replace(template, kind="list", columns=("row",)), ((1, count + 1, 1),), rows)
+
+
+def _growing(random: Random, template: Template) -> Stage:
+    """Each job takes the memory in its row, which may be more than its share, its ceiling or any node."""
+    mem, max_mem = random.choice(_MEM_RANGES)
+    needs = replace(template.needs, resources=Resources(WHOLE, mem), max_mem=max_mem)
+    if needs.time:
+        needs = replace(needs, time=needs.time / 4, max_time=random.choice((needs.time, 10.0)))
+    program = replace(template.program, argv=(*template.program.argv, (0,)))
+    rows = [(b"%d" % (random.choice(_GIB_USED) * _GIB),) for _ in range(4)]
+    template = replace(template, program=program, needs=needs, kind="list", columns=("row",))
+    return Stage(template, ((1, len(rows) + 1, 1),), rows)
 
 
 def _gang(random: Random, nodes: list[Node]) -> Stage:

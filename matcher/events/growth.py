@@ -15,8 +15,9 @@ from pilotage.matcher.state.pilot import Pilot
 
 # What was seen of a job that was stopped is only a lower bound. Doubling keeps further attempts few.
 _FIRST_GROWTH, _FURTHER_GROWTH = 1.25, 2.0
-# A pilot acts a little before a limit by the matcher's figures, and well before its own memory is full.
-_AT_CEILING, _FILLS_A_PILOT = 0.95, 0.75
+# The system and the pilot itself take some of the memory that a pilot offers.
+_FILLS_A_PILOT = 0.75
+_NEARLY = 0.95
 
 
 class Growth(Handler):
@@ -29,7 +30,7 @@ class Growth(Handler):
         elif result.evicted or result.outcome is Outcome.OUT_OF_MEMORY:
             return self._out_of_memory(member, pilot, result)
         elif result.outcome in (Outcome.INTERRUPTED, Outcome.TIMED_OUT) and not result.checkpointed:
-            return self._out_of_time(member, result)
+            return self._out_of_time(member, pilot, result)
         return result
 
     def grown(self, member: Member, pilot: Pilot, mem: int) -> None:
@@ -59,7 +60,7 @@ class Growth(Handler):
             return result
         self._learn(job, Share(mem=min(max(seen, 1), ceiling)), True)
         ledger, total = self._jobs.edit_ledger(job), pilot.offer.resources.mem
-        if not result.evicted and seen >= _AT_CEILING * ceiling:
+        if not result.evicted and seen >= ceiling:
             ledger.share = replace(ledger.share, mem=ceiling)  # A retry need not climb there again.
             return result
         has_filled = not result.evicted and seen >= _FILLS_A_PILOT * total
@@ -76,7 +77,7 @@ class Growth(Handler):
         each = " for each of its members" if member.role else ""
         return replace(stopped, reason=f"it needs more memory than any pilot has{each} ({format_size(most)})")
 
-    def _out_of_time(self, member: Member, result: Result) -> Result:
+    def _out_of_time(self, member: Member, pilot: Pilot, result: Result) -> Result:
         job, needs, seconds = member.row.job, member.attempt.template.needs, _seconds_of(result)
         if not (needs.time and needs.max_time and needs.time < needs.max_time):
             return result
@@ -87,14 +88,15 @@ class Growth(Handler):
         ledger = self._jobs.edit_ledger(job)
         wanted = min(rounded_up(int(_FURTHER_GROWTH * max(seconds, needs.time)) + 1), needs.max_time)
         ledger.share = replace(ledger.share, time=max(wanted, ledger.share.time))
-        if not is_interrupted and seconds >= _AT_CEILING * needs.max_time:
+        if not is_interrupted and pilot.offer.knows_ceilings:
+            ledger.share = replace(ledger.share, time=needs.max_time)
             return result
         # Pilots of one walltime differ by the moments that they took to start.
         most = self._matching.sizing.fitted(job, ledger.share).time
-        if most < ledger.share.time and _AT_CEILING * most <= needs.time:
+        if most < ledger.share.time and _NEARLY * most <= needs.time:
             reason = f"it needs more time than any pilot has (over {format_duration(needs.time)})"
             return replace(result, outcome=Outcome.TIMED_OUT, reason=reason)
-        if not is_interrupted:  # Its pilot knows no ceilings. An interruption costs no retry anyway.
+        if not is_interrupted:  # An interruption costs no retry anyway.
             self._mark_outgrown(member)
         return result
 
@@ -102,9 +104,8 @@ class Growth(Handler):
         ledger = self._jobs.edit_ledger(member.row.job)
         if ledger.outgrown != member.attempt.number:
             ledger.outgrown = member.attempt.number
-            self._jobs.edit_tally(
-                member.row.batch
-            ).outgrown += not member.attempt.template.policy.at_most_once
+            if not member.attempt.template.policy.at_most_once:
+                self._jobs.edit_tally(member.row.batch).outgrown += 1
 
     def _learn(self, job: int, seen: Share, was_stopped: bool) -> None:
         if (group := self._queue.group(self._jobs.columns.parts.get(job))) is None:

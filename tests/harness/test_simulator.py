@@ -11,6 +11,7 @@ import pytest
 from msgspec.structs import replace
 
 from pilotage.agent.job_agent import JobAgent
+from pilotage.agent.memory_guard import MemoryGuard
 from pilotage.agent.node.resources import NodeResources
 from pilotage.agent.reporter import Reporter
 from pilotage.core.model.causes import JobCause
@@ -26,6 +27,7 @@ from pilotage.harness.simulator.simulation import simulate
 from pilotage.harness.simulator.timeline import require
 from pilotage.matcher.events import admission, attempts
 from pilotage.matcher.events.admission import Admission
+from pilotage.matcher.events.growth import Growth
 from pilotage.matcher.events.pilots import PilotHandler
 from pilotage.matcher.events.sessions import Sessions
 from pilotage.matcher.fleets import sizing
@@ -58,6 +60,7 @@ SITUATIONS = {
     "a commit meets a full disk",
     "a commit that failed is stored",
     "a call is refused",
+    "a job is evicted",
     "a change is repeated",
     "a run sees its work end",
     "a run is interrupted",
@@ -203,6 +206,10 @@ def grants_twice(real, granting, job, pilots, *arguments, **named):
 
 def prefetches_all(real, granting, job, pilots, now, prefetched, share):
     return real(granting, job, pilots, now, True, share)
+
+
+def evicts_all(real, guard, uses):
+    return [use.task for use in uses]
 
 
 def commits_no_grant(real, state):
@@ -356,6 +363,9 @@ SABOTAGE = {
     ),
     "requeue forgotten": (Queue, "add_one", does_nothing, "every job has an owner"),
     "no limit on a batch": (Matching, "allowance", lambda _, __, bucket: bucket.count, "max running"),
+    "nobody evicted": (MemoryGuard, "_victims", lambda *_: [], "memory never runs out"),
+    "anybody evicted": (MemoryGuard, "_victims", evicts_all, "a declared share is safe"),
+    "evictions spend retries": (Growth, "_mark_outgrown", does_nothing, "retries"),
     "deleted lines kept": (Lifecycle, "end_all", keeps_deleted_lines, "deleted lines never run"),
 }
 

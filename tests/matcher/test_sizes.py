@@ -83,11 +83,18 @@ def test_a_fixed_size_stays(world):
 
 
 def test_a_pilot_that_knows_no_ceilings_gets_the_job_again_with_more(world):
-    pilot, job = world.pilot("a", mem=64 * G), world.add(time=HOUR, max_time=8 * HOUR, **RANGE)
+    pilot = world.pilot("a", mem=64 * G, is_old=True)
+    job = world.add(time=HOUR, max_time=2 * HOUR, **RANGE)
     pilot.finish(job, Outcome.OUT_OF_MEMORY, max_rss_bytes=2 * G + M)
     pilot.finish(job, Outcome.TIMED_OUT, seconds=HOUR)
-    assert (mem_of(pilot, job), time_of(pilot, job)) == (3 * G, 8192)
-    pilot.finish(job, Outcome.TIMED_OUT, seconds=8 * HOUR)
+    assert (mem_of(pilot, job), time_of(pilot, job)) == (3 * G, 2 * HOUR)
+    pilot.finish(job, Outcome.TIMED_OUT, seconds=2 * HOUR)
+    assert world.state(job) == "Failed"
+
+
+def test_a_time_out_at_the_ceiling_spends_a_retry_whatever_the_nodes_clock_says(world):
+    pilot, job = world.pilot("a"), world.add(time=HOUR, max_time=8 * HOUR)
+    pilot.finish(job, Outcome.TIMED_OUT, seconds=HOUR)
     assert world.state(job) == "Failed"
 
 

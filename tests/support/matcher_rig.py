@@ -151,7 +151,18 @@ class World(Persistence):
             ResumeOptions({b"PATH": b"/bin"}, b"/state", ResumeMode.REDO if resume else None, limit),
         )
 
-    def pilot(self, name, cpus=1, *, walltime=None, tags=(), containers=False, allocation=None, **amounts):
+    def pilot(
+        self,
+        name,
+        cpus=1,
+        *,
+        walltime=None,
+        tags=(),
+        containers=False,
+        allocation=None,
+        is_old=False,
+        **amounts,
+    ):
         pilot = self.pilots[name] = ScriptedPilot(self, name, walltime and self.now + walltime)
         pilot.offer = Offer(
             name,
@@ -160,6 +171,7 @@ class World(Persistence):
             tags,
             containers,
             allocation=allocation,
+            knows_ceilings=not is_old,
         )
         self.greet(pilot)
         return pilot

@@ -54,6 +54,7 @@ class SimulatedPilot:
             allocation=node.allocation,
             run=run.host if run else None,
             launch=self.launch,
+            knows_ceilings=True,
         )
         settings, maker = Settings(walltime=walltime, grace=0.5), JobMaker(node, {}, b"/state")
         self.agent = JobAgent(

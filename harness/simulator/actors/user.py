@@ -13,7 +13,14 @@ from pilotage.harness.simulator.actors.client import SimulatedClient
 from pilotage.harness.simulator.cluster import Cluster
 
 # The retries are more than any work has, so that no job has spent too many already.
-_MODIFIED = (Sizes(cpus=500), Sizes(cpus=WHOLE, gpus=0), Sizes(priority=5), Sizes(retries=3), Sizes(time=0.0))
+_MODIFIED = (
+    Sizes(cpus=500),
+    Sizes(cpus=WHOLE, gpus=0),
+    Sizes(priority=5),
+    Sizes(retries=3),
+    Sizes(time=0.0),
+    Sizes(mem=2**28, max_mem=2**34),
+)
 
 
 class SimulatedUser:

@@ -30,7 +30,6 @@ from pilotage.matcher.machine import Matcher
 from pilotage.matcher.policy.retries import MAX_INTERRUPTIONS
 from pilotage.store.db.changes import StoreChanges
 
-_PAYLOADS_FAULT = (Outcome.FAILED, Outcome.TIMED_OUT)
 # One step can hold several moves, but those between two unfinished states all pass through Waiting.
 _BY_WAITING = TRANSITIONS[State.WAITING] - {State.BLOCKED}
 _PAST_GATES = ACTIVE | {State.WAITING}
@@ -192,7 +191,7 @@ class MatcherChecks:
             require(self._nodes.outcomes.get(key) is Outcome.SUCCEEDED, "no false success", key)
         if before != row and (row.member == GANG or not self._template_of(row).roles):
             self._verdicts[row.job].append(row)
-            if row.outcome in _PAYLOADS_FAULT:
+            if self._is_payloads_fault(row) or key in self._nodes.too_big:
                 self._nodes.failed.add(key[:2])
 
     def _check_new_attempt(self, job: int, number: int) -> None:
@@ -333,10 +332,11 @@ class MatcherChecks:
         rows = [row for row in self._verdicts[job] if self._revivals_before[job, row.number] == revivals]
         require(rows, "retries", f"job {job} is Failed with no attempt")
         policy, outcomes = self._template_of(rows[-1]).policy, Counter(row.outcome for row in rows)
-        failures = sum(outcomes[outcome] for outcome in _PAYLOADS_FAULT)
+        failures = sum(map(self._is_payloads_fault, rows))
+        too_big = sum((job, row.number, row.member) in self._nodes.too_big for row in rows)
         require(failures <= policy.retries + 1, "retries", f"job {job} failed {failures} times")
         deserved = (
-            failures > policy.retries
+            failures + too_big > policy.retries
             or outcomes[Outcome.LAUNCH_FAILED] + outcomes[Outcome.LOST] > policy.max_reschedules
             or outcomes[Outcome.INTERRUPTED] >= MAX_INTERRUPTIONS
             or policy.at_most_once
@@ -346,8 +346,14 @@ class MatcherChecks:
         pilots = {self.rows[key].pilot for key in lost if key[0] == job}
         shared = pilots and all(any(self.rows[k].pilot == p and k[0] != job for k in lost) for p in pilots)
         # A gang may have failed by itself, and lost a pilot while its other members were being stopped.
-        is_excused = policy.at_most_once or failures > policy.retries
+        is_excused = policy.at_most_once or failures + too_big > policy.retries
         require(is_excused or not shared, "never blamed for the node", f"job {job} only shared it")
+
+    def _is_payloads_fault(self, row: AttemptRow) -> bool:
+        """A job that was stopped for memory below its own limit has done nothing wrong."""
+        if row.outcome == Outcome.OUT_OF_MEMORY:
+            return (row.job, row.number, row.member) in self._nodes.over_limit
+        return row.outcome in (Outcome.FAILED, Outcome.TIMED_OUT)
 
     def _went_with_pilot(self, key: AttemptKey, row: AttemptRow) -> bool:
         """Whether the matcher calls it lost although its pool did not."""
@@ -356,5 +362,9 @@ class MatcherChecks:
 
     def _check_ledger(self, job: int, ledger: Ledger) -> None:
         ran = self._nodes.ran[job, self._revivals[job]]
-        failures = sum(row.number in ran and row.outcome in _PAYLOADS_FAULT for row in self._verdicts[job])
+        failures = sum(
+            self._is_payloads_fault(row) or (job, row.number, row.member) in self._nodes.too_big
+            for row in self._verdicts[job]
+            if row.number in ran
+        )
         require(ledger.retries <= failures, "retries", f"job {job} spent {ledger.retries} on {failures}")

@@ -53,6 +53,9 @@ class NodeChecks:
         """The attempts in which a payload started, by job and by its number of revivals."""
         self.failed: set[tuple[int, int]] = set()
         """Attempts whose payload is known to have failed: `--retries` asks for another after one."""
+        self.over_limit: set[AttemptKey] = set()
+        self.too_big: set[AttemptKey] = set()
+        """Attempts that outgrew their whole pilot. That spends a retry if no larger one is there."""
         self._launched: set[AttemptKey] = set()
         self._started: set[AttemptKey] = set()
         self._running: dict[int, set[AttemptKey]] = defaultdict(set)
@@ -85,6 +88,16 @@ class NodeChecks:
         self._timeline.tell(f"{pilot} ends {key}: {outcome}")
         self.outcomes[key] = outcome
         self._running[key[0]].discard(key)
+
+    def evicted(self, pilot: str, key: AttemptKey, mem: int, limit: int) -> None:
+        self._timeline.reach("a job is evicted", key)
+        require(not limit or mem > self.grants[key].need.mem, "a declared share is safe", key)
+        if mem > self.nodes[pilot].resources.mem:
+            self.too_big.add(key)
+
+    def check_memory(self, pilot: str, used: int) -> None:
+        """The agent has seen every sample, and this is what the jobs that it lets go on use."""
+        require(used <= self.nodes[pilot].resources.mem, "memory never runs out", f"{pilot} uses {used}")
 
     def permitted(self, pilot: str, until: float, going_on: list[AttemptKey]) -> None:
         """The pilot's other payloads are being ended, and get no grace if they were paused."""

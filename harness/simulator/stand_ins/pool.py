@@ -117,6 +117,9 @@ class FakePool:
 
     def poll(self) -> None:
         now = self._timeline.now
+        if self.usage and not self.memory_news:
+            used = sum(usage.mem for key, usage in self.usage.items() if not self._runs[key].is_ending)
+            self._checks.check_memory(self._name, used)
         for key, run in list(self._runs.items()):
             if run.ready_at <= min(now, run.due):
                 run.ready_at = math.inf
@@ -164,8 +167,9 @@ class FakePool:
         self._cut_short(run, Result(outcome, reason))
 
     def evict(self, key: Key, *, is_too_big: bool) -> None:
-        ending = TOO_BIG if is_too_big else EVICTED
-        self._cut_short(self._runs[key], Result(ending.outcome, ending.reason, evicted=not is_too_big))
+        run, ending = self._runs[key], TOO_BIG if is_too_big else EVICTED
+        self._checks.evicted(self._name, run.key, self.usage[key].mem, run.job.mem)
+        self._cut_short(run, Result(ending.outcome, ending.reason, evicted=not is_too_big))
 
     def set_sampling(self, interval: float, step: float) -> None:
         """Every change is seen at once."""
@@ -261,6 +265,7 @@ class FakePool:
     def _grow(self, run: _RunningJob) -> None:
         job, mem, run.grows_at = run.job, int(run.job.command[2]), math.inf
         if 0 < job.mem < mem:
+            self._checks.over_limit.add(run.key)
             self._cut_short(
                 run, Result(Outcome.OUT_OF_MEMORY, "it used more than its memory", 137, mem_used=mem)
             )
