@@ -33,7 +33,7 @@ class RemoteTraceback(Exception):
 class SubmittedCall:
     """The pickles of a function and of its arguments, with the future for their result."""
 
-    __slots__ = ("arguments", "function", "future", "is_claimed", "kind", "losses", "number")
+    __slots__ = ("arguments", "evictions", "function", "future", "is_claimed", "kind", "losses", "number")
 
     def __init__(self, number: int, kind: object, function: bytes, arguments: bytes) -> None:
         self.number, self.function, self.arguments = number, function, arguments
@@ -41,7 +41,8 @@ class SubmittedCall:
         """Calls of one kind are expected to take about as long as each other."""
         self.future: Future[Any] = Future()
         self.is_claimed = False
-        self.losses = 0
+        self.losses = self.evictions = 0
+        """How often it has lost its runner, and how often that was only to free memory."""
 
     def claim(self) -> bool:
         """Past cancelling from now on. False if it was cancelled, and must be dropped."""

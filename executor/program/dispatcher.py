@@ -4,6 +4,7 @@ import codecs
 import os
 import sys
 import time
+from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from typing import NamedTuple
@@ -40,6 +41,8 @@ class Dispatcher:
         """The queue of each runner job, for as long as the runner may connect."""
         self.room = RoomReport({}, set())
         self.dismissed: set[int] = set()
+        self.lost: deque[tuple[int, int, list[SubmittedCall]]] = deque()
+        """The job and attempt of each runner that was lost with calls. `RunnerJobs` finds out why."""
         self._runners: dict[bytes, ConnectedRunner] = {}
         self._early: dict[bytes, RunnerHello] = {}
         self._has_joined: set[int] = set()
@@ -177,11 +180,13 @@ class Dispatcher:
             call.losses += 1
             if len(runner.calls) == 1 and is_verdict:
                 call.fail(CallError(f"the call did not finish, since {why}"))
-            elif len(runner.calls) == 1 and call.losses > self._max_losses:
+            elif len(runner.calls) == 1 and call.losses - call.evictions > self._max_losses:
                 call.fail(CallError(f"the call was lost {plural(call.losses, 'time')}, last since {why}"))
             else:
                 again.append(call)
         runner.queue.put_back(again)
+        if again:
+            self.lost.append((runner.job, runner.attempt, again))
 
     def _fail_queued(self, queue: CallQueue, error: Callable[[], BaseException]) -> None:
         for _ in range(len(queue.waiting)):

@@ -84,6 +84,7 @@ class RunnerJobs:
         self._post(partial(self._dispatcher.requeued, waiting, as_of))
         for job in sorted(self._jobs.keys() - self._unfinished(UNFINISHED)):
             self._note_end(job)
+        self._note_evictions()
         pilots = list(client.pilots())
         active = [pilot for pilot in pilots if pilot.state == PilotState.ACTIVE]
         draining = {p.name for p in pilots if p.state == PilotState.DRAINING} - {p.name for p in active}
@@ -118,6 +119,16 @@ class RunnerJobs:
             self._failed_at[queue] = time.monotonic()
         is_last = has_failed and queue not in self._jobs.values()
         self._post(partial(self._dispatcher.ended, job, reason, is_verdict, is_last))
+
+    def _note_evictions(self) -> None:
+        """A call that had to go back for its node's memory spends no reschedule."""
+        while self._dispatcher.lost:
+            job, number, calls = self._dispatcher.lost.popleft()
+            with suppress(InputError):
+                outcomes = {attempt.number: attempt.outcome for attempt in self._client.job(job).attempts}
+                if outcomes.get(number) == Outcome.OUT_OF_MEMORY:
+                    for call in calls:
+                        call.evictions += 1
 
     def _may_submit(self, queue: CallQueue) -> bool:
         if queue not in self._failed_at:
