@@ -11,6 +11,7 @@ from pilotage.agent.batch_jobs import node_name
 from pilotage.agent.folder_link import FolderLink
 from pilotage.agent.job_agent import JobAgent
 from pilotage.agent.loop import SIGNALS, PilotLoop
+from pilotage.agent.node.cgroups import delegated_cgroup
 from pilotage.agent.node.memory import MachineMemory
 from pilotage.agent.node.offer import survey
 from pilotage.agent.tasks import JobMaker
@@ -55,6 +56,7 @@ def run_pilot(
     with SignalInbox(SIGNALS) as signals:
         node, pilot_id = survey(settings, environ), os.urandom(6).hex()
         files, spool = FolderPilotFiles(folder), ResultSpool(str(folder.spool), pilot_id)
+        cgroup = delegated_cgroup()
         pool = PoolCE(
             node.resources.cpus / WHOLE,
             scratch=settings.scratch,
@@ -67,6 +69,7 @@ def run_pilot(
             spare_image_cache=folder.images,
             inner=inner,
             spool=spool,
+            cgroup=cgroup,
         )
         uplink = Uplink(folder)
         try:
@@ -93,6 +96,8 @@ def run_pilot(
                 knows_ceilings=True,
             )
             log.info("pilot %s (pid %d) offers %s", node.name, os.getpid(), node.resources.describe())
+            if cgroup:
+                log.info("memory limits are also kept by the delegated cgroup %s", cgroup)
             if pool.slots * WHOLE < node.resources.cpus:
                 notice = (
                     f"pilot {node.name} runs at most {pool.slots} jobs at once: "

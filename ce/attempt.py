@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from itertools import filterfalse
 
 from msgspec import Struct
@@ -16,6 +17,7 @@ from pilotage.ce.messages import FromWorker, Launching, Sampling, Setup, Started
 from pilotage.ce.output.capture import Capture
 from pilotage.ce.pipelines import PipelineWatch
 from pilotage.ce.processes import tree
+from pilotage.ce.processes.cgroups import JobCgroup
 from pilotage.ce.processes.job_processes import JobProcesses, OnExit
 from pilotage.ce.processes.kill_switch import KillSwitch
 from pilotage.ce.scratch.folders import Scratch
@@ -27,6 +29,7 @@ from pilotage.core.text import printable
 from pilotage.core.units import format_duration, format_size
 
 _SHORTEST_WAIT = 0.05
+_NOT_CONFINED = nullcontext()
 
 
 class WorkerContext(Struct):
@@ -42,6 +45,7 @@ class WorkerContext(Struct):
     """Sets the activity that `ps` shows."""
     progress: "memoryview[float]"
     """Memory that the fork server reads if the worker dies: IDLE, LAUNCHING, or when the payload started."""
+    cgroup: JobCgroup | None = None
     sampling: Sampling = Sampling()
     permitted_until: float = math.inf
     continued_at: float = -math.inf
@@ -75,8 +79,9 @@ class Attempt:
     pipelines: PipelineWatch | None = None
     launch_deadline: object = None
     """Stands for the deadline of the present step of the launch. None lifts it."""
-    is_long = was_told_to_end = False
+    is_long = was_told_to_end = has_reached_mem_limit = False
     _told_start = _may_be_interrupted = False
+    _runtimes_mem = 0
     _started_on_clock = 0.0
     _time_counts_from = 0.0
     """On the clock of `processes`, and later by the time for which its output was held up."""
@@ -111,7 +116,15 @@ class Attempt:
         self, program: bytes, argv: Sequence[bytes], env: Mapping[bytes, bytes], on_exit: OnExit
     ) -> int:
         """Start a process in the job's folder, with its output captured. May raise LaunchError."""
-        return self.processes.spawn(program, argv, env, self.capture.inlets(None), on_exit)
+        with self.confined():
+            return self.processes.spawn(program, argv, env, self.capture.inlets(None), on_exit)
+
+    def confined(self, runtime_mem: int = 0) -> AbstractContextManager[None]:
+        """Has the kernel limit what is spawned meanwhile, if it can. A runtime's memory comes on top."""
+        if not (self.mem_limit and self.worker.cgroup):
+            return _NOT_CONFINED
+        self._runtimes_mem += runtime_mem
+        return self.worker.cgroup.entered(self.mem_limit + self._runtimes_mem)
 
     def mark_started(self) -> None:
         """To be called once the payload is known to run."""
@@ -135,6 +148,8 @@ class Attempt:
             return
         if self.pipelines is not None and not exit.code:
             exit = self.pipelines.failure() or exit
+        if exit.code and self.worker.cgroup and self.worker.cgroup.has_run_out():
+            self.run_out_of_memory()
         self.exit, self.ended_at = exit, time.time()
         if self.ending is None:
             now = time.monotonic()
@@ -219,6 +234,7 @@ class Attempt:
             self.ending, self.held_until = Ending(Outcome.INTERRUPTED, reason), 0.0
 
     def run_out_of_memory(self) -> None:
+        self.has_reached_mem_limit = True
         self.decide(Outcome.OUT_OF_MEMORY, f"used more than its {format_size(self.mem_limit)} of memory")
         self.processes.kill()  # With a grace it would go on growing, at its neighbours' cost.
 

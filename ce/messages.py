@@ -191,6 +191,8 @@ class Setup(PoolMessage, frozen=True):
     import_path: list[bytes]
     plugins: bytes
     """The pickled sink, inner CE and spool."""
+    cgroup: bytes | None = None
+    """A delegated control group, in which jobs with a memory limit get their own."""
 
 
 class Fork(PoolMessage, frozen=True):

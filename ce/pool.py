@@ -74,6 +74,7 @@ class PoolCE:
         fetch_timeout: float = 1800,
         inner: "InnerCE | None" = None,
         spool: Spool | None = None,
+        cgroup: str | bytes | os.PathLike[str] | None = None,
     ) -> None:
         self.task_results: dict[Key, Result] = {}
         """One for each accepted job, once nothing is left of it. The caller pops them."""
@@ -109,6 +110,7 @@ class PoolCE:
             open_files=original_open_files(),
             import_path=_import_path(),
             plugins=pickle.dumps((sink, inner, spool)),
+            cgroup=None if cgroup is None else _absolute(cgroup),
         )
         self.slots = count_slots()
         """How many jobs can run at once under the limit on open files."""

@@ -2,10 +2,9 @@
 
 import math
 import os
-from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
 
+from pilotage.agent.node.cgroups import own_cgroups
 from pilotage.core.reading import read_or_empty
 
 _LEAST_RESERVE = 2**25
@@ -18,16 +17,6 @@ _HELD = {
 
 def physical_memory() -> int:
     return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-
-
-def own_cgroups(controller: str, root: Path = Path("/")) -> Iterator[Path]:
-    """The folders of this process's control group and of each one above it, in either version."""
-    with suppress(OSError):
-        for line in (root / "proc/self/cgroup").read_text().splitlines():
-            _, controllers, group = line.split(":", 2)
-            if not controllers or controller in controllers.split(","):
-                for level in (Path(group), *Path(group).parents):
-                    yield root / f"sys/fs/cgroup/{controllers}/{level}"
 
 
 class MachineMemory:

@@ -5,9 +5,10 @@ from collections.abc import Mapping
 
 from msgspec import Struct, structs
 
+from pilotage.agent.node.cgroups import own_cgroups
 from pilotage.agent.node.cpus import first_threads, numa_nodes
 from pilotage.agent.node.gpus import Gpus, count_machine_gpus, find_gpus
-from pilotage.agent.node.memory import MachineMemory, own_cgroups
+from pilotage.agent.node.memory import MachineMemory
 from pilotage.backends import find_allocation
 from pilotage.core.errors import InputError
 from pilotage.core.model.resources import WHOLE, Resources

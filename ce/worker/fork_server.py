@@ -15,7 +15,7 @@ import signal
 import socket
 import sys
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from functools import partial
 
 from msgspec.msgpack import Decoder
@@ -24,7 +24,7 @@ from pilotage.ce.errors import describe_error
 from pilotage.ce.event_loop import EventLoop
 from pilotage.ce.messages import CleanUpAfter, Dismiss, Fork, Gone, Setup, ToForkServer, encode
 from pilotage.ce.output.capture import ConsoleSink
-from pilotage.ce.processes import linux, tree
+from pilotage.ce.processes import cgroups, linux, tree
 from pilotage.ce.scratch import folders as scratch
 from pilotage.ce.standard import StandardCE
 from pilotage.ce.verdict import exit_of
@@ -156,8 +156,14 @@ class ForkServer:
                 self._tell(Gone(name, "dismissed", had_job=False))
 
     def _clean_up(self, gone: Gone, strays_escaped: bool) -> None:
-        folder = scratch.worker_folder(self._setup.scratch, gone.worker)
-        self._start_cleaner(partial(scratch.remove_worker_folder, folder, strays_escaped), gone)
+        setup = self._setup
+
+        def remove() -> None:
+            if setup.cgroup:
+                cgroups.JobCgroup(setup.cgroup, gone.worker).remove()
+            scratch.remove_worker_folder(scratch.worker_folder(setup.scratch, gone.worker), strays_escaped)
+
+        self._start_cleaner(remove, gone)
 
     def _tell(self, gone: Gone | None) -> None:
         if gone is not None:
@@ -207,7 +213,8 @@ def main() -> None:
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(setup.open_files, hard_limit), hard_limit))
     linux.adopt_orphans()
     gc.freeze()  # So that the workers' collectors leave the shared pages alone.
-    fork_server.serve()
+    with cgroups.divided(setup.cgroup) if setup.cgroup else nullcontext():
+        fork_server.serve()
     os._exit(0)
 
 

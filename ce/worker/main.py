@@ -18,6 +18,7 @@ from pilotage.ce.messages import FromWorker, RunJob, Setup, ToWorker
 from pilotage.ce.output.capture import Capture
 from pilotage.ce.output.thread import OutputThread
 from pilotage.ce.processes import linux
+from pilotage.ce.processes.cgroups import JobCgroup
 from pilotage.ce.processes.kill_switch import KillSwitch
 from pilotage.ce.scratch.folders import Scratch
 from pilotage.ce.verdict import STOP_SIGNALS
@@ -57,8 +58,9 @@ class Worker:
         self._loop = loop = EventLoop()
         self._output = OutputThread(sink)
         scratch, capture = Scratch(setup.scratch, name), Capture(self._output, loop)
+        cgroup = JobCgroup(setup.cgroup, name) if setup.cgroup else None
         self._context = WorkerContext(
-            setup, loop, scratch, capture, KillSwitch(), self._tell, self._show, progress
+            setup, loop, scratch, capture, KillSwitch(), self._tell, self._show, progress, cgroup
         )
         self._results = ResultSender(self._output, spool, self._tell)
         file_thread = FileThread(loop, self._take_file_news)

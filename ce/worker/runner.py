@@ -112,6 +112,9 @@ class AttemptRunner:
         if ending.outcome is Outcome.SUCCEEDED and footprint and footprint.unmade:
             missing = printable(footprint.unmade[0], 200)
             ending = Ending(Outcome.FAILED, f"did not make its --output {missing}")
+        mem_used = usage.peak if usage else None
+        if attempt.has_reached_mem_limit:  # The kernel may have been quicker than any sample.
+            mem_used = max(mem_used or 0, attempt.mem_limit)
         return Result(
             ending.outcome,
             ending.reason,
@@ -126,7 +129,7 @@ class AttemptRunner:
             ending.outcome is Outcome.INTERRUPTED and verdict.has_checkpointed(exit, attempt.warning),
             attempt.containers,
             footprint.record if footprint and started else None,
-            usage.peak if usage and started else None,
+            mem_used if started else None,
             ending is verdict.EVICTED,
         )
 
@@ -140,6 +143,8 @@ class AttemptRunner:
             self._inner.finish(attempt, result)
         except Exception as error:
             warning = f"bookkeeping failed: {describe_error(error)}"
+        if (cgroup := attempt.worker.cgroup) and cgroup.is_in_use:
+            cgroup.remove()
         if not attempt.scratch.recycle():
             attempt.report_start()  # A slow removal must not look like a launch that hangs.
             if not attempt.scratch.remove():

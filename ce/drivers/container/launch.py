@@ -28,6 +28,8 @@ from pilotage.core.results import Fault
 from pilotage.core.text import printable
 
 _STARTED, _NO_PROGRAM, _NOT_EXECUTABLE, _NO_FOLDER = b"s", b"p", b"x", b"f"
+_RUNTIME_MEM = 128 * 2**20
+"""What the runtime and its file system drivers may use beside the job, where the kernel counts them."""
 _SCRIPT = FOLDER + b"/start"
 _ENTRY_POINT = b"/.singularity.d/runscript"
 _EXPORTABLE = re.compile(rb"(?!(?:E?UID|PPID|SHELLOPTS|BASHOPTS|BASH_VERSINFO)\Z)[A-Za-z_]\w*")
@@ -114,7 +116,9 @@ class ContainerRun:
                 script = _script(plan, self._folder, free, free + 1)
                 attempt.scratch.write_private(self._folder + b"/start", script)
                 descriptors = {1: output[1], 2: log.fileno(), free: inlet, free + 1: output[2]}
-                self.pid = runtime.spawn(attempt.processes, self._command(plan), env, descriptors, on_exit)
+                words = self._command(plan)
+                with attempt.confined(_RUNTIME_MEM):
+                    self.pid = runtime.spawn(attempt.processes, words, env, descriptors, on_exit)
         except BaseException:
             self._status_pipe.close()
             raise
