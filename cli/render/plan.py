@@ -110,6 +110,7 @@ def _job_lines(stage: Stage, blanks: Blanks) -> Iterator[str]:
 def _shown_role(role: Role) -> str:
     traits = [
         role.resources.describe(),
+        *[f"growing to {format_size(role.max_mem)}"] * bool(role.max_mem),
         *(f"after {other}" for other in role.after),
         *["leader"] * role.leader,
     ]

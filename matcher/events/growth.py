@@ -64,7 +64,9 @@ class Growth(Handler):
             ledger.share = replace(ledger.share, mem=ceiling)  # A retry need not climb there again.
             return result
         has_filled = not result.evicted and seen >= _FILLS_A_PILOT * total
-        too_little = min(max(granted, seen, total * has_filled), ceiling - 1)
+        # A gang's other members may need far less, so the largest share that all can have is worth a try.
+        least = granted if member.role and result.evicted else max(granted, seen)
+        too_little = min(max(least, total * has_filled), ceiling - 1)
         growth = _FURTHER_GROWTH if 0 < ledger.share.mem <= granted < seen else _FIRST_GROWTH
         wanted = min(rounded_up(max(int(seen * growth), too_little + 1, LEAST_MEM)), ceiling)
         ledger.share = replace(ledger.share, mem=max(wanted, ledger.share.mem))

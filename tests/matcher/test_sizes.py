@@ -265,6 +265,14 @@ def test_a_gang_runs_again_with_more_for_the_roles_that_may_grow(world):
     assert "more memory than any pilot has for each of its members (7.5G)" in world.reason(job)
 
 
+def test_a_gang_with_one_large_member_gets_a_whole_pilot_before_it_is_too_big(world):
+    pilot, job = world.pilot("a", 4, mem=16 * G), world.add(roles=[role("rank", 4)])
+    pilot.start(job)
+    evict(pilot, job, 10 * G, member=0)
+    pilot.finish(job, Outcome.CANCELLED)
+    assert [each.resources.mem for each in description(pilot, job).template.roles] == [4 * G]
+
+
 def test_a_job_that_outlasted_its_guess_and_its_pilot_waits_for_a_longer_one(world):
     short, job = world.pilot("short", walltime=2 * HOUR), world.add(time=HOUR, max_time=8 * HOUR)
     long = world.pilot("long", walltime=24 * HOUR)
