@@ -258,3 +258,19 @@ def test_a_matcher_in_a_slurm_job_hands_over_to_its_successor(site):
     assert slurm.run("squeue", "--noheader", "--format=%l").split() == ["10:00", "10:00"]
     run("matcher", "stop")
     site.wait_until_empty()
+
+
+def test_modify_replaces_a_pending_allocation_and_keeps_the_fleet_if_slurm_refuses(site):
+    run = site.pilotage
+    site.fill_the_cluster()
+    run.start_matcher()
+    site.add()
+    run.submit("--", "true")
+
+    def pending():
+        return site.slurm.run("squeue", "--noheader", "--states=PD", "--format=%l %c").split()
+
+    wait_until(lambda: pending() == ["10:00", "1"], 120, "the first allocation")
+    assert run("fleet", "modify", "--", "--partition=nowhere", exit_code=2).stderr
+    run("fleet", "modify", "--walltime", "20m", "--", "--cpus-per-task=2")
+    wait_until(lambda: pending() == ["20:00", "2"], 120, "the allocation to be replaced")
