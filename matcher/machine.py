@@ -21,6 +21,7 @@ from pilotage.matcher.events.admission import Admission
 from pilotage.matcher.events.attempts import AttemptHandler
 from pilotage.matcher.events.forgetting import Forgetting
 from pilotage.matcher.events.pilots import PilotHandler
+from pilotage.matcher.events.revival import Revival
 from pilotage.matcher.events.sessions import Sessions
 from pilotage.matcher.events.steering import Steering
 from pilotage.matcher.events.validation import Uploads
@@ -62,6 +63,7 @@ class Matcher:
         self._pilot_handler = PilotHandler(matching, lifecycle, self._attempts, self.sessions)
         self.ends = BatchEnds(jobs)
         self._admission = Admission(matching, lifecycle)
+        self._revival = Revival(matching, lifecycle, self._attempts)
         self._forgetting = Forgetting(matching, lifecycle, self.ends)
         self._steering = Steering(matching, lifecycle, self.sessions)
         self._uploads = Uploads()
@@ -181,16 +183,15 @@ class Matcher:
             case requests.Cancel():
                 return self._attempts.cancel(self.queries.select(request.selector))
             case requests.Retry(selector, sizes, done=True):
-                return self._admission.redo(self.queries.select(selector), sizes, self._attempts.take_back)
+                return self._revival.redo(self.queries.select(selector), sizes)
             case requests.Retry():
-                return self._admission.retry(self.queries.select(request.selector), request.sizes)
+                return self._revival.retry(self.queries.select(request.selector), request.sizes)
             case requests.Hold():
                 return self._steering.hold(self.queries.select(request.selector))
             case requests.Release():
                 return self._steering.release(self.queries.select(request.selector))
             case requests.Requeue():
-                ids = self._admission.check_requeue(IdSet(request.ids))
-                return self._admission.requeue_finished(ids) + self._attempts.take_back(ids)
+                return self._revival.requeue(IdSet(request.ids))
             case requests.SignalJobs():
                 return self._attempts.signal(request)
 

@@ -1,6 +1,6 @@
-"""Jobs coming into the queue by a submission, a resume or a retry."""
+"""Jobs coming into the queue by a submission or a resume."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from copy import deepcopy
 
 from msgspec.structs import replace
@@ -8,27 +8,23 @@ from msgspec.structs import replace
 from pilotage.core.errors import InputError
 from pilotage.core.model.causes import JobCause, cause_of
 from pilotage.core.model.ids import MAX_JOB_ID, IdSet, Spans
-from pilotage.core.model.rows import BatchRow, Ledger, Part, Sizes
+from pilotage.core.model.rows import BatchRow, Part, Sizes
 from pilotage.core.model.spec import count_jobs
 from pilotage.core.model.states import (
-    ACTIVE,
-    FINAL,
     PRESENT,
     QUEUED,
-    UNFINISHED,
     UNSUCCESSFUL,
     HoldMark,
     State,
 )
 from pilotage.core.protocol.requests import Amendment, NewPart, Publish, Published
 from pilotage.matcher.events.handler import Handler
-from pilotage.matcher.events.redoing import LatestParts, check_repeatable, descendants, latest_parts
 from pilotage.matcher.policy.resizing import lasting_sizes
 from pilotage.store.queries.listing import resolve
 
 
 class Admission(Handler):
-    """Gives new jobs their IDs and parts, and queues them or revives them."""
+    """Gives new jobs their IDs and parts, and queues them with the earlier jobs that a resume takes over."""
 
     def publish(self, request: Publish, in_use: IdSet, now: float) -> Published:
         """`in_use` is the work of live runs, which another's edits must not retire."""
@@ -81,7 +77,7 @@ class Admission(Handler):
                 jobs.columns.parts.fill(spans, jobs.resized_part(indexed.part, sizes))
         if request.held:
             jobs.columns.holds.fill(fresh.spans(), HoldMark.BLOCKED)
-        self._queue_up(fresh | moving, dependent, anew=bool(old))
+        self._lifecycle.queue_up(fresh | moving, dependent, anew=bool(old))
         return Published(batch, retired, jobs.slurm_id(ids.first()))
 
     def amend(self, amendments: list[Amendment]) -> int:
@@ -90,59 +86,6 @@ class Admission(Handler):
         for each in wanted:
             self._jobs.save_footprint(each.key, each.batch, each.footprint)
         return len(wanted)
-
-    def retry(self, ids: IdSet, sizes: Sizes) -> int:
-        jobs = self._jobs
-        chosen = jobs.not_retired(jobs.having(ids, UNSUCCESSFUL))
-        if not chosen:
-            return 0
-        self._start_afresh(chosen, sizes)
-        revived = self._lifecycle.gates.with_skipped_descendants(chosen)
-        self._queue_up(revived, self._still_dependent(revived), anew=True)
-        revived = jobs.having(revived, UNFINISHED)  # Some are Skipped again at once.
-        if followers := self._take_followers(revived):
-            # A revived job may have been released by a follower that was still Done.
-            released = jobs.having(revived, {State.WAITING}) | jobs.only_held(revived)
-            again = followers | self._still_dependent(released)
-            self._queue.remove(jobs.having(again, {State.WAITING}))
-            self._queue_up(again, self._still_dependent(again), anew=True)
-        return len(revived) + len(followers)
-
-    def redo(self, ids: IdSet, sizes: Sizes, take_back: Callable[[IdSet], object]) -> int:
-        """Queues the final ones again, with all their descendants. `take_back` stops those that run."""
-        jobs = self._jobs
-        if not (chosen := jobs.not_retired(jobs.having(ids, FINAL))):
-            return 0
-        parts = latest_parts(jobs, chosen)
-        after = descendants(self._lifecycle.gates, parts, chosen)
-        check_repeatable(jobs, after - chosen)
-        if orphans := self._orphans(parts, after):
-            raise InputError(
-                f"job {orphans.first()} comes after these jobs, and cannot wait for them again, "
-                "since it also came after jobs that have been forgotten"
-            )
-        again = chosen | after
-        count = len(again) - len(jobs.having(again, {State.BLOCKED}))
-        take_back(after)
-        self._queue.remove(jobs.having(after, {State.WAITING}))
-        self._hand_to_latest(parts, jobs.having(again, {State.DONE}))
-        self._start_afresh(chosen, sizes)
-        self._queue_up(again, self._still_dependent(again), anew=True)
-        return count
-
-    def check_requeue(self, ids: IdSet) -> IdSet:
-        """Returns those that `scontrol requeue` applies to."""
-        ids = self._jobs.not_retired(self._jobs.having(ids, ACTIVE | FINAL))
-        for indexed, owned in self._jobs.by_part(ids):
-            if indexed.part.template.policy.at_most_once:
-                raise InputError(f"job {owned.first()} was submitted with --no-requeue or --at-most-once")
-        return ids
-
-    def requeue_finished(self, ids: IdSet) -> int:
-        """Unlike `retry`, this takes Done jobs too, and leaves the jobs that come after them as they are."""
-        if finished := self._jobs.having(ids, FINAL):
-            self._queue_up(finished, self._still_dependent(finished), anew=True)
-        return len(finished)
 
     def _number(self, parts: list[NewPart], again: IdSet) -> tuple[list[Spans], int]:
         """Returns each part's IDs by position, and the last ID. Forgotten and `again` jobs get new IDs."""
@@ -212,29 +155,6 @@ class Admission(Handler):
                 self._jobs.limit_batch(batch.id, earlier.max_running or 0)
         return self._jobs.batch(batch.id)
 
-    def _start_afresh(self, chosen: IdSet, sizes: Sizes) -> None:
-        for indexed, _ in self._jobs.by_part(chosen):
-            self._jobs.edit_tally(indexed.part.batch).failures = 0
-        self._lifecycle.resize(chosen, sizes)
-
-    def _hand_to_latest(self, parts: LatestParts, done: IdSet) -> None:
-        """Jobs that a resume kept run as the work now stands, with the sizes that the user gave them."""
-        jobs = self._jobs
-        for latest, own in parts:
-            for owner, owned in jobs.by_part(own & done):
-                if owner.part.batch < latest.part.batch:
-                    sizes = lasting_sizes(owner.part, latest.part.template)
-                    jobs.columns.parts.fill(owned.spans(), jobs.resized_part(latest.part, sizes))
-
-    def _orphans(self, parts: LatestParts, ids: IdSet) -> IdSet:
-        """Those that have run, after jobs which are forgotten now."""
-        jobs, found = self._jobs, IdSet()
-        if forgotten := jobs.having(jobs.everything(), {State.ABSENT}):
-            for part, own in parts:
-                fed = self._lifecycle.gates.fed_by(part, own & ids, forgotten)
-                found |= IdSet.of(job for job, *_ in jobs.archive.attempt_counts(fed.spans()))
-        return found
-
     def _check(self, request: Publish, sequences: list[Spans], ids: IdSet, last_job: int) -> None:
         if last_job >= MAX_JOB_ID:
             raise InputError(f"this state folder has used up its {MAX_JOB_ID:,} job IDs: use another --dir")
@@ -294,20 +214,6 @@ class Admission(Handler):
         is_resumed = self._jobs.state(first) in PRESENT
         return (is_resumed and self._jobs.part_of(first).part.array_job) or sequence[-1][1] - 1
 
-    def _queue_up(self, ids: IdSet, dependent: IdSet, anew: bool) -> None:
-        jobs = self._jobs
-        jobs.revivals += anew
-        for job, attempts, returned in jobs.archive.attempt_counts(jobs.having(ids, FINAL).spans()):
-            jobs.set_ledger(job, Ledger(attempts, returned))
-        blocked, waiting = ids & dependent, ids - dependent
-        self._lifecycle.block(blocked)
-        jobs.move_all(waiting - jobs.having(waiting, {State.WAITING}), State.WAITING)
-        self._lifecycle.enqueue(waiting)
-        if anew:
-            self._lifecycle.follow_anew()
-        else:
-            self._lifecycle.follow(blocked)
-
     def _retire(self, batch: BatchRow, ids: IdSet, in_use: IdSet, partial: bool) -> int:
         """Kills the queued jobs that only earlier versions of this work had. Returns how many."""
         jobs, gone = self._jobs, IdSet()
@@ -323,27 +229,3 @@ class Admission(Handler):
         queued = jobs.having(gone, QUEUED)
         self._lifecycle.end_all(queued, State.KILLED, JobCause.RETIRED)
         return len(queued)
-
-    def _take_followers(self, revived: IdSet) -> IdSet:
-        """Returns the jobs that went ahead `after_any` a revived job, with their descendants.
-
-        The batch that has the revived job now takes them over. No job that a resume replaced is among them.
-        """
-        jobs, gates, moved = self._jobs, self._lifecycle.gates, IdSet(revived.spans())
-        for batch in sorted({indexed.part.batch for indexed, _ in jobs.by_part(revived)}):
-            for part in jobs.archive.parts_of(batch):
-                if not part.dependencies or part.submitted:
-                    continue
-                own = jobs.not_retired(IdSet(part.ids) - revived)
-                ahead = jobs.having(own, {State.WAITING, State.DONE}) | jobs.only_held(own)
-                followers = ahead and gates.fed_by(jobs.part(part.id), ahead, moved, in_any_way=True)
-                moved.update(followers.spans())
-                for owner, owned in jobs.by_part(followers):
-                    if owner.part.batch < batch:
-                        jobs.columns.parts.fill(owned.spans(), part.id)
-        return moved - revived
-
-    def _still_dependent(self, ids: IdSet) -> IdSet:
-        """A job that has run once may run again although what it needed has been forgotten."""
-        parts = [(part, owned) for part, owned in self._jobs.by_part(ids) if part.part.dependencies]
-        return IdSet(span for _, owned in parts for span in owned.spans()) - self._orphans(parts, ids)

@@ -6,8 +6,8 @@ from contextlib import contextmanager
 
 from pilotage.core.model.causes import JobCause, UnmetDependency
 from pilotage.core.model.ids import IdSet
-from pilotage.core.model.rows import Sizes
-from pilotage.core.model.states import QUEUED, HoldMark, State
+from pilotage.core.model.rows import Ledger, Sizes
+from pilotage.core.model.states import FINAL, QUEUED, HoldMark, State
 from pilotage.core.units import plural
 from pilotage.matcher.state.conditions import Conditions
 from pilotage.matcher.state.dependencies import Gates, Unblocking
@@ -36,9 +36,20 @@ class Lifecycle:
         else:
             self._queue.add_one(job)
 
-    def block(self, ids: IdSet) -> None:
-        """For jobs that are to wait for others. The caller has the gates follow them."""
-        self._jobs.move_all(self._without_held(ids, HoldMark.BLOCKED), State.BLOCKED)
+    def queue_up(self, ids: IdSet, dependent: IdSet, anew: bool) -> None:
+        """Makes jobs Waiting, or Blocked if they are `dependent`. With `anew`, some are not new."""
+        jobs = self._jobs
+        jobs.revivals += anew
+        for job, attempts, returned in jobs.archive.attempt_counts(jobs.having(ids, FINAL).spans()):
+            jobs.set_ledger(job, Ledger(attempts, returned))
+        blocked, waiting = ids & dependent, ids - dependent
+        jobs.move_all(self._without_held(blocked, HoldMark.BLOCKED), State.BLOCKED)
+        jobs.move_all(waiting - jobs.having(waiting, {State.WAITING}), State.WAITING)
+        self.enqueue(waiting)
+        if anew:
+            self.follow_anew()
+        else:
+            self.follow(blocked)
 
     def _without_held(self, ids: IdSet, mark: HoldMark) -> IdSet:
         """Blocks the held ones under this mark, and returns the others."""

@@ -25,8 +25,7 @@ from pilotage.harness.simulator.actors.matcher import CrashPoint, SimulatedMatch
 from pilotage.harness.simulator.cluster import Cluster
 from pilotage.harness.simulator.simulation import simulate
 from pilotage.harness.simulator.timeline import require
-from pilotage.matcher.events import admission, attempts
-from pilotage.matcher.events.admission import Admission
+from pilotage.matcher.events import attempts, revival
 from pilotage.matcher.events.growth import Growth
 from pilotage.matcher.events.pilots import PilotHandler
 from pilotage.matcher.events.sessions import Sessions
@@ -315,7 +314,7 @@ SABOTAGE = {
     "a run's pilots take all": (Sessions, "consider_opening", opens_to_all_jobs, "a run's pilots take only"),
     "dead runs stay attached": (Sessions, "tick", does_nothing, "a run leaves nothing behind"),
     "fleet has no limit": (sizing, "_allocations_left", lambda *_: 9, "fleet limit"),
-    "descendants stay Done": (admission, "descendants", lambda *_: IdSet(), "descendants are redone"),
+    "descendants stay Done": (revival, "_descendants", lambda *_: IdSet(), "descendants are redone"),
     "hooks never started": (HookStarter, "start_due", does_nothing, "every hook runs"),
     "a retry arms no hook": (BatchEnds, "rearm", does_nothing, "every hook runs"),
     "hooks stay armed": (BatchEnds, "_end", stays_armed, "a hook runs once"),
@@ -347,7 +346,12 @@ SABOTAGE = {
     "why says nothing": (why, "_active", lambda *_: "", "every wait has a reason"),
     "a member left out": (Granting, "_open_gang", omits_a_member, "no partial gang"),
     "roles start together": (gangs, "pending_roles", lambda *_: set(), "start order"),
-    "retry jumps the order": (Admission, "_still_dependent", lambda _, __, ids: ids - ids, "dependencies"),
+    "retry jumps the order": (
+        revival.Revival,
+        "_still_dependent",
+        lambda _, __, ids: ids - ids,
+        "dependencies",
+    ),
     "losses spend retries": (retries, "charge_attempt", charges_retries, "retries"),
     "conditions ignored": (Conditions, "_sources", lambda *_: [(1, 2)], "dependencies"),
     "every suspect charged": (blame, "suspect", lambda *_, **__: True, "never blamed for the node"),
