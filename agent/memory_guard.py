@@ -65,10 +65,10 @@ class MemoryGuard:
     def take_news(self) -> None:
         pool = self._pool
         for key, expected in pool.memory_news.items():
-            task = self._placed[key]
-            task.expected_mem = expected
-            if self._lacks(task):
-                self._unbooked[task] = None
+            if task := self._placed.get(key):  # The pool also runs the agent's probe, which is no task.
+                task.expected_mem = expected
+                if self._lacks(task):
+                    self._unbooked[task] = None
         pool.memory_news.clear()
         # An evicted job's memory is on its way back. Jobs that have next to none cannot save the machine.
         theirs = sum(usage.mem for usage in pool.usage.values()) + self._spare()
@@ -106,8 +106,8 @@ class MemoryGuard:
             self._pool.set_sampling(interval, step)
 
     def _uses(self) -> list[_JobMemory]:
-        tasks = ((self._placed[key], usage) for key, usage in self._pool.usage.items())
-        return [_JobMemory(task, usage.mem) for task, usage in tasks if not task.is_evicted]
+        tasks = ((self._placed.get(key), usage) for key, usage in self._pool.usage.items())
+        return [_JobMemory(task, usage.mem) for task, usage in tasks if task and not task.is_evicted]
 
     def _lacks(self, task: Task) -> int:
         """How much more it should hold. A job with no share holds nothing until its use matters."""

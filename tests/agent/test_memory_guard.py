@@ -87,6 +87,13 @@ def test_a_grant_that_crossed_with_the_growth_is_handed_back():
     assert rig.reported() == {(2, 1, 0): "returned"}
 
 
+def test_a_probe_that_is_slow_enough_to_be_sampled_does_no_harm():
+    rig = MemoryRig()
+    rig.order(probe=True)
+    rig.use({0: 1, rig.start(): 256})
+    assert (rig.grown(), rig.evicted()) == ({1: 256}, [])
+
+
 ONCE = {"at_most_once": True}
 RANGE = {"mem": 100, "max_mem": 2000}
 LEARNT = {"mem": 400, "max_mem": NO_CEILING}
