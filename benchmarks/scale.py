@@ -208,11 +208,12 @@ def submissions(jobs: int) -> Callable[[float], Figures]:
 @contextmanager
 def _longest_silence(folder: Path, figures: Figures, name: str) -> Iterator[None]:
     """The matcher has one loop, so what holds up a small question holds up matching as long."""
-    figures[name], over = 0.0, threading.Event()
+    figures[name], connected, over = 0.0, threading.Event(), threading.Event()
 
     def ask() -> None:
         with Client(folder) as client:
             client.why(1)
+            connected.set()
             while not over.wait(0.005):
                 start = time.perf_counter()
                 client.why(1)
@@ -220,6 +221,7 @@ def _longest_silence(folder: Path, figures: Figures, name: str) -> Iterator[None
 
     asker = threading.Thread(target=ask)
     asker.start()
+    connected.wait(60)
     yield
     over.set()
     asker.join()

@@ -61,6 +61,8 @@ class Lifecycle:
 
     def resize(self, ids: IdSet, sizes: Sizes) -> None:
         """Gives the jobs other parts. An attempt that is under way keeps the one that it was granted."""
+        if sizes == Sizes():
+            return
         jobs = self._jobs
         with self.out_of_the_queue(ids):
             for indexed, owned in jobs.by_part(ids):
