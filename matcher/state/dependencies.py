@@ -121,8 +121,9 @@ class Gates:
         """Returns the candidates that need one of `ids` to succeed or, with `in_any_way`, to end."""
         needs = part.part.dependencies
         after = needs.after + (needs.after_any if in_any_way else ())
-        wholes = [needs.named_ids, *(self._jobs.part(source).part.ids for source in after)]
-        if any(IdSet(spans) & ids for spans in wholes + [needs.after_any_ids] * in_any_way):
+        named = needs.named_ids if in_any_way else needs.after_ids + needs.condition_ids
+        wholes = [named, *(self._jobs.part(source).part.ids for source in after)]
+        if any(IdSet(spans) & ids for spans in wholes):
             return candidates
         fed = (link.fed_by(part.ids, candidates, ids) for link in links_of(self._jobs, part))
         return IdSet(span for some in fed for span in some.spans())

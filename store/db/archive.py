@@ -102,7 +102,7 @@ class Archive:
         needs = part.dependencies
         is_singleton = any(condition.job is None for condition in needs.conditions)
         namesakes = self.earlier_namesakes(part, job) if is_singleton else []
-        return IdSet(needs.named_ids + needs.after_any_ids + namesakes)
+        return IdSet(needs.named_ids + namesakes)
 
     def counters(self) -> Counters:
         return decode(self._one("SELECT data FROM counters"), type=Counters)

@@ -72,3 +72,13 @@ def test_a_descendant_that_could_not_wait_again_is_named(world):
     with pytest.raises(InputError, match=r"job 3 .* forgotten"):
         world.retry(2, done=True)
     assert world.retry(3, done=True) == 1
+
+
+@pytest.mark.parametrize("kind", ["after_ids", "after_any_ids"])
+def test_a_job_that_names_a_descendant_is_redone_after_a_resume_too(world, kind):
+    world.run(stage(), stage(after=(0,)))
+    world.add(**{kind: [(2, 3)]})
+    world.pilot("a")
+    world.run_out()
+    world.run(stage(), stage(after=(0,)))
+    assert (world.retry(1, done=True), world.run_out()) == (3, [1, 2, 3])
