@@ -114,7 +114,7 @@ def modify_fleet(
         raise InputError(f"fleet {fleet} has allocations on another cluster: add a new fleet instead")
     tried = _tried_out(spec, settings)
     # A new limit leaves the nodes as they are, whichever of them the trial has picked this time.
-    spec = spec if spec.asks_as(old) else tried
+    spec = spec if spec.is_interchangeable_with(old) else tried
     with client.channel.session():
         client.channel.call(requests.ModifyFleet(fleet, spec), object)
     return _record(_row(client, fleet), client.stale)

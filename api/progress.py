@@ -53,7 +53,7 @@ class StallWatch:
     def __init__(self, client: Reader, for_run: bool = False) -> None:
         self._client, self._looks_at_later_jobs = client, for_run
         self._is_for_run = for_run
-        """A run hears of held jobs from the matcher."""
+        """A run is told of held jobs by the matcher, so they are not mentioned here."""
         self._counts: dict[str, int] | None = None
         self._due: float | None = None
 
@@ -119,8 +119,8 @@ class JobWaiter:
         answers = [self._watch(group, 0) for group in groups]
         turns = cycle(range(len(groups)))
         while True:
-            if any(_unfinished(answer.counts) for answer in answers):
-                turn = next(turn for turn in turns if _unfinished(answers[turn].counts))
+            if any(_has_unfinished(answer.counts) for answer in answers):
+                turn = next(turn for turn in turns if _has_unfinished(answers[turn].counts))
                 answers[turn] = self._watch(groups[turn], 0.5)
             progress = self._progress(answers)
             if on_progress:
@@ -158,7 +158,7 @@ class JobWaiter:
             client.knew_matcher |= channel.connector.answered_live
             if not (channel.connector.answered_live or channel.has_store()):
                 raise InputError(f"nothing has been submitted to {client.folder}, or it was removed")
-            if channel.connector.answered_live or not _unfinished(answer.counts):
+            if channel.connector.answered_live or not _has_unfinished(answer.counts):
                 return answer
             if not (client.knew_matcher or channel.connector.view.claim):
                 raise UnreachableError(
@@ -180,5 +180,5 @@ class JobWaiter:
         return silence > settings.request_timeout and not patient
 
 
-def _unfinished(counts: Counts) -> bool:
+def _has_unfinished(counts: Counts) -> bool:
     return any(counts.get(state) for state in UNFINISHED)

@@ -104,7 +104,7 @@ class Matcher:
             case SchedulerReply():
                 self.provisioner.hear(event, now)
             case events.CheckEnds():
-                self.ends.check(self._stranded(event.is_lasting))
+                self.ends.check(self._stopped_work(event.is_lasting))
             case events.HookStarted():
                 self.ends.note_started(event.batch, event.number)
             case events.ChangeOnce(request, token):
@@ -126,11 +126,11 @@ class Matcher:
         notes, self.pilots.notes = self.pilots.notes, []
         return notes
 
-    def _stranded(self, is_lasting: bool) -> IdSet:
+    def _stopped_work(self, is_lasting: bool) -> IdSet:
         """The work of runs that have just ended, unless other pilots or a fleet may go on with it."""
-        left, pilots = self.sessions.take_left(), self.pilots.live.values()
-        goes_on = left and is_lasting and (self.provisioner or any(not pilot.offer.run for pilot in pilots))
-        return IdSet() if goes_on else left
+        work, pilots = self.sessions.take_work_of_ended_runs(), self.pilots.live.values()
+        goes_on = work and is_lasting and (self.provisioner or any(not pilot.offer.run for pilot in pilots))
+        return IdSet() if goes_on else work
 
     def _change_once(self, request: requests.Change, token: bytes, now: float) -> object:
         """The answer is stored with the change, and a repeat gets it again."""
@@ -197,7 +197,7 @@ class Matcher:
 
     def _modify(self, request: requests.Modify, now: float) -> requests.Modified:
         answer = self._steering.modify(ids := self.queries.select(request.selector), request, now)
-        unfit = self.provisioner.warnings_for(ids) if request.sizes.decide_fit else ()
+        unfit = self.provisioner.warnings_for(ids) if request.sizes.affect_fit else ()
         return structs.replace(answer, warnings=answer.warnings + unfit)
 
     def _publish(self, request: requests.Publish, now: float) -> requests.Published:
@@ -209,7 +209,7 @@ class Matcher:
         published = self._admission.publish(request, self.sessions.in_use(), now)
         if batch := published.batch:
             self.pilots.notes.append(f"batch {batch.id} was queued from {batch.source}")
-            self.jobs.take_revived()  # They answer to the new batch's hook.
+            self.jobs.take_revived()  # A resume arms no earlier hook again.
             self.ends.add(batch, request.on_end, IdSet(batch.ids) & earlier)
             return structs.replace(published, warnings=self.provisioner.warnings_for(IdSet(batch.ids)))
         return published

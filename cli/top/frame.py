@@ -43,7 +43,7 @@ def print_frame(overview: Overview, folder: str) -> None:
 def frame(overview: Overview, folder: str, width: int, height: int, warning: str | None = None) -> list[Text]:
     lines = [line for text in _heading(overview, folder, warning) for line in _wrapped(text, width)]
     panels = [panel for panel in _panels(overview) if panel.rows]
-    for panel, room in zip(panels, _share_out(panels, height - len(lines)), strict=True):
+    for panel, room in zip(panels, _rows_that_fit(panels, height - len(lines)), strict=True):
         if room:
             lines += [Text(), *_table(panel, room, width)]
     for line in lines:
@@ -143,8 +143,8 @@ def _failure_row(job: JobRecord, now: float) -> tuple[object, ...]:
     return job.id, ago, last and last.pilot, job.reason, title(job)
 
 
-def _share_out(panels: list[Panel], lines: int) -> list[int]:
-    """Each gets a row in turn. The first also costs a blank line and the header."""
+def _rows_that_fit(panels: list[Panel], lines: int) -> list[int]:
+    """The panels take turns to get a row. A panel's first row also costs a blank line and its header."""
     rooms = [0] * len(panels)
     for _ in range(max((len(panel.rows) for panel in panels), default=0)):
         for at, panel in enumerate(panels):

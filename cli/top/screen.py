@@ -23,11 +23,11 @@ from pilotage.records import Overview
 
 _STDIN = 0
 _REFRESH_SECONDS = 2.0
-_MATCHERS_SHARE = 0.05
-"""Where answers are slow, they are asked for so rarely that they take only this share of the time."""
+_MOST_MATCHER_LOAD = 0.05
+"""Slow answers are asked for so rarely that they take at most this fraction of the time."""
 _LONGEST_PAUSE = 30.0
 _LATE_AFTER = 3.0
-_TURN_SECONDS = 0.2
+_KEY_WAIT_SECONDS = 0.2
 
 
 class OverviewPoller(threading.Thread):
@@ -48,7 +48,7 @@ class OverviewPoller(threading.Thread):
                 self._problem, self._answered_at = None, time.monotonic()
             except (PilotageError, OSError) as error:
                 self._problem = str(error)
-            pause = 0.0 if self._problem else (time.monotonic() - began) / _MATCHERS_SHARE
+            pause = 0.0 if self._problem else (time.monotonic() - began) / _MOST_MATCHER_LOAD
             pause = min(max(pause, _REFRESH_SECONDS), _LONGEST_PAUSE)
             self._due = time.monotonic() + pause
             time.sleep(pause)
@@ -90,7 +90,7 @@ def _show(
             if overview is not None:
                 lines = frame(overview, folder, width, height - 1, warning)
             screen.update(Group(*lines, *[Text()] * (height - 1 - len(lines)), Text("q quits", "dim")))
-        if select.select(keyboard, [], [], _TURN_SECONDS)[0]:
+        if select.select(keyboard, [], [], _KEY_WAIT_SECONDS)[0]:
             keys = os.read(_STDIN, 1024)
             if not keys or b"q" in keys.lower():
                 return

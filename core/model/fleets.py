@@ -41,7 +41,7 @@ class FleetSpec(Struct, frozen=True, omit_defaults=True):
     def job_name(self) -> str:
         return f"pilotage-{self.token[:12]}"
 
-    def asks_as(self, other: "FleetSpec") -> bool:
+    def is_interchangeable_with(self, other: "FleetSpec") -> bool:
         """Whether an allocation of either would do for the other."""
         return (self.walltime, self.arguments, self.script) == (other.walltime, other.arguments, other.script)
 

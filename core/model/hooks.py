@@ -32,12 +32,13 @@ class HookPhase(StrEnum):
 
 
 class HookRow(Struct, omit_defaults=True):
+    """A batch's hook, and the last end that it was due for."""
+
     batch: int
     token: str
-    """Its batch's, since a store that is made anew gives out the same numbers."""
+    """The batch's token. It keeps the hook's files apart from those of an earlier store's batch."""
     hook: Hook
     phase: HookPhase = HookPhase.ARMED
     end: BatchEnd | None = None
-    """The latest."""
     is_due: bool = False
     """The line is not yet known to have started for `end`."""

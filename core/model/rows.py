@@ -69,7 +69,7 @@ class Tally(Struct, omit_defaults=True):
     """Attempts that were stopped, so that their jobs would run again with more."""
     recent: dict[str, RecentNeeds] = {}
     """By the key of each group of jobs that learn from each other."""
-    held_seconds: float = 0.0
+    occupied_seconds: float = 0.0
     """From each measured attempt's grant until its place was free again."""
     ended_at: float | None = None
     """When the last of them ended."""
@@ -92,7 +92,7 @@ class Sizes(Struct, frozen=True, omit_defaults=True):
     """Of the jobs of its name in a workflow. 0 is no limit."""
 
     @property
-    def decide_fit(self) -> bool:
+    def affect_fit(self) -> bool:
         """Whether any of them bears on which pilots can run the job."""
         return any(size is not None for size in (self.cpus, self.mem, self.gpus, self.time))
 

@@ -156,7 +156,7 @@ class AttemptHandler(Handler):
             tally = self._jobs.edit_tally(member.row.batch)
             tally.measured += 1
             tally.seconds += seconds
-            tally.held_seconds += freed_at - member.row.matched_at
+            tally.occupied_seconds += freed_at - member.row.matched_at
             tally.ended_at = max(tally.ended_at or 0.0, freed_at)
             tally.cpu_seconds += result.cpu_seconds
             tally.cpu_seconds_asked += seconds * member.resources.cpus / WHOLE

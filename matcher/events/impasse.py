@@ -54,7 +54,7 @@ class ImpasseFinder(Handler):
             "take it; `pilotage run` with no WORK runs all that is queued"
         )
 
-    def held_up(self, scope: IdSet) -> str | None:
+    def awaits_release(self, scope: IdSet) -> str | None:
         """Returns a message if nothing that is left of `scope` can start without a release."""
         jobs = self._jobs
         if not jobs.columns.holds:

@@ -20,7 +20,8 @@ from pilotage.matcher.state.jobs import Jobs
 from pilotage.matcher.state.lifecycle import Lifecycle
 from pilotage.store.db.archive import IndexedPart
 
-LatestParts = list[tuple[IndexedPart, IdSet]]
+OwnedJobs = list[tuple[IndexedPart, IdSet]]
+"""Parts, each with some of its jobs."""
 
 
 class Revival(Handler):
@@ -48,7 +49,7 @@ class Revival(Handler):
         return len(revived) + len(followers)
 
     def redo(self, ids: IdSet, sizes: Sizes) -> int:
-        """Queues the final ones again, with all their descendants. Those that run are stopped."""
+        """Queues the final ones again, with all their descendants. A descendant that runs is stopped."""
         jobs = self._jobs
         if not (chosen := jobs.not_retired(jobs.having(ids, FINAL))):
             return 0
@@ -84,7 +85,7 @@ class Revival(Handler):
             self._jobs.edit_tally(indexed.part.batch).failures = 0
         self._lifecycle.resize(chosen, sizes)
 
-    def _hand_to_latest(self, parts: LatestParts, done: IdSet) -> None:
+    def _hand_to_latest(self, parts: OwnedJobs, done: IdSet) -> None:
         """Jobs that a resume kept run as the work now stands, with the sizes that the user gave them."""
         jobs = self._jobs
         for latest, own in parts:
@@ -117,7 +118,7 @@ class Revival(Handler):
         parts = [(part, owned) for part, owned in self._jobs.by_part(ids) if part.part.dependencies]
         return IdSet(span for _, owned in parts for span in owned.spans()) - self._orphans(parts, ids)
 
-    def _orphans(self, parts: LatestParts, ids: IdSet) -> IdSet:
+    def _orphans(self, parts: OwnedJobs, ids: IdSet) -> IdSet:
         """Those that have run, after jobs which are forgotten now."""
         jobs, found = self._jobs, IdSet()
         if forgotten := jobs.having(jobs.everything(), {State.ABSENT}):
@@ -127,14 +128,14 @@ class Revival(Handler):
         return found
 
 
-def _latest_parts(jobs: Jobs, ids: IdSet) -> LatestParts:
+def _latest_parts(jobs: Jobs, ids: IdSet) -> OwnedJobs:
     """The parts of every batch that can have these jobs or descendants of them, the oldest first.
 
     Each comes with the jobs that no later part has. A resume leaves a Done job with the part that it ran
     under, whose dependencies and variables may be those of an earlier version of the work.
     """
     first = min(batch.id for batch, _ in jobs.archive.batches_across(ids.first(), ids.last()))
-    found: LatestParts = []
+    found: OwnedJobs = []
     claimed = IdSet()
     for batch in reversed([*jobs.archive.batches_from(first)]):
         for part in reversed(jobs.archive.parts_of(batch.id)):
@@ -144,25 +145,25 @@ def _latest_parts(jobs: Jobs, ids: IdSet) -> LatestParts:
     return found[::-1]
 
 
-def _descendants(gates: Gates, parts: LatestParts, ids: IdSet) -> IdSet:
+def _descendants(gates: Gates, parts: OwnedJobs, ids: IdSet) -> IdSet:
     """The jobs that come after one of `ids`, in any way and however indirectly."""
     found, sources, size = IdSet(), ids.copy(), 0
     dependent = [(part, own) for part, own in parts if part.part.dependencies]
     # A stage comes after those that it waits for, so only a job that names IDs can need a further pass.
-    may_look_ahead = any(part.part.dependencies.named_ids for part, _ in dependent)
+    names_ids = any(part.part.dependencies.named_ids for part, _ in dependent)
     while size < len(sources):
         size = len(sources)
         for part, own in dependent:
             fed = gates.fed_by(part, own - found, sources, in_any_way=True).spans()
             found.update(fed)
             sources.update(fed)
-        if not may_look_ahead:
+        if not names_ids:
             break
     return found
 
 
 def _check_repeatable(jobs: Jobs, ids: IdSet) -> None:
-    """For the descendants that the user did not choose."""
+    """Refuses to run an `--at-most-once` job again merely because it comes after a chosen one."""
     for indexed, owned in jobs.by_part(jobs.having(ids, ACTIVE | {State.DONE, State.FAILED, State.KILLED})):
         if indexed.part.template.policy.at_most_once:
             for job, attempts, returned in jobs.archive.attempt_counts(owned.spans()):

@@ -55,7 +55,7 @@ class Sessions(Handler):
         self.fleet_will_serve = fleet_will_serve
         self._orphaned: dict[str, float] = {}
         """Since when each pilot's run has not been attached."""
-        self._left = IdSet()
+        self._work_of_ended_runs = IdSet()
 
     def attach(self, attach: Attach, now: float) -> AttachAnswer:
         session = self.attached.get(attach.session)
@@ -88,7 +88,7 @@ class Sessions(Handler):
 
     def detach(self, session_id: str) -> None:
         if (session := self.attached.pop(session_id, None)) and session.scope:
-            self._left |= session.scope
+            self._work_of_ended_runs |= session.scope
         for pilot in self._pilots.live.values():
             if pilot.offer.run == session_id:
                 self._pilots.command(pilot, Command.STOP)
@@ -126,10 +126,10 @@ class Sessions(Handler):
             span for session in self.attached.values() if session.scope for span in session.scope.spans()
         )
 
-    def take_left(self) -> IdSet:
+    def take_work_of_ended_runs(self) -> IdSet:
         """The work of the runs that have ended since the last call, but for that of live runs."""
-        left, self._left = self._left, IdSet()
-        return left and left - self.in_use()
+        work, self._work_of_ended_runs = self._work_of_ended_runs, IdSet()
+        return work and work - self.in_use()
 
     def settled_runs(self) -> Iterator[tuple[IdSet, list[Pilot]]]:
         """The work of each run whose pilots are all here, with the pilots that may take it."""
@@ -189,7 +189,7 @@ class Sessions(Handler):
         )
 
     def _impasse(self, scope: IdSet, now: float) -> tuple[Impasse | None, str | None]:
-        if message := self._impasses.held_up(scope):
+        if message := self._impasses.awaits_release(scope):
             return Impasse.HELD, message
         if message := self._impasses.stranded(scope, self.in_use(), self.fleet_will_serve):
             return Impasse.UNUSABLE, message

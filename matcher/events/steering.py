@@ -55,11 +55,11 @@ class Steering(Handler):
         """Jobs that did not succeed are changed too, for a retry or a resume to come."""
         jobs, sizes = self._jobs, request.sizes
         ids = self._not_done(ids)
-        if sizes.decide_fit:
+        if sizes.affect_fit:
             self._check_runs_fit(jobs.having(ids, QUEUED), sizes)
             self._sessions.check_again(ids)
         self._lifecycle.resize(ids, sizes)
-        warnings = [*self._retime(ids, request, now)] if sizes.time is not None else []
+        warnings = [*self._change_time_limits(ids, request, now)] if sizes.time is not None else []
         return Modified(len(ids), tuple(warnings))
 
     def limit_running(self, ids: IdSet, most: int) -> list[tuple[int, str | None]]:
@@ -85,7 +85,7 @@ class Steering(Handler):
         return self._jobs.not_retired(self._jobs.having(ids, UNFINISHED | UNSUCCESSFUL))
 
     def _check_runs_fit(self, ids: IdSet, sizes: Sizes) -> None:
-        """A run fails at once what its pilots cannot fit, so a slip would cost the jobs."""
+        """A run fails the jobs that its pilots cannot fit, so a mistyped size is refused instead."""
         for scope, pilots in self._sessions.settled_runs():
             for indexed, owned in self._jobs.by_part(ids & scope):
                 demand = demand_of(with_sizes(indexed.part, sizes), self._jobs.batch(indexed.part.batch))
@@ -95,7 +95,7 @@ class Steering(Handler):
                         + describe_misfit(misfit)
                     )
 
-    def _retime(self, ids: IdSet, request: Modify, now: float) -> Iterator[str]:
+    def _change_time_limits(self, ids: IdSet, request: Modify, now: float) -> Iterator[str]:
         """Gives the attempts that are under way the new time limit. Yields what the user should hear."""
         sizes = Sizes(time=request.sizes.time, max_time=request.sizes.max_time)
         limit, kept, too_long = sizes.max_time or sizes.time or inf, IdSet(), IdSet()

@@ -164,7 +164,7 @@ class Provisioner:
         else:
             outcome = f"allocation {reply.submitted} of {plural(call.nodes, 'node')} was submitted"
             allocation = tracker.add(reply.submitted, call.nodes, now)
-            if not call.spec.asks_as(tracker.fleet.spec):
+            if not call.spec.is_interchangeable_with(tracker.fleet.spec):
                 tracker.outdate(allocation)
             self._keep_to_limit(tracker.fleet)
         self._matching.pilots.notes.append(f"fleet {call.fleet}: {outcome}")

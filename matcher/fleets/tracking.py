@@ -53,7 +53,7 @@ class FleetTracker:
         if (spec.arguments, spec.estimate) != (old.arguments, old.estimate):
             fleet.seen = None
         fleet.spec, fleet.failures, fleet.failure, fleet.next_try = spec, 0, None, 0.0
-        for allocation in () if spec.asks_as(old) else fleet.live():
+        for allocation in () if spec.is_interchangeable_with(old) else fleet.live():
             self.outdate(allocation)
 
     def outdate(self, allocation: AllocationRow) -> None:

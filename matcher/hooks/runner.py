@@ -1,4 +1,8 @@
-"""The processes that run hooks: one forks another for each, which keeps the time limit and the result."""
+"""The program that runs hooks. It forks a child for each, which keeps its time limit and stores its result.
+
+Each child prints its batch and the number of its end once the hook has been claimed, by it or by an earlier
+try. That tells the matcher that the hook is no longer due.
+"""
 
 import os
 import select
@@ -32,7 +36,7 @@ _LEFTOVERS_SECONDS = 30.0
 _GRACE_SECONDS = 5.0
 
 
-def variables_of(call: HookCall, end: BatchEnd, folder: StateFolder) -> Environment:
+def _variables_of(call: HookCall, end: BatchEnd, folder: StateFolder) -> Environment:
     counts = {state.label: end.counts.get(state, 0) for state in sorted(FINAL)}
     counts["unfinished"] = end.unfinished
     summary = ", ".join(f"{count} {label}" for label, count in counts.items() if count)
@@ -65,7 +69,7 @@ def _run_once(folder: StateFolder, call: HookCall, environment: Environment) -> 
         os.dup2(output, 1)
         os.dup2(output, 2)
         set_title(f"on-end of batch {row.batch}")
-        ending = _run(row.hook, environment | variables_of(call, row.end, folder), call.umask)
+        ending = _run(row.hook, environment | _variables_of(call, row.end, folder), call.umask)
         files.write(HookRun(own, True, *ending))
 
 

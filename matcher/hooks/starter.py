@@ -22,7 +22,7 @@ _LEAVING_SECONDS = 5.0
 
 
 class HookReport(Struct, frozen=True):
-    """Which hooks have started, now or at some earlier try, and why the others have not."""
+    """Which hooks have started, now or at an earlier try, and why the others have not."""
 
     started: list[HookStarted]
     trouble: str = ""

@@ -19,7 +19,7 @@ _UNSTARTED = QUEUED | {State.MATCHED}
 _JOB_BY_JOB = (When.COUNTERPART_SUCCEEDED, When.ALONE)
 
 
-class _Held(NamedTuple):
+class _Waiters(NamedTuple):
     """Blocked jobs whose conditions stand alike."""
 
     part: int
@@ -31,7 +31,7 @@ class Conditions:
 
     def __init__(self, jobs: Jobs) -> None:
         self._jobs = jobs
-        self._watching: dict[int, dict[_Held, None]] = defaultdict(dict)
+        self._watching: dict[int, dict[_Waiters, None]] = defaultdict(dict)
 
     def __contains__(self, job: int) -> bool:
         return job in self._watching
@@ -42,8 +42,8 @@ class Conditions:
     def watch(self, part: IndexedPart, blocked: IdSet) -> list[Unblocking]:
         """Begin to follow a part's Blocked jobs. Returns what is decided already."""
         if any(condition.when in _JOB_BY_JOB for condition in part.part.dependencies.conditions):
-            return self._judge_all([_Held(part.part.id, ((job, job + 1),)) for job in blocked])
-        return self._judge_all([_Held(part.part.id, tuple(blocked.spans()))])
+            return self._judge_all([_Waiters(part.part.id, ((job, job + 1),)) for job in blocked])
+        return self._judge_all([_Waiters(part.part.id, tuple(blocked.spans()))])
 
     def moved(self, ids: IdSet) -> list[Unblocking]:
         """These jobs have started or ended."""
@@ -51,15 +51,15 @@ class Conditions:
         watched = [
             job for job in (ids if len(ids) < len(watching) else watching) if job in ids and job in self
         ]
-        return self._judge_all([held for job in watched for held in watching.pop(job)])
+        return self._judge_all([alike for job in watched for alike in watching.pop(job)])
 
-    def _judge_all(self, waiters: list[_Held]) -> list[Unblocking]:
-        return [move for held in waiters if (move := self._judge(held))]
+    def _judge_all(self, groups: list[_Waiters]) -> list[Unblocking]:
+        return [move for alike in groups if (move := self._judge(alike))]
 
-    def _judge(self, held: _Held) -> Unblocking | None:
-        if (job := self._jobs.columns.states.last(held.spans, {State.BLOCKED})) is None:
+    def _judge(self, alike: _Waiters) -> Unblocking | None:
+        if (job := self._jobs.columns.states.last(alike.spans, {State.BLOCKED})) is None:
             return None
-        part = self._jobs.part(held.part)
+        part = self._jobs.part(alike.part)
         needs = part.part.dependencies
         standings = [self._standing(each.when, self._sources(each, part, job)) for each in needs.conditions]
         if needs.any_of and MET in standings:
@@ -69,11 +69,11 @@ class Conditions:
         standings.append(self._standing(When.SUCCEEDED, needs.after_ids))
         standings.append(self._standing(When.ENDED, needs.after_any_ids))
         if culprit := next((each.culprit for each in standings if each.culprit), None):
-            return Unblocking(IdSet(held.spans), culprit)
+            return Unblocking(IdSet(alike.spans), culprit)
         awaited = [each.awaited for each in standings if each.awaited]
         for source in awaited:
-            self._watching[source][held] = None
-        return None if awaited else Unblocking(IdSet(held.spans))
+            self._watching[source][alike] = None
+        return None if awaited else Unblocking(IdSet(alike.spans))
 
     def _standing(self, when: When, sources: Spans) -> Standing:
         """As in Slurm, an array is judged only when all of it has ended."""

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from pilotage.core.model.ids import IdSet, Spans
 from pilotage.core.model.states import UNFINISHED, State
 from pilotage.matcher.state.jobs import Jobs
-from pilotage.matcher.state.links import MET, NOT_DONE, Link, links_of
+from pilotage.matcher.state.links import MET, NOT_DONE, AfterEachLink, links_of
 from pilotage.store.db.archive import IndexedPart
 
 _BLOCKED = {State.BLOCKED}
@@ -27,7 +27,7 @@ class Unblocking(NamedTuple):
 class _Waiter:
     """The Blocked jobs of one part, and how many gates still hold them back."""
 
-    def __init__(self, part: IndexedPart, ids: IdSet, each: list[Link]) -> None:
+    def __init__(self, part: IndexedPart, ids: IdSet, each: list[AfterEachLink]) -> None:
         self.part, self.ids, self.each = part, ids, each
         self.closed_gates = 0
 
@@ -39,7 +39,7 @@ class _Gate:
         self.remaining, self.culprit = remaining, culprit
         self.waiters: list[tuple[_Waiter, bool]] = []
         """Each comes with whether it needs these jobs to succeed, or only to end."""
-        self.pairs: list[tuple[_Waiter, Link]] = []
+        self.pairs: list[tuple[_Waiter, AfterEachLink]] = []
         """The waiters whose jobs each need only their counterparts in a part."""
 
 

@@ -118,10 +118,10 @@ class GroupLink:
         return Standing(pending[-1]) if pending else MET
 
 
-Link = PositionLink | GroupLink
+AfterEachLink = PositionLink | GroupLink
 
 
-def links_of(jobs: Jobs, part: IndexedPart) -> list[Link]:
+def links_of(jobs: Jobs, part: IndexedPart) -> list[AfterEachLink]:
     needs = part.part.dependencies
-    by_position: list[Link] = [PositionLink(jobs, source) for source in needs.after_each]
+    by_position: list[AfterEachLink] = [PositionLink(jobs, source) for source in needs.after_each]
     return by_position + [GroupLink(jobs, link) for link in needs.counterparts]

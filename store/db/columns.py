@@ -13,11 +13,7 @@ from pilotage.core.model.ids import IdSet, Span
 
 _BITS = 10
 PAGE = 1 << _BITS
-_COLUMNS = 4
-"""A stored page's ID is its number times this, plus its column's place in `JobColumns.stored_order`.
-
-Format 1 left no room for more columns, so the next four have the bitwise complements of those IDs.
-"""
+_COLUMNS_IN_FORMAT_1 = 4
 
 
 class Column:
@@ -90,8 +86,8 @@ class Column:
             # A page whose jobs all pass, or all fail, is known by its counts without a look at each job.
             for number, low, high in self._pieces(*span):
                 page = self._pages[number]
-                held = (page,) if isinstance(page, int) else self._counted(number, page)
-                if any(passes := [value in values for value in held]):
+                present = (page,) if isinstance(page, int) else self._counted(number, page)
+                if any(passes := [value in values for value in present]):
                     (found if all(passes) else unsure).append((number * PAGE + low, number * PAGE + high))
         return IdSet(found + [(start, stop) for start, stop, value in self.runs(unsure) if value in values])
 
@@ -213,13 +209,30 @@ class JobColumns:
         self.stored_order = (self.states, self.parts, self.reasons, self.retired, self.holds)
 
     def load(self, page_id: int, stored: int | bytes) -> None:
-        number, place = divmod(max(page_id, ~page_id), _COLUMNS)
-        self.stored_order[place + _COLUMNS * (page_id < 0)].load(number, stored)
+        number, place = _number_and_place(page_id)
+        self.stored_order[place].load(number, stored)
 
     def take_changed(self) -> list[tuple[int, int | bytes]]:
         return [
-            (number * _COLUMNS + place if place < _COLUMNS else ~(number * _COLUMNS + place % _COLUMNS), page)
+            (_page_id(number, place), page)
             for place, column in enumerate(self.stored_order)
             if column.changed_pages
             for number, page in column.take_changed()
         ]
+
+
+def _page_id(number: int, place: int) -> int:
+    """The ID under which a page is stored, given its column's place in `JobColumns.stored_order`.
+
+    The columns of format 1 use up all IDs from 0 on, so the next four get the negative ones.
+    """
+    is_later, place = divmod(place, _COLUMNS_IN_FORMAT_1)
+    page_id = number * _COLUMNS_IN_FORMAT_1 + place
+    return ~page_id if is_later else page_id
+
+
+def _number_and_place(page_id: int) -> tuple[int, int]:
+    if page_id >= 0:
+        return divmod(page_id, _COLUMNS_IN_FORMAT_1)
+    number, place = divmod(~page_id, _COLUMNS_IN_FORMAT_1)
+    return number, place + _COLUMNS_IN_FORMAT_1

@@ -11,16 +11,16 @@ from pilotage.store.db.archive import Archive
 from pilotage.store.db.columns import JobColumns
 
 _SAMPLE = 2000
-"""Of more open attempts than this, the first stand for all."""
+"""The estimate looks at no more open attempts than this, and takes the others to be like them."""
 
 
 class BatchTimer:
-    """Answers for one moment."""
+    """Works out the elapsed time and the time left of batches, as they stand at `now`."""
 
     def __init__(self, archive: Archive, columns: JobColumns, now: float) -> None:
         self._archive, self._columns, self._now = archive, columns, now
         self._ages: dict[int, list[float]] = {}
-        """By batch: for how long each of its active jobs has held its place."""
+        """By batch: the seconds since each of its active jobs was matched."""
         for row in archive.open_attempts(_SAMPLE):
             if columns.states.get(row.job) in ACTIVE:
                 self._ages.setdefault(self._owner(row.job), []).append(now - row.matched_at)
@@ -58,14 +58,14 @@ class BatchTimer:
 
 
 def seconds_left(tally: Tally, ages: list[float], counts: Counts) -> float | None:
-    """If the other jobs take as long as those so far, and as many run at once as do now."""
+    """Assumes that the other jobs take as long as those so far, and that as many run at once as do now."""
     active, queued = (sum(counts.get(state, 0) for state in states) for states in (ACTIVE, QUEUED))
     if not (tally.measured and ages and active):
         return None
-    held = max(tally.held_seconds, tally.seconds)
+    occupied = max(tally.occupied_seconds, tally.seconds)
     # Short jobs end first, so those that have outlasted the mean must count before they end.
-    overdue = [age for age in ages if age > held / tally.measured]
-    mean = (held + sum(overdue)) / (tally.measured + len(overdue))
+    overdue = [age for age in ages if age > occupied / tally.measured]
+    mean = (occupied + sum(overdue)) / (tally.measured + len(overdue))
     frees_in = sorted(max(mean - age, 0.0) for age in ages)
     rounds, rest = divmod(queued, active)
     last_to_start = frees_in[(rest - 1) * len(ages) // active] + mean if rest else 0.0

@@ -56,18 +56,18 @@ def test_the_elapsed_time_stops_with_the_last_job(world):
 
 def test_a_few_quick_failures_do_not_make_long_jobs_look_short():
     counts = {State.RUNNING: 10, State.WAITING: 10}
-    assert seconds_left(Tally(measured=2, held_seconds=0.2), [3600.0] * 10, counts) == pytest.approx(
+    assert seconds_left(Tally(measured=2, occupied_seconds=0.2), [3600.0] * 10, counts) == pytest.approx(
         3000, 0.01
     )
 
 
 def test_there_is_no_estimate_once_the_last_job_is_overdue():
-    assert seconds_left(Tally(measured=9, held_seconds=9), [60.0], {State.RUNNING: 1}) is None
+    assert seconds_left(Tally(measured=9, occupied_seconds=9), [60.0], {State.RUNNING: 1}) is None
 
 
 def test_a_sample_of_the_running_jobs_stands_for_all():
     counts = {State.RUNNING: 100_000, State.WAITING: 250_000}
-    assert seconds_left(Tally(measured=1, held_seconds=10), [4.0] * 2000, counts) == 6 + 3 * 10
+    assert seconds_left(Tally(measured=1, occupied_seconds=10), [4.0] * 2000, counts) == 6 + 3 * 10
 
 
 def test_a_resumed_batch_is_listed_once_and_starts_from_the_earlier_times(world):
