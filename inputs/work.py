@@ -189,10 +189,6 @@ def table_work(source: InputFile, command: TypedCommand, options: JobOptions) ->
     return sweep_work(command, options, tables=[source])
 
 
-def param_work(params: Sequence[str], command: TypedCommand, options: JobOptions) -> Work:
-    return sweep_work(command, options, params=params)
-
-
 def product_work(source: str, factors: Sequence[Factor], command: UserCommand, options: JobOptions) -> Work:
     """It has yet to pass `checked_work`."""
     sweep = Sweep(factors, options, text_of(command, options))

@@ -6,11 +6,12 @@ from contextlib import suppress
 from typing import Any
 
 from pilotage.core.model.causes import JobCause, cause_of
+from pilotage.core.model.spec import INDEX_COLUMN
 from pilotage.core.protocol.requests import Selector
 from pilotage.core.units import format_size, plural
 from pilotage.output.logs import LogReader
 from pilotage.reader import Reader
-from pilotage.records import job_record
+from pilotage.records import JobRecord, job_record
 
 ResultRow = dict[str, Any]
 LONGEST_LINE = 2**20
@@ -19,39 +20,42 @@ _OWN_COLUMNS = frozenset({"id", "job_batch", "job_name", "state", "seconds", "ma
 
 
 def result_rows(client: Reader, jobs: Selector, on_notice: Callable[[str], None]) -> Iterator[ResultRow]:
-    cut: list[int] = []
-    replaced = 0
+    replaced, first_cut = 0, None
     reader = LogReader(client, stderr=False, on_notice=on_notice)
     for logged, line in reader.last_lines(jobs, LONGEST_LINE + 1):
         if jobs.batch is None and cause_of(logged.row.reason) is JobCause.REPLACED:
             replaced += 1
             continue
         job = job_record(logged.row, logged.page, jobs.batch)
-        params: ResultRow = {"index": job.index} if logged.template.kind == "array" else {}
+        params: ResultRow = {INDEX_COLUMN: job.index} if logged.template.kind == "array" else {}
         params |= job.params
-        row: ResultRow = {"id": job.id, "job_batch": job.batch}
-        if job.name is not None:
-            row["job_name"] = job.name
-        for name, value in params.items():
-            row[_free_name(name, "param", row, params) if name in _OWN_COLUMNS | {"output"} else name] = value
-        peak = job.attempts[-1].max_rss_bytes if job.seconds is not None else None
-        row |= {"state": job.state, "seconds": job.seconds and round(job.seconds, 6), "max_rss_bytes": peak}
+        row = _row_without_output(job, params)
         if len(line) > LONGEST_LINE:
-            cut = cut or [job.id]
+            first_cut = first_cut or job.id
             row["output"] = "..." + _as_text(line[-_KEPT_OF_A_LONGER_LINE:])
         elif line:
-            _add_fields(row, fields_of(_as_text(line)), params)
+            _add_fields(row, _fields_of(_as_text(line)), params)
         yield row
     if replaced:
         on_notice(f"Left out {plural(replaced, 'job')} that a resume has replaced; --batch N includes them.")
-    if cut:
+    if first_cut:
         on_notice(
-            f"A last line over {format_size(LONGEST_LINE)}, such as that of job {cut[0]}, is not read as "
+            f"A last line over {format_size(LONGEST_LINE)}, such as that of job {first_cut}, is not read as "
             "JSON, and only its end is given. `pilotage logs` has all of it."
         )
 
 
-def fields_of(line: str) -> ResultRow:
+def _row_without_output(job: JobRecord, params: ResultRow) -> ResultRow:
+    row: ResultRow = {"id": job.id, "job_batch": job.batch}
+    if job.name is not None:
+        row["job_name"] = job.name
+    for name, value in params.items():
+        row[_free_name(name, "param", row, params) if name in _OWN_COLUMNS | {"output"} else name] = value
+    peak = job.attempts[-1].max_rss_bytes if job.seconds is not None else None
+    return row | {"state": job.state, "seconds": job.seconds and round(job.seconds, 6), "max_rss_bytes": peak}
+
+
+def _fields_of(line: str) -> ResultRow:
     with suppress(ValueError, RecursionError):
         if line.lstrip().startswith("{"):
             fields: ResultRow = json.loads(line)

@@ -9,15 +9,7 @@ from pilotage.cli.flags.common import (
     pilot_flags,
     start_timeout_flag,
 )
-from pilotage.cli.flags.work import (
-    WorkCommand,
-    choice_flag,
-    choice_from,
-    show_plan,
-    stale_flags,
-    work_flags,
-    work_from,
-)
+from pilotage.cli.flags.work import WorkCommand, choice_flag, choice_from, stale_flags, work_flags, work_from
 from pilotage.cli.render.console import say, stdout_starts_empty
 from pilotage.cli.render.hooks import hook_lines
 from pilotage.cli.render.progress import Display
@@ -81,6 +73,8 @@ def run(client: Client, flags: Flags) -> int:
     if work and work.is_batch_script:
         _refuse_padded_time(work, client.settings.walltime)
     if work and flags["dry_run"]:
+        from pilotage.cli.render.plan import show_plan
+
         return show_plan(client, work, choice, flags["limit"])
     return _run(client, work, choice, flags)
 

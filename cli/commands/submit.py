@@ -5,15 +5,7 @@ import click
 
 from pilotage.cli.commands.wait import wait_for
 from pilotage.cli.flags.common import Flags, change_flags, command, flag, json_flag
-from pilotage.cli.flags.work import (
-    WorkCommand,
-    choice_flag,
-    choice_from,
-    show_plan,
-    stale_flags,
-    work_flags,
-    work_from,
-)
+from pilotage.cli.flags.work import WorkCommand, choice_flag, choice_from, stale_flags, work_flags, work_from
 from pilotage.cli.render.console import print_json, say
 from pilotage.cli.render.summary import resume_lines
 from pilotage.client import Client
@@ -56,6 +48,8 @@ def submit(client: Client, flags: Flags) -> int:
         _mention_padded_time(work, client)
     choice = choice_from(flags) if flags["resume"] or choice_flag(flags) else None
     if flags["dry_run"]:
+        from pilotage.cli.render.plan import show_plan
+
         return show_plan(client, work, choice)
     submission = client.submit_work(work, choice=choice)
     say(*resume_lines(submission, offer_fresh=False), *submission.warnings)

@@ -8,9 +8,7 @@ from functools import partial
 import click
 
 from pilotage.cli.flags.common import PATH, Flags, flag, together
-from pilotage.cli.render.console import say
 from pilotage.client import Client
-from pilotage.core.errors import InputError
 from pilotage.core.model.spec import Work
 from pilotage.inputs import work as forms
 from pilotage.inputs.options.job_options import OPTION_KEYS, JobOptions, job_options
@@ -192,16 +190,3 @@ def choice_flag(flags: Flags) -> str | None:
 
 def choice_from(flags: Flags) -> ResumeMode:
     return _CHOICES.get(choice_flag(flags) or "", ResumeMode.ASK)
-
-
-def show_plan(client: Client, work: Work, choice: ResumeMode | None, limit: int | None = None) -> int:
-    """For `--dry-run`. A resume that would be refused is refused here too."""
-    from pilotage.cli.render.plan import plan_lines
-
-    plan, notes = client.plan(work, choice, limit)
-    say(*notes)
-    for line in plan_lines(work, limit, plan):
-        print(line)
-    if plan.verdict.refusal:
-        raise InputError(plan.verdict.refusal)
-    return 0

@@ -2,7 +2,10 @@
 
 from collections.abc import Iterator
 
+from pilotage.cli.render.console import say
 from pilotage.cli.render.summary import kept_line
+from pilotage.client import Client
+from pilotage.core.errors import InputError
 from pilotage.core.model.ids import IdSet
 from pilotage.core.model.spec import Blanks, Dependencies, Role, Stage, Work
 from pilotage.core.text import printable
@@ -10,8 +13,20 @@ from pilotage.core.units import format_duration, format_size, plural
 from pilotage.submit.resume.pairing.pairs import blanks_at
 from pilotage.submit.resume.pairing.reuse import Reuse
 from pilotage.submit.resume.plan import ResumePlan
+from pilotage.submit.resume.terms import ResumeMode
 
 _JOBS_SHOWN = 20
+
+
+def show_plan(client: Client, work: Work, choice: ResumeMode | None, limit: int | None = None) -> int:
+    """A resume that would be refused is refused here too."""
+    plan, notes = client.plan(work, choice, limit)
+    say(*notes)
+    for line in plan_lines(work, limit, plan):
+        print(line)
+    if plan.verdict.refusal:
+        raise InputError(plan.verdict.refusal)
+    return 0
 
 
 def plan_lines(work: Work, limit: int | None, plan: ResumePlan) -> Iterator[str]:

@@ -7,23 +7,21 @@ from collections.abc import Callable, Iterator
 from fnmatch import translate
 from itertools import chain, repeat
 
-from pilotage.core.model.causes import JobCause, cause_of
 from pilotage.core.model.ids import IdSet
-from pilotage.core.model.spec import ATTEMPT, Blanks, Row, indices_between
+from pilotage.core.model.spec import ATTEMPT, INDEX_COLUMN, Blanks, Row, indices_between
 from pilotage.core.protocol.requests import SearchJobs, SearchPage
 from pilotage.store.db.archive import Archive, IndexedPart
 from pilotage.store.db.columns import JobColumns
 
-_INDEX = "index"
 _STEP = 4096
 _PAGE_SECONDS = 0.02
 
-_Candidate = tuple[int, int | None, Row]
-"""A job, with its index and row."""
+_IndexedJob = tuple[int, int | None, Row]
+"""A job's ID, index and row."""
 
 
 class JobSearch:
-    """Answers one `SearchJobs`. It looks only for a moment, since matching waits meanwhile."""
+    """Answers one `SearchJobs`. It returns a page after 20 ms, since matching waits meanwhile."""
 
     def __init__(self, query: SearchJobs, archive: Archive, columns: JobColumns) -> None:
         self._query, self._archive, self._columns = query, archive, columns
@@ -52,25 +50,25 @@ class JobSearch:
         for name, values in query.where.items():
             if name in columns:
                 column = columns.index(name)
-                jobs = [job for job in jobs if job[2][column] in values]
+                jobs = [(job, index, row) for job, index, row in jobs if row[column] in values]
             else:
-                jobs = [job for job in jobs if b"%d" % (job[1] or 0) in values]
+                jobs = [(job, index, row) for job, index, row in jobs if b"%d" % (index or 0) in values]
         if jobs and query.outcomes is not None:
             ended_so = set(self._archive.last_ended_as(query.outcomes, (start, stop)))
-            jobs = [job for job in jobs if job[0] in ended_so]
+            jobs = [(job, index, row) for job, index, row in jobs if job in ended_so]
         if jobs and query.names is not None:
             jobs = self._named(indexed, jobs)
         left_out = () if query.with_replaced or not jobs else self._replaced(start, stop)
         return (job for job, _, _ in jobs if job not in left_out)
 
-    def _candidates(self, indexed: IndexedPart, start: int, stop: int) -> Iterator[_Candidate]:
+    def _candidates(self, indexed: IndexedPart, start: int, stop: int) -> Iterator[_IndexedJob]:
         for job, position, count in indexed.ids.stretches(start, stop):
             ranges = indices_between(indexed.part.indices, position, position + count)
             indices = chain(*(range(*bounds) for bounds in ranges), repeat(None))
             rows = self._archive.rows_between(indexed, position, position + count)
             yield from zip(range(job, job + count), indices, rows, strict=False)
 
-    def _named(self, indexed: IndexedPart, jobs: list[_Candidate]) -> list[_Candidate]:
+    def _named(self, indexed: IndexedPart, jobs: list[_IndexedJob]) -> list[_IndexedJob]:
         """A workflow's job of many elements also goes by its key in the file."""
         name, label = indexed.part.template.name, indexed.part.label
         if label is not None and self._fits_name(os.fsencode(label)):
@@ -86,15 +84,11 @@ class JobSearch:
         ]
 
     def _replaced(self, start: int, stop: int) -> IdSet:
-        return IdSet(
-            (low, high)
-            for low, high, reason in self._columns.reasons.runs([(start, stop)])
-            if reason and cause_of(self._archive.reason(reason)) is JobCause.REPLACED
-        )
+        return self._columns.reasons.where([(start, stop)], self._archive.numbers_of_replaced())
 
 
 def _parameters(indexed: IndexedPart) -> list[str]:
-    return [*filter(None, indexed.part.template.columns), *([_INDEX] if indexed.part.indices else [])]
+    return [*filter(None, indexed.part.template.columns), *([INDEX_COLUMN] if indexed.part.indices else [])]
 
 
 def _name_test(globs: tuple[bytes, ...]) -> Callable[[bytes], object]:

@@ -66,7 +66,9 @@ def read(reader, content):
         array, param = values.pop("array", "1"), values.pop("param", None)
         command, options = ["echo", values.get("name", "")], job_options(values, Settings())
         return (
-            work.param_work([param], command, options) if param else work.array_work(array, command, options)
+            work.sweep_work(command, options, params=[param])
+            if param
+            else work.array_work(array, command, options)
         )
     options = job_options({}, Settings())
     if reader == "each":

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from pilotage.core.errors import InputError
 from pilotage.inputs.sweeps.ranges import parse_indices
-from pilotage.inputs.work import array_work, command_work, each_work, param_work, table_work
+from pilotage.inputs.work import array_work, command_work, each_work, sweep_work, table_work
 
 
 @pytest.fixture
@@ -120,11 +120,11 @@ def test_a_command_that_never_sees_its_line_is_refused(saved, options):
 
 
 def test_params_give_every_combination(options, commands, variables):
-    work = param_work(["n=1,2", "Mode=a,007"], ["x", "{n}-{mode}"], options())
+    work = sweep_work(["x", "{n}-{mode}"], options(), params=["n=1,2", "Mode=a,007"])
     assert commands(work) == ["x 1-a", "x 1-007", "x 2-a", "x 2-007"]
     assert variables(work)[1] == {"n": "1", "Mode": "007", "mode": "007"}
     with pytest.raises(InputError, match="'n' is given twice"):
-        param_work(["n=1", "n=2"], ["x"], options())
+        sweep_work(["x"], options(), params=["n=1", "n=2"])
 
 
 @pytest.mark.parametrize(
