@@ -23,9 +23,9 @@ from pilotage.records import MatcherRecord, Submission
 from pilotage.selection import selector
 
 if TYPE_CHECKING:
+    from pilotage.batches.forgetting import Batches
     from pilotage.core.model.finding import Finding
     from pilotage.fleets import FleetRecord
-    from pilotage.forgetting import Batches
     from pilotage.handles import Batch, Job
     from pilotage.inputs.options.job_options import JobOptions
     from pilotage.submit.resume.plan import ResumePlan
@@ -205,7 +205,7 @@ class Client(JobControl):
 
     def forget(self, batch: "Batches") -> int:
         """Drop finished batches and their output, but for jobs that a later one resumed. Returns how many."""
-        from pilotage.forgetting import forget
+        from pilotage.batches.forgetting import forget
 
         return forget(self.channel, batch).jobs
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, TypeAlias, TypeVar, Unpack
 
+from pilotage.batches.hooks import await_hooks
 from pilotage.connection.paging import pieces
 from pilotage.core.errors import InputError
 from pilotage.core.model.ids import IdSet
@@ -13,7 +14,6 @@ from pilotage.core.protocol import requests
 from pilotage.core.protocol.requests import Selector
 from pilotage.core.text import printable
 from pilotage.core.units import plural
-from pilotage.hooks import await_hooks
 from pilotage.inputs.options.values import as_duration, as_integer, parsed
 from pilotage.progress import Duration, JobWaiter, Progress
 from pilotage.reader import Reader

@@ -8,6 +8,7 @@ from typing import Self, Unpack
 
 from msgspec.structs import replace
 
+from pilotage.batches.hooks import hook_record
 from pilotage.connection.channel import Channel
 from pilotage.connection.paging import batch_views, job_pages, pilot_records, selected_ids
 from pilotage.core.errors import InputError
@@ -15,7 +16,6 @@ from pilotage.core.model.ids import MAX_JOB_ID, IdSet
 from pilotage.core.model.settings import Settings
 from pilotage.core.protocol import requests
 from pilotage.core.protocol.requests import Selector
-from pilotage.hooks import hook_record
 from pilotage.records import (
     BatchRecord,
     JobRecord,

@@ -26,7 +26,7 @@ def forget(client: Client, flags: Flags) -> None:
       pilotage forget 2
       pilotage forget all
     """
-    from pilotage.forgetting import forget as forget_batches
+    from pilotage.batches.forgetting import forget as forget_batches
 
     done = forget_batches(client.channel, ",".join(flags["batches"]))
     if not done.batches:

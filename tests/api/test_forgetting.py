@@ -7,9 +7,9 @@ import pytest
 
 from matcher_rig import World, stage
 from pilotage import InputError
+from pilotage.batches.forgetting import forget
 from pilotage.connection.paging import batch_views
 from pilotage.core.model.ids import IdSet
-from pilotage.forgetting import forget
 from pilotage.store.folder import StateFolder
 
 

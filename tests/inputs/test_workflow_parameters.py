@@ -3,7 +3,7 @@
 import pytest
 
 from pilotage.core.errors import InputError
-from pilotage.inputs.formats.workflow import matching
+from pilotage.inputs.formats.workflow import counterparts as matching
 from pilotage.inputs.python_values import workflow_work
 from pilotage.inputs.work import file_work
 

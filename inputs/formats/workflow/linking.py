@@ -8,7 +8,7 @@ from msgspec import structs
 from pilotage.core.errors import InputError
 from pilotage.core.model.spec import Dependencies, Stage
 from pilotage.core.units import plural
-from pilotage.inputs.formats.workflow.matching import MAX_LINKS, TOO_DIVIDED, ParameterMatch
+from pilotage.inputs.formats.workflow.counterparts import MAX_LINKS, TOO_DIVIDED, ParameterMatch
 from pilotage.inputs.formats.workflow.sections import ORDER_KEYS, Section, ordered
 from pilotage.inputs.options.values import Reworded
 from pilotage.inputs.text.yaml_text import YamlNode

@@ -7,6 +7,7 @@ from typing import Protocol, TypeAlias
 
 from msgspec import Struct
 
+from pilotage.batches.hooks import await_hooks
 from pilotage.connection.channel import Channel
 from pilotage.connection.paging import batch_views
 from pilotage.core.errors import InputError
@@ -15,7 +16,6 @@ from pilotage.core.model.states import UNFINISHED
 from pilotage.core.protocol.requests import BatchView, Forget
 from pilotage.core.text import printable
 from pilotage.core.units import plural
-from pilotage.hooks import await_hooks
 from pilotage.selection import selector
 from pilotage.store.hook_files import hook_folders
 

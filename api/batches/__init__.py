@@ -1,0 +1,1 @@
+"""What concerns a batch as a whole: how its hook fared, and forgetting it."""
