@@ -86,9 +86,9 @@ class Sweep:
         if len(self.factors) > MAX_FACTORS:
             raise InputError(f"{len(self.factors):,} parameters are more than the limit of {MAX_FACTORS}")
         sizes = [len(factor.rows) for factor in self.factors]
-        if prod(sizes) > MAX_COMBINATIONS and (
-            len(sizes) > 1 or self._kinds & {FactorKind.PARAM, FactorKind.ARRAY}
-        ):
+        # A table or list by itself is limited only by the size of its file and of a batch.
+        is_generated = len(sizes) > 1 or self._kinds & {FactorKind.PARAM, FactorKind.ARRAY}
+        if is_generated and prod(sizes) > MAX_COMBINATIONS:
             terms = f" ({' x '.join(f'{size:,}' for size in sizes)})" * (len(sizes) > 1)
             raise InputError(
                 f"{prod(sizes):,} combinations{terms} are more than the limit of {MAX_COMBINATIONS:,}"

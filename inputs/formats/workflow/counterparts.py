@@ -49,7 +49,7 @@ class ParameterMatch:
     def __init__(self, own: Sequence[Stage], others: Sequence[Stage]) -> None:
         self._own, self._theirs = _Parameters(own), _Parameters(others)
         self._shared = [name for name in self._own.columns if name in self._theirs.columns]
-        self._further = [name for name in self._theirs.columns if name not in self._shared]
+        self._only_theirs = [name for name in self._theirs.columns if name not in self._shared]
         self._followed: set[Row] = set()
         if not self._shared:
             mine, theirs = (
@@ -62,7 +62,7 @@ class ParameterMatch:
     def is_by_position(self) -> bool:
         """Whether each job's only counterpart stands where it does, which takes no memory to store."""
         own, theirs = self._own, self._theirs
-        if self._further or own.count != theirs.count or len(own.stages) + len(theirs.stages) > 2:
+        if self._only_theirs or own.count != theirs.count or len(own.stages) + len(theirs.stages) > 2:
             return False
         return all(map(eq, own.values(self._shared), theirs.values(self._shared)))
 
@@ -84,7 +84,7 @@ class ParameterMatch:
         return stages
 
     def remarks(self) -> Iterator[str]:
-        """After `stages`. To follow only some may be meant, or come from a column shared by chance."""
+        """Call it after `stages`. Jobs that nothing follows may be a sign of a column shared by chance."""
         if left := [key for key in self._places if key not in self._followed]:
             jobs = plural(sum(len(self._places[key]) for key in left), "job")
             own, theirs = self._own.label, self._theirs.label
@@ -103,19 +103,19 @@ class ParameterMatch:
         return list(accumulate(map(len, self._theirs.stages), initial=0))
 
     def _link(self, keys: list[Row], start: int) -> Counterparts:
-        """It names only the stages that hold a counterpart."""
+        """It names only the stages that hold a counterpart, and its places skip the jobs of the others."""
         numbers = {key: number for number, key in enumerate(dict.fromkeys(keys))}
         if (lone := next((key for key in numbers if key not in self._places), None)) is not None:
             raise InputError(f"'{self._theirs.label}' has no job with {self._shown(lone)}")
         self._followed.update(numbers)
         groups = {place: number for key, number in numbers.items() for place in self._places[key]}
         wanted, starts = sorted(groups), self._starts
-        stages, places, passed, stop = list[int](), IdSet(), 0, 0
+        stages, places, skipped, stop = list[int](), IdSet(), 0, 0
         for place in wanted:
             if place >= stop:
                 stages.append(at := bisect_right(starts, place) - 1)
-                passed, stop = passed + starts[at] - stop, starts[at + 1]
-            places.add(place - passed, place - passed + 1)
+                skipped, stop = skipped + starts[at] - stop, starts[at + 1]
+            places.add(place - skipped, place - skipped + 1)
         return Counterparts(
             stages=tuple(start + at for at in stages),
             parameters=tuple(self._own.shown(self._shared)),
@@ -125,11 +125,12 @@ class ParameterMatch:
         )
 
     def _with_digests(self, stage: Stage, keys: list[Row]) -> Stage:
-        """A job that gathers three seeds is another job once there are two, though none of them runs again.
+        """Adds a column with no name, which holds a digest of each row's counterparts.
 
-        So each row gets a column with no name, which stands for its counterparts.
+        A job that merged three seeds must run again when one is removed, although the other two do not.
+        A resume sees that as a changed row.
         """
-        if not self._further:
+        if not self._only_theirs:
             return stage
         rows = [(*row, b"%x" % self._digests[key]) for row, key in zip(stage.rows, keys, strict=True)]
         template = structs.replace(stage.template, columns=(*stage.template.columns, ""))
@@ -139,7 +140,7 @@ class ParameterMatch:
     def _digests(self) -> dict[Row, int]:
         """Sums, so that the order of the rows does not count."""
         sums, count = defaultdict[Row, int](int), len(self._shared)
-        for values in self._theirs.values(self._shared + self._further):
+        for values in self._theirs.values(self._shared + self._only_theirs):
             sums[values[:count]] += int.from_bytes(blake2b(encode(values), digest_size=8).digest())
         return sums
 

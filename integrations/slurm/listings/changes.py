@@ -48,8 +48,9 @@ def update(call: Invocation, options: Options, arguments: list[str]) -> int:
     most = as_number(given["ArrayTaskThrottle"]) if "ArrayTaskThrottle" in given else None
 
     def choose(jobs: list[ListedJob]) -> list[ListedJob] | str:
-        is_misplaced = most is not None and not jobs[0].array_id
-        return "ArrayTaskThrottle is only for job arrays, and not" if is_misplaced else _unfinished(jobs)
+        if most is not None and not jobs[0].array_id:
+            return "ArrayTaskThrottle is only for job arrays, and not"  # `_change` adds "for job ID".
+        return _unfinished(jobs)
 
     def changes(jobs: list[ListedJob]) -> list[requests.Change]:
         alike: dict[Sizes, list[ListedJob]] = defaultdict(list)
