@@ -31,10 +31,10 @@ class MemoryMeter:
         if at_most - at_least <= (0 if exactly else _NEGLIGIBLE):
             return at_most
         shmem, before = at_most - sum(private.values()), self._resident
-        doubt = abs(shmem - self._shmem) + sum(
+        changed = abs(shmem - self._shmem) + sum(
             resident.get(pid) or before.get(pid, 0) for pid in resident.keys() ^ before.keys()
         )
-        if exactly or doubt > max(_NEGLIGIBLE, at_least // 50) or time.monotonic() >= self._recount_at:
+        if exactly or changed > max(_NEGLIGIBLE, at_least // 50) or time.monotonic() >= self._recount_at:
             self._recount(resident, shmem)
         return max(at_most - self._counted_twice, at_least)
 
@@ -47,7 +47,7 @@ class MemoryMeter:
 
 
 def _by_address_space(pids: Iterable[int]) -> dict[int, bytes]:
-    """Their statuses, but for a child in vfork: it shows its parent's very figures, as no fork does."""
+    """Their statuses. A child in vfork has its parent's memory and exact figures, so it is left out."""
     statuses = {pid: read_proc(pid, "status") for pid in pids}
     return {
         pid: status

@@ -11,12 +11,13 @@ from pilotage.ce.processes import tree
 from pilotage.ce.processes.memory import MemoryMeter
 from pilotage.core.results import Usage
 
-_UNDER_A_LIMIT, _LONGEST_PAUSE, _SHORTEST_PAUSE = 0.25, 5.0, 0.002
+_PAUSE_UNDER_A_LIMIT, _LONGEST_PAUSE, _SHORTEST_PAUSE = 0.25, 5.0, 0.002
+# A rest of ten times the cost of a sample keeps sampling to about a tenth of a CPU.
 _REST_FOR_EACH_SECOND, _LONGEST_REST = 10, 1.0
 _LOOK_AHEAD = 0.03
 """About how long it takes to sample a job again, to judge it and to kill it."""
 _CPU_WINDOW = 1.0
-_NOTABLE_CPUS, _NOTABLE_SHARE = 0.03, 0.02
+_NOTABLE_CPUS, _NOTABLE_FRACTION = 0.03, 0.02
 _NOTHING_TOLD = Used(Usage(-1.0, 0), 0)
 
 
@@ -41,7 +42,7 @@ class UsageWatch:
         attempt, now, began = self._attempt, time.monotonic(), time.thread_time()
         pids = tree.own_descendants()
         if now >= self._next_look:
-            self._next_look = now + _UNDER_A_LIMIT * 0.9
+            self._next_look = now + _PAUSE_UNDER_A_LIMIT * 0.9
             attempt.segments.look()
             attempt.processes.cover_groups_of(pids)
         mem = self._measure(pids) if attempt.started_at is not None else 0
@@ -53,9 +54,10 @@ class UsageWatch:
             self._tell(Used(Usage(self._cpus, mem), max(mem, int(expected))))
         rest = min((time.thread_time() - began) * _REST_FOR_EACH_SECOND, _LONGEST_REST)
         self._serial += 1
-        attempt.loop.call_later(max(self._pause(now, growth), rest), partial(self._go_on, self._serial))
+        attempt.loop.call_later(max(self._pause(now, growth), rest), partial(self._on_timer, self._serial))
 
-    def _go_on(self, serial: int) -> None:
+    def _on_timer(self, serial: int) -> None:
+        """A sample that was taken out of turn has set a timer of its own, which replaces this one."""
         if serial == self._serial:
             self.sample()
 
@@ -73,13 +75,13 @@ class UsageWatch:
     def _note_cpus(self, pids: list[int], now: float) -> None:
         if (seconds := now - self._cpu_sampled_at) >= min(_CPU_WINDOW, (now - self._began) / 2):
             total = self._attempt.processes.cpu_seconds + tree.cpu_seconds(pids)
-            self._cpus = round(max(total - self._cpu_seconds, 0) / max(seconds, _UNDER_A_LIMIT / 5), 2)
+            self._cpus = round(max(total - self._cpu_seconds, 0) / max(seconds, _PAUSE_UNDER_A_LIMIT / 5), 2)
             self._cpu_seconds, self._cpu_sampled_at = total, now
 
     def _tell(self, used: Used) -> None:
         """A job whose use is steady does not wake the pool."""
         told, worker = self._told, self._attempt.worker
-        step = min(worker.sampling.step, told.expected * _NOTABLE_SHARE)
+        step = min(worker.sampling.step, told.expected * _NOTABLE_FRACTION)
         moved = max(abs(used.expected - told.expected), abs(used.usage.mem - told.usage.mem))
         if moved > step or abs(used.usage.cpus - told.usage.cpus) > _NOTABLE_CPUS:
             self._told = used
@@ -87,6 +89,10 @@ class UsageWatch:
 
     def _pause(self, now: float, growth: float) -> float:
         sampling, age = self._attempt.worker.sampling, now - self._began
-        usual = _UNDER_A_LIMIT if self._attempt.mem_limit else min(max(age, _UNDER_A_LIMIT), _LONGEST_PAUSE)
+        usual = (
+            _PAUSE_UNDER_A_LIMIT
+            if self._attempt.mem_limit
+            else min(max(age, _PAUSE_UNDER_A_LIMIT), _LONGEST_PAUSE)
+        )
         keeping_up = max(sampling.step / growth, _SHORTEST_PAUSE) if growth else usual
         return min(usual, sampling.interval, keeping_up)

@@ -17,14 +17,15 @@ from pilotage.matcher.state.pilot import Pilot
 _FIRST_GROWTH, _FURTHER_GROWTH = 1.25, 2.0
 # The system and the pilot itself take some of the memory that a pilot offers.
 _FILLS_A_PILOT = 0.75
-_NEARLY = 0.95
+# Pilots of one walltime differ by the moments that they took to start.
+_SAME_WALLTIME = 0.95
 
 
 class Growth(Handler):
     """Gives a job that outgrew its share more for its next attempt, and lets its batch learn."""
 
     def judge(self, member: Member, pilot: Pilot, result: Result) -> Result:
-        """Returns the result as it is to be stored. The ledger says if the next attempt is for free."""
+        """Returns the result to store. If it is to spend no retry, the job's ledger marks it as outgrown."""
         if result.outcome is Outcome.SUCCEEDED:
             self._note_success(member, result)
         elif result.evicted or result.outcome is Outcome.OUT_OF_MEMORY:
@@ -45,20 +46,20 @@ class Growth(Handler):
         has_range = needs.max_mem or needs.max_time or (member.role and member.role.max_mem)
         if not (has_range or (self._queue.learners and job in self._queue.learners)):
             return
-        if self._jobs.batch(member.attempt.batch).ids != [(job, job + 1)]:
+        if self._jobs.batch(member.attempt.batch).ids != [(job, job + 1)]:  # It has other jobs to teach.
             is_fixed_role = member.role and not (member.role.max_mem or member.attempt.template.spread)
-            self._learn(job, Share(0 if is_fixed_role else _memory_of(result), _seconds_of(result)), False)
+            self._learn(job, Share(0 if is_fixed_role else _memory_of(result), _seconds_of(result)))
 
     def _out_of_memory(self, member: Member, pilot: Pilot, result: Result) -> Result:
         job, template, seen = member.row.job, member.attempt.template, _memory_of(result)
-        granted, (share, ceiling) = member.resources.mem - member.grown, mem_range(template, member.role)
+        granted, (guess, ceiling) = member.resources.mem - member.grown, mem_range(template, member.role)
         stopped = replace(result, outcome=Outcome.OUT_OF_MEMORY, checkpointed=False)
         if result.evicted and template.policy.at_most_once:
             self._mark_outgrown(member)
             result = stopped
-        if share >= ceiling:
+        if guess >= ceiling:  # Its memory is fixed.
             return result
-        self._learn(job, Share(mem=min(max(seen, 1), ceiling)), True)
+        self._learn(job, Share(mem=min(max(seen, 1), ceiling)), was_stopped=True)
         ledger, total = self._jobs.edit_ledger(job), pilot.offer.resources.mem
         if not result.evicted and seen >= ceiling:
             ledger.share = replace(ledger.share, mem=ceiling)  # A retry need not climb there again.
@@ -66,12 +67,12 @@ class Growth(Handler):
         has_filled = not result.evicted and seen >= _FILLS_A_PILOT * total
         # A gang's other members may need far less, so the largest share that all can have is worth a try.
         least = granted if member.role and result.evicted else max(granted, seen)
-        too_little = min(max(least, total * has_filled), ceiling - 1)
+        known_too_small = min(max(least, total * has_filled), ceiling - 1)
         growth = _FURTHER_GROWTH if 0 < ledger.share.mem <= granted < seen else _FIRST_GROWTH
-        wanted = min(rounded_up(max(int(seen * growth), too_little + 1, LEAST_MEM)), ceiling)
+        wanted = min(rounded_up(max(int(seen * growth), known_too_small + 1, LEAST_MEM)), ceiling)
         ledger.share = replace(ledger.share, mem=max(wanted, ledger.share.mem))
         most = self._matching.sizing.fitted(job, Share(mem=ledger.share.mem)).mem
-        if most > too_little:
+        if most > known_too_small:
             self._mark_outgrown(member)
             return stopped
         if result.evicted and seen <= granted:  # Others took the memory that it had been given.
@@ -86,16 +87,15 @@ class Growth(Handler):
         is_interrupted = result.outcome is Outcome.INTERRUPTED
         if is_interrupted and seconds <= needs.time:
             return result
-        self._learn(job, Share(time=max(seconds, needs.time)), True)
+        self._learn(job, Share(time=max(seconds, needs.time)), was_stopped=True)
         ledger = self._jobs.edit_ledger(job)
         wanted = min(rounded_up(int(_FURTHER_GROWTH * max(seconds, needs.time)) + 1), needs.max_time)
         ledger.share = replace(ledger.share, time=max(wanted, ledger.share.time))
         if not is_interrupted and pilot.offer.knows_ceilings:
             ledger.share = replace(ledger.share, time=needs.max_time)
             return result
-        # Pilots of one walltime differ by the moments that they took to start.
         most = self._matching.sizing.fitted(job, ledger.share).time
-        if most < ledger.share.time and _NEARLY * most <= needs.time:
+        if most < ledger.share.time and _SAME_WALLTIME * most <= needs.time:
             reason = f"it needs more time than any pilot has (over {format_duration(needs.time)})"
             return replace(result, outcome=Outcome.TIMED_OUT, reason=reason)
         if not is_interrupted:  # An interruption costs no retry anyway.
@@ -109,7 +109,7 @@ class Growth(Handler):
             if not member.attempt.template.policy.at_most_once:
                 self._jobs.edit_tally(member.row.batch).outgrown += 1
 
-    def _learn(self, job: int, seen: Share, was_stopped: bool) -> None:
+    def _learn(self, job: int, seen: Share, *, was_stopped: bool = False) -> None:
         if (group := self._queue.group(self._jobs.columns.parts.get(job))) is None:
             return
         groups = self._jobs.edit_tally(group.batch).recent

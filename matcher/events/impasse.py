@@ -84,7 +84,7 @@ class ImpasseFinder(Handler):
     def find(self, scope: IdSet, able: Able, now: float) -> Impasse | None:
         if any(job in scope for job in (*self._granting.open, *self._queue.delayed)):
             return None
-        self._matching.resize(now, anew=True)
+        self._matching.refresh_shares(now, anew=True)
         fits = (
             fit(bucket.demand, able(job), now, bucket.restrictions.barred)
             for bucket in self._queue.buckets.values()

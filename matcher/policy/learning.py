@@ -21,11 +21,13 @@ def learn(recent: RecentNeeds, job: int, seen: Share, guess: Share, may_shrink: 
     mem, time = recent.start.mem, recent.start.time
     if seen.mem:
         sizes = _note(recent.mem, job, max(seen.mem, LEAST_MEM))
-        mem = max(_usual(sizes, _MEM_RESERVED_PER_USED), guess.mem)
+        mem = max(_starting_amount(sizes, _MEM_RESERVED_PER_USED), guess.mem)
         if may_shrink and len(sizes) >= _JOBS_TO_SHRINK and mem == guess.mem:
             mem = min(rounded_up(int(sizes[-1] * _HEADROOM)), guess.mem)
     if seen.time:
-        time = max(_usual(_note(recent.seconds, job, int(seen.time)), _TIME_RESERVED_PER_USED), guess.time)
+        time = max(
+            _starting_amount(_note(recent.seconds, job, int(seen.time)), _TIME_RESERVED_PER_USED), guess.time
+        )
     recent.start = Share(mem, time)
 
 
@@ -37,7 +39,7 @@ def _note(latest: dict[int, int], job: int, amount: int) -> list[int]:
     return sorted(latest.values())
 
 
-def _usual(amounts: list[int], reserved_per_used: float) -> int:
+def _starting_amount(amounts: list[int], reserved_per_used: float) -> int:
     """The largest of them that wastes little if every job starts with it. That is never an outlier."""
     affordable = reserved_per_used * sum(amounts)
     wasteful = bisect_left(amounts, True, key=lambda start: _reserved(amounts, start) > affordable)

@@ -36,7 +36,7 @@ class Matching:
 
     def match(self, now: float, thorough: bool) -> None:
         queue = self.queue
-        self.resize(now)
+        self.refresh_shares(now)
         freed = [pilot for pilot in self.pilots.freed.values() if pilot.is_accepting]
         pilots = self.pilots.accepting() if queue.buckets and (thorough or queue.needs_full_round) else freed
         self.pilots.freed.clear()
@@ -72,7 +72,7 @@ class Matching:
         }
         self._prefetch(freed)
 
-    def resize(self, now: float, anew: bool = False) -> None:
+    def refresh_shares(self, now: float, anew: bool = False) -> None:
         for bucket in self.sizing.refresh(now, anew):
             self.reservations.pop(bucket, None)  # Its layout was for the old size.
 

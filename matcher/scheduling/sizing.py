@@ -38,6 +38,7 @@ class Sizing:
         return [bucket for bucket in self._queue.buckets.values() if self._refresh(bucket, anew)]
 
     def fitted(self, job: int, wanted: Share) -> Share:
+        """As much of `wanted` as some pilot could give the job."""
         part = self._jobs.part_of(job).part
         guess = first_guess(part.template)
 
@@ -48,8 +49,10 @@ class Sizing:
         # With no pilot for even the first guess, there is nothing to go by.
         if wanted == AS_ASKED or fits(wanted.mem, wanted.time) or not fits(0, 0):
             return wanted
-        mem = _most(guess.mem, wanted.mem, _MIB, lambda mem: fits(mem, 0))
-        return Share(int(mem), _most(guess.time, wanted.time, 1, lambda time: fits(int(mem), time)))
+        mem = _largest_that_fits(guess.mem, wanted.mem, _MIB, lambda mem: fits(mem, 0))
+        return Share(
+            int(mem), _largest_that_fits(guess.time, wanted.time, 1, lambda time: fits(int(mem), time))
+        )
 
     def _refresh(self, bucket: Bucket, anew: bool) -> bool:
         if (group := bucket.restrictions.group) is None:
@@ -68,8 +71,8 @@ class Sizing:
         return bucket.share != before
 
 
-def _most(least: float, wanted: float, step: int, fits: Callable[..., bool]) -> float:
-    """The most that fits, up to `wanted`. `least` is known to."""
+def _largest_that_fits(least: float, wanted: float, step: int, fits: Callable[..., bool]) -> float:
+    """It is between `least`, which is known to fit, and `wanted`."""
     if wanted <= least or fits(wanted):
         return wanted
     amounts = range((int(least) // step + 1) * step, int(wanted), step)

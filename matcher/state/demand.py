@@ -65,7 +65,9 @@ class SizeGroup(Struct, frozen=True, cache_hash=True):
     """Its name in the batch's tally. A resume that only raises a ceiling finds it again."""
     guess: Share
     may_shrink: bool
+    """Its share may come down below the first guess."""
     mem_ranges: tuple[tuple[int, int], ...]
+    """Never read. It keeps jobs with different ceilings in different buckets."""
 
 
 class Restrictions(Struct, frozen=True, cache_hash=True):
@@ -121,7 +123,7 @@ def group_of(part: Part) -> SizeGroup | None:
     template, guess, ranges = part.template, first_guess(part.template), tuple(mem_ranges(part.template))
     if not (ranges or guess.time):
         return None
-    # The others would pay most for too low a share, or are told it and may size themselves by it.
+    # An eviction fails an at-most-once job and stops a whole gang. A script may size itself by its share.
     may_shrink = not (template.policy.at_most_once or template.roles or template.batch_job)
     step = part.label if part.indices else None  # A single job has nobody else of its step to learn from.
     key = f"{step or ''}/{guess.mem if ranges else 'fixed'}/{guess.time:g}/{may_shrink:d}"
