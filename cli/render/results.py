@@ -57,7 +57,8 @@ def _flat(value: object) -> object:
 def print_results(rows: Iterable[ResultRow]) -> None:
     table = in_columns(rows)
     names = list(map(str, next(table)))
-    header = [_FOR_PEOPLE[name][0] if name in _FOR_PEOPLE else printable(name) for name in names]
+    headings = {name: heading for name, (heading, _) in _FOR_PEOPLE.items() if heading not in names}
+    header = [headings.get(name) or printable(name) for name in names]
     print_table(header, (list(map(_shown, names, cells)) for cells in table))
 
 

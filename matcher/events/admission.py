@@ -60,7 +60,9 @@ class Admission(Handler):
         if old or request.again:
             batch = self._with_lasting_limit(batch)
         retired = self._retire(batch, ids, in_use, request.partial) if request.resumable else 0
-        self._mark_replaced(IdSet(request.again) - ids, kept)
+        restored = self._restore(kept)
+        displaced = self._displaced_by(restored, batch) - ids - in_use if not request.partial else IdSet()
+        self._mark_replaced((IdSet(request.again) - ids) | displaced)
         if moving:
             self._queue.remove(moving)
         self._inherit_learning(batch)
@@ -115,17 +117,29 @@ class Admission(Handler):
                 self._queue.add_learners(batch.id)
                 return
 
-    def _mark_replaced(self, again: IdSet, kept: IdSet) -> None:
-        """A replaced job loses its mark when it is kept after all, as once its successor is forgotten."""
+    def _mark_replaced(self, ids: IdSet) -> None:
         jobs = self._jobs
-        jobs.move_all(replaced := jobs.having(again, {State.DONE}), State.DONE, JobCause.REPLACED)
+        jobs.move_all(replaced := jobs.having(ids, {State.DONE}), State.DONE, JobCause.REPLACED)
         jobs.columns.retired.fill(replaced.spans(), 1)
+
+    def _restore(self, kept: IdSet) -> IdSet:
+        """Unmarks and returns the replaced jobs that are kept after all, as when an edit is undone."""
+        jobs = self._jobs
         marked = IdSet(
             (start, stop)
             for start, stop, number in jobs.columns.reasons.runs(kept.spans())
             if number and cause_of(jobs.reason(start)) is JobCause.REPLACED
         )
         jobs.move_all(marked, State.DONE)
+        return marked
+
+    def _displaced_by(self, restored: IdSet, batch: BatchRow) -> IdSet:
+        """The jobs that the workflow's last version had under the names of these."""
+        jobs = self._jobs
+        labels = {indexed.part.label for indexed, _ in jobs.by_part(restored)} - {None}
+        last = jobs.archive.versions_of(batch.key or "")[-1:] if labels else []
+        parts = (part for earlier in last for part in jobs.archive.parts_of(earlier.id))
+        return IdSet(span for part in parts if part.label in labels for span in part.ids)
 
     def _places(self, first: int, count: int, again: IdSet) -> list[tuple[int, int, bool]]:
         if not first:

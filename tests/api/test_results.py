@@ -192,6 +192,39 @@ def test_a_replaced_job_is_neither_a_result_nor_counted_as_done(project, printed
     assert shown == [job.batch for job in project.batch.records()] == [project.batch.number] * 2
 
 
+def test_a_workflow_has_one_result_for_each_job_however_it_grew(project):
+    batches = []
+
+    def results(samples, verb):
+        table = [{"sample": sample} for sample in samples]
+        jobs = {
+            "align": {"run": f"echo {verb} {{sample}}", "table": table},
+            "merge": {"run": "echo merged", "after": "align"},
+        }
+        project.write("w.yaml", json.dumps({"jobs": jobs}))
+        project.run("file", project.folder / "w.yaml")
+        batches.append(project.batch)
+        return sorted(row["output"] for row in project.client.results(batches, on_notice=lambda _: None))
+
+    results("a", "old")
+    assert results("ab", "old") == ["merged", "old a", "old b"]
+    assert results("ab", "new") == ["merged", "new a", "new b"]
+    assert results("ab", "old") == ["merged", "old a", "old b"]
+
+
+def test_an_edited_line_leaves_the_earlier_result_listed(project):
+    project.lines("echo one")
+    first = project.batch
+    project.lines("echo two")
+    assert [row["output"] for row in project.client.results([first, project.batch])] == ["one", "two"]
+
+
+def test_a_parameter_called_time_has_that_heading_to_itself(project, printed):
+    project.run("grid", {"time": [5]}, ["true"])
+    heading = ["id", "job_batch", "time", "state", "seconds", "memory"]
+    assert printed("results").splitlines()[0].split() == heading
+
+
 def test_jobs_are_sorted_with_the_unknown_last(project, printed):
     jobs = {"a": "exit 2", "b": "exit 10", "c": {"run": "true", "after": "a"}, "d": "exit 2"}
     project.run("workflow", jobs, failures=4)

@@ -37,7 +37,7 @@ def decide(
                 review = _review(source, pairing, terms, Replacements())
         pairing = review.pairing if review else pairing
     verdict = _judge(source, review, terms, is_round) if review else ResumeVerdict()
-    return pairing.reuses, replace(verdict, again=verdict.again - replacements.ids)
+    return pairing.reuses, replace(verdict, again=verdict.again - replacements.distinct)
 
 
 def _review(

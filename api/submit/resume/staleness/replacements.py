@@ -36,6 +36,11 @@ class JobVersion(NamedTuple):
         return tuple(tuple(self.blanks.words(each)) for each in _programs(self.stage.template))
 
     @property
+    def parameters(self) -> dict[str, bytes]:
+        cells = zip(self.stage.template.columns, self.blanks.row, strict=False)
+        return {name: value for name, value in cells if name}
+
+    @property
     def where(self) -> Hashable:
         return self.stage.label, self.blanks.fill(self.stage.template.program.cwd)
 
@@ -47,6 +52,8 @@ class Replacements:
     places: dict[int, JobSlot] = field(default_factory=dict)
     former: dict[int, JobVersion] = field(default_factory=dict)
     causes: Causes = field(default_factory=Causes)
+    distinct: IdSet = field(default_factory=IdSet)
+    """Those whose results stand beside the new ones, since an edit may mean a further case and no repair."""
     has_additions: bool = False
     """Whether any new job has no predecessor."""
 
@@ -108,7 +115,14 @@ def _pair(
             if cause := _difference(old, new, is_edit):
                 found.causes.add(*cause, job)
                 found.places[job], found.former[job] = place, old
+                if cause[0] is CauseKind.COMMAND and not _is_same_step(old, new):
+                    found.distinct.add(job, job + 1)
                 del vacant[place]
+
+
+def _is_same_step(old: JobVersion, new: JobVersion) -> bool:
+    """A workflow's job is known by its name and its parameters, whatever it runs."""
+    return bool(new.stage.label) and old.parameters == new.parameters
 
 
 def _by_command(job: JobVersion, columns: set[str]) -> Hashable:
