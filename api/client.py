@@ -180,7 +180,9 @@ class Client(JobControl):
     ) -> tuple["ResumePlan", tuple[str, ...]]:
         """What `submit_work` would do, and what the user should hear of the work's images."""
         from pilotage.submit.resume.plan import plan_for
+        from pilotage.submit.submission import check_awaited
 
+        check_awaited(self.channel, work)
         plan = plan_for(self.channel, work, terms := self.terms(choice, limit))
         # A registry is asked only if its answer can change the plan.
         if not (plan.verdict.kept and any(stage.template.images for stage in work.stages)):

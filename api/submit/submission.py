@@ -7,7 +7,7 @@ from typing import Protocol, TypeVar
 from msgspec import structs
 from msgspec.msgpack import encode
 
-from pilotage.connection.paging import QuerySource
+from pilotage.connection.paging import QuerySource, selected_ids
 from pilotage.core.errors import InputError, PilotageError, UnreachableError
 from pilotage.core.model.ids import IdSet
 from pilotage.core.model.rows import Chunks
@@ -94,6 +94,20 @@ def submit(channel: RequestTarget, work: Work, terms: ResumeOptions) -> Submissi
                 published.warnings,
             )
     raise UnreachableError(f"the queue changed under each of {_TRIES} tries to submit; nothing was submitted")
+
+
+def check_awaited(source: QuerySource, work: Work) -> None:
+    """For a dry run: refuses work that waits for a job which does not exist, as the matcher would."""
+    all_needs = [stage.dependencies for stage in work.stages]
+    if named := IdSet(span for needs in all_needs for span in needs.given_ids):
+        missing = named - selected_ids(source, requests.Selector(), named.first(), named.last())
+        for needs in all_needs if missing else ():
+            needs.refuse_missing(missing)
+    if conditions := [each for needs in all_needs for each in needs.conditions if each.job]:
+        query = requests.ListQueue([each.job for each in conditions if each.job])
+        unknown = source.read(query, requests.QueuePage).unknown
+        if lost := next((each for each in conditions if each.job in unknown), None):
+            raise InputError(f"Job dependency problem: {lost} names no job of this state folder")
 
 
 def amend(channel: RequestTarget, amendments: Iterable[requests.Amendment]) -> tuple[str, ...]:

@@ -15,9 +15,10 @@ from msgspec import Meta, Struct
 from msgspec.structs import astuple, replace
 
 from pilotage.core.bash.quoting import STEPS, QuotingStep
+from pilotage.core.errors import InputError
 from pilotage.core.model.batch_job import BatchJob, Shape
 from pilotage.core.model.counterparts import Counterparts
-from pilotage.core.model.ids import Span, Spans
+from pilotage.core.model.ids import IdSet, Span, Spans
 from pilotage.core.model.pod import Pod
 from pilotage.core.model.resources import NO_CEILING, WHOLE, Amount, Resources
 from pilotage.core.model.slurm_ids import JobRef
@@ -321,6 +322,12 @@ class Dependencies(Struct, frozen=True, omit_defaults=True):
 
     def __bool__(self) -> bool:
         return bool(self.stages or self.given_ids or self.conditions)
+
+    def refuse_missing(self, missing: IdSet) -> None:
+        """`missing` are jobs that do not exist."""
+        for flag, spans in ("--after", self.after_ids), ("--after-any", self.after_any_ids):
+            if named := IdSet(spans) & missing:
+                raise InputError(f"{flag} names job {named.first()}, which does not exist")
 
 
 class Stage(Struct, frozen=True):

@@ -177,9 +177,8 @@ class Admission(Handler):
             raise InputError("the jobs to resume do not line up with the work")
         named = IdSet(span for part in request.parts for span in part.dependencies.given_ids)
         if missing := named - self._jobs.having(named, PRESENT):
-            is_after = any(missing.first() in IdSet(part.dependencies.after_ids) for part in request.parts)
-            flag = "--after" if is_after else "--after-any"
-            raise InputError(f"{flag} names job {missing.first()}, which does not exist")
+            for part in request.parts:
+                part.dependencies.refuse_missing(missing)
 
     def _resolved(self, part: NewPart, own: IdSet) -> NewPart:
         """Returns the part with the jobs that its conditions name.

@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from commands import COMMAND
-from pilotage import __version__
+from pilotage import Client, InputError, __version__
 from pilotage.cli import command_table as commands
 from pilotage.cli.commands.run import run
 from pilotage.inputs.options.job_options import OPTION_KEYS
@@ -100,10 +100,27 @@ def test_a_dry_run_shows_the_plan_and_creates_nothing(pilotage):
 
 def test_submit_shows_a_product_and_queues_nothing(pilotage):
     work = "--array", "5-6%3", "--param", "n=1..2", "--after-any", "4", "--", "sim", "{n}", "{index}"
+    pilotage("submit", "--array", "1-4", "--", "true")
     lines = pilotage("submit", "--dry-run", *work).stdout.splitlines()
     assert lines[1:4] == ["At most 3 at once.", "", "4 jobs, each with 1 CPU, after IDs 4, even if they fail"]
     assert lines[4:] == ["  sim 1 5", "  sim 1 6", "  sim 2 5", "  sim 2 6"]
-    assert not os.listdir(pilotage.folder)
+    assert len(pilotage("jobs", "--json").stdout.splitlines()) == 4
+
+
+@pytest.mark.parametrize("queued", [0, 1])
+def test_a_dry_run_refuses_to_wait_for_a_job_that_does_not_exist(pilotage, queued):
+    client = Client(pilotage.folder / ".pilotage")
+    for _ in range(queued):
+        client.submit("true")
+    script = pilotage.write("job.sbatch", "#!/bin/sh\n#SBATCH --dependency=afterok:77\ntrue\n")
+    for work, cause in (
+        (("--after", "1-2", "--", "true"), f"--after names job {queued + 1}, which does not exist"),
+        (("--after-any", "7", "--", "true"), "--after-any names job 7, which does not exist"),
+        ((str(pilotage.folder / script),), "afterok:77 names no job"),
+    ):
+        with pytest.raises(InputError, match=cause):
+            commands.dispatch(["submit", "--dir", str(client.dir), "--dry-run", *work])
+    assert client.dir.exists() == bool(queued)
 
 
 def test_a_closed_pipe_ends_a_command_quietly(pilotage):
