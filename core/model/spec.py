@@ -311,14 +311,9 @@ class Dependencies(Struct, frozen=True, omit_defaults=True):
         return self.after_ids + self.after_any_ids
 
     @property
-    def condition_ids(self) -> Spans:
-        """Those of sbatch's `--dependency`."""
-        return [span for condition in self.conditions for span in condition.ids]
-
-    @property
     def named_ids(self) -> Spans:
         """All that it waits for by ID, in any way."""
-        return self.given_ids + self.condition_ids
+        return self.given_ids + [span for condition in self.conditions for span in condition.ids]
 
     def __bool__(self) -> bool:
         return bool(self.stages or self.given_ids or self.conditions)

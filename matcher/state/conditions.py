@@ -8,11 +8,11 @@ from collections import defaultdict
 from typing import NamedTuple
 
 from pilotage.core.model.ids import IdSet, Spans
-from pilotage.core.model.spec import Condition, When, index_at, positions_of
+from pilotage.core.model.spec import Condition, When
 from pilotage.core.model.states import QUEUED, UNFINISHED, UNSUCCESSFUL, State
 from pilotage.matcher.state.dependencies import Unblocking
 from pilotage.matcher.state.jobs import Jobs
-from pilotage.matcher.state.links import MET, NOT_DONE, Standing
+from pilotage.matcher.state.links import MET, NOT_DONE, Standing, same_index
 from pilotage.store.db.archive import IndexedPart
 
 _UNSTARTED = QUEUED | {State.MATCHED}
@@ -87,14 +87,9 @@ class Conditions:
         return MET
 
     def _sources(self, condition: Condition, part: IndexedPart, job: int) -> Spans:
-        """The jobs that decide a condition for one job. With no counterpart, it waits for the whole array."""
+        """The jobs that decide a condition for one job."""
         if condition.job is None:
             return self._jobs.archive.earlier_namesakes(part.part, job)
-        if condition.when is When.COUNTERPART_SUCCEEDED and part.part.indices:
-            index, first = index_at(part.part.indices, part.ids.position_of(job)) or 0, condition.ids[0][0]
-            if self._jobs.state(first) is not State.ABSENT:
-                source = self._jobs.part_of(first)
-                positions = positions_of(((index, index + 1, 1),), source.part.indices)
-                found = IdSet(span for each in positions for span in source.ids.between(*each))
-                return list(found.common(IdSet(condition.ids))) or condition.ids
+        if condition.when is When.COUNTERPART_SUCCEEDED:
+            return same_index(self._jobs, condition.ids, part, job)
         return condition.ids

@@ -9,9 +9,10 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from pilotage.core.model.ids import IdSet, Spans
+from pilotage.core.model.spec import When
 from pilotage.core.model.states import UNFINISHED, State
 from pilotage.matcher.state.jobs import Jobs
-from pilotage.matcher.state.links import MET, NOT_DONE, AfterEachLink, links_of
+from pilotage.matcher.state.links import MET, NOT_DONE, AfterEachLink, links_of, same_index
 from pilotage.store.db.archive import IndexedPart
 
 _BLOCKED = {State.BLOCKED}
@@ -121,11 +122,15 @@ class Gates:
         """Returns the candidates that need one of `ids` to succeed or, with `in_any_way`, to end."""
         needs = part.part.dependencies
         after = needs.after + (needs.after_any if in_any_way else ())
-        named = needs.named_ids if in_any_way else needs.after_ids + needs.condition_ids
-        wholes = [named, *(self._jobs.part(source).part.ids for source in after)]
+        wholes = [needs.given_ids if in_any_way else needs.after_ids]
+        wholes += (each.ids for each in needs.conditions if each.when is not When.COUNTERPART_SUCCEEDED)
+        wholes += (self._jobs.part(source).part.ids for source in after)
         if any(IdSet(spans) & ids for spans in wholes):
             return candidates
-        fed = (link.fed_by(part.ids, candidates, ids) for link in links_of(self._jobs, part))
+        fed = [link.fed_by(part.ids, candidates, ids) for link in links_of(self._jobs, part)]
+        for array in (each.ids for each in needs.conditions if IdSet(each.ids) & ids):
+            awaited = ((job, IdSet(same_index(self._jobs, array, part, job))) for job in candidates)
+            fed.append(IdSet.of(job for job, sources in awaited if sources & ids))
         return IdSet(span for some in fed for span in some.spans())
 
     def _gate_of(self, part: int) -> _Gate:

@@ -1,4 +1,4 @@
-"""`after_each`: which jobs of earlier parts each job of a part waits for, and how those stand."""
+"""`after_each` and `aftercorr`: which earlier jobs each job of a part waits for, and how those stand."""
 
 from array import array
 from bisect import bisect_left, bisect_right
@@ -7,7 +7,8 @@ from functools import cached_property
 from typing import NamedTuple
 
 from pilotage.core.model.counterparts import Counterparts, Groups
-from pilotage.core.model.ids import IdSequence, IdSet
+from pilotage.core.model.ids import IdSequence, IdSet, Spans
+from pilotage.core.model.spec import index_at, positions_of
 from pilotage.core.model.states import UNSUCCESSFUL, State
 from pilotage.matcher.state.jobs import Jobs
 from pilotage.store.db.archive import IndexedPart
@@ -125,3 +126,13 @@ def links_of(jobs: Jobs, part: IndexedPart) -> list[AfterEachLink]:
     needs = part.part.dependencies
     by_position: list[AfterEachLink] = [PositionLink(jobs, source) for source in needs.after_each]
     return by_position + [GroupLink(jobs, link) for link in needs.counterparts]
+
+
+def same_index(jobs: Jobs, array: Spans, part: IndexedPart, job: int) -> Spans:
+    """What a job waits for under `aftercorr`: the task with its index, or failing that the whole array."""
+    if not part.part.indices or jobs.state(first := array[0][0]) is State.ABSENT:
+        return array
+    index, source = index_at(part.part.indices, part.ids.position_of(job)) or 0, jobs.part_of(first)
+    positions = positions_of(((index, index + 1, 1),), source.part.indices)
+    found = IdSet(span for each in positions for span in source.ids.between(*each))
+    return list(found.common(IdSet(array))) or array

@@ -78,6 +78,16 @@ def test_aftercorr_pairs_indices_and_not_positions(world):
     assert world.state(6) == "Skipped"
 
 
+def test_a_redone_task_brings_back_only_the_tasks_that_waited_for_it(world):
+    world.pilot("a", 9)
+    world.sbatch(f"aftercorr:{world.sbatch(count=3)}", indices=((2, 5, 1),))
+    world.run_out()
+    world.retry(2, done=True)
+    assert world.run_out() == [2, 4, 6]  # The last has no counterpart, and so waits for the whole array.
+    world.retry(1, done=True)
+    assert world.run_out() == [1, 6]
+
+
 def test_singletons_of_one_name_take_turns(world):
     pilot = world.pilot("a", 8)
     world.sbatch(name="x"), world.sbatch("singleton", name="y")
