@@ -7,6 +7,7 @@ from typing import Annotated, Any, Self, get_origin
 
 from msgspec import Struct, structs
 
+from pilotage.core.bash.syntax import BashSyntaxError, Script
 from pilotage.core.errors import InputError
 from pilotage.core.model.ids import Spans
 from pilotage.core.model.resources import WHOLE, Resources
@@ -45,6 +46,19 @@ def _as_setup(value: object) -> bytes | None:
     if len(lines) > 1:
         return b" && ".join(b"{ %s\n}" % line for line in lines)
     return lines[0] if lines else None
+
+
+def _as_hook(value: object) -> bytes:
+    """Bash itself would complain only when the batch has ended, and then nobody is told."""
+    line = parse.as_nonblank(value)
+    try:
+        Script(line)
+    except BashSyntaxError as error:
+        if error.is_unfinished:
+            raise InputError(
+                "the line is not finished: a quote, a bracket or a block is still open, or it ends in | or &&"
+            ) from None
+    return line
 
 
 def _as_output(value: object) -> bytes:
@@ -139,7 +153,7 @@ class JobOptions(Struct, frozen=True, kw_only=True):
     at_most_once: Annotated[bool, parse.as_flag] = False
     requeue_on_exit: Annotated[tuple[int, ...], _as_exit_codes] = ()
     max_failures: Annotated[int | None, parse.as_count] = None
-    on_end: Annotated[bytes | None, parse.as_nonblank] = None
+    on_end: Annotated[bytes | None, _as_hook] = None
     on_end_timeout: Annotated[float, parse.as_timeout] = 600.0
 
     max_mem: int = 0

@@ -136,3 +136,11 @@ def test_the_hook_is_read_from_the_top_level_and_nowhere_else(read):
             read(text)
     with pytest.raises(InputError, match=r"line 2: the workflow: .*which is not given"):
         read("jobs: {a: x}\non_end_timeout: 1m")
+
+
+@pytest.mark.parametrize("line", ['echo "over', "jobs |", "if true; then mail"])
+def test_an_unfinished_hook_is_refused_at_submission(read, line):
+    with pytest.raises(InputError, match="the line is not finished"):
+        read("jobs: {a: x}", on_end=line)
+    with pytest.raises(InputError, match=r"line 2.*the line is not finished"):
+        read(f"jobs: {{a: x}}\non_end: '{line}'")
