@@ -50,11 +50,28 @@ def filtered(source: QuerySource, jobs: Jobs, filters: JobFilters) -> Selector:
     # A parameter is not unknown just because no job that has it is in the right state.
     among = selected_ids(source, replace(chosen, states=None))
     is_named = chosen.ids is not None or chosen.batch is not None
-    found, parameters = searched_ids(source, SearchJobs(among.spans(), names, where, outcomes, is_named))
+    search = SearchJobs(among.spans(), names, where, outcomes, is_named)
+    found, parameters = searched_ids(source, search)
+    if (spelt := _respelt(where, parameters)) != where:
+        found, _ = searched_ids(source, replace(search, where=(where := spelt)))
     if among and (missing := [name for name in where if name not in parameters]):
         known = f"theirs are {printable(', '.join(parameters), 1000)}" if parameters else "they have none"
         raise parse.OptionError("where", f"no job here has the parameter '{missing[0][:80]}': {known}")
     return replace(chosen, ids=found.spans())
+
+
+def _respelt(where: dict[str, frozenset[bytes]], parameters: list[str]) -> dict[str, frozenset[bytes]]:
+    """Names match as placeholders do, so `sample_id` stands for the column `Sample ID`."""
+    if where.keys() <= set(parameters):
+        return where
+    from pilotage.inputs.placeholders.finding import canonical
+
+    spelt: dict[str, frozenset[bytes]] = {}
+    for name, values in where.items():
+        alike = [each for each in parameters if canonical(each) == canonical(name)]
+        key = alike[0] if len(alike) == 1 else name
+        spelt[key] = spelt.get(key, frozenset()) | values
+    return spelt
 
 
 def selector(ids: Jobs = None, batch: int | None = None, states: str | Iterable[str] = ()) -> Selector:

@@ -172,3 +172,11 @@ def test_the_commands_take_the_filters_in_place_of_ids(pilotage):
     assert "Queued 1 job again" in pilotage("retry", "--outcome", "failed").stdout
     assert "Cancelled 0 jobs" in pilotage("cancel", "--name", "other*").stdout
     assert "Cancelled 1 job" in pilotage("cancel", "--name", "t*").stdout
+
+
+def test_a_parameter_is_named_as_its_placeholder_is(world):
+    submit_grid(world, {"Sample ID": ["a", "b", "c"]})
+    assert chosen(world, where=["sample_id=a", "Sample ID=c"]) == [1, 3]
+    submit_grid(world, {"sample-id": ["a"]})
+    with pytest.raises(InputError, match="theirs are Sample ID, index, sample-id"):
+        chosen(world, where="sample_id=a")
