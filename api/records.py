@@ -117,6 +117,8 @@ class BatchRecord(Record, frozen=True):
     total: int
     jobs: dict[str, int]
     on_end: HookRecord | None = None
+    held: int = 0
+    """How many of the Blocked jobs are held."""
 
 
 class BatchProgress(Record, frozen=True):
@@ -129,6 +131,8 @@ class BatchProgress(Record, frozen=True):
     """From its submission until now, or until its last attempt ended."""
     seconds_left: float | None
     """An estimate, which needs a live matcher, a job that has ended and one that runs."""
+    held: int = 0
+    """How many of the Blocked jobs are held. The estimate leaves them out."""
 
     @property
     def unfinished(self) -> int:
@@ -235,6 +239,7 @@ def status_record(answer: StatusAnswer, is_live: bool) -> Status:
             labelled(each.counts),
             each.seconds,
             each.seconds_left if is_live else None,
+            each.held,
         )
         for each in answer.batches
     ]
@@ -367,9 +372,9 @@ def _member_record(row: AttemptRow, names: dict[str, str]) -> AttemptRecord:
 
 def batch_record(view: BatchView) -> BatchRecord:
     batch, ids = view.batch, IdSet(view.batch.ids)
-    total = sum(view.counts.values())
+    total, jobs = sum(view.counts.values()), labelled(view.counts)
     return BatchRecord(
-        batch.id, batch.source, batch.created_at, ids.first(), ids.last(), total, labelled(view.counts)
+        batch.id, batch.source, batch.created_at, ids.first(), ids.last(), total, jobs, held=view.held
     )
 
 

@@ -39,6 +39,8 @@ def _batch_progress(batch: BatchProgress) -> str:
         parts.append(f"{format_duration(batch.seconds)} elapsed")
     if batch.seconds_left is not None:
         parts.append(f"about {format_duration(max(batch.seconds_left, 1))} left")
+    if batch.held:
+        parts.append(f"{batch.held:,} held")
     return ", ".join(parts)
 
 

@@ -110,7 +110,9 @@ def describe(progress: Progress, finished_now: int) -> str:
     parts = [f"{progress.total - progress.unfinished:,}/{progress.total:,}"]
     if finished_now > 0 and progress.seconds > 0:
         rate = finished_now / progress.seconds
-        parts += [_shown_rate(rate), f"{format_duration(max(round(progress.unfinished / rate), 1))} left"]
+        parts.append(_shown_rate(rate))
+        if to_run := progress.unfinished - min(progress.held, progress.counts["Blocked"]):
+            parts.append(f"{format_duration(max(round(to_run / rate), 1))} left")
     counts = {name: progress.counts[name] for name in _STATES_SHOWN}
     return ", ".join(parts + ([shown_counts(counts)] if any(counts.values()) else []))
 

@@ -110,7 +110,7 @@ def _batch_row(batch: BatchProgress) -> tuple[object, ...]:
     total = sum(batch.jobs.values())
     ended = total - batch.unfinished
     bar = f"[{'#' * (_BAR * ended // max(total, 1)):.<{_BAR}}]"
-    others = {state: batch.jobs[state] for state in _OTHER_STATES}
+    others = {state: batch.jobs[state] for state in _OTHER_STATES} | {"held": batch.held}
     left = None if batch.seconds_left is None else f"~{format_duration(max(batch.seconds_left, 1))}"
     counts = shown_counts(others) if any(others.values()) else None
     return batch.batch, bar, f"{ended:,}/{total:,}", shown_duration(batch.seconds), left, counts, batch.source

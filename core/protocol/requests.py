@@ -63,6 +63,7 @@ class BatchTiming(Struct, frozen=True):
     counts: Counts
     seconds: float | None
     seconds_left: float | None
+    held: int = 0
 
 
 class StatusAnswer(Struct, frozen=True):
@@ -217,6 +218,7 @@ class BatchView(Struct, frozen=True):
     batch: BatchRow
     counts: Counts
     hook: HookView | None = None
+    held: int = 0
 
 
 class ListPilots(Request, frozen=True):

@@ -10,6 +10,7 @@ from collections.abc import Container, Iterable, Iterator, Sequence, Set
 from itertools import groupby
 
 from pilotage.core.model.ids import IdSet, Span
+from pilotage.core.model.states import HELD
 
 _BITS = 10
 PAGE = 1 << _BITS
@@ -207,6 +208,10 @@ class JobColumns:
         self.holds = Column("B")
         """A `HoldMark`."""
         self.stored_order = (self.states, self.parts, self.reasons, self.retired, self.holds)
+
+    def count_held(self, spans: Iterable[Span]) -> int:
+        marks = self.holds.count(spans if self.holds else ())
+        return sum(marks[mark] for mark in HELD)
 
     def load(self, page_id: int, stored: int | bytes) -> None:
         number, place = _number_and_place(page_id)

@@ -10,14 +10,14 @@ from pilotage.core.model.hooks import HookPhase, HookRow
 from pilotage.core.model.ids import MAX_JOB_ID, IdSet, Span, Spans
 from pilotage.core.model.rows import AttemptRow, BatchRow, FootprintRow, Tally
 from pilotage.core.model.spec import Template
-from pilotage.core.model.states import FINAL, HELD, PRESENT, UNFINISHED, UNSUCCESSFUL, State
+from pilotage.core.model.states import FINAL, PRESENT, UNFINISHED, UNSUCCESSFUL, State
 from pilotage.core.protocol import requests
 from pilotage.core.protocol.requests import BLOCK, Cause, Counts, EarlierPart, JobPage, JobRow, Selector
 from pilotage.store.db.archive import Archive
 from pilotage.store.db.columns import JobColumns
 from pilotage.store.queries.explain import explain_stored
 from pilotage.store.queries.listing import queue_page
-from pilotage.store.queries.progress import BatchTimer, first_jobs
+from pilotage.store.queries.progress import BatchTimer, first_jobs, held_back
 from pilotage.store.queries.search import JobSearch
 
 ALL_IDS = [(1, MAX_JOB_ID + 1)]
@@ -98,7 +98,9 @@ class Queries:
 
     def _batch_view(self, batch: BatchRow) -> requests.BatchView:
         hook = self._archive.hook(batch.id)
-        return requests.BatchView(batch, self.counts(batch.ids), self._hook_view(hook) if hook else None)
+        counts = self.counts(batch.ids)
+        held = held_back(self._columns, batch, counts)
+        return requests.BatchView(batch, counts, self._hook_view(hook) if hook else None, held)
 
     def _hook_view(self, row: HookRow) -> requests.HookView:
         ids = self._archive.batch(row.batch).ids
@@ -225,8 +227,7 @@ class Queries:
         ended = self._columns.states.where(IdSet(watch.unreported).spans(), FINAL).head(5000).spans()
         outputs = sorted(self._archive.last_outputs(ended), key=lambda attempt: attempt.ended_at or 0)
         ids = IdSet(watch.ids).spans()
-        marks = self._columns.holds.count(ids if self._columns.holds else ())
-        return requests.WatchAnswer(self.counts(ids), ended, outputs, sum(marks[mark] for mark in HELD))
+        return requests.WatchAnswer(self.counts(ids), ended, outputs, self._columns.count_held(ids))
 
     def _survey(self, blocks: list[int]) -> requests.SurveyAnswer:
         """Sketches only as many of the first blocks as take a moment, since matching waits meanwhile."""

@@ -53,8 +53,17 @@ class BatchTimer:
         if not tally.measured and (kept := self._columns.parts.get(batch.ids[0][0])):
             tally = self._archive.tally(self._archive.part(kept).part.batch)  # That of the batch it resumes.
         seconds = None if end is None else max(end - batch.created_at, 0.0)
-        left = seconds_left(tally, self._ages.get(batch.id, []), counts)
-        return BatchTiming(batch.id, batch.source[:300], counts, seconds, left)
+        held = held_back(self._columns, batch, counts)
+        to_run = counts | {State.BLOCKED: counts.get(State.BLOCKED, 0) - held}
+        left = seconds_left(tally, self._ages.get(batch.id, []), to_run)
+        return BatchTiming(batch.id, batch.source[:300], counts, seconds, left, held)
+
+
+def held_back(columns: JobColumns, batch: BatchRow, counts: Counts) -> int:
+    """How many of its Blocked jobs are held. Skipped jobs keep a hold too, and are too slow to tell apart."""
+    if not ((blocked := counts.get(State.BLOCKED, 0)) and (marked := columns.count_held(batch.ids))):
+        return 0
+    return min(marked - columns.count_held(columns.states.where(batch.ids, ACTIVE).spans()), blocked)
 
 
 def seconds_left(tally: Tally, ages: list[float], counts: Counts) -> float | None:

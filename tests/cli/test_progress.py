@@ -5,7 +5,8 @@ import select
 import termios
 
 from commands import PATIENCE
-from pilotage.cli.render.progress import Display
+from pilotage.cli.render.progress import Display, describe
+from pilotage.core.model.states import State
 from pilotage.progress import Progress
 from pilotage.records import labelled
 
@@ -61,3 +62,9 @@ def test_off_a_terminal_there_is_a_line_each_minute(capfd):
         "160/400, 1.0 jobs/s, 4m left, 2 Running, 238 Waiting",
         "220/400, 1.0 jobs/s, 3m left, 2 Running, 178 Waiting",
     ]
+
+
+def test_the_time_left_is_that_of_the_jobs_that_are_not_held():
+    counts = labelled({State.DONE: 10, State.BLOCKED: 30})
+    assert ", 5s left" in describe(Progress(counts, 10, held=25), 10)
+    assert "left" not in describe(Progress(counts, 10, held=30), 10)

@@ -47,6 +47,20 @@ def test_the_time_left_follows_the_rounds_that_are_still_to_run(world):
     assert batches(world)[0].seconds_left == 20
 
 
+def test_held_jobs_are_no_part_of_the_time_left(world):
+    world.add(7)
+    pilot = world.pilot("a")
+    run_a_round(world, pilot, 20)
+    pilot.start()
+    for job in (2, 5, 6, 7):  # The first of them runs on.
+        world.hold(job)
+    [batch], [view] = batches(world), world.ask(requests.ListBatches())
+    assert (batch.seconds_left, batch.held, view.held) == (3 * 20, 3, 3)
+    world.cancel(7)
+    world.release(5)
+    assert [(batch.seconds_left, batch.held) for batch in batches(world)] == [(4 * 20, 1)]
+
+
 def test_the_elapsed_time_stops_with_the_last_job(world):
     world.add()
     run_a_round(world, world.pilot("a"), 3)

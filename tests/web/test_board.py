@@ -140,9 +140,9 @@ def test_output_is_shown_as_a_terminal_leaves_it():
 
 
 def test_time_left_and_the_oldest_matched_job(pilotage, client, board):
+    client.submit_many(["true", "true", HOLD, "true"], cpus=1)[3].hold()
     pilot = join(pilotage, client, "n1", "--cpus", 2)
-    client.submit_many(["true", "true", HOLD], cpus=1)
-    wait_until(lambda: [job.state for job in client.jobs()] == ["Done", "Done", "Running"])
+    wait_until(lambda: [job.state for job in client.jobs()] == ["Done", "Done", "Running", "Blocked"])
     board.refresh()
     snapshot, began = overview(board), client.job(1).attempts[0].matched_at
     assert snapshot["batches"]["rows"][0]["seconds_left"] == pytest.approx((snapshot["as_of"] - began) / 2)
@@ -150,9 +150,9 @@ def test_time_left_and_the_oldest_matched_job(pilotage, client, board):
 
     pilot.send_signal(signal.SIGSTOP)  # Stopped, it starts nothing that it is granted.
     client.submit("true")
-    wait_until(lambda: client.job(4).state == "Matched")
+    wait_until(lambda: client.job(5).state == "Matched")
     board.refresh()
-    age = board.snapshot.status.as_of - client.job(4).attempts[0].matched_at
+    age = board.snapshot.status.as_of - client.job(5).attempts[0].matched_at
     assert age > 0 and f"pilotage_oldest_matched_age_seconds {age}\n".encode() in metrics(board)
     pilotage.write("go", "")
 

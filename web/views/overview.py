@@ -76,7 +76,8 @@ def _batch(batch: BatchRecord, totals: Totals, snapshot: FolderSnapshot) -> dict
         seen = bisect_right(ends, snapshot.status.as_of)
         recent = min(max(seen // 4, _FEWEST_FOR_A_PACE), seen)
         since = ends[seen - recent - 1] if recent < seen else totals.began[batch.batch]
-        seconds_left = _left(batch) * (snapshot.status.as_of - since) / recent if recent else None
+        to_run = _left(batch) - batch.held
+        seconds_left = to_run * (snapshot.status.as_of - since) / recent if recent else None
     return batch.as_json() | {"source": batch.source[:300], "seconds_left": seconds_left, "took": took}
 
 
