@@ -26,9 +26,9 @@ from pilotage.records import MatcherRecord, Submission
 from pilotage.selection import selector
 
 if TYPE_CHECKING:
+    from pilotage.batches.forgetting import Batches
     from pilotage.core.model.finding import Finding
     from pilotage.fleets import FleetRecord
-    from pilotage.forgetting import Batches
     from pilotage.handles import Batch, Job
     from pilotage.inputs.options.job_options import JobOptions
     from pilotage.submit.resume.plan import ResumePlan
@@ -226,7 +226,9 @@ class Client(JobControl):
     ) -> tuple["ResumePlan", tuple[str, ...]]:
         """What `submit_work` would do, and what the user should hear of the work's images."""
         from pilotage.submit.resume.plan import plan_for
+        from pilotage.submit.submission import check_awaited
 
+        check_awaited(self.channel, work)
         plan = plan_for(self.channel, work, terms := self.terms(choice, limit))
         # A registry is asked only if its answer can change the plan.
         if not (plan.verdict.kept and any(stage.template.images for stage in work.stages)):
@@ -251,7 +253,7 @@ class Client(JobControl):
 
     def forget(self, batch: "Batches") -> int:
         """Drop finished batches and their output, but for jobs that a later one resumed. Returns how many."""
-        from pilotage.forgetting import forget
+        from pilotage.batches.forgetting import forget
 
         return forget(self.channel, batch).jobs
 

@@ -21,6 +21,7 @@ from pilotage.matcher.events.admission import Admission
 from pilotage.matcher.events.attempts import AttemptHandler
 from pilotage.matcher.events.forgetting import Forgetting
 from pilotage.matcher.events.pilots import PilotHandler
+from pilotage.matcher.events.revival import Revival
 from pilotage.matcher.events.sessions import Sessions
 from pilotage.matcher.events.steering import Steering
 from pilotage.matcher.events.validation import Uploads
@@ -62,6 +63,7 @@ class Matcher:
         self._pilot_handler = PilotHandler(matching, lifecycle, self._attempts, self.sessions)
         self.ends = BatchEnds(jobs)
         self._admission = Admission(matching, lifecycle)
+        self._revival = Revival(matching, lifecycle, self._attempts)
         self._forgetting = Forgetting(matching, lifecycle, self.ends)
         self._steering = Steering(matching, lifecycle, self.sessions)
         self._uploads = Uploads()
@@ -102,7 +104,7 @@ class Matcher:
             case SchedulerReply():
                 self.provisioner.hear(event, now)
             case events.CheckEnds():
-                self.ends.check(self._stranded(event.is_lasting))
+                self.ends.check(self._stopped_work(event.is_lasting))
             case events.HookStarted():
                 self.ends.note_started(event.batch, event.number)
             case events.ChangeOnce(request, token):
@@ -124,11 +126,11 @@ class Matcher:
         notes, self.pilots.notes = self.pilots.notes, []
         return notes
 
-    def _stranded(self, is_lasting: bool) -> IdSet:
+    def _stopped_work(self, is_lasting: bool) -> IdSet:
         """The work of runs that have just ended, unless other pilots or a fleet may go on with it."""
-        left, pilots = self.sessions.take_left(), self.pilots.live.values()
-        goes_on = left and is_lasting and (self.provisioner or any(not pilot.offer.run for pilot in pilots))
-        return IdSet() if goes_on else left
+        work, pilots = self.sessions.take_work_of_ended_runs(), self.pilots.live.values()
+        goes_on = work and is_lasting and (self.provisioner or any(not pilot.offer.run for pilot in pilots))
+        return IdSet() if goes_on else work
 
     def _change_once(self, request: requests.Change, token: bytes, now: float) -> object:
         """The answer is stored with the change, and a repeat gets it again."""
@@ -181,22 +183,21 @@ class Matcher:
             case requests.Cancel():
                 return self._attempts.cancel(self.queries.select(request.selector))
             case requests.Retry(selector, sizes, done=True):
-                return self._admission.redo(self.queries.select(selector), sizes, self._attempts.take_back)
+                return self._revival.redo(self.queries.select(selector), sizes)
             case requests.Retry():
-                return self._admission.retry(self.queries.select(request.selector), request.sizes)
+                return self._revival.retry(self.queries.select(request.selector), request.sizes)
             case requests.Hold():
                 return self._steering.hold(self.queries.select(request.selector))
             case requests.Release():
                 return self._steering.release(self.queries.select(request.selector))
             case requests.Requeue():
-                ids = self._admission.check_requeue(IdSet(request.ids))
-                return self._admission.requeue_finished(ids) + self._attempts.take_back(ids)
+                return self._revival.requeue(IdSet(request.ids))
             case requests.SignalJobs():
                 return self._attempts.signal(request)
 
     def _modify(self, request: requests.Modify, now: float) -> requests.Modified:
         answer = self._steering.modify(ids := self.queries.select(request.selector), request, now)
-        unfit = self.provisioner.warnings_for(ids) if request.sizes.decide_fit else ()
+        unfit = self.provisioner.warnings_for(ids) if request.sizes.affect_fit else ()
         return structs.replace(answer, warnings=answer.warnings + unfit)
 
     def _publish(self, request: requests.Publish, now: float) -> requests.Published:
@@ -208,7 +209,7 @@ class Matcher:
         published = self._admission.publish(request, self.sessions.in_use(), now)
         if batch := published.batch:
             self.pilots.notes.append(f"batch {batch.id} was queued from {batch.source}")
-            self.jobs.take_revived()  # They answer to the new batch's hook.
+            self.jobs.take_revived()  # A resume arms no earlier hook again.
             self.ends.add(batch, request.on_end, IdSet(batch.ids) & earlier)
             return structs.replace(published, warnings=self.provisioner.warnings_for(IdSet(batch.ids)))
         return published

@@ -43,7 +43,7 @@ def print_frame(overview: Overview, folder: str) -> None:
 def frame(overview: Overview, folder: str, width: int, height: int, warning: str | None = None) -> list[Text]:
     lines = [line for text in _heading(overview, folder, warning) for line in _wrapped(text, width)]
     panels = [panel for panel in _panels(overview) if panel.rows]
-    for panel, room in zip(panels, _share_out(panels, height - len(lines)), strict=True):
+    for panel, room in zip(panels, _rows_that_fit(panels, height - len(lines)), strict=True):
         if room:
             lines += [Text(), *_table(panel, room, width)]
     for line in lines:
@@ -110,7 +110,7 @@ def _batch_row(batch: BatchProgress) -> tuple[object, ...]:
     total = sum(batch.jobs.values())
     ended = total - batch.unfinished
     bar = f"[{'#' * (_BAR * ended // max(total, 1)):.<{_BAR}}]"
-    others = {state: batch.jobs[state] for state in _OTHER_STATES}
+    others = {state: batch.jobs[state] for state in _OTHER_STATES} | {"held": batch.held}
     left = None if batch.seconds_left is None else f"~{format_duration(max(batch.seconds_left, 1))}"
     counts = shown_counts(others) if any(others.values()) else None
     return batch.batch, bar, f"{ended:,}/{total:,}", shown_duration(batch.seconds), left, counts, batch.source
@@ -143,8 +143,8 @@ def _failure_row(job: JobRecord, now: float) -> tuple[object, ...]:
     return job.id, ago, last and last.pilot, job.reason, title(job)
 
 
-def _share_out(panels: list[Panel], lines: int) -> list[int]:
-    """Each gets a row in turn. The first also costs a blank line and the header."""
+def _rows_that_fit(panels: list[Panel], lines: int) -> list[int]:
+    """The panels take turns to get a row. A panel's first row also costs a blank line and its header."""
     rooms = [0] * len(panels)
     for _ in range(max((len(panel.rows) for panel in panels), default=0)):
         for at, panel in enumerate(panels):

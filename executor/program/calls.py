@@ -55,6 +55,7 @@ class SubmittedCall:
 
     __slots__ = (
         "arguments",
+        "evictions",
         "failures",
         "function",
         "future",
@@ -70,7 +71,9 @@ class SubmittedCall:
         self.kind, self.function = function
         self.future = CallFuture(terms.queue)
         self.is_claimed = False
-        self.losses = self.failures = 0
+        self.failures = 0
+        self.losses = self.evictions = 0
+        """How often it has lost its runner, and how often that was only to free memory."""
 
     def claim(self) -> bool:
         """Past cancelling from now on. False if it was cancelled, and must be dropped."""

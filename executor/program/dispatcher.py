@@ -1,6 +1,7 @@
 """Feeds runners, settles futures, and decides when a runner should leave. All on one thread."""
 
 import time
+from collections import deque
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -70,6 +71,8 @@ class Dispatcher:
         """The queue of each runner job, for as long as the runner may connect."""
         self.room = RoomReport({}, set())
         self.dismissed: set[int] = set()
+        self.lost: deque[tuple[int, int, list[SubmittedCall]]] = deque()
+        """The job and attempt of each runner that was lost with calls. `RunnerJobs` finds out why."""
         self._runners: dict[bytes, ConnectedRunner] = {}
         self._early: dict[bytes, RunnerHello] = {}
         self._has_joined: set[int] = set()
@@ -243,11 +246,17 @@ class Dispatcher:
             call.losses += 1
             if len(runner.calls) == 1 and is_verdict and not call.spend_retry():
                 call.fail(CallError(f"the call did not finish, since {why}"))
-            elif len(runner.calls) == 1 and not is_verdict and call.losses > self._rules.max_losses:
+            elif (
+                len(runner.calls) == 1
+                and not is_verdict
+                and call.losses - call.evictions > self._rules.max_losses
+            ):
                 call.fail(CallError(f"the call was lost {plural(call.losses, 'time')}, last since {why}"))
             else:
                 again.append(call)
         runner.queue.put_back(again)
+        if again:
+            self.lost.append((runner.job, runner.attempt, again))
 
     def _fail_queued(self, queue: CallQueue, error: Callable[[], BaseException]) -> None:
         for _ in range(len(queue.waiting)):

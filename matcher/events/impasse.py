@@ -54,7 +54,7 @@ class ImpasseFinder(Handler):
             "take it; `pilotage run` with no WORK runs all that is queued"
         )
 
-    def held_up(self, scope: IdSet) -> str | None:
+    def awaits_release(self, scope: IdSet) -> str | None:
         """Returns a message if nothing that is left of `scope` can start without a release."""
         jobs = self._jobs
         if not jobs.columns.holds:
@@ -84,7 +84,7 @@ class ImpasseFinder(Handler):
     def find(self, scope: IdSet, able: Able, now: float) -> Impasse | None:
         if any(job in scope for job in (*self._granting.open, *self._queue.delayed)):
             return None
-        self._matching.resize(now, anew=True)
+        self._matching.refresh_shares(now, anew=True)
         fits = (
             fit(bucket.demand, able(job), now, bucket.restrictions.barred)
             for bucket in self._queue.buckets.values()

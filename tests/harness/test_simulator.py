@@ -11,6 +11,7 @@ import pytest
 from msgspec.structs import replace
 
 from pilotage.agent.job_agent import JobAgent
+from pilotage.agent.memory_guard import MemoryGuard
 from pilotage.agent.node.resources import NodeResources
 from pilotage.agent.reporter import Reporter
 from pilotage.core.model.causes import JobCause
@@ -24,8 +25,8 @@ from pilotage.harness.simulator.actors.matcher import CrashPoint, SimulatedMatch
 from pilotage.harness.simulator.cluster import Cluster
 from pilotage.harness.simulator.simulation import simulate
 from pilotage.harness.simulator.timeline import require
-from pilotage.matcher.events import admission, attempts
-from pilotage.matcher.events.admission import Admission
+from pilotage.matcher.events import attempts, revival
+from pilotage.matcher.events.growth import Growth
 from pilotage.matcher.events.pilots import PilotHandler
 from pilotage.matcher.events.sessions import Sessions
 from pilotage.matcher.fleets import sizing
@@ -58,6 +59,7 @@ SITUATIONS = {
     "a commit meets a full disk",
     "a commit that failed is stored",
     "a call is refused",
+    "a job is evicted",
     "a change is repeated",
     "a run sees its work end",
     "a run is interrupted",
@@ -205,6 +207,10 @@ def prefetches_all(real, granting, job, pilots, now, prefetched, share):
     return real(granting, job, pilots, now, True, share)
 
 
+def evicts_all(real, guard, uses):
+    return [use.task for use in uses]
+
+
 def commits_no_grant(real, state):
     has_grants = any(orders.grants for _, orders in state.machine.pilots._outbox.values())
     return None if has_grants else real(state)
@@ -308,7 +314,7 @@ SABOTAGE = {
     "a run's pilots take all": (Sessions, "consider_opening", opens_to_all_jobs, "a run's pilots take only"),
     "dead runs stay attached": (Sessions, "tick", does_nothing, "a run leaves nothing behind"),
     "fleet has no limit": (sizing, "_allocations_left", lambda *_: 9, "fleet limit"),
-    "descendants stay Done": (admission, "descendants", lambda *_: IdSet(), "descendants are redone"),
+    "descendants stay Done": (revival, "_descendants", lambda *_: IdSet(), "descendants are redone"),
     "hooks never started": (HookStarter, "start_due", does_nothing, "every hook runs"),
     "a retry arms no hook": (BatchEnds, "rearm", does_nothing, "every hook runs"),
     "hooks stay armed": (BatchEnds, "_end", stays_armed, "a hook runs once"),
@@ -340,7 +346,12 @@ SABOTAGE = {
     "why says nothing": (why, "_active", lambda *_: "", "every wait has a reason"),
     "a member left out": (Granting, "_open_gang", omits_a_member, "no partial gang"),
     "roles start together": (gangs, "pending_roles", lambda *_: set(), "start order"),
-    "retry jumps the order": (Admission, "_still_dependent", lambda _, __, ids: ids - ids, "dependencies"),
+    "retry jumps the order": (
+        revival.Revival,
+        "_still_dependent",
+        lambda _, __, ids: ids - ids,
+        "dependencies",
+    ),
     "losses spend retries": (retries, "charge_attempt", charges_retries, "retries"),
     "conditions ignored": (Conditions, "_sources", lambda *_: [(1, 2)], "dependencies"),
     "every suspect charged": (blame, "suspect", lambda *_, **__: True, "never blamed for the node"),
@@ -356,6 +367,9 @@ SABOTAGE = {
     ),
     "requeue forgotten": (Queue, "add_one", does_nothing, "every job has an owner"),
     "no limit on a batch": (Matching, "allowance", lambda _, __, bucket: bucket.count, "max running"),
+    "nobody evicted": (MemoryGuard, "_victims", lambda *_: [], "memory never runs out"),
+    "anybody evicted": (MemoryGuard, "_victims", evicts_all, "a declared share is safe"),
+    "evictions spend retries": (Growth, "_mark_outgrown", does_nothing, "retries"),
     "deleted lines kept": (Lifecycle, "end_all", keeps_deleted_lines, "deleted lines never run"),
 }
 

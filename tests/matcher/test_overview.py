@@ -47,6 +47,20 @@ def test_the_time_left_follows_the_rounds_that_are_still_to_run(world):
     assert batches(world)[0].seconds_left == 20
 
 
+def test_held_jobs_are_no_part_of_the_time_left(world):
+    world.add(7)
+    pilot = world.pilot("a")
+    run_a_round(world, pilot, 20)
+    pilot.start()
+    for job in (2, 5, 6, 7):  # The first of them runs on.
+        world.hold(job)
+    [batch], [view] = batches(world), world.ask(requests.ListBatches())
+    assert (batch.seconds_left, batch.held, view.held) == (3 * 20, 3, 3)
+    world.cancel(7)
+    world.release(5)
+    assert [(batch.seconds_left, batch.held) for batch in batches(world)] == [(4 * 20, 1)]
+
+
 def test_the_elapsed_time_stops_with_the_last_job(world):
     world.add()
     run_a_round(world, world.pilot("a"), 3)
@@ -56,18 +70,18 @@ def test_the_elapsed_time_stops_with_the_last_job(world):
 
 def test_a_few_quick_failures_do_not_make_long_jobs_look_short():
     counts = {State.RUNNING: 10, State.WAITING: 10}
-    assert seconds_left(Tally(measured=2, held_seconds=0.2), [3600.0] * 10, counts) == pytest.approx(
+    assert seconds_left(Tally(measured=2, occupied_seconds=0.2), [3600.0] * 10, counts) == pytest.approx(
         3000, 0.01
     )
 
 
 def test_there_is_no_estimate_once_the_last_job_is_overdue():
-    assert seconds_left(Tally(measured=9, held_seconds=9), [60.0], {State.RUNNING: 1}) is None
+    assert seconds_left(Tally(measured=9, occupied_seconds=9), [60.0], {State.RUNNING: 1}) is None
 
 
 def test_a_sample_of_the_running_jobs_stands_for_all():
     counts = {State.RUNNING: 100_000, State.WAITING: 250_000}
-    assert seconds_left(Tally(measured=1, held_seconds=10), [4.0] * 2000, counts) == 6 + 3 * 10
+    assert seconds_left(Tally(measured=1, occupied_seconds=10), [4.0] * 2000, counts) == 6 + 3 * 10
 
 
 def test_a_resumed_batch_is_listed_once_and_starts_from_the_earlier_times(world):

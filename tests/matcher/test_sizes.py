@@ -83,11 +83,18 @@ def test_a_fixed_size_stays(world):
 
 
 def test_a_pilot_that_knows_no_ceilings_gets_the_job_again_with_more(world):
-    pilot, job = world.pilot("a", mem=64 * G), world.add(time=HOUR, max_time=8 * HOUR, **RANGE)
+    pilot = world.pilot("a", mem=64 * G, is_old=True)
+    job = world.add(time=HOUR, max_time=2 * HOUR, **RANGE)
     pilot.finish(job, Outcome.OUT_OF_MEMORY, max_rss_bytes=2 * G + M)
     pilot.finish(job, Outcome.TIMED_OUT, seconds=HOUR)
-    assert (mem_of(pilot, job), time_of(pilot, job)) == (3 * G, 8192)
-    pilot.finish(job, Outcome.TIMED_OUT, seconds=8 * HOUR)
+    assert (mem_of(pilot, job), time_of(pilot, job)) == (3 * G, 2 * HOUR)
+    pilot.finish(job, Outcome.TIMED_OUT, seconds=2 * HOUR)
+    assert world.state(job) == "Failed"
+
+
+def test_a_time_out_at_the_ceiling_spends_a_retry_whatever_the_nodes_clock_says(world):
+    pilot, job = world.pilot("a"), world.add(time=HOUR, max_time=8 * HOUR)
+    pilot.finish(job, Outcome.TIMED_OUT, seconds=HOUR)
     assert world.state(job) == "Failed"
 
 
@@ -256,6 +263,14 @@ def test_a_gang_runs_again_with_more_for_the_roles_that_may_grow(world):
     assert shares == [7.5 * G, G]
     assert world.state(job) == "Failed"
     assert "more memory than any pilot has for each of its members (7.5G)" in world.reason(job)
+
+
+def test_a_gang_with_one_large_member_gets_a_whole_pilot_before_it_is_too_big(world):
+    pilot, job = world.pilot("a", 4, mem=16 * G), world.add(roles=[role("rank", 4)])
+    pilot.start(job)
+    evict(pilot, job, 10 * G, member=0)
+    pilot.finish(job, Outcome.CANCELLED)
+    assert [each.resources.mem for each in description(pilot, job).template.roles] == [4 * G]
 
 
 def test_a_job_that_outlasted_its_guess_and_its_pilot_waits_for_a_longer_one(world):

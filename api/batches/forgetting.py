@@ -7,6 +7,7 @@ from typing import Protocol, TypeAlias
 
 from msgspec import Struct
 
+from pilotage.batches.hooks import await_hooks
 from pilotage.calls.cleaning import delete_forgotten_calls
 from pilotage.connection.channel import Channel
 from pilotage.connection.paging import batch_views
@@ -17,7 +18,6 @@ from pilotage.core.protocol.requests import BatchView, Forget
 from pilotage.core.text import printable
 from pilotage.core.units import plural
 from pilotage.handles import EMPTY_BATCH
-from pilotage.hooks import await_hooks
 from pilotage.inputs.options.values import plain
 from pilotage.selection import selector
 from pilotage.store.hook_files import hook_folders
