@@ -27,7 +27,7 @@ from pilotage.matcher.events.steering import Steering
 from pilotage.matcher.events.validation import Uploads
 from pilotage.matcher.fleets.provisioner import Provisioner
 from pilotage.matcher.fleets.scheduler_calls import SchedulerCall, SchedulerReply
-from pilotage.matcher.hooks.ends import BatchEnds
+from pilotage.matcher.policy.batch_ends import BatchEnds
 from pilotage.matcher.scheduling.granting import Granting
 from pilotage.matcher.scheduling.matching import Matching
 from pilotage.matcher.state.jobs import Jobs

@@ -19,7 +19,7 @@ from pilotage.core.model.states import (
 )
 from pilotage.core.protocol.requests import Amendment, NewPart, Publish, Published
 from pilotage.matcher.events.handler import Handler
-from pilotage.matcher.policy.resizing import lasting_sizes
+from pilotage.matcher.state.resizing import lasting_sizes
 from pilotage.store.queries.listing import resolve
 
 

@@ -5,7 +5,7 @@ from pilotage.core.model.ids import IdSet
 from pilotage.core.model.states import PRESENT, UNFINISHED
 from pilotage.core.units import plural
 from pilotage.matcher.events.handler import Handler
-from pilotage.matcher.hooks.ends import BatchEnds
+from pilotage.matcher.policy.batch_ends import BatchEnds
 from pilotage.matcher.scheduling.matching import Matching
 from pilotage.matcher.state.lifecycle import Lifecycle
 

@@ -13,11 +13,11 @@ from pilotage.core.model.states import (
 )
 from pilotage.matcher.events.attempts import AttemptHandler
 from pilotage.matcher.events.handler import Handler
-from pilotage.matcher.policy.resizing import lasting_sizes
 from pilotage.matcher.scheduling.matching import Matching
 from pilotage.matcher.state.dependencies import Gates
 from pilotage.matcher.state.jobs import Jobs
 from pilotage.matcher.state.lifecycle import Lifecycle
+from pilotage.matcher.state.resizing import lasting_sizes
 from pilotage.store.db.archive import IndexedPart
 
 OwnedJobs = list[tuple[IndexedPart, IdSet]]

@@ -11,12 +11,12 @@ from pilotage.core.model.states import ACTIVE, QUEUED, UNFINISHED, UNSUCCESSFUL,
 from pilotage.core.protocol.requests import Modified, Modify
 from pilotage.matcher.events.handler import Handler
 from pilotage.matcher.events.sessions import Sessions
-from pilotage.matcher.policy.resizing import with_sizes
 from pilotage.matcher.scheduling.fit import lasting_misfit
 from pilotage.matcher.scheduling.matching import Matching
 from pilotage.matcher.scheduling.misfit import describe_misfit, jobs_named
 from pilotage.matcher.state.demand import demand_of
 from pilotage.matcher.state.lifecycle import Lifecycle
+from pilotage.matcher.state.resizing import with_sizes
 
 
 class Steering(Handler):

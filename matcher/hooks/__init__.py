@@ -1,1 +1,1 @@
-"""`--on-end`: noticing that a batch has ended, and running its line."""
+"""`--on-end`: running the line of a batch that has ended."""

@@ -11,8 +11,8 @@ from pilotage.core.model.rows import AttemptRow, BatchRow, FootprintRow, Ledger,
 from pilotage.core.model.states import FINAL, HELD, QUEUED, TRANSITIONS, HoldMark, State
 from pilotage.core.protocol.messages import AttemptKey
 from pilotage.core.results import Footprint
-from pilotage.matcher.policy.resizing import resized
 from pilotage.matcher.state.demand import demand_of
+from pilotage.matcher.state.resizing import resized
 from pilotage.store.db.archive import Archive, IndexedPart
 from pilotage.store.db.changes import NO_CHANGES, StoreChanges, StoreSnapshot
 

@@ -31,9 +31,9 @@ from pilotage.matcher.events.pilots import PilotHandler
 from pilotage.matcher.events.sessions import Sessions
 from pilotage.matcher.fleets import sizing
 from pilotage.matcher.fleets.provisioner import Provisioner
-from pilotage.matcher.hooks.ends import BatchEnds
 from pilotage.matcher.hooks.starter import HookStarter
 from pilotage.matcher.policy import blame, gangs, retries
+from pilotage.matcher.policy.batch_ends import BatchEnds
 from pilotage.matcher.scheduling import why
 from pilotage.matcher.scheduling.granting import Granting
 from pilotage.matcher.scheduling.matching import Matching

@@ -6,7 +6,18 @@ from pathlib import Path
 import pytest
 
 MATCHER = Path(__file__).resolve().parents[2] / "matcher"
-ORDER = ["__main__", "main", "server", "machine", "fleets", "events", "scheduling", "policy", "state"]
+ORDER = [
+    "__main__",
+    "main",
+    "server",
+    "hooks",
+    "machine",
+    "fleets",
+    "events",
+    "scheduling",
+    "policy",
+    "state",
+]
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ from matcher_rig import role, stage
 from pilotage.core.model.resources import WHOLE
 from pilotage.core.model.rows import Part, Sizes
 from pilotage.core.model.spec import Throttle
-from pilotage.matcher.policy.resizing import lasting_sizes, resized
+from pilotage.matcher.state.resizing import lasting_sizes, resized
 
 GIB = 2**30
 
