@@ -60,8 +60,8 @@ class StallWatch:
     def check(self, progress: Progress, ids: IdSet) -> str | None:
         if progress.counts != self._counts:
             self._counts, self._due = progress.counts, time.monotonic() + STALL_SECONDS
-            are_all_blocked = progress.unfinished == progress.counts[State.BLOCKED.label]
-            if progress.held and are_all_blocked and not self._is_for_run:
+            names_held = progress.held and not self._is_for_run
+            if names_held and progress.unfinished == progress.counts[State.BLOCKED.label]:
                 held = plural(progress.held, "job")
                 return f"All that is left is Blocked, with {held} held: `pilotage release` lets them start."
         if self._due is None or time.monotonic() < self._due:
