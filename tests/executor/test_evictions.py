@@ -5,17 +5,18 @@ from unittest.mock import Mock
 
 import pytest
 
-from pilotage.executor.program.calls import CallQueue, ConnectedRunner, SubmittedCall
-from pilotage.executor.program.dispatcher import Dispatcher
+from pilotage.executor.program.calls import CallQueue, CallTerms, ConnectedRunner, SubmittedCall
+from pilotage.executor.program.dispatcher import Dispatcher, WorkerRules
 from pilotage.executor.program.runner_jobs import RunnerJobs
 
 
 @pytest.mark.parametrize(("outcome", "has_failed"), [("out_of_memory", False), ("lost", True)])
 def test_only_real_losses_count(outcome, has_failed):
-    dispatcher, queue = Dispatcher(Mock(), 1, 60), CallQueue(Mock())
+    rules = WorkerRules(None, None, None, idle_timeout=60, max_losses=1)
+    dispatcher, queue = Dispatcher(Mock(), rules, Mock(), Mock()), CallQueue(Mock(), None)
     record = SimpleNamespace(attempts=[SimpleNamespace(number=number, outcome=outcome) for number in (1, 2)])
-    runner_jobs = RunnerJobs(Mock(job=lambda job: record), dispatcher, None, {}, None)
-    call = SubmittedCall(1, None, b"", b"")
+    runner_jobs = RunnerJobs(Mock(job=lambda job: record), dispatcher, None, None, None, None)
+    call = SubmittedCall(1, (None, Mock()), Mock(), CallTerms(queue, Mock(), None, 0))
     for attempt in (1, 2):
         runner = ConnectedRunner(b"route", SimpleNamespace(job=1, attempt=attempt, pilot="a"), queue)
         dispatcher._register(runner)
