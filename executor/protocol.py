@@ -12,12 +12,12 @@ LENGTH = struct.Struct("<Q")
 """The length that comes before each message on a pipe."""
 
 
-class Parcel(Struct, frozen=True, array_like=True):
-    """A value with parts that travel apart from it. A number names a blob: large bytes that calls share."""
+class WirePickle(Struct, frozen=True, array_like=True):
+    """A `SplitPickle` as it is sent. A number stands for a blob, which the runner fetches separately."""
 
     pickles: list[bytes | int]
     """One unpickler loads them in turn, and the last is the value."""
-    buffers: "list[int | bytes | Parcel]"
+    buffers: "list[int | bytes | WirePickle]"
     """What pickle 5 left out of band: a blob, or the value that a handle or a future stands for."""
 
 
@@ -33,15 +33,15 @@ class CallContext(Struct, frozen=True):
     authkey: bytes
     """That of `multiprocessing`, with which a call can use the proxies of the program's `Manager`."""
     generation: int
-    """An interpreter that has run calls of an earlier one is replaced."""
+    """Counts the executor's restarts. An interpreter that has run calls of a lower count is replaced."""
 
 
 class BundledCall(Struct, frozen=True, array_like=True, gc=False):
     """One call of a bundle. With no `function`, it has that of the call before it."""
 
     number: int
-    function: bytes | Parcel | None
-    arguments: bytes | Parcel
+    function: bytes | WirePickle | None
+    arguments: bytes | WirePickle
     time_limit: float | None
 
 
@@ -50,9 +50,9 @@ class Bundle(Struct, frozen=True, tag=True):
 
     calls: list[BundledCall]
     context: CallContext
-    initializer: bytes | Parcel | None
+    initializer: bytes | WirePickle | None
     blobs: dict[int, int]
-    """The size of each that the calls or the initializer need."""
+    """The size of each blob that the calls or the initializer need, by its number."""
 
 
 class KillOrder(Struct, frozen=True, tag=True):
@@ -98,7 +98,7 @@ class BlobPiece(Struct, frozen=True, tag=True):
 
 
 class BlobsFreed(Struct, frozen=True, tag=True):
-    """No call will need these again."""
+    """Tells a runner to delete blobs that no call will need again."""
 
     blobs: list[int]
 
@@ -127,7 +127,7 @@ class CallResult(InterpreterEvent, frozen=True):
 
 
 class CallBegan(InterpreterEvent, frozen=True):
-    """A call with a time limit is unpickled, and its time runs from now."""
+    """A call with a time limit has been unpickled, and its time runs from now."""
 
     time_limit: float
 
@@ -169,7 +169,7 @@ def blob_file(blob: int) -> bytes:
     return b"%s/.pilotage-values/%d" % (os.environb[b"PILOTAGE_SCRATCH"], blob)
 
 
-def checked(pickle: bytes) -> bytes:
+def checked_size(pickle: bytes) -> bytes:
     if len(pickle) > MAX_VALUE_BYTES:
         raise ValueError(f"a value of {len(pickle):,} bytes is over the limit of 4 GiB: return a file's name")
     return pickle

@@ -20,7 +20,7 @@ class Blob:
 
     def __init__(self, data: memoryview) -> None:
         self.number, self.size = next(_numbers), len(data)
-        self._file = _written(data) if self.size >= _ON_DISK_BYTES else None
+        self._file = _unnamed_file(data) if self.size >= _ON_DISK_BYTES else None
         if self._file is None:
             self._data = bytes(data)
         else:
@@ -40,7 +40,7 @@ class Blob:
 
 
 def blob_of(data: memoryview) -> Blob:
-    """One that is in use already, if it has the same bytes."""
+    """The blob with these bytes: one that is in use already, or else a new one."""
     for checksum in _checksums(data):
         key = len(data), checksum
         if (known := _by_checksum.get(key)) is None:
@@ -52,13 +52,13 @@ def blob_of(data: memoryview) -> Blob:
 
 
 def _checksums(data: memoryview) -> Iterator[int]:
-    """That of a sample finds most blobs. That of the whole finds those which differ only elsewhere."""
+    """First a quick checksum of samples, then one of all the bytes, for data whose samples are equal."""
     starts = range(0, len(data), len(data) // _SAMPLES + 1)
     yield zlib.crc32(b"".join(data[start : start + _SAMPLE_BYTES] for start in starts))
     yield zlib.crc32(data)
 
 
-def _written(data: memoryview) -> int | None:
+def _unnamed_file(data: memoryview) -> int | None:
     with suppress(OSError), tempfile.TemporaryFile() as file:
         file.write(data)
         file.flush()

@@ -10,6 +10,8 @@ from pilotage.executor.protocol import RunnerReport
 
 
 class OutputRelay:
+    """It has a decoder for each stream, since a report may end inside a character."""
+
     def __init__(self) -> None:
         self._decoders = [codecs.getincrementaldecoder("utf-8")("replace") for _ in range(2)]
 

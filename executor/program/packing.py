@@ -1,4 +1,8 @@
-"""Pickles a function or arguments so that large parts are shared, and handles and futures are left open."""
+"""Pickles a call's function or arguments.
+
+Most become plain bytes. One that holds large data, a handle or a future becomes a `SplitPickle`, which keeps
+those parts outside the pickle. So calls can share the data, and a future's result can be filled in later.
+"""
 
 import io
 import operator
@@ -11,26 +15,26 @@ from typing import Any, Generic, NoReturn, TypeAlias, TypeVar
 
 from pilotage.core.pickling import Pickler
 from pilotage.executor.program.blobs import Blob, blob_of
-from pilotage.executor.protocol import Parcel
+from pilotage.executor.protocol import WirePickle
 
 _T = TypeVar("_T")
 LARGE_BYTES = 2**20
-_WORTH_KEEPING_BYTES = 2**12
+_REUSED_BLOB_BYTES = 2**12
 _NUMBERS = frozenset({int, float, bool, type(None)})
 
 
-class Package:
-    """A `Parcel` as the program holds it, which keeps its blobs alive."""
+class SplitPickle:
+    """Pickles, with the parts that were left out of them. It keeps its blobs alive."""
 
-    def __init__(self, pickles: list[bytes | Blob], buffers: "list[Blob | Packed | FutureValue]") -> None:
+    def __init__(self, pickles: list[bytes | Blob], buffers: "list[Blob | Packed | FutureArgument]") -> None:
         self.pickles, self.buffers = pickles, buffers
 
 
-Packed: TypeAlias = bytes | Package
+Packed: TypeAlias = bytes | SplitPickle
 
 
-class FutureValue:
-    """The place of a future in a package. It gets its `value` when the future is done."""
+class FutureArgument:
+    """A future among the parts of a `SplitPickle`. It gets its `value` when the future is done."""
 
     def __init__(self, future: Future[Any]) -> None:
         self.future = future
@@ -66,43 +70,43 @@ class _SmallFile(list[bytes]):
         self.append(data if type(data) is bytes else bytes(PickleBuffer(data).raw()))
 
 
-class _PartingPickler(Pickler):
+class _SplittingPickler(Pickler):
     """Leaves out large buffers, handles and futures, and lists them in `parts`."""
 
     def __init__(self, file: object) -> None:
         parts: list[object] = []
-        places: dict[PickleBuffer, object] = {}
+        placeholders: dict[PickleBuffer, object] = {}
 
         def is_in_band(buffer: PickleBuffer) -> bool:
-            if buffer not in places and buffer.raw().nbytes < LARGE_BYTES:
+            if buffer not in placeholders and buffer.raw().nbytes < LARGE_BYTES:
                 return True
-            parts.append(places.get(buffer, buffer))
+            parts.append(placeholders.get(buffer, buffer))
             return False
 
-        self.parts, self._places = parts, places
+        self.parts, self._placeholders = parts, placeholders
         super().__init__(file, buffer_callback=is_in_band)
 
     def reducer_override(self, value: Any) -> Any:
         if not issubclass(type(value), (ValueHandle, Future)):
             return super().reducer_override(value)
         # An unpickler takes any object for an out-of-band buffer, so an empty one holds the value's place.
-        self._places[place := PickleBuffer(bytearray())] = value
-        return operator.getitem, ((place,), 0)
+        self._placeholders[placeholder := PickleBuffer(bytearray())] = value
+        return operator.getitem, ((placeholder,), 0)
 
 
 def pack(value: object, members: Iterable[object] = ()) -> Packed:
     """Those `members` of the value that are large get blobs of their own, so that other calls share them."""
     if small := _if_small(value):
         data, parts = small
-        return Package([data], _snapshots(parts)) if parts else data
-    pickler, pickles = _PartingPickler(file := io.BytesIO()), list[bytes | Blob]()
+        return SplitPickle([data], _packed_parts(parts)) if parts else data
+    pickler, pickles = _SplittingPickler(file := io.BytesIO()), list[bytes | Blob]()
     # One pickler writes them all, so objects that they have in common stay one object.
     for each in [*(member for member in members if not _if_small(member)), value]:
         pickler.dump(each)
         pickles.append(_shared_if_over(LARGE_BYTES, file.getvalue()))
         file.seek(0)
         file.truncate()
-    return Package(pickles, _snapshots(pickler.parts))
+    return SplitPickle(pickles, _packed_parts(pickler.parts))
 
 
 def pack_arguments(args: tuple[object, ...], kwargs: dict[str, object]) -> Packed:
@@ -115,43 +119,45 @@ def pack_arguments(args: tuple[object, ...], kwargs: dict[str, object]) -> Packe
 def pack_for_reuse(value: object) -> Packed:
     """For a value that many calls take, so that even a small one travels only once."""
     packed = pack(value)
-    package = Package([packed], []) if isinstance(packed, bytes) else packed
-    package.pickles = [_shared_if_over(_WORTH_KEEPING_BYTES, each) for each in package.pickles]
-    return package
+    split = SplitPickle([packed], []) if isinstance(packed, bytes) else packed
+    split.pickles = [_shared_if_over(_REUSED_BLOB_BYTES, each) for each in split.pickles]
+    return split
 
 
 def from_pickle(data: bytes) -> Packed:
-    return data if len(data) < LARGE_BYTES else Package([blob_of(memoryview(data))], [])
+    """For a result that is passed on to other calls, without pickling it again."""
+    return data if len(data) < LARGE_BYTES else SplitPickle([blob_of(memoryview(data))], [])
 
 
-def open_places(packed: Blob | Packed | FutureValue) -> Iterator[FutureValue]:
+def open_places(packed: Blob | Packed | FutureArgument) -> Iterator[FutureArgument]:
     """The futures in it whose values have yet to be filled in."""
-    if isinstance(packed, Package):
+    if isinstance(packed, SplitPickle):
         for part in packed.buffers:
             yield from open_places(part)
-    elif isinstance(packed, FutureValue) and packed.value is None:
+    elif isinstance(packed, FutureArgument) and packed.value is None:
         yield packed
 
 
-def for_sending(packed: Packed, blobs: dict[int, Blob]) -> bytes | Parcel:
-    """Adds the blobs that it names to `blobs`."""
+def for_sending(packed: Packed, blobs: dict[int, Blob]) -> bytes | WirePickle:
+    """Replaces each blob with its number, and adds it to `blobs`."""
 
-    def named(part: Blob | Packed | FutureValue) -> Any:
+    def sendable(part: Blob | Packed | FutureArgument) -> Any:
         if isinstance(part, Blob):
             blobs[part.number] = part
             return part.number
-        value = part.value if isinstance(part, FutureValue) else part
+        value = part.value if isinstance(part, FutureArgument) else part
         assert value is not None
         return for_sending(value, blobs)
 
     if isinstance(packed, bytes):
         return packed
-    return Parcel([*map(named, packed.pickles)], [*map(named, packed.buffers)])
+    return WirePickle([*map(sendable, packed.pickles)], [*map(sendable, packed.buffers)])
 
 
 def _if_small(value: object) -> tuple[bytes, list[object]] | None:
+    """The pickle and the parts left out of it, or None if the pickle is large."""
     with suppress(_TooLarge):
-        (pickler := _PartingPickler(file := _SmallFile())).dump(value)
+        (pickler := _SplittingPickler(file := _SmallFile())).dump(value)
         return b"".join(file), pickler.parts
     return None
 
@@ -160,10 +166,10 @@ def _shared_if_over(size: int, data: bytes | Blob) -> bytes | Blob:
     return blob_of(memoryview(data)) if isinstance(data, bytes) and len(data) >= size else data
 
 
-def _snapshots(parts: list[object]) -> list[Blob | Packed | FutureValue]:
-    def snapshot(part: Any) -> Blob | Packed | FutureValue:
+def _packed_parts(parts: list[object]) -> list[Blob | Packed | FutureArgument]:
+    def packed_part(part: Any) -> Blob | Packed | FutureArgument:
         if isinstance(part, ValueHandle):
             return part.packed
-        return FutureValue(part) if isinstance(part, Future) else blob_of(part.raw())
+        return FutureArgument(part) if isinstance(part, Future) else blob_of(part.raw())
 
-    return [*map(snapshot, parts)]
+    return [*map(packed_part, parts)]

@@ -68,27 +68,27 @@ class InterpreterProcess:
         self.is_busy = self._has_begun = self._is_initializing = False
         self.variables, self.calls_left = variables, most_calls or inf
         self._generation: int | None = None
+        """The generation of its first bundle, and None until it has had one."""
         self.deadline = self._time_limit = inf
         """When the time of the running call is up."""
-        self._killed_since: str | None = None
+        self._kill_reason: str | None = None
 
     def suits(self, context: CallContext) -> bool:
+        """An unused interpreter must have started with these variables, and a used one since the restart."""
         if self._generation is None:
             return self.variables == context.variables
         return self._generation >= context.generation
 
     def give(self, bundle: Bundle, message: bytes, report: RunnerReport) -> None:
-        """`message` is the bundle as it came. The calls that are too many for it are given back."""
+        """`message` is the bundle as it came. Calls beyond `calls_left` are given back."""
         count = int(min(len(bundle.calls), self.calls_left))
         report.given_back += len(bundle.calls) - count
         self.held.extend(call.number for call in bundle.calls[:count])
         self.is_busy, self._stderr_tail = True, b""
         os.write(self._ticket_writer, bytes(count))
         if self._generation is None:
-            self._generation, self._is_initializing = (
-                bundle.context.generation,
-                bundle.initializer is not None,
-            )
+            self._generation = bundle.context.generation
+            self._is_initializing = bundle.initializer is not None
             self._write(msgspec.msgpack.encode(dict(os.environb)))
         self._write(message)
 
@@ -108,12 +108,9 @@ class InterpreterProcess:
         self.collect(report)
         is_overdue = time.monotonic() >= self.deadline
         if len(self.held) == 1 and (is_overdue or self.held[0] in to_kill):
-            why = (
-                f"exceeded its time limit of {format_duration(self._time_limit)}"
-                if is_overdue
-                else "was killed"
-            )
-            self._killed_since = f"the call {why}"
+            self._kill_reason = "the call was killed"
+            if is_overdue:
+                self._kill_reason = f"the call exceeded its time limit of {format_duration(self._time_limit)}"
             self._kill_group()
             self._process.wait()
 
@@ -143,7 +140,7 @@ class InterpreterProcess:
     def account_for_death(self, report: RunnerReport) -> None:
         """Fail the call that was running, and give back those behind it."""
         status = self._process.returncode
-        if -status in (signal.SIGTERM, signal.SIGKILL) and not self._killed_since:
+        if -status in (signal.SIGTERM, signal.SIGKILL) and not self._kill_reason:
             time.sleep(1)  # If the whole job is being stopped, the call is not to blame and runs again.
         self.collect(report)
         # One that dies before its first result fails a call all the same, or it would be tried for ever.
@@ -156,7 +153,7 @@ class InterpreterProcess:
             report.initializer_failure = f"its interpreter {ending}\n{tail}".rstrip()
         elif self.held:
             problem = (
-                self._killed_since or f"the call's interpreter on {os.environ['PILOTAGE_PILOT']} {ending}"
+                self._kill_reason or f"the call's interpreter on {os.environ['PILOTAGE_PILOT']} {ending}"
             )
             report.results.append(CallResult(CallOutcome.FAILED, 0.0, b"", tail, problem))
 

@@ -13,7 +13,7 @@ from types import FunctionType, ModuleType
 from typing import Any
 
 from pilotage.core import pickling
-from pilotage.executor.protocol import Parcel
+from pilotage.executor.protocol import WirePickle
 from pilotage.executor.runner.unpacking import unpack
 
 _Namespace = dict[str, Any]
@@ -25,11 +25,12 @@ class KeptGlobals:
     def __init__(self) -> None:
         self._of_modules: dict[str | None, _Namespace] = {}
         self._of_classes: dict[type, _Namespace] = {}
-        self._lent: list[tuple[_Namespace, _Namespace]] = []
+        self._given: list[tuple[_Namespace, _Namespace]] = []
+        """The globals of the running call's functions, each with the kept values that it was given."""
 
     @contextmanager
-    def learning(self, initializer: bytes | Parcel) -> Iterator[Any]:
-        """Yields it unpickled, and keeps what the block changes."""
+    def recording(self, initializer: bytes | WirePickle) -> Iterator[Any]:
+        """Yield the unpickled initializer and its arguments, and keep the globals that the block changes."""
         (unpacked,), namespaces = _unpack_all(initializer)
         values = [value for namespace in namespaces for value in namespace.values()]
         classes = {value for value in values if isinstance(value, type) and value.__module__ == "__main__"}
@@ -40,30 +41,30 @@ class KeptGlobals:
             self._of_modules.setdefault(namespace.get("__name__"), {}).update(baseline.changes())
         self._of_classes = {each: baseline.changes() for each, baseline in of_classes.items()}
 
-    def lend(self, *packed: bytes | Parcel) -> list[Any]:
+    def unpack_call(self, *packed: bytes | WirePickle) -> list[Any]:
         """Unpickle a call's function and arguments, and give their globals what is kept."""
         if not self._of_modules:
             return [*map(unpack, packed)]
         values, namespaces = _unpack_all(*packed)
         for namespace in namespaces:
             namespace.update(kept := self._of_modules.get(namespace.get("__name__"), {}))
-            self._lent.append((namespace, dict(kept)))
+            self._given.append((namespace, dict(kept)))
         for each, attributes in self._of_classes.items():
             for name, value in attributes.items():
                 setattr(each, name, value)
         return values
 
-    def take_back(self) -> None:
-        """What the call has assigned to a kept name is kept in its turn."""
-        if not self._lent:
+    def keep_assignments(self) -> None:
+        """After a call: keep the new values that it has assigned to the kept names."""
+        if not self._given:
             return
-        for namespace, lent in self._lent:
-            for name, value in lent.items():
+        for namespace, given in self._given:
+            for name, value in given.items():
                 if namespace.get(name, value) is not value:
                     self._of_modules[namespace.get("__name__")][name] = namespace[name]
         for each, attributes in self._of_classes.items():
             attributes.update({name: vars(each).get(name) for name in attributes})
-        self._lent.clear()
+        self._given.clear()
 
 
 class _Baseline:
@@ -92,7 +93,7 @@ class _Digest:
         self._most, self._size, self._hash = most, 0, hashlib.sha256()
 
     def of(self, value: object) -> tuple[int, bytes]:
-        # These would seem changed because the globals that they use have.
+        # The pickle of these holds the globals that they use, so it would change when those do.
         if isinstance(value, FunctionType | ModuleType | type) or hasattr(type(value), "cache_info"):
             return 0, b""
         try:
@@ -108,7 +109,7 @@ class _Digest:
         self._hash.update(view)
 
 
-def _unpack_all(*packed: bytes | Parcel) -> tuple[list[Any], list[_Namespace]]:
+def _unpack_all(*packed: bytes | WirePickle) -> tuple[list[Any], list[_Namespace]]:
     """The values, and the globals of their functions."""
     token = pickling.namespaces.set(found := list[_Namespace]())
     try:

@@ -23,8 +23,8 @@ from pilotage.executor.protocol import (
     Initialized,
     InterpreterEvent,
     Logged,
-    Parcel,
-    checked,
+    WirePickle,
+    checked_size,
 )
 from pilotage.executor.runner.initializer import KeptGlobals
 from pilotage.executor.runner.log_forwarding import forward_logs
@@ -39,14 +39,14 @@ class Interpreter:
     def __init__(self, tickets: int, sink: BinaryIO, runner_environ: dict[bytes, bytes]) -> None:
         self._tickets, self._sink, self._pid = tickets, sink, os.getpid()
         self._sending = threading.RLock()  # A call's threads may log.
-        self._state, self._kept = ProcessState(runner_environ), KeptGlobals()
+        self._state, self._globals = ProcessState(runner_environ), KeptGlobals()
         self._is_initialized = False
         forward_logs(lambda record: self._send(Logged(record)))
 
     def run(self, bundle: Bundle) -> None:
         self._state.adopt(bundle.context)
         if self._is_initialized or bundle.initializer is None or self._initialize(bundle.initializer):
-            function: bytes | Parcel = b""
+            function: bytes | WirePickle = b""
             for call in bundle.calls:
                 if not _may_start(self._tickets):
                     break
@@ -54,10 +54,10 @@ class Interpreter:
                 self._report(self._call(function, call))
         self._send(None)  # Only now may the next bundle's tickets be issued.
 
-    def _initialize(self, initializer: bytes | Parcel) -> bool:
+    def _initialize(self, initializer: bytes | WirePickle) -> bool:
         try:
             self._state.enter_folder()
-            with self._kept.learning(initializer) as (function, arguments):
+            with self._globals.recording(initializer) as (function, arguments):
                 function(*arguments)
             self._state.keep_folder()
         except BaseException as error:
@@ -67,18 +67,18 @@ class Interpreter:
         self._report(Initialized())
         return True
 
-    def _call(self, packed: bytes | Parcel, call: BundledCall) -> CallResult:
+    def _call(self, packed: bytes | WirePickle, call: BundledCall) -> CallResult:
         began = time.perf_counter()
         try:
             self._state.enter_folder()
-            function, (args, kwargs) = self._kept.lend(packed, call.arguments)
+            function, (args, kwargs) = self._globals.unpack_call(packed, call.arguments)
             if call.time_limit is not None:
                 self._send(CallBegan(call.time_limit))
-            value = checked(dumps(function(*args, **kwargs)))
+            value = checked_size(dumps(function(*args, **kwargs)))
         except BaseException as error:
             return CallResult(CallOutcome.RAISED, time.perf_counter() - began, *Raised.of(error))
         finally:
-            self._kept.take_back()
+            self._globals.keep_assignments()
         return CallResult(CallOutcome.RETURNED, time.perf_counter() - began, value)
 
     def _report(self, event: InterpreterEvent) -> None:

@@ -32,12 +32,12 @@ class _Forwarder(logging.Handler):
 
 
 def forward_logs(send: Callable[[bytes], None]) -> None:
-    """Until a call sets logging up for itself. A forked child must not write to the pipe, and does not."""
+    """Forwarding stops when a call uses `basicConfig`, and in a forked child, which must not use the pipe."""
     logging.root.addHandler(forwarder := _Forwarder(send))
     stop, configure = functools.partial(logging.root.removeHandler, forwarder), logging.basicConfig
     os.register_at_fork(after_in_child=stop)
 
-    # As it is, basicConfig would see the forwarder and silently do nothing.
+    # Unwrapped, basicConfig would see the forwarder and silently do nothing.
     @functools.wraps(configure)
     def configure_instead(**options: Any) -> None:
         stop()

@@ -51,6 +51,7 @@ class Runner:
         self._report = RunnerReport()
         self._due = 0.0
         self._next: tuple[Bundle, bytes] | None = None
+        """The bundle that has yet to be started, and the message in which it came."""
         self._to_kill: set[int] = set()
 
     def serve(self) -> None:

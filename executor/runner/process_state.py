@@ -17,8 +17,8 @@ class ProcessState:
     def __init__(self, runner_environ: dict[bytes, bytes]) -> None:
         self._runner_environ, self._own_path, self._own_folder = runner_environ, list(sys.path), os.getcwdb()
         self._context = CallContext(None, {}, [], {}, b"", -1)
-        self._moves: dict[bytes | None, bytes] = {}
-        """Where the initializer went, from the folder in which it began."""
+        self._initializer_folders: dict[bytes | None, bytes] = {}
+        """The folder in which the initializer ended, by the folder in which it began."""
         self._modules = set(sys.modules)
 
     def adopt(self, context: CallContext) -> None:
@@ -41,12 +41,13 @@ class ProcessState:
             os.environb[b"PWD"] = context.folder or self._own_folder
 
     def enter_folder(self) -> None:
-        """Before every call, since the last one may have left it."""
+        """This is done before every call, since the last call may have changed the folder."""
         folder = self._context.folder
-        os.chdir(self._moves.get(folder) or folder or self._own_folder)
+        os.chdir(self._initializer_folders.get(folder) or folder or self._own_folder)
 
     def keep_folder(self) -> None:
-        self._moves[self._context.folder] = os.getcwdb()
+        """After the initializer: calls will start in the folder to which it has changed."""
+        self._initializer_folders[self._context.folder] = os.getcwdb()
 
     def new_modules(self) -> dict[str, bytes]:
         """The files of the user's own modules that were imported since the last time."""

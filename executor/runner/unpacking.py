@@ -6,13 +6,13 @@ import os
 import pickle
 from typing import Any
 
-from pilotage.executor.protocol import Parcel, blob_file
+from pilotage.executor.protocol import WirePickle, blob_file
 
 _MAPPED_BYTES = 2**23
 """Smaller blobs are read, since each mapping holds a descriptor."""
 
 
-def unpack(packed: bytes | Parcel) -> Any:
+def unpack(packed: bytes | WirePickle) -> Any:
     if isinstance(packed, bytes):
         return pickle.loads(packed)
     pickles = b"".join(_content(each) if isinstance(each, int) else each for each in packed.pickles)
