@@ -33,6 +33,7 @@ class _ReusedExecutor:
             return self._executor
 
     def drop(self) -> None:
+        """The next `get` makes a new executor."""
         self._made_for = None
 
 
@@ -52,7 +53,8 @@ class JoblibBackend(AutoBatchingMixin, ParallelBackendBase):  # type: ignore[mis
         self._given, self._settings = executor, settings
         self._lock = threading.Lock()
         self._waiting: deque[tuple[Task, OnEnd]] = deque()
-        self._running: dict[object, Future[Any] | None] = {}
+        self._running: dict[OnEnd, Future[Any] | None] = {}
+        """Each task's future by its callback, or None while the task is being submitted."""
         self._limit: int | None = None
 
     def effective_n_jobs(self, n_jobs: int | None) -> int:
@@ -85,7 +87,7 @@ class JoblibBackend(AutoBatchingMixin, ParallelBackendBase):  # type: ignore[mis
             self._waiting.clear()
             running, self._running = self._running, {}
         for future in filter(None, reversed(running.values())):
-            self._executor.kill(future)
+            self._kill(future)
 
     def terminate(self) -> None:
         self.reset_batch_stats()
@@ -108,8 +110,12 @@ class JoblibBackend(AutoBatchingMixin, ParallelBackendBase):  # type: ignore[mis
             if is_wanted := on_end in self._running:
                 self._running[on_end] = future
         if not is_wanted:
-            self._executor.kill(future)
+            self._kill(future)
         future.add_done_callback(partial(self._end, on_end))
+
+    def _kill(self, future: Future[Any]) -> None:
+        if not future.done():  # The future of a refused task is not the executor's, but it is always done.
+            self._executor.kill(future)
 
     def _end(self, on_end: OnEnd, future: Future[Any]) -> None:
         with self._lock:
