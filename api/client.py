@@ -52,6 +52,7 @@ class Client(JobControl):
     """
 
     _defaults: tuple[dict[str, Any], ...] = ()
+    """The options of each `with_options` that led to this view, oldest first."""
 
     def with_options(self, **options: Any) -> Self:
         """A view of this client, all of whose jobs have these job options unless they are given others."""
@@ -388,6 +389,7 @@ class Client(JobControl):
         return reduce(JobOptions.updated, layers, job_options({}, self.settings))
 
     def _with_ids(self, given: dict[str, Any]) -> dict[str, Any]:
+        """The options, with the jobs of `after` and `after_any` written as IDs."""
         for key in ("after", "after_any"):
             if given.get(key) is not None:
                 spans = selector(given[key]).ids

@@ -60,8 +60,8 @@ class StallWatch:
     def check(self, progress: Progress, ids: IdSet) -> str | None:
         if progress.counts != self._counts:
             self._counts, self._due = progress.counts, time.monotonic() + STALL_SECONDS
-            names_held = progress.held and not self._is_for_run
-            if names_held and progress.unfinished == progress.counts[State.BLOCKED.label]:
+            reports_held = progress.held and not self._is_for_run
+            if reports_held and progress.unfinished == progress.counts[State.BLOCKED.label]:
                 held = plural(progress.held, "job")
                 return f"All that is left is Blocked, with {held} held: `pilotage release` lets them start."
         if self._due is None or time.monotonic() < self._due:
@@ -93,7 +93,7 @@ class JobWaiter:
         self._client, self._began = client, time.monotonic()
         self._timeout = parsed("timeout", as_duration, timeout)
         chosen = selector(jobs)
-        self._is_for_none = chosen.ids == []
+        self._has_no_jobs = chosen.ids == []
         with client.channel.patience.until(self._gives_up):
             self.ids = client.select(chosen)
         client.knew_matcher |= not client.stale
@@ -117,7 +117,7 @@ class JobWaiter:
         self, on_progress: Callable[[Progress], None] | None, on_notice: Callable[[str], None] | None
     ) -> Progress:
         """Widely scattered jobs are watched in groups, which take turns."""
-        if self._is_for_none:
+        if self._has_no_jobs:
             return self._progress([])
         stall, groups = StallWatch(self._client), in_groups(self.ids.spans()) or [[]]
         answers = [self._watch(group, 0) for group in groups]

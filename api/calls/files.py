@@ -20,6 +20,7 @@ RETURNED, RAISED = b"V", b"E"
 """The first byte of a result, before its pickle."""
 KEY_BYTES = 16
 IMPORT_PATH, FUNCTION = b"path".ljust(KEY_BYTES), b"function".ljust(KEY_BYTES)
+"""The keys of the two pickles that all calls share. Every other key is that of one call's arguments."""
 _ENTRY, _COUNT = struct.Struct(f"<{KEY_BYTES}sQQ"), struct.Struct("<Q")
 
 

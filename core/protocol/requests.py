@@ -273,12 +273,12 @@ class WatchAnswer(Struct, frozen=True):
 
 
 class Revision(Struct, frozen=True):
-    """Two numbers that mean nothing but that a change makes them differ."""
+    """Lets a client tell that something has changed. Its numbers are only compared for equality."""
 
     pilots: int
-    """Of which pilots there are, and their states."""
+    """Differs when a pilot has joined or has another state."""
     jobs: int
-    """Of which of the watched jobs wait, and which are final."""
+    """Differs when another set of the watched jobs is Waiting, or is final."""
 
 
 class WatchRevision(Request, frozen=True):

@@ -44,7 +44,7 @@ class Pilots:
         self.version = 0
         """Changes when a pilot comes or goes."""
         self.revision = self._serial
-        """Changes when a pilot joins or has a new state, and with the matcher."""
+        """For clients: changes when a pilot joins or has a new state, and when the matcher restarts."""
         self.freed: dict[str, Pilot] = {}
         """Pilots that may have room for more."""
         self.notes: list[str] = []
