@@ -12,6 +12,7 @@ from contextlib import suppress
 from contextvars import ContextVar
 from types import CodeType, FunctionType
 from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 import cloudpickle
 
@@ -22,6 +23,8 @@ _REBUILDERS = (__name__, cloudpickle.Pickler.__module__)
 """The modules of the functions that rebuild others. They go by name."""
 _KEPT_CACHES = 32
 _caches: dict[bytes, object] = {}
+_is_defined_here: WeakKeyDictionary[type, bool] = WeakKeyDictionary()
+"""For each class that has travelled by value, whether it left this process before it ever arrived."""
 namespaces: ContextVar[list[dict[str, Any]]] = ContextVar("namespaces")
 """While it is set, unpickling adds to it the globals of each function that came by value."""
 
@@ -44,6 +47,10 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         reduced = super().reducer_override(value)
         if kind is FunctionType and reduced is not NotImplemented:
             return _function, reduced[:2], *reduced[2:]
+        if issubclass(kind, type) and reduced is not NotImplemented and reduced[2:]:
+            _is_defined_here.setdefault(value, True)
+            make, arguments, state, _, _, set_state = reduced
+            return make, arguments, (set_state, state), None, None, _fill_class
         return reduced
 
     def _cache_name(self, function: object) -> bytes:
@@ -154,6 +161,13 @@ def _function(make: Callable[..., FunctionType], arguments: tuple[object, ...]) 
     function = make(*arguments)
     namespaces.get([]).append(function.__globals__)
     return function
+
+
+def _fill_class(kind: type, filling: tuple[Callable[[type, object], object], object]) -> None:
+    """Cloudpickle alone gives a class that comes back the methods of its copy, with their old globals."""
+    if not _is_defined_here.setdefault(kind, False):
+        set_state, state = filling
+        set_state(kind, state)
 
 
 def _is_importable(function: Any) -> bool:

@@ -128,3 +128,18 @@ def test_shutdown_waits_for_a_graph_but_not_for_a_cancelled_call():
         last = pool.submit(str, pool.submit(abs, -1))
         assert never.cancel()
     assert last.result(0) == "1"
+
+
+def test_a_class_that_comes_back_does_not_bring_back_old_values(pool):
+    rate = 1
+
+    class Model:
+        size = 1
+
+        def look(self):
+            return rate, self.size
+
+    handle, made = pool.put(Model()), pool.submit(Model)
+    assert type(made.result()) is Model
+    rate = Model.size = 2
+    assert pool.submit(lambda model: model, handle).result().look() == (2, 2)
