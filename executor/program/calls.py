@@ -60,6 +60,7 @@ class SubmittedCall:
         "function",
         "future",
         "is_claimed",
+        "is_suspect",
         "kind",
         "losses",
         "number",
@@ -70,10 +71,10 @@ class SubmittedCall:
         self.number, self.arguments, self.terms = number, arguments, terms
         self.kind, self.function = function
         self.future = CallFuture(terms.queue)
-        self.is_claimed = False
+        self.is_claimed = self.is_suspect = False
         self.failures = 0
         self.losses = self.evictions = 0
-        """How often it has lost its runner, and how often that was only to free memory."""
+        """How often its runner was taken from it, and how often that was only to free memory."""
 
     def claim(self) -> bool:
         """Past cancelling from now on. False if it was cancelled, and must be dropped."""
@@ -143,7 +144,7 @@ class CallQueue:
         while self.waiting and len(calls) < most:
             call = self.waiting[0]
             # A call that was lost with its runner goes alone, so that it can be blamed if that recurs.
-            seconds += _FIRST_GUESS if call.losses else self._durations.get(call.kind, _FIRST_GUESS)
+            seconds += _FIRST_GUESS if call.is_suspect else self._durations.get(call.kind, _FIRST_GUESS)
             known = len(blobs)
             size += _size(call.arguments, blobs)
             if not calls or call.function != calls[-1].function:

@@ -243,7 +243,9 @@ class Dispatcher:
         self.dismissed.discard(runner.job)
         again = []
         for call in runner.calls:
-            call.losses += 1
+            call.is_suspect = True
+            if not is_verdict:  # A verdict spends a retry, of the call that is found to have caused it.
+                call.losses += 1
             if len(runner.calls) == 1 and is_verdict and not call.spend_retry():
                 call.fail(CallError(f"the call did not finish, since {why}"))
             elif (
@@ -255,7 +257,7 @@ class Dispatcher:
             else:
                 again.append(call)
         runner.queue.put_back(again)
-        if again:
+        if again and not is_verdict:
             self.lost.append((runner.job, runner.attempt, again))
 
     def _fail_queued(self, queue: CallQueue, error: Callable[[], BaseException]) -> None:

@@ -1,4 +1,4 @@
-"""A call whose runner was stopped for its node's memory spends no reschedule."""
+"""A call that crashed its runner, or whose runner was stopped for its node's memory, spends no reschedule."""
 
 from types import SimpleNamespace
 from unittest.mock import Mock
@@ -24,3 +24,17 @@ def test_only_real_losses_count(outcome, has_failed):
         dispatcher.requeued({1}, runner.joined_at + 1)
         runner_jobs._note_evictions()
     assert call.future.done() == has_failed
+
+
+def test_a_crash_that_spent_a_retry_spends_no_reschedule():
+    rules = WorkerRules(None, None, None, idle_timeout=60, max_losses=1)
+    dispatcher, queue = Dispatcher(Mock(), rules, Mock(), Mock()), CallQueue(Mock(), None)
+    call = SubmittedCall(1, (None, Mock()), Mock(), CallTerms(queue, Mock(), None, 2))
+    for job, is_verdict in enumerate([True, True, False, False]):
+        assert not call.future.done()
+        runner = ConnectedRunner(b"route", SimpleNamespace(job=job, attempt=1, pilot="a"), queue)
+        dispatcher.submitted[job] = queue
+        dispatcher._register(runner)
+        runner.calls.append(call)
+        dispatcher.ended(job, "gone", is_verdict, is_last=False)
+    assert "was lost 2 times" in str(call.future.exception(0))
