@@ -33,6 +33,8 @@ def result_of(client: Reader, job: JobRecord) -> Any:
         path = files.result_path(client.folder.calls, job.id, ran[-1].number)
         if raised := _raised(_read(path, files.RAISED)):
             raise raised.error()
+        if ran[-1].exit_code == 0 and not path.exists():
+            raise CallError(f"job {job.id} is Failed: its interpreter exited with 0 before the call returned")
     raise CallError(describe_failure(client, job))
 
 

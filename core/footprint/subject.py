@@ -1,11 +1,14 @@
 """What a footprint is taken of: one job's command, with its placeholders filled, and its variables."""
 
+import os
 import re
+from pathlib import PurePath
 
 from msgspec import Struct
 
 from pilotage.core.model.batch_job import interpreter_of
 from pilotage.core.model.spec import Blanks, Program, Template
+from pilotage.core.payload.binds import Bind
 from pilotage.core.payload.file_patterns import JobNames, expand_pattern
 
 INDEX_VARIABLES = frozenset({b"PILOTAGE_INDEX", b"SLURM_ARRAY_TASK_ID"})
@@ -30,8 +33,8 @@ class FootprintSpec(Struct, frozen=True, array_like=True, gc=False):
     inputs: tuple[bytes, ...] = ()
     outputs: tuple[bytes, ...] = ()
     digests: tuple[tuple[bytes, bytes], ...] = ()
-    owes_outputs: bool = False
-    """Whether a missing output fails it: not in a gang, behind a container's binds, or in a JDL."""
+    owed_outputs: tuple[bytes, ...] = ()
+    """Those for whose lack it fails: none in a gang, a pod or a JDL, and none that a bind may hide."""
     exported: tuple[bytes, ...] | None = None
     """If given, the job takes only these variables from its submitter."""
 
@@ -47,17 +50,31 @@ def subject_of(template: Template, program: Program, blanks: Blanks) -> Footprin
         # What runs is the copy, whatever has become of the file.
         command = (*interpreter_of(batch_job.script), b"-c", batch_job.body, *blanks.words(program)[1:])
         streams = [expand_pattern(stream, JobNames.of(batch_job, blanks)) for stream in streams]
+    outputs = tuple(path for text in template.outputs for path in fill(text).splitlines())
+    owed = () if template.roles or program.pod or _SANDBOX in dict(program.env) else outputs
+    if program.image and (binds := [*map(Bind.parse, program.binds)]):
+        owed = tuple(
+            path for path in owed if _is_bound_in_place(os.path.join(fill(program.cwd), path), binds)
+        )
     return FootprintSpec(
         command,
         fill(program.cwd),
         program.setup,
         tuple(streams),
         tuple(inputs),
-        tuple(path for text in template.outputs for path in fill(text).splitlines()),
+        outputs,
         template.digests,
-        not (template.roles or program.binds or program.pod or _SANDBOX in dict(program.env)),
+        owed,
         export.names if batch_job and (export := batch_job.export) and not export.takes_all else None,
     )
+
+
+def _is_bound_in_place(path: bytes, binds: list[Bind]) -> bool:
+    """Whether the innermost bind that holds it shows it at the path that it has on the node."""
+    file = PurePath(os.fsdecode(os.path.normpath(path)))
+    above = [bind for bind in binds if file.is_relative_to(os.fsdecode(bind.place))]
+    deepest = max(above, key=lambda bind: len(bind.place), default=None)
+    return deepest is not None and os.path.normpath(deepest.source) == deepest.place
 
 
 def own_variables(template: Template, program: Program, blanks: Blanks) -> dict[bytes, bytes]:

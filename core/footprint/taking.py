@@ -107,7 +107,7 @@ class FootprintTaker:
         seen = {each.path: each for each in results if each.path not in self._code.files} | seen
         subject = self._subject
         unmade = self._absent(subject.outputs)
-        self.unmade = unmade if subject.owes_outputs else []
+        self.unmade = [path for path in unmade if path in subject.owed_outputs]
         absent = tuple(os.path.join(subject.cwd, path) for path in self._absent(self._absent_inputs) + unmade)
         files = Files(
             tuple(seen.values()), tuple(self._patterns), absent=absent, disturbed=(*self._disturbed,)

@@ -107,7 +107,8 @@ def test_only_the_last_attempt_counts(client):
 
 def test_a_call_with_no_result_is_not_done(client):
     jobs = {
-        "results/": (client.call(os._exit, 0), CallError),
+        "exited with 0 before the call returned": (client.call(os._exit, 0), CallError),
+        "exited with 0": (client.with_options(bind="/usr:/data").call(os._exit, 0), CallError),
         "SIGKILL": (client.call(lambda: os.kill(os.getpid(), 9)), CallError),
         "time limit": (client.with_options(time=0.5).call(time.sleep, 600), CallError),
         "pickle": (client.call(lambda: [bytes(10**6), threading.Lock()]), TypeError),
@@ -180,6 +181,8 @@ def test_a_call_runs_in_an_image_that_has_only_python(apptainer, tmp_path, monke
         inside = client.with_options(image=apptainer.image, **python)
         assert inside.map(look, [1]).results(PATIENCE) == [(1, False, True)]
         assert inside.map(look, [1], resume=True)[0].id == 1
+        with pytest.raises(CallError, match="is Failed: its interpreter exited with 0"):
+            inside.call(os._exit, 0).result(PATIENCE)
 
 
 def test_forget_deletes_what_no_job_needs(client):
