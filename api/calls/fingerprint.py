@@ -172,13 +172,18 @@ class _ValueWalk:
         used = {name: function.__globals__[name] for name in sorted(names & function.__globals__.keys())}
         for module in used.values():
             imports.update(_submodules(module, texts))
-        variables = texts & os.environ.keys() if (names | texts) & {"environ", "getenv"} else ()
+        cells = list(map(_contents, function.__closure__ or ()))
+        variables = set[str]()
+        if (names | texts) & {"environ", "getenv"}:
+            defaults = *(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()
+            held = *used.values(), *defaults, *(value for cell in cells for value in cell)
+            variables = texts.union(value for value in held if type(value) is str) & set(os.environ)
         return (
             function.__code__,
             function.__defaults__,
             function.__kwdefaults__,
             vars(function),
-            list(map(_contents, function.__closure__ or ())),
+            cells,
             used,
             list(map(self._module, sorted(imports))),
             {name: os.environ[name] for name in sorted(variables) if not is_of_session(os.fsencode(name))},

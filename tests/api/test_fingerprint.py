@@ -117,3 +117,18 @@ def test_values_that_only_compare_equal_differ():
     values = [1, 1.0, True, "1", b"1", [1], (1,), {1}, frozenset({1}), {1: 1}, [[1]], 0.0, -0.0]
     values += [{"a": 1, "b": 2}, {"b": 2, "a": 1}, [[], [1]], [[1], []]]
     assert len({Fingerprinter().take(value).digest for value in values}) == len(values)
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "NAME = 'FINGERPRINTED'\nmain = lambda: os.environ[NAME]",
+        "main = lambda name='FINGERPRINTED': os.getenv(name)",
+        "main = lambda *, name='FINGERPRINTED': os.getenv(name)",
+        "main = (lambda name: lambda: os.getenv(name))('FINGERPRINTED')",
+    ],
+)
+def test_so_does_a_variable_whose_name_it_holds(monkeypatch, source):
+    before = fingerprint(f"import os\n{source}")
+    monkeypatch.setenv("FINGERPRINTED", "1")
+    assert fingerprint(f"import os\n{source}") != before
