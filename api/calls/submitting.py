@@ -1,5 +1,6 @@
 """From a function and its arguments to a file of pickles, and to the work that calls them."""
 
+import dataclasses
 import os
 import re
 import sys
@@ -28,7 +29,7 @@ from pilotage.store.faults import folder_error
 from pilotage.store.folder import StateFolder
 
 _FILE_NAME = re.compile(r"(?!-|\w+://)[^\0-\x1f]*(?:/[^\0-\x1f]*|\.\w{1,10})")
-_LONGEST_NAME = 1024
+_LONGEST_NAME, _LONGEST_WORD, _DEEPEST_NAME = 1024, 4096, 3
 _LIBRARIES = ("cloudpickle",)
 _KEY, _IMPORTS, _FIRST_ITEM = range(3)
 
@@ -179,8 +180,32 @@ def _as_word(item: object) -> bytes:
     """Numbers and files' names go into the command, where `jobs` shows them and a resume finds the files."""
     if type(item := plain(item)) is float or (type(item) is int and item.bit_length() <= 64):
         return as_bytes(item)
-    is_name = isinstance(item, str) and len(item) <= _LONGEST_NAME and _FILE_NAME.fullmatch(item)
-    return as_bytes(item) if is_name or isinstance(item, os.PathLike) else b""
+    word = b""
+    for name in _file_names(item, _DEEPEST_NAME):
+        if len(word) + len(name) >= _LONGEST_WORD:
+            break
+        word += b"," + name if word else name
+    return word
+
+
+def _file_names(item: object, depth: int) -> Iterator[bytes]:
+    """Its own, or those that it holds, in an order that is the same in every process."""
+    if isinstance(item, str):
+        if len(item) <= _LONGEST_NAME and _FILE_NAME.fullmatch(item):
+            yield as_bytes(item)
+    elif isinstance(item, os.PathLike):
+        yield as_bytes(item)
+    elif depth:
+        names = (name for member in _members(item) for name in _file_names(member, depth - 1))
+        yield from sorted(names) if isinstance(item, set | frozenset) else names
+
+
+def _members(item: object) -> Iterable[object]:
+    if isinstance(item, dict):
+        return item.values()
+    if dataclasses.is_dataclass(type(item)):
+        return [getattr(item, field.name, None) for field in dataclasses.fields(item)]  # type: ignore[arg-type]
+    return item if isinstance(item, list | tuple | set | frozenset) else ()
 
 
 def _name_of(function: object) -> str:

@@ -165,6 +165,25 @@ def test_a_resume_sees_an_edit_of_a_module_or_of_a_file_that_an_item_names(clien
     assert values == [30, 20] and "weights.py" in notes
 
 
+def test_a_resume_sees_an_edit_of_a_file_that_is_named_inside_an_item(client, project):
+    def copy(item):
+        source, target = item["files"]
+        return Path(target).write_text(Path(source).read_text())
+
+    def run():
+        batch = client.map(copy, items, resume=True)
+        return batch.results(PATIENCE), [job.id for job in batch]
+
+    items = [{"seed": 1, "files": (Path(f"n={n}/in"), f"n={n}/out.txt")} for n in (1, 2)]
+    for n in (1, 2):
+        project.write(f"n={n}/in", "a")
+    values, ids = run()
+    assert (values, ids) == run() and values == [1, 1]
+    project.write("n=1/in", "aaa")
+    values, later = run()
+    assert (values, later[1]) == ([3, 1], ids[1])
+
+
 def test_a_call_runs_in_an_image_that_has_only_python(apptainer, tmp_path, monkeypatch):
     def look(item):
         from importlib.util import find_spec

@@ -183,7 +183,10 @@ class Mentions:
             if not text.startswith(b"-"):
                 self.add_file(word, cwd, use)
             if (b"=" in text or b"," in text) and UNKNOWN not in text:  # As in `--reads=a.fq,b.fq`.
-                for part in filter(None, text.rpartition(b"=")[2].split(b",")):
+                parts = text.rpartition(b"=")[2].split(b",")
+                if b"," in text and not text.startswith(b"-"):  # As in `year=1/a.csv,year=2/a.csv`.
+                    parts += text.split(b",")
+                for part in filter(None, parts):
                     self.add_file(Word(part), cwd, use)
             if use is Use.READ and (attached := _ATTACHED.fullmatch(text)) and not attached[1].isdigit():
                 self.add_file(Word(attached[1]), cwd, use)
