@@ -72,6 +72,27 @@ class _EngineReference:
     """An executor and its views share one. When it is collected, their engine closes."""
 
 
+class _Initializer:
+    """It is pickled again after a restart, since the functions and globals that it uses may have changed."""
+
+    def __init__(self, function: Callable[..., object], arguments: Iterable[object]) -> None:
+        if not callable(function):
+            raise TypeError("initializer must be a callable")
+        self._call = function, tuple(arguments)
+        self._generation, self._packed = 0, self._pack()
+
+    def packed(self, generation: int) -> Packed:
+        if generation > self._generation:
+            self._packed, self._generation = self._pack(), generation
+        return self._packed
+
+    def _pack(self) -> Packed:
+        packed = pack_for_reuse(self._call)
+        if any(open_places(packed)):
+            raise InputError("an initializer cannot wait for a future: pass its result")
+        return packed
+
+
 class Executor(concurrent.futures.Executor):
     """Starts a matcher and pilots of its own, unless `dir` names the folder of a running matcher.
 
@@ -102,10 +123,10 @@ class Executor(concurrent.futures.Executor):
         self._limits = structs.replace(self._options, retries=chosen.retries if "retries" in settings else 0)
         """The options that hold for each call, and not for its runner."""
         idle = _IDLE_WHEN_EMBEDDED if dir is None else _IDLE_WHEN_SHARED
+        self._initializer = None if initializer is None else _Initializer(initializer, initargs)
         rules = WorkerRules(
             max_workers,
             _positive("max_tasks_per_child", max_tasks_per_child),
-            None if initializer is None else _packed_initializer(initializer, initargs),
             idle if chosen.idle_timeout is None else chosen.idle_timeout,
             chosen.max_reschedules,
         )
@@ -210,7 +231,9 @@ class Executor(concurrent.futures.Executor):
         now, placed = surroundings.snapshot(), self._placed
         if placed is None or placed[0] is not now:
             spec, context = place(self._options, self._first, now)
-            terms = CallTerms(self._engine.queue(spec), context, self._limits.time, self._limits.retries)
+            initializer = self._initializer.packed(now.generation) if self._initializer else None
+            limits = self._limits
+            terms = CallTerms(self._engine.queue(spec), context, limits.time, limits.retries, initializer)
             placed = self._placed = now, terms
         return placed[1]
 
@@ -236,15 +259,6 @@ def _packed(function: Callable[..., object]) -> PackedFunction:
         inner = inner.func
     kind = getattr(inner, "__code__", None) or getattr(inner, "__qualname__", type(inner))
     return PackedFunction(kind, pack(function))
-
-
-def _packed_initializer(initializer: Callable[..., object], initargs: Iterable[object]) -> Packed:
-    if not callable(initializer):
-        raise TypeError("initializer must be a callable")
-    packed = pack_for_reuse((initializer, tuple(initargs)))
-    if any(open_places(packed)):
-        raise InputError("an initializer cannot wait for a future: pass its result")
-    return packed
 
 
 def _positive(name: str, value: int | None, rule: str = "greater than 0") -> int | None:

@@ -36,6 +36,7 @@ class CallTerms(NamedTuple):
     context: CallContext
     time_limit: float | None
     retries: int
+    initializer: Packed | None = None
 
 
 class CallFuture(Future[Any]):

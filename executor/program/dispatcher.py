@@ -15,7 +15,7 @@ from pilotage.executor.connection import frames
 from pilotage.executor.program.blocked import BlockedCalls
 from pilotage.executor.program.calls import CallFuture, CallQueue, ConnectedRunner, SubmittedCall
 from pilotage.executor.program.output import OutputRelay
-from pilotage.executor.program.packing import Packed, for_sending
+from pilotage.executor.program.packing import for_sending
 from pilotage.executor.program.surroundings import Surroundings
 from pilotage.executor.program.transfers import BlobTransfers
 from pilotage.executor.protocol import (
@@ -49,7 +49,6 @@ class WorkerRules(NamedTuple):
 
     max_workers: int | None
     calls_per_interpreter: int | None
-    initializer: Packed | None
     idle_timeout: float
     max_losses: int
 
@@ -205,7 +204,7 @@ class Dispatcher:
             function = None if call.function == last else for_sending(call.function, blobs)
             arguments, last = for_sending(call.arguments, blobs), call.function
             bundled.append(BundledCall(call.number, function, arguments, call.terms.time_limit))
-        packed = self._rules.initializer
+        packed = calls[0].terms.initializer
         initializer = None if packed is None else for_sending(packed, blobs)
         sizes = {number: blob.size for number, blob in blobs.items()}
         runner.calls, runner.given_at = calls, time.time()

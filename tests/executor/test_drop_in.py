@@ -41,7 +41,7 @@ with pilotage.Executor(max_workers=1, initializer=load, initargs=("net",)) as po
     print(*pool.map(use, range(2)), sep="\\n")
     print(len({pool.submit(lambda: token()).result() for _ in range(3)}))
     pool.restart()
-    print(pool.submit(use, 0).result()[4], model)
+    print(pool.submit(use, 0).result()[::4], model)
 """
 
 
@@ -50,7 +50,7 @@ def test_calls_see_the_globals_that_the_initializer_set(programs, pilotage):
         "('net', {'loaded': True}, 'fast', 'yes', 11, 2)",
         "('net', {'loaded': True}, 'fast', 'yes', 12, 2)",
         "1",
-        "11 None",
+        "('netnet', 11) None",
     ]
 
 
