@@ -71,7 +71,8 @@ class Interpreter:
         began = time.perf_counter()
         try:
             self._state.enter_folder()
-            function, (args, kwargs) = self._globals.unpack_call(packed, call.arguments)
+            # Of two copies of a class the last one counts, and that in a handle or a future may be old.
+            (args, kwargs), function = self._globals.unpack_call(call.arguments, packed)
             if call.time_limit is not None:
                 self._send(CallBegan(call.time_limit))
             value = checked_size(dumps(function(*args, **kwargs)))

@@ -143,3 +143,4 @@ def test_a_class_that_comes_back_does_not_bring_back_old_values(pool):
     assert type(made.result()) is Model
     rate = Model.size = 2
     assert pool.submit(lambda model: model, handle).result().look() == (2, 2)
+    assert pool.submit(lambda old: Model().look(), handle).result() == (2, 2)
