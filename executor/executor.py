@@ -32,7 +32,7 @@ from pilotage.executor.program.packing import (
     pack_arguments,
     pack_for_reuse,
 )
-from pilotage.executor.program.placement import place
+from pilotage.executor.program.runner_spec import place
 from pilotage.executor.program.surroundings import Snapshot
 from pilotage.inputs.options.job_options import job_options
 from pilotage.inputs.options.values import current_folder, unknown

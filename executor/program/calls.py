@@ -13,7 +13,7 @@ from pilotage.core.errors import CallError
 from pilotage.core.pickling import Raised
 from pilotage.executor.program.blobs import Blob
 from pilotage.executor.program.packing import LARGE_BYTES, Packed, for_sending, from_pickle
-from pilotage.executor.program.placement import RunnerSpec
+from pilotage.executor.program.runner_spec import RunnerSpec
 from pilotage.executor.protocol import CallContext, CallOutcome, CallResult, RunnerHello
 
 _BUNDLE_SECONDS = 0.02

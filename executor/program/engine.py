@@ -26,10 +26,10 @@ from pilotage.executor.connection import RunnerConfig, python_version
 from pilotage.executor.program.blocked import BlockedCalls
 from pilotage.executor.program.calls import CallFuture, CallQueue, SubmittedCall
 from pilotage.executor.program.dispatcher import Dispatcher, WorkerRules
-from pilotage.executor.program.news import MatcherNews
+from pilotage.executor.program.matcher_watch import MatcherNews
 from pilotage.executor.program.packing import open_places
-from pilotage.executor.program.placement import RunnerSpec
 from pilotage.executor.program.runner_jobs import RunnerJobs, RunnerLimit
+from pilotage.executor.program.runner_spec import RunnerSpec
 from pilotage.executor.program.surroundings import Surroundings
 
 _LOOK_SECONDS = 0.1

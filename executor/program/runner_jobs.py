@@ -20,7 +20,7 @@ from pilotage.core.units import format_duration
 from pilotage.executor.connection import CONFIG_VARIABLE, RunnerConfig
 from pilotage.executor.program.calls import CallQueue
 from pilotage.executor.program.dispatcher import Dispatcher, RoomReport
-from pilotage.executor.program.news import MatcherNews
+from pilotage.executor.program.matcher_watch import MatcherNews
 from pilotage.inputs.work import array_work
 from pilotage.progress import STALL_SECONDS
 from pilotage.records import PilotRecord
