@@ -27,12 +27,12 @@ from pilotage.executor.program.engine import Engine
 from pilotage.executor.program.packing import (
     Packed,
     ValueHandle,
-    open_places,
     pack,
     pack_arguments,
     pack_for_reuse,
+    pending_futures,
 )
-from pilotage.executor.program.runner_spec import place
+from pilotage.executor.program.runner_spec import spec_and_context
 from pilotage.executor.program.surroundings import Snapshot
 from pilotage.inputs.options.job_options import job_options
 from pilotage.inputs.options.values import current_folder, unknown
@@ -64,7 +64,7 @@ _SETTINGS_OF_A_CLIENT = (
     "start_timeout",
 )
 _IDLE_WHEN_SHARED, _IDLE_WHEN_EMBEDDED = 10.0, 600.0
-_LOOK_SECONDS = 0.1
+_CHECK_SECONDS = 0.1
 _numbers = itertools.count()
 
 
@@ -88,7 +88,7 @@ class _Initializer:
 
     def _pack(self) -> Packed:
         packed = pack_for_reuse(self._call)
-        if any(open_places(packed)):
+        if any(pending_futures(packed)):
             raise InputError("an initializer cannot wait for a future: pass its result")
         return packed
 
@@ -119,8 +119,9 @@ class Executor(concurrent.futures.Executor):
         chosen = load_settings({"cpus": cpus, **settings})
         if chosen.cpus == 0:
             raise InputError("cpus: with none, no call could run")
-        self._options = job_options({}, chosen)
-        self._limits = structs.replace(self._options, retries=chosen.retries if "retries" in settings else 0)
+        self._runner_options = job_options({}, chosen)
+        retries = chosen.retries if "retries" in settings else 0
+        self._call_options = structs.replace(self._runner_options, retries=retries)
         """The options that hold for each call, and not for its runner."""
         idle = _IDLE_WHEN_EMBEDDED if dir is None else _IDLE_WHEN_SHARED
         self._initializer = None if initializer is None else _Initializer(initializer, initargs)
@@ -145,10 +146,11 @@ class Executor(concurrent.futures.Executor):
             self._engine = Engine(client, None, None if cpus is None else chosen.cpus, rules)
         self._reference = _EngineReference()
         weakref.finalize(self._reference, self._engine.close).atexit = False
-        self._given_max_workers, self._first = max_workers, self._engine.surroundings.snapshot()
-        self._placed: tuple[Snapshot, CallTerms] | None = None
+        self._given_max_workers = max_workers
+        self._first_snapshot = self._engine.surroundings.snapshot()
+        self._cached_terms: tuple[Snapshot, CallTerms] | None = None
         self._last_future: Callable[[], Future[Any] | None] = lambda: None
-        self._next_look = 0.0
+        self._next_check = 0.0
 
     @property
     def dir(self) -> Path:
@@ -166,14 +168,16 @@ class Executor(concurrent.futures.Executor):
             if key not in (known := _RUNNER_OPTIONS + _OPTIONS_OF_ONE_CALL):
                 raise InputError(unknown("option for a call", key, known))
         view = copy.copy(self)
-        view._limits = self._limits.updated({key: options.pop(key, None) for key in _OPTIONS_OF_ONE_CALL})
-        if view._limits.needs.max_time:
+        of_one_call = {key: options.pop(key, None) for key in _OPTIONS_OF_ONE_CALL}
+        view._call_options = self._call_options.updated(of_one_call)
+        if view._call_options.needs.max_time:
             raise InputError("time: a call takes one limit, not a range")
         # A relative path starts where the program is now, but an earlier `cwd` keeps its meaning.
-        is_fixed = "cwd" in self._options.given and options.get("cwd") is None
-        folder = self._options.folder if is_fixed else current_folder()
-        view._options, view._placed = structs.replace(self._options, folder=folder).updated(options), None
-        view._terms()
+        is_fixed = "cwd" in self._runner_options.given and options.get("cwd") is None
+        folder = self._runner_options.folder if is_fixed else current_folder()
+        view._runner_options = structs.replace(self._runner_options, folder=folder).updated(options)
+        view._cached_terms = None
+        view._terms()  # A mistake is reported where it was made.
         return view
 
     def put(self, value: _T) -> ValueHandle[_T]:
@@ -223,19 +227,20 @@ class Executor(concurrent.futures.Executor):
         self._engine.join()
 
     def _terms(self) -> CallTerms:
+        """The terms of a call that is submitted now. They are reused until the surroundings change."""
         surroundings, last = self._engine.surroundings, self._last_future()
-        # Only in the midst of a burst of calls would a close look cost a share of the time.
-        if last is None or last.done() or time.monotonic() > self._next_look:
-            surroundings.look_closely()
-            self._next_look = time.monotonic() + _LOOK_SECONDS
-        now, placed = surroundings.snapshot(), self._placed
-        if placed is None or placed[0] is not now:
-            spec, context = place(self._options, self._first, now)
+        # The check is slow beside a quick call, so during a burst of calls it is made only now and then.
+        if last is None or last.done() or time.monotonic() > self._next_check:
+            surroundings.check_loggers_and_modules()
+            self._next_check = time.monotonic() + _CHECK_SECONDS
+        now, cached = surroundings.snapshot(), self._cached_terms
+        if cached is None or cached[0] is not now:
+            spec, context = spec_and_context(self._runner_options, self._first_snapshot, now)
             initializer = self._initializer.packed(now.generation) if self._initializer else None
-            limits = self._limits
-            terms = CallTerms(self._engine.queue(spec), context, limits.time, limits.retries, initializer)
-            placed = self._placed = now, terms
-        return placed[1]
+            queue, options = self._engine.queue(spec), self._call_options
+            terms = CallTerms(queue, context, options.time, options.retries, initializer)
+            cached = self._cached_terms = now, terms
+        return cached[1]
 
     def _submit(
         self, terms: CallTerms, fn: Any, args: tuple[Any, ...], kwargs: dict[str, Any]

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from pilotage.executor.program.calls import CallFuture, SubmittedCall
-from pilotage.executor.program.packing import FutureArgument, Packed, open_places, pack
+from pilotage.executor.program.packing import FutureArgument, Packed, pack, pending_futures
 
 
 class BlockedCalls:
@@ -46,7 +46,7 @@ class BlockedCalls:
             return
         try:
             value = (future.packed if isinstance(future, CallFuture) else None) or pack(future.result())
-            if any(open_places(value)):
+            if any(pending_futures(value)):
                 raise TypeError("a future among the arguments has a future in its result")
         except Exception as error:
             self._post(partial(self._drop, number, error))

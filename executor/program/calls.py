@@ -102,7 +102,7 @@ class SubmittedCall:
         future.packed = None
 
     def fail(self, error: BaseException | None = None) -> None:
-        """One that was killed fails for that reason, whatever else became of it."""
+        """A call that was killed fails for that reason, whatever else became of it."""
         if self.claim():
             with suppress(InvalidStateError):
                 self.future.set_exception(
@@ -115,7 +115,7 @@ class CallQueue:
 
     def __init__(self, spec: RunnerSpec, calls_per_interpreter: int | None) -> None:
         self.spec, self.resources = spec, spec.options.resources
-        self._most = min(calls_per_interpreter or _BUNDLE_CALLS, _BUNDLE_CALLS)
+        self._most_in_a_bundle = min(calls_per_interpreter or _BUNDLE_CALLS, _BUNDLE_CALLS)
         self.waiting: deque[SubmittedCall] = deque()
         """Any thread appends; only the dispatcher takes."""
         self.runners: dict[bytes, ConnectedRunner] = {}
@@ -140,7 +140,7 @@ class CallQueue:
     def take_bundle(self) -> list[SubmittedCall]:
         """Several calls only where they are known to be quick, and never more than a fair share."""
         calls: list[SubmittedCall] = []
-        most = min(-(-len(self.waiting) // len(self.runners)), self._most)
+        most = min(-(-len(self.waiting) // len(self.runners)), self._most_in_a_bundle)
         seconds, size, blobs = 0.0, 0, dict[int, Blob]()
         while self.waiting and len(calls) < most:
             call = self.waiting[0]
@@ -175,11 +175,11 @@ class ConnectedRunner:
         self.job, self.attempt, self.pilot = hello.job, hello.attempt, hello.pilot
         self.calls: list[SubmittedCall] = []
         self.blobs: dict[int, Blob] = {}
-        """Those that its bundle needs."""
+        """The blobs that its bundle needs."""
         self.joined_at = self.idle_since = time.monotonic()
         self.given_at = 0.0
 
 
 def _size(packed: Packed, blobs: dict[int, Blob]) -> int:
-    """What it adds to a bundle. Its blobs are added to `blobs`."""
+    """The bytes that `packed` adds to a bundle. Its blobs do not count, and are added to `blobs`."""
     return len(packed) if isinstance(packed, bytes) else len(encode(for_sending(packed, blobs)))

@@ -59,12 +59,8 @@ class Dispatcher:
     def __init__(
         self, listener: Listener, rules: WorkerRules, blocked: BlockedCalls, surroundings: Surroundings
     ) -> None:
-        self._listener, self._rules, self._blocked, self._surroundings = (
-            listener,
-            rules,
-            blocked,
-            surroundings,
-        )
+        self._listener, self._rules = listener, rules
+        self._blocked, self._surroundings = blocked, surroundings
         self.queues: list[CallQueue] = []
         self.submitted: dict[int, CallQueue] = {}
         """The queue of each runner job, for as long as the runner may connect."""

@@ -26,19 +26,19 @@ from pilotage.executor.connection import RunnerConfig, python_version
 from pilotage.executor.program.blocked import BlockedCalls
 from pilotage.executor.program.calls import CallFuture, CallQueue, SubmittedCall
 from pilotage.executor.program.dispatcher import Dispatcher, WorkerRules
-from pilotage.executor.program.matcher_watch import MatcherNews
-from pilotage.executor.program.packing import open_places
+from pilotage.executor.program.matcher_watch import MatcherWatch
+from pilotage.executor.program.packing import pending_futures
 from pilotage.executor.program.runner_jobs import RunnerJobs, RunnerLimit
 from pilotage.executor.program.runner_spec import RunnerSpec
 from pilotage.executor.program.surroundings import Surroundings
 
 _LOOK_SECONDS = 0.1
-_JOIN_SECONDS = 30.0
+_PILOTS_JOIN_SECONDS = 30.0
 _SETTLED_SECONDS, _UNSETTLED_SECONDS = 0.25, 0.05
 
 
 class Engine:
-    """Runs the dispatcher on one thread, the upkeep of runner jobs on another, and hears news on a third."""
+    """Runs the `Dispatcher`, the `RunnerJobs` and the `MatcherWatch`, each on a thread of its own."""
 
     def __init__(self, client: Client, run: EmbeddedRun | None, cpus: int | None, rules: WorkerRules) -> None:
         """It owns `run` from here on. `cpus` limits the runners of each queue."""
@@ -47,20 +47,19 @@ class Engine:
         server, runners = wire.Keys.generate(), wire.Keys.generate()
         self._listener = Listener(_host(client), 0, server, runners.public)
         self._dispatcher = Dispatcher(self._listener, rules, self._blocked, self.surroundings)
-        caller, addresses, patience = (
-            ProcessIdentity.own(),
-            self._listener.addresses,
-            client.settings.start_timeout,
-        )
         config = RunnerConfig(
-            addresses, server.public, runners, caller, python_version(), patience, rules.calls_per_interpreter
+            addresses=self._listener.addresses,
+            server_key=server.public,
+            keys=runners,
+            caller=ProcessIdentity.own(),
+            python=python_version(),
+            patience=client.settings.start_timeout,
+            calls_per_interpreter=rules.calls_per_interpreter,
         )
         self._needs_runners, self._dispatched, self._finished = (threading.Event() for _ in range(3))
-        self._news, self._limit = (
-            MatcherNews(client, self._needs_runners.set),
-            RunnerLimit(cpus, rules.max_workers),
-        )
-        self._runner_jobs = RunnerJobs(client, self._dispatcher, self._post, config, self._news, self._limit)
+        self._watch = MatcherWatch(client, self._needs_runners.set)
+        self._limit = RunnerLimit(cpus, rules.max_workers)
+        self._runner_jobs = RunnerJobs(client, self._dispatcher, self._post, config, self._watch, self._limit)
         self._nodes_to_await = 0 if run is None else len(find_launcher().nodes)
         # Re-entrant, since the collector may finalise an executor in the middle of anything.
         self._lock = threading.RLock()
@@ -71,7 +70,7 @@ class Engine:
         self._threads = [
             threading.Thread(target=self._dispatch, name="pilotage-dispatch", daemon=True),
             threading.Thread(target=self._run_runner_jobs, name="pilotage-runner-jobs", daemon=True),
-            threading.Thread(target=self._hear_news, name="pilotage-news", daemon=True),
+            threading.Thread(target=self._watch_matcher, name="pilotage-watch", daemon=True),
         ]
         for thread in self._threads:
             thread.start()
@@ -86,13 +85,12 @@ class Engine:
 
     def room(self, queue: CallQueue) -> int:
         """How many of the queue's calls could run at once. The first time, it waits for its own pilots."""
-        deadline = time.monotonic() + _JOIN_SECONDS
+        deadline = time.monotonic() + _PILOTS_JOIN_SECONDS
         with checking(self._run):
-            while (
-                len(pilots := list(self.client.pilots())) < self._nodes_to_await
-                and time.monotonic() < deadline
-            ):
+            pilots = list(self.client.pilots())
+            while len(pilots) < self._nodes_to_await and time.monotonic() < deadline:
                 time.sleep(_LOOK_SECONDS)
+                pilots = list(self.client.pilots())
         self._nodes_to_await = 0
         return self._limit.room(queue, pilots)
 
@@ -103,18 +101,19 @@ class Engine:
             raise RuntimeError("cannot schedule new futures after shutdown, or in a forked process")
 
     def accept(self, call: SubmittedCall) -> None:
-        queue, places = call.terms.queue, [*open_places(call.function), *open_places(call.arguments)]
+        queue = call.terms.queue
+        awaited = [*pending_futures(call.function), *pending_futures(call.arguments)]
         with self._lock:
             self.require_open()
-            if places:
-                self._blocked.add(call, places)
+            if awaited:
+                self._blocked.add(call, awaited)
             else:
                 queue.waiting.append(call)
                 if not queue.runners and len(queue.waiting) == 1:
                     self._needs_runners.set()
                 self._wake()
-        if places:
-            self._blocked.follow(call, places)
+        if awaited:
+            self._blocked.follow(call, awaited)
 
     def kill(self, future: Future[Any]) -> bool:
         if not isinstance(future, CallFuture) or future.queue not in self._dispatcher.queues:
@@ -204,9 +203,9 @@ class Engine:
         dispatcher.retire_idle()
         dispatcher.free_blobs()
 
-    def _hear_news(self) -> None:
+    def _watch_matcher(self) -> None:
         try:
-            self._news.listen()
+            self._watch.listen()
         except BaseException as error:
             self._break(error)
 
@@ -215,7 +214,7 @@ class Engine:
             self._update_runner_jobs()
         except BaseException as error:
             self._break(error)
-        self._news.close()
+        self._watch.close()
         self._dispatched.wait()
         try:
             if self._run is not None:

@@ -11,20 +11,20 @@ from pilotage.core.protocol.requests import Revision, WatchRevision
 _WAIT_SECONDS, _RETRY_SECONDS = 5.0, 0.25
 
 
-class MatcherNews:
-    """Keeps one question open at the matcher, on a thread of its own. `wake` is called on any news."""
+class MatcherWatch:
+    """Keeps a `WatchRevision` request open at the matcher, and calls `wake` after each answer."""
 
     def __init__(self, client: Client, wake: Callable[[], None]) -> None:
         self._client, self._wake = client, wake
         self._jobs: Spans = []
         self._has_jobs, self._closed = threading.Event(), threading.Event()
-        self.of_pilots = self.of_jobs = 0
-        """Each grows when those may have changed."""
+        self.pilots_version = self.jobs_version = 0
+        """Each grows whenever the pilots, or the watched jobs, may have changed."""
 
-    def watch(self, jobs: Spans) -> None:
+    def set_jobs(self, jobs: Spans) -> None:
         if jobs != self._jobs:
             self._jobs = jobs
-            self.of_jobs += 1
+            self.jobs_version += 1
             self._has_jobs.set()
 
     def listen(self) -> None:
@@ -33,10 +33,11 @@ class MatcherNews:
         while not self._closed.is_set():
             try:
                 now = self._next(seen)
-            except PilotageError:  # Whoever then reads the jobs meets the trouble, and judges it.
+            except PilotageError:  # `RunnerJobs` then asks the matcher too, and handles the error.
                 now = None
-            self.of_pilots += now is None or seen is None or now.pilots != seen.pilots
-            self.of_jobs += 1  # Also with no change, since a job can leave a state and return unseen.
+            self.pilots_version += now is None or seen is None or now.pilots != seen.pilots
+            # A job can leave a state and return between two answers, so every answer counts.
+            self.jobs_version += 1
             self._wake()
             if (seen := now) is None:
                 self._closed.wait(_RETRY_SECONDS)

@@ -129,11 +129,11 @@ def from_pickle(data: bytes) -> Packed:
     return data if len(data) < LARGE_BYTES else SplitPickle([blob_of(memoryview(data))], [])
 
 
-def open_places(packed: Blob | Packed | FutureArgument) -> Iterator[FutureArgument]:
+def pending_futures(packed: Blob | Packed | FutureArgument) -> Iterator[FutureArgument]:
     """The futures in it whose values have yet to be filled in."""
     if isinstance(packed, SplitPickle):
         for part in packed.buffers:
-            yield from open_places(part)
+            yield from pending_futures(part)
     elif isinstance(packed, FutureArgument) and packed.value is None:
         yield packed
 

@@ -20,7 +20,7 @@ from pilotage.core.units import format_duration
 from pilotage.executor.connection import CONFIG_VARIABLE, RunnerConfig
 from pilotage.executor.program.calls import CallQueue
 from pilotage.executor.program.dispatcher import Dispatcher, RoomReport
-from pilotage.executor.program.matcher_watch import MatcherNews
+from pilotage.executor.program.matcher_watch import MatcherWatch
 from pilotage.inputs.work import array_work
 from pilotage.progress import STALL_SECONDS
 from pilotage.records import PilotRecord
@@ -63,15 +63,15 @@ class RunnerJobs:
         dispatcher: Dispatcher,
         post: Callable[[Callable[[], object]], None],
         config: RunnerConfig,
-        news: MatcherNews,
+        watch: MatcherWatch,
         limit: RunnerLimit,
     ) -> None:
         self._client, self._dispatcher, self._post = client, dispatcher, post
-        self._config, self._news, self._limit = config, news, limit
+        self._config, self._watch, self._limit = config, watch, limit
         self._pilots: list[PilotRecord] = []
         self._waiting: set[int] = set()
         self._pilots_read = self._jobs_read = -1
-        """The news that those two are as of."""
+        """The watch's versions at which `_pilots` and `_waiting` were last read."""
         self._jobs: dict[int, CallQueue] = {}
         self._failed_at: dict[CallQueue, float] = {}
         self._unserved_since: dict[CallQueue, float] = {}
@@ -117,22 +117,23 @@ class RunnerJobs:
             if queued and room:
                 wanting[queue] = queued[0]
             self._adjust(queue, min(queue.demand, max(room, 1)) - serving[queue], queued)
-        self._news.watch(IdSet.of(self._jobs).spans())
+        self._watch.set_jobs(IdSet.of(self._jobs).spans())
         self._dispatcher.room = RoomReport(wanting, draining)
         self.is_settled = len(self._jobs) == sum(len(queue.runners) for queue in self._dispatcher.queues)
 
     def _catch_up(self) -> None:
         """Read again only what the matcher has said to have changed."""
-        of_jobs, of_pilots, as_of = self._news.of_jobs, self._news.of_pilots, time.monotonic()
-        if of_jobs != self._jobs_read:
+        jobs_version, pilots_version = self._watch.jobs_version, self._watch.pilots_version
+        as_of = time.monotonic()
+        if jobs_version != self._jobs_read:
             self._client.channel.require_matcher()
             self._waiting = self._unfinished([State.WAITING])
             self._post(partial(self._dispatcher.requeued, self._waiting, as_of))
             for job in sorted(self._jobs.keys() - self._unfinished(UNFINISHED)):
                 self._note_end(job)
-        if of_pilots != self._pilots_read:
+        if pilots_version != self._pilots_read:
             self._pilots = list(self._client.pilots())
-        self._jobs_read, self._pilots_read = of_jobs, of_pilots
+        self._jobs_read, self._pilots_read = jobs_version, pilots_version
 
     def _unfinished(self, states: Iterable[State]) -> set[int]:
         try:

@@ -36,8 +36,12 @@ class RunnerSpec(NamedTuple):
         return python_module(module) if self.options.image is None else image_command(module, _LIBRARIES)
 
 
-def place(options: JobOptions, first: Snapshot, now: Snapshot) -> tuple[RunnerSpec, CallContext]:
-    """A change since `first` is made in a warm interpreter, unless a setup or an image has to see it."""
+def spec_and_context(options: JobOptions, first: Snapshot, now: Snapshot) -> tuple[RunnerSpec, CallContext]:
+    """The runner that a call needs, and what its interpreter must apply before the call.
+
+    Runners start with the environment of `first`, and later changes go in the context, so that they need no
+    new runners. A setup or an image takes effect when the runner starts, so there they go in the spec.
+    """
     entries = [entry for entry in now.path if isinstance(entry, str)]
     if options.image is not None:
         entries = [entry for entry in entries if not is_installed(entry)]

@@ -20,15 +20,16 @@ class Snapshot(NamedTuple):
     root_level: int
     log_levels: dict[str, int]
     generation: int
+    """Counts the restarts."""
 
 
-class _Source(NamedTuple):
+class _ImportedModule(NamedTuple):
     """A module that an interpreter has imported."""
 
     file: bytes
     modified: float | None
     spec: object
-    """That of the program's own module, which a reload replaces."""
+    """The module's `__spec__` in the program. A reload replaces it."""
 
 
 class Surroundings:
@@ -36,7 +37,7 @@ class Surroundings:
 
     def __init__(self) -> None:
         self._generation = 0
-        self._sources: dict[str, _Source] = {}
+        self._imported: dict[str, _ImportedModule] = {}
         self._warned_of: set[str] = set()
         self._levels: dict[str, int] = {}
         self._last = Snapshot(b"", {}, [], 0, {}, -1)
@@ -52,35 +53,38 @@ class Surroundings:
             last = self._last = now._replace(environ=dict(environ), path=list(sys.path))
         return last
 
-    def look_closely(self) -> None:
-        """Notices what is too slow to look at for every call."""
+    def check_loggers_and_modules(self) -> None:
+        """Read the log levels, and look for edited modules. This is too slow to do for every call."""
         loggers = logging.root.manager.loggerDict.copy().items()
         self._levels = {name: level for name, each in loggers if (level := getattr(each, "level", 0))}
-        for name, source in self._sources.copy().items():
-            if _modified(source.file) == source.modified:
+        for name, module in self._imported.copy().items():
+            if _modified(module.file) == module.modified:
                 continue
             # A script may run for hours while its files are edited, and should keep to one version.
-            if hasattr(sys, "ps1") or _spec(name) is not source.spec:
+            if hasattr(sys, "ps1") or _spec(name) is not module.spec:
                 self.restart()
                 return
             if name not in self._warned_of:
                 self._warned_of.add(name)
                 _log.warning(
                     "%s has changed, but calls may run its old code until the executor's restart().",
-                    os.fsdecode(source.file),
+                    os.fsdecode(module.file),
                 )
 
     def restart(self) -> None:
-        self._sources, self._warned_of = {}, set()
+        self._imported, self._warned_of = {}, set()
         self._generation += 1
 
     def note_imports(self, files: dict[str, bytes], since: float) -> None:
-        """An interpreter imported them at some time after `since`."""
+        """An interpreter imported these modules at some time after `since`.
+
+        It may have either version of a file that was modified since then, so that counts as edited.
+        """
         for name, file in files.items():
-            if name not in self._sources:
+            if name not in self._imported:
                 modified = _modified(file)
                 is_in_doubt = modified is not None and since < modified <= time.time()
-                self._sources[name] = _Source(file, 0.0 if is_in_doubt else modified, _spec(name))
+                self._imported[name] = _ImportedModule(file, 0.0 if is_in_doubt else modified, _spec(name))
 
 
 def _modified(file: bytes) -> float | None:
