@@ -22,7 +22,7 @@ from pilotage.client import Client
 from pilotage.core.errors import InputError
 from pilotage.embedded import EmbeddedRun
 from pilotage.executor.program.calls import CallFuture, CallTerms, PackedFunction, SubmittedCall
-from pilotage.executor.program.dispatcher import WorkerRules
+from pilotage.executor.program.dispatcher import RunnerRules
 from pilotage.executor.program.engine import Engine
 from pilotage.executor.program.packing import (
     Packed,
@@ -125,7 +125,7 @@ class Executor(concurrent.futures.Executor):
         """The options that hold for each call, and not for its runner."""
         idle = _IDLE_WHEN_EMBEDDED if dir is None else _IDLE_WHEN_SHARED
         self._initializer = None if initializer is None else _Initializer(initializer, initargs)
-        rules = WorkerRules(
+        rules = RunnerRules(
             max_workers,
             _positive("max_tasks_per_child", max_tasks_per_child),
             idle if chosen.idle_timeout is None else chosen.idle_timeout,

@@ -44,7 +44,7 @@ class RoomReport(NamedTuple):
     draining: set[str]
 
 
-class WorkerRules(NamedTuple):
+class RunnerRules(NamedTuple):
     """What holds for all of an executor's runners and interpreters."""
 
     max_workers: int | None
@@ -57,7 +57,7 @@ class Dispatcher:
     """Hands queued calls to connected runners, and takes their results."""
 
     def __init__(
-        self, listener: Listener, rules: WorkerRules, blocked: BlockedCalls, surroundings: Surroundings
+        self, listener: Listener, rules: RunnerRules, blocked: BlockedCalls, surroundings: Surroundings
     ) -> None:
         self._listener, self._rules = listener, rules
         self._blocked, self._surroundings = blocked, surroundings

@@ -25,7 +25,7 @@ from pilotage.embedded import EmbeddedRun, checking
 from pilotage.executor.connection import RunnerConfig, python_version
 from pilotage.executor.program.blocked import BlockedCalls
 from pilotage.executor.program.calls import CallFuture, CallQueue, SubmittedCall
-from pilotage.executor.program.dispatcher import Dispatcher, WorkerRules
+from pilotage.executor.program.dispatcher import Dispatcher, RunnerRules
 from pilotage.executor.program.matcher_watch import MatcherWatch
 from pilotage.executor.program.packing import pending_futures
 from pilotage.executor.program.runner_jobs import RunnerJobs, RunnerLimit
@@ -40,7 +40,7 @@ _SETTLED_SECONDS, _UNSETTLED_SECONDS = 0.25, 0.05
 class Engine:
     """Runs the `Dispatcher`, the `RunnerJobs` and the `MatcherWatch`, each on a thread of its own."""
 
-    def __init__(self, client: Client, run: EmbeddedRun | None, cpus: int | None, rules: WorkerRules) -> None:
+    def __init__(self, client: Client, run: EmbeddedRun | None, cpus: int | None, rules: RunnerRules) -> None:
         """It owns `run` from here on. `cpus` limits the runners of each queue."""
         self.client, self._run, self._rules, self._pid = client, run, rules, os.getpid()
         self.surroundings, self._blocked = Surroundings(), BlockedCalls(self._post)

@@ -6,13 +6,13 @@ from unittest.mock import Mock
 import pytest
 
 from pilotage.executor.program.calls import CallQueue, CallTerms, ConnectedRunner, SubmittedCall
-from pilotage.executor.program.dispatcher import Dispatcher, WorkerRules
+from pilotage.executor.program.dispatcher import Dispatcher, RunnerRules
 from pilotage.executor.program.runner_jobs import RunnerJobs
 
 
 @pytest.mark.parametrize(("outcome", "has_failed"), [("out_of_memory", False), ("lost", True)])
 def test_only_real_losses_count(outcome, has_failed):
-    rules = WorkerRules(None, None, idle_timeout=60, max_losses=1)
+    rules = RunnerRules(None, None, idle_timeout=60, max_losses=1)
     dispatcher, queue = Dispatcher(Mock(), rules, Mock(), Mock()), CallQueue(Mock(), None)
     record = SimpleNamespace(attempts=[SimpleNamespace(number=number, outcome=outcome) for number in (1, 2)])
     runner_jobs = RunnerJobs(Mock(job=lambda job: record), dispatcher, None, None, None, None)
@@ -27,7 +27,7 @@ def test_only_real_losses_count(outcome, has_failed):
 
 
 def test_a_crash_that_spent_a_retry_spends_no_reschedule():
-    rules = WorkerRules(None, None, idle_timeout=60, max_losses=1)
+    rules = RunnerRules(None, None, idle_timeout=60, max_losses=1)
     dispatcher, queue = Dispatcher(Mock(), rules, Mock(), Mock()), CallQueue(Mock(), None)
     call = SubmittedCall(1, (None, Mock()), Mock(), CallTerms(queue, Mock(), None, 2))
     for job, is_verdict in enumerate([True, True, False, False]):
