@@ -68,7 +68,7 @@ def test_kills_among_quick_calls_repeat_and_lose_no_other(pool, tmp_path):
     assert sorted(n for n in map(int, (tmp_path / "calls").read_text().split()) if n % 200 != 100) == spared
 
 
-def test_what_calls_log_reaches_the_programs_loggers_at_their_levels(pool, caplog):
+def test_what_calls_log_reaches_the_programs_loggers_at_their_levels(pool, caplog, monkeypatch):
     def call():
         log = logging.getLogger("study.fit")
         log.debug("too fine")
@@ -78,6 +78,9 @@ def test_what_calls_log_reaches_the_programs_loggers_at_their_levels(pool, caplo
         except KeyError:
             log.exception("failed")
 
+    # The records stay out of pytest's report, since xdist cannot send one that holds a lone surrogate.
+    monkeypatch.setattr(logging.getLogger("study"), "propagate", False)
+    monkeypatch.setattr(logging.getLogger("study"), "handlers", [caplog.handler])
     pool.submit(call).result()
     with caplog.at_level(logging.INFO, "study"):
         pool.submit(call).result()
