@@ -20,6 +20,7 @@ from pilotage.store.folder import StateFolder
 
 MAX_RESTARTS = 12
 _RESTART_WINDOW = 3600.0
+_SAME_LOSS_SECONDS = 5.0
 
 
 class _RunNode:
@@ -31,6 +32,7 @@ class _RunNode:
         """That of the current step's pilot, once it has joined."""
         self.loss: str | None = None
         """Why it needs a new pilot."""
+        self.lost_at = 0.0
         self.dropped: Departure | None = None
         """Why the run goes on without it."""
         self._restarts: list[float] = []
@@ -120,7 +122,7 @@ class RunPilots:
         if pilot.state == PilotState.ENDED:
             node.dropped = Departure(pilot.reason or "its pilot left", pilot.cause)
         elif pilot.state == PilotState.LOST:
-            node.loss = pilot.reason or "it was lost"
+            node.loss, node.lost_at = pilot.reason or "it was lost", time.monotonic()
 
     def _note_absence(self, node: _RunNode) -> None:
         """The matcher knows nothing of this node's pilot."""
@@ -145,8 +147,12 @@ class RunPilots:
     def _restart_lost(self) -> None:
         """Those that shared a step share the next, so that a dead srun is not replaced by a thousand."""
         groups: dict[tuple[PilotStep, str], list[_RunNode]] = {}
+        # The pilots of a dead srun are found lost one by one, so the first wait a moment for the rest.
+        with_pilots = {node.step for node in self._nodes.values() if not (node.loss or node.dropped)}
+        dying = {step for step in with_pilots if step.seconds_since_exit() is not None}
+        now = time.monotonic()
         for node in self._nodes.values():
-            if node.loss is not None:
+            if node.loss is not None and not (node.step in dying and now - node.lost_at < _SAME_LOSS_SECONDS):
                 why, node.loss, node.step.has_lost_tasks = node.loss, None, True
                 if not self._launcher.remote_program:
                     node.step.process.kill()  # It may only be frozen. Its workers clean up.
