@@ -38,7 +38,9 @@ def test_ten_thousand_jobs_each_run_exactly_once(pilotage):
     printed = pilotage("run", "--array", "1-10000", "-j", 2, "--", "echo", "{index}").stdout
     assert sorted(map(int, printed.split())) == list(range(1, 10_001))
     jobs = pilotage.jobs()
-    assert [(job["id"], job["state"], len(job["attempts"])) for job in jobs] == [
+    # On a busy machine a pilot may hand back a prefetched job, which it has not started.
+    runs = [[each for each in job["attempts"] if each["outcome"] != "returned"] for job in jobs]
+    assert [(job["id"], job["state"], len(ran)) for job, ran in zip(jobs, runs, strict=True)] == [
         (number, "Done", 1) for number in range(1, 10_001)
     ]
 

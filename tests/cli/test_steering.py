@@ -41,9 +41,10 @@ def test_a_running_job_outlives_its_first_time_limit_and_a_slip_is_refused(pilot
     pilotage.wait_for_file("started")
     with Client(pilotage.state) as client:
         assert client.modify(1, time="1m") == 1
+        wait_until(lambda: time.time() - (client.job(1).attempts[0].started_at or math.inf) > 4.5)
+        # Only a run that has said that all its pilots have joined can be known not to fit a job.
         with pytest.raises(InputError, match="job 2 is left as it is, since no pilot of its run could fit"):
             client.modify(2, gpus=99)
-        wait_until(lambda: time.time() - (client.job(1).attempts[0].started_at or math.inf) > 4.5)
     pilotage.write("go", "")
     assert run.wait(60) == 0
 

@@ -83,6 +83,8 @@ def check_call(words, monkeypatch):
     context = command.make_context("pilotage", list(words))
     if command.name in ("run", "submit") and (context.params["files"] or context.params["command"]):
         monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(b"true\n")))
+        # The examples before this one were only planned, so `--after` would find none of their jobs.
+        monkeypatch.setattr("pilotage.submit.submission.check_awaited", lambda channel, work: None)
         words = [word for word in words if word not in ("--wait", "--resume", "--json")]
         assert commands.dispatch(["run", "--dry-run", *words]) == 0
 
