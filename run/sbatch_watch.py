@@ -1,14 +1,11 @@
 """The jobs that a run's own jobs, or its tool, submit with `sbatch`. They belong to the run too."""
 
-from collections.abc import Iterator
 from functools import cache
 
 from pilotage.client import Client
-from pilotage.connection.paging import QuerySource
+from pilotage.connection.paging import QuerySource, batch_views
 from pilotage.core.model.ids import IdSet
-from pilotage.core.model.rows import BatchRow
 from pilotage.core.model.states import PRESENT, QUEUED
-from pilotage.core.protocol import requests
 
 
 class SbatchWatch:
@@ -20,7 +17,7 @@ class SbatchWatch:
     def added_to(self, scope: IdSet) -> IdSet:
         """`scope` itself if no job has been submitted since the last call."""
         found = IdSet()
-        for batch in _batches_from(self._source, self._next_batch):
+        for batch in (view.batch for view in batch_views(self._source, self._next_batch)):
             match batch.submitter:
                 case int(job) if job in scope or job in found:
                     found.update(batch.ids)
@@ -42,16 +39,10 @@ def submitted_earlier(client: Client, ids: IdSet) -> IdSet:
         return next((record.attempts[-1].matched_at for record in records if record.attempts), None)
 
     found = IdSet()
-    for batch in _batches_from(client.channel, 0):
+    for batch in (view.batch for view in batch_views(client.channel)):
         job = batch.submitter
         if isinstance(job, int) and (job in ids or job in found):
             began = last_began(job)
             if began is not None and began <= batch.created_at:
                 found.update(batch.ids)
     return found
-
-
-def _batches_from(source: QuerySource, first: int) -> Iterator[BatchRow]:
-    while page := source.read(requests.ListBatches(first), list[requests.BatchView]):
-        yield from (view.batch for view in page)
-        first = page[-1].batch.id + 1
