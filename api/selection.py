@@ -118,26 +118,26 @@ def _state(label: str) -> State:
 
 
 def _as_globs(value: object) -> tuple[bytes, ...]:
-    return tuple(map(parse.as_nonblank, _several(value)))
+    return tuple(map(parse.as_nonblank, parse.one_or_more(value)))
 
 
 def _as_conditions(value: object) -> dict[str, frozenset[bytes]]:
     """From items like NAME=VALUE, or from a mapping of each name to one value or several."""
     conditions: dict[str, frozenset[bytes]] = {}
-    for name, values in value.items() if isinstance(value, Mapping) else parse.as_pairs(_several(value)):
+    for name, values in (
+        value.items() if isinstance(value, Mapping) else parse.as_pairs(parse.one_or_more(value))
+    ):
         key = printable(parse.as_text(name))
-        conditions[key] = conditions.get(key, frozenset()).union(map(parse.as_bytes, _several(values)))
+        conditions[key] = conditions.get(key, frozenset()).union(
+            map(parse.as_bytes, parse.one_or_more(values))
+        )
     return conditions
 
 
 def _as_outcomes(value: object) -> frozenset[Outcome]:
     outcomes = {outcome.value: outcome for outcome in Outcome}
-    texts = (parse.as_text(each).lower().replace("-", "_") for each in _several(value))
+    texts = (parse.as_text(each).lower().replace("-", "_") for each in parse.one_or_more(value))
     words = [word.strip() for text in texts for word in text.split(",")]
     if unknown := [word for word in words if word not in outcomes]:
         raise InputError(f"there is no outcome '{printable(unknown[0], 80)}': they are {', '.join(outcomes)}")
     return frozenset(outcomes[word] for word in words)
-
-
-def _several(value: object) -> list[object]:
-    return list(value) if isinstance(value, Iterable) and not isinstance(value, str | bytes) else [value]

@@ -16,7 +16,15 @@ from pilotage.inputs.formats.task_list.reader import line_template
 from pilotage.inputs.formats.workflow import read_workflow
 from pilotage.inputs.formats.workflow.sections import ROW_KEYS
 from pilotage.inputs.options.job_options import JobOptions
-from pilotage.inputs.options.values import OptionError, Reworded, absolute, as_bytes, as_duration, plain
+from pilotage.inputs.options.values import (
+    OptionError,
+    Reworded,
+    absolute,
+    as_bytes,
+    as_duration,
+    one_or_more,
+    plain,
+)
 from pilotage.inputs.sweeps.factors import (
     Factor,
     array_factor,
@@ -134,7 +142,7 @@ def _param_factors(params: object) -> tuple[list[Factor], list[object]]:
     if not isinstance(params, Mapping) or not params:
         raise InputError('a grid maps names to their values, as in {"n": [1, 2]}')
     values = {
-        str(name): Values([Numbers(given)] if isinstance(given, range) else map(as_bytes, _several(given)))
+        str(name): Values([Numbers(given)] if isinstance(given, range) else map(as_bytes, one_or_more(given)))
         for name, given in params.items()
     }
     if empty := [name for name in values if not len(values[name])]:
@@ -143,10 +151,6 @@ def _param_factors(params: object) -> tuple[list[Factor], list[object]]:
         )
     factors = [param_factor(name, each) for name, each in values.items()]
     return factors, [(name, each.pieces) for name, each in values.items()]
-
-
-def _several(values: object) -> Iterable[object]:
-    return values if isinstance(values, Iterable) and not isinstance(values, str | bytes) else [values]
 
 
 def _node(value: object, path: tuple[str, ...] = ()) -> YamlNode:

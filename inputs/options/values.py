@@ -92,6 +92,11 @@ def absolute(path: bytes, folder: bytes | None = None) -> bytes:
     return os.path.normpath(path)
 
 
+def one_or_more(value: object) -> Iterable[object]:
+    """Text counts as one value."""
+    return value if isinstance(value, Iterable) and not isinstance(value, str | bytes) else [value]
+
+
 def plain(value: object) -> object:
     """A NumPy number or boolean as Python's own, and any other value as it is."""
     numpy = sys.modules.get("numpy")
